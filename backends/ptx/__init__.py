@@ -1,0 +1,4 @@
+"""PTX for NVIDIA GPUs.
+
+Private: nothing in this package is part of the public interface.
+"""

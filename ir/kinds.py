@@ -1,0 +1,69 @@
+"""Kinds of operation, and the registry through which dialects announce them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphkiln.ir.core import Operation
+
+
+class Trait(enum.IntFlag):
+    """What passes may assume about every operation of a kind."""
+
+    NONE = 0
+    PURE = enum.auto()
+    """Its results depend only on its operands, and it does nothing else (its regions may)."""
+    TERMINATOR = enum.auto()
+    """It ends a region, and its operands are the region's results."""
+    ISOLATED = enum.auto()
+    """Its regions use no value from outside."""
+    GRAPH = enum.auto()
+    """In its regions a use may come before its definition."""
+    LOOP = enum.auto()
+    """Its regions may run more than once."""
+
+
+class OpKind:
+    """What all operations of one name share. Dialects subclass it to add their rules."""
+
+    def __init__(self, name: str, traits: Trait = Trait.NONE) -> None:
+        self.name = name
+        self.traits = traits
+        self.is_pure = Trait.PURE in traits
+
+    def verify(self, op: Operation) -> None:
+        """Raise `InvalidArgumentError` if `op` breaks the kind's rules."""
+
+    def is_inherent(self, attribute: str) -> bool:
+        """Whether the attribute belongs to the kind's definition; those print inside `<{...}>`."""
+        return False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_kinds: dict[str, OpKind] = {}
+_dialects: dict[str, Callable[[str], OpKind]] = {}
+
+
+def register_kind(kind: OpKind) -> None:
+    _kinds[kind.name] = kind
+
+
+def register_dialect(prefix: str, make_kind: Callable[[str], OpKind]) -> None:
+    """Let `make_kind` answer for the unregistered names that start with `prefix.`."""
+    _dialects[prefix] = make_kind
+
+
+def kind_named(name: str) -> OpKind:
+    """The kind called `name`. One that no dialect claims is opaque, and assumed to have effects."""
+    if name not in _kinds:
+        _kinds.setdefault(name, _dialects.get(name.partition(".")[0], OpKind)(name))
+    return _kinds[name]
+
+
+RETURN = OpKind("func.return", Trait.TERMINATOR)
+register_kind(RETURN)

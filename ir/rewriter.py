@@ -1,0 +1,81 @@
+"""Greedy pattern rewriting."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeAlias, TypeVar
+
+from graphkiln.ir.builder import Builder
+from graphkiln.ir.core import Operation, Region, Value
+from graphkiln.ir.errors import InternalError
+from graphkiln.ir.kinds import OpKind
+from graphkiln.ir.location import Location
+
+B = TypeVar("B", bound=Builder)
+Pattern: TypeAlias = Callable[[B, Operation], Value | Sequence[Value] | None]
+
+_REWRITES_PER_OPERATION = 50
+
+
+class PatternSet(Generic[B]):
+    """Rewrites filed under the name of the operation that they replace.
+
+    A pattern gets a builder placed just before the operation. It returns the values that replace the operation's
+    results, or None, having built nothing, when it does not apply.
+    """
+
+    def __init__(self, make_builder: Callable[[Region, Operation, Location], B]) -> None:
+        self._make_builder = make_builder
+        self._patterns: dict[str, list[Pattern[B]]] = defaultdict(list)
+
+    def on(self, *kinds: OpKind | str) -> Callable[[Pattern[B]], Pattern[B]]:
+        """Decorator that files a pattern under these kinds of operation."""
+
+        def add(pattern: Pattern[B]) -> Pattern[B]:
+            for kind in kinds:
+                self._patterns[kind if isinstance(kind, str) else kind.name].append(pattern)
+            return pattern
+
+        return add
+
+    def apply(self, region: Region) -> Counter[str]:
+        """Rewrite until nothing applies, erasing what becomes dead. Returns how often each pattern fired."""
+        fired: Counter[str] = Counter()
+        pending = deque(region.walk())
+        limit = _REWRITES_PER_OPERATION * len(pending)
+        while pending:
+            op = pending.popleft()
+            if op.parent is None or _erase_if_dead(op, pending):
+                continue
+            for pattern in self._patterns.get(op.name, ()):
+                if self._rewrite(pattern, op, op.parent, pending):
+                    fired[pattern.__name__] += 1
+                    if fired.total() > limit:
+                        raise InternalError(f"rewrites do not converge; the last was {pattern.__name__}", op.location)
+                    break
+        return fired
+
+    def _rewrite(self, pattern: Pattern[B], op: Operation, region: Region, pending: deque[Operation]) -> bool:
+        boundary = op.previous
+        replacement = pattern(self._make_builder(region, op, op.location), op)
+        if replacement is None:
+            return False
+        pending.extend(user for result in op.results for user in result.users)
+        # What the pattern built goes first, so that users see it in its simplest form.
+        created = op.previous
+        while created is not None and created is not boundary:
+            pending.appendleft(created)
+            created = created.previous
+        producers = [operand.op for operand in op.operands if operand.op is not None]
+        op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
+        pending.extendleft(producer for producer in producers if not any(r.users for r in producer.results))
+        return True
+
+
+def _erase_if_dead(op: Operation, pending: deque[Operation]) -> bool:
+    if any(result.users for result in op.results) or op.has_effects or op.binds or op.regions:
+        return False
+    pending.extendleft(operand.op for operand in op.operands if operand.op is not None)
+    op.erase()
+    return True

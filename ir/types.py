@@ -1,0 +1,155 @@
+"""The types of SSA values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class DType:
+    """An element type. `kind` is NumPy's letter (b, i, u, f, c), or O for one that only the host can hold."""
+
+    name: str
+    kind: str = field(default="O", compare=False)
+    numpy: np.dtype[Any] = field(default=np.dtype(object), compare=False)
+
+    @property
+    def size(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether compiled code can hold it; this includes booleans."""
+        return self.kind != "O"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+DTYPES: dict[str, DType] = {}
+
+
+def _dtype(name: str, kind: str, scalar: type) -> DType:
+    return DTYPES.setdefault(name, DType(name, kind, np.dtype(scalar)))
+
+
+BOOL = _dtype("i1", "b", np.bool_)
+I8 = _dtype("i8", "i", np.int8)
+I16 = _dtype("i16", "i", np.int16)
+I32 = _dtype("i32", "i", np.int32)
+I64 = _dtype("i64", "i", np.int64)
+U8 = _dtype("ui8", "u", np.uint8)
+U16 = _dtype("ui16", "u", np.uint16)
+U32 = _dtype("ui32", "u", np.uint32)
+U64 = _dtype("ui64", "u", np.uint64)
+F16 = _dtype("f16", "f", np.float16)
+BF16 = _dtype("bf16", "f", ml_dtypes.bfloat16)
+F32 = _dtype("f32", "f", np.float32)
+F64 = _dtype("f64", "f", np.float64)
+C64 = _dtype("complex<f32>", "c", np.complex64)
+C128 = _dtype("complex<f64>", "c", np.complex128)
+STRING = _dtype("!tf_type.string", "O", object)
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+
+
+def dtype_of(numpy_dtype: np.dtype[Any]) -> DType:
+    """The element type of arrays of `numpy_dtype`; strings are object arrays of bytes."""
+    return _BY_NUMPY[numpy_dtype]
+
+
+def dtype_named(name: str) -> DType:
+    """The element type spelled `name`; an unknown spelling is an opaque type."""
+    return DTYPES.get(name) or DType(name)
+
+
+class Type:
+    """Base of all value types. Types are immutable and compared by value."""
+
+    __slots__ = ()
+
+    def dims(self) -> Shape:
+        """The extents that the type mentions."""
+        return ()
+
+    def map_dims(self, change: Callable[[Dim], Dim]) -> Type:
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType(Type):
+    """A dense tensor. `shape` is None when even the rank is unknown."""
+
+    shape: Shape | None
+    dtype: DType
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
+
+    def dims(self) -> Shape:
+        return self.shape or ()
+
+    def map_dims(self, change: Callable[[Dim], Dim]) -> TensorType:
+        return TensorType(tuple(map(change, self.shape)), self.dtype) if self.shape else self
+
+    def erased(self) -> TensorType:
+        """This type with `?` for each symbolic extent."""
+        return self.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+
+
+@dataclass(frozen=True, slots=True)
+class ListType(Type):
+    """A list of tensors, all of which fit `element`; a `?` there may differ between them.
+
+    A `vacant` list has had nothing stored in it, so `element` is only what its maker declared.
+    """
+
+    element: TensorType
+    vacant: bool = False
+
+    def dims(self) -> Shape:
+        return self.element.dims()
+
+    def map_dims(self, change: Callable[[Dim], Dim]) -> ListType:
+        return replace(self, element=self.element.map_dims(change))
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueType(Type):
+    """A type that is only its spelling, such as a control token."""
+
+    name: str
+
+
+CONTROL = OpaqueType("!tf_type.control")
+HOST = OpaqueType("!gk.host")
+
+
+def lives_on_host(type_: Type) -> bool:
+    """Whether values are Python objects at run time: handles, strings and tensors of unknown rank."""
+    if isinstance(type_, TensorType):
+        return type_.shape is None or not type_.dtype.is_numeric
+    return type_ == HOST
+
+
+def format_shape(shape: Iterable[Dim | None] | None) -> str:
+    """A shape for an error message: `[2,?]`, or `<unknown>`."""
+    if shape is None:
+        return "<unknown>"
+    return "[" + ",".join(str(dim) if isinstance(dim, int) else "?" for dim in shape) + "]"

@@ -1,0 +1,4 @@
+"""The command line.
+
+Private: nothing in this package is part of the public interface.
+"""
