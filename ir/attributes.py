@@ -66,7 +66,7 @@ def attribute_key(value: Any) -> Hashable:
             return ("array", id(value))
         return (value.dtype, value.shape, tuple(value.flat) if value.dtype == object else value.tobytes())
     if isinstance(value, float | np.generic):
-        return (type(value), repr(value))  # 0.0 and -0.0 differ
+        return (type(value).__name__, repr(value))  # 0.0 and -0.0 differ
     if isinstance(value, FunctionRef):
         return (value.name, attribute_key(dict(value.attrs)))
     key: Hashable = value

@@ -205,7 +205,7 @@ class Region:
     @property
     def terminator(self) -> Operation:
         if self.last is None or Trait.TERMINATOR not in self.last.kind.traits:
-            raise InvalidArgumentError("a region must end with a terminator", self.last and self.last.location)
+            raise InvalidArgumentError("a region must end with a terminator", self.last.location if self.last else None)
         return self.last
 
     def add_argument(self, type_: Type) -> Value:

@@ -192,8 +192,8 @@ class _Printer:
                 named = any(not isinstance(dim, int) and dim is not dims.DYNAMIC for dim in shape)
                 encoding = f", #gk.dims<[{', '.join(map(self._dim, shape))}]>" if named else ""
                 return f"tensor<{'x'.join([*_extents(shape), dtype.name])}{encoding}>"
-            case ListType(element, vacant):
-                return f"!gk.list<{self.type(element)}{', vacant' if vacant else ''}>"
+            case ListType(element, length, vacant):
+                return f"!gk.list<{self._dim(length)}, {self.type(element)}{', vacant' if vacant else ''}>"
             case OpaqueType(name):
                 return name
         raise InternalError(f"cannot print the type {type_!r}")

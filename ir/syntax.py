@@ -166,7 +166,7 @@ class _Reader(lark.Transformer[lark.Token, Any]):
         return TensorType(tuple(named), dtype)
 
     def list_type(self, items: list[Any]) -> ListType:
-        return ListType(_require_tensor(items[0]), items[1] is not None)
+        return ListType(_require_tensor(items[1]), items[0], items[2] is not None)
 
     def opaque_type(self, items: list[Any]) -> OpaqueType:
         return OpaqueType(str(items[0]))

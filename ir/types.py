@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
@@ -115,19 +115,20 @@ class TensorType(Type):
 
 @dataclass(frozen=True, slots=True)
 class ListType(Type):
-    """A list of tensors, all of which fit `element`; a `?` there may differ between them.
+    """A list of `length` tensors, all of which fit `element`; a `?` there may differ between them.
 
     A `vacant` list has had nothing stored in it, so `element` is only what its maker declared.
     """
 
     element: TensorType
+    length: Dim
     vacant: bool = False
 
     def dims(self) -> Shape:
-        return self.element.dims()
+        return (self.length, *self.element.dims())
 
     def map_dims(self, change: Callable[[Dim], Dim]) -> ListType:
-        return replace(self, element=self.element.map_dims(change))
+        return ListType(self.element.map_dims(change), change(self.length), self.vacant)
 
 
 @dataclass(frozen=True, slots=True)

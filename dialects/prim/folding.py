@@ -1,0 +1,97 @@
+"""Computes at compile time what is known then: constants, and shape tensors as symbolic values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.numerics import compact
+from graphkiln.dialects.prim.primitive import Primitive, View
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS
+from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, WINDOWS
+from graphkiln.ir.attributes import Array, Attributes, exprs_in
+from graphkiln.ir.core import Value
+from graphkiln.ir.types import BOOL, TensorType
+
+LARGEST_SHAPE_TENSOR = 64
+_ALWAYS_FOLDED = 1 << 16
+_GREATEST_GROWTH = 4
+
+
+def constant_value(value: Value) -> Array | None:
+    """The array that `value` is known to hold. A broadcast constant is a view, not a copy."""
+    op = value.op
+    if op is not None and op.kind is BROADCAST and value.tensor_type.is_static:
+        source = constant_value(op.operands[0])
+        return None if source is None else np.broadcast_to(source, op.attrs["shape"])
+    array: Array | None = op.attrs["value"] if op is not None and op.kind is CONSTANT else None
+    return array
+
+
+def unbroadcast_constant(value: Value) -> Array | None:
+    """A constant that NumPy would broadcast to `value`, whose shape may be symbolic."""
+    while broadcast := value.defined_by(BROADCAST):
+        value = broadcast.operands[0]
+    return constant_value(value)
+
+
+def symbolic_value(value: Value) -> Array | None:
+    """The elements of a small integer tensor as an object array of dims, if they are known."""
+    if op := value.defined_by(DIMS):
+        return np.array(op.attrs["values"], object).reshape(op.attrs["shape"])
+    array = constant_value(value)
+    if array is None or array.dtype.kind not in "biu" or array.size > LARGEST_SHAPE_TENSOR:
+        return None
+    return (array.astype(np.int64) if array.dtype == bool else array).astype(object)
+
+
+def fold_constants(
+    primitive: Primitive, operands: Sequence[Value], attrs: Attributes, result: TensorType, limit: float
+) -> Array | None:
+    """The result, when all operands are constants and it is worth storing. It may still need broadcasting."""
+    elementwise = isinstance(primitive, scalars.Scalar)
+    if primitive in (BROADCAST, CONSTANT) or not (elementwise or result.is_static) or any(exprs_in(attrs)):
+        return None
+    arrays = []
+    for operand in operands:
+        array = unbroadcast_constant(operand) if elementwise else constant_value(operand)
+        if array is None:
+            return None
+        arrays.append(array)
+    shape = np.broadcast_shapes(*(a.shape for a in arrays)) if elementwise else result.dims()
+    size = math.prod(extent for extent in shape if isinstance(extent, int))
+    stored = sum(compact(array).size for array in arrays)
+    free = isinstance(primitive, View) and primitive not in (RESHAPE, WINDOWS)
+    work = max([size, *(array.size for array in arrays)])
+    if not free and work > min(limit, _ALWAYS_FOLDED + _GREATEST_GROWTH * stored):
+        return None
+    return np.asarray(primitive.evaluate(*arrays, **attrs), result.dtype.numpy)
+
+
+def fold_symbolic(
+    primitive: Primitive, operands: Sequence[Value], attrs: Attributes, result: TensorType
+) -> Array | None:
+    """The result as an object array of dims, when it is a small integer tensor that follows from shapes."""
+    size = math.prod(extent for extent in result.dims() if isinstance(extent, int))
+    if result.dtype.kind not in "bi" or not result.is_static or size > LARGEST_SHAPE_TENSOR or any(exprs_in(attrs)):
+        return None
+    arrays = [symbolic_value(operand) for operand in operands]
+    if not arrays or any(array is None for array in arrays):
+        return None
+    if primitive is GATHER and constant_value(operands[1]) is None:
+        return None
+    # Dims do not wrap, so only the types that hold any real extent are tracked.
+    if result.dtype != BOOL and result.dtype.size < 4:
+        return None
+    if primitive is scalars.CAST:
+        return None if result.dtype == BOOL else arrays[0]
+    rule = _ON_FLAGS.get(primitive) if result.dtype == BOOL and primitive in _ON_FLAGS else primitive.symbolic
+    folded = None if rule is None else rule(*arrays, **attrs)
+    return None if folded is None else np.asarray(folded, object)
+
+
+_ON_FLAGS = {scalars.AND: np.multiply, scalars.OR: lambda a, b: a + b - a * b, scalars.NOT: lambda a: 1 - a}

@@ -1,0 +1,117 @@
+"""Primitives on lists of tensors. Lists are values; buffer planning finds where one can change in place.
+
+An element may be unset, and then reads as zeros. Indices must be in range: lowerings check them first.
+The evaluators hold a list as a tuple of arrays, with None for an unset element.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from graphkiln.dialects.prim.primitive import Primitive, require, require_same
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import I64, DType, ListType, TensorType
+
+Items: TypeAlias = tuple[Array | None, ...]
+
+SHAPE_MISMATCH = "the shapes of a tensor list's elements differ from the one expected"
+
+
+def list_type(value: Value) -> ListType:
+    if not isinstance(value.type, ListType):
+        raise InvalidArgumentError("expected a tensor list")
+    return value.type
+
+
+def common_element(a: TensorType, b: TensorType) -> TensorType:
+    """The most specific element type that both fit."""
+    require_same("the element types", (a.dtype, b.dtype))
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return TensorType(None, a.dtype)
+    return TensorType(tuple(m if m == n else DYNAMIC for m, n in zip(a.shape, b.shape)), a.dtype)
+
+
+LIST_NEW = Primitive(
+    "list_new",
+    lambda *, element, length: ListType(element, length, vacant=True),
+    lambda *, length, **_: (None,) * length,
+)
+
+LIST_RESIZE = Primitive(
+    "list_resize",
+    lambda items, *, length: replace(list_type(items), length=length),
+    lambda items, *, length: items[:length] + (None,) * (length - len(items)),
+)
+"""Drops elements from the end, or adds unset ones."""
+
+
+def _set_type(items: Value, x: Value, *, index: Dim) -> ListType:
+    before = list_type(items)
+    require_same("the element types", (before.element.dtype, x.dtype))
+    stored = TensorType(x.shape, x.dtype)
+    return ListType(stored if before.vacant else common_element(before.element, stored), before.length)
+
+
+LIST_SET = Primitive("list_set", _set_type, lambda items, x, *, index: (*items[:index], x, *items[index + 1 :]))
+
+
+def _split_type(x: Value) -> ListType:
+    require(x.rank > 0, "only a tensor with at least one axis can become a list")
+    return ListType(TensorType(x.shape[1:], x.dtype), x.shape[0])
+
+
+LIST_SPLIT = Primitive("list_split", _split_type, lambda x: tuple(x[row, ...] for row in range(len(x))))
+"""The list of a tensor's rows."""
+
+
+def _get_type(items: Value, *, index: Dim, shape: Shape, dtype: DType) -> TensorType:
+    require_same("the element types", (list_type(items).element.dtype, dtype))
+    return TensorType(shape, dtype)
+
+
+def _get(items: Items, *, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    item = items[index]
+    require(item is None or item.shape == shape, SHAPE_MISMATCH)
+    return np.zeros(shape, dtype.numpy) if item is None else item
+
+
+LIST_GET = Primitive("list_get", _get_type, _get)
+"""One element, which must have the given shape."""
+
+
+def _stack_type(items: Value, *, shape: Shape, dtype: DType) -> TensorType:
+    return TensorType((list_type(items).length, *_get_type(items, index=0, shape=shape, dtype=dtype).dims()), dtype)
+
+
+def _stack(items: Items, *, shape: tuple[int, ...], dtype: DType) -> Array:
+    result = np.empty((len(items), *shape), dtype.numpy)
+    for index in range(len(items)):
+        result[index] = _get(items, index=index, shape=shape, dtype=dtype)
+    return result
+
+
+LIST_STACK = Primitive("list_stack", _stack_type, _stack)
+"""All elements as the rows of one tensor. Each must have the given shape."""
+
+
+def _shape_type(items: Value, *, index: Dim, rank: int) -> TensorType:
+    list_type(items)
+    return TensorType((rank,), I64)
+
+
+def _shape(items: Items, *, index: int, rank: int) -> Array:
+    item = next((item for item in (*items[index : index + 1], *items) if item is not None), None)
+    return np.array(item.shape if item is not None and item.ndim == rank else (-1,) * rank, np.int64)
+
+
+LIST_SHAPE = Primitive("list_shape", _shape_type, _shape)
+"""The shape of the element at `index`, or of the first one set if there is none there; else all -1.
+
+The index may be the list's length. An element of another rank also gives -1.
+"""

@@ -1,0 +1,76 @@
+"""What a primitive is: a type rule, a NumPy evaluator and, for a view, an index map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from graphkiln.ir.core import Operation
+from graphkiln.ir.dims import Shape
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.kinds import OpKind, Trait, register_kind
+from graphkiln.ir.printer import print_type
+from graphkiln.ir.types import Type
+
+Index: TypeAlias = Shape
+"""The position of one element: a dim for each axis, written in terms of a kernel's loop variables."""
+
+
+class Primitive(OpKind):
+    """An operation of the prim dialect.
+
+    `infer(*operands, **attrs)` gives the result's type (None for no result) or raises `InvalidArgumentError`.
+    `evaluate(*arrays, **attrs)` computes it in NumPy, given integers for all dims.
+    `symbolic`, in the same form, computes on object arrays of dims; it is how shape tensors are tracked.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Type | None],
+        evaluate: Callable[..., Any],
+        *,
+        symbolic: Callable[..., Any] | None = None,
+        traits: Trait = Trait.PURE,
+    ) -> None:
+        super().__init__(name if "." in name else f"prim.{name}", traits)
+        self.infer = infer
+        self.evaluate = evaluate
+        self.symbolic = symbolic
+        register_kind(self)
+
+    def verify(self, op: Operation) -> None:
+        try:
+            inferred = self.infer(*op.operands, **op.attrs)
+        except (TypeError, AttributeError, IndexError) as error:
+            raise InvalidArgumentError(f"{self.name} has the wrong operands or attributes: {error}") from None
+        expected = [] if inferred is None else [inferred]
+        if expected != [result.type for result in op.results]:
+            raise InvalidArgumentError(f"{self.name} must give ({', '.join(map(print_type, expected))})")
+
+
+class View(Primitive):
+    """A primitive that only re-addresses its one operand. `source_index(op, index)` says where an element is."""
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Type],
+        evaluate: Callable[..., Any],
+        source_index: Callable[[Operation, Index], Index],
+        result_index: Callable[[Operation, Index], Index] | None = None,
+    ) -> None:
+        super().__init__(name, infer, evaluate, symbolic=evaluate)
+        self.source_index = source_index
+        self.result_index = result_index
+        """The inverse map, for a view that keeps every element exactly once."""
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InvalidArgumentError(message)
+
+
+def require_same(what: str, items: Sequence[object]) -> None:
+    if any(item != items[0] for item in items):
+        raise InvalidArgumentError(f"{what} must be equal, got {' and '.join(map(str, items))}")

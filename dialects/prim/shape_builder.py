@@ -1,0 +1,169 @@
+"""The part of the prim builder that reasons about ranks and extents, and checks them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from graphkiln.dialects.prim import checks, folding, scalars, views
+from graphkiln.dialects.prim.control import HOST_CALL
+from graphkiln.dialects.prim.emitter import Emitter
+from graphkiln.dialects.prim.movement import CONCAT
+from graphkiln.dialects.prim.sources import READ_DIM
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import UnknownRank, Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.types import TensorType, Type, format_shape
+
+MessagePart: TypeAlias = "str | Dim | Shape"
+
+
+class NotStatic(Exception):
+    """A lowering needs the `shape` or `value` of a tensor at compile time. The caller may specialise on it."""
+
+    def __init__(self, value: Value, need: Literal["shape", "value"]) -> None:
+        super().__init__(f"the {need} of a tensor is not known at compile time")
+        self.value = value
+        self.need = need
+
+
+class ShapeBuilder(Emitter):
+    """Each `require` folds away, fails now if it never holds, or becomes a check at run time.
+
+    A message is given in parts: text, dims and shapes, which are joined when their values are known.
+    """
+
+    def require_zero(self, fault: Dim, *message: MessagePart, error: type[OpError] = InvalidArgumentError) -> None:
+        if fault == 0 or self.recall(("zero", fault)):
+            return
+        if dims.nonzero(fault) == 1:
+            raise error(checks.join_message(message), self.location)
+        self.create(checks.CHECK_DIMS, attrs={"fault": fault, "message": message, "error": error.__name__})
+        self.remember(("zero", fault), True)
+        self.remember(("zero", -fault), True)
+
+    def require_le(self, a: Dim, b: Dim, *message: MessagePart, error: type[OpError] = InvalidArgumentError) -> None:
+        self.require_zero(dims.maximum(a - b, 0), *message, error=error)
+
+    def require_equal(self, a: Dim, b: Dim, *message: MessagePart) -> Dim:
+        """Returns the simpler of the two."""
+        self.require_zero(a - b, *(message or ("Dimensions must be equal, but are ", a, " and ", b)))
+        return b if isinstance(b, int) or (isinstance(b, Symbol) and not isinstance(a, int | Symbol)) else a
+
+    def require_extent(self, size: Dim, *message: MessagePart) -> Dim:
+        """Checks that `size` is not negative, and returns it in a form that is known not to be."""
+        self.require_le(0, size, *(message or ("Dimension ", size, " must be >= 0")))
+        return dims.maximum(size, 0)
+
+    def require_rank(self, x: Value, rank: int | None = None, *, at_least: int = 0, what: str = "Shape") -> Value:
+        """`x` with a known rank. Without `rank`, an unranked `x` raises `UnknownRank`."""
+        if x.tensor_type.shape is None and rank is not None:
+            return self.convert(x, TensorType((DYNAMIC,) * rank, x.dtype))
+        if x.rank < at_least or rank not in (None, x.rank):
+            wanted = f"at least rank {at_least}" if rank is None else f"rank {rank}"
+            message = f"{what} must be {wanted} but is rank {x.rank}, with shape {format_shape(x.shape)}"
+            raise InvalidArgumentError(message, self.location)
+        return x
+
+    def require_shape(self, x: Value, shape: Sequence[Dim], *message: MessagePart) -> Value:
+        """`x` with exactly these dims in its type. `DYNAMIC` keeps the extent that `x` has."""
+        x = self.require_rank(x, len(shape))
+        wanted = tuple(old if new is DYNAMIC else new for old, new in zip(x.shape, shape))
+        for old, new in zip(x.shape, wanted):
+            self.require_equal(old, new, *(message or ("Shapes must be equal, but are ", x.shape, " and ", wanted)))
+        return x if wanted == x.shape else self.emit(views.ASSUME_SHAPE, x, shape=wanted)
+
+    def require_same_shape(self, values: Sequence[Value], *message: MessagePart) -> list[Value]:
+        """The values with one shape, spelled as simply as any of them spells it."""
+        first = next((value for value in values if value.tensor_type.shape is not None), values[0])
+        shape = first.shape
+        values = [self.require_rank(value, len(shape)) for value in values]
+        for value in values:
+            text = message or ("Shapes must be equal, but are ", first.shape, " and ", value.shape)
+            shape = tuple(self.require_equal(a, b, *text) for a, b in zip(shape, value.shape))
+        return [self.require_shape(value, shape, *message) for value in values]
+
+    def broadcast_shapes(self, *shapes: Shape) -> Shape:
+        """The shape that NumPy's broadcasting gives."""
+        result: Shape = ()
+        for shape in shapes:
+            rank = max(len(result), len(shape))
+            pairs = list(zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape))
+            for a, b in pairs:
+                clash = dims.nonzero(a - b) * dims.nonzero(a - 1) * dims.nonzero(b - 1)
+                if not any(isinstance(c, dims.Call) and dims.broadcast(a, b) is c for c in (a, b)):
+                    both = ("Dimensions must be equal, but are ", a, " and ", b)
+                    self.require_zero(clash, *both, ". Incompatible shapes: ", result, " vs. ", shape)
+            result = tuple(dims.broadcast(a, b) for a, b in pairs)
+        return result
+
+    def host(self, handler: str, operands: Sequence[Value], types: Sequence[Type], **attrs: Any) -> list[Value]:
+        """Call Python. Each `DYNAMIC` extent in `types` becomes a new symbol."""
+        binds: list[Symbol] = []
+
+        def bind(dim: Dim) -> Dim:
+            if dim is DYNAMIC:
+                binds.append(dim := Symbol())
+            return dim
+
+        types = [type_.map_dims(bind) for type_ in types]
+        return self.create(HOST_CALL, operands, types, {"handler": handler, "binds": tuple(binds), **attrs}).results
+
+    def convert(self, x: Value, type_: TensorType) -> Value:
+        """Move a tensor between a known and an unknown rank."""
+        return self.host("identity", [x], [type_])[0]
+
+    def as_array(self, x: Value) -> Array:
+        """The value of `x`, which must be known at compile time."""
+        array = folding.constant_value(x)
+        if array is None:
+            raise NotStatic(x, "value")
+        return array
+
+    def as_ints(self, x: Value) -> list[int]:
+        """The elements of `x` in order, for axes and the like, which must be known at compile time."""
+        return [int(item) for item in self.as_array(x).flat]
+
+    def static_shape(self, x: Value) -> tuple[int, ...]:
+        if x.tensor_type.shape is None:
+            raise UnknownRank(x)
+        if not x.tensor_type.is_static:
+            raise NotStatic(x, "shape")
+        return tuple(extent for extent in x.shape if isinstance(extent, int))
+
+    def as_dims(self, x: Value) -> list[Dim]:
+        """The elements of an integer tensor in order. Those that only data decides are read at run time."""
+        count = int(np.prod(self.static_shape(x)))
+        if (array := folding.constant_value(x)) is not None:
+            return [int(item) for item in array.flat]
+        if (elements := folding.symbolic_value(x)) is not None:
+            return list(elements.flat)
+        if x.op is not None and count > 1:  # look inside a shape that was packed from constants and data
+            widens = x.op.kind is scalars.CAST and x.op.operands[0].dtype.kind == "i" and x.dtype.size >= 4
+            if widens or x.op.kind is views.RESHAPE or (x.op.kind is CONCAT and x.op.attrs["axis"] == 0):
+                if all(part.tensor_type.is_static for part in x.op.operands):
+                    return [dim for part in x.op.operands for dim in self.as_dims(part)]
+        flat = self.emit(views.RESHAPE, x, shape=(count,)) if count > 1 else x
+        cells = (self.emit(views.SLICE, flat, start=(i,), step=(1,), shape=(1,)) for i in range(count))
+        return [self._read_dim(cell) for cell in (cells if count != 1 else [x])]
+
+    def as_dim(self, x: Value) -> Dim:
+        """The one element of an integer tensor."""
+        x = self.require_rank(x, 0) if x.tensor_type.shape is None else x
+        self.require_equal(dims.product(x.shape), 1, "Expected a scalar, got shape ", x.shape)
+        return self.as_dims(self.require_shape(x, (1,) * x.rank))[0]
+
+    def _read_dim(self, x: Value) -> Dim:
+        while x.op is not None and x.op.kind is views.RESHAPE and x.op.operands[0].rank == 0:
+            x = x.op.operands[0]
+        x = self.emit(views.RESHAPE, x, shape=()) if x.rank else x
+        symbol: Symbol | None = self.recall(("dim", x))
+        if symbol is None:
+            symbol = Symbol(signed=x.dtype.kind != "b")
+            self.create(READ_DIM, [x], attrs={"binds": (symbol,)})
+            self.remember(("dim", x), symbol)
+        return symbol
