@@ -22,6 +22,9 @@ Attributes: TypeAlias = dict[str, Any]
 
 _LARGEST_COMPARED_BY_CONTENT = 1024
 
+EXTERNAL = "gk.external"
+"""Among the attributes of a `FunctionRef`, marks a function that the model names but does not contain."""
+
 
 @dataclass(frozen=True, slots=True)
 class FunctionRef:
@@ -29,6 +32,11 @@ class FunctionRef:
 
     name: str
     attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def is_defined(self) -> bool:
+        """Whether the module must have the function. An empty name stands for "none"."""
+        return bool(self.name) and EXTERNAL not in self.attrs
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.ir.attributes import FunctionRef, exprs_in
+from graphkiln.ir.attributes import Attributes, FunctionRef, exprs_in
 from graphkiln.ir.core import Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
@@ -61,6 +61,10 @@ def _verify_operation(module: Module, op: Operation, visible: set[Value], symbol
 
 
 def function_references(op: Operation) -> list[FunctionRef]:
-    """The functions that the attributes of `op` name. An empty name stands for "none"."""
-    items = (item for value in op.attrs.values() for item in (value if isinstance(value, tuple) else (value,)))
-    return [item for item in items if isinstance(item, FunctionRef) and item.name]
+    """The module's functions that the attributes of `op` name."""
+    return references_in(op.attrs)
+
+
+def references_in(attrs: Attributes) -> list[FunctionRef]:
+    items = (item for value in attrs.values() for item in (value if isinstance(value, tuple) else (value,)))
+    return [item for item in items if isinstance(item, FunctionRef) and item.is_defined]

@@ -1,0 +1,82 @@
+"""The structure of a `tf.graph`: what each node needs, and an order in which nodes can run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.ir.core import Module, Operation, Region
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.verifier import function_references, references_in
+
+ENTRY_FUNCTION = "tf.entry_function"
+"""The attribute of an entry point that names its `inputs`, `outputs` and `control_outputs`, joined by commas."""
+
+DATAFLOW_OPS = frozenset(
+    {"LoopCond", "ControlTrigger", "_SwitchN"}
+    | {prefix + name for prefix in ("", "Ref") for name in ("Switch", "Merge", "Enter", "Exit", "NextIteration")}
+)
+"""TensorFlow 1's control flow, which has a meaning only inside a graph."""
+
+
+def dataflow_type(op: Operation) -> str:
+    """`Switch` for a Switch or a RefSwitch, and so on; empty for a node that is not control flow."""
+    op_type = op_type_of(op)
+    return op_type.removeprefix("Ref") if op_type in DATAFLOW_OPS else ""
+
+
+def producers(op: Operation) -> Iterator[Operation]:
+    """The nodes of its own region whose results or control tokens `op` takes."""
+    return (v.op for v in op.operands if v.op is not None and v.op.parent is op.parent)
+
+
+def needed_by(roots: Iterable[Operation]) -> set[Operation]:
+    """`roots` and all that they depend on."""
+    needed = set(roots)
+    pending = list(needed)
+    while pending:
+        for producer in producers(pending.pop()):
+            if producer not in needed:
+                needed.add(producer)
+                pending.append(producer)
+    return needed
+
+
+def topological_order(region: Region) -> list[Operation]:
+    """The nodes, each after those it takes from, but for loops' back edges. Nodes already in order stay so."""
+    placed: dict[Operation, None] = {}
+    for root in region:
+        if root in placed:
+            continue
+        path = {root: producers(root)}
+        stack = [root]
+        while stack:
+            op = stack[-1]
+            for producer in path[op]:
+                if producer in placed or (dataflow_type(producer) == "NextIteration" and dataflow_type(op) == "Merge"):
+                    continue
+                if producer in path:
+                    length = len(stack) - stack.index(producer)
+                    raise InvalidArgumentError(f"{length} nodes in a cycle", producer.location)
+                path[producer] = producers(producer)
+                stack.append(producer)
+                break
+            else:
+                del path[stack.pop()]
+                placed[op] = None
+    return list(placed)
+
+
+def remove_unused_functions(module: Module) -> None:
+    """Delete the private functions that no entry point can reach."""
+    pending = module.entry_points()
+    used = {function.name for function in pending}
+    while pending:
+        function = pending.pop()
+        inner = (reference for op in function.body.walk() if op.attrs for reference in function_references(op))
+        for reference in (*references_in(function.attrs), *inner):
+            if reference.name not in used:
+                used.add(reference.name)
+                pending.append(module.function(reference.name))
+    for name in module.functions.keys() - used:
+        module.functions.pop(name).body.clear()

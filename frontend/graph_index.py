@@ -1,0 +1,139 @@
+"""A GraphDef's nodes by name, and the questions asked of them before anything is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.signatures import signature_of
+from graphkiln.frontend.library import PLACEHOLDERS, Library, Node
+from graphkiln.frontend.names import TensorName, near_names
+from graphkiln.frontend.schema import Proto
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import TensorType
+
+# Left over from building, saving, training or watching a model: nobody loads it for their results.
+_NEVER_OUTPUTS = ("Assign", "Apply", "Save", "Restore", "Scatter", "SparseApply", "ShardedFilename")
+_LOOP_PARTS = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter", "NextIteration", "LoopCond"})
+_UNLIKELY_OUTPUTS = frozenset({"Const", "Variable", "VariableV2", "IsVariableInitialized", "VarIsInitializedOp"})
+
+
+def index_nodes(nodes: Iterable[Proto]) -> dict[str, Proto]:
+    by_name: dict[str, Proto] = {}
+    for node in nodes:
+        if by_name.setdefault(node.name, node) is not node:
+            raise InvalidArgumentError(f"Node '{node.name}' is not unique")
+    if "" in by_name:
+        raise InvalidArgumentError(f"a node of type '{by_name[''].op}' has no name")
+    return by_name
+
+
+class GraphIndex:
+    def __init__(self, graph_def: Proto) -> None:
+        self.graph_def = graph_def
+        self.library = Library(graph_def)
+        self.protos = index_nodes(graph_def.node)
+
+    def node(self, name: str) -> Node:
+        return self.library.read_node(self.protos[name], {})
+
+    def find_node(self, name: str, role: str) -> str:
+        """`name`, without any `^` or port, if the graph has that node. `role` begins the error if it does not."""
+        node = TensorName.parse(name.removeprefix("^")).node
+        if node not in self.protos:
+            raise InvalidArgumentError(f"{role} {node} was not found in graph{near_names(node, self.protos)}")
+        return node
+
+    def find_tensor(self, name: str, role: str) -> TensorName:
+        tensor = TensorName(self.find_node(name, role), TensorName.parse(name).port)
+        node = self.node(tensor.node)
+        if node.signature is not None and tensor.port >= len(node.output_dtypes):
+            raise InvalidArgumentError(
+                f"Invalid output index {tensor.port} specified for node: {tensor.node}"
+                f" ({node.location.op_type} has {len(node.output_dtypes)} outputs)"
+            )
+        return tensor
+
+    def type_when_fed(self, tensor: TensorName) -> TensorType:
+        node = self.node(tensor.node)
+        dtype = dtypes.UNKNOWN if node.signature is None else node.output_dtypes[tensor.port]
+        return TensorType(node.shape_when_fed(tensor.port), dtype)
+
+    def is_replaced(self, node: str, fed: Collection[TensorName]) -> bool:
+        """Whether the node is a placeholder that is fed, so that even control edges from it are satisfied."""
+        return (node, 0) in fed and self.protos[node].op in (*PLACEHOLDERS, "PlaceholderWithDefault")
+
+    def needed(self, outputs: Iterable[TensorName], targets: Iterable[str], fed: Collection[TensorName]) -> list[str]:
+        """The nodes that run to give `outputs` and run `targets`, in the graph's order."""
+        needed = {tensor.node for tensor in outputs if tensor not in fed}
+        needed.update(node for node in targets if not self.is_replaced(node, fed))
+        pending = list(needed)
+        while pending:
+            for text in self.protos[pending.pop()].input:
+                is_control = text.startswith("^")
+                tensor = TensorName.parse(text[is_control:])
+                if tensor.node in needed or tensor.node not in self.protos:
+                    continue
+                if not (self.is_replaced(tensor.node, fed) if is_control else tensor in fed):
+                    needed.add(tensor.node)
+                    pending.append(tensor.node)
+        return [name for name in self.protos if name in needed]
+
+    def placeholders(self, among: Iterable[str]) -> list[TensorName]:
+        return [TensorName(name, 0) for name in among if self.protos[name].op in PLACEHOLDERS]
+
+    def likely_outputs(self) -> list[TensorName]:
+        """The tensors that the graph exists to compute: those of nodes that nothing uses, but for bookkeeping."""
+        used = {TensorName.parse(text.lstrip("^")).node for node in self.protos.values() for text in node.input}
+        ends = [name for name in self.protos if name not in used]
+        ends = [name for name in ends if self.protos[name].op not in _LOOP_PARTS and self._result_ports(name)]
+        likely = [name for name in ends if not self._is_bookkeeping(name)]
+        if not likely:  # a training graph, where summaries and gradients use the predictions
+            likely = self._last_inference_nodes()
+        return [TensorName(name, port) for name in likely or ends for port in self._result_ports(name)]
+
+    def _result_ports(self, name: str) -> list[int]:
+        node = self.node(name)
+        if node.signature is None:
+            return [0]
+        if node.kind.op_type.startswith("FusedBatchNorm") or node.kind.op_type == "Merge":
+            return [0]  # the others are statistics, scratch space or an index
+        return [port for port, d in enumerate(node.output_dtypes) if d not in (dtypes.RESOURCE, dtypes.VARIANT)]
+
+    def _is_bookkeeping(self, name: str) -> bool:
+        proto = self.protos[name]
+        op_type: str = proto.op
+        if op_type in ("Identity", "ReadVariableOp") and proto.input:
+            source = self.protos.get(TensorName.parse(proto.input[0]).node)
+            if source is not None and source.op in (*_UNLIKELY_OUTPUTS, *_LOOP_PARTS, "VarHandleOp"):
+                return True
+        signature = signature_of(op_type)
+        changes_variable = signature is not None and any(argument.is_ref for argument in signature.inputs)
+        scopes = {scope.rstrip("_0123456789") for scope in name.split("/")[:-1]}
+        return (
+            op_type in PLACEHOLDERS
+            or op_type in _UNLIKELY_OUTPUTS
+            or op_type.endswith("Summary")
+            or (changes_variable and op_type.startswith(_NEVER_OUTPUTS))
+            or not scopes.isdisjoint(("save", "gradients", "Initializer", "report_uninitialized_variables"))
+        )
+
+    def _last_inference_nodes(self) -> list[str]:
+        kept = {name for name in self.protos if not self._is_bookkeeping(name)}
+        used = {TensorName.parse(text.lstrip("^")).node for name in kept for text in self.protos[name].input}
+        ends = [name for name in self.protos if name in kept and name not in used]
+        fed = self._downstream(tensor.node for tensor in self.placeholders(self.protos))
+        return [name for name in ends if name in fed and self.protos[name].op not in _LOOP_PARTS]
+
+    def _downstream(self, roots: Iterable[str]) -> set[str]:
+        users: dict[str, list[str]] = {}
+        for name, proto in self.protos.items():
+            for text in proto.input:
+                users.setdefault(TensorName.parse(text).node, []).append(name)
+        pending = list(roots)
+        reached = set(pending)
+        while pending:
+            fresh = set(users.get(pending.pop(), ())) - reached
+            reached |= fresh
+            pending += fresh
+        return reached

@@ -1,0 +1,144 @@
+"""From a source and the user's choice of inputs and outputs to a module whose `main` computes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphkiln.dialects.tf import dtypes
+from graphkiln.frontend.files import MLIR, read_model
+from graphkiln.frontend.graph_index import GraphIndex
+from graphkiln.frontend.importer import Entry, import_graph
+from graphkiln.frontend.meta_graph import SignatureDef, select_graph, select_signature
+from graphkiln.frontend.mlir_model import load_mlir
+from graphkiln.frontend.names import TensorName, near_names
+from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
+from graphkiln.ir.core import Module
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import TensorType
+
+__all__ = ["LoadedModel", "Port", "choose_entry", "load_model"]
+
+
+@dataclass
+class LoadedModel:
+    """`module.main` takes `inputs` and gives `outputs`. If there is a public `init`, it must run once first."""
+
+    module: Module
+    inputs: list[Port]
+    outputs: list[Port]
+    format: str
+
+
+def load_model(
+    source: Any,
+    *,
+    inputs: Iterable[str] | None = None,
+    outputs: Iterable[str] | None = None,
+    signature: str | None = None,
+    tags: Iterable[str] | None = None,
+    shapes: Mapping[str, Sequence[int | None] | None] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    init: Iterable[str] | None = None,
+    targets: Iterable[str] = (),
+) -> LoadedModel:
+    """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest."""
+    file = read_model(source)
+    inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
+    if file.kind == MLIR:
+        if signature is not None or init or targets:
+            raise InvalidArgumentError(f"{file.label}: MLIR text has no signatures, and no nodes to run by name")
+        return LoadedModel(*load_mlir(file, inputs, outputs, shapes or {}, constants or {}), file.format)
+    graph, meta = select_graph(file, tags)
+    chosen = select_signature(file, meta, signature, required=outputs is None)
+    entries = [choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))]
+    main = entries[0]
+    if not main.outputs and not main.targets and outputs is None:
+        raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
+    if init:
+        entries.append(Entry("init", targets=[graph.find_node(n, "Init node") for n in init], constants=main.constants))
+    for entry in entries:
+        _require_feeds(graph, entry)
+    module = import_graph(graph, entries, prune=True)
+    return LoadedModel(
+        module,
+        [replace(port, type=value.tensor_type) for port, value in zip(main.inputs, module.main.arguments)],
+        [replace(port, type=value.tensor_type) for port, value in zip(main.outputs, module.main.results)],
+        file.format,
+    )
+
+
+def _names(given: Iterable[Any] | None, option: str) -> list[str] | None:
+    if given is None:
+        return None
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = [getattr(item, "name", item) for item in items]
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidArgumentError(f"{option} must be a list of names, got {given!r}")
+    return names
+
+
+def choose_entry(
+    graph: GraphIndex,
+    signature: SignatureDef | None,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    shapes: Mapping[str, Sequence[int | None] | None],
+    constants: Mapping[str, Any],
+    targets: Sequence[str] = (),
+) -> Entry:
+    """Resolve the user's names, and find the inputs and outputs that were left out."""
+    input_keys, output_keys = (signature.inputs, signature.outputs) if signature else ({}, {})
+    entry = Entry(targets=[graph.find_node(name, "Target") for name in targets])
+    from_signature = outputs is None and signature is not None
+    if outputs is None:
+        outputs = list(output_keys) if signature else [] if targets else list(map(str, graph.likely_outputs()))
+    entry.outputs = [_port(graph, name, output_keys, "Output") for name in outputs]
+    pinned = [(_port(graph, name, input_keys, "Constant"), value) for name, value in constants.items()]
+    entry.constants = {TensorName.parse(p.tensor): pinned_value(p.name, value, p.type) for p, value in pinned}
+    if inputs is None:
+        offered = [_port(graph, key, input_keys, "Input") for key in input_keys]
+        offered = list({port.tensor: port for port in reversed(offered)}.values())[::-1]
+        entry.inputs = [port for port in offered if TensorName.parse(port.tensor) not in entry.constants]
+        needed = entry.needed(graph)
+        if not from_signature:
+            read = {str(TensorName.parse(text)) for name in needed for text in graph.protos[name].input}
+            read.update(port.tensor for port in entry.outputs)
+            entry.inputs = [port for port in entry.inputs if port.tensor in read]
+        entry.inputs = [*entry.inputs, *(_port(graph, str(name), {}, "Input") for name in graph.placeholders(needed))]
+    else:
+        entry.inputs = [_port(graph, name, input_keys, "Input") for name in inputs]
+    seen = set(map(str, entry.constants))
+    for port in entry.inputs:
+        if port.tensor in seen:
+            raise InvalidArgumentError(f"the tensor {port.tensor} is fed more than once")
+        seen.add(port.tensor)
+    entry.inputs = _with_shapes(entry.inputs, shapes)
+    return entry
+
+
+def _port(graph: GraphIndex, name: str, keys: Mapping[str, str], role: str) -> Port:
+    if keys and name not in keys and TensorName.parse(name).node not in graph.protos:
+        hint = near_names(name, [*keys, *graph.protos]) or f"; the signature has {', '.join(keys)}"
+        raise InvalidArgumentError(f"{role} {name} was not found in graph{hint}")
+    tensor = graph.find_tensor(keys.get(name, name), role)
+    return Port(name, str(tensor), graph.type_when_fed(tensor))
+
+
+def _with_shapes(inputs: Sequence[Port], shapes: Mapping[str, Sequence[int | None] | None]) -> list[Port]:
+    """The shapes replace the graph's, as they do in TensorFlow's converter."""
+    ports = list(inputs)
+    for name, extents in shapes.items():
+        position = find_port(ports, name, "shapes")
+        port = ports[position]
+        ports[position] = replace(port, type=TensorType(given_shape(name, extents), port.type.dtype))
+    return ports
+
+
+def _require_feeds(graph: GraphIndex, entry: Entry) -> None:
+    missing = graph.placeholders(entry.needed(graph))
+    if missing:
+        described = (f"'{t.node}' with dtype {dtypes.tf_name(graph.type_when_fed(t).dtype)}" for t in missing)
+        advice = "add it to the inputs, or pin it as a constant" if entry.name == "main" else "pin it as a constant"
+        raise InvalidArgumentError(f"You must feed a value for placeholder tensor {' and '.join(described)}: {advice}")

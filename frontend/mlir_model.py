@@ -1,0 +1,108 @@
+"""A model given as MLIR text. Its inputs and outputs are those of `@main`; no inner tensor has a name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
+from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
+from graphkiln.frontend.files import ModelFile
+from graphkiln.frontend.names import canonical_name
+from graphkiln.frontend.ports import Port, find_port, fits, given_shape, pinned_value
+from graphkiln.ir.core import Function, Module, Operation, Value
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import TensorType, format_shape
+
+
+def parse_mlir(file: ModelFile) -> Module:
+    from graphkiln.dialects.prim import builder  # noqa: F401 - its kinds register themselves
+    from graphkiln.ir.parser import parse_module  # lark is slow to import, and most sources do not need it
+
+    return parse_module(file.content, file.label)
+
+
+def entry_names(function: Function, role: str, count: int) -> list[str]:
+    """The names of a function's `inputs` or `outputs`; numbered ones if it does not say."""
+    declared = function.attrs.get(ENTRY_FUNCTION)
+    text = declared.get(role) if isinstance(declared, dict) else None
+    names = text.split(",") if isinstance(text, str) and text else []
+    return names if len(names) == count else [f"{role[:-1]}_{position}" for position in range(count)]
+
+
+def _ports(function: Function, role: str, values: Sequence[Value]) -> list[Port]:
+    names = entry_names(function, role, len(values))
+    return [Port(name, canonical_name(name), value.tensor_type.erased()) for name, value in zip(names, values)]
+
+
+def load_mlir(
+    file: ModelFile,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    shapes: Mapping[str, Sequence[int | None] | None],
+    constants: Mapping[str, Any],
+) -> tuple[Module, list[Port], list[Port]]:
+    module = parse_mlir(file)
+    main = _choose_main(module, file.label)
+    arguments, results = list(main.arguments), main.results
+    offered, given = _ports(main, "inputs", arguments), _ports(main, "outputs", results)
+    if shapes or constants:
+        if not all(op.name.startswith(("tf.", "func.")) for op in module.walk()):
+            raise InvalidArgumentError(f"{file.label}: shapes and constants apply only to text of the tf dialect")
+        for name, extents in shapes.items():
+            _refine(arguments[find_port(offered, name, "shapes")], name, extents)
+    pinned = {find_port(offered, name, "constants"): (name, value) for name, value in constants.items()}
+    for position, (name, value) in pinned.items():
+        _pin(main, arguments[position], name, value)
+    free = [position for position in range(len(arguments)) if position not in pinned]
+    order = free if inputs is None else [find_port(offered, name, "inputs") for name in inputs]
+    if sorted(order) != free:
+        expected = ", ".join(offered[position].name for position in free)
+        raise InvalidArgumentError(f"{file.label}: the inputs must be exactly {expected}, in any order")
+    main.body.arguments = [arguments[position] for position in order]
+    for position, argument in enumerate(main.arguments):
+        argument.index = position
+    chosen = range(len(given)) if outputs is None else [find_port(given, name, "outputs") for name in outputs]
+    main.body.terminator.set_operands([main.results[position] for position in chosen])
+    for graph in (op for op in main.body if op.kind is GRAPH):
+        for result, fetched in zip(graph.results, data_operands(graph.regions[0].terminator)):
+            result.type = fetched.type
+    main.attrs[ENTRY_FUNCTION] = {
+        "inputs": ",".join(inputs or (offered[position].name for position in order)),
+        "outputs": ",".join(outputs or (given[position].name for position in chosen)),
+        "control_outputs": "",
+    }
+    return module, _ports(main, "inputs", main.arguments), _ports(main, "outputs", main.results)
+
+
+def _choose_main(module: Module, label: str) -> Function:
+    public = module.entry_points()
+    if "main" not in module.functions:
+        if len(public) != 1:
+            found = ", ".join(f"@{function.name}" for function in public) or "none"
+            raise InvalidArgumentError(f"{label}: expected a function @main, or one public function; found {found}")
+        module.functions["main"] = public[0].clone()
+        module.main.name = "main"
+    for function in module.functions.values():
+        function.private = function.name != "main" and (function.private or function.name != "init")
+    return module.main
+
+
+def _refine(argument: Value, name: str, extents: Sequence[int | None] | None) -> None:
+    """Types inside the function were inferred from the argument's, so it can only become more specific."""
+    shape, declared = given_shape(name, extents), argument.tensor_type.shape
+    if shape is not None and declared is not None:
+        if not fits(shape, declared):
+            raise InvalidArgumentError(f"'{name}' has the shape {format_shape(declared)}, not {format_shape(shape)}")
+        shape = tuple(old if isinstance(old, int) else new for old, new in zip(declared, shape))
+    argument.type = TensorType(declared if shape is None else shape, argument.dtype)
+
+
+def _pin(main: Function, argument: Value, name: str, value: Any) -> None:
+    dtype = dtypes.base_dtype(argument.dtype)
+    array = pinned_value(name, value, TensorType(argument.tensor_type.shape, dtype))
+    first = main.body.first
+    region = first.regions[0] if first is not None and first.kind is GRAPH else main.body
+    constant = Operation(tf_kind("Const"), (), [TensorType(array.shape, dtype)], {"value": array})
+    argument.replace_uses(region.insert(constant, region.first).result)

@@ -1,0 +1,36 @@
+"""The names of nodes and tensors."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class TensorName(NamedTuple):
+    """One output of a node."""
+
+    node: str
+    port: int
+
+    @staticmethod
+    def parse(text: str) -> TensorName:
+        """From `node` or `node:port`."""
+        node, _, port = text.rpartition(":")
+        return TensorName(node, int(port)) if node and port.isdecimal() and len(port) < 10 else TensorName(text, 0)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+
+def canonical_name(text: str) -> str:
+    """`x:0` for both `x` and `x:0`."""
+    return str(TensorName.parse(text))
+
+
+def near_names(wanted: str, known: Iterable[str]) -> str:
+    """The end of a message that offers the names most like `wanted`; empty if none is."""
+    names, folded = list(known), wanted.strip().lower()
+    same_leaf = [name for name in names if folded in (name.lower(), name.lower().rpartition("/")[2])]
+    near = list(dict.fromkeys([*same_leaf, *difflib.get_close_matches(wanted, names)]))[:3]
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""

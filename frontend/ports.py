@@ -1,0 +1,84 @@
+"""A model's inputs and outputs, and what a user may say about them: shapes, and values to pin them to."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphkiln.dialects.tf import dtypes
+from graphkiln.frontend.names import canonical_name
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.dims import DYNAMIC, Shape
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import STRING, TensorType, format_shape
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    """What its user calls it: a signature's key, or a tensor's name."""
+    tensor: str
+    """The graph's name for it, as `node:port`."""
+    type: TensorType
+
+
+def find_port(ports: Sequence[Port], name: str, option: str) -> int:
+    """The position of the port with this key or tensor name."""
+    for names, wanted in (([p.name for p in ports], name), ([p.tensor for p in ports], canonical_name(name))):
+        if wanted in names:
+            return names.index(wanted)
+    known = ", ".join(port.name for port in ports) or "none"
+    raise InvalidArgumentError(f"'{name}' in {option} is not among the model's names ({known})")
+
+
+def given_shape(name: str, extents: Iterable[Any] | None) -> Shape | None:
+    """A shape from extents in which None or -1 is unknown."""
+    if extents is None:
+        return None
+    try:
+        sizes = [-1 if extent is None else operator.index(extent) for extent in extents]
+    except TypeError:
+        sizes = [-2]
+    if any(size < -1 for size in sizes):
+        raise InvalidArgumentError(f"the shape of '{name}' must be a list of sizes and Nones, got {extents!r}")
+    return tuple(DYNAMIC if size < 0 else size for size in sizes)
+
+
+def pinned_value(name: str, value: Any, type_: TensorType) -> Array:
+    """A private copy of `value` as a tensor of this type. Nothing is lost on the way but a float's precision."""
+    dtype = type_.dtype
+    wrong = InvalidArgumentError(f"the constant '{name}' must be of type {dtypes.python_name(dtype)}, got {value!r}")
+    try:
+        given = np.array(value, object if dtype == STRING else None)
+    except ValueError:
+        raise wrong from None
+    if dtype == STRING:
+        if not all(isinstance(item, str | bytes) for item in given.flat):
+            raise wrong
+        items = [item.encode() if isinstance(item, str) else bytes(item) for item in given.flat]
+        array = np.array(items, object).reshape(given.shape)
+    else:
+        if not dtype.is_numeric or given.dtype.kind in "OSU" or (given.dtype.kind == "c" and dtype.kind != "c"):
+            raise wrong
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype.numpy)
+        if dtype.kind in "biu" and not np.array_equal(array, given):
+            raise wrong
+    shape = type_.shape
+    if shape is not None and not fits(array.shape, shape):
+        raise InvalidArgumentError(
+            f"the constant '{name}' must have the shape {format_shape(shape)}, got {format_shape(array.shape)}"
+        )
+    return array
+
+
+def fits(shape: Shape, declared: Shape) -> bool:
+    """Whether a tensor could have both shapes."""
+    known = ((a, b) for a, b in zip(shape, declared) if isinstance(a, int) and isinstance(b, int))
+    return len(shape) == len(declared) and all(a == b for a, b in known)

@@ -1,0 +1,27 @@
+"""The pass `prune-graph`."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.tf.graph import needed_by, remove_unused_functions
+from graphkiln.dialects.tf.kinds import GRAPH, Effects
+from graphkiln.ir.core import Module
+from graphkiln.ir.pass_manager import register_pass
+
+
+@register_pass("prune-graph")
+def prune_graph(module: Module) -> None:
+    """Delete the nodes that a graph's fetches do not need, and the functions that nothing calls.
+
+    An entry point runs only what is fetched, as a session does. In a library function, nodes with effects run too.
+    """
+    effects = Effects(module)
+    for function in module.functions.values():
+        for region in [op.regions[0] for op in function.body.walk() if op.kind is GRAPH]:
+            roots = [op for op in region if effects.of(op)] if function.private else []
+            needed = needed_by([region.terminator, *roots])
+            unused = [op for op in region if op not in needed]
+            for op in unused:  # first, because they may use each other in a cycle
+                op.set_operands(())
+            for op in unused:
+                op.erase()
+    remove_unused_functions(module)
