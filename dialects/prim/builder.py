@@ -24,9 +24,9 @@ Operand: TypeAlias = "Value | float | complex | Expr"
 class PrimBuilder(ControlBuilder):
     """Elementwise methods broadcast as NumPy does. An operation that would change nothing is not built."""
 
-    def apply(self, scalar: scalars.Scalar, *operands: Operand) -> Value:
+    def apply(self, scalar: scalars.Scalar, *operands: Operand, **attrs: Any) -> Value:
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
-        return self.emit(scalar, *self.broadcast_all([self.tensor(operand, dtype) for operand in operands]))
+        return self.emit(scalar, *self.broadcast_all([self.tensor(operand, dtype) for operand in operands]), **attrs)
 
     def tensor(self, operand: Operand, dtype: DType) -> Value:
         if isinstance(operand, Value):
@@ -62,6 +62,42 @@ class PrimBuilder(ControlBuilder):
 
     def le(self, a: Operand, b: Operand) -> Value:
         return self.apply(scalars.LE, a, b)
+
+    def gt(self, a: Operand, b: Operand) -> Value:
+        return self.lt(b, a)
+
+    def ge(self, a: Operand, b: Operand) -> Value:
+        return self.le(b, a)
+
+    def neg(self, x: Value) -> Value:
+        return self.apply(scalars.NEG, x)
+
+    def abs(self, x: Value) -> Value:
+        return self.apply(scalars.ABS, x)
+
+    def floor(self, x: Value) -> Value:
+        return self.apply(scalars.FLOOR, x)
+
+    def sqrt(self, x: Value) -> Value:
+        return self.apply(scalars.SQRT, x)
+
+    def exp(self, x: Value) -> Value:
+        return self.apply(scalars.EXP, x)
+
+    def log(self, x: Value) -> Value:
+        return self.apply(scalars.LOG, x)
+
+    def and_(self, a: Operand, b: Operand) -> Value:
+        return self.apply(scalars.AND, a, b)
+
+    def or_(self, a: Operand, b: Operand) -> Value:
+        return self.apply(scalars.OR, a, b)
+
+    def not_(self, x: Value) -> Value:
+        return self.apply(scalars.NOT, x)
+
+    def clamp(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self.min(self.max(x, low), high)
 
     def select(self, condition: Value, a: Operand, b: Operand) -> Value:
         dtype = next(operand.dtype for operand in (a, b) if isinstance(operand, Value))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -94,4 +95,8 @@ def fold_symbolic(
     return None if folded is None else np.asarray(folded, object)
 
 
-_ON_FLAGS = {scalars.AND: np.multiply, scalars.OR: lambda a, b: a + b - a * b, scalars.NOT: lambda a: 1 - a}
+_ON_FLAGS: dict[Primitive, Callable[..., Any]] = {
+    scalars.AND: np.multiply,
+    scalars.OR: lambda a, b: a + b - a * b,
+    scalars.NOT: lambda a: 1 - a,
+}

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from graphkiln.ir.attributes import Array
@@ -51,6 +52,12 @@ def highest(dtype: DType) -> Any:
     if dtype.is_integer:
         return np.iinfo(dtype.numpy).max
     return np.inf if dtype.is_float else True
+
+
+def float_limits(dtype: DType) -> np.finfo[Any]:
+    """NumPy's `finfo`, for bf16 too."""
+    lookup: Callable[[Any], np.finfo[Any]] = ml_dtypes.finfo
+    return lookup(dtype.numpy)
 
 
 def compact(array: Array) -> Array:

@@ -90,7 +90,7 @@ def _argsort_type(x: Value, *, descending: bool) -> TensorType:
 def _argsort(x: Array, *, descending: bool) -> Array:
     keys = x.astype(np.float64) if dtype_of(x.dtype).is_float else x
     if descending:
-        keys = -keys if keys.dtype.kind == "f" else ~keys
+        keys = -keys if keys.dtype.kind == "f" else np.invert(x)
     return np.argsort(keys, -1, kind="stable").astype(np.int64)
 
 

@@ -39,6 +39,13 @@ class Scalar(Primitive):
         self.cost = cost
 
 
+def _common_dtype(name: str, arity: int, kinds: str, dtypes: tuple[DType, ...]) -> DType:
+    require(len(dtypes) == arity, f"{name} takes {arity} operands, got {len(dtypes)}")
+    require_same("the operands' element types", dtypes)
+    require(dtypes[0].kind in kinds, f"{name} does not take elements of type {dtypes[0]}")
+    return dtypes[0]
+
+
 def _uniform(
     name: str,
     arity: int,
@@ -52,10 +59,8 @@ def _uniform(
     """A primitive whose operands share one type, of the NumPy `kinds` given."""
 
     def result_dtype(*dtypes: DType) -> DType:
-        require(len(dtypes) == arity, f"{name} takes {arity} operands, got {len(dtypes)}")
-        require_same("the operands' element types", dtypes)
-        require(dtypes[0].kind in kinds, f"{name} does not take elements of type {dtypes[0]}")
-        return gives or dtypes[0]
+        common = _common_dtype(name, arity, kinds, dtypes)
+        return gives or common
 
     return Scalar(name, result_dtype, arithmetic(function), on_dims, cost)
 
@@ -95,7 +100,12 @@ def _nonzero_difference(a: dims.Dim, b: dims.Dim) -> dims.Dim:
     return dims.nonzero(a - b)
 
 
-ADD = _uniform("add", 2, "iufc", np.add, operator.add)
+def _add_dtype(*dtypes: DType, reassociate: bool = False) -> DType:
+    return _common_dtype("add", 2, "iufc", dtypes)
+
+
+ADD = Scalar("add", _add_dtype, arithmetic(lambda a, b, reassociate=False: a + b), operator.add)
+"""`reassociate=True` marks a sum whose order no user chose, so that a pass may merge it with its neighbours."""
 SUB = _uniform("sub", 2, "iufc", np.subtract, operator.sub)
 MUL = _uniform("mul", 2, "iufc", np.multiply, operator.mul)
 NEG = _uniform("neg", 1, "iufc", np.negative, operator.neg)

@@ -57,7 +57,18 @@ class ShapeBuilder(Emitter):
     def require_extent(self, size: Dim, *message: MessagePart) -> Dim:
         """Checks that `size` is not negative, and returns it in a form that is known not to be."""
         self.require_le(0, size, *(message or ("Dimension ", size, " must be >= 0")))
-        return dims.maximum(size, 0)
+        return self.name_extent(size)
+
+    def name_extent(self, extent: Dim) -> Dim:
+        """A symbol for an extent that data decides, so that the formula does not grow through later shapes."""
+        if isinstance(extent, int) or not any(symbol.signed for symbol in extent.symbols):
+            return dims.maximum(extent, 0)
+        symbol: Symbol | None = self.recall(("extent", extent))
+        if symbol is None:
+            symbol = Symbol()
+            self.create(READ_DIM, [self.dims(dims.maximum(extent, 0))], attrs={"binds": (symbol,)})
+            self.remember(("extent", extent), symbol)
+        return symbol
 
     def require_rank(self, x: Value, rank: int | None = None, *, at_least: int = 0, what: str = "Shape") -> Value:
         """`x` with a known rank. Without `rank`, an unranked `x` raises `UnknownRank`."""
@@ -144,9 +155,9 @@ class ShapeBuilder(Emitter):
             return list(elements.flat)
         if x.op is not None and count > 1:  # look inside a shape that was packed from constants and data
             widens = x.op.kind is scalars.CAST and x.op.operands[0].dtype.kind == "i" and x.dtype.size >= 4
-            if widens or x.op.kind is views.RESHAPE or (x.op.kind is CONCAT and x.op.attrs["axis"] == 0):
-                if all(part.tensor_type.is_static for part in x.op.operands):
-                    return [dim for part in x.op.operands for dim in self.as_dims(part)]
+            in_order = widens or x.op.kind is views.RESHAPE or (x.op.kind is CONCAT and x.op.attrs["axis"] == 0)
+            if in_order and all(part.tensor_type.is_static for part in x.op.operands):
+                return [dim for part in x.op.operands for dim in self.as_dims(part)]
         flat = self.emit(views.RESHAPE, x, shape=(count,)) if count > 1 else x
         cells = (self.emit(views.SLICE, flat, start=(i,), step=(1,), shape=(1,)) for i in range(count))
         return [self._read_dim(cell) for cell in (cells if count != 1 else [x])]

@@ -1,0 +1,165 @@
+"""Runs the prim dialect in NumPy, one operation at a time. Compiled code is judged against it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.dialects.prim import control
+from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.sources import READ_DIM
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import exprs_in, map_exprs
+from graphkiln.ir.core import Function, Operation, Region, Value
+from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
+from graphkiln.ir.errors import InvalidArgumentError, OpError, ResourceExhaustedError
+from graphkiln.ir.types import ListType, TensorType, Type, format_shape
+from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
+
+
+class _Step(NamedTuple):
+    op: Operation
+    is_symbolic: bool
+    """Whether its attributes hold dims, which each run turns into integers."""
+    last_uses: list[Value]
+
+
+class _Frame:
+    """The values and symbols of one call."""
+
+    def __init__(self) -> None:
+        self.values: dict[Value, Any] = {}
+        self.symbols: dict[Atom, Dim] = {}
+        self._with_calls: dict[Atom, Dim] = {}
+
+    def bind(self, symbol: Symbol, extent: int) -> None:
+        if self.symbols.get(symbol, extent) != extent:  # a loop has moved on, so what was derived is stale
+            self._with_calls = dict(self.symbols)
+        self.symbols[symbol] = self._with_calls[symbol] = extent
+
+    def resolve(self, dim: Dim) -> Dim:
+        return dims.substitute(dim, self._with_calls)
+
+    def define(self, targets: Sequence[Value], items: Sequence[Any], binds: Sequence[Symbol] = ()) -> None:
+        """Set `targets`, and take each of `binds` from the extents of the item whose type has it."""
+        for target, item in zip(targets, items, strict=True):
+            self.values[target] = item
+            if binds and target.type.dims():
+                extents = (len(item),) if isinstance(target.type, ListType) else item.shape
+                for dim, extent in zip(target.type.dims(), extents):
+                    if isinstance(dim, Symbol) and dim in binds:
+                        self.bind(dim, extent)
+
+
+class ReferenceExecutable:
+    """An `Executable` for a function of primitives. It lets go of each value after its last use."""
+
+    def __init__(self, function: Function, bind_host: HostBinder) -> None:
+        self._body = function.body
+        self._bind_host = bind_host
+        self._handlers: dict[Operation, Handler] = {}
+        self._steps: dict[Region, list[_Step]] = {}
+        self._plan(function.body)
+        types = tuple(argument.type for argument in function.arguments)
+        self._argument_symbols = [e for e in exprs_in(types) if isinstance(e, Symbol) and e is not DYNAMIC]
+
+    def _plan(self, region: Region) -> set[Value]:
+        """Record the steps of `region`, and give the values that it takes from outside."""
+        live = set(region.terminator.operands)
+        steps: list[_Step] = []
+        for op in list(reversed(region))[1:]:
+            if op.kind is control.HOST_CALL:
+                self._handlers[op] = self._bind_host(_host_call(op))
+            elif not isinstance(op.kind, Primitive) and op.kind not in (control.WHILE, control.CASE):
+                raise InvalidArgumentError(f"{op.name} is not a primitive", op.location)
+            used = set(op.operands).union(*map(self._plan, op.regions))
+            dying = [v for v in (*used, *op.results) if v not in live and v.op is not None and v.op.parent is region]
+            is_symbolic = op.kind is not READ_DIM and any(exprs_in(op.attrs))
+            steps.append(_Step(op, is_symbolic, dying))
+            live.difference_update(op.results)
+            live |= used
+        self._steps[region] = steps[::-1]
+        return live.difference(region.arguments)
+
+    def run(self, *arguments: Any) -> list[Any]:
+        declared = self._body.arguments
+        if len(arguments) != len(declared) or not all(conforms(a, d.type) for a, d in zip(arguments, declared)):
+            raise ArgumentMismatch
+        frame = _Frame()
+        frame.define(declared, arguments, self._argument_symbols)
+        return [item.copy() if isinstance(item, np.ndarray) else item for item in self._run_region(self._body, frame)]
+
+    def _run_region(self, region: Region, frame: _Frame) -> list[Any]:
+        values = frame.values
+        for op, is_symbolic, last_uses in self._steps[region]:
+            try:
+                self._run_op(op, is_symbolic, frame)
+            except OpError as error:
+                error.location = error.location or op.location
+                raise
+            except MemoryError as error:
+                raise ResourceExhaustedError(f"out of memory: {error}", op.location) from None
+            for value in last_uses:
+                del values[value]
+        return [values[value] for value in region.terminator.operands]
+
+    def _run_op(self, op: Operation, is_symbolic: bool, frame: _Frame) -> None:
+        operands = [frame.values[operand] for operand in op.operands]
+        if op.kind is READ_DIM:
+            frame.bind(op.binds[0], int(operands[0]))
+        elif isinstance(op.kind, Primitive):
+            item = op.kind.evaluate(*operands, **(map_exprs(op.attrs, frame.resolve) if is_symbolic else op.attrs))
+            for result in op.results:
+                is_tensor = isinstance(result.type, TensorType)
+                frame.values[result] = np.asarray(item, result.dtype.numpy) if is_tensor else item
+        elif op.kind is control.WHILE:
+            frame.define(op.results, self._run_loop(op, operands, frame), op.binds)
+        elif op.kind is control.CASE:
+            chosen = op.regions[int(operands[0]) if 0 <= operands[0] < len(op.regions) else -1]
+            frame.define(op.results, self._run_region(chosen, frame), op.binds)
+        else:
+            self._run_host(op, operands, frame)
+
+    def _run_loop(self, op: Operation, carried: list[Any], frame: _Frame) -> list[Any]:
+        condition, body = op.regions
+        while True:
+            frame.define(condition.arguments, carried, op.binds)
+            if not self._run_region(condition, frame)[0]:
+                return carried
+            frame.define(body.arguments, carried, op.binds)
+            carried = self._run_region(body, frame)
+
+    def _run_host(self, op: Operation, operands: list[Any], frame: _Frame) -> None:
+        # A handler may keep or change its operands, so it gets arrays of its own.
+        items = list(self._handlers[op](*(a.copy() if isinstance(a, np.ndarray) else a for a in operands)))
+        if len(items) != len(op.results):
+            raise InvalidArgumentError(f"the host gave {len(items)} results, expected {len(op.results)}")
+        for position, result in enumerate(op.results):
+            expected = result.type.map_dims(lambda dim: DYNAMIC if dim in op.binds else frame.resolve(dim))
+            items[position] = _checked(items[position], expected)
+        frame.define(op.results, items, op.binds)
+
+
+def _host_call(op: Operation) -> HostCall:
+    def erased(values: Sequence[Value]) -> tuple[Type, ...]:
+        return tuple(v.type.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for v in values)
+
+    attrs = {name: value for name, value in op.attrs.items() if name not in ("handler", "binds")}
+    return HostCall(op.attrs["handler"], attrs, erased(op.operands), erased(op.results), op.location)
+
+
+def _checked(item: Any, expected: Type) -> Any:
+    """A host call's result as the evaluators hold it."""
+    if not isinstance(expected, TensorType) or not (expected.dtype.is_numeric or isinstance(item, np.ndarray)):
+        return item
+    array = np.asarray(item)
+    shape = expected.shape
+    fits = shape is None or (len(shape) == array.ndim and all(a in (DYNAMIC, b) for a, b in zip(shape, array.shape)))
+    if not fits or array.dtype != expected.dtype.numpy:
+        raise InvalidArgumentError(
+            f"expected a {expected.dtype.numpy.name} tensor of shape {format_shape(shape)},"
+            f" got {array.dtype.name} of shape {format_shape(array.shape)}"
+        )
+    return array

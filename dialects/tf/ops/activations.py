@@ -1,0 +1,149 @@
+"""Activations, softmax and the losses built on it, with their gradient ops."""
+
+from __future__ import annotations
+
+import math
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.numerics import float_limits
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import expanded, widened, within
+from graphkiln.ir.core import Value
+from graphkiln.ir.types import I64
+
+_SELU_SCALE = 1.0507009873554804934193349852946
+_SELU_SCALE_ALPHA = 1.7580993408473768599402175208123
+
+
+@lowers("Relu")
+def relu(b: TfBuilder, x: Value) -> Value:
+    return b.max(x, 0)
+
+
+@lowers("Relu6")
+def relu6(b: TfBuilder, x: Value) -> Value:
+    return b.clamp(x, 0, 6)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(b: TfBuilder, x: Value, *, alpha: float) -> Value:
+    return b.select(b.gt(x, 0), x, b.mul(x, alpha))
+
+
+@lowers("Elu")
+def elu(b: TfBuilder, x: Value) -> Value:
+    return b.select(b.lt(x, 0), b.apply(scalars.EXPM1, x), x)
+
+
+@lowers("Selu")
+def selu(b: TfBuilder, x: Value) -> Value:
+    return b.select(b.lt(x, 0), b.mul(b.apply(scalars.EXPM1, x), _SELU_SCALE_ALPHA), b.mul(x, _SELU_SCALE))
+
+
+@lowers("Softplus")
+def softplus(b: TfBuilder, x: Value) -> Value:
+    """Past the thresholds, `log1p(exp(x))` is `x` or `exp(x)` to within rounding."""
+    threshold = math.log(float_limits(x.dtype).eps) + 2
+    wide = widened(b, x)
+    growth = b.exp(wide)
+    middle = b.select(b.lt(wide, threshold), growth, b.apply(scalars.LOG1P, growth))
+    return b.cast(b.select(b.gt(wide, -threshold), wide, middle), x.dtype)
+
+
+@lowers("Softsign")
+def softsign(b: TfBuilder, x: Value) -> Value:
+    return b.div(x, b.add(b.abs(x), 1))
+
+
+@lowers("ReluGrad")
+def relu_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
+    dy, x = b.require_same_shape([dy, x])
+    return b.mul(dy, b.cast(b.gt(x, 0), dy.dtype))
+
+
+@lowers("Relu6Grad")
+def relu6_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
+    dy, x = b.require_same_shape([dy, x])
+    return b.mul(dy, b.cast(b.and_(b.gt(x, 0), b.lt(x, 6)), dy.dtype))
+
+
+@lowers("LeakyReluGrad")
+def leaky_relu_grad(b: TfBuilder, dy: Value, x: Value, *, alpha: float) -> Value:
+    dy, x = b.require_same_shape([dy, x])
+    return b.select(b.gt(x, 0), dy, b.mul(dy, alpha))
+
+
+@lowers("EluGrad")
+def elu_grad(b: TfBuilder, dy: Value, y: Value) -> Value:
+    dy, y = b.require_same_shape([dy, y])
+    return b.select(b.lt(y, 0), b.mul(b.add(y, 1), dy), dy)
+
+
+@lowers("SeluGrad")
+def selu_grad(b: TfBuilder, dy: Value, y: Value) -> Value:
+    dy, y = b.require_same_shape([dy, y])
+    return b.mul(dy, b.select(b.lt(y, 0), b.add(y, _SELU_SCALE_ALPHA), _SELU_SCALE))
+
+
+@lowers("SoftplusGrad")
+def softplus_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
+    dy, x = b.require_same_shape([dy, x])
+    return b.div(dy, b.add(b.exp(b.neg(x)), 1))
+
+
+@lowers("SoftsignGrad")
+def softsign_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
+    dy, x = b.require_same_shape([dy, x])
+    scale = b.add(b.abs(x), 1)
+    return b.div(dy, b.mul(scale, scale))
+
+
+def _softmax_parts(b: TfBuilder, logits: Value) -> tuple[Value, Value, Value]:
+    """The logits less their greatest, the exponentials of those, and their sums."""
+    last = [b.require_rank(logits, at_least=1, what="logits").rank - 1]
+    logits = widened(b, logits)
+    shifted = b.sub(logits, b.reduce(logits, last, "max_number", keep_dims=True))
+    weights = b.exp(shifted)
+    return shifted, weights, b.reduce(weights, last, keep_dims=True)
+
+
+@lowers("Softmax")
+def softmax(b: TfBuilder, logits: Value) -> Value:
+    _, weights, total = _softmax_parts(b, logits)
+    return b.cast(b.mul(weights, b.div(1, total)), logits.dtype)
+
+
+@lowers("LogSoftmax")
+def log_softmax(b: TfBuilder, logits: Value) -> Value:
+    shifted, _, total = _softmax_parts(b, logits)
+    return b.cast(b.sub(shifted, b.log(total)), logits.dtype)
+
+
+@lowers("SoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: TfBuilder, logits: Value, labels: Value) -> list[Value]:
+    logits, labels = b.broadcast_all([logits, widened(b, labels)])
+    require(logits.rank == 2, "logits and labels must be either 2-dimensional, or broadcasted to be 2-dimensional")
+    shifted, weights, total = _softmax_parts(b, logits)
+    loss = b.reduce(b.mul(labels, b.sub(b.log(total), shifted)), [1])
+    return [b.cast(x, logits.dtype) for x in (loss, b.sub(b.div(weights, total), labels))]
+
+
+@lowers("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy(b: TfBuilder, logits: Value, labels: Value) -> list[Value]:
+    logits = b.require_rank(logits, 2, what="logits")
+    batch, classes = logits.shape
+    labels = b.require_shape(b.require_rank(labels, 1, what="labels"), (batch,))
+    b.require_le(1, classes, "Must have at least one class, but got logits shape ", logits.shape)
+    outside = (" which is outside the valid range of [0, ", classes, ")")
+    b.check(within(b, labels, classes), "Received a label value of ", labels, *outside)
+    shifted, weights, total = _softmax_parts(b, logits)
+    loss = b.sub(b.reshape(b.log(total), (batch,)), b.gather(shifted, labels, 1, 1))
+    chosen = b.cast(b.eq(b.iota(logits.shape, 1), expanded(b, b.cast(labels, I64), 1)), weights.dtype)
+    return [b.cast(x, logits.dtype) for x in (loss, b.sub(b.div(weights, total), chosen))]
+
+
+@lowers("L2Loss")
+def l2_loss(b: TfBuilder, x: Value) -> Value:
+    wide = widened(b, x)
+    return b.cast(b.mul(b.reduce(b.mul(wide, wide), range(x.rank)), 0.5), x.dtype)

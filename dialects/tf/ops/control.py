@@ -1,0 +1,90 @@
+"""Function calls, branches and loops. All are lowered in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.kinds import data_operands, op_type_of
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
+from graphkiln.dialects.tf.signatures import LEGACY_CALL
+from graphkiln.ir.attributes import FunctionRef
+from graphkiln.ir.core import Module, Value
+from graphkiln.ir.types import BOOL, I32
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall", LEGACY_CALL)
+_LOOPS = ("While", "StatelessWhile")
+
+
+@lowers(*_CALLS)
+def call(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]:
+    return b.call(f, arguments)
+
+
+@lowers("ToBool")
+def to_bool(b: TfBuilder, x: Value) -> Value:
+    """A scalar is true unless it is zero or the empty string; any other tensor unless it is empty."""
+    if x.rank:
+        return b.ne(b.dims(size_of(x)), 0)
+    return x if x.dtype == BOOL else b.ne(x, zeros_like(b, x))
+
+
+@lowers("If", "StatelessIf")
+def if_(
+    b: TfBuilder, condition: Value, arguments: list[Value], *, then_branch: FunctionRef, else_branch: FunctionRef
+) -> list[Value]:
+    return case(b, b.cast(to_bool(b, condition), I32), arguments, branches=(else_branch, then_branch))
+
+
+@lowers("Case", "StatelessCase")
+def case(b: TfBuilder, index: Value, arguments: list[Value], *, branches: Sequence[FunctionRef]) -> list[Value]:
+    index = as_scalar(b, index, "branch_index")
+    if (known := folding.constant_value(index)) is not None:
+        return b.call(branches[int(known) if 0 <= known < len(branches) else -1], arguments)
+    return b.case(index, [partial(b.call, branch, arguments) for branch in branches])
+
+
+@lowers(*_LOOPS)
+def while_(b: TfBuilder, initial: list[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
+    """What the body passes through unchanged is captured, so that constants stay constants inside the loop."""
+    count = len(b.module.function(body.name).results)
+    require(count == len(initial), f"a loop over {len(initial)} values has a body that gives {count}")
+    carried = [i for i in range(count) if _forwarded_argument(b.module, body, i) != i]
+
+    def with_captured(values: Sequence[Value]) -> list[Value]:
+        changed = dict(zip(carried, values))
+        return [changed.get(i, value) for i, value in enumerate(initial)]
+
+    def test(values: list[Value]) -> Value:
+        results = b.call(cond, with_captured(values))
+        require(len(results) == 1, f"the condition of a loop must give one value, not {len(results)}")
+        return to_bool(b, b.require_rank(results[0], 0) if results[0].tensor_type.shape is None else results[0])
+
+    def step(values: list[Value]) -> list[Value]:
+        results = b.call(body, with_captured(values))
+        return [results[i] for i in carried]
+
+    return with_captured(b.while_loop([initial[i] for i in carried], test, step))
+
+
+def _forwarded_argument(module: Module, callee: FunctionRef, result: int, callers: tuple[str, ...] = ()) -> int | None:
+    """Which argument of the function is always its result number `result`, if any is."""
+    if callee.name in callers:
+        return None
+    callers = (*callers, callee.name)
+    value = module.function(callee.name).results[result]
+    while (op := value.op) is not None:
+        op_type, source = op_type_of(op), None
+        if op_type in ("Identity", "IdentityN") or op.name == "tf.graph":
+            source = value.index
+        elif op_type in _CALLS:
+            source = _forwarded_argument(module, op.attrs["f"], value.index, callers)
+        elif op_type in _LOOPS and _forwarded_argument(module, op.attrs["body"], value.index, callers) == value.index:
+            source = value.index
+        if source is None:
+            return None
+        value = data_operands(op.regions[0].terminator if op.regions else op)[source]
+    return value.index

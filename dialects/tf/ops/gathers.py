@@ -1,0 +1,122 @@
+"""Ops that read the places that a tensor of indices names."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.shape_builder import MessagePart, NotStatic
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import (
+    along,
+    as_axis,
+    as_scalar,
+    expanded,
+    inserted,
+    normal_axis,
+    take,
+    within,
+    zeros_like,
+)
+from graphkiln.ir import dims
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import Shape
+from graphkiln.ir.types import I64
+
+
+def element_name(b: TfBuilder, name: str, shape: Shape) -> list[MessagePart | Value]:
+    """Message parts such as `indices[1,2]` for the element at which a check over `shape` fails."""
+    positions: list[MessagePart | Value] = [p for axis in range(len(shape)) for p in (",", b.iota(shape, axis))]
+    return [name, "[", *positions[1:], "]"] if shape else [name]
+
+
+def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
+    """`tf.gather` along an axis that is counted from the front."""
+    batch_dims += indices.rank * (batch_dims < 0)
+    require(0 <= batch_dims <= indices.rank, f"batch_dims must be in [{-indices.rank}, {indices.rank}]")
+    require(batch_dims <= axis, f"batch_dims ({batch_dims}) must be less than or equal to axis ({axis}).")
+    batch = tuple(b.require_equal(m, n) for m, n in zip(x.shape[:batch_dims], indices.shape))
+    x, indices = (b.require_shape(value, batch + value.shape[batch_dims:]) for value in (x, indices))
+    extent = x.shape[axis]
+    name = element_name(b, "indices", indices.shape)
+    b.check(within(b, indices, extent), *name, " = ", indices, " is not in [0, ", extent, ")")
+    if extent == 0:  # the check lets only empty indices pass
+        return zeros_like(b, x, x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :])
+    return b.gather(x, indices, axis, batch_dims)
+
+
+@lowers("Gather")
+def gather(b: TfBuilder, x: Value, indices: Value) -> Value:
+    return checked_gather(b, b.require_rank(x, at_least=1, what="params"), indices)
+
+
+@lowers("GatherV2")
+def gather_v2(b: TfBuilder, x: Value, indices: Value, dimension: Value, *, batch_dims: int) -> Value:
+    axis = as_axis(b, dimension, b.require_rank(x, at_least=1, what="params").rank)
+    return checked_gather(b, x, indices, axis, batch_dims)
+
+
+def flat_rows(b: TfBuilder, indices: Value, shape: Shape, *, checked: bool = True) -> tuple[Value, int]:
+    """Each index vector as a row of `merged_rows`, or -1 if it names none; and the length of the vectors."""
+    depth = b.require_rank(indices, at_least=1, what="indices").shape[-1]
+    if not isinstance(depth, int):
+        raise NotStatic(indices, "shape")
+    require(
+        depth <= len(shape), f"index innermost dimension length must be <= params rank; saw: {depth} vs. {len(shape)}"
+    )
+    outer = indices.shape[:-1]
+    rows, valid = b.full(outer, 0, I64), b.broadcast(b.constant(True), outer)
+    columns = [b.cast(take(b, indices, -1, axis), I64) for axis in range(depth)]
+    for column, extent in zip(columns, shape):
+        rows, valid = b.add(b.mul(rows, extent), column), b.and_(valid, within(b, column, extent))
+    if not checked:
+        return b.select(valid, rows, -1), depth
+    shown: list[MessagePart | Value] = [part for column in columns for part in (", ", column)]
+    b.check(valid, *element_name(b, "indices", outer), " = [", *shown[1:], "] does not index into shape ", shape)
+    return rows, depth
+
+
+def merged_rows(b: TfBuilder, x: Value, depth: int) -> Value:
+    return b.reshape(x, (dims.product(x.shape[:depth]), *x.shape[depth:]))
+
+
+@lowers("GatherNd")
+def gather_nd(b: TfBuilder, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    ignores = bad_indices_policy == "IGNORE"
+    rows, depth = flat_rows(b, indices, b.require_rank(x, at_least=1, what="params").shape, checked=not ignores)
+    table = merged_rows(b, x, depth)
+    if ignores or table.shape[0] == 0:  # row -1 becomes a row of zeros
+        return b.gather(b.concat([zeros_like(b, x, (1, *table.shape[1:])), table], 0), b.add(rows, 1))
+    return b.gather(table, rows)
+
+
+@lowers("OneHot")
+def one_hot(b: TfBuilder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
+    require(-1 <= axis <= indices.rank, f"Expected axis to be -1 or between [0, {indices.rank + 1}), got {axis}")
+    axis %= indices.rank + 1
+    shape = inserted(indices.shape, axis, b.require_extent(b.as_dim(depth), "depth must be non-negative"))
+    is_on = b.eq(b.iota(shape, axis), expanded(b, b.cast(indices, I64), axis))
+    return b.select(is_on, as_scalar(b, on, "on_value"), as_scalar(b, off, "off_value"))
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(b: TfBuilder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
+    require(seq_dim != batch_dim, f"batch_dim == seq_dim == {seq_dim}")
+    require(0 <= seq_dim < x.rank and 0 <= batch_dim < x.rank, f"seq_dim and batch_dim must be below {x.rank}")
+    order = [batch_dim, seq_dim, *(axis for axis in range(x.rank) if axis not in (batch_dim, seq_dim))]
+    x = b.transpose(x, order)
+    lengths = b.cast(b.require_shape(lengths, x.shape[:1]), I64)
+    b.check(within(b, lengths, x.shape[1] + 1), "seq_lens must be in [0, ", x.shape[1], "], got ", lengths)
+    steps, ends = b.iota(x.shape[:2], 1), along(b, lengths, 0, 2)
+    sources = b.select(b.lt(steps, ends), b.sub(b.sub(ends, 1), steps), steps)
+    return b.transpose(b.gather(x, sources, 1, 1), (order.index(axis) for axis in range(x.rank)))
+
+
+@lowers("Roll")
+def roll(b: TfBuilder, x: Value, shift: Value, axes: Value) -> Value:
+    rank = b.require_rank(x, at_least=1).rank
+    shift, axes = b.require_same_shape([shift, axes], "shift and axis must have the same size")
+    for distance, axis in zip(b.as_dims(shift), [normal_axis(axis, rank) for axis in b.as_ints(axes)]):
+        extent = x.shape[axis]
+        sources = b.apply(scalars.FLOOR_MOD, b.sub(b.iota((extent,)), distance), dims.maximum(extent, 1))
+        x = b.gather(x, sources, axis)
+    return x

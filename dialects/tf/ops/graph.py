@@ -1,0 +1,89 @@
+"""Constants, placeholders, ops that pass values on, assertions and callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.shape_builder import MessagePart
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import as_scalar, flattened, take, with_partial_shape
+from graphkiln.ir.attributes import Array, OpaqueTensor, PartialShape
+from graphkiln.ir.core import Value
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.types import DType, TensorType
+
+
+@lowers("Const", "HostConst")
+def const(b: TfBuilder, *, value: Array | OpaqueTensor) -> Value:
+    if isinstance(value, OpaqueTensor):
+        raise UnimplementedError(f"constants of type {dtypes.tf_name(value.dtype)} are not supported")
+    return b.constant(value)
+
+
+@lowers("Placeholder", "PlaceholderV2")
+def placeholder(b: TfBuilder, *, dtype: DType) -> Value:
+    """A placeholder that is fed has become an argument, so this one was not."""
+    raise InvalidArgumentError(
+        f"You must feed a value for placeholder tensor '{b.location.node}' with dtype {dtypes.tf_name(dtype)}"
+    )
+
+
+@lowers("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst")
+@lowers("PlaceholderWithDefault", "DebugGradientIdentity", "LoopCond")
+def identity(b: TfBuilder, x: Value) -> Value:
+    return x
+
+
+@lowers("IdentityN")
+def identity_n(b: TfBuilder, values: list[Value]) -> list[Value]:
+    return values
+
+
+@lowers("NoOp", "ControlTrigger")
+def no_op(b: TfBuilder) -> None:
+    """Its control edges have already decided the order of the other ops."""
+
+
+@lowers("EnsureShape")
+def ensure_shape(b: TfBuilder, x: Value, *, shape: PartialShape) -> Value:
+    return with_partial_shape(b, x, shape)
+
+
+@lowers("Assert")
+def assert_(b: TfBuilder, condition: Value, data: list[Value], *, summarize: int) -> None:
+    parts = [part for value in data for part in (" [", *_summary(b, value, summarize), "]")]
+    b.check(as_scalar(b, condition, "condition"), "assertion failed:", *parts)
+
+
+def _summary(b: TfBuilder, x: Value, limit: int) -> Sequence[MessagePart | Value]:
+    """The first elements of `x` for a message; `...` stands for those that compiled code cannot show."""
+    if not isinstance(x.type, TensorType) or not x.type.is_static:
+        return ["..."]
+    size = int(np.prod(b.static_shape(x)))
+    count = min(size, folding.LARGEST_SHAPE_TENSOR if limit < 0 else limit)
+    shown: list[MessagePart | Value]
+    if (known := folding.constant_value(x)) is not None:
+        shown = [i.decode(errors="replace") if isinstance(i, bytes) else str(i) for i in known.ravel()[:count]]
+    elif x.dtype.kind in "biuf":
+        shown = [take(b, flattened(b, x), 0, position) for position in range(count)]
+    else:
+        return ["..."]
+    spaced = [part for item in shown for part in (" ", item)][1:]
+    return [*spaced, "..."] if count < size else spaced
+
+
+@lowers("CheckNumerics", "CheckNumericsV2")
+def check_numerics(b: TfBuilder, x: Value, *, message: str) -> Value:
+    b.check(b.eq(x, x), message, " : Tensor had NaN values")
+    b.check(b.lt(b.abs(x), np.inf), message, " : Tensor had Inf values")
+    return x
+
+
+@lowers("PyFunc", "PyFuncStateless", eager=False)
+@lowers("EagerPyFunc", eager=True)
+def py_func(b: TfBuilder, inputs: list[Value], *, token: str, Tout: Sequence[DType], eager: bool) -> list[Value]:
+    return b.host("py_func", inputs, [TensorType(None, dtype) for dtype in Tout], token=token, eager=eager)

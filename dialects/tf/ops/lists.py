@@ -1,0 +1,280 @@
+"""TensorLists. A variant tensor that holds one is a value of `ListType`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphkiln.dialects.prim import lists
+from graphkiln.dialects.prim.lists import list_type
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import take, within
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.types import I32, I64, DType, ListType, TensorType, format_shape
+
+
+def _asked_shape(b: TfBuilder, element_shape: Value | None) -> Shape | None:
+    """The extents in an `element_shape` operand, -1 for unknown ones. The scalar -1 leaves the rank open."""
+    return None if element_shape is None or element_shape.rank == 0 else tuple(b.as_dims(element_shape))
+
+
+def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> Value:
+    if dtype in (dtypes.VARIANT, dtypes.RESOURCE):
+        raise UnimplementedError(f"lists of {dtypes.tf_name(dtype)} elements are not supported")
+    asked = _asked_shape(b, element_shape)
+    shape = None if asked is None else tuple(extent if dims.known_le(0, extent) else DYNAMIC for extent in asked)
+    return b.emit(lists.LIST_NEW, element=TensorType(shape, dtype), length=length)
+
+
+def _require_dtype(items: Value, dtype: DType) -> None:
+    held = list_type(items).element.dtype
+    require(
+        held == dtype,
+        f"Invalid data types; op elements {dtypes.tf_name(dtype)} but list elements {dtypes.tf_name(held)}",
+    )
+
+
+def _element_shape(b: TfBuilder, items: Value, asked: Shape | None, index: Dim) -> Shape:
+    """The shape of the element at `index`: from the list's type, else from the list, else as the op says."""
+    known = list_type(items).element.shape
+    if known is None and asked is None:
+        require(
+            not list_type(items).vacant, "Tried to read an uninitialized tensor but element_shape is not fully defined"
+        )
+        raise UnimplementedError("lists whose elements differ in rank are not supported")
+    known = (DYNAMIC,) * len(asked or ()) if known is None else known
+    asked = (-1,) * len(known) if asked is None else asked
+    clash = ("Incompatible shapes during merge: ", tuple(-1 if n is DYNAMIC else n for n in known), " vs. ", asked)
+    b.require_zero(len(asked) - len(known), *clash)
+    shape: list[Dim] = []
+    for axis, (extent, wanted) in enumerate(zip(known, asked)):
+        if extent is not DYNAMIC:
+            b.require_zero((1 - dims.is_negative(wanted)) * (extent - wanted), *clash)
+        elif dims.known_le(0, wanted):
+            extent = wanted
+        else:
+            stored = b.as_dims(b.emit(lists.LIST_SHAPE, items, index=index, rank=len(known)))[axis]
+            extent = b.require_extent(dims.maximum(stored, wanted), "element_shape is not fully defined: ", asked)
+        shape.append(extent)
+    return tuple(shape)
+
+
+def _storable(b: TfBuilder, items: Value, x: Value) -> Value:
+    """`x`, checked against the shape that the maker of a vacant list declared."""
+    if isinstance(x.type, ListType):
+        raise UnimplementedError("lists of lists are not supported")
+    _require_dtype(items, x.dtype)
+    shape = list_type(items).element.shape
+    if shape is None or not (list_type(items).vacant or x.tensor_type.shape is None):
+        return x
+    x = b.require_rank(x, len(shape))
+    if not list_type(items).vacant:
+        return x
+    return b.require_shape(
+        x, shape, "Tried to set a tensor with incompatible shape ", x.shape, f" in a list of {format_shape(shape)}"
+    )
+
+
+def _require_index(b: TfBuilder, index: Dim, length: Dim, verb: str) -> None:
+    for low, high in ((0, index), (index + 1, length)):
+        b.require_le(low, high, f"Trying to {verb} element ", index, " in a list with ", length, " elements.")
+
+
+@lowers("TensorListReserve")
+def reserve(b: TfBuilder, element_shape: Value, length: Value, *, element_dtype: DType) -> Value:
+    count = b.as_dim(length)
+    count = b.require_extent(count, "The num_elements to reserve must be a non negative number, but got ", count)
+    return _new_list(b, element_shape, count, element_dtype)
+
+
+@lowers("EmptyTensorList")
+def empty(b: TfBuilder, element_shape: Value, capacity: Value, *, element_dtype: DType) -> Value:
+    """The list grows as needed, whatever `max_num_elements` says."""
+    return _new_list(b, element_shape, 0, element_dtype)
+
+
+@lowers("TensorListFromTensor")
+def from_tensor(b: TfBuilder, x: Value, element_shape: Value) -> Value:
+    if (asked := _asked_shape(b, element_shape)) is not None:
+        x = b.require_shape(x, (DYNAMIC, *(extent if dims.known_le(0, extent) else DYNAMIC for extent in asked)))
+    return b.emit(lists.LIST_SPLIT, x)
+
+
+@lowers("TensorListLength")
+def length(b: TfBuilder, items: Value) -> Value:
+    return b.dims(list_type(items).length, I32)
+
+
+@lowers("TensorListElementShape")
+def element_shape_of(b: TfBuilder, items: Value, *, shape_type: DType) -> Value:
+    shape = list_type(items).element.shape
+    return b.dims(-1 if shape is None else [-1 if extent is DYNAMIC else extent for extent in shape], shape_type)
+
+
+def _resized(b: TfBuilder, items: Value, count: Dim) -> Value:
+    return items if count == list_type(items).length else b.emit(lists.LIST_RESIZE, items, length=count)
+
+
+@lowers("TensorListResize")
+def resize(b: TfBuilder, items: Value, size: Value) -> Value:
+    return _resized(b, items, b.require_extent(b.as_dim(size), "TensorListResize expects size to be non-negative"))
+
+
+def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
+    _require_index(b, index, list_type(items).length, "access")
+    shape = _element_shape(b, items, asked, index)
+    if split := items.defined_by(lists.LIST_SPLIT):
+        return take(b, split.operands[0], 0, index)
+    return b.emit(lists.LIST_GET, items, index=index, shape=shape, dtype=list_type(items).element.dtype)
+
+
+@lowers("TensorListGetItem")
+def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, element_dtype: DType) -> Value:
+    _require_dtype(items, element_dtype)
+    return _get(b, items, b.as_dim(index), _asked_shape(b, element_shape))
+
+
+@lowers("TensorListSetItem")
+def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool) -> Value:
+    x, position = _storable(b, items, x), b.as_dim(index)
+    if resize_if_index_out_of_bounds:
+        items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, position + 1)))
+    _require_index(b, position, list_type(items).length, "modify")
+    return b.emit(lists.LIST_SET, items, x, index=position)
+
+
+@lowers("TensorListPushBack")
+def push_back(b: TfBuilder, items: Value, x: Value) -> Value:
+    x, count = _storable(b, items, x), list_type(items).length
+    return b.emit(lists.LIST_SET, _resized(b, items, count + 1), x, index=count)
+
+
+@lowers("TensorListPopBack")
+def pop_back(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DType) -> list[Value]:
+    _require_dtype(items, element_dtype)
+    count = list_type(items).length
+    b.require_le(1, count, "Trying to pop from an empty list.")
+    last = _get(b, items, count - 1, _asked_shape(b, element_shape))
+    return [_resized(b, items, dims.maximum(count - 1, 0)), last]
+
+
+def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
+    shape = _element_shape(b, items, asked, 0)
+    if split := items.defined_by(lists.LIST_SPLIT):
+        return split.operands[0]
+    return b.emit(lists.LIST_STACK, items, shape=shape, dtype=list_type(items).element.dtype)
+
+
+@lowers("TensorListStack")
+def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Value:
+    _require_dtype(items, element_dtype)
+    stacked = _stacked(b, items, _asked_shape(b, element_shape))
+    if num_elements < 0:
+        return stacked
+    expected = (f"Operation expected a list with {num_elements} elements but got a list with ", stacked.shape[0])
+    return b.require_shape(stacked, (num_elements, *stacked.shape[1:]), *expected, " elements.")
+
+
+def _for_each(b: TfBuilder, count: Dim, state: list[Value], step: Callable[..., list[Value]]) -> list[Value]:
+    """`state` after `step(position, *state)` for each position below `count`."""
+
+    def advance(carried: list[Value]) -> list[Value]:
+        return [b.add(carried[0], 1), *step(b.as_dim(carried[0]), *carried[1:])]
+
+    return b.while_loop([b.dims(0), *state], lambda carried: b.lt(carried[0], count), advance)[1:]
+
+
+@lowers("TensorListGather")
+def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
+    _require_dtype(items, element_dtype)
+    indices, count = b.require_rank(indices, 1), list_type(items).length
+    asked = _asked_shape(b, element_shape)
+    b.check(within(b, indices, count), "Trying to gather element ", indices, " in a list with ", count, " elements.")
+    shape = list_type(items).element.shape
+    if shape is not None and DYNAMIC not in shape:
+        return b.gather(_stacked(b, items, asked), indices)
+
+    def pick(position: Dim, picked: Value) -> list[Value]:
+        item = _get(b, items, b.as_dim(take(b, indices, 0, position)), asked)
+        return [b.emit(lists.LIST_SET, picked, item, index=position)]
+
+    chosen = b.emit(lists.LIST_NEW, element=list_type(items).element, length=indices.shape[0])
+    return _stacked(b, _for_each(b, indices.shape[0], [chosen], pick)[0], asked)
+
+
+@lowers("TensorListScatterIntoExistingList")
+def scatter_into(b: TfBuilder, items: Value, x: Value, indices: Value) -> Value:
+    indices = b.require_shape(indices, b.require_rank(x, at_least=1).shape[:1])
+    b.check(b.le(0, indices), "Indices in TensorListScatter must all be non-negative.")
+    needed = b.as_dim(b.max(b.reduce(b.cast(indices, I64), [0], "max"), -1)) + 1
+    items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, needed)))
+
+    def store(position: Dim, items: Value) -> list[Value]:
+        row = _storable(b, items, take(b, x, 0, position))
+        return [b.emit(lists.LIST_SET, items, row, index=b.as_dim(take(b, indices, 0, position)))]
+
+    return _for_each(b, x.shape[0], [items], store)[0]
+
+
+@lowers("TensorListScatter", "TensorListScatterV2")
+def scatter(b: TfBuilder, x: Value, indices: Value, element_shape: Value, count: Value | None = None) -> Value:
+    reserved = -1 if count is None else b.as_dim(count)
+    if reserved != -1:
+        fits = b.or_(b.lt(b.dims(reserved), 0), b.lt(b.cast(indices, I64), reserved))
+        b.check(fits, "Trying to scatter at index ", indices, " in list with size ", reserved)
+    return scatter_into(b, _new_list(b, element_shape, b.name_extent(reserved), x.dtype), x, indices)
+
+
+@lowers("TensorListSplit")
+def split(b: TfBuilder, x: Value, element_shape: Value, lengths: Value) -> Value:
+    x, lengths = b.require_rank(x, at_least=1), b.require_rank(lengths, 1)
+    b.check(b.le(0, lengths), "Invalid value in lengths: ", lengths)
+    b.check(b.eq(b.reduce(lengths, [0]), x.shape[0]), "The lengths must add up to the tensor's ", x.shape[0], " rows")
+    starts = b.sub(b.scan(lengths, 0), lengths)
+
+    def store(position: Dim, items: Value) -> list[Value]:
+        start, count = (b.as_dim(take(b, vector, 0, position)) for vector in (starts, lengths))
+        return [b.emit(lists.LIST_SET, items, b.slice_axis(x, 0, start, b.name_extent(count)), index=position)]
+
+    parts = b.emit(lists.LIST_NEW, element=TensorType((DYNAMIC, *x.shape[1:]), x.dtype), length=lengths.shape[0])
+    return _for_each(b, lengths.shape[0], [parts], store)[0]
+
+
+def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value]:
+    """The elements joined along their first axis, and the extent of each along it."""
+    type_ = list_type(items)
+    shape = type_.element.shape if type_.element.shape is not None else asked
+    require(shape is not None and len(shape) > 0, "Concat requires elements to be at least vectors, of known rank")
+    if type_.element.shape and type_.element.shape[0] is not DYNAMIC:
+        stacked = _stacked(b, items, asked)
+        count, rows, *rest = stacked.shape
+        return [b.reshape(stacked, (count * rows, *rest)), b.broadcast(b.dims(rows), (count,))]
+    first, *others = asked or (-1,) * len(shape or ())
+    rest = list(_element_shape(b, items, (0, *others), 0)[1:])
+
+    def append(position: Dim, joined: Value, lengths: Value) -> list[Value]:
+        item = _get(b, items, position, (first, *rest))
+        return [
+            b.concat([joined, b.require_shape(item, (DYNAMIC, *rest))], 0),
+            b.concat([lengths, b.dims([item.shape[0]])], 0),
+        ]
+
+    start = [b.full((0, *rest), 0, type_.element.dtype), b.constant([], I64)]
+    joined, lengths = _for_each(b, type_.length, start, append)
+    return [joined, b.require_shape(lengths, (type_.length,))]
+
+
+@lowers("TensorListConcatV2")
+def concat_v2(b: TfBuilder, items: Value, element_shape: Value, leading_dims: Value) -> list[Value]:
+    return _concatenated(b, items, _asked_shape(b, element_shape))
+
+
+@lowers("TensorListConcat")
+def concat(b: TfBuilder, items: Value, *, element_shape: PartialShape) -> list[Value]:
+    shape = element_shape.dims
+    return _concatenated(b, items, None if shape is None else tuple(-1 if n is DYNAMIC else n for n in shape))
