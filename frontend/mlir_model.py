@@ -20,7 +20,7 @@ def parse_mlir(file: ModelFile) -> Module:
     from graphkiln.dialects.prim import builder  # noqa: F401 - its kinds register themselves
     from graphkiln.ir.parser import parse_module  # lark is slow to import, and most sources do not need it
 
-    return parse_module(file.content, file.label)
+    return parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
 
 
 def entry_names(function: Function, role: str, count: int) -> list[str]:

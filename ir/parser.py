@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import Trait, kind_named
@@ -11,9 +13,12 @@ from graphkiln.ir.syntax import FunctionType, OperationText, RegionText, read_te
 from graphkiln.ir.verifier import verify
 
 
-def parse_module(text: str, file: str = "<text>") -> Module:
-    """The verified module that `text` spells. Errors are `InvalidArgumentError`, with line and column."""
-    operations, places = read_text(text, file)
+def parse_module(text: str, file: str = "<text>", *, folder: Path | None = None) -> Module:
+    """The verified module that `text` spells. Errors are `InvalidArgumentError`, with line and column.
+
+    `folder` is where the text's file of constants is, if it has one.
+    """
+    operations, places = read_text(text, file, folder)
     module = Module()
     if len(operations) == 1 and operations[0].name == "builtin.module":
         module.attrs = operations[0].attrs

@@ -14,6 +14,7 @@ from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InternalError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.location import Location
+from graphkiln.ir.side_file import SideFileWriter
 from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, Type, dtype_of
 
 _BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*\Z", re.ASCII)
@@ -23,18 +24,23 @@ SIGNED_SYMBOL_PREFIX = "int"
 
 
 def print_module(
-    module: Module, *, generic: bool = False, locations: bool = False, elide_above: int | None = None
+    module: Module,
+    *,
+    generic: bool = False,
+    locations: bool = False,
+    elide_above: int | None = None,
+    side_file: SideFileWriter | None = None,
 ) -> str:
     """The text of `module`.
 
     `generic` spells the module, functions and returns as ordinary operations too. Constants with more than
-    `elide_above` elements are left out, so that the text can be read but no longer run.
+    `elide_above` elements go to `side_file`; with none they are left out, and the text can be read but not run.
     """
-    return _Printer(generic, locations, elide_above).module(module)
+    return _Printer(generic, locations, elide_above, side_file).module(module)
 
 
 def print_type(type_: Type) -> str:
-    return _Printer(False, False, None).type(type_)
+    return _Printer(False, False, None, None).type(type_)
 
 
 def quote(text: str | bytes) -> str:
@@ -79,7 +85,10 @@ def _is_splat(array: Array) -> bool:
 
 
 class _Printer:
-    def __init__(self, generic: bool, locations: bool, elide_above: int | None) -> None:
+    def __init__(
+        self, generic: bool, locations: bool, elide_above: int | None, side_file: SideFileWriter | None
+    ) -> None:
+        self._side_file = side_file
         self._generic, self._locations, self._elide_above = generic, locations, elide_above
         self._lines: list[str] = []
         self._aliases: list[str] = []
@@ -261,7 +270,11 @@ class _Printer:
         if _is_splat(array):
             return f"dense<{_number(array.flat[0])}>"
         if self._elide_above is not None and array.size > self._elide_above:
-            return "dense_resource<__elided__>"
+            if self._side_file is None:
+                return "dense_resource<__elided__>"
+            if array.dtype != object:
+                offset, crc = self._side_file.store(array)
+                return f"#gk.stored<{quote(self._side_file.name)}, {offset}, 0x{crc:08X}>"
         if array.size > _LARGEST_IN_DECIMAL and array.dtype not in (object, bool):
             return f'dense<"0x{array.tobytes().hex().upper()}">'
         return f"dense<{_nested(array)}>"

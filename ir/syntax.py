@@ -7,6 +7,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import lark
@@ -16,6 +17,7 @@ from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, Parti
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
 from graphkiln.ir.printer import SIGNED_SYMBOL_PREFIX, print_type
+from graphkiln.ir.side_file import load_stored
 from graphkiln.ir.types import BOOL, F64, I64, DType, ListType, OpaqueType, TensorType, Type, dtype_named
 
 _EXTENTS = re.compile(r"tensor<(\*x|(?:(?:\d+|\?)x)*)(.*)")
@@ -85,8 +87,8 @@ def _require_tensor(type_: Type) -> TensorType:
 class _Reader(lark.Transformer[lark.Token, Any]):
     """One method for each rule of `grammar.lark`. A `ValueError` from one becomes a syntax error."""
 
-    def reset(self, file: str) -> None:
-        self.file = file
+    def reset(self, file: str, folder: Path | None) -> None:
+        self.file, self._folder = file, folder
         self.places = Places()
         self._symbols: dict[str, dims.Symbol] = {}
 
@@ -211,6 +213,13 @@ class _Reader(lark.Transformer[lark.Token, Any]):
     def dense_resource(self, items: list[Any]) -> Any:
         raise ValueError("this constant was left out of the text; print the model again with its constants")
 
+    def stored(self, items: list[Any]) -> Any:
+        name, offset, crc, type_ = items
+        shape = tuple(dim for dim in _require_tensor(type_).dims() if isinstance(dim, int))
+        if not (type_.is_static and type_.dtype.is_numeric):
+            raise ValueError("a stored constant needs a static shape and a numeric element type")
+        return load_stored(self._folder, _text(name), int(offset), int(crc, 16), shape, type_.dtype)
+
     def opaque_tensor(self, items: list[Any]) -> OpaqueTensor:
         type_ = _require_tensor(items[1])
         shape = tuple(dim for dim in type_.dims() if isinstance(dim, int))
@@ -281,11 +290,11 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar, parser="lalr", transformer=_reader)
 
 
-def read_text(text: str, file: str) -> tuple[list[OperationText], Places]:
+def read_text(text: str, file: str, folder: Path | None) -> tuple[list[OperationText], Places]:
     """The top-level operations of `text`, and its location aliases."""
     with _reading:
-        _reader.reset(file)
-        interactive = _parser().parse_interactive(text)
+        _reader.reset(file, folder)
+        interactive: Any = _parser().parse_interactive(text)
         try:
             operations: Any = interactive.resume_parse()
         except lark.UnexpectedInput as error:

@@ -1,0 +1,48 @@
+"""The `graphkiln` command. Exit status: 0 when done, 1 for a bad model or input, 2 for bad usage."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from typing import Any
+
+import click
+
+from graphkiln._version import VERSION
+from graphkiln.ir.errors import OpError
+from graphkiln.tools.diagnostics import format_error
+
+# Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
+_COMMANDS = ("run", "inspect", "bench", "translate", "opt")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"graphkiln.tools.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except OpError as error:
+                click.echo(format_error(error), err=True)
+            except MemoryError:
+                click.echo("error: out of memory", err=True)
+        raise click.exceptions.Exit(1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(VERSION, prog_name="graphkiln")
+def main() -> None:
+    """Compile TensorFlow graphs to fast native code."""

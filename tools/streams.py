@@ -1,0 +1,56 @@
+"""Where commands read and write. `-` is standard input or output."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
+from graphkiln.ir import errors
+from graphkiln.ir.attributes import text_to_bytes
+
+STDIN = "<stdin>"
+
+
+def read_source(name: str) -> ModelFile:
+    return parse_bytes(sys.stdin.buffer.read(), STDIN) if name == "-" else read_model(Path(name))
+
+
+@contextmanager
+def output_file(name: str) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched."""
+    if name == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        if os.path.exists(name) and not os.path.isfile(name):  # a device or a pipe, which must not be replaced
+            with open(name, "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(name))
+        draft = target.with_name(f".graphkiln-{secrets.token_hex(6)}")
+        try:
+            with open(draft, "xb") as stream:
+                yield stream
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        kind = errors.PermissionDeniedError if isinstance(error, PermissionError) else errors.InvalidArgumentError
+        raise kind(f"cannot write {name}: {error.strerror}") from None
+
+
+def write_output(name: str, content: str | bytes) -> None:
+    with output_file(name) as stream:
+        stream.write(text_to_bytes(content) if isinstance(content, str) else content)
