@@ -48,19 +48,28 @@ class Entry:
     def needed(self, graph: GraphIndex) -> list[str]:
         return graph.needed([TensorName.parse(port.tensor) for port in self.outputs], self.targets, self.fed())
 
+    def require_feeds(self, graph: GraphIndex) -> None:
+        if missing := graph.placeholders(self.needed(graph)):
+            types = (dtypes.tf_name(graph.type_when_fed(tensor).dtype) for tensor in missing)
+            listed = " and ".join(f"'{tensor.node}' with dtype {name}" for tensor, name in zip(missing, types))
+            advice = "add it to the inputs, or pin it as a constant" if self.name == "main" else "pin it as a constant"
+            raise InvalidArgumentError(f"You must feed a value for placeholder tensor {listed}: {advice}")
 
-def import_graph(graph: GraphIndex, entries: Iterable[Entry], *, prune: bool) -> Module:
-    """A module with a public function for each entry. With `prune`, what they do not need is not even read."""
+
+def import_graph(graph: GraphIndex, entries: Sequence[Entry], *, whole: Entry | None = None) -> Module:
+    """A module with a public function for each entry.
+
+    What they do not need is not even read, unless one of them is `whole`, to be given every node.
+    """
     versions = graph.graph_def.versions
     numbers = {"producer": versions.producer, "min_consumer": versions.min_consumer}
     module = Module(attrs={"tf.versions": numbers | {"bad_consumers": tuple(versions.bad_consumers)}})
-    entries = list(entries)
     functions = _Functions(graph.library, module)
     for entry in entries:  # first, so that library functions cannot take their names
         module.add(Function(entry.name, Region(port.type for port in entry.inputs)))
     for entry in entries:
-        _import_entry(graph, entry, module.functions[entry.name], functions, prune)
-    if not prune:
+        _import_entry(graph, entry, module.functions[entry.name], functions, prune=entry is not whole)
+    if whole is not None:
         for name in graph.library.functions:
             signature = graph.library.signature(name)
             if signature.attrs.keys() <= signature.defaults.keys():
@@ -69,7 +78,7 @@ def import_graph(graph: GraphIndex, entries: Iterable[Entry], *, prune: bool) ->
     return module
 
 
-def _import_entry(graph: GraphIndex, entry: Entry, function: Function, functions: _Functions, prune: bool) -> None:
+def _import_entry(graph: GraphIndex, entry: Entry, function: Function, functions: _Functions, *, prune: bool) -> None:
     body, fed = _GraphBody(graph.library, functions, {}), entry.fed()
     for port, argument in zip(entry.inputs, function.arguments):
         body.fed[TensorName.parse(port.tensor)] = argument

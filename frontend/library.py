@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.graph import VARIABLES
 from graphkiln.dialects.tf.kinds import TfOp, check_attribute_type, check_attributes, tf_kind
 from graphkiln.dialects.tf.signatures import LEGACY_CALL, Argument, AttributeSpec, Signature
 from graphkiln.frontend.attributes import read_attribute, read_attributes
@@ -127,7 +128,7 @@ class Library:
         """Spell out what depends on the graph's version or on the node's name, neither of which an operation has."""
         if op_type == "Placeholder" and self.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS:
             attrs["shape"] = PartialShape(attrs["shape"].dims or None)
-        elif op_type in ("Variable", "VariableV2", "VarHandleOp"):
+        elif op_type in VARIABLES:
             attrs["shared_name"] = attrs["shared_name"] or name
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.files import MLIR, read_model
 from graphkiln.frontend.graph_index import GraphIndex
-from graphkiln.frontend.importer import Entry, import_graph
+from graphkiln.frontend.importer import Entry
 from graphkiln.frontend.meta_graph import SignatureDef, select_graph, select_signature
 from graphkiln.frontend.mlir_model import load_mlir
 from graphkiln.frontend.names import TensorName, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
+from graphkiln.frontend.restore import import_with_state
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
@@ -42,8 +42,12 @@ def load_model(
     constants: Mapping[str, Any] | None = None,
     init: Iterable[str] | None = None,
     targets: Iterable[str] = (),
+    all_variables: bool = False,
 ) -> LoadedModel:
-    """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest."""
+    """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest.
+
+    With `all_variables`, `init` restores the whole checkpoint, not only the variables that `main` mentions.
+    """
     file = read_model(source)
     inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
     if file.kind == MLIR:
@@ -52,15 +56,10 @@ def load_model(
         return LoadedModel(*load_mlir(file, inputs, outputs, shapes or {}, constants or {}), file.format)
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)
-    entries = [choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))]
-    main = entries[0]
+    main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))
     if not main.outputs and not main.targets and outputs is None:
         raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
-    if init:
-        entries.append(Entry("init", targets=[graph.find_node(n, "Init node") for n in init], constants=main.constants))
-    for entry in entries:
-        _require_feeds(graph, entry)
-    module = import_graph(graph, entries, prune=True)
+    module = import_with_state(file, graph, meta, [main], init, all_variables=all_variables)
     return LoadedModel(
         module,
         [replace(port, type=value.tensor_type) for port, value in zip(main.inputs, module.main.arguments)],
@@ -134,11 +133,3 @@ def _with_shapes(inputs: Sequence[Port], shapes: Mapping[str, Sequence[int | Non
         port = ports[position]
         ports[position] = replace(port, type=TensorType(given_shape(name, extents), port.type.dtype))
     return ports
-
-
-def _require_feeds(graph: GraphIndex, entry: Entry) -> None:
-    missing = graph.placeholders(entry.needed(graph))
-    if missing:
-        described = (f"'{t.node}' with dtype {dtypes.tf_name(graph.type_when_fed(t).dtype)}" for t in missing)
-        advice = "add it to the inputs, or pin it as a constant" if entry.name == "main" else "pin it as a constant"
-        raise InvalidArgumentError(f"You must feed a value for placeholder tensor {' and '.join(described)}: {advice}")

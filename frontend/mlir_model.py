@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names
 from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
 from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import canonical_name
@@ -23,17 +23,10 @@ def parse_mlir(file: ModelFile) -> Module:
     return parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
 
 
-def entry_names(function: Function, role: str, count: int) -> list[str]:
-    """The names of a function's `inputs` or `outputs`; numbered ones if it does not say."""
-    declared = function.attrs.get(ENTRY_FUNCTION)
-    text = declared.get(role) if isinstance(declared, dict) else None
-    names = text.split(",") if isinstance(text, str) and text else []
-    return names if len(names) == count else [f"{role[:-1]}_{position}" for position in range(count)]
-
-
-def _ports(function: Function, role: str, values: Sequence[Value]) -> list[Port]:
-    names = entry_names(function, role, len(values))
-    return [Port(name, canonical_name(name), value.tensor_type.erased()) for name, value in zip(names, values)]
+def _ports(function: Function, role: Literal["inputs", "outputs"]) -> list[Port]:
+    values = function.arguments if role == "inputs" else function.results
+    named = zip(entry_names(function, role), values)
+    return [Port(name, canonical_name(name), value.tensor_type.erased()) for name, value in named]
 
 
 def load_mlir(
@@ -45,8 +38,8 @@ def load_mlir(
 ) -> tuple[Module, list[Port], list[Port]]:
     module = parse_mlir(file)
     main = _choose_main(module, file.label)
-    arguments, results = list(main.arguments), main.results
-    offered, given = _ports(main, "inputs", arguments), _ports(main, "outputs", results)
+    arguments = list(main.arguments)
+    offered, given = _ports(main, "inputs"), _ports(main, "outputs")
     if shapes or constants:
         if not all(op.name.startswith(("tf.", "func.")) for op in module.walk()):
             raise InvalidArgumentError(f"{file.label}: shapes and constants apply only to text of the tf dialect")
@@ -73,7 +66,7 @@ def load_mlir(
         "outputs": ",".join(outputs or (given[position].name for position in chosen)),
         "control_outputs": "",
     }
-    return module, _ports(main, "inputs", main.arguments), _ports(main, "outputs", main.results)
+    return module, _ports(main, "inputs"), _ports(main, "outputs")
 
 
 def _choose_main(module: Module, label: str) -> Function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, TensorType, format_shape
+
+_UNKNOWN_EXTENTS = ("?", "-1", "none", "null")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,17 @@ def find_port(ports: Sequence[Port], name: str, option: str) -> int:
             return names.index(wanted)
     known = ", ".join(port.name for port in ports) or "none"
     raise InvalidArgumentError(f"'{name}' in {option} is not among the model's names ({known})")
+
+
+def parse_extents(text: str) -> list[int | None] | None:
+    """From `1,?,3`, `1x224x224x3` or `[None, 3]`. An empty text is a scalar, and `*` is any rank."""
+    bare = text.strip().strip("[]()").strip().rstrip(",")
+    if bare == "*":
+        return None
+    items = re.split(r"\s*[,x]\s*|\s+", bare.lower()) if bare else []
+    if not all(item in _UNKNOWN_EXTENTS or (item.isdecimal() and len(item) < 19) for item in items):
+        raise InvalidArgumentError(f"'{text}' is not a shape; write sizes such as 1,224,224,3, with ? for any size")
+    return [None if item in _UNKNOWN_EXTENTS else int(item) for item in items]
 
 
 def given_shape(name: str, extents: Iterable[Any] | None) -> Shape | None:

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import remove_unused_functions
+from graphkiln.dialects.tf.graph import CALLS, remove_unused_functions
 from graphkiln.dialects.tf.kinds import GRAPH, op_type_of
-from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
-
-_CALLS = frozenset({LEGACY_CALL, "PartitionedCall", "StatefulPartitionedCall"})
 
 
 @register_pass("inline")
@@ -32,7 +29,7 @@ def inline(module: Module) -> None:
 
 
 def _calls(function: Function) -> list[Operation]:
-    return [op for op in function.body if op_type_of(op) in _CALLS and op.attrs["f"].is_defined]
+    return [op for op in function.body if op_type_of(op) in CALLS and op.attrs["f"].is_defined]
 
 
 def _callees_first(module: Module) -> tuple[list[Function], set[str]]:

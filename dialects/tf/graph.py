@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.ir.core import Module, Operation, Region
+from graphkiln.dialects.tf.signatures import LEGACY_CALL
+from graphkiln.ir.core import Function, Module, Operation, Region
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.verifier import function_references, references_in
 
 ENTRY_FUNCTION = "tf.entry_function"
 """The attribute of an entry point that names its `inputs`, `outputs` and `control_outputs`, joined by commas."""
 
+CALLS = frozenset({LEGACY_CALL, "PartitionedCall", "StatefulPartitionedCall"})
+"""The ops that do nothing but call the function `f`."""
+
+VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+
 DATAFLOW_OPS = frozenset(
     {"LoopCond", "ControlTrigger", "_SwitchN"}
     | {prefix + name for prefix in ("", "Ref") for name in ("Switch", "Merge", "Enter", "Exit", "NextIteration")}
 )
 """TensorFlow 1's control flow, which has a meaning only inside a graph."""
+
+
+def entry_names(function: Function, role: Literal["inputs", "outputs"]) -> list[str]:
+    """The names of a function's arguments or results; numbered ones if it does not say."""
+    count = len(function.arguments if role == "inputs" else function.results)
+    declared = function.attrs.get(ENTRY_FUNCTION)
+    text = declared.get(role) if isinstance(declared, dict) else None
+    names = text.split(",") if isinstance(text, str) and text else []
+    return names if len(names) == count else [f"{role[:-1]}_{position}" for position in range(count)]
 
 
 def dataflow_type(op: Operation) -> str:
