@@ -17,7 +17,7 @@ from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, Un
 from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, U8, U16, U32, U64, DType
 
 _LARGEST_UNROLLED_POWER = 8
-_UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}
+UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}
 _FRACTION_BITS = {F16: 10, BF16: 7, F32: 23, F64: 52}
 
 _PRIMITIVES = {
@@ -251,7 +251,7 @@ def angle(b: TfBuilder, x: Value) -> Value:
 def population_count(b: TfBuilder, x: Value) -> Value:
     """Adds neighbouring fields of 1, 2, 4, ... bits."""
     bits = 8 * x.dtype.size
-    counts = b.cast(x, _UNSIGNED[x.dtype.size])
+    counts = b.cast(x, UNSIGNED[x.dtype.size])
     for width in (1 << level for level in range(bits.bit_length() - 1)):
         mask = ((1 << bits) - 1) // ((1 << width) + 1)
         counts = b.add(b.and_(counts, mask), b.and_(b.apply(scalars.SHIFT_RIGHT, counts, width), mask))
@@ -265,7 +265,7 @@ def cast(b: TfBuilder, x: Value, *, DstT: DType, Truncate: bool = False) -> Valu
     if Truncate and x.dtype.is_float and DstT.is_float and x.dtype.size > DstT.size:
         dropped = _FRACTION_BITS[x.dtype] - _FRACTION_BITS[DstT]
         mask = (1 << 8 * x.dtype.size) - (1 << dropped)
-        kept = b.and_(reinterpret(b, x, _UNSIGNED[x.dtype.size]), mask)
+        kept = b.and_(reinterpret(b, x, UNSIGNED[x.dtype.size]), mask)
         x = b.select(b.ne(x, x), x, reinterpret(b, kept, x.dtype))
     return b.cast(x, DstT)
 
@@ -298,7 +298,7 @@ def bitcast(b: TfBuilder, x: Value, *, type: DType) -> Value:
 
 
 def _regrouped(b: TfBuilder, x: Value, dtype: DType, shape: dims.Shape) -> Value:
-    source, target = _UNSIGNED[x.dtype.size], _UNSIGNED[dtype.size]
+    source, target = UNSIGNED[x.dtype.size], UNSIGNED[dtype.size]
     words = b.cast(x, U8) if x.dtype == BOOL else reinterpret(b, x, source)
     if source.size > target.size:
         shifts = b.constant(np.arange(0, 8 * source.size, 8 * target.size), source)

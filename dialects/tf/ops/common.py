@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.builder import Operand
+from graphkiln.dialects.prim.numerics import compute_dtype, float_limits, highest, lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.types import I64
+from graphkiln.ir.types import I64, DType
 
 T = TypeVar("T")
 
@@ -117,3 +118,36 @@ def within(b: TfBuilder, indices: Value, limit: Dim | Value) -> Value:
 def zeros_like(b: TfBuilder, x: Value, shape: Iterable[Dim] | None = None) -> Value:
     """Zeros, false or empty strings, of the type of `x`."""
     return b.broadcast(b.constant(0 if x.dtype.is_numeric else b"", x.dtype), x.shape if shape is None else shape)
+
+
+def for_each(b: TfBuilder, count: Dim, state: Sequence[Value], step: Callable[..., Sequence[Value]]) -> list[Value]:
+    """`state` after `step(position, *state)` for each position below `count`."""
+
+    def advance(carried: list[Value]) -> list[Value]:
+        return [b.add(carried[0], 1), *step(b.as_dim(carried[0]), *carried[1:])]
+
+    return b.while_loop([b.dims(0), *state], lambda carried: b.lt(carried[0], count), advance)[1:]
+
+
+def gather_or_fill(b: TfBuilder, x: Value, indices: Value, valid: Value, fill: Operand = 0) -> Value:
+    """The elements at `indices` of the last axis, which may be empty; `fill` where `valid` is false."""
+    if not dims.known_le(1, x.shape[-1]):
+        x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], x.shape[-1] + 1), fill)
+    return b.select(valid, b.gather(x, indices, x.rank - 1), fill)
+
+
+def least_finite(dtype: DType) -> Any:
+    """What TensorFlow's maxima start from."""
+    return float(float_limits(dtype).min) if dtype.is_float else lowest(dtype)
+
+
+def greatest_finite(dtype: DType) -> Any:
+    return float(float_limits(dtype).max) if dtype.is_float else highest(dtype)
+
+
+def round_half_away(b: TfBuilder, x: Value) -> Value:
+    """C's `round`."""
+    nearest = b.apply(scalars.ROUND, x)
+    return b.select(
+        b.eq(b.abs(b.sub(x, nearest)), 0.5), b.add(x, b.select(b.lt(x, 0), -0.5, b.constant(0.5, x.dtype))), nearest
+    )

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from graphkiln.dialects.prim import lists
 from graphkiln.dialects.prim.lists import list_type
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import take, within
+from graphkiln.dialects.tf.ops.common import for_each, take, within
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
@@ -180,15 +178,6 @@ def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DT
     return b.require_shape(stacked, (num_elements, *stacked.shape[1:]), *expected, " elements.")
 
 
-def _for_each(b: TfBuilder, count: Dim, state: list[Value], step: Callable[..., list[Value]]) -> list[Value]:
-    """`state` after `step(position, *state)` for each position below `count`."""
-
-    def advance(carried: list[Value]) -> list[Value]:
-        return [b.add(carried[0], 1), *step(b.as_dim(carried[0]), *carried[1:])]
-
-    return b.while_loop([b.dims(0), *state], lambda carried: b.lt(carried[0], count), advance)[1:]
-
-
 @lowers("TensorListGather")
 def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
     _require_dtype(items, element_dtype)
@@ -204,7 +193,7 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
         return [b.emit(lists.LIST_SET, picked, item, index=position)]
 
     chosen = b.emit(lists.LIST_NEW, element=list_type(items).element, length=indices.shape[0])
-    return _stacked(b, _for_each(b, indices.shape[0], [chosen], pick)[0], asked)
+    return _stacked(b, for_each(b, indices.shape[0], [chosen], pick)[0], asked)
 
 
 @lowers("TensorListScatterIntoExistingList")
@@ -218,7 +207,7 @@ def scatter_into(b: TfBuilder, items: Value, x: Value, indices: Value) -> Value:
         row = _storable(b, items, take(b, x, 0, position))
         return [b.emit(lists.LIST_SET, items, row, index=b.as_dim(take(b, indices, 0, position)))]
 
-    return _for_each(b, x.shape[0], [items], store)[0]
+    return for_each(b, x.shape[0], [items], store)[0]
 
 
 @lowers("TensorListScatter", "TensorListScatterV2")
@@ -242,7 +231,7 @@ def split(b: TfBuilder, x: Value, element_shape: Value, lengths: Value) -> Value
         return [b.emit(lists.LIST_SET, items, b.slice_axis(x, 0, start, b.name_extent(count)), index=position)]
 
     parts = b.emit(lists.LIST_NEW, element=TensorType((DYNAMIC, *x.shape[1:]), x.dtype), length=lengths.shape[0])
-    return _for_each(b, lengths.shape[0], [parts], store)[0]
+    return for_each(b, lengths.shape[0], [parts], store)[0]
 
 
 def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value]:
@@ -265,7 +254,7 @@ def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value
         ]
 
     start = [b.full((0, *rest), 0, type_.element.dtype), b.constant([], I64)]
-    joined, lengths = _for_each(b, type_.length, start, append)
+    joined, lengths = for_each(b, type_.length, start, append)
     return [joined, b.require_shape(lengths, (type_.length,))]
 
 

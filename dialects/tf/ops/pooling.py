@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.numerics import float_limits, lowest
+from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, flattened, size_of, widened
+from graphkiln.dialects.tf.ops.common import along, as_shape, flattened, least_finite, size_of, widened
 from graphkiln.dialects.tf.ops.convolution import image_patches
 from graphkiln.dialects.tf.ops.layouts import Layout, Sweep, sweep
 from graphkiln.dialects.tf.ops.reductions import first_extreme
@@ -17,11 +17,6 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.types import I64, DType
-
-
-def least_finite(dtype: DType) -> float:
-    """What TensorFlow's maxima start from."""
-    return float(float_limits(dtype).min) if dtype.is_float else lowest(dtype)
 
 
 def _pool_sweep(b: TfBuilder, layout: Layout, image: Shape, fed: Sequence[Value] = ()) -> Sweep:

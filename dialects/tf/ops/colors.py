@@ -1,0 +1,71 @@
+"""Colour spaces, and adjustments of hue, saturation and contrast."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import as_scalar, stack, take, widened
+from graphkiln.ir.core import Value
+
+
+def _channels(b: TfBuilder, image: Value, least_rank: int) -> list[Value]:
+    shape = b.require_rank(image, at_least=least_rank).shape
+    image = b.require_shape(image, (*shape[:-1], 3), "input must have 3 channels but instead has ", shape[-1])
+    return [widened(b, take(b, image, -1, channel)) for channel in range(3)]
+
+
+def _hue(b: TfBuilder, red: Value, green: Value, blue: Value) -> tuple[Value, Value, Value]:
+    """The hue as a fraction of a turn, the greatest channel, and how far that is above the least."""
+    value = b.max(b.max(red, green), blue)
+    chroma = b.sub(value, b.min(b.min(red, green), blue))
+    unit = b.mul(b.div(1, chroma), 1 / 6)
+    from_green, from_blue = b.add(b.mul(unit, b.sub(blue, red)), 2 / 6), b.add(b.mul(unit, b.sub(red, green)), 4 / 6)
+    hue = b.select(b.eq(red, value), b.mul(unit, b.sub(green, blue)), b.select(b.eq(green, value), from_green, from_blue))
+    hue = b.select(b.gt(chroma, 0), hue, 0)
+    return b.select(b.lt(hue, 0), b.add(hue, 1), hue), value, chroma
+
+
+def _saturation(b: TfBuilder, value: Value, chroma: Value) -> Value:
+    return b.select(b.gt(value, 0), b.div(chroma, value), 0)
+
+
+def _pure_color(b: TfBuilder, hue: Value) -> list[Value]:
+    """Red, green and blue at full saturation and value."""
+    distances = [b.abs(b.sub(b.mul(hue, 6), centre)) for centre in (3, 2, 4)]
+    return [b.clamp(x, 0, 1) for x in (b.sub(distances[0], 1), b.sub(2, distances[1]), b.sub(2, distances[2]))]
+
+
+def _from_hsv(b: TfBuilder, hue: Value, saturation: Value, value: Value) -> Value:
+    return stack(b, (b.mul(b.add(b.sub(1, saturation), b.mul(saturation, x)), value) for x in _pure_color(b, hue)), -1)
+
+
+@lowers("RGBToHSV")
+def rgb_to_hsv(b: TfBuilder, image: Value) -> Value:
+    hue, value, chroma = _hue(b, *_channels(b, image, 1))
+    return b.cast(stack(b, [hue, _saturation(b, value, chroma), value], -1), image.dtype)
+
+
+@lowers("HSVToRGB")
+def hsv_to_rgb(b: TfBuilder, image: Value) -> Value:
+    return b.cast(_from_hsv(b, *_channels(b, image, 1)), image.dtype)
+
+
+@lowers("AdjustHue")
+def adjust_hue(b: TfBuilder, image: Value, delta: Value) -> Value:
+    hue, value, chroma = _hue(b, *_channels(b, image, 3))
+    hue = b.add(hue, as_scalar(b, delta, "delta"))
+    pure = _pure_color(b, b.sub(hue, b.floor(hue)))
+    return b.cast(stack(b, (b.sub(value, b.mul(chroma, b.sub(1, x))) for x in pure), -1), image.dtype)
+
+
+@lowers("AdjustSaturation")
+def adjust_saturation(b: TfBuilder, image: Value, scale: Value) -> Value:
+    hue, value, chroma = _hue(b, *_channels(b, image, 3))
+    saturation = b.clamp(b.mul(_saturation(b, value, chroma), as_scalar(b, scale, "scale")), 0, 1)
+    return b.cast(_from_hsv(b, hue, saturation, value), image.dtype)
+
+
+@lowers("AdjustContrastv2")
+def adjust_contrast(b: TfBuilder, image: Value, factor: Value) -> Value:
+    wide = widened(b, b.require_rank(image, at_least=3))
+    mean = b.div(b.reduce(wide, (wide.rank - 3, wide.rank - 2), keep_dims=True), wide.shape[-3] * wide.shape[-2])
+    return b.cast(b.add(b.mul(b.sub(wide, mean), b.require_rank(factor, 0, what="contrast_factor")), mean), image.dtype)

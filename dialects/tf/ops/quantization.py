@@ -1,0 +1,63 @@
+"""Fake quantisation: floats rounded to the values that a few bits could hold."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.kinds import resolved_attrs
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import round_half_away
+from graphkiln.ir.core import Value
+from graphkiln.ir.types import F32
+
+
+class _Grid(NamedTuple):
+    """The range, nudged so that zero is exactly one of its steps."""
+
+    low: Value
+    high: Value
+    step: Value
+    steps_per_unit: Value
+    is_unset: Value
+    """A range of [0, 0] belongs to variables that have not been trained yet."""
+
+
+def _grid(b: TfBuilder, x: Value, limits: tuple[Value, ...], *, per_channel: bool) -> _Grid:
+    attrs = resolved_attrs(b.op)
+    require(2 <= attrs["num_bits"] <= 16, "num_bits must be between 2 and 16, inclusive")
+    if limits:
+        shape = b.require_rank(x, at_least=1).shape[-1:] if per_channel else ()
+        low, high = (b.require_shape(limit, shape) for limit in limits)
+    else:
+        require(attrs["min"] < attrs["max"], f"min has to be smaller than max, was: {attrs['min']} >= {attrs['max']}")
+        low, high = (b.constant(attrs[name], F32) for name in ("min", "max"))
+    first, last = int(attrs["narrow_range"]), (1 << attrs["num_bits"]) - 1
+    step, steps_per_unit = b.div(b.sub(high, low), last - first), b.div(last - first, b.sub(high, low))
+    zero = round_half_away(b, b.clamp(b.sub(first, b.div(low, step)), first, last))
+    is_unset = b.and_(b.eq(low, 0), b.eq(high, 0))
+    return _Grid(b.mul(b.sub(first, zero), step), b.mul(b.sub(last, zero), step), step, steps_per_unit, is_unset)
+
+
+@lowers("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", per_channel=False)
+@lowers("FakeQuantWithMinMaxVarsPerChannel", per_channel=True)
+def fake_quant(b: TfBuilder, x: Value, *limits: Value, per_channel: bool) -> Value:
+    grid = _grid(b, x, limits, per_channel=per_channel)
+    zero = b.floor(b.add(b.mul(b.neg(grid.low), grid.steps_per_unit), 0.5))
+    steps = b.mul(b.sub(b.max(b.min(x, grid.high), grid.low), grid.low), grid.steps_per_unit)
+    return b.select(grid.is_unset, 0, b.mul(b.floor(b.add(b.sub(steps, zero), 0.5)), grid.step))
+
+
+@lowers("FakeQuantWithMinMaxArgsGradient", "FakeQuantWithMinMaxVarsGradient", per_channel=False)
+@lowers("FakeQuantWithMinMaxVarsPerChannelGradient", per_channel=True)
+def fake_quant_gradient(b: TfBuilder, dy: Value, x: Value, *limits: Value, per_channel: bool) -> list[Value]:
+    """The gradient goes to `x` inside the range, and outside it to the limit that clipped."""
+    dy, x = b.require_same_shape([dy, x])
+    grid = _grid(b, x, limits, per_channel=per_channel)
+
+    def passed(where: Value) -> Value:
+        return b.mul(dy, b.cast(where, F32))
+
+    dx = b.select(grid.is_unset, dy, passed(b.and_(b.ge(x, grid.low), b.le(x, grid.high))))
+    clipped = (b.lt(x, grid.low), b.gt(x, grid.high)) if limits else ()
+    return [dx, *(b.select(grid.is_unset, 0, b.reduce(passed(side), range(x.rank - per_channel))) for side in clipped)]

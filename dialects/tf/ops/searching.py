@@ -1,0 +1,194 @@
+"""Ops that sort, search or pick out elements. Data decides the extent of many of their results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import (
+    expanded,
+    flattened,
+    gather_or_fill,
+    normal_axis,
+    size_of,
+    stack,
+    take,
+    within,
+)
+from graphkiln.dialects.tf.ops.gathers import element_name
+from graphkiln.ir import dims
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.types import BOOL, F32, I32, I64, U8, DType
+
+
+def true_positions(b: TfBuilder, mask: Value) -> Value:
+    """The positions at which a vector of booleans is true."""
+    ones = b.cast(mask, I64)
+    count = b.name_extent(b.as_dim(b.reduce(ones, [0])))
+    slots = b.select(mask, b.sub(b.scan(ones, 0), 1), -1)
+    return b.scatter(b.full((count,), 0, I64), slots, b.iota(mask.shape))
+
+
+@lowers("Where")
+def where(b: TfBuilder, condition: Value) -> Value:
+    flat = true_positions(b, flattened(b, b.cast(condition, BOOL)))
+    columns = []
+    for axis, extent in enumerate(condition.shape):
+        stride = dims.product(condition.shape[axis + 1 :])
+        column = flat if stride == 1 else b.apply(scalars.FLOOR_DIV, flat, stride)
+        columns.append(b.apply(scalars.FLOOR_MOD, column, extent) if axis else column)
+    return stack(b, columns, 1) if columns else b.full((*flat.shape, 0), 0, I64)
+
+
+@lowers("DynamicPartition")
+def dynamic_partition(b: TfBuilder, data: Value, partitions: Value, *, num_partitions: int) -> list[Value]:
+    row = data.shape[partitions.rank :]
+    data = b.require_shape(data, partitions.shape + row, "data.shape must start with partitions.shape")
+    name = element_name(b, "partitions", partitions.shape)
+    b.check(within(b, partitions, num_partitions), *name, " = ", partitions, f" is not in [0, {num_partitions})")
+    rows, numbers = b.reshape(data, (size_of(partitions), *row)), flattened(b, partitions)
+    return [b.gather(rows, true_positions(b, b.eq(numbers, number))) for number in range(num_partitions)]
+
+
+def _sortable(b: TfBuilder, x: Value) -> Value:
+    if x.dtype.kind not in "biuf":
+        raise UnimplementedError(f"elements of type {dtypes.tf_name(x.dtype)} are not supported")
+    return b.cast(x, U8) if x.dtype == BOOL else x
+
+
+def _first_occurrences(b: TfBuilder, rows: Value) -> Value:
+    """For each row of a matrix, the position of the first row that equals it."""
+    count, width = rows.shape[0], rows.shape[1]
+    order = b.iota((count,))
+    for column in reversed(range(width if isinstance(width, int) else b.static_shape(rows)[1])):
+        order = b.gather(order, b.argsort(b.gather(take(b, rows, 1, column), order)))
+    in_order = b.gather(rows, order)
+    starts_run = b.reduce(b.ne(in_order, b.pad(in_order, (1, 0), rows.shape)), [1], "or")
+    run_starts = b.scan(b.select(starts_run, b.iota((count,)), 0), 0, "max")
+    return b.scatter(order, order, b.gather(order, run_starts))
+
+
+@lowers("Unique", "UniqueV2", counts=False)
+@lowers("UniqueWithCounts", "UniqueWithCountsV2", counts=True)
+def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType, counts: bool) -> list[Value]:
+    chosen = [] if axes is None else b.as_ints(axes)
+    require(len(chosen) <= 1, "axis does not support input tensors larger than 1 elements")
+    x = x if chosen else b.require_rank(x, 1)
+    axis = normal_axis(chosen[0], x.rank) if chosen else 0
+    if x.rank > 1:
+        b.static_shape(x)
+    rows = b.move_axis(_sortable(b, x), axis, 0)
+    firsts = _first_occurrences(b, b.reshape(rows, (rows.shape[0], dims.product(rows.shape[1:]))))
+    is_first = b.eq(firsts, b.iota(firsts.shape))
+    kept = true_positions(b, is_first)
+    numbers = b.gather(b.sub(b.scan(b.cast(is_first, out_idx), 0), 1), firsts)
+    results = [b.gather(x, kept, axis), numbers]
+    if counts:
+        results.append(b.scatter(b.full(kept.shape, 0, out_idx), numbers, b.full(numbers.shape, 1, out_idx), "add"))
+    return results
+
+
+@lowers("ListDiff")
+def list_diff(b: TfBuilder, x: Value, y: Value, *, out_idx: DType) -> list[Value]:
+    x, y = b.require_rank(x, 1), b.require_rank(y, 1)
+    firsts = _first_occurrences(b, expanded(b, _sortable(b, b.concat([y, x], 0)), 1))
+    kept = true_positions(b, b.ge(b.slice_axis(firsts, 0, y.shape[0], x.shape[0]), y.shape[0]))
+    return [b.gather(x, kept), b.cast(kept, out_idx)]
+
+
+@lowers("TopK")
+def top_k_by_attribute(b: TfBuilder, x: Value, *, k: int) -> list[Value]:
+    return top_k(b, x, b.dims(k), index_type=I32)
+
+
+@lowers("TopKV2")
+def top_k(b: TfBuilder, x: Value, k: Value, *, index_type: DType) -> list[Value]:
+    last, count = b.require_rank(x, at_least=1).rank - 1, b.as_dim(b.require_rank(k, 0, what="k"))
+    count = b.require_extent(count, "Need k >= 0, got ", count)
+    b.require_le(count, x.shape[last], "input must have at least k columns. Had ", x.shape[last], ", needed ", count)
+    positions = b.slice_axis(b.argsort(x, descending=True), last, 0, count)
+    return [b.gather(x, positions, last, last), b.cast(positions, index_type)]
+
+
+@lowers("NthElement")
+def nth_element(b: TfBuilder, x: Value, n: Value, *, reverse: bool) -> Value:
+    last, place = b.require_rank(x, at_least=1).rank - 1, b.as_dim(b.require_rank(n, 0, what="n"))
+    b.require_le(0, place, "n must be non-negative but is ", place)
+    b.require_le(place + 1, x.shape[last], "Input must have last dimension > n = ", place)
+    return b.gather(x, take(b, b.argsort(x, descending=reverse), last, place), last, last)
+
+
+@lowers("InTopK")
+def in_top_k_by_attribute(b: TfBuilder, predictions: Value, targets: Value, *, k: int) -> Value:
+    return in_top_k(b, predictions, targets, b.dims(k))
+
+
+@lowers("InTopKV2")
+def in_top_k(b: TfBuilder, predictions: Value, targets: Value, k: Value) -> Value:
+    """False for a target out of range, and for a row with a prediction that is not finite."""
+    batch, classes = (predictions := b.require_rank(predictions, 2)).shape
+    targets = b.cast(b.require_shape(targets, (batch,)), I64)
+    valid = b.and_(within(b, targets, classes), b.reduce(b.lt(b.abs(predictions), np.inf), [1], "and"))
+    own = gather_or_fill(b, flattened(b, predictions), b.add(b.mul(b.iota((batch,)), classes), targets), valid)
+    better = b.reduce(b.cast(b.gt(predictions, expanded(b, own, 1)), I64), [1])
+    return b.and_(valid, b.lt(better, b.cast(b.require_rank(k, 0), I64)))
+
+
+def search_sorted(b: TfBuilder, table: Value, values: Value, *, after_equals: bool) -> Value:
+    """A binary search, in each row of `table`, for each value in the same row of `values`."""
+    length = table.shape[1]
+
+    def halve(carried: list[Value]) -> list[Value]:
+        remaining, low, count = carried
+        half = b.apply(scalars.SHIFT_RIGHT, count, 1)
+        probe = b.gather(table, b.add(low, half), 1, 1)
+        is_later = b.and_(b.gt(count, 0), b.not_(b.lt(values, probe)) if after_equals else b.lt(probe, values))
+        skipped = b.add(half, 1)
+        narrowed = [b.select(is_later, b.add(low, skipped), low), b.select(is_later, b.sub(count, skipped), half)]
+        return [b.apply(scalars.SHIFT_RIGHT, remaining, 1), *narrowed]
+
+    start = [b.dims(length), b.full(values.shape, 0, I64), b.full(values.shape, length, I64)]
+    return start[1] if length == 0 else b.while_loop(start, lambda carried: b.gt(carried[0], 0), halve)[1]
+
+
+@lowers("LowerBound", after_equals=False)
+@lowers("UpperBound", after_equals=True)
+def bound(b: TfBuilder, table: Value, values: Value, *, out_type: DType, after_equals: bool) -> Value:
+    table = b.require_rank(table, 2, what="sorted_inputs")
+    values = b.require_shape(values, (table.shape[0], DYNAMIC), "Leading dim_size of both tensors must match.")
+    return b.cast(search_sorted(b, table, values, after_equals=after_equals), out_type)
+
+
+@lowers("Bucketize")
+def bucketize(b: TfBuilder, x: Value, *, boundaries: Sequence[float]) -> Value:
+    require(list(boundaries) == sorted(boundaries), "Expected sorted boundaries")
+    values = b.reshape(x if x.dtype.is_float else b.cast(x, F32), (1, size_of(x)))
+    table = b.constant(np.array(boundaries, values.dtype.numpy).reshape(1, -1))
+    return b.cast(b.reshape(search_sorted(b, table, values, after_equals=True), x.shape), I32)
+
+
+@lowers("RaggedRange")
+def ragged_range(b: TfBuilder, starts: Value, limits: Value, deltas: Value, *, Tsplits: DType) -> list[Value]:
+    given = [starts, limits, deltas]
+    require(all(x.rank <= 1 for x in given), "starts, limits and deltas must be scalars or vectors")
+    vectors = [x for x in given if x.rank]
+    shape = b.require_same_shape(vectors, "starts, limits, and deltas must have the same shape")[0].shape if vectors else (1,)
+    starts, limits, deltas = (b.broadcast(x, shape) for x in given)
+    b.check(b.ne(deltas, 0), "Requires delta != 0")
+    if starts.dtype.is_integer:
+        steps = b.neg(b.apply(scalars.FLOOR_DIV, b.sub(b.cast(starts, I64), b.cast(limits, I64)), b.cast(deltas, I64)))
+    else:
+        steps = b.cast(b.apply(scalars.CEIL, b.div(b.sub(limits, starts), deltas)), I64)
+    splits = b.pad(b.scan(b.max(steps, 0), 0), (1,), (shape[0] + 1,))
+    positions = b.iota((b.name_extent(b.as_dim(take(b, splits, 0, shape[0]))),))
+    ends = search_sorted(b, expanded(b, splits, 0), expanded(b, positions, 0), after_equals=True)
+    rows = b.sub(flattened(b, ends), 1)
+    offsets = b.cast(b.sub(positions, b.gather(splits, rows)), starts.dtype)
+    return [b.cast(splits, Tsplits), b.add(b.gather(starts, rows), b.mul(offsets, b.gather(deltas, rows)))]
