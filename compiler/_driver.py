@@ -1,0 +1,143 @@
+"""Takes a module from the tf dialect to an executable. Models and sessions share it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
+from graphkiln._custom_ops import bind_callbacks
+from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
+from graphkiln.ir.attributes import Array, FunctionRef
+from graphkiln.ir.core import Function, Module
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.pass_manager import run_passes
+from graphkiln.ir.types import TensorType, Type
+from graphkiln.passes.dce import reachable_functions
+from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.host import Host
+from graphkiln.runtime.resources import Resources
+from graphkiln.runtime.specialization import CompileFor
+
+TARGETS = ("cpu", "reference")
+_PLANNED_TARGETS = ("cuda", "ptx-sim")
+
+COMPILING = threading.RLock()
+"""The IR's registries and interned dims are not made for threads, and LLVM takes one global lock anyway."""
+
+
+@dataclass
+class Compiled:
+    executable: Executable
+    result_types: list[TensorType]
+
+
+@dataclass
+class Driver:
+    """The options and the state that all functions of one model or session are compiled with."""
+
+    target: str = "cpu"
+    threads: int | None = None
+    py_funcs: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    soft_placement: bool = True
+    resources: Resources = field(default_factory=Resources)
+
+    @staticmethod
+    def from_options(
+        target: str, amp: object, batching: object, py_funcs: Any, threads: Any, soft_placement: bool = True
+    ) -> Driver:
+        """Checks what the user gave, before any slow work."""
+        if target in _PLANNED_TARGETS:
+            raise UnimplementedError(f"the target '{target}' is not supported yet; use {' or '.join(TARGETS)}")
+        if target not in TARGETS:
+            raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
+        if amp is not None:
+            raise UnimplementedError("automatic mixed precision (amp=) is not supported yet")
+        if batching is not None:
+            raise UnimplementedError("batching= is not supported yet; a graph's own batch ops are")
+        if threads is not None and not (hasattr(threads, "__index__") and threads >= 1):
+            raise InvalidArgumentError(f"threads must be a positive integer, got {threads!r}")
+        if not isinstance(py_funcs, Mapping | None):
+            raise InvalidArgumentError(f"py_funcs must map tokens or op types to functions, got {py_funcs!r}")
+        for token, function in (py_funcs or {}).items():
+            if not callable(function):
+                raise InvalidArgumentError(f"py_funcs[{token!r}] must be callable, got {function!r}")
+        return Driver(target, threads and operator.index(threads), dict(py_funcs or {}), soft_placement)
+
+    def prepare(self, module: Module, source: object = None) -> None:
+        """From an imported graph to flat functions in which each variable access names its variable."""
+        with COMPILING:
+            run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
+            bind_callbacks(module, self.py_funcs, source)
+
+    def initialize(self, module: Module) -> bool:
+        """Run the module's `init` function, if it has one, and remove it."""
+        if "init" not in module.functions or module.functions["init"].private:
+            return False
+        init = extract(module, "init")
+        keep_only_main(module)
+        self.build(init).executable.run()
+        return True
+
+    def build(self, module: Module, progress: Callable[[str], None] | None = None) -> Compiled:
+        """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
+        with COMPILING:
+            if progress is not None:
+                progress("lowering to primitives")
+            lower(module)
+            main = module.main
+            if not all(isinstance(result.type, TensorType) for result in main.results):
+                raise UnimplementedError("a tensor list cannot be an output; fetch a TensorListStack of it instead")
+            result_types = [result.tensor_type for result in main.results]
+            callees = Module({name: f for name, f in module.functions.items() if f is not main}, module.attrs)
+            host = Host(self.resources, self.py_funcs, functools.partial(self._compiler_of, callees))
+            return Compiled(self._generate(main, host, progress), result_types)
+
+    def _generate(self, function: Function, host: Host, progress: Callable[[str], None] | None) -> Executable:
+        # Each backend is imported only for its target: loading LLVM takes a while.
+        if self.target == "reference":
+            from graphkiln.backends.reference import ReferenceExecutable
+
+            return ReferenceExecutable(function, host)
+        from graphkiln.backends.cpu.compile import compile_function
+
+        return compile_function(function, host, threads=self.threads, progress=progress)
+
+    def _compiler_of(self, module: Module, callee: FunctionRef) -> CompileFor:
+        return functools.partial(self._specialize, extract(module, callee.name))
+
+    def _specialize(self, template: Module, types: Sequence[Type], constants: Mapping[int, Array]) -> Executable:
+        with COMPILING:
+            module = template.clone()
+            for argument, type_ in zip(module.main.arguments, types, strict=True):
+                argument.type = type_
+            sources = {position: constant_op(array) for position, array in constants.items()}
+            module.functions["main"] = bind_arguments(module.main, sources)
+            return self.build(module).executable
+
+
+def lower(module: Module) -> None:
+    """To clean primitives, from whichever dialect `main` is in."""
+    dialects = {op.name.partition(".")[0] for op in module.main.body}
+    if "loop" not in dialects:
+        run_passes(module, "prim-cleanup" if "prim" in dialects else "lower-to-prim,prim-cleanup")
+
+
+def extract(module: Module, name: str) -> Module:
+    """A copy of one function, as `main`, and of those that it refers to."""
+    root = module.function(name)
+    reached = reachable_functions(module, [name])
+    copies = {other: f.clone() for other, f in module.functions.items() if other in reached and other != name}
+    if any(name in reachable_functions(module, [other]) for other in copies):  # a recursive function
+        copies[name] = root.clone()
+    return Module({"main": Function("main", root.body.clone({}), dict(root.attrs)), **copies}, dict(module.attrs))
+
+
+def keep_only_main(module: Module) -> None:
+    """Remove every function that `main` does not need."""
+    for name in module.functions.keys() - reachable_functions(module, ["main"]):
+        module.functions.pop(name).body.clear()

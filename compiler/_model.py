@@ -1,0 +1,96 @@
+"""A compiled model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from graphkiln._feeds import describe_inputs, keys_in_order
+from graphkiln._spec import TensorSpec, spec_of
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import lives_on_host
+from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.executable import ArgumentMismatch, Executable
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.ports import Port
+
+_NO_FEEDS: Mapping[Any, Any] = MappingProxyType({})
+
+
+class Model:
+    """What `graphkiln.compile` returns. It may be called from several threads at once."""
+
+    def __init__(
+        self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], text_of: Callable[[str], str]
+    ) -> None:
+        self._executable = executable
+        self._call = executable.run
+        self._ports = list(inputs)
+        self._outputs = [spec_of(port.type, port.name) for port in outputs]
+        self._text_of = text_of
+        # The executable checks its arguments, except those that stay Python objects: strings and unranked tensors.
+        self._checks_all = not any(lives_on_host(port.type) for port in inputs)
+        self._keys: Sequence[Any] = [port.name for port in inputs]
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return [spec_of(port.type, port.name) for port in self._ports]
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return list(self._outputs)
+
+    def run(self, feeds: Mapping[Any, Any] = _NO_FEEDS) -> list[Array]:
+        """The outputs in order, given a value for each input by name. Strings are object arrays of bytes."""
+        keys = self._keys
+        arguments = []
+        try:
+            for key in keys:  # quicker than a comprehension before Python 3.12
+                arguments.append(feeds[key])
+            is_complete = len(feeds) == len(keys)
+        except (LookupError, TypeError, ValueError):
+            is_complete = False
+        if not is_complete:
+            arguments = self._match(feeds)
+        if self._checks_all:
+            try:
+                return self._call(*arguments)
+            except ArgumentMismatch:
+                pass
+        return self._convert_and_call(arguments)
+
+    def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
+        """Takes inputs in the order of `inputs`, or by name. Gives the only output, or a list of several."""
+        if len(by_position) > len(self._ports):
+            raise InvalidArgumentError(f"the model got {len(by_position)} inputs, but {describe_inputs(self._ports)}")
+        feeds = dict(zip(self._keys, by_position))
+        if repeated := by_name and feeds.keys() & by_name:
+            raise InvalidArgumentError(f"the input '{min(repeated)}' is fed more than once")
+        if len(by_position) == 1 and isinstance(by_position[0], dict):
+            raise InvalidArgumentError("a model is called with its inputs; give a dict of feeds to model.run")
+        results = self.run(feeds | by_name if by_name else feeds)
+        return results[0] if len(results) == 1 else results
+
+    def ir(self, stage: str = "tf") -> str:
+        """The model's text at one stage of compilation: "tf", "prim", "loop", "llvm" or "asm"."""
+        return self._text_of(stage)
+
+    def _match(self, feeds: Mapping[Any, Any]) -> list[Any]:
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgumentError(
+                f"run takes a dict from input names to values, got {type(feeds).__name__}; "
+                "call the model itself to give inputs by position"
+            )
+        keys = keys_in_order(self._ports, feeds)
+        if all(isinstance(key, str) for key in keys):
+            self._keys = keys  # the next call will likely spell them the same way
+        return [feeds[key] for key in keys]
+
+    def _convert_and_call(self, values: Sequence[Any]) -> list[Array]:
+        return self._call(*[as_feed(value, port.type, port.name) for value, port in zip(values, self._ports)])
+
+    def __repr__(self) -> str:
+        return f"<graphkiln.Model inputs={self.inputs} outputs={self.outputs}>"

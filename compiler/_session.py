@@ -1,0 +1,214 @@
+"""`graphkiln.Session`: any fetches of one graph, over shared state."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from graphkiln import _tensorflow
+from graphkiln._custom_ops import CALLBACK_OPS
+from graphkiln._driver import COMPILING, Driver, keep_only_main
+from graphkiln._fetches import flat_feeds, map_nested, name_of
+from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.dialects.tf.variables import VariableKey
+from graphkiln.frontend.files import ModelFile, read_model
+from graphkiln.frontend.load import LoadedModel, load_model
+from graphkiln.frontend.names import TensorName, canonical_name
+from graphkiln.frontend.ports import Port
+from graphkiln.ir.core import Module
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
+from graphkiln.ir.types import lives_on_host
+from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
+from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.executable import ArgumentMismatch
+from graphkiln.runtime.resources import Resources
+from graphkiln.runtime.variables import VariableStore
+
+_MOST_WRITES_TO_FREEZE = 2
+"""An initializer and a restore. A variable that is written more often is being trained, and is read on each call."""
+
+
+@dataclass
+class _Plan:
+    """The compiled function for one set of fetches and feeds, and what it assumes of the variables."""
+
+    call: Callable[..., list[Any]]
+    inputs: list[Port]
+    checks_all: bool
+    frozen_versions: dict[VariableKey, int]
+    trusted_shapes: frozenset[VariableKey]
+    valid_at_writes: int = -1
+
+    def is_current(self, store: VariableStore) -> bool:
+        writes = store.writes
+        if writes != self.valid_at_writes:
+            if any(store.read(key).version != version for key, version in self.frozen_versions.items()):
+                return False
+            if not self.trusted_shapes.isdisjoint(store.reshaped):
+                return False
+            self.valid_at_writes = writes
+        return True
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        if self.checks_all:
+            try:
+                return self.call(*values)
+            except ArgumentMismatch:
+                pass
+        return self.call(*[as_feed(value, port.type, port.name) for value, port in zip(values, self.inputs)])
+
+
+class Session:
+    """Runs parts of a graph as `tf.compat.v1.Session` does. Calls share its variables and batch queues.
+
+    `graph` is any source that `graphkiln.compile` takes, and the options mean what they do there. Left out, it is
+    TensorFlow's default graph. With `soft_placement=False`, a node placed on another device than the CPU is an error.
+    Each new combination of fetches and feeds is compiled on first use.
+    """
+
+    def __init__(
+        self,
+        graph: Any = None,
+        soft_placement: bool = True,
+        *,
+        tags: Iterable[str] | None = None,
+        shapes: Mapping[str, Sequence[int | None] | None] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        init: Iterable[str] | None = None,
+        target: str = "cpu",
+        amp: object = None,
+        py_funcs: Mapping[str, Callable[..., Any]] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement)
+        self._graph = _tensorflow.default_graph() if graph is None else graph
+        if self._graph is None:
+            raise InvalidArgumentError("Session needs a graph, as there is no TensorFlow here with a default one")
+        self._tags = tags if tags is None or isinstance(tags, str) else list(tags)
+        self._shapes = {canonical_name(name_of(key)): shape for key, shape in (shapes or {}).items()}
+        self._constants = {name_of(key): value for key, value in (constants or {}).items()}
+        self._file: tuple[object, ModelFile] | None = None
+        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], _Plan] = {}
+        self._planning = threading.Lock()
+        self._entered = threading.local()
+        self._closed = False
+        if init is not None or self._graph_size() is None:  # a graph that can still grow may be empty now
+            module = self._load(init=init, all_variables=True).module
+            self._driver.prepare(module, self._graph)
+            self._driver.initialize(module)
+
+    @property
+    def graph(self) -> Any:
+        """The source that the session was opened on."""
+        return self._graph
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """Compute `fetches`, and return their values in the same nesting of lists, tuples and dicts.
+
+        A fetch is a tensor (`"y:0"`), an operation to run for its effect (`"train"`; its value is None), or an
+        object with such a `.name`. Any tensor may be fed. A value of rank 0 is a NumPy scalar, or bytes.
+        """
+        names: list[str] = []
+        map_nested(lambda fetch: names.append(name_of(fetch)), fetches)
+        feeds = flat_feeds(feed_dict)
+        results = iter(self._plan_for(tuple(names), tuple(feeds)).run(list(feeds.values())))
+        values = iter([_unwrapped(next(results)) if _is_tensor(name) else None for name in names])
+        return map_nested(lambda _: next(values), fetches)
+
+    def close(self) -> None:
+        """Free the compiled code and the state. Calls that wait for a batch raise `CancelledError`."""
+        self._closed = True
+        self._driver.resources.close()
+        self._plans, self._file = {}, None
+        self._driver = replace(self._driver, py_funcs={}, resources=Resources())
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Self]:
+        """In this block, TensorFlow's `tensor.eval()` and `op.run()` use this session."""
+        with _tensorflow.as_default_session(self):
+            yield self
+
+    def __enter__(self) -> Self:
+        stack = contextlib.ExitStack()
+        if _tensorflow.is_live_graph(self._graph):
+            stack.enter_context(self._graph.as_default())
+            stack.enter_context(self.as_default())
+        self._entered.__dict__.setdefault("stacks", []).append(stack)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self._entered.stacks.pop().close()
+
+    def _plan_for(self, fetches: tuple[str, ...], feeds: tuple[str, ...]) -> _Plan:
+        plan = self._plans.get((fetches, feeds))
+        if plan is not None and plan.is_current(self._driver.resources.variables):
+            return plan
+        with self._planning:
+            if self._closed:
+                raise FailedPreconditionError("Attempted to use a closed Session.")
+            plans = self._plans
+            plan = plans.get((fetches, feeds))
+            if plan is None or not plan.is_current(self._driver.resources.variables):
+                plans.pop((fetches, feeds), None)
+                plan = plans[fetches, feeds] = self._make_plan(fetches, feeds)
+            return plan
+
+    def _make_plan(self, fetches: Sequence[str], feeds: Sequence[str]) -> _Plan:
+        driver = self._driver
+        outputs = list(filter(_is_tensor, fetches))
+        loaded = self._load(feeds, outputs, targets=[name for name in fetches if not _is_tensor(name)])
+        module = loaded.module
+        keep_only_main(module)  # a checkpoint was restored when the session opened
+        driver.prepare(module, self._graph)
+        versions, trusted = _assume_variables(module, driver.resources.variables)
+        checks_all = not any(lives_on_host(port.type) for port in loaded.inputs)
+        return _Plan(driver.build(module).executable.run, loaded.inputs, checks_all, versions, trusted)
+
+    def _load(self, feeds: Sequence[str] = (), outputs: Sequence[str] = (), **options: Any) -> LoadedModel:
+        size = self._graph_size()
+        if self._file is None or self._file[0] != size:
+            self._file = size, read_model(self._graph)
+        fed = set(map(canonical_name, feeds))
+        shapes = {name: shape for name, shape in self._shapes.items() if name in fed}
+        constants = {name: value for name, value in self._constants.items() if canonical_name(name) not in fed}
+        with COMPILING:
+            return load_model(
+                self._file[1], inputs=feeds, outputs=outputs, tags=self._tags, shapes=shapes, constants=constants,
+                **options,
+            )  # fmt: skip
+
+    def _graph_size(self) -> object:
+        """Something that changes when nodes are added; None for a source that cannot gain any."""
+        graph = self._graph
+        if hasattr(graph, "as_graph_def"):
+            return getattr(graph, "version", None) or object()
+        return len(graph.node) if hasattr(graph, "node") else None
+
+
+def _is_tensor(name: str) -> bool:
+    return TensorName.parse(name).node != name
+
+
+def _unwrapped(array: Any) -> Any:
+    return array if array.ndim else array[()]
+
+
+def _assume_variables(module: Module, store: VariableStore) -> tuple[dict[VariableKey, int], frozenset[VariableKey]]:
+    """Freeze the variables that look like weights. Gives their versions, and those whose declared shape is used."""
+    handles, reshaped = handles_by_variable(module), store.reshaped
+    distrust_shapes(handles, reshaped)
+    # A callback could assign through the session in the middle of a run, and a later read must see that.
+    has_callbacks = any(op_type_of(op) in CALLBACK_OPS for op in module.walk())
+    values, versions = {}, {}
+    for key, ops in handles.items():
+        value, version = store.read(key)
+        # A scalar is a counter or a flag, with nothing to pack.
+        is_settled = version <= _MOST_WRITES_TO_FREEZE and is_read_only(ops) and not has_callbacks
+        if is_settled and value is not None and value.ndim:
+            values[key], versions[key] = value, version
+    freeze_variables(handles, values)
+    return versions, frozenset(handles.keys() - reshaped)

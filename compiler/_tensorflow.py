@@ -1,0 +1,54 @@
+"""What a session needs from a TensorFlow that the program has already imported. This never imports it.
+
+TensorFlow has no public way to do any of this, so each function does nothing if the private name is gone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def _find(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(f"tensorflow.python.{module}"), name, None)
+
+
+def default_graph() -> Any:
+    get = _find("framework.ops", "get_default_graph")
+    return get() if get else None
+
+
+def is_live_graph(source: object) -> bool:
+    kind = _find("framework.ops", "Graph")
+    return kind is not None and isinstance(source, kind)
+
+
+def as_default_session(session: object) -> contextlib.AbstractContextManager[Any]:
+    """Makes `tensor.eval()` and `op.run()` use `session`."""
+    enter = _find("framework.stack", "default_session") or _find("framework.ops", "default_session")
+    return enter(session) if enter else contextlib.nullcontext()
+
+
+def registered_callback(source: object, token: str) -> Callable[..., Any] | None:
+    """The function behind a token of a graph that was built in this process.
+
+    A file's tokens are never looked up: the same token may name another function here.
+    """
+    if not is_live_graph(source) and not is_live_graph(getattr(source, "graph", None)):
+        return None
+    registered = getattr(_find("ops.script_ops", "_py_funcs"), "_funcs", {}).get(token)
+    eager_kind = _find("ops.script_ops", "EagerFunc")
+    if eager_kind is None or not isinstance(registered, eager_kind):
+        function: Callable[..., Any] | None = registered
+        return function
+    eager_mode, constant = _find("eager.context", "eager_mode"), _find("framework.constant_op", "constant")
+
+    def call_with_eager_tensors(*arrays: Any) -> Any:
+        with eager_mode():
+            returned = registered._func(*(constant(array.numpy()) for array in arrays))
+            items = returned if isinstance(returned, list | tuple) else [] if returned is None else [returned]
+            return [item.numpy() if hasattr(item, "numpy") else item for item in items]
+
+    return call_with_eager_tensors

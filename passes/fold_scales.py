@@ -1,0 +1,118 @@
+"""The `fold-scales` pass, which makes inference-time batch normalisation free.
+
+`(x @ w + c) * s` becomes `x @ (w * s) + c * s`. That changes rounding by as much as reordering the sum would.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkiln.dialects.prim import contractions, folding, scalars
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.numerics import flush_denormals
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.types import F32, F64
+
+# A channel's largest weight must stay this far from underflow and overflow, so that the lesser ones that matter do too.
+_HEADROOM = 2.0**24
+
+
+class _Step(NamedTuple):
+    """An operation that multiplies its input by, or adds to it, one constant for each channel."""
+
+    op: Operation
+    scales: bool
+    constant: Array
+
+
+@register_pass("fold-scales")
+def fold_scales(module: Module) -> None:
+    """Fold constant per-channel factors into the constant weights of dots and convolutions.
+
+    A constant that is added with `reassociate` joins the bias before it. Other additions keep their order.
+    """
+    for op in [op for op in module.walk() if op.kind in (contractions.DOT, contractions.CONV)]:
+        if op.result.dtype in (F32, F64) and len(op.operands[1].users) == 1:
+            _fold(op)
+
+
+def _fold(op: Operation) -> None:
+    weights = folding.constant_value(op.operands[1])
+    steps = _steps_after(op.result)
+    if (
+        weights is None
+        or not weights.size
+        or not any(step.scales or step.op.attrs.get("reassociate") for step in steps)
+    ):
+        return
+    factor = np.ones(weights.shape[-1])
+    biases: list[Array] = []
+    with np.errstate(all="ignore"):
+        for step in steps:
+            if step.scales:
+                factor = factor * step.constant
+                biases = [bias * step.constant for bias in biases]
+            elif biases and step.op.attrs.get("reassociate"):
+                biases[-1] = biases[-1] + step.constant
+            else:
+                biases.append(step.constant)
+        if not _stays_in_range(weights, factor) or not all(np.isfinite(c.astype(weights.dtype)).all() for c in biases):
+            return
+        scaled = weights * factor.astype(weights.dtype)
+    last = steps[-1].op
+    if last.parent is None:
+        return
+    b = PrimBuilder(last.parent, last, op.location)
+    result = b.create(op.kind, [op.operands[0], b.constant(scaled)], [op.result.type], op.attrs).result
+    b.location = last.location
+    for bias in biases:
+        result = b.add(result, b.constant(bias.astype(weights.dtype)))
+    last.result.replace_uses(result)
+    old_weights = op.operands[1].op
+    for replaced in (*(step.op for step in reversed(steps)), op):
+        replaced.erase()
+    if old_weights is not None and not old_weights.result.users:
+        old_weights.erase()  # at once, so that there is never a second copy of all the weights
+
+
+def _stays_in_range(weights: Array, factor: Array) -> bool:
+    leading = tuple(range(weights.ndim - 1))
+    largest = np.maximum(weights.max(leading), -weights.min(leading))
+    limits = np.finfo(weights.dtype)
+
+    def comfortable(magnitudes: Array) -> bool:
+        within = (magnitudes >= limits.smallest_normal * _HEADROOM) & (magnitudes <= limits.max / _HEADROOM)
+        return bool((within | (magnitudes == 0)).all())
+
+    return comfortable(largest) and comfortable(np.abs(factor)) and comfortable(largest * np.abs(factor))
+
+
+def _steps_after(value: Value) -> list[_Step]:
+    steps: list[_Step] = []
+    while len(value.users) == 1 and (step := _as_step(next(iter(value.users)), value)):
+        steps.append(step)
+        value = step.op.result
+    return steps
+
+
+def _as_step(op: Operation, x: Value) -> _Step | None:
+    if op.kind not in (scalars.ADD, scalars.SUB, scalars.MUL, scalars.DIV) or x.op is None:
+        return None
+    left, right = op.operands
+    if op.parent is not x.op.parent or (right is x and op.kind in (scalars.SUB, scalars.DIV)):
+        return None
+    constant = folding.unbroadcast_constant(right if left is x else left)
+    if constant is None or not constant.size or any(extent != 1 for extent in constant.shape[:-1]):
+        return None
+    per_channel = flush_denormals(constant).reshape(-1).astype(np.float64)
+    if not np.isfinite(per_channel).all() or (op.kind is scalars.DIV and not per_channel.all()):
+        return None
+    if op.kind is scalars.SUB:
+        per_channel = -per_channel
+    elif op.kind is scalars.DIV:
+        per_channel = 1 / per_channel
+    return _Step(op, op.kind in (scalars.MUL, scalars.DIV), per_channel)

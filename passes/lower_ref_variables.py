@@ -1,0 +1,104 @@
+"""The `lower-ref-variables` pass, after which there is only one kind of variable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs, tf_kind
+from graphkiln.dialects.tf.signatures import signature_of
+from graphkiln.dialects.tf.variables import IS_REF, MAY_RESHAPE
+from graphkiln.ir.attributes import PartialShape
+from graphkiln.ir.builder import Builder
+from graphkiln.ir.core import Module, Operation, Region, Value
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.types import TensorType
+
+_VARIABLES = ("Variable", "VariableV2")
+_ALIASES = ("Identity", "RefIdentity")
+# Any other op on references has a twin that is named with "Resource" in front.
+_TWINS = {
+    "Assign": "AssignVariableOp",
+    "AssignAdd": "AssignAddVariableOp",
+    "AssignSub": "AssignSubVariableOp",
+    "IsVariableInitialized": "VarIsInitializedOp",
+}
+
+
+@register_pass("lower-ref-variables")
+def lower_ref_variables(module: Module) -> None:
+    """Turn TensorFlow 1's reference variables into resource variables, in flattened functions.
+
+    An op that takes a reference as a plain tensor reads the variable when it runs. So does the user of an `Identity`
+    of one, since in TensorFlow that shares the variable's buffer and sees later updates.
+    """
+    for function in module.functions.values():
+        if any(op_type_of(op) in _VARIABLES for op in function.body):
+            _lower(function.body)
+
+
+def _lower(body: Region) -> None:
+    handles: dict[Value, Value] = {}
+    replaced: list[Operation] = []
+    for op in body:
+        b, op_type = Builder(body, op, op.location), op_type_of(op)
+        if op_type in _VARIABLES:
+            handles[op.result] = _declare(b, op)
+        elif handles.keys().isdisjoint(op.operands):
+            continue
+        elif op_type in _ALIASES:
+            handles[op.result] = handles[op.operands[0]]
+        elif ref_count := _leading_refs(op):
+            _update(b, op, ref_count, handles)
+        else:
+            op.set_operands(_read_all(b, op.operands, handles))
+            continue
+        replaced.append(op)
+    for op in reversed(replaced):
+        op.erase()
+
+
+def _declare(b: Builder, variable: Operation) -> Value:
+    shape = variable.attrs["shape"]
+    if op_type_of(variable) == "Variable" and shape.dims == ():  # the first version spelled "unknown" this way
+        shape = PartialShape(None)
+    attrs = {
+        "container": variable.attrs.get("container", ""),
+        "shared_name": variable.attrs.get("shared_name") or variable.location.node,
+        "dtype": dtypes.element_of(variable.result.type),
+        "shape": shape,
+        IS_REF: True,
+    }
+    return b.create(tf_kind("VarHandleOp"), (), [TensorType((), dtypes.RESOURCE)], attrs).result
+
+
+def _leading_refs(op: Operation) -> int:
+    signature = op.kind.signature if isinstance(op.kind, TfOp) else None
+    return sum(argument.is_ref for argument in signature.inputs) if signature else 0
+
+
+def _read_all(b: Builder, values: Sequence[Value], handles: dict[Value, Value]) -> list[Value]:
+    reads = {
+        value: b.create(tf_kind("ReadVariableOp"), [handles[value]], [TensorType(None, value.dtype)]).result
+        for value in dict.fromkeys(values)
+        if value in handles
+    }
+    return [reads.get(value, value) for value in values]
+
+
+def _update(b: Builder, op: Operation, ref_count: int, handles: dict[Value, Value]) -> None:
+    op_type = op_type_of(op)
+    twin = signature_of(_TWINS.get(op_type, f"Resource{op_type}"))
+    targets = [handles[value] for value in op.operands[:ref_count] if value in handles]
+    if twin is None or len(twin.inputs) != len(op.operands) or len(targets) < ref_count:
+        raise UnimplementedError(f"{op_type} on a reference variable is not supported", op.location)
+    attrs = {name: value for name, value in resolved_attrs(op).items() if name in twin.attrs.keys() - twin.type_attrs}
+    if op_type == "Assign" and not attrs["validate_shape"] and targets[0].op is not None:
+        targets[0].op.attrs[MAY_RESHAPE] = True
+    operands = [*targets, *_read_all(b, op.operands[ref_count:], handles)]
+    new = b.create(tf_kind(twin.name), operands, [result.type for result in op.results if twin.outputs], attrs)
+    if new.results:
+        op.result.replace_uses(new.result)
+    else:  # the result is the reference again
+        handles[op.result] = targets[0]

@@ -1,0 +1,51 @@
+"""The named pipelines. Importing this module registers every pass."""
+
+from __future__ import annotations
+
+from graphkiln.ir.pass_manager import register_pipeline
+from graphkiln.passes import (  # noqa: F401
+    canonicalize,
+    check_placement,
+    cse,
+    dce,
+    flatten_graph,
+    fold_scales,
+    hoist_invariants,
+    inline,
+    lower_batch_ops,
+    lower_ref_variables,
+    lower_to_prim,
+    prune_graph,
+    resolve_handles,
+)
+
+# What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.
+register_pipeline("tf-standard-pipeline", ["prune-graph", "flatten-graph", "inline", "infer-shapes"])
+
+# From an imported graph to the flat functions that `lower-to-prim` takes.
+register_pipeline(
+    "tf-prepare",
+    [
+        "prune-graph",
+        "lower-batch-ops",
+        "flatten-graph",
+        "inline",
+        "lower-ref-variables",
+        "resolve-handles",
+    ],
+)
+
+# From freshly lowered primitives to what the backends take.
+register_pipeline(
+    "prim-cleanup",
+    [
+        "cse",
+        "canonicalize",
+        "fold-scales",
+        "hoist-invariants",
+        "cse",
+        "dce",
+    ],
+)
+
+register_pipeline("tf-to-prim", ["tf-prepare", "lower-to-prim", "prim-cleanup"])

@@ -1,0 +1,47 @@
+"""Finds the Python handler for each host call of a compiled function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphkiln.ir.attributes import FunctionRef
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.runtime import batch_handlers, variable_handlers
+from graphkiln.runtime.callbacks import bind_callback
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.resources import Resources
+from graphkiln.runtime.specialization import CompileFor, Specialized
+from graphkiln.runtime.strings import bind_string_length
+
+
+@dataclass
+class Host:
+    """A `HostBinder`. `compiler_of` gives the means to compile a function that a host call names."""
+
+    resources: Resources
+    py_funcs: Mapping[str, Callable[..., Any]]
+    compiler_of: Callable[[FunctionRef], CompileFor]
+
+    def __call__(self, call: HostCall) -> Handler:
+        match call.handler:
+            case "identity":
+                return lambda *operands: operands
+            case "py_func":
+                return bind_callback(call, self.py_funcs)
+            case "string_length":
+                return bind_string_length(call)
+            case "specialize":
+                return Specialized(self.compiler_of(call.attrs["callee"]), call.operand_types, call.attrs["by"])
+            case "batch_enqueue":
+                return batch_handlers.bind_enqueue(call, self.resources, self.compiler_of(call.attrs["program"]))
+            case "unbatch":
+                return batch_handlers.bind_unbatch(call, self.resources)
+            case "unbatch_grad":
+                return batch_handlers.bind_unbatch_grad(call, self.resources)
+            case name if name in batch_handlers.STATELESS:
+                return batch_handlers.STATELESS[name](call)
+            case name if name in variable_handlers.ACCESSES:
+                return variable_handlers.bind_access(call, self.resources.variables)
+        raise InvalidArgumentError(f"there is no host handler named '{call.handler}'", call.location)

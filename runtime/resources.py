@@ -1,0 +1,42 @@
+"""The state that outlives a call, and that all compiled functions of one model or session share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+from graphkiln.ir.errors import CancelledError
+from graphkiln.runtime.variables import VariableStore
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+R = TypeVar("R", bound=_Closable)
+
+
+class Resources:
+    def __init__(self) -> None:
+        self.variables = VariableStore()
+        self._named: dict[Hashable, Any] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def shared(self, key: Hashable, make: Callable[[], R]) -> R:
+        """The resource under `key`, which its first user makes."""
+        with self._lock:
+            if self._closed:
+                raise CancelledError("the session has been closed")
+            if key not in self._named:
+                self._named[key] = make()
+            resource: R = self._named[key]
+        return resource
+
+    def close(self) -> None:
+        """Wake with `CancelledError` every call that waits for another."""
+        with self._lock:
+            self._closed = True
+        for resource in self._named.values():
+            resource.close()
