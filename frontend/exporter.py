@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import VARIABLES, entry_names
+from graphkiln.dialects.tf.graph import VARIABLES, entry_names, is_reference
 from graphkiln.dialects.tf.kinds import (
     FETCH,
     GRAPH,
@@ -89,7 +89,7 @@ class _Writer:
                 last = [token.op for token in control_operands(region.terminator) if token.op] or last
             elif op.kind is RETURN or op_type_of(op) in VARIABLES:
                 continue
-            elif self._effects.of(op) or any(map(_is_reference, op.operands)):
+            elif self._effects.of(op) or any(map(is_reference, op.operands)):
                 self._after[op], last = last, [op]
         return last
 
@@ -141,11 +141,6 @@ def _through_graphs(value: Value) -> Value:
     while value.op is not None and value.op.kind is GRAPH:
         value = value.op.regions[0].terminator.operands[value.index]
     return value
-
-
-def _is_reference(value: Value) -> bool:
-    signature = value.op.kind.signature if value.op is not None and isinstance(value.op.kind, TfOp) else None
-    return signature is not None and any(argument.is_ref for argument in signature.outputs)
 
 
 class _EntryWriter(_Writer):

@@ -79,6 +79,7 @@ class Library:
             )
         self.producer: int = versions.producer
         self.functions: dict[str, Proto] = {f.signature.name: f for f in graph_def.library.function}
+        self.functions.pop("", None)  # nothing can call it
         self.gradients: dict[str, str] = {g.function_name: g.gradient_func for g in graph_def.library.gradient}
         self._signatures: dict[str, Signature] = {}
 

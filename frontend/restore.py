@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import CALLS, VARIABLES, needed_by
+from graphkiln.dialects.tf.graph import CALLS, VARIABLES, erase_all, needed_by
 from graphkiln.dialects.tf.kinds import GRAPH, control_operands, control_result, data_results, op_type_of, tf_kind
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.frontend.checkpoint import Checkpoint
@@ -199,7 +199,4 @@ def _erase_users(values: Sequence[Value]) -> None:
         if (op := pending.pop()) not in doomed:
             doomed[op] = None
             pending += [user for result in op.results for user in result.users]
-    for op in doomed:
-        op.set_operands(())
-    for op in doomed:
-        op.erase()
+    erase_all(doomed)

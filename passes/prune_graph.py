@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.tf.graph import needed_by, remove_unused_functions
+from graphkiln.dialects.tf.graph import remove_unneeded_nodes, remove_unused_functions
 from graphkiln.dialects.tf.kinds import GRAPH, Effects
 from graphkiln.ir.core import Module
 from graphkiln.ir.pass_manager import register_pass
@@ -17,11 +17,5 @@ def prune_graph(module: Module) -> None:
     effects = Effects(module)
     for function in module.functions.values():
         for region in [op.regions[0] for op in function.body.walk() if op.kind is GRAPH]:
-            roots = [op for op in region if effects.of(op)] if function.private else []
-            needed = needed_by([region.terminator, *roots])
-            unused = [op for op in region if op not in needed]
-            for op in unused:  # first, because they may use each other in a cycle
-                op.set_operands(())
-            for op in unused:
-                op.erase()
+            remove_unneeded_nodes(region, effects.of if function.private else lambda op: False)
     remove_unused_functions(module)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal
 
-from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.dialects.tf.kinds import TfOp, op_type_of
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
-from graphkiln.ir.core import Function, Module, Operation, Region
+from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.verifier import function_references, references_in
 
@@ -41,6 +41,15 @@ def dataflow_type(op: Operation) -> str:
     return op_type.removeprefix("Ref") if op_type in DATAFLOW_OPS else ""
 
 
+def is_reference(value: Value) -> bool:
+    """Whether `value` is a TensorFlow 1 variable itself, rather than what it held at some time."""
+    op = value.op
+    signature = op.kind.signature if op is not None and isinstance(op.kind, TfOp) else None
+    if signature is None or value.index >= len(signature.outputs):
+        return False
+    return signature.outputs[value.index].is_ref
+
+
 def producers(op: Operation) -> Iterator[Operation]:
     """The nodes of its own region whose results or control tokens `op` takes."""
     return (v.op for v in op.operands if v.op is not None and v.op.parent is op.parent)
@@ -56,6 +65,19 @@ def needed_by(roots: Iterable[Operation]) -> set[Operation]:
                 needed.add(producer)
                 pending.append(producer)
     return needed
+
+
+def erase_all(ops: Collection[Operation]) -> None:
+    """Erase operations that nothing else uses, though they may use each other."""
+    for op in ops:
+        op.set_operands(())
+    for op in ops:
+        op.erase()
+
+
+def remove_unneeded_nodes(region: Region, must_run: Callable[[Operation], bool]) -> None:
+    needed = needed_by([region.terminator, *filter(must_run, region)])
+    erase_all([op for op in region if op not in needed])
 
 
 def topological_order(region: Region) -> list[Operation]:
