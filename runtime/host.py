@@ -8,7 +8,7 @@ from typing import Any
 
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime import batch_handlers, variable_handlers
+from graphkiln.runtime import batch_handlers, factorizations, random_counters, variable_handlers
 from graphkiln.runtime.callbacks import bind_callback
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
@@ -32,6 +32,10 @@ class Host:
                 return bind_callback(call, self.py_funcs)
             case "string_length":
                 return bind_string_length(call)
+            case "factorize":
+                return factorizations.bind_factorization(call)
+            case "random_counter":
+                return random_counters.bind_random_counter(call, self.resources)
             case "specialize":
                 return Specialized(self.compiler_of(call.attrs["callee"]), call.operand_types, call.attrs["by"])
             case "batch_enqueue":

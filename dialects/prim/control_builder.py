@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 
+from graphkiln.dialects.prim.checks import CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, WHILE, YIELD
-from graphkiln.dialects.prim.lists import common_element
+from graphkiln.dialects.prim.lists import LIST_NEW, common_element
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.shape_builder import ShapeBuilder
-from graphkiln.ir.core import Region, Value
+from graphkiln.dialects.prim.views import BROADCAST
+from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Symbol, symbols_of
-from graphkiln.ir.types import ListType, TensorType, Type
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
 
 
 def _join(a: Type, b: Type) -> Type:
@@ -57,7 +61,8 @@ class ControlBuilder(ShapeBuilder):
         while True:
             binds: list[Symbol] = []
             step = Region(_with_symbols(carried, binds))
-            following = self._fill(step, lambda: body(step.arguments))  # noqa: B023 - called at once
+            outcome = self._fill_or_defer(step, partial(body, step.arguments))
+            following = outcome if isinstance(outcome, list) else step.arguments
             require(len(following) == len(carried), f"a loop over {len(carried)} values gives {len(following)}")
             widened = [_join(old, _seen_from_outside(new.type, step, binds)) for old, new in zip(carried, following)]
             if widened == carried:
@@ -72,20 +77,52 @@ class ControlBuilder(ShapeBuilder):
         return self.create(WHILE, self._fit(initial, carried), results, {"binds": tuple(binds)}, [test, step]).results
 
     def case(self, index: Value, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
-        """The results of the branch that the i32 scalar `index` picks; out of range picks the last."""
-        regions = [Region() for _ in branches]
-        yielded = [self._fill(region, branch) for region, branch in zip(regions, branches)]
-        require(len(set(map(len, yielded))) == 1, "the branches give different numbers of values")
-        types = [_seen_from_outside(value.type, regions[0]) for value in yielded[0]]
-        for region, values in zip(regions[1:], yielded[1:]):
-            types = [_join(type_, _seen_from_outside(value.type, region)) for type_, value in zip(types, values)]
-        for region, values in zip(regions, yielded):
-            self._yield(region, values, types)
-        binds: list[Symbol] = []
-        results = _with_symbols(types, binds)
-        return self.create(CASE, [index], results, {"binds": tuple(binds)}, regions).results
+        """The results of the branch that the i32 scalar `index` picks; out of range picks the last.
 
-    def _fill(self, region: Region, build: Callable[[], Sequence[Value]]) -> list[Value]:
+        A branch that is sure to fail does so only when it is picked.
+        """
+        regions = [Region() for _ in branches]
+        outcomes = [self._fill_or_defer(region, branch) for region, branch in zip(regions, branches)]
+        yielded = {region: values for region, values in zip(regions, outcomes) if isinstance(values, list)}
+        if not yielded:
+            raise next(error for error in outcomes if isinstance(error, OpError))
+        require(len(set(map(len, yielded.values()))) == 1, "the branches give different numbers of values")
+        results = list(next(iter(yielded.values())))
+        # A value that several branches all give is from outside them, and needs no result.
+        varying = [
+            i for i, x in enumerate(results) if len(yielded) == 1 or any(v[i] is not x for v in yielded.values())
+        ]
+        types = [reduce(_join, (_seen_from_outside(v[i].type, r) for r, v in yielded.items())) for i in varying]
+        for region in regions:
+            if region in yielded:
+                self._yield(region, [yielded[region][i] for i in varying], types)
+            else:
+                self._yield(region, self._fill(region, lambda: map(self._unreachable, types)), types)
+        binds: list[Symbol] = []
+        result_types = _with_symbols(types, binds)
+        op = self.create(CASE, [index], result_types, {"binds": tuple(binds)}, regions)
+        chosen = dict(zip(varying, op.results))
+        return [chosen.get(i, value) for i, value in enumerate(results)]
+
+    def _fill_or_defer(self, region: Region, build: Callable[[], Iterable[Value]]) -> list[Value] | OpError:
+        """If building finds the code invalid, the region gets a check that raises that error at run time."""
+        try:
+            return self._fill(region, build)
+        except InvalidArgumentError as error:
+            attrs = {"fault": 1, "message": (error.reason,), "error": type(error).__name__}
+            region.insert(Operation(CHECK_DIMS, attrs=attrs, location=error.location or self.location))
+            return error
+
+    def _unreachable(self, type_: Type) -> Value:
+        """Any value of the type, for after a check that always fails."""
+        settled = type_.map_dims(lambda dim: 0 if dim is DYNAMIC else dim)
+        if lives_on_host(settled) or not isinstance(settled, TensorType | ListType):
+            return self.host("identity", [], [settled])[0]
+        if isinstance(settled, TensorType):
+            return self.emit(BROADCAST, self.constant(0, settled.dtype), shape=settled.dims())
+        return self.emit(LIST_NEW, element=settled.element, length=settled.length)
+
+    def _fill(self, region: Region, build: Callable[[], Iterable[Value]]) -> list[Value]:
         location = self.location
         try:
             with self.inside(region):

@@ -50,6 +50,11 @@ class Emitter(Builder):
             self._scopes.pop()
             self.region, self.before = outer
 
+    @property
+    def is_nested(self) -> bool:
+        """Whether this is inside a loop or a branch, which may never run."""
+        return len(self._scopes) > 1
+
     def recall(self, key: Hashable) -> Any:
         """What `remember` stored here or in an enclosing region, or None."""
         return next((scope[key] for scope in self._scopes if key in scope), None)

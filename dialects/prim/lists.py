@@ -15,7 +15,7 @@ from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
-from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import I64, DType, ListType, TensorType
 
 Items: TypeAlias = tuple[Array | None, ...]
@@ -24,6 +24,8 @@ SHAPE_MISMATCH = "the shapes of a tensor list's elements differ from the one exp
 
 
 def list_type(value: Value) -> ListType:
+    if isinstance(value.type, TensorType) and not value.dtype.is_numeric:
+        raise UnimplementedError("a tensor list that is fed, or held in another variant, is not supported")
     if not isinstance(value.type, ListType):
         raise InvalidArgumentError("expected a tensor list")
     return value.type

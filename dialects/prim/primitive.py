@@ -41,7 +41,7 @@ class Primitive(OpKind):
 
     def verify(self, op: Operation) -> None:
         try:
-            inferred = self.infer(*op.operands, **op.attrs)
+            inferred = self.infer(*op.operands, **{k: v for k, v in op.attrs.items() if "." not in k})
         except (TypeError, AttributeError, IndexError) as error:
             raise InvalidArgumentError(f"{self.name} has the wrong operands or attributes: {error}") from None
         expected = [] if inferred is None else [inferred]

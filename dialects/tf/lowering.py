@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.tf import ops
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs
+from graphkiln.dialects.tf.lowering_cells import Cells
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InternalError, UnimplementedError
@@ -27,6 +28,11 @@ class TfBuilder(PrimBuilder):
     module: Module
     op: Operation
     """The TensorFlow op that is being lowered."""
+
+    @functools.cached_property
+    def cells(self) -> Cells:
+        """The TensorArrays and stacks."""
+        return Cells(self)
 
     def call(self, callee: FunctionRef, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a function here, and give its results."""

@@ -12,6 +12,7 @@ from graphkiln.dialects.prim.shape_builder import NotStatic
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_operands, data_results, is_control, tf_kind
 from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.shape_rules import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Operation, Region, UnknownRank, Value
@@ -27,9 +28,12 @@ def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) 
     while (following := rest[-1].next) is not None:
         rest.append(following)
     results = [value for value in dict.fromkeys(data_operands(rest.pop())) if value not in values]
-    if any(dtypes.element_of(value.type) == dtypes.VARIANT for value in (*_captures(rest, values), *results)):
+    captures = _captures(rest, values)
+    if any(dtypes.element_of(value.type) in (dtypes.VARIANT, dtypes.RESOURCE) for value in results):
         return False
-    _outline(b, rest, results, values, {})
+    if any(isinstance(values[value].type, ListType) or b.cells.is_handle(values[value]) for value in captures):
+        return False
+    _outline(b, rest, {result: result.type for result in results}, values, {})
     return True
 
 
@@ -40,9 +44,9 @@ def specialize_op(b: TfBuilder, op: Operation, values: dict[Value, Value], need:
     if isinstance(need, NotStatic):
         by = {source: need.need for source in _sources(need.value, operands) if not _is_known(source, need.need)}
     makes_list = any(dtypes.element_of(result.type) == dtypes.VARIANT for result in data_results(op))
-    if makes_list or not (by or any(map(_is_unranked, operands))):
+    if makes_list or any(map(b.cells.is_handle, operands)) or not (by or any(map(_is_unranked, operands))):
         raise UnimplementedError(f"{need}; give the inputs' shapes with `shapes=`", op.location)
-    _outline(b, [op], data_results(op), values, by)
+    _outline(b, [op], dict(zip(data_results(op), partial_types(b, op, operands))), values, by)
 
 
 def _is_unranked(value: Value) -> bool:
@@ -81,7 +85,7 @@ def _argument_type(declared: Value, lowered: Value) -> Type:
 def _outline(
     b: TfBuilder,
     ops: Sequence[Operation],
-    results: Sequence[Value],
+    results: Mapping[Value, Type],
     values: dict[Value, Value],
     by: Mapping[Value, str],
 ) -> None:
@@ -103,5 +107,5 @@ def _outline(
     callee = b.module.add(Function("specialized", body, private=True))
     keys = tuple(by.get(operand, "rank" if _is_unranked(operand) else "") for operand in operands)
     b.location = ops[0].location
-    called = b.host("specialize", operands, [r.type for r in results], callee=FunctionRef(callee.name), by=keys)
+    called = b.host("specialize", operands, list(results.values()), callee=FunctionRef(callee.name), by=keys)
     values.update(zip(results, called))

@@ -19,7 +19,9 @@ def _divided(b: TfBuilder, extent: Dim, block: Dim, what: str) -> Dim:
     return b.name_extent(extent // block)
 
 
-def _block_and_margins(b: TfBuilder, x: Value, block_shape: Value, margins: Value) -> tuple[list[Dim], Sequence[tuple[Dim, Dim]]]:
+def _block_and_margins(
+    b: TfBuilder, x: Value, block_shape: Value, margins: Value
+) -> tuple[list[Dim], Sequence[tuple[Dim, Dim]]]:
     block = [b.require_extent(size) for size in b.as_dims(b.require_rank(block_shape, 1, what="block_shape"))]
     require(x.rank > len(block), f"input rank should be >= {len(block) + 1} instead of {x.rank}")
     return block, padding_pairs(b, b.require_shape(margins, (len(block), 2)))

@@ -19,7 +19,9 @@ def _hue(b: TfBuilder, red: Value, green: Value, blue: Value) -> tuple[Value, Va
     chroma = b.sub(value, b.min(b.min(red, green), blue))
     unit = b.mul(b.div(1, chroma), 1 / 6)
     from_green, from_blue = b.add(b.mul(unit, b.sub(blue, red)), 2 / 6), b.add(b.mul(unit, b.sub(red, green)), 4 / 6)
-    hue = b.select(b.eq(red, value), b.mul(unit, b.sub(green, blue)), b.select(b.eq(green, value), from_green, from_blue))
+    hue = b.select(
+        b.eq(red, value), b.mul(unit, b.sub(green, blue)), b.select(b.eq(green, value), from_green, from_blue)
+    )
     hue = b.select(b.gt(chroma, 0), hue, 0)
     return b.select(b.lt(hue, 0), b.add(hue, 1), hue), value, chroma
 

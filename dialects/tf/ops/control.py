@@ -7,19 +7,18 @@ from functools import partial
 
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
-from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Value
 from graphkiln.ir.types import BOOL, I32
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall", LEGACY_CALL)
 _LOOPS = ("While", "StatelessWhile")
 
 
-@lowers(*_CALLS)
+@lowers(*CALLS)
 def call(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]:
     return b.call(f, arguments)
 
@@ -44,7 +43,7 @@ def case(b: TfBuilder, index: Value, arguments: list[Value], *, branches: Sequen
     index = as_scalar(b, index, "branch_index")
     if (known := folding.constant_value(index)) is not None:
         return b.call(branches[int(known) if 0 <= known < len(branches) else -1], arguments)
-    return b.case(index, [partial(b.call, branch, arguments) for branch in branches])
+    return b.cells.case(index, [partial(b.call, branch, arguments) for branch in branches])
 
 
 @lowers(*_LOOPS)
@@ -67,7 +66,7 @@ def while_(b: TfBuilder, initial: list[Value], *, cond: FunctionRef, body: Funct
         results = b.call(body, with_captured(values))
         return [results[i] for i in carried]
 
-    return with_captured(b.while_loop([initial[i] for i in carried], test, step))
+    return with_captured(b.cells.while_loop([initial[i] for i in carried], test, step))
 
 
 def _forwarded_argument(module: Module, callee: FunctionRef, result: int, callers: tuple[str, ...] = ()) -> int | None:
@@ -80,7 +79,7 @@ def _forwarded_argument(module: Module, callee: FunctionRef, result: int, caller
         op_type, source = op_type_of(op), None
         if op_type in ("Identity", "IdentityN") or op.name == "tf.graph":
             source = value.index
-        elif op_type in _CALLS:
+        elif op_type in CALLS:
             source = _forwarded_argument(module, op.attrs["f"], value.index, callers)
         elif op_type in _LOOPS and _forwarded_argument(module, op.attrs["body"], value.index, callers) == value.index:
             source = value.index

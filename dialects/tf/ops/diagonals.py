@@ -34,12 +34,16 @@ class _Band(NamedTuple):
     def check(self, b: TfBuilder) -> None:
         for k in {self.lower, self.upper} - {0}:
             limit = self.columns if k > 0 else self.rows
-            b.require_le(abs(k) + 1, limit, f"diagonal {k} is out of bound for a matrix of shape ", (self.rows, self.columns))
+            b.require_le(
+                abs(k) + 1, limit, f"diagonal {k} is out of bound for a matrix of shape ", (self.rows, self.columns)
+            )
 
     def lengths_and_offsets(self, b: TfBuilder, k: Value) -> tuple[Value, Value]:
         """How long these diagonals are, and where each starts in its packed row."""
         lengths = b.min(b.add(b.min(k, 0), self.rows), b.sub(self.columns, b.max(k, 0)))
-        above, below = (b.sub(self.longest, lengths) if end == "RIGHT" else b.full(k.shape, 0, I64) for end in self.align.split("_"))
+        above, below = (
+            b.sub(self.longest, lengths) if end == "RIGHT" else b.full(k.shape, 0, I64) for end in self.align.split("_")
+        )
         return lengths, b.select(b.gt(k, 0), above, below)
 
 
@@ -68,7 +72,9 @@ def matrix_diag(b: TfBuilder, packed: Value, k: Value | None = None, *rest: Valu
         b.require_equal(packed.shape[-2], upper - lower + 1, "The number of diagonals does not match the range of k")
     least = longest - min(upper, 0), longest + max(lower, 0)
     asked = [b.as_ints(size)[0] for size in rest[:2]] or [-1, -1]
-    rows, columns = (dims.maximum(*least) if asked == [-1, -1] else n if size == -1 else size for size, n in zip(asked, least))
+    rows, columns = (
+        dims.maximum(*least) if asked == [-1, -1] else n if size == -1 else size for size, n in zip(asked, least)
+    )
     b.require_le(least[0], rows, "The number of rows is too small.")
     b.require_le(least[1], columns, "The number of columns is too small.")
     inconsistent = "The number of rows or columns is not consistent with the specified d_lower, d_upper, and diagonal."
@@ -78,7 +84,9 @@ def matrix_diag(b: TfBuilder, packed: Value, k: Value | None = None, *rest: Valu
 
 
 @lowers("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", "BatchMatrixSetDiag")
-def matrix_set_diag(b: TfBuilder, x: Value, packed: Value, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
+def matrix_set_diag(
+    b: TfBuilder, x: Value, packed: Value, k: Value | None = None, *, align: str = "LEFT_LEFT"
+) -> Value:
     *batch, rows, columns = b.require_rank(x, at_least=2).shape
     band = _Band(rows, columns, *_range(b, k), align)
     band.check(b)

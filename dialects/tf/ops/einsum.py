@@ -39,7 +39,9 @@ def _extents(b: TfBuilder, terms: Sequence[_Term]) -> dict[str, Dim]:
     extents: dict[str, Dim] = {}
     for label, extent in (pair for term in terms for pair in zip(term.labels, term.value.shape)):
         known = extents.setdefault(label, extent)
-        extents[label] = b.broadcast_shapes((known,), (extent,))[0] if label.isdigit() else b.require_equal(known, extent)
+        extents[label] = (
+            b.broadcast_shapes((known,), (extent,))[0] if label.isdigit() else b.require_equal(known, extent)
+        )
     return extents
 
 

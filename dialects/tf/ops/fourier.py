@@ -58,7 +58,9 @@ def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
 def _product(b: TfBuilder, x: _Signal, matrix: Array) -> _Signal:
     """`x` times a complex matrix along its last axis, as one real product."""
     *batch, length = x.real.shape
-    blocks = [[matrix.real, matrix.imag]] if x.imag is None else [[matrix.real, matrix.imag], [-matrix.imag, matrix.real]]
+    blocks = (
+        [[matrix.real, matrix.imag]] if x.imag is None else [[matrix.real, matrix.imag], [-matrix.imag, matrix.real]]
+    )
     rows = b.reshape(b.concat([part for part in x if part], len(batch)), (dims.product(batch), length * len(blocks)))
     count = matrix.shape[1]
     both = b.reshape(b.matmul(rows, b.constant(np.block(blocks), x.real.dtype)), (*batch, 2 * count))
@@ -125,7 +127,9 @@ def fft(b: TfBuilder, x: Value, *, count: int, sign: int) -> Value:
     return _joined(b, signal if sign < 0 else signal.view(b.mul, 1 / max(math.prod(lengths), 1)))
 
 
-def _lengths_and_input(b: TfBuilder, x: _Signal, fft_length: Value, count: int, *, halved: bool) -> tuple[list[int], _Signal]:
+def _lengths_and_input(
+    b: TfBuilder, x: _Signal, fft_length: Value, count: int, *, halved: bool
+) -> tuple[list[int], _Signal]:
     """The lengths of a real transform, and `x` cut to what it reads. An empty input stands for zeros."""
     b.require_rank(x.real, at_least=count)
     lengths = b.as_ints(fft_length)
@@ -133,7 +137,9 @@ def _lengths_and_input(b: TfBuilder, x: _Signal, fft_length: Value, count: int, 
     for axis, length in enumerate(lengths, -count):
         needed, extent = length // 2 + 1 if halved and axis == -1 else length, x.real.shape[axis]
         short = dims.nonzero(extent) * dims.maximum(needed - extent, 0)
-        b.require_zero(short, f"Input dimension {x.real.rank + axis} must have length of at least {needed} but got: ", extent)
+        b.require_zero(
+            short, f"Input dimension {x.real.rank + axis} must have length of at least {needed} but got: ", extent
+        )
         x = _fitted(b, x, axis, needed)
     return lengths, x
 

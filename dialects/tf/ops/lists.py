@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.prim import lists
+from graphkiln.dialects.prim import folding, lists
 from graphkiln.dialects.prim.lists import list_type
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.sources import IOTA
+from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import for_each, take, within
@@ -178,6 +180,14 @@ def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DT
     return b.require_shape(stacked, (num_elements, *stacked.shape[1:]), *expected, " elements.")
 
 
+def _counts_up(indices: Value) -> bool:
+    """Whether a vector is known to be 0, 1, 2, ..."""
+    while respelled := indices.defined_by(ASSUME_SHAPE):
+        indices = respelled.operands[0]
+    known = folding.constant_value(indices)
+    return indices.defined_by(IOTA) is not None if known is None else known.tolist() == list(range(len(known)))
+
+
 @lowers("TensorListGather")
 def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
     _require_dtype(items, element_dtype)
@@ -185,6 +195,8 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
     asked = _asked_shape(b, element_shape)
     b.check(within(b, indices, count), "Trying to gather element ", indices, " in a list with ", count, " elements.")
     shape = list_type(items).element.shape
+    if _counts_up(indices):
+        return _stacked(b, _resized(b, items, indices.shape[0]), asked)
     if shape is not None and DYNAMIC not in shape:
         return b.gather(_stacked(b, items, asked), indices)
 
@@ -199,6 +211,11 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
 @lowers("TensorListScatterIntoExistingList")
 def scatter_into(b: TfBuilder, items: Value, x: Value, indices: Value) -> Value:
     indices = b.require_shape(indices, b.require_rank(x, at_least=1).shape[:1])
+    before = list_type(items)
+    if before.vacant and _counts_up(indices):
+        x = x if before.element.shape is None else b.require_shape(x, (DYNAMIC, *before.element.shape))
+        _require_dtype(items, x.dtype)
+        return _resized(b, b.emit(lists.LIST_SPLIT, x), dims.maximum(before.length, x.shape[0]))
     b.check(b.le(0, indices), "Indices in TensorListScatter must all be non-negative.")
     needed = b.as_dim(b.max(b.reduce(b.cast(indices, I64), [0], "max"), -1)) + 1
     items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, needed)))

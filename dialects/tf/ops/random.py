@@ -54,7 +54,10 @@ class _Stream(NamedTuple):
         words, key = _low_and_high(b, low) + _low_and_high(b, high), _low_and_high(b, self.key)
         for _ in range(10):
             first, second = (_low_and_high(b, b.mul(b.cast(w, U64), m)) for w, m in zip(words[::2], _MULTIPLIERS))
-            mixed = [b.apply(scalars.XOR, b.apply(scalars.XOR, product[1], word), k) for product, word, k in zip((second, first), words[1::2], key)]
+            mixed = [
+                b.apply(scalars.XOR, b.apply(scalars.XOR, product[1], word), k)
+                for product, word, k in zip((second, first), words[1::2], key)
+            ]
             words = [mixed[0], second[0], mixed[1], first[0]]
             key = [b.add(k, step) for k, step in zip(key, _KEY_STEPS)]
         return words
@@ -67,7 +70,9 @@ def _per_block(dtype: DType) -> int:
     return 2 if dtype.size == 8 else 4
 
 
-def _fill(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType, convert: Callable[[list[Value]], Sequence[Value]]) -> Value:
+def _fill(
+    b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType, convert: Callable[[list[Value]], Sequence[Value]]
+) -> Value:
     """A tensor of the numbers that `convert` makes of each block's words in turn."""
     blocks = b.iota((dims.ceildiv(dims.product(shape), _per_block(dtype)),))
     return _first(b, stack(b, convert(stream.words(b, blocks)), 1), shape)
@@ -91,7 +96,11 @@ def _normals(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
     units = _units(b, words, F64 if dtype == F64 else F32)
     radii = [b.sqrt(b.mul(b.log(b.max(unit, 1e-7)), -2)) for unit in units[::2]]
     angles = [b.cast(b.mul(b.cast(unit, F64), 2 * math.pi), unit.dtype) for unit in units[1::2]]
-    return [b.mul(b.apply(wave, angle), radius) for radius, angle in zip(radii, angles) for wave in (scalars.SIN, scalars.COS)]
+    return [
+        b.mul(b.apply(wave, angle), radius)
+        for radius, angle in zip(radii, angles)
+        for wave in (scalars.SIN, scalars.COS)
+    ]
 
 
 def _uniform(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Value:
@@ -122,7 +131,9 @@ def _full_ints(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Val
 
 def _ints_between(b: TfBuilder, stream: _Stream, shape: Shape, low: Value, high: Value) -> Value:
     low, high = b.require_rank(low, 0, what="minval"), b.require_rank(high, 0, what="maxval")
-    b.check(b.or_(b.lt(low, high), b.eq(b.dims(dims.product(shape)), 0)), "Need minval < maxval, got ", low, " >= ", high)
+    b.check(
+        b.or_(b.lt(low, high), b.eq(b.dims(dims.product(shape)), 0)), "Need minval < maxval, got ", low, " >= ", high
+    )
     bits = UNSIGNED[low.dtype.size]
     span = b.sub(b.cast(high, bits), b.cast(low, bits))
     return b.add(low, b.cast(b.apply(scalars.REM, _full_ints(b, stream, shape, bits), span), low.dtype))

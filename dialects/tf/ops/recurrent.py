@@ -80,7 +80,9 @@ def block_lstm(b: TfBuilder, limit: Value, x: Value, cs: Value, h: Value, *weigh
 
 
 @lowers("LSTMBlockCellGrad")
-def lstm_cell_grad(b: TfBuilder, x: Value, cs_prev: Value, h_prev: Value, w: Value, *rest: Value, use_peephole: bool) -> list[Value]:
+def lstm_cell_grad(
+    b: TfBuilder, x: Value, cs_prev: Value, h_prev: Value, w: Value, *rest: Value, use_peephole: bool
+) -> list[Value]:
     cs_prev, i, cs, f, o, ci, co, d_cs, d_h = b.require_same_shape([b.require_rank(cs_prev, 2), *rest[4:]])
     wci, wcf, wco = (b.require_shape(peephole, cs.shape[1:]) for peephole in rest[:3])
     d_o = sigmoid_grad(b, o, b.mul(d_h, co))

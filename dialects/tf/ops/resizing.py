@@ -72,7 +72,10 @@ def _nearest_taps(b: TfBuilder, axis: _Axis) -> Taps:
 def _linear_taps(b: TfBuilder, axis: _Axis) -> Taps:
     sources = axis.sources(b)
     fraction = b.sub(sources, b.floor(sources))
-    return [(axis.cell(b, b.floor(sources)), b.sub(1, fraction)), (axis.cell(b, b.apply(scalars.CEIL, sources)), fraction)]
+    return [
+        (axis.cell(b, b.floor(sources)), b.sub(1, fraction)),
+        (axis.cell(b, b.apply(scalars.CEIL, sources)), fraction),
+    ]
 
 
 def _cubic_taps(b: TfBuilder, axis: _Axis) -> Taps:
@@ -184,7 +187,9 @@ class _Crops(NamedTuple):
             steps = along(b, b.cast(b.iota((count,), 0, I32), F32), axis + 1, 3)
             step = b.div(b.mul(b.sub(last, first), extent - 1), count - 1)
             middle = b.mul(b.mul(b.add(first, last), 0.5), extent - 1)
-            positions.append(b.select(b.gt(b.dims(count), 1), b.add(b.mul(first, extent - 1), b.mul(steps, step)), middle))
+            positions.append(
+                b.select(b.gt(b.dims(count), 1), b.add(b.mul(first, extent - 1), b.mul(steps, step)), middle)
+            )
         return _Crops(image, along(b, b.cast(numbers, I64), 0, 3), *positions)
 
     def inside(self, b: TfBuilder) -> Value:
@@ -221,7 +226,9 @@ def crop_and_resize(
 
 
 @lowers("CropAndResizeGradImage")
-def crop_and_resize_grad(b: TfBuilder, dy: Value, boxes: Value, numbers: Value, sizes: Value, *, method: str, T: DType) -> Value:
+def crop_and_resize_grad(
+    b: TfBuilder, dy: Value, boxes: Value, numbers: Value, sizes: Value, *, method: str, T: DType
+) -> Value:
     image, dy = as_shape(b, b.require_shape(sizes, (4,))), b.require_rank(dy, 4)
     crops = _Crops.locate(b, image, boxes, numbers, dy.shape[1:3])
     dy = b.select(crops.inside(b), b.require_shape(dy, (crops.numbers.shape[0], *dy.shape[1:3], image[3])), 0)

@@ -111,7 +111,9 @@ def dynamic_stitch(b: TfBuilder, indices: list[Value], data: list[Value]) -> Val
 def _weights_or_ones(b: TfBuilder, values: Value, weights: Value) -> Value:
     """Empty weights stand for ones."""
     count = size_of(weights)
-    b.require_zero(count * (count - size_of(values)), "`weights` must be the same shape as `arr` or a length-0 `Tensor`")
+    b.require_zero(
+        count * (count - size_of(values)), "`weights` must be the same shape as `arr` or a length-0 `Tensor`"
+    )
     return b.reshape(b.pad(flattened(b, weights), (0,), (size_of(values),), 1), values.shape)
 
 

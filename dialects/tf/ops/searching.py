@@ -179,7 +179,11 @@ def ragged_range(b: TfBuilder, starts: Value, limits: Value, deltas: Value, *, T
     given = [starts, limits, deltas]
     require(all(x.rank <= 1 for x in given), "starts, limits and deltas must be scalars or vectors")
     vectors = [x for x in given if x.rank]
-    shape = b.require_same_shape(vectors, "starts, limits, and deltas must have the same shape")[0].shape if vectors else (1,)
+    shape = (
+        b.require_same_shape(vectors, "starts, limits, and deltas must have the same shape")[0].shape
+        if vectors
+        else (1,)
+    )
     starts, limits, deltas = (b.broadcast(x, shape) for x in given)
     b.check(b.ne(deltas, 0), "Requires delta != 0")
     if starts.dtype.is_integer:

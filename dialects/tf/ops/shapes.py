@@ -168,6 +168,8 @@ def range_(b: TfBuilder, start: Value, limit: Value, delta: Value) -> Value:
         count = b.as_dim(b.cast(b.apply(scalars.CEIL, steps), I64))
     count = b.name_extent(count)
     positions = b.iota((count,), 0, start.dtype) if start.dtype.is_integer else b.cast(b.iota((count,)), start.dtype)
+    if start.dtype.is_integer and (first, step) == (0, 1):
+        return positions
     return b.add(start, b.mul(positions, delta))
 
 

@@ -31,7 +31,9 @@ def _in_double(function: Callable[..., Value]) -> Callable[..., Value]:
     return lowering
 
 
-def _converge(b: TfBuilder, pending: Value, state: Sequence[Value], step: Callable[..., Sequence[Value]]) -> list[Value]:
+def _converge(
+    b: TfBuilder, pending: Value, state: Sequence[Value], step: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """Run `step(n, *state)` for n = 1, 2, ... on the pending elements. It gives which still are, then their state."""
 
     def has_more(carried: list[Value]) -> Value:
@@ -46,7 +48,9 @@ def _converge(b: TfBuilder, pending: Value, state: Sequence[Value], step: Callab
     return b.while_loop(start, has_more, advance)[2:]
 
 
-def _continued_fraction(b: TfBuilder, pending: Value, first: Value, terms: Callable[[Value], tuple[Value, Value]]) -> Value:
+def _continued_fraction(
+    b: TfBuilder, pending: Value, first: Value, terms: Callable[[Value], tuple[Value, Value]]
+) -> Value:
     """`first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `terms(n)` is `(an, bn)`."""
 
     def nonzero(x: Value) -> Value:
@@ -64,7 +68,9 @@ def _continued_fraction(b: TfBuilder, pending: Value, first: Value, terms: Calla
 
 def _polynomial(b: TfBuilder, x: Value, coefficients: Sequence[float]) -> Value:
     """The constant term comes first."""
-    return functools.reduce(lambda total, c: b.add(b.mul(total, x), c), coefficients[-2::-1], b.constant(coefficients[-1], F64))
+    return functools.reduce(
+        lambda total, c: b.add(b.mul(total, x), c), coefficients[-2::-1], b.constant(coefficients[-1], F64)
+    )
 
 
 def _is_pole(b: TfBuilder, x: Value) -> Value:

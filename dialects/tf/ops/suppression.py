@@ -35,7 +35,10 @@ def _overlaps_with(b: TfBuilder, boxes: Value) -> Callable[[Value], Value]:
         def own(x: Value) -> Value:
             return b.gather(x, expanded(b, best, 1), 1, 1)
 
-        height, width = (b.max(b.sub(b.min(high, own(high)), b.max(low, own(low))), 0) for low, high in ((top, bottom), (left, right)))
+        height, width = (
+            b.max(b.sub(b.min(high, own(high)), b.max(low, own(low))), 0)
+            for low, high in ((top, bottom), (left, right))
+        )
         shared = b.mul(height, width)
         is_flat = b.or_(b.le(area, 0), b.le(own(area), 0))
         return b.select(is_flat, 0, b.div(shared, b.sub(b.add(area, own(area)), shared)))
@@ -73,7 +76,10 @@ def _select(
             left = surviving(b.select(is_soft, b.mul(left, b.cast(decay, left.dtype)), left))
             struck = b.and_(struck, b.not_(is_soft))
         struck = b.or_(struck, b.eq(b.iota(scores.shape, 1, I32), expanded(b, best, 1)))
-        indices, chosen = b.select(slot, expanded(b, best, 1), indices), b.select(slot, expanded(b, best_score, 1), chosen)
+        indices, chosen = (
+            b.select(slot, expanded(b, best, 1), indices),
+            b.select(slot, expanded(b, best_score, 1), chosen),
+        )
         return [b.add(step, 1), b.select(struck, -np.inf, left), indices, chosen, b.add(counts, b.cast(found, I32))]
 
     return _Selection(*b.while_loop([b.dims(0), surviving(scores), *nothing], has_more, choose)[2:])
@@ -111,7 +117,10 @@ def non_max_suppression(
     if sigma is not None:
         b.check(b.le(0, sigma := b.require_rank(sigma, 0)), "soft_nms_sigma must be >= 0")
     most = _output_size(b, size)
-    limits = _checked_iou_limit(b, _scalar(b, iou_limit, "iou_threshold", 0)), _scalar(b, score_limit, "score_threshold", -np.inf)
+    limits = (
+        _checked_iou_limit(b, _scalar(b, iou_limit, "iou_threshold", 0)),
+        _scalar(b, score_limit, "score_threshold", -np.inf),
+    )
     overlaps = _overlaps_with(b, expanded(b, boxes, 0))
     selection = _select(b, expanded(b, scores, 0), overlaps, dims.minimum(most, boxes.shape[0]), *limits, sigma)
     if pad_to_max_output_size:
@@ -128,9 +137,13 @@ def by_attribute(b: TfBuilder, boxes: Value, scores: Value, size: Value, *, iou_
 
 
 @lowers("NonMaxSuppressionWithOverlaps")
-def with_overlaps(b: TfBuilder, overlaps: Value, scores: Value, size: Value, overlap_limit: Value, score_limit: Value) -> Value:
+def with_overlaps(
+    b: TfBuilder, overlaps: Value, scores: Value, size: Value, overlap_limit: Value, score_limit: Value
+) -> Value:
     (length,) = (scores := b.require_rank(scores, 1, what="scores")).shape
-    columns = b.transpose(b.require_shape(overlaps, (length, length), "overlaps must be square, with a row for each score"), (1, 0))
+    columns = b.transpose(
+        b.require_shape(overlaps, (length, length), "overlaps must be square, with a row for each score"), (1, 0)
+    )
     limits = b.require_rank(overlap_limit, 0), b.require_rank(score_limit, 0)
     most = dims.minimum(_output_size(b, size), length)
     return _trimmed(b, _select(b, expanded(b, scores, 0), lambda best: b.gather(columns, best), most, *limits))[0]
@@ -144,8 +157,13 @@ def combined(
     """Suppresses within each class of each image, then keeps the best of each image."""
     batch, length, classes = (scores := b.require_rank(scores, 3, what="scores")).shape
     boxes = b.require_shape(boxes, (batch, length, DYNAMIC, 4), "boxes has incompatible shape")
-    b.require_zero((boxes.shape[2] - 1) * (boxes.shape[2] - classes), "third dimension of boxes must be either 1 or num classes")
-    per_class, total = _output_size(b, size_per_class, "max_size_per_class"), _output_size(b, total_size, "max_total_size")
+    b.require_zero(
+        (boxes.shape[2] - 1) * (boxes.shape[2] - classes), "third dimension of boxes must be either 1 or num classes"
+    )
+    per_class, total = (
+        _output_size(b, size_per_class, "max_size_per_class"),
+        _output_size(b, total_size, "max_total_size"),
+    )
     b.require_le(1, per_class * total, "max_size_per_class and max_total_size must be positive")
     total = dims.minimum(total, per_class * classes) if pad_per_class else total
     most = dims.minimum(per_class, length)

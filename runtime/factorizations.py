@@ -1,0 +1,77 @@
+"""Dense matrix factorisations, by NumPy's LAPACK. Each routine takes a batch of matrices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import TensorType
+from graphkiln.runtime.executable import Handler, HostCall
+
+
+def _solve(matrices: Array, sides: Array) -> Sequence[Array]:
+    try:
+        return [np.linalg.solve(matrices, sides)]
+    except np.linalg.LinAlgError:
+        raise InvalidArgumentError("Input is not invertible.") from None
+
+
+def _svd(matrix: Array, *, full: bool, vectors: bool) -> Sequence[Array]:
+    if not vectors:
+        return [np.linalg.svd(matrix, compute_uv=False)]
+    left, values, right = np.linalg.svd(matrix, full)
+    return [values, left, right.conj().T]
+
+
+_BATCHED: dict[str, Callable[..., Sequence[Array]]] = {
+    "determinant": lambda matrices: [np.linalg.det(matrices)],
+    "log_determinant": np.linalg.slogdet,
+    "solve": _solve,
+}
+
+# A matrix on which one of these fails gives NaN, and leaves the others of its batch alone.
+_ONE_BY_ONE: dict[str, Callable[..., Sequence[Array]]] = {
+    "cholesky": lambda matrix: [np.linalg.cholesky(matrix)],
+    "eigh": np.linalg.eigh,
+    "least_squares": lambda matrix, sides: np.linalg.lstsq(matrix, sides)[:1],
+    "qr": lambda matrix, *, full: np.linalg.qr(matrix, "complete" if full else "reduced"),
+    "svd": _svd,
+}
+
+
+def _for_each_matrix(routine: Callable[..., Sequence[Array]], operands: Sequence[Array]) -> Sequence[Array]:
+    def attempt(matrices: Sequence[Array]) -> Sequence[Array] | None:
+        try:
+            return routine(*matrices)
+        except np.linalg.LinAlgError:
+            return None
+
+    batch = operands[0].shape[:-2]
+    found = {at: attempt([operand[at] for operand in operands]) for at in np.ndindex(batch)}
+    sample = next((parts for parts in found.values() if parts is not None), None)
+    sample = sample or routine(*(np.eye(*operand.shape[-2:], dtype=operand.dtype) for operand in operands))
+    results = [np.full(batch + part.shape, np.nan, part.dtype) for part in sample]
+    for at, parts in found.items():
+        for result, part in zip(results, parts or ()):
+            result[at] = part
+    return results
+
+
+def bind_factorization(call: HostCall) -> Handler:
+    name, options = call.attrs["routine"], call.attrs["options"]
+    dtypes = [type_.dtype.numpy for type_ in call.result_types if isinstance(type_, TensorType)]
+
+    def factorize(*operands: Any) -> list[Array]:
+        with np.errstate(all="ignore"):
+            if name in _BATCHED:
+                results = _BATCHED[name](*operands)
+            else:
+                results = _for_each_matrix(functools.partial(_ONE_BY_ONE[name], **options), operands)
+        return [np.asarray(result, dtype, order="C") for result, dtype in zip(results, dtypes, strict=True)]
+
+    return factorize
