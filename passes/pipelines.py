@@ -10,6 +10,7 @@ from graphkiln.passes import (  # noqa: F401
     dce,
     flatten_graph,
     fold_scales,
+    fuse,
     hoist_invariants,
     hoist_projections,
     infer_shapes,
@@ -18,6 +19,8 @@ from graphkiln.passes import (  # noqa: F401
     lower_batch_ops,
     lower_ref_variables,
     lower_to_prim,
+    pack_weights,
+    plan_buffers,
     prune_graph,
     resolve_handles,
 )

@@ -1,0 +1,208 @@
+"""Writes the entry function: kernel calls, checks and control flow, in the order of a planned function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphkiln.backends.cpu.frame import Frame, on_host
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.kernels import KernelLibrary
+from graphkiln.backends.cpu.lists import LIST_OPS, take_list
+from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.arithmetic import cast
+from graphkiln.backends.llvm.code import Module, Variable
+from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
+from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
+from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
+from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
+from graphkiln.ir.core import Function, Operation, Region, Value
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.kinds import OpKind, Trait
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import F64, I64, DType, ListType
+from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
+from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
+
+_Extents = dict[tuple[int, int], Variable]
+"""The extents that vary among the values that flow into a loop or out of a branch, by position and axis."""
+
+
+class EntryWriter:
+    """Afterwards `constants` has the operations whose values the context's weights must point to, in order."""
+
+    def __init__(self, module: Module, isa: Isa, *, profile: bool = False) -> None:
+        self.frame = Frame(module, isa)
+        self.constants: list[Operation] = []
+        self.profiled: list[tuple[str, Location]] = []
+        self._f = self.frame.f
+        self._profile = profile
+        self._kernels = KernelLibrary(module, isa)
+        self._writers: dict[OpKind, Callable[[Operation], None]] = {
+            KERNEL: self._kernel,
+            ALIAS: self._alias,
+            COPY: lambda op: self._move(op, 0, op.result),
+            CONSTANT: self._constant,
+            DIMS: self._dims,
+            READ_DIM: self._read_dim,
+            CHECK_DIMS: self._check_dims,
+            CHECK: self._check,
+            WHILE: self._while,
+            CASE: self._case,
+            HOST_CALL: self._host,
+        }
+
+    def write(self, function: Function) -> None:
+        frame = self.frame
+        frame.place.update(zip((a for a in function.arguments if on_host(a.type)), function.attrs[BUFFERS]))
+        for position, argument in enumerate(function.arguments):
+            buffer = frame.arguments.at(position * BUFFER_WORDS, "i64")
+            frame.bind_extents(argument, buffer)
+            frame.address[argument] = buffer if isinstance(argument.type, ListType) else buffer.word(Buffer.DATA, "ptr")
+        self._region(function.body)
+        for position, value in enumerate(function.results):
+            if on_host(value.type):
+                continue
+            buffer = frame.results.at(position * BUFFER_WORDS, "i64")
+            if isinstance(value.type, ListType):
+                take_list(frame, buffer, function.body.terminator, position)
+            elif frame.place.get(value) != ("result", position):
+                frame.reserve(buffer, value)
+                self._f.copy(buffer.word(Buffer.DATA, "ptr"), frame.address[value], frame.size_of(value))
+            frame.describe(buffer, extents_of(value.type))
+        frame.finish()
+
+    def _region(self, region: Region) -> None:
+        for op in region:
+            self.frame.place.update(zip(op.results, op.attrs.get(BUFFERS, ())))
+            needs_host = any(on_host(value.type) for value in (*op.operands, *op.results))
+            if isinstance(op.kind, Primitive) and op.kind is not COPY and needs_host:
+                self._host(op)
+            elif op.kind in self._writers:
+                self._writers[op.kind](op)
+            elif op.kind in LIST_OPS:
+                LIST_OPS[op.kind](self.frame, op)
+            elif Trait.TERMINATOR not in op.kind.traits:
+                raise UnimplementedError(f"the cpu target has no code for {op.name}", op.location)
+
+    def _kernel(self, op: Operation) -> None:
+        f, frame = self._f, self.frame
+        name, extents = self._kernels.launcher_for(op)
+        pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
+        started = f.call("llvm.readcyclecounter", "i64") if self._profile else None
+        f.call(name, "void", frame.context, *pointers, *map(frame.dim, extents))
+        if started is not None:
+            counter = frame.context.word(Context.CYCLES, "ptr").at(len(self.profiled), "i64")
+            counter.store(counter.load("i64") + (f.call("llvm.readcyclecounter", "i64") - started))
+            self.profiled.append((name, op.location))
+
+    def _alias(self, op: Operation) -> None:
+        frame, (source,) = self.frame, op.operands
+        frame.address[op.result] = frame.address[source]
+        if source in frame.place:
+            frame.place[op.result] = frame.place[source]
+
+    def _constant(self, op: Operation) -> None:
+        self.frame.address[op.result] = self.frame.context.word(Context.WEIGHTS, "ptr").word(len(self.constants), "ptr")
+        self.constants.append(op)
+
+    def _dims(self, op: Operation) -> None:
+        data, dtype = self.frame.allocate(op.result), op.result.dtype
+        for position, dim in enumerate(op.attrs["values"]):
+            data.at(position * dtype.size).store(formats.to_memory(cast(self.frame.dim(dim), I64, dtype), dtype))
+
+    def _element(self, value: Value, position: Val | int, dtype: DType) -> Val:
+        element = formats.memory_type(value.dtype)
+        stored = self.frame.address[value].at(position, element).load(element)
+        return cast(formats.from_memory(stored, value.dtype), value.dtype, dtype)
+
+    def _read_dim(self, op: Operation) -> None:
+        self._f.known[op.binds[0]] = self._element(op.operands[0], 0, I64)
+
+    def _check_dims(self, op: Operation) -> None:
+        with self._f.when(self.frame.dim(op.attrs["fault"]).ne(0)):
+            self.frame.fail(op.attrs["error"], op.attrs["message"], op.location)
+
+    def _check(self, op: Operation) -> None:
+        f, frame, (holds, *details) = self._f, self.frame, op.operands
+        found = f.call("memchr", "ptr", frame.address[holds], f.const(0, "i32"), frame.size_of(holds))
+        with f.when(found.ne(0)):
+            position = found.convert("ptrtoint", "i64") - frame.address[holds].convert("ptrtoint", "i64")
+            words = (
+                frame.word(self._element(d, position, F64 if d.dtype.is_float else I64), d.dtype.kind) for d in details
+            )
+            message = [next(words) if part is None else part for part in op.attrs["message"]]
+            frame.fail(op.attrs["error"], message, op.location)
+
+    def _host(self, op: Operation) -> None:
+        frame = self.frame
+        attrs = {name: value for name, value in op.attrs.items() if name != "binds" and "." not in name}
+        handler = attrs.pop("handler") if op.kind is HOST_CALL else op.name
+        is_primitive = op.kind is not HOST_CALL
+        frame.call_host(
+            handler, attrs, op.operands, op.results, op.location, is_primitive=is_primitive, unknown=op.binds
+        )
+        for result in op.results:
+            frame.locate(result)
+            if frame.place[result][0] != "arena":
+                frame.bind_extents(result, frame.buffer(result))
+
+    def _move(self, op: Operation, position: int, target: Value) -> None:
+        """Put an operand in the place of `target`, whose extents may be others."""
+        frame, source = self.frame, op.operands[position]
+        if frame.place.get(source) == frame.place[target]:
+            return
+        if on_host(target.type):
+            unknown = tuple(extents_of(target.type))
+            frame.call_host(COPY_HANDLER, {}, [source], [target], op.location, is_primitive=True, unknown=unknown)
+            frame.locate(target)
+        elif isinstance(target.type, ListType):
+            take_list(frame, frame.locate(target), op, position)
+        else:
+            self._f.copy(frame.allocate(target, like=source), frame.address[source], frame.size_of(source))
+
+    def _varying_extents(self, op: Operation) -> _Extents:
+        return {
+            (position, axis): Variable(self._f.const(0))
+            for position, result in enumerate(op.results)
+            for axis, extent in enumerate(extents_of(result.type))
+            if extent in op.binds
+        }
+
+    def _send(self, sender: Operation, receiver: Operation, extents: _Extents) -> None:
+        for position, result in enumerate(receiver.results):
+            self._move(sender, position, result)
+        for (position, axis), variable in extents.items():
+            variable.set(self.frame.dim(extents_of(sender.operands[position].type)[axis]))
+
+    def _receive(self, values: Sequence[Value], op: Operation, extents: _Extents) -> None:
+        for value, result in zip(values, op.results):
+            self.frame.place[value] = self.frame.place[result]
+            self.frame.locate(value)
+        for (position, axis), variable in extents.items():
+            self._f.known[extents_of(values[position].type)[axis]] = variable.get()
+
+    def _while(self, op: Operation) -> None:
+        f, frame, (condition, body) = self._f, self.frame, op.regions
+        extents = self._varying_extents(op)
+        self._send(op, op, extents)
+        with f.forever() as done:
+            self._receive(condition.arguments, op, extents)
+            self._region(condition)
+            f.jump(done, self._element(condition.terminator.operands[0], 0, I64).eq(0))
+            self._receive(body.arguments, op, extents)
+            self._region(body)
+            self._send(body.terminator, op, extents)
+            with f.when(frame.context.at(Context.CANCELLED, "i64").atomic_load().ne(0)):
+                frame.leave(Status.CANCELLED)
+        self._receive(op.results, op, extents)
+
+    def _case(self, op: Operation) -> None:
+        extents = self._varying_extents(op)
+        chosen = self._element(op.operands[0], 0, I64).intrinsic("umin", len(op.regions) - 1)
+        for number, branch in enumerate(op.regions):
+            with self._f.when(chosen.eq(number)):
+                self._region(branch)
+                self._send(branch.terminator, op, extents)
+        self._receive(op.results, op, extents)

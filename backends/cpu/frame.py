@@ -1,0 +1,170 @@
+"""The state of the entry function while it is written: where values are, and how it fails or calls the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphkiln.backends.cpu import buffers
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.llvm.code import Module, Variable
+from graphkiln.backends.llvm.dims import emit_dim
+from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import map_exprs
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
+from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, Buffer, Context, Status
+from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.host_bridge import extents_of
+from graphkiln.runtime.program import Check, HostSite, Port, Word
+
+_LARGEST_ALLOCATION = 2.0**48
+
+
+def on_host(type_: Type) -> bool:
+    return not type_.element.dtype.is_numeric if isinstance(type_, ListType) else lives_on_host(type_)
+
+
+def erased(type_: Type) -> Type:
+    return type_.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+
+
+class Frame:
+    """`address` has a tensor's data, and the buffer of anything else. `place` has what buffer planning decided."""
+
+    def __init__(self, module: Module, isa: Isa) -> None:
+        self.f = f = module.define(ENTRY, "i64", ["ptr"] * 3, linkage="")
+        self.isa = isa
+        self.context, self.arguments, self.results = f.arguments
+        self.address: dict[Value, Val] = {}
+        self.place: dict[Value, tuple[str, int]] = {}
+        self.checks: list[Check] = []
+        self.host_sites: list[HostSite] = []
+        self.word_count = 0
+        self._words: list[Val] = []
+        self._arena, self._slots = (self.context.word(field, "ptr") for field in (Context.ARENA, Context.SLOTS))
+        self._status, self._exit = Variable(f.const(Status.OK)), f.label()
+        self._callers_mode = isa.float_mode(f)
+        isa.set_float_mode(isa.flushing(self._callers_mode))
+
+    def finish(self) -> None:
+        self.f.place(self._exit)
+        self.isa.set_float_mode(self._callers_mode)
+        self.f.ret(self._status.get())
+
+    def dim(self, dim: Dim) -> Val:
+        return emit_dim(self.f, dim)
+
+    def size_of(self, value: Value) -> Val:
+        return self.dim(dims.product(value.shape) * value.dtype.size)
+
+    def leave(self, status: Operand) -> None:
+        self._status.set(status)
+        self.f.jump(self._exit)
+
+    def require_memory(self, failed: Val) -> None:
+        with self.f.when(failed):
+            self.leave(Status.OUT_OF_MEMORY)
+
+    def buffer(self, value: Value) -> Val:
+        where, number = self.place[value]
+        return (self.results if where == "result" else self._slots).at(number * BUFFER_WORDS, "i64")
+
+    def locate(self, value: Value) -> Val:
+        """Find a value whose memory is already allocated."""
+        where, number = self.place[value]
+        if where == "arena":
+            self.address[value] = self._arena.at(number)
+        elif isinstance(value.type, TensorType) and not on_host(value.type):
+            self.address[value] = self.buffer(value).word(Buffer.DATA, "ptr")
+        else:
+            self.address[value] = self.buffer(value)
+        return self.address[value]
+
+    def allocate(self, value: Value, like: Value | None = None) -> Val:
+        """Make room for a tensor, or for `like` in its place."""
+        if self.place[value][0] != "arena":
+            self.reserve(self.buffer(value), like or value)
+        return self.locate(value)
+
+    def reserve(self, buffer: Val, like: Value) -> None:
+        # Extents may come from data, and their product must not wrap around to a small size.
+        estimate = self.f.const(like.dtype.size, "double")
+        for extent in like.shape:
+            estimate *= self.dim(extent).convert("uitofp", "double")
+        self.require_memory(
+            buffers.reserve(self.f, buffer, (estimate < _LARGEST_ALLOCATION).select(self.size_of(like), -1))
+        )
+
+    def describe(self, buffer: Val, shape: Sequence[Dim]) -> None:
+        if len(shape) > MAX_RANK:
+            raise UnimplementedError(f"a result or a list element can have at most {MAX_RANK} axes, not {len(shape)}")
+        buffer.set_word(Buffer.AXES, len(shape) + 1)
+        for axis, extent in enumerate(shape):
+            buffer.set_word(Buffer.EXTENTS + axis, self.dim(extent))
+
+    def bind_extents(self, value: Value, buffer: Val) -> None:
+        """Read the symbols that have no value yet from the buffer's extents."""
+        for axis, extent in enumerate(extents_of(value.type)):
+            if isinstance(extent, Symbol) and extent not in self.f.known:
+                self.f.known[extent] = buffer.word(Buffer.EXTENTS + axis)
+
+    def port(self, value: Value) -> Port:
+        return Port(erased(value.type), self.place[value][1] if on_host(value.type) else None)
+
+    def word(self, value: Val, kind: str = "i") -> Word:
+        """Pass a number along with the next failure or host call."""
+        self._words.append(value)
+        return Word(len(self._words) - 1, kind)
+
+    def template(self, attribute: Any) -> Any:
+        """An attribute with words in place of its symbolic dims."""
+        if isinstance(attribute, Type):
+            return erased(attribute)
+        to_word: Any = lambda dim: self.word(self.dim(dim))  # noqa: E731 - map_exprs is typed for dims only
+        return map_exprs(attribute, to_word)
+
+    def _send_words(self) -> None:
+        words = self.context.word(Context.WORDS, "ptr")
+        for position, value in enumerate(self._words):
+            words.set_word(position, value)
+        self.word_count = max(self.word_count, len(self._words))
+        self._words = []
+
+    def fail(self, error: str, message: Iterable[Any], location: Location) -> None:
+        self.checks.append(Check(error, self.template(tuple(message)), location))
+        self._send_words()
+        self.leave(Status.FIRST_CHECK + len(self.checks) - 1)
+
+    def call_host(
+        self,
+        handler: str,
+        attrs: dict[str, Any],
+        operands: Sequence[Value],
+        results: Sequence[Value],
+        location: Location,
+        *,
+        is_primitive: bool,
+        unknown: Shape = (),
+    ) -> None:
+        """The host decides the extents in `unknown`, and leaves them in the results' buffers."""
+        f, attrs = self.f, {name: self.template(value) for name, value in attrs.items()}
+        first_word = len(self._words)
+        for value in operands:
+            self._words += [self.address[value], *map(self.dim, extents_of(value.type))]
+        for value in results:
+            self._words.append(self.locate(value) if self.place[value][0] == "arena" else self.buffer(value))
+            self._words += [self.dim(-1 if extent in unknown else extent) for extent in extents_of(value.type)]
+        self._send_words()
+        inputs, outputs = tuple(map(self.port, operands)), tuple(map(self.port, results))
+        call = HostCall(handler, attrs, tuple(p.type for p in inputs), tuple(p.type for p in outputs), location)
+        self.host_sites.append(HostSite(call, is_primitive, first_word, inputs, outputs))
+        self.isa.set_float_mode(self._callers_mode)
+        status = f.call(self.context.word(Context.HOST, "ptr"), "i64", len(self.host_sites) - 1)
+        self.isa.set_float_mode(self.isa.flushing(self._callers_mode))
+        with f.when(status.ne(Status.OK)):
+            self.leave(status)

@@ -1,0 +1,60 @@
+"""Generates the code of each distinct kernel once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from graphkiln.backends.cpu import ordered
+from graphkiln.backends.cpu.depthwise import emit_depthwise
+from graphkiln.backends.cpu.gemm import emit_gemm
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.loops import emit_loops
+from graphkiln.backends.cpu.tasks import Launcher
+from graphkiln.backends.llvm.code import Module
+from graphkiln.backends.nests import Generaliser, nests_in
+from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE
+from graphkiln.dialects.prim.movement import SCATTER
+from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
+from graphkiln.ir.core import Operation, Region
+from graphkiln.ir.dims import Atom
+from graphkiln.ir.kinds import OpKind
+
+_WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
+    SCATTER: ordered.emit_scatter,
+    SCAN: ordered.emit_scan,
+    ARGSORT: ordered.emit_argsort,
+}
+
+
+class KernelLibrary:
+    def __init__(self, module: Module, isa: Isa) -> None:
+        self._module = module
+        self._isa = isa
+        self._generalise = Generaliser()
+        self._names: dict[Hashable, str] = {}
+
+    def launcher_for(self, kernel: Operation) -> tuple[str, list[Atom]]:
+        """The function that runs `kernel`, and the dims that it takes after the pointers."""
+        key, body, parameters = self._generalise(kernel)
+        if key not in self._names:
+            self._names[key] = name = f"{_purpose(body)}{len(self._names)}"
+            _emit(Launcher(self._module, self._isa, name, len(body.arguments), list(parameters.values())), body)
+        return self._names[key], list(parameters)
+
+
+def _purpose(body: Region) -> str:
+    heavy = (op for op in body if op.kind in (*ANCHORS, *_WHOLE_KERNELS, REDUCE))
+    return next((op.name.partition(".")[2] for op in heavy), "map")
+
+
+def _emit(launcher: Launcher, body: Region) -> None:
+    root = body.terminator.operands[0].op
+    if root is not None and root.kind in _WHOLE_KERNELS:
+        if 0 not in root.result.shape:
+            _WHOLE_KERNELS[root.kind](launcher, root)
+        return
+    for nest in nests_in(body):
+        if path := nest.path_from_anchor():
+            (emit_depthwise if path[0].kind is DEPTHWISE else emit_gemm)(launcher, nest, path[0])
+        else:
+            emit_loops(launcher, nest)

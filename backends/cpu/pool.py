@@ -1,0 +1,151 @@
+"""The thread pool, written in LLVM IR over pthreads so that installing needs no C compiler.
+
+Each thread starts on its own range of the items, which keeps the same data in the same core's cache from call to call,
+and then takes from the others' ranges. The caller never waits for a worker that has not started, so a pool whose cores
+are busy with other work is no slower than one thread. Workers spin briefly between jobs and then sleep.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.llvm.code import Function, Module, Variable
+from graphkiln.backends.llvm.values import Operand, Val
+
+MOST_THREADS = 256
+_PIECES_FOR_EACH_THREAD = 8
+_SPINS_BETWEEN_YIELDS = 256
+_SPINS_BEFORE_SLEEP = 32 * _SPINS_BETWEEN_YIELDS
+_RECORD_WORDS = 64
+
+
+class _Pool(IntEnum):
+    BUSY = 0
+    STARTED = 1
+
+
+class _Thread(IntEnum):
+    """Fields that different threads write are on different cache lines. A job is on the line of its `STATE`."""
+
+    STATE = 0
+    ASLEEP = 1
+    TASK = 2
+    PARAMETERS = 3
+    PIECE = 4
+    THREADS = 5
+    NEXT = 16
+    END = 17
+    MUTEX = 32
+    WAKE = 48
+
+
+class _State(IntEnum):
+    IDLE = 0
+    POSTED = 1
+    RUNNING = 2
+
+
+def _field(f: Function, thread: Operand, field: _Thread) -> Val:
+    return f.symbol("pool").at((f.integer(thread) + 1) * _RECORD_WORDS + field, "i64")
+
+
+def emit_pool(module: Module, isa: Isa) -> None:
+    size = 8 * _RECORD_WORDS * (MOST_THREADS + 1)
+    module.globals["pool"] = f"internal global [{size} x i8] zeroinitializer, align 128"
+    forget = module.define("gk_forget_workers", "void", [], linkage="")  # a forked child has none of them
+    forget.zero(forget.symbol("pool"), size)
+    _emit_work(module)
+    _emit_worker(module, isa)
+    _emit_parallel(module, isa)
+
+
+def _emit_work(module: Module) -> None:
+    f = module.define("work", "void", ["i64", "ptr", "ptr", "i64", "i64"])
+    me, task, parameters, piece, threads = f.arguments
+    with f.loop(me, me + threads) as turn:
+        owner = (turn < threads).select(turn, turn - threads)
+        end = _field(f, owner, _Thread.END).load("i64")
+        with f.forever() as exhausted:
+            f.jump(exhausted, _field(f, owner, _Thread.NEXT).atomic_load() >= end)
+            begin = _field(f, owner, _Thread.NEXT).atomic_add(piece)
+            f.jump(exhausted, begin >= end)
+            f.call(task, "void", parameters, begin, (begin + piece).min(end))
+
+
+def _spin(isa: Isa, spins: Variable) -> None:
+    count = spins.get() + 1
+    spins.set(count)
+    isa.pause(count.f)
+    with count.f.when((count % _SPINS_BETWEEN_YIELDS).eq(0)):
+        count.f.call("sched_yield", "i32")
+
+
+def _emit_worker(module: Module, isa: Isa) -> None:
+    f = module.define("worker", "ptr", ["ptr"])
+    me = f.arguments[0].convert("ptrtoint", "i64")
+    state, asleep, mutex = (_field(f, me, field) for field in (_Thread.STATE, _Thread.ASLEEP, _Thread.MUTEX))
+    isa.set_float_mode(isa.flushing(isa.float_mode(f)))
+    spins = Variable(f.const(0))
+    with f.forever():
+        with f.when(state.atomic_load().eq(_State.POSTED)), f.when(state.atomic_replace(_State.POSTED, _State.RUNNING)):
+            pointers = (_field(f, me, field).load("ptr") for field in (_Thread.TASK, _Thread.PARAMETERS))
+            counts = (_field(f, me, field).load("i64") for field in (_Thread.PIECE, _Thread.THREADS))
+            f.call("work", "void", me, *pointers, *counts)
+            state.atomic_store(_State.IDLE, "release")
+            spins.set(0)
+        _spin(isa, spins)
+        with f.when(spins.get() > _SPINS_BEFORE_SLEEP):
+            f.call("pthread_mutex_lock", "i32", mutex)
+            asleep.atomic_store(1)
+            # Any wake-up starts a new spell of spinning: the job may be gone, but more are likely to follow.
+            with f.when(state.atomic_load().ne(_State.POSTED)):
+                f.call("pthread_cond_wait", "i32", _field(f, me, _Thread.WAKE), mutex)
+            asleep.atomic_store(0)
+            f.call("pthread_mutex_unlock", "i32", mutex)
+            spins.set(0)
+
+
+def _start_workers(f: Function, wanted: Val) -> Val:
+    """Returns the threads that there are to use, which are fewer if the system refuses more."""
+    started, null = f.symbol("pool").at(_Pool.STARTED, "i64"), f.const(0, "ptr")
+    with f.forever() as enough:
+        number = started.load("i64") + 1
+        f.jump(enough, number >= wanted)
+        f.call("pthread_mutex_init", "i32", _field(f, number, _Thread.MUTEX), null)
+        f.call("pthread_cond_init", "i32", _field(f, number, _Thread.WAKE), null)
+        argument = number.convert("inttoptr", "ptr")
+        f.jump(enough, f.call("pthread_create", "i32", f.stack("ptr"), null, f.symbol("worker"), argument).ne(0))
+        started.store(number)
+    return wanted.min(started.load("i64") + 1)
+
+
+def _emit_parallel(module: Module, isa: Isa) -> None:
+    f = module.define("gk_parallel", "void", ["ptr", "ptr", "i64", "i64", "i64"], linkage="")
+    task, parameters, items, grain, allowed = f.arguments
+    busy = f.symbol("pool").at(_Pool.BUSY, "i64")
+    with f.when(~busy.atomic_replace(0, 1)):  # another call has the workers, and so the other cores
+        f.call(task, "void", parameters, 0, items)
+        f.ret()
+    threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
+    piece = grain.max(items // (threads * _PIECES_FOR_EACH_THREAD))
+    with f.loop(0, threads) as thread:
+        _field(f, thread, _Thread.NEXT).store(items * thread // threads)
+        _field(f, thread, _Thread.END).store(items * (thread + 1) // threads)
+    job = {_Thread.TASK: task, _Thread.PARAMETERS: parameters, _Thread.PIECE: piece, _Thread.THREADS: threads}
+    with f.loop(1, threads) as thread:
+        for field, value in job.items():
+            _field(f, thread, field).store(value)
+        _field(f, thread, _Thread.STATE).atomic_store(_State.POSTED)
+        asleep = _field(f, thread, _Thread.ASLEEP)
+        with f.when(asleep.atomic_load().ne(0)), f.when(asleep.atomic_replace(1, 0)):
+            f.call("pthread_mutex_lock", "i32", _field(f, thread, _Thread.MUTEX))
+            f.call("pthread_mutex_unlock", "i32", _field(f, thread, _Thread.MUTEX))
+            f.call("pthread_cond_signal", "i32", _field(f, thread, _Thread.WAKE))
+    f.call("work", "void", 0, task, parameters, piece, threads)
+    with f.loop(1, threads) as thread:
+        state, spins = _field(f, thread, _Thread.STATE), Variable(f.const(0))
+        with f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)), f.forever() as finished:
+            f.jump(finished, state.atomic_load().eq(_State.IDLE))
+            _spin(isa, spins)
+    busy.atomic_store(0, "release")

@@ -1,0 +1,158 @@
+"""A CPython function that reads NumPy arrays, calls a program's entry without the GIL, and wraps its results.
+
+Going through ctypes would cost several microseconds, which is more than a small model takes.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from graphkiln.backends.llvm.code import Function, Module, Variable
+from graphkiln.backends.llvm.values import Val
+from graphkiln.runtime.abi import BUFFER_WORDS, Binding, Buffer, Callback, Context, Status
+
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_WRITEABLE = 0x400
+_LARGEST_COPIED_RESULT = 16 << 10
+"""A larger result keeps the memory that it was computed in."""
+
+
+class _Array(IntEnum):
+    """The words of NumPy's `PyArrayObject`, which its ABI fixes."""
+
+    TYPE = 1
+    DATA = 2
+    RANK = 3
+    EXTENTS = 4
+    DTYPE = 7
+    FLAGS = 8
+
+
+def emit_python_entry(module: Module) -> None:
+    release = module.define("free_capsule", "void", ["ptr"])
+    release.call(
+        "free", "void", release.call("PyCapsule_GetPointer", "ptr", *release.arguments, release.const(0, "ptr"))
+    )
+
+    f = module.define("gk_python_run", "ptr", ["ptr", "ptr", "i64"], linkage="")
+    callbacks, arrays, count = f.arguments
+    binding = _callback(callbacks, Callback.BINDING).word(_Array.DATA, "ptr")
+    with f.when(~_all_conform(binding, arrays, count)):
+        general = _callback(callbacks, Callback.GENERAL_RUN)
+        f.ret(f.call("PyObject_Vectorcall", "ptr", general, arrays, count, f.const(0, "ptr")))
+    context = _acquire_context(callbacks, binding)
+    arguments, results = (context.word(field, "ptr") for field in (Context.ARGUMENTS, Context.RESULTS))
+    with f.loop(0, count) as position:
+        array, buffer = arrays.word(position, "ptr"), arguments.at(position * BUFFER_WORDS, "i64")
+        buffer.set_word(Buffer.DATA, array.word(_Array.DATA))
+        with f.loop(0, _rank(array)) as axis:
+            buffer.set_word(axis + Buffer.EXTENTS, array.word(_Array.EXTENTS, "ptr").word(axis))
+    context.set_word(Context.CANCELLED, 0)
+    thread = f.call("PyEval_SaveThread", "ptr")
+    status = f.call(binding.word(Binding.ENTRY, "ptr"), "i64", context, arguments, results)
+    f.call("PyEval_RestoreThread", "void", thread)
+
+    answer = Variable(f.const(0, "ptr"))
+    with f.when(status.eq(Status.OK)):
+        answer.set(_wrap_results(binding, results))
+    with f.when(status.ne(Status.OK)):
+        address = f.call("PyLong_FromVoidPtr", "ptr", context)
+        number = f.call("PyLong_FromLongLong", "ptr", status)
+        pair = f.stack("ptr", 2)
+        pair.set_word(0, address)
+        pair.set_word(1, number)
+        with f.when(address.ne(0) & number.ne(0)):
+            f.call("PyObject_Vectorcall", "ptr", _callback(callbacks, Callback.RAISE), pair, 2, f.const(0, "ptr"))
+        f.call("Py_DecRef", "void", address)
+        f.call("Py_DecRef", "void", number)
+    context.set_word(Context.NEXT, binding.word(Binding.IDLE))
+    binding.set_word(Binding.IDLE, context)
+    f.ret(answer.get())
+
+
+def _callback(callbacks: Val, position: Callback) -> Val:
+    return callbacks.f.call("PyTuple_GetItem", "ptr", callbacks, position)
+
+
+def _rank(array: Val) -> Val:
+    return array.word(_Array.RANK, "i32").convert("sext", "i64")
+
+
+def _all_conform(binding: Val, arrays: Val, count: Val) -> Val:
+    f = binding.f
+    conform, decided = Variable(f.const(0, "i1")), f.label()
+    f.jump(decided, count.ne(binding.word(Binding.ARGUMENT_COUNT)))
+    with f.loop(0, count) as position:
+        array, wanted = (
+            arrays.word(position, "ptr"),
+            binding.word(Binding.SIGNATURE, "ptr").at(position * BUFFER_WORDS, "i64"),
+        )
+        f.jump(decided, array.word(_Array.TYPE).ne(binding.word(Binding.ARRAY_TYPE)))
+        f.jump(decided, array.word(_Array.DTYPE).ne(wanted.word(Buffer.DATA)))
+        f.jump(decided, (array.word(_Array.FLAGS, "i32") & _CONTIGUOUS_AND_ALIGNED).ne(_CONTIGUOUS_AND_ALIGNED))
+        f.jump(decided, (_rank(array) + 1).ne(wanted.word(Buffer.AXES)))
+        with f.loop(0, _rank(array)) as axis:
+            extent = wanted.word(axis + Buffer.EXTENTS)
+            f.jump(decided, (extent >= 0) & extent.ne(array.word(_Array.EXTENTS, "ptr").word(axis)))
+    conform.set(1)
+    f.place(decided)
+    return conform.get()
+
+
+def _acquire_context(callbacks: Val, binding: Val) -> Val:
+    """The GIL guards the list of idle contexts."""
+    f = binding.f
+    idle = binding.word(Binding.IDLE, "ptr")
+    context = Variable(idle)
+    with f.when(idle.ne(0)):
+        binding.set_word(Binding.IDLE, idle.word(Context.NEXT))
+    with f.when(idle.eq(0)):
+        address = f.call("PyObject_CallNoArgs", "ptr", _callback(callbacks, Callback.NEW_CONTEXT))
+        with f.when(address.eq(0)):
+            f.ret(address)
+        context.set(f.call("PyLong_AsVoidPtr", "ptr", address))
+        f.call("Py_DecRef", "void", address)
+    return context.get()
+
+
+def _wrap_results(binding: Val, results: Val) -> Val:
+    """A list of arrays, or null with an exception set."""
+    f, count = binding.f, binding.word(Binding.RESULT_COUNT)
+    items, done = f.call("PyList_New", "ptr", count), f.label()
+    answer = Variable(items)
+
+    def require(pointer: Val) -> Val:
+        with f.when(pointer.eq(0)):
+            f.call("Py_DecRef", "void", items)
+            answer.set(0)
+            f.jump(done)
+        return pointer
+
+    require(items)
+    with f.loop(0, count) as position:
+        buffer = results.at(position * BUFFER_WORDS, "i64")
+        wanted = binding.word(Binding.SIGNATURE, "ptr").at(
+            (position + binding.word(Binding.ARGUMENT_COUNT)) * BUFFER_WORDS, "i64"
+        )
+        data, size = buffer.word(Buffer.DATA, "ptr"), buffer.word(Buffer.SIZE)
+        copied = size <= _LARGEST_COPIED_RESULT
+        array = require(_new_array(f, binding, wanted.word(Buffer.DATA, "ptr"), buffer, copied))
+        f.call("PyList_SetItem", "i32", items, position, array)
+        with f.when(copied):
+            f.copy(array.word(_Array.DATA, "ptr"), data, size)
+        with f.when(~copied):
+            owner = require(f.call("PyCapsule_New", "ptr", data, f.const(0, "ptr"), f.symbol("free_capsule")))
+            f.zero(buffer, 8 * Buffer.SIZE)
+            f.call(binding.word(Binding.SET_BASE, "ptr"), "i32", array, owner)
+    f.place(done)
+    return answer.get()
+
+
+def _new_array(f: Function, binding: Val, dtype: Val, buffer: Val, with_own_memory: Val) -> Val:
+    null = f.const(0, "ptr")
+    rank, extents = (buffer.word(Buffer.AXES) - 1).convert("trunc", "i32"), buffer.at(Buffer.EXTENTS, "i64")
+    data = with_own_memory.select(null, buffer.word(Buffer.DATA, "ptr"))
+    flags = with_own_memory.select(f.const(0, "i32"), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE)
+    f.call("Py_IncRef", "void", dtype)  # the array takes this reference
+    make, kind = (binding.word(field, "ptr") for field in (Binding.NEW_ARRAY, Binding.ARRAY_TYPE))
+    return f.call(make, "ptr", kind, dtype, rank, extents, null, data, flags, null)

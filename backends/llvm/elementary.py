@@ -1,0 +1,146 @@
+"""Elementary functions on f32 vectors, accurate to a few units in the last place.
+
+LLVM turns a vector `exp` into one libm call for each lane, and a GPU has no libm, so these are plain arithmetic.
+Each polynomial interpolates its function at Chebyshev points, which is within a bit of the best fit.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from graphkiln.backends.llvm.values import Val
+
+_LN2_HIGH = 0.693359375  # has few enough bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_HALF_LN2 = math.log(2) / 2
+_TANH_SERIES_LIMIT = 0.55
+_ERF_SERIES_LIMIT = 0.9
+_ERFC_UNDERFLOW = 9.5
+
+
+@functools.cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
+    """Coefficients, the highest power first."""
+    nodes = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
+    return tuple(np.linalg.solve(np.vander(nodes), [function(node) for node in nodes]).tolist())
+
+
+def _polynomial(x: Val, coefficients: tuple[float, ...]) -> Val:
+    result = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        result = result.fma(x, coefficient)
+    return result
+
+
+def _exp_tail(r: float) -> float:
+    return sum(r**k / math.factorial(k + 2) for k in range(16))
+
+
+def _expm1_near_zero(r: Val) -> Val:
+    return _polynomial(r, _fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4)).fma(r * r, r)
+
+
+def _reduce_exp(x: Val) -> tuple[Val, Val]:
+    """`m` and the integer `n` for which `exp(x) = m * 2**n`."""
+    shifted = x.fma(1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    mantissa = _polynomial(r, (*_fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4), 1.0, 1.0))
+    return mantissa, shifted.bitcast("i32") - int(np.float32(_ROUNDER).view(np.int32))
+
+
+def _power_of_two(n: Val) -> Val:
+    return ((n + 127) << 23).bitcast("float")
+
+
+def exp(x: Val) -> Val:
+    mantissa, n = _reduce_exp(x.max(-104.0).min(89.0))
+    half = n.binary("ashr", 1)  # in two steps, since 2**n alone can overflow when the result does not
+    return mantissa * _power_of_two(half) * _power_of_two(n - half)
+
+
+def _exp_nonpositive(x: Val) -> Val:
+    mantissa, n = _reduce_exp(x.max(-88.0))  # there n is -127, whose power of two reads as 0
+    return mantissa * _power_of_two(n)
+
+
+def expm1(x: Val) -> Val:
+    near = _expm1_near_zero(x).intrinsic("copysign", x)
+    return (abs(x) < _HALF_LN2).select(near, exp(x) - 1.0)
+
+
+def _log_tail(f: float) -> float:
+    return sum((-f) ** k / (k + 3) for k in range(64))
+
+
+def log(x: Val) -> Val:
+    root_half = int(np.float32(math.sqrt(0.5)).view(np.int32))
+    bits = x.bitcast("i32") - root_half
+    exponent = bits.binary("ashr", 23).convert("sitofp", "float")
+    f = ((bits & 0x7FFFFF) + root_half).bitcast("float") - 1.0
+    tail = _polynomial(f, (*_fit(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), -0.5))
+    result = exponent.fma(_LN2_HIGH, tail.fma(f * f, exponent * _LN2_LOW) + f)
+    special = (x < 0.0).select(x.like(math.nan), x.eq(0.0).select(-math.inf, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Val) -> Val:
+    # The quotient undoes the rounding of 1 + x.
+    u = x + 1.0
+    return (u.eq(1.0) | x.eq(math.inf)).select(x, log(u) * (x / (u - 1.0)))
+
+
+def sigmoid(x: Val) -> Val:
+    small = _exp_nonpositive(-abs(x))
+    return (x < 0.0).select(small, 1.0) / (small + 1.0)
+
+
+def _tanh_tail(square: float) -> float:
+    x = math.sqrt(square)
+    return (math.tanh(x) / x - 1) / square
+
+
+def tanh(x: Val) -> Val:
+    size, square = abs(x), x * x
+    near = (_polynomial(square, _fit(_tanh_tail, 0.0, _TANH_SERIES_LIMIT**2, 4)) * square).fma(size, size)
+    small = _exp_nonpositive(size * -2.0)
+    return (size < _TANH_SERIES_LIMIT).select(near, (1.0 - small) / (small + 1.0)).intrinsic("copysign", x)
+
+
+def _scaled_erfc(u: float) -> float:
+    """`erfc(a) * exp(a*a) / t` for `t = 1 - u = 2 / (2 + a)`; it varies slowly over the whole range."""
+    a = 2 * u / (1 - u)
+    return math.erfc(a) * math.exp(a * a) / (1 - u)
+
+
+def _erfc_nonnegative(a: Val) -> Val:
+    a = a.min(_ERFC_UNDERFLOW)
+    t = 2.0 / (a + 2.0)
+    scaled = _polynomial(1.0 - t, _fit(_scaled_erfc, 0.0, _ERFC_UNDERFLOW / (2 + _ERFC_UNDERFLOW), 10)) * t
+    square = a * a
+    lost = (-a).fma(a, square)  # exp would magnify the rounding of the square
+    return scaled.fma(lost, scaled) * _exp_nonpositive(-square)
+
+
+def erfc(x: Val) -> Val:
+    upper = _erfc_nonnegative(abs(x))
+    return (x < 0.0).select(2.0 - upper, upper)
+
+
+def _erf_slope(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def erf(x: Val) -> Val:
+    near = _polynomial(x * x, _fit(_erf_slope, 0.0, _ERF_SERIES_LIMIT**2, 6)) * x
+    return (abs(x) < _ERF_SERIES_LIMIT).select(near, (1.0 - _erfc_nonnegative(abs(x))).intrinsic("copysign", x))
+
+
+POLYNOMIAL_FUNCTIONS: dict[str, Callable[[Val], Val]] = {
+    function.__name__: function for function in (exp, expm1, log, log1p, sigmoid, tanh, erf, erfc)
+}

@@ -1,0 +1,54 @@
+"""Takes LLVM IR text through LLVM."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from graphkiln.ir.errors import InternalError
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+
+    def object_code(self, text: str) -> bytes:
+        machine, module = self._prepare(text)
+        code: bytes = machine.emit_object(module)
+        return code
+
+    def assembly(self, text: str) -> str:
+        machine, module = self._prepare(text)
+        code: str = machine.emit_assembly(module)
+        return code
+
+    def _prepare(self, text: str) -> tuple[Any, Any]:
+        _initialize()
+        target = llvm.Target.from_triple(self.triple)
+        machine = target.create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small")
+        header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        try:
+            # A context of its own is freed with the module; the global one would keep every constant for good.
+            module = llvm.parse_assembly(header + text, llvm.create_context())
+            module.verify()
+        except RuntimeError as error:
+            raise InternalError(f"LLVM refused the generated code: {error}") from None
+        # The code arrives vectorised, unrolled and hoisted, so LLVM's slow loop passes have nothing to add.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
+        return machine, module

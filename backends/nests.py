@@ -1,0 +1,104 @@
+"""A loop nest of a kernel: one value to compute, and where in the kernel's result it goes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from graphkiln.backends.formulas import Accumulated, Formula, Formulas, Indexed, Position
+from graphkiln.dialects.loop import indexing
+from graphkiln.dialects.loop.contractions import ANCHORS
+from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.prim.primitive import Index
+from graphkiln.dialects.prim.views import flatten_index
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import attribute_key
+from graphkiln.ir.core import Operation, Region, Value
+from graphkiln.ir.dims import Atom, Dim, Symbol
+from graphkiln.ir.types import I64
+
+
+@dataclass(frozen=True)
+class Store:
+    """Put `value` at the offset `place.dim` of the result."""
+
+    value: Formula
+    place: Indexed
+
+    @property
+    def roots(self) -> tuple[Formula, Formula]:
+        return self.value, self.place
+
+
+@dataclass(frozen=True)
+class Nest:
+    value: Value
+    start: Index
+    result: Value
+
+    def loops(self) -> tuple[tuple[Loop, ...], Store]:
+        """For a nest with no anchor: its loops, outermost first, and what they do."""
+        formulas = Formulas()
+        loops, (value, place) = formulas.nest(self.value.shape, lambda index: self._store(formulas, index).roots)
+        assert isinstance(place, Indexed)
+        return loops, Store(value, place)
+
+    def path_from_anchor(self) -> list[Operation]:
+        """The contraction and a chain of operations from it to the value; empty if there is none."""
+        reader: dict[Operation, Operation | None] = {}
+        pending: list[tuple[Operation | None, Operation | None]] = [(self.value.op, None)]
+        while pending:
+            op, user = pending.pop()
+            if op is None or op in reader:
+                continue
+            reader[op] = user
+            if op.kind in ANCHORS:
+                path = [op]
+                while following := reader[path[-1]]:
+                    path.append(following)
+                return path
+            pending += [(operand.op, op) for operand in op.operands]
+        return []
+
+    def epilogue(self, index: Index, loops: Sequence[Loop]) -> tuple[Formula, Store]:
+        """The anchor's element at `index`, which `loops` cover, and what to do with it."""
+        anchor, *path = self.path_from_anchor()
+        accumulated = Accumulated(anchor.result.dtype, (), dims.total(loops))
+        return accumulated, self._store(Formulas(accumulated), indexing.forward_index(path, index))
+
+    def _store(self, formulas: Formulas, index: Index) -> Store:
+        offset = flatten_index(tuple(a + b for a, b in zip(index, self.start)), self.result.shape)
+        return Store(formulas.element(self.value, index), formulas.make(Position, I64, (), offset))
+
+
+def nests_in(body: Region) -> Iterator[Nest]:
+    (result,) = body.terminator.operands
+    return (Nest(value, start, result) for value, start in indexing.nests_of(result) if 0 not in value.shape)
+
+
+class Generaliser:
+    """Renames the symbolic extents of kernels to parameters, so that kernels which differ only in them are one."""
+
+    def __init__(self) -> None:
+        self._parameters: dict[tuple[int, bool], Symbol] = {}
+
+    def __call__(self, kernel: Operation) -> tuple[Hashable, Region, dict[Atom, Symbol]]:
+        """A key for the code, the renamed body, and the parameter for each of the kernel's own atoms."""
+        renamed: dict[Atom, Symbol] = {}
+
+        def rename(dim: Dim) -> Dim:
+            if isinstance(dim, int):
+                return dim
+            for atom in dims.atoms_of(dim):
+                if atom not in renamed:
+                    signed = atom.bounds[0] < 0
+                    fresh = Symbol(f"p{len(renamed)}", signed=signed)
+                    renamed[atom] = self._parameters.setdefault((len(renamed), signed), fresh)
+            return dims.substitute(dim, dict(renamed))
+
+        body = kernel.regions[0].clone({}, rename)
+        values = itertools.chain(body.arguments, (result for op in body for result in op.results))
+        numbers = {value: number for number, value in enumerate(values)}
+        steps = tuple((op.kind, tuple(numbers[x] for x in op.operands), attribute_key(op.attrs)) for op in body)
+        return (tuple(argument.type for argument in body.arguments), steps), body, renamed

@@ -1,0 +1,40 @@
+"""Kernels, and the operations and attributes that say where values are kept."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.prim.primitive import Primitive, require
+from graphkiln.dialects.prim.views import RESHAPE
+from graphkiln.ir.core import Operation
+from graphkiln.ir.kinds import OpKind, Trait, register_kind
+
+
+class _Kernel(OpKind):
+    """Primitives that run as one piece of generated code. Only its operands and its result are in memory."""
+
+    def verify(self, op: Operation) -> None:
+        require(len(op.regions) == 1 and len(op.results) == 1, "a kernel has one region and one result")
+        (body,) = op.regions
+        for what, inner, outer in (
+            ("arguments", body.arguments, op.operands),
+            ("yielded value", body.terminator.operands, op.results),
+        ):
+            require([v.type for v in inner] == [v.type for v in outer], f"the kernel's {what} must have its own types")
+
+
+KERNEL = _Kernel("loop.kernel", Trait.PURE | Trait.ISOLATED)
+register_kind(KERNEL)
+
+ALIAS = Primitive("loop.alias", RESHAPE.infer, RESHAPE.evaluate)
+"""The operand's memory, under another shape."""
+
+COPY = Primitive("loop.copy", lambda x: x.type, lambda x: x)
+"""The operand in memory of its own."""
+
+BUFFERS = "loop.buffers"
+"""An attribute with a pair for each result: `("arena", byte offset)`, `("slot", number)` or `("result", position)`.
+
+A slot is memory that grows on demand and is kept between calls. A loop's carried values share its results' buffers.
+"""
+
+CONSUMES = "loop.consumes"
+"""An attribute with the positions of the list operands that nothing reads afterwards, and so may change in place."""

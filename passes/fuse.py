@@ -1,0 +1,211 @@
+"""Groups primitives into kernels.
+
+The walk goes from the results backwards. For each value it knows the loop nests that read it, and at which indices.
+A value is computed inside its reader when that repeats no work; otherwise it becomes the result of a kernel.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphkiln.dialects.loop import indexing
+from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
+from graphkiln.dialects.loop.indexing import Loop, LoopSpace
+from graphkiln.dialects.loop.kernels import ALIAS, COPY, KERNEL
+from graphkiln.dialects.prim.control import YIELD
+from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
+from graphkiln.dialects.prim.primitive import Index, Primitive, View
+from graphkiln.dialects.prim.reductions import REDUCE
+from graphkiln.dialects.prim.scalars import Scalar
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
+from graphkiln.dialects.prim.views import ASSUME_SHAPE, RESHAPE
+from graphkiln.ir import dims
+from graphkiln.ir.core import Module, Operation, Region, Value
+from graphkiln.ir.location import Location
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.types import TensorType, lives_on_host
+
+_MOST_READS_OF_A_CHEAP_VALUE = 4
+_MOST_READS_OF_A_VIEW = 64
+_LARGEST_SERIAL_NEST = 1 << 16
+
+
+@register_pass("fuse")
+def fuse(module: Module, *, max_ops: int = 96) -> None:
+    """Put every numeric primitive in a `loop.kernel`, with at most `max-ops` of them in one loop nest.
+
+    Views cost nothing inside a kernel. Elementwise operations and row reductions join their one reader, and a
+    contraction takes the elementwise operations after it as its epilogue.
+    """
+    for function in module.functions.values():
+        _Fuser(max_ops).run(function.body)
+
+
+@dataclass(eq=False)
+class _Nest:
+    root: Operation
+    size: dims.Dim
+    members: int = 0
+    has_reduction: bool = False
+    has_anchor: bool = False
+
+
+class _Read(NamedTuple):
+    """One place where a nest needs a value: at `index`, inside `loops`."""
+
+    nest: _Nest
+    index: Index
+    loops: tuple[Loop, ...]
+    one_to_one: bool = False
+    """Each element is read for exactly one element of the nest's result."""
+    scattered: bool = False
+    """Data or padding decides whether an element is read."""
+
+    @property
+    def enclosing(self) -> tuple[Loop, ...]:
+        """The loops that the value cannot be hoisted out of."""
+        return self.loops[: indexing.depth_inside(self.index)]
+
+    def repeats(self, value: Value) -> bool:
+        visits = dims.product(loop.count for loop in self.enclosing)
+        return self.scattered or not dims.known_le(visits, dims.product(value.shape))
+
+
+@dataclass
+class _Fuser:
+    max_ops: int
+    space: LoopSpace = field(default_factory=LoopSpace)
+    reads: dict[Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
+    in_memory: set[Value] = field(default_factory=set)
+    members: dict[Operation, list[Operation]] = field(default_factory=dict)
+    """The operations of each kernel, last first, under its root."""
+    inlined: list[Operation] = field(default_factory=list)
+
+    def run(self, body: Region) -> None:
+        self._visit(body)
+        for root, members in self.members.items():
+            _outline(root, members[::-1])
+        for op in self.inlined:
+            if not op.result.users:
+                op.erase()
+
+    def _visit(self, region: Region) -> None:
+        for op in reversed(region):
+            if not _is_numeric(op):
+                for inner in op.regions if op.kind is not KERNEL else ():
+                    self._visit(inner)
+                self.in_memory.update(op.operands)
+                continue
+            reads = list(self.reads.pop(op.result, ()))
+            if op.kind in (CONSTANT, DIMS):
+                if dims.product(op.result.shape) == 1:
+                    addressed = op.result in self.in_memory  # perhaps by an anchor, which needs it as an argument
+                    self._inline(op, [read for read in reads if not (addressed and read.nest.has_anchor)])
+            elif op.result not in self.in_memory and self._can_inline(op, reads):
+                self._inline(op, reads)
+            elif op.kind in (RESHAPE, ASSUME_SHAPE):
+                op.kind = ALIAS
+                self.in_memory.update(op.operands)
+            else:
+                self._start_kernel(op)
+
+    def _can_inline(self, op: Operation, reads: list[_Read]) -> bool:
+        if not reads:
+            return True
+        if any(read.nest.members >= self.max_ops for read in reads):
+            return False
+        if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
+            return len(reads) <= _MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
+        nest, places = reads[0].nest, len({read.index for read in reads})
+        if nest.root.parent is not op.parent or any(r.nest is not nest or r.repeats(op.result) for r in reads):
+            return False
+        if isinstance(op.kind, Scalar):
+            return places <= (_MOST_READS_OF_A_CHEAP_VALUE if op.kind.cost == 1 else 1)
+        if op.kind is REDUCE:
+            # Threads share only the loops that enclose every reduction.
+            shared = bool(reads[0].enclosing) or dims.known_le(nest.size, _LARGEST_SERIAL_NEST)
+            return places == 1 and shared and not nest.has_anchor
+        if op.kind in ANCHORS:
+            return len(reads) == 1 and reads[0].one_to_one and not (nest.has_anchor or nest.has_reduction)
+        return op.kind is GATHER and places == 1
+
+    def _inline(self, op: Operation, reads: list[_Read]) -> None:
+        self.inlined.append(op)
+        nests = dict.fromkeys(read.nest for read in reads)
+        for nest in nests:
+            nest.members += 1
+        for root in dict.fromkeys(nest.root for nest in nests):
+            self.members[root].append(op)
+        for read in reads:
+            self._read_operands(op, read)
+
+    def _start_kernel(self, op: Operation) -> None:
+        self.members[op] = [op]
+        for value, _ in indexing.nests_of(op.result):
+            loops, index = self.space.cover_axes(value.shape)
+            read = _Read(_Nest(op, dims.product(value.shape)), index, loops, one_to_one=True)
+            if op.kind is CONCAT:
+                self.reads[value][read] = None
+            else:
+                self._read_operands(op, read)
+
+    def _read_operands(self, op: Operation, read: _Read) -> None:
+        nest, index, kind = read.nest, read.index, op.kind
+        found: list[_Read] = []
+        if isinstance(kind, Scalar):
+            found = [read] * len(op.operands)
+        elif isinstance(kind, View):
+            one_to_one = read.one_to_one and kind.result_index is not None
+            found = [read._replace(index=kind.source_index(op, index), one_to_one=one_to_one)]
+        elif kind is PAD:
+            found = [_Read(nest, at, read.loops, scattered=True) for at in (indexing.pad_source(op, index)[0], ())]
+        elif kind is GATHER:
+            data, indices = indexing.gather_sources(op, index, dims.Symbol())
+            found = [_Read(nest, data, read.loops, scattered=True), _Read(nest, indices, read.loops)]
+        elif kind is REDUCE:
+            nest.has_reduction = True
+            loops, reduced = self.space.cover_axes(indexing.reduced_shape(op), len(read.enclosing))
+            found = [_Read(nest, indexing.reduction_source(op, index, reduced), read.enclosing + loops)]
+        elif kind is MATMUL:
+            found = [self._read_rows(op.operands[0], nest)]
+        nest.has_anchor |= kind in ANCHORS
+        for operand, operand_read in zip(op.operands, found):
+            self.reads[operand][operand_read] = None
+        self.in_memory.update(op.operands[len(found) :])
+
+    def _read_rows(self, matrix: Value, nest: _Nest) -> _Read:
+        """A matmul reads its left side through views for as long as each row stays contiguous."""
+        loops, index = self.space.cover_axes(matrix.shape)
+        step = index[-1]
+        for value, offset in indexing.view_chain(matrix, index):
+            if isinstance(step, Loop) and dims.linear_coefficient(offset, step) != 1:
+                break
+            base = value
+        self.in_memory.add(base)
+        return _Read(nest, index, loops, scattered=True)
+
+
+def _is_numeric(op: Operation) -> bool:
+    """Whether `op` is a primitive from tensors in native memory to one more."""
+    if not isinstance(op.kind, Primitive) or not op.results or op.kind in (ALIAS, COPY):
+        return False
+    return all(isinstance(v.type, TensorType) and not lives_on_host(v.type) for v in (*op.operands, op.result))
+
+
+def _outline(root: Operation, members: list[Operation]) -> None:
+    body = Region()
+    inner: dict[Value, Value] = {}
+    operands: list[Value] = []
+    for op in members:
+        for operand in op.operands:
+            if operand not in inner:
+                operands.append(operand)
+                inner[operand] = body.add_argument(operand.type)
+        body.insert(op.clone(inner))
+    body.insert(Operation(YIELD, [inner[root.result]]))
+    location = Location.fuse(op.location for op in members if op.kind is not CONSTANT)
+    kernel = Operation(KERNEL, operands, [root.result.type], regions=[body], location=location)
+    assert root.parent is not None
+    root.replace_with(root.parent.insert(kernel, root).results)

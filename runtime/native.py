@@ -1,0 +1,177 @@
+"""Runs a compiled program in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import CancelledError, ResourceExhaustedError
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import ListType, TensorType
+from graphkiln.runtime import abi, linking, memory
+from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
+from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
+from graphkiln.runtime.host_bridge import HostFunction, extents_of, failure, unshared
+from graphkiln.runtime.memory import address_of
+from graphkiln.runtime.program import Port, Program
+from graphkiln.runtime.python_entry import can_bind, make_python_function
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_HostCallback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class NativeExecutable:
+    """A loaded program. Each concurrent call gets a context of its own, which later calls reuse."""
+
+    def __init__(self, program: Program, bind_host: HostBinder, threads: int | None = None) -> None:
+        self.program = program
+        self._loaded = loaded = _Loaded(program, bind_host, threads or usable_cores())
+        self.run: Callable[..., list[Any]] = loaded.run
+        if can_bind(program):
+            self.run = make_python_function(
+                program, loaded.support, loaded.library[abi.ENTRY], loaded.run, loaded.new_address, loaded.fail_at
+            )
+
+    def cancel(self) -> None:
+        """Make the calls now running stop at the end of a loop iteration, with `CancelledError`."""
+        for context in list(self._loaded.contexts.values()):
+            context.fields[Context.CANCELLED] = 1
+
+    def kernel_cycles(self) -> list[tuple[str, Location, int]]:
+        """The clock cycles spent so far in each kernel call, if the program was compiled for profiling."""
+        totals = sum(context.cycles for context in self._loaded.contexts.values()) + np.zeros(
+            len(self.program.profiled)
+        )
+        return [(name, location, int(total)) for (name, location), total in zip(self.program.profiled, totals)]
+
+
+class _HostState:
+    """What the host calls of one context share. It is apart from the context so that neither is in a cycle."""
+
+    def __init__(self, functions: Sequence[HostFunction], words: Array) -> None:
+        self.functions = functions
+        self.words = words
+        self.values: dict[int, Any] = {}
+        self.errors: list[BaseException] = []
+
+    def serve(self, site: int) -> int:
+        try:
+            self.functions[site](self.words.tolist(), self.values)
+        except BaseException as error:  # it cannot unwind through native frames, so it is raised again after them
+            self.errors.append(error)
+            return Status.HOST_ERROR
+        return Status.OK
+
+
+class _Context:
+    def __init__(self, loaded: _Loaded) -> None:
+        program = loaded.program
+        self.arena = memory.allocate(program.arena_bytes)
+        self.slots, self.arguments, self.results = (
+            np.zeros((len(items), BUFFER_WORDS), np.int64)
+            for items in (program.slots, program.arguments, program.results)
+        )
+        self.cycles = np.zeros(len(program.profiled), np.int64)
+        self.host = _HostState(loaded.host_functions, np.zeros(program.words, np.int64))
+        self._callback = _HostCallback(self.host.serve)
+        fields = {
+            Context.WEIGHTS: address_of(loaded.weights),
+            Context.ARENA: address_of(self.arena),
+            Context.SLOTS: address_of(self.slots),
+            Context.WORDS: address_of(self.host.words),
+            Context.PARALLEL: loaded.support["gk_parallel"],
+            Context.THREADS: loaded.threads,
+            Context.HOST: ctypes.cast(self._callback, ctypes.c_void_p).value,
+            Context.ARGUMENTS: address_of(self.arguments),
+            Context.RESULTS: address_of(self.results),
+            Context.CYCLES: address_of(self.cycles),
+        }
+        self.fields = np.array([fields.get(field, 0) for field in Context], np.int64)
+        self.addresses = (address_of(self.fields), address_of(self.arguments), address_of(self.results))
+        is_list = [kind == "list" for kind in program.slots]
+        is_list += [isinstance(port.type, ListType) for port in (*program.arguments, *program.results)]
+        # At exit a daemon thread may still be using the memory.
+        weakref.finalize(self, _release, [*self.slots, *self.arguments, *self.results], is_list).atexit = False
+
+
+def _release(buffers: Sequence[Array], is_list: Sequence[bool]) -> None:
+    for buffer, flag in zip(buffers, is_list):
+        memory.release(buffer, is_list=flag)
+
+
+class _Loaded:
+    def __init__(self, program: Program, bind_host: HostBinder, threads: int) -> None:
+        self.program = program
+        self.threads = threads
+        self.host_functions = [HostFunction(site, bind_host) for site in program.host_sites]
+        self.support = linking.link_support(program.support)
+        self.library = linking.link(program.code, [abi.ENTRY])
+        self.weights = np.array([address_of(array) for array in program.weights], np.int64)
+        self.contexts: dict[int, _Context] = {}
+        self._entry = _Entry(self.library[abi.ENTRY])
+        self._idle: list[_Context] = []
+
+    def new_address(self) -> int:
+        context = _Context(self)
+        self.contexts[context.addresses[0]] = context
+        return context.addresses[0]
+
+    def fail_at(self, address: int, status: int) -> NoReturn:
+        host = self.contexts[address].host
+        if status == Status.OUT_OF_MEMORY:
+            raise ResourceExhaustedError("a tensor does not fit in memory")
+        if status == Status.CANCELLED:
+            raise CancelledError("the call was cancelled")
+        if status == Status.HOST_ERROR:
+            raise host.errors.pop()
+        raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())
+
+    def run(self, *arguments: Any) -> list[Any]:
+        ports = self.program.arguments
+        if len(arguments) != len(ports) or not all(conforms(a, port.type) for a, port in zip(arguments, ports)):
+            raise ArgumentMismatch
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self.contexts[self.new_address()]
+        values = context.host.values
+        try:
+            for port, buffer, argument in zip(ports, context.arguments, arguments):
+                _pass_argument(port, buffer, values, argument)
+            context.fields[Context.CANCELLED] = 0
+            if status := self._entry(*context.addresses):
+                self.fail_at(context.addresses[0], status)
+            return [_take_result(port, buffer, values) for port, buffer in zip(self.program.results, context.results)]
+        finally:
+            values.clear()
+            self._idle.append(context)
+
+
+def _pass_argument(port: Port, buffer: Array, values: dict[int, Any], argument: Any) -> None:
+    if extents_of(port.type):
+        memory.describe(buffer, (len(argument),) if isinstance(port.type, ListType) else argument.shape)
+    if port.slot is not None:
+        values[port.slot] = argument
+    elif isinstance(port.type, ListType):
+        memory.write_list(buffer, argument)
+    else:
+        buffer[Buffer.DATA] = address_of(argument)
+
+
+def _take_result(port: Port, buffer: Array, values: dict[int, Any]) -> Any:
+    if port.slot is not None:
+        return unshared(values[port.slot])
+    if isinstance(port.type, ListType):
+        return memory.read_list(buffer, int(buffer[Buffer.EXTENTS]), port.type.element.dtype)
+    assert isinstance(port.type, TensorType)
+    return memory.read_tensor(buffer, port.type.dtype)

@@ -1,0 +1,62 @@
+"""A compiled function as plain data: object code, weights, and what its caller must provide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import Type
+from graphkiln.runtime.executable import HostCall
+
+
+@dataclass(frozen=True)
+class Word:
+    """Stands for a number that the code leaves in the context's words. A float is there as the bits of an f64."""
+
+    position: int
+    kind: str = "i"
+
+
+class Port(NamedTuple):
+    """An argument or a result. One that lives on the host is kept in the numbered slot."""
+
+    type: Type
+    slot: int | None = None
+
+
+class Check(NamedTuple):
+    error: str
+    message: tuple[Any, ...]
+    location: Location
+
+
+class HostSite(NamedTuple):
+    """A call into Python: to a handler, or to the evaluator of the primitive that `call.handler` names.
+
+    From `first_word` on, the words give each operand and then each result as an address and its extents.
+    """
+
+    call: HostCall
+    is_primitive: bool
+    first_word: int
+    operands: tuple[Port, ...]
+    results: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    code: bytes
+    """A relocatable object that defines the entry and needs only the C library."""
+    support: bytes
+    """An object with the thread pool and the CPython entry point; programs for one machine have the same."""
+    weights: tuple[Array, ...]
+    arguments: tuple[Port, ...]
+    results: tuple[Port, ...]
+    arena_bytes: int
+    slots: tuple[str, ...]
+    words: int
+    checks: tuple[Check, ...]
+    host_sites: tuple[HostSite, ...]
+    profiled: tuple[tuple[str, Location], ...] = ()
