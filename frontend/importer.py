@@ -21,7 +21,7 @@ from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import DType, TensorType, dtype_of
+from graphkiln.ir.types import DType, TensorType, dtype_of, format_shape
 
 OUTPUT_NAMES = "gk.output_names"
 """On an unregistered op in a function, the `output:position` by which the body names each result."""
@@ -50,8 +50,10 @@ class Entry:
 
     def require_feeds(self, graph: GraphIndex) -> None:
         if missing := graph.placeholders(self.needed(graph)):
-            types = (dtypes.tf_name(graph.type_when_fed(tensor).dtype) for tensor in missing)
-            listed = " and ".join(f"'{tensor.node}' with dtype {name}" for tensor, name in zip(missing, types))
+            listed = " and ".join(
+                f"'{tensor.node}' with dtype {dtypes.tf_name(type_.dtype)} and shape {format_shape(type_.shape)}"
+                for tensor, type_ in zip(missing, map(graph.type_when_fed, missing))
+            )
             advice = "add it to the inputs, or pin it as a constant" if self.name == "main" else "pin it as a constant"
             raise InvalidArgumentError(f"You must feed a value for placeholder tensor {listed}: {advice}")
 

@@ -43,6 +43,10 @@ def print_type(type_: Type) -> str:
     return _Printer(False, False, None, None).type(type_)
 
 
+def print_attribute(value: Any, *, elide_above: int | None = None) -> str:
+    return _Printer(False, False, elide_above, None).attribute(value)
+
+
 def quote(text: str | bytes) -> str:
     raw = text_to_bytes(text) if isinstance(text, str) else text
     return '"' + _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % match[0][0], raw).decode() + '"'
@@ -226,12 +230,12 @@ class _Printer:
 
     def _dictionary(self, attrs: Mapping[str, Any]) -> str:
         entries = (
-            _name(name) if attrs[name] is None else f"{_name(name)} = {self._attribute(attrs[name])}"
+            _name(name) if attrs[name] is None else f"{_name(name)} = {self.attribute(attrs[name])}"
             for name in sorted(attrs)
         )
         return "{" + ", ".join(entries) + "}"
 
-    def _attribute(self, value: Any, *, in_list: bool = False) -> str:
+    def attribute(self, value: Any, *, in_list: bool = False) -> str:
         match value:
             case None:
                 return "unit"
@@ -245,7 +249,7 @@ class _Printer:
                 scalar = np.asarray(value)[()]
                 return f"{_number(scalar)} : {dtype_of(scalar.dtype).name}"
             case tuple():
-                return "[" + ", ".join([self._attribute(item, in_list=True) for item in value]) + "]"
+                return "[" + ", ".join([self.attribute(item, in_list=True) for item in value]) + "]"
             case dict():
                 return self._dictionary(value)
             case np.ndarray():

@@ -1,0 +1,59 @@
+"""Reads a table of numbers from CSV or plain text."""
+
+from __future__ import annotations
+
+import csv
+import re
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.location import Location
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?\Z")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}\Z")
+
+
+def read_table(text: str, path: str) -> Array:
+    """Rows of numbers, split at tabs, semicolons, commas or blanks. Comments and headings are skipped."""
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if line.strip(',;\t"') and not line.startswith("#")]
+    last = lines[-1][1] if lines else ""
+    delimiter = next((mark for mark in "\t;|," if mark in last), None)
+    rows: list[list[int | float]] = []
+    for number, line in lines:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.split()
+        while cells and not cells[-1].strip():
+            cells.pop()
+        values = [_number(cell) for cell in cells]
+        if not rows and all(value is None for value in values):
+            continue
+        position = Location(file=path, line=number, column=1)
+        if None in values:
+            cell = cells[values.index(None)]
+            problem = "could mean thousands or a fraction" if _GROUPED.match(cell.strip()) else "is not a number"
+            raise InvalidArgumentError(f"{cell[:40]!r} {problem}; write numbers as in 1234.5", position)
+        if rows and len(values) != len(rows[0]):
+            raise InvalidArgumentError(
+                f"this row has {len(values)} numbers, but the first has {len(rows[0])}", position
+            )
+        rows.append([value for value in values if value is not None])
+    if not rows:
+        raise InvalidArgumentError(f"{path} has no numbers")
+    return np.array(rows)
+
+
+def _number(cell: str) -> int | float | None:
+    text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if text in ("true", "false"):
+        return text == "true"
+    if _DECIMAL_COMMA.match(text) and not _GROUPED.match(text):
+        text = text.replace(",", ".")
+    for convert in (int, float):
+        try:
+            number: int | float = convert(text)
+        except ValueError:
+            continue
+        return number
+    return None

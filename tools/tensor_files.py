@@ -1,0 +1,152 @@
+"""Reads the values of inputs from files and from the command line, and writes results."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphkiln._spec import TensorSpec
+from graphkiln.frontend.names import canonical_name
+from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln.ir.attributes import Array, bytes_to_text
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
+from graphkiln.ir.types import BF16, format_shape
+from graphkiln.tools.model_options import literal
+from graphkiln.tools.streams import output_file
+from graphkiln.tools.tables import read_table
+
+GENERATED = ("random", "zeros", "ones")
+_NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
+_LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|wav)\Z")
+
+
+def generate(kind: str, spec: TensorSpec) -> Array:
+    """Made-up values, with 1 for each unknown extent. Random integers are 0 or 1, which index almost any table."""
+    if spec.shape is None:
+        raise InvalidArgumentError(f"the rank of '{spec.name}' is unknown; give its shape with --shape")
+    shape = tuple(1 if extent is None else extent for extent in spec.shape)
+    if spec.dtype == object:
+        return np.full(shape, b"", object)
+    if kind != "random":
+        return np.full(shape, kind == "ones", spec.dtype)
+    values = np.random.default_rng(list(os.fsencode(spec.name or ""))).random(shape)
+    return np.asarray(np.round(values) if spec.dtype.kind in "biu" else values).astype(spec.dtype)
+
+
+def read_value(text: str, spec: TensorSpec) -> Any:
+    """The value that `--input NAME=text` stands for."""
+    path = os.path.expanduser(text)
+    if os.path.exists(path):
+        return _read_file(path, spec)
+    if text in GENERATED:
+        return generate(text, spec)
+    value = literal(text)
+    if spec.dtype == object and not _LIKE_A_FILE.match(text):
+        return _with_leading_axes(value if text.lstrip().startswith("[") else text, spec)
+    if isinstance(value, str):
+        raise NotFoundError(f"{text}: no such file, for the input '{spec.name}'")
+    return value
+
+
+def _with_leading_axes(value: Any, spec: TensorSpec) -> Any:
+    """One string is a batch of one."""
+    return np.full((1,) * len(spec.shape or ()), value, object) if isinstance(value, str | bytes) else value
+
+
+def read_archive(path: str) -> dict[str, Array]:
+    arrays = _load_numpy(decompressed(read_file(path), path), path)
+    if not isinstance(arrays, dict):
+        raise InvalidArgumentError(f"{path} holds one array with no name; say whose it is, as in --input NAME={path}")
+    return arrays
+
+
+def _load_numpy(data: bytes, path: str) -> Array | dict[str, Array]:
+    if not data.startswith((_NPY, _NPZ)):
+        raise InvalidArgumentError(f"{path} is not a NumPy file; say whose value it is, as in --input NAME={path}")
+    try:
+        loaded = np.load(io.BytesIO(data), allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        reason = "it holds pickled objects; save strings with dtype 'S'" if "pickle" in str(error) else error
+        raise InvalidArgumentError(f"{path}: cannot read this NumPy file: {reason}") from None
+
+
+def _read_file(path: str, spec: TensorSpec) -> Any:
+    raw = read_file(path)
+    if spec.dtype == object and not raw.startswith((_NPY, _NPZ)) and not path.lower().endswith(".json"):
+        return _with_leading_axes(raw, spec)  # an image to decode, or a serialised example
+    data = decompressed(raw, path)
+    if data.startswith((_NPY, _NPZ)):
+        return _pick(_load_numpy(data, path), spec, path)
+    text = as_text(data)
+    if text is None or not text.strip():
+        found = "empty" if text is not None else "not a file of numbers"
+        raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV or plain text")
+    if spec.dtype == object or text.lstrip().startswith(("[", "{")):
+        try:
+            return _pick(json.loads(text), spec, path)
+        except json.JSONDecodeError as error:
+            raise InvalidArgumentError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
+    return _shaped(read_table(text, path), spec, path)
+
+
+def _pick(content: Any, spec: TensorSpec, path: str) -> Any:
+    """From a file of named values, the one with the input's name, or else the only one."""
+    if not isinstance(content, dict):
+        return content
+    matching = [key for key in content if canonical_name(key) == canonical_name(spec.name or "")]
+    if not matching and len(content) != 1:
+        raise InvalidArgumentError(f"{path} has no array named '{spec.name}'; it has {', '.join(content) or 'none'}")
+    return content[matching[0]] if matching else next(iter(content.values()))
+
+
+def _shaped(table: Array, spec: TensorSpec, path: str) -> Array:
+    """A table's rows are the first axis, and each row holds the other axes in order."""
+    shape = spec.shape
+    if shape is None or len(shape) == 2:
+        return table
+    if len(shape) < 2 and 1 in table.shape:
+        return table.reshape(()) if not shape and table.size == 1 else table.reshape(-1)
+    try:
+        return table.reshape([len(table), *(-1 if extent is None else extent for extent in shape[1:])])
+    except ValueError:
+        raise InvalidArgumentError(
+            f"{path} has {len(table)} rows of {table.shape[1]} numbers, which is not the shape {format_shape(shape)}"
+            f" of '{spec.name}'"
+        ) from None
+
+
+def write_results(path: str, names: Sequence[str], results: Sequence[Array]) -> None:
+    """As JSON, as one array (.npy), or as an archive (any other name). bfloat16 is widened, as NumPy lacks it."""
+    arrays = {name: a.astype(np.float32) if a.dtype == BF16.numpy else a for name, a in zip(names, results)}
+    suffix = path.lower().rpartition(".")[2]
+    with output_file(path) as stream:
+        if suffix == "json" or path == "-":
+            stream.write(json.dumps({name: a.tolist() for name, a in arrays.items()}, default=_plain).encode() + b"\n")
+        elif suffix == "npy":
+            if len(arrays) != 1:
+                raise InvalidArgumentError(f"{path} can hold one array, not {len(arrays)}; write a .npz file")
+            np.save(stream, _storable(arrays)[names[0]])
+        else:
+            with zipfile.ZipFile(stream, "w") as archive:  # np.savez would take a result named `file` for its argument
+                for name, array in _storable(arrays).items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
+
+
+def _plain(value: bytes | complex) -> Any:
+    return bytes_to_text(value) if isinstance(value, bytes) else [value.real, value.imag]
+
+
+def _storable(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    for name, array in arrays.items():
+        if array.dtype == object and any(not isinstance(item, bytes) or item.endswith(b"\0") for item in array.flat):
+            raise InvalidArgumentError(f"a NumPy file would cut the zero bytes off the strings of '{name}'; use .json")
+    return {name: array.astype("S") if array.dtype == object else array for name, array in arrays.items()}
