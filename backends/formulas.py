@@ -152,7 +152,7 @@ class Formulas:
         self._made: dict[Hashable, Any] = {}
 
     def make(self, kind: type[F], *fields: Any) -> F:
-        key = (kind, attribute_key(fields))
+        key = attribute_key((kind, *fields))
         if key not in self._made:
             self._made[key] = kind(*fields)
         made: F = self._made[key]

@@ -53,10 +53,10 @@ class _Nest:
 
 
 class _Read(NamedTuple):
-    """One place where a nest needs a value: at `index`, inside `loops`."""
+    """One place where a nest needs a value: `at` this index, inside `loops`."""
 
     nest: _Nest
-    index: Index
+    at: Index
     loops: tuple[Loop, ...]
     one_to_one: bool = False
     """Each element is read for exactly one element of the nest's result."""
@@ -66,7 +66,7 @@ class _Read(NamedTuple):
     @property
     def enclosing(self) -> tuple[Loop, ...]:
         """The loops that the value cannot be hoisted out of."""
-        return self.loops[: indexing.depth_inside(self.index)]
+        return self.loops[: indexing.depth_inside(self.at)]
 
     def repeats(self, value: Value) -> bool:
         visits = dims.product(loop.count for loop in self.enclosing)
@@ -118,7 +118,7 @@ class _Fuser:
             return False
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
             return len(reads) <= _MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
-        nest, places = reads[0].nest, len({read.index for read in reads})
+        nest, places = reads[0].nest, len({read.at for read in reads})
         if nest.root.parent is not op.parent or any(r.nest is not nest or r.repeats(op.result) for r in reads):
             return False
         if isinstance(op.kind, Scalar):
@@ -152,13 +152,13 @@ class _Fuser:
                 self._read_operands(op, read)
 
     def _read_operands(self, op: Operation, read: _Read) -> None:
-        nest, index, kind = read.nest, read.index, op.kind
+        nest, index, kind = read.nest, read.at, op.kind
         found: list[_Read] = []
         if isinstance(kind, Scalar):
             found = [read] * len(op.operands)
         elif isinstance(kind, View):
             one_to_one = read.one_to_one and kind.result_index is not None
-            found = [read._replace(index=kind.source_index(op, index), one_to_one=one_to_one)]
+            found = [read._replace(at=kind.source_index(op, index), one_to_one=one_to_one)]
         elif kind is PAD:
             found = [_Read(nest, at, read.loops, scattered=True) for at in (indexing.pad_source(op, index)[0], ())]
         elif kind is GATHER:

@@ -53,7 +53,7 @@ def address_of(array: Array) -> int:
 def view(address: int, shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
     """The memory at `address`, not a copy."""
     size = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)) if size else None)
 
 
 def buffers_at(address: int, count: int) -> Array:

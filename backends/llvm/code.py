@@ -28,9 +28,8 @@ class Variable:
 
     def set(self, value: Operand) -> None:
         f = self._cell.f
-        f.do(
-            f"store {value.splat(self.lanes) if isinstance(value, Val) else f.const(value, self._element, self.lanes)}, {self._cell}"
-        )
+        value = value if isinstance(value, Val) else f.const(value, self._element)
+        f.do(f"store {value.splat(self.lanes)}, {self._cell}")
 
 
 class Function:

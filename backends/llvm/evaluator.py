@@ -119,7 +119,7 @@ class Evaluator:
         `begin` is a multiple of the bulk width, and so is `end` unless it is the loop's count.
         """
         f, outer = self.f, self.lanes
-        width, natural = widths
+        width = widths[0]
         left = loop.count % width if isinstance(loop.count, int) else 0 if width == 1 else None
         split = f.integer(end) - (0 if left == 0 else f.integer(end) % width)
         if not dims.known_le(loop.count + 1, width):
