@@ -11,17 +11,20 @@ from graphkiln.passes.canonical.rules import canonical, is_positive_zero
 
 @canonical.on(contractions.CONV)
 def fold_zero_padding(b: PrimBuilder, op: Operation) -> Value | None:
-    pad = op.operands[0].defined_by(movement.PAD)
+    transpose = op.operands[0].defined_by(views.TRANSPOSE)  # which a channels-first graph has here
+    pad = (transpose or op).operands[0].defined_by(movement.PAD)
     if pad is None or not is_positive_zero(pad.operands[1]) or any(step != 1 for step in pad.attrs["step"]):
         return None
-    x, low, padded = pad.operands[0], pad.attrs["low"], pad.result.shape
-    only_spatial = all(low[axis] == 0 and padded[axis] == x.shape[axis] for axis in (0, -1))
+    x, padded = pad.operands[0], op.operands[0].shape
+    perm = transpose.attrs["perm"] if transpose else range(x.rank)
+    low, shape = [pad.attrs["low"][axis] for axis in perm], [x.shape[axis] for axis in perm]
+    only_spatial = all(low[axis] == 0 and padded[axis] == shape[axis] for axis in (0, -1))
     # What a pad crops must read as zero, not as the element that was there.
-    keeps_all = all(dims.known_le(0, a) and dims.known_le(a + n, size) for a, n, size in zip(low, x.shape, padded))
+    keeps_all = all(dims.known_le(0, a) and dims.known_le(a + n, size) for a, n, size in zip(low, shape, padded))
     if not (only_spatial and keeps_all):
         return None
     total = tuple(own + extra for own, extra in zip(op.attrs["low"], low[1:-1]))
-    return b.emit(contractions.CONV, x, op.operands[1], **(op.attrs | {"low": total}))
+    return b.emit(contractions.CONV, b.transpose(x, perm), op.operands[1], **(op.attrs | {"low": total}))
 
 
 @canonical.on(views.RESHAPE)

@@ -1,0 +1,90 @@
+"""TensorFlow 1 programs, run as they are with only the Session swapped."""
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+
+pytestmark = pytest.mark.oracle
+
+
+@pytest.fixture
+def tf():
+    return pytest.importorskip("tensorflow").compat.v1
+
+
+def on_both(tf, program):
+    results = []
+    for session_class in (tf.Session, gk.Session):
+        with tf.Graph().as_default():
+            results.append(program(session_class))
+    return results
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize("optimizer", ["GradientDescent", "Momentum", "Adam"])
+def test_a_training_loop(tf, use_resource, optimizer):
+    rng = np.random.default_rng(0)
+    features, targets = rng.normal(size=(16, 3)), rng.normal(size=(16, 2))
+
+    def program(session_class):
+        x, wanted = tf.placeholder(tf.float32, [16, 3]), tf.placeholder(tf.float32, [16, 2])
+        w = tf.Variable(np.ones((3, 2), np.float32), use_resource=use_resource)
+        step = tf.Variable(0, trainable=False, use_resource=use_resource)
+        loss = tf.reduce_mean(tf.square(tf.matmul(x, w) - wanted))
+        arguments = (0.1, 0.9) if optimizer == "Momentum" else (0.1,)
+        train = getattr(tf.train, f"{optimizer}Optimizer")(*arguments).minimize(loss, step)
+        with session_class() as session:
+            session.run(tf.global_variables_initializer())
+            losses = []
+            for _ in range(20):
+                losses.append(session.run(loss, {x: features, wanted: targets}))
+                assert session.run(train, feed_dict={x: features, wanted: targets}) is None or use_resource
+            return [*losses, *session.run(w).ravel(), step.eval()]
+
+    expected, found = on_both(tf, program)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_a_with_block_sets_the_default_graph_and_session(tf):
+    def program(session_class):
+        with session_class(graph=tf.Graph()) as session:
+            v = tf.Variable([1.0, 2.0])
+            v.initializer.run()
+            v.load([3.0, 4.0])
+            x = tf.placeholder(tf.float32)
+            y = v * x
+            assert y.graph is session.graph
+            return y.eval({x: 2}).tolist(), session.run(tf.constant("text")), session.run(y.op, {x: 1})
+
+    expected, found = on_both(tf, program)
+    assert found == expected == ([6, 8], b"text", None)
+
+
+def test_the_programs_own_callbacks_need_no_binding(tf):
+    def program(session_class):
+        x = tf.placeholder(tf.float32, [None])
+        doubled = tf.py_func(lambda a: a * 2, [x], tf.float32)
+        total = tf.py_function(lambda a: tf.reduce_sum(a) + len(a.numpy()), [doubled], tf.float32)
+        with session_class() as session:
+            return session.run(total, {x: [1, 2]})
+
+    assert on_both(tf, program) == [8, 8]
+
+
+def test_the_batch_function_decorator(tf):
+    def program(session_class):
+        w = tf.get_variable("w", initializer=[2.0, 3.0], use_resource=True)
+
+        @tf.nondifferentiable_batch_function(1, 10, 1000, allowed_batch_sizes=[4, 10])
+        def scaled(rows):
+            return rows * w
+
+        inputs = [tf.placeholder(tf.float32, [None, 2]) for _ in range(3)]
+        outputs = [scaled(x) for x in inputs]
+        with session_class() as session:
+            session.run(w.initializer)
+            return [y.tolist() for y in session.run(outputs, {x: [[i, i]] for i, x in enumerate(inputs)})]
+
+    expected, found = on_both(tf, program)
+    assert found == expected
