@@ -82,11 +82,18 @@ class GraphIndex:
     def placeholders(self, among: Iterable[str]) -> list[TensorName]:
         return [TensorName(name, 0) for name in among if self.protos[name].op in PLACEHOLDERS]
 
+    def ends(self) -> list[str]:
+        """The nodes that no other depends on."""
+        used = {TensorName.parse(text.lstrip("^")).node for node in self.protos.values() for text in node.input}
+        return [name for name in self.protos if name not in used]
+
     def likely_outputs(self) -> list[TensorName]:
         """The tensors that the graph exists to compute: those of nodes that nothing uses, but for bookkeeping."""
-        used = {TensorName.parse(text.lstrip("^")).node for node in self.protos.values() for text in node.input}
-        ends = [name for name in self.protos if name not in used]
-        ends = [name for name in ends if self.protos[name].op not in _LOOP_PARTS and self._result_ports(name)]
+        returns = [proto for proto in self.protos.values() if proto.op == "_Retval" and proto.input]
+        if returns:  # the body of a function, saved as a graph
+            returns.sort(key=lambda proto: self.node(proto.name).attrs.get("index", 0))
+            return [TensorName.parse(proto.input[0]) for proto in returns]
+        ends = [name for name in self.ends() if self.protos[name].op not in _LOOP_PARTS and self._result_ports(name)]
         likely = [name for name in ends if not self._is_bookkeeping(name)]
         if not likely:  # a training graph, where summaries and gradients use the predictions
             likely = self._last_inference_nodes()
@@ -113,6 +120,7 @@ class GraphIndex:
         return (
             op_type in PLACEHOLDERS
             or op_type in _UNLIKELY_OUTPUTS
+            or (signature is not None and not signature.outputs)
             or op_type.endswith("Summary")
             or (changes_variable and op_type.startswith(_NEVER_OUTPUTS))
             or not scopes.isdisjoint(("save", "gradients", "Initializer", "report_uninitialized_variables"))

@@ -21,7 +21,7 @@ from graphkiln.ir.types import DType
 GRAPH_DEF_VERSION = 2474
 """The GraphDef version of the TensorFlow that the table of signatures came from."""
 
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _MOST_TENSORS_IN_A_LIST = 1 << 20
 
@@ -44,7 +44,7 @@ class Node:
         """The shape that a Const or a placeholder gives its result."""
         if self.kind.op_type == "Const":
             return tuple(self.attrs["value"].shape)
-        if self.kind.op_type in PLACEHOLDERS or self.kind.op_type == "PlaceholderWithDefault":
+        if self.kind.op_type in ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault"):
             declared: PartialShape = self.attrs["shape"]
             return declared.dims
         return None

@@ -51,9 +51,9 @@ def load_model(
     file = read_model(source)
     inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
     if file.kind == MLIR:
-        if signature is not None or init or targets:
-            raise InvalidArgumentError(f"{file.label}: MLIR text has no signatures, and no nodes to run by name")
-        return LoadedModel(*load_mlir(file, inputs, outputs, shapes or {}, constants or {}), file.format)
+        if init or targets:
+            raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
+        return LoadedModel(*load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {}), file.format)
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)
     main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))

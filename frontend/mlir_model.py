@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names, remove_unused_functions
 from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
 from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, find_port, fits, given_shape, pinned_value
 from graphkiln.ir.core import Function, Module, Operation, Value
-from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import TensorType, format_shape
 
 
@@ -31,13 +31,14 @@ def _ports(function: Function, role: Literal["inputs", "outputs"]) -> list[Port]
 
 def load_mlir(
     file: ModelFile,
+    signature: str | None,
     inputs: Sequence[str] | None,
     outputs: Sequence[str] | None,
     shapes: Mapping[str, Sequence[int | None] | None],
     constants: Mapping[str, Any],
 ) -> tuple[Module, list[Port], list[Port]]:
     module = parse_mlir(file)
-    main = _choose_main(module, file.label)
+    main = _choose_main(module, signature, file.label)
     arguments = list(main.arguments)
     offered, given = _ports(main, "inputs"), _ports(main, "outputs")
     if shapes or constants:
@@ -66,16 +67,19 @@ def load_mlir(
         "outputs": ",".join(outputs or (given[position].name for position in chosen)),
         "control_outputs": "",
     }
+    remove_unused_functions(module)
     return module, _ports(main, "inputs"), _ports(main, "outputs")
 
 
-def _choose_main(module: Module, label: str) -> Function:
-    public = module.entry_points()
-    if "main" not in module.functions:
-        if len(public) != 1:
-            found = ", ".join(f"@{function.name}" for function in public) or "none"
-            raise InvalidArgumentError(f"{label}: expected a function @main, or one public function; found {found}")
-        module.functions["main"] = public[0].clone()
+def _choose_main(module: Module, name: str | None, label: str) -> Function:
+    """Make `main` the public function called `name`; by default `main` itself, or the only one."""
+    public = [function.name for function in module.entry_points() if function.name != "init"]
+    wanted = name or ("main" if "main" in module.functions or len(public) != 1 else public[0])
+    if wanted not in module.functions:
+        found = ", ".join(f"@{name}" for name in public) or "none"
+        raise NotFoundError(f"{label}: there is no function @{wanted}; its public ones (signatures) are: {found}")
+    if wanted != "main":
+        module.functions["main"] = module.functions[wanted].clone()
         module.main.name = "main"
     for function in module.functions.values():
         function.private = function.name != "main" and (function.private or function.name != "init")

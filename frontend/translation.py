@@ -10,9 +10,9 @@ from typing import Any
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import TfOp
 from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.load import choose_entry, load_model
+from graphkiln.frontend.load import choose_entry
 from graphkiln.frontend.meta_graph import select_graph, select_signature, signatures
-from graphkiln.frontend.mlir_model import parse_mlir
+from graphkiln.frontend.mlir_model import load_mlir, parse_mlir
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, parse_extents
 from graphkiln.frontend.restore import import_with_state
@@ -42,10 +42,10 @@ def translate(file: ModelFile, request: Request) -> Module:
     """The raw import. A SavedModel's signatures are a function each, the default one `@main`, unless one is chosen."""
     shapes = {**_shapes(request), **request.shapes}
     if file.kind == MLIR:
-        if request.inputs is None and request.outputs is None and not shapes and not request.constants:
+        choices = (request.signature, request.inputs, request.outputs)
+        if choices == (None, None, None) and not shapes and not request.constants:
             return parse_mlir(file)
-        inputs, outputs = request.inputs, request.outputs
-        return load_model(file, inputs=inputs, outputs=outputs, shapes=shapes, constants=request.constants).module
+        return load_mlir(file, *choices, shapes, request.constants)[0]
     graph, meta = select_graph(file, request.tags)
     available = signatures(meta)
     chosen = select_signature(file, meta, request.signature, required=False)

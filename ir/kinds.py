@@ -37,6 +37,9 @@ class OpKind:
     def verify(self, op: Operation) -> None:
         """Raise `InvalidArgumentError` if `op` breaks the kind's rules."""
 
+    def complete(self, op: Operation) -> None:
+        """Add to a parsed `op`, before it is verified, the attributes that other writers leave implied."""
+
     def is_inherent(self, attribute: str) -> bool:
         """Whether the attribute belongs to the kind's definition; those print inside `<{...}>`."""
         return False

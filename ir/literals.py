@@ -16,7 +16,8 @@ _NAMED_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
 
 def unquote(literal: str) -> bytes:
-    return _ESCAPE.sub(_unescape, text_to_bytes(literal[1:-1]))
+    raw = text_to_bytes(literal[1:-1])
+    return _ESCAPE.sub(_unescape, raw) if "\\" in literal else raw
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

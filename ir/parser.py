@@ -73,6 +73,7 @@ class _Scope:
                 start += count
         for op, source in zip(region, text.operations):
             op.set_operands(self._operands(source))
+            op.kind.complete(op)
             op.regions = tuple(self.region(inner, source.position) for inner in source.regions)
             for inner in op.regions:
                 inner.parent = op

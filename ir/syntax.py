@@ -18,9 +18,21 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
 from graphkiln.ir.printer import SIGNED_SYMBOL_PREFIX, print_type
 from graphkiln.ir.side_file import load_stored
-from graphkiln.ir.types import BOOL, F64, I64, DType, ListType, OpaqueType, TensorType, Type, dtype_named
+from graphkiln.ir.types import (
+    BOOL,
+    F64,
+    I64,
+    DType,
+    ListType,
+    OpaqueType,
+    TensorType,
+    Type,
+    dtype_named,
+    extents_named,
+    tensor_type_named,
+)
 
-_EXTENTS = re.compile(r"tensor<(\*x|(?:(?:\d+|\?)x)*)(.*)")
+_PLAIN_TYPE = re.compile(r"tensor<[^>]*>|![\w.]+")
 _SIGNED_SYMBOL = re.compile(rf"{SIGNED_SYMBOL_PREFIX}\d+\Z")
 
 
@@ -66,16 +78,14 @@ def _text(token: str) -> str:
     return bytes_to_text(literals.unquote(token)) if token[0] == '"' else str(token)
 
 
-def _extents(text: str) -> dims.Shape | None:
-    if text.startswith("*"):
-        return None
-    return tuple(dims.DYNAMIC if extent == "?" else int(extent) for extent in text.split("x") if extent)
-
-
 @functools.lru_cache(maxsize=4096)
-def _plain_tensor(text: str) -> TensorType:
-    _, extents, element, _ = _EXTENTS.split(text)
-    return TensorType(_extents(extents), dtype_named(element[:-1]))
+def _plain_signature(text: str) -> FunctionType:
+    inputs, results = ([*map(_plain_type, _PLAIN_TYPE.findall(side))] for side in text.split("->"))
+    return FunctionType(inputs, results)
+
+
+def _plain_type(text: str) -> Type:
+    return OpaqueType(text) if text[0] == "!" else tensor_type_named(text)
 
 
 def _require_tensor(type_: Type) -> TensorType:
@@ -135,6 +145,9 @@ class _Reader(lark.Transformer[lark.Token, Any]):
         position = self._position(name)
         return OperationText(_text(name), results or [], operands, attrs, regions or [], signature, position, location)
 
+    def plain_result(self, items: list[Any]) -> list[tuple[str, int]]:
+        return [(items[0][:-2], 1)]
+
     def return_operation(self, items: list[Any]) -> OperationText:
         keyword, returned, location = items
         operands = [item for item in returned or () if isinstance(item, str)]
@@ -155,12 +168,18 @@ class _Reader(lark.Transformer[lark.Token, Any]):
     def function_type(self, items: list[Any]) -> FunctionType:
         return FunctionType(*items)
 
+    def plain_signature(self, items: list[Any]) -> FunctionType:
+        return _plain_signature(str(items[0]))
+
+    def plain_uses(self, items: list[Any]) -> list[str]:
+        return [use for use in items[0][1:-1].split(", ") if use]
+
     def plain_tensor(self, items: list[Any]) -> TensorType:
-        return _plain_tensor(str(items[0]))
+        return tensor_type_named(str(items[0]))
 
     def tensor(self, items: list[Any]) -> TensorType:
         start, dtype, *named = items
-        plain = TensorType(_extents(start.removeprefix("tensor<")), dtype)
+        plain = TensorType(extents_named(start.removeprefix("tensor<")), dtype)
         if named == [None]:
             return plain
         if TensorType(tuple(named), dtype).erased() != plain:
@@ -229,7 +248,7 @@ class _Reader(lark.Transformer[lark.Token, Any]):
         return items[0], items[1]
 
     def shape(self, items: list[Any]) -> PartialShape:
-        return PartialShape(_extents(items[0].partition("<")[2][:-1]))
+        return PartialShape(extents_named(items[0].partition("<")[2][:-1]))
 
     def function_ref(self, items: list[Any]) -> FunctionRef:
         return FunctionRef(_text(items[0][1:]), *items[1:])

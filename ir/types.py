@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -111,6 +113,20 @@ class TensorType(Type):
     def erased(self) -> TensorType:
         """This type with `?` for each symbolic extent."""
         return self.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+
+
+def extents_named(text: str) -> Shape | None:
+    """The shape spelled `2x?`, `2x?x` or `*`."""
+    if text.startswith("*"):
+        return None
+    return tuple(DYNAMIC if extent == "?" else int(extent) for extent in text.split("x") if extent)
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor_type_named(text: str) -> TensorType:
+    """The type spelled `tensor<2x?xf32>`, with no encoding."""
+    _, extents, element, _ = re.split(r"tensor<(\*x|(?:(?:\d+|\?)x)*)(.*)>", text, maxsplit=1)
+    return TensorType(extents_named(extents), dtype_named(element))
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from itertools import islice
 
+import numpy as np
+
 from graphkiln.dialects.tf.graph import dataflow_type, remove_unneeded_nodes
-from graphkiln.dialects.tf.kinds import GRAPH
+from graphkiln.dialects.tf.kinds import GRAPH, control_operands, data_results
 from graphkiln.ir.core import Function, Module, Operation, Region
-from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.types import BOOL, TensorType
 from graphkiln.passes.dataflow.conditionals import lift_conditionals
+from graphkiln.passes.dataflow.editing import add_constant, add_node, become, tokens
 from graphkiln.passes.dataflow.loops import lift_loops
 
 
@@ -35,8 +38,21 @@ def _lift(module: Module, function: Function, region: Region) -> None:
 
     prune = functools.partial(remove_unneeded_nodes, region, must_run)
     prune()
-    for op in region:
-        if dataflow_type(op) == "_SwitchN":
-            raise UnimplementedError("a Case that has been lowered to _SwitchN cannot be lifted", op.location)
+    for op in [op for op in region if dataflow_type(op) == "_SwitchN"]:
+        _split_into_switches(region, op)
     lift_loops(module, region)
     lift_conditionals(module, region, prune)
+
+
+def _split_into_switches(region: Region, op: Operation) -> None:
+    """Peel one output off at a time. Any index out of range takes the last."""
+    rest, index = op.operands[:2]
+    *firsts, last = data_results(op)
+    for number, result in enumerate(firsts):
+        constant = add_constant(region, np.array(number, np.int32), op.location, tokens([index]))
+        chosen = add_node(region, "Equal", [index, constant], [TensorType((), BOOL)], op.location).result
+        operands = [rest, chosen, *control_operands(op)]
+        rest, taken = add_node(region, "Switch", operands, [last.type, result.type], op.location).results
+        result.replace_uses(taken)
+    last.replace_uses(rest)
+    become(op, "NoOp", tokens(op.operands), ())

@@ -79,7 +79,8 @@ def _report(found: Survey, model: str) -> Iterator[str]:
         yield f"\nIt cannot be compiled as it is: {found.problem.message}"
     else:
         yield "Unsupported ops: none"
-        yield f"\nTo run it on made-up inputs:\n  {shlex.join(_run_line(found, model))}"
+        if found.outputs:
+            yield f"\nTo run it on made-up inputs:\n  {shlex.join(_run_line(found, model))}"
 
 
 def _ports(title: str, ports: Sequence[Port]) -> Iterator[str]:

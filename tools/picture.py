@@ -23,7 +23,7 @@ from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.survey import Survey
 
 _TO_GRAPH = "prune-graph,flatten-graph,inline"
-_TO_KERNELS = "tf-prepare,infer-shapes,lower-to-prim,prim-cleanup,fuse"
+_TO_KERNELS = "tf-prepare,infer-shapes,lower-to-prim,prim-cleanup,pack-weights,fuse"
 _LARGEST_CONSTANT_SHOWN = 16
 _MOST_NESTED_CLUSTERS = 16
 
@@ -131,7 +131,8 @@ def _add_stages(drawn: Picture, module: Module) -> None:
     numbers = {name.partition("/")[2]: n for name, n in numbers.items() if name.startswith("@")} | numbers
     for kernel in (op for op in module.main.body.walk() if op.name == "loop.kernel"):
         inner = [op for op in kernel.walk() if op is not kernel and Trait.TERMINATOR not in op.kind.traits]
-        names = (leaf.node for op in (kernel, *inner) for leaf in op.location.leaves())
+        inner = [op for op in inner if op.operands]  # a constant may be shared by nodes far apart
+        names = (leaf.node for op in inner for leaf in op.location.leaves())
         members = sorted({numbers[name] for name in names if name in numbers})
         ops = Counter(op.name.partition(".")[2] for op in inner)
         drawn.kernels.append(Kernel(members, dict(ops), list(map(_describe, kernel.results))))

@@ -14,7 +14,7 @@ from graphkiln.dialects.tf.graph import VARIABLES
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, op_type_of
 from graphkiln.dialects.tf.lowering import unsupported_ops
 from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.meta_graph import select_graph, select_signature, signatures
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
@@ -58,16 +58,24 @@ def survey(file: ModelFile, options: Mapping[str, Any]) -> Survey:
     options, details = dict(options), _describe_graph(file, options)
     if details.get("signature") and len(details["signatures"]) > 1 and details["signature"] != "serving_default":
         options["signature"] = details["signature"]
-    loaded = load_model(file, **options)
+    loaded = _load(file, options)
     if initializers := _initializers(file, loaded.module, options):
         options["init"] = initializers
-        loaded = load_model(file, **options)
+        loaded = _load(file, options)
     found = Survey(file, options, loaded.module, loaded.inputs, loaded.outputs, **details)
     try:
         _analyse(found)
     except OpError as error:
         found.problem = error
     return found
+
+
+def _load(file: ModelFile, options: Mapping[str, Any]) -> LoadedModel:
+    if file.kind != MLIR and "outputs" not in options:
+        graph, meta = select_graph(file, options.get("tags"))
+        if not signatures(meta) and not graph.likely_outputs():
+            return load_model(file, outputs=(), targets=graph.ends(), **options)
+    return load_model(file, **options)
 
 
 def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, Any]:

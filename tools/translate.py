@@ -25,6 +25,7 @@ _ACCEPTED = (
     "savedmodel-signaturedefs-to-mlir",
     "savedmodel-signaturedefs-to-mlir-lite",
     "tf-convert-legacy-fed-inputs",
+    "tf-graph-as-function",
 )
 _SWITCHES = (*_ACCEPTED, "tf-prune-unused-nodes", "tf-upgrade-legacy", "tf-enable-shape-inference-on-import")
 

@@ -5,9 +5,11 @@ Whether a tensor is a reference to a variable is not part of its type: the signa
 
 from __future__ import annotations
 
+import re
+
 from graphkiln.ir import types
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import DType, ListType, TensorType, Type
+from graphkiln.ir.types import DType, ListType, TensorType, Type, tensor_type_named
 
 RESOURCE = DType("!tf_type.resource")
 VARIANT = DType("!tf_type.variant")
@@ -85,6 +87,12 @@ def base_dtype(dtype: DType) -> DType:
         number = ENUM_NUMBERS.get(f"DT_{stem.upper()}")
         return types.dtype_named(stem) if number is None else from_number(number)
     return types.dtype_named(name)
+
+
+def held_type(dtype: DType) -> TensorType | None:
+    """What a handle holds, if it is spelled as in TensorFlow's own text: `!tf_type.resource<tensor<2xf32>>`."""
+    match = re.fullmatch(r"![\w.]+<(tensor<.*>)>", dtype.name)
+    return tensor_type_named(match[1]) if match else None
 
 
 def element_of(type_: Type) -> DType:

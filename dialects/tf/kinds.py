@@ -17,11 +17,20 @@ from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, Parti
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind, Trait, kind_named, register_dialect, register_kind
-from graphkiln.ir.types import CONTROL, DType, OpaqueType
+from graphkiln.ir.types import CONTROL, DType, OpaqueType, TensorType
 from graphkiln.ir.verifier import function_references
 
 # TensorFlow registers these as stateless, though each call meets others in a shared queue.
 _BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})
+
+_SHAPES_OF_RESULTS = {
+    "InfeedDequeue": "shape",
+    "InfeedDequeueTuple": "shapes",
+    **dict.fromkeys(
+        ("IteratorGetNext", "IteratorGetNextSync", "MultiDeviceIteratorGetNextFromShard", "OptionalGetValue"),
+        "output_shapes",
+    ),
+}
 
 _ATTRIBUTE_CLASSES: dict[str, Any] = {
     "string": str,
@@ -52,6 +61,17 @@ class TfOp(OpKind):
 
     def is_inherent(self, attribute: str) -> bool:
         return self.signature is not None and attribute in self.signature.attrs
+
+    def complete(self, op: Operation) -> None:
+        """TensorFlow's own text leaves out the shapes that result types show."""
+        if self.signature is None or not op.results:
+            return
+        types = [result.type for result in op.results if isinstance(result.type, TensorType)]
+        if self.op_type == "VarHandleOp" and types and (held := dtypes.held_type(types[0].dtype)):
+            op.attrs = {"dtype": held.dtype, "shape": PartialShape(held.shape)} | op.attrs
+        if name := _SHAPES_OF_RESULTS.get(self.op_type):
+            shapes = tuple(PartialShape(type_.shape) for type_ in types)
+            op.attrs.setdefault(name, shapes if self.signature.attrs[name].type != "shape" or not shapes else shapes[0])
 
     def verify(self, op: Operation) -> None:
         operands, results = data_operands(op), data_results(op)

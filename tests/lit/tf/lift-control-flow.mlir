@@ -1,0 +1,85 @@
+// RUN: graphkiln opt %s -p lift-control-flow,flatten-graph --split-input-file --verify-diagnostics | filecheck %s
+
+// CHECK-LABEL: func.func @conditional
+// CHECK-NEXT: %0 = "tf.If"(%arg1, %arg0) <{else_branch = @cond_else, then_branch = @cond_then}>
+// CHECK: func.func private @cond_then
+// CHECK-NOT: tf.Neg
+// CHECK: tf.Abs
+// CHECK: func.func private @cond_else
+// CHECK-NOT: tf.Abs
+// CHECK: tf.Neg
+func.func @conditional(%x: tensor<f32>, %p: tensor<i1>) -> tensor<f32> {
+  %r = "tf.graph"() ({
+    %0:2 = "tf.Switch"(%x, %p) : (tensor<f32>, tensor<i1>) -> (tensor<f32>, tensor<f32>)
+    %1 = "tf.Neg"(%0#0) : (tensor<f32>) -> tensor<f32>
+    %2 = "tf.Abs"(%0#1) : (tensor<f32>) -> tensor<f32>
+    %3:2 = "tf.Merge"(%1, %2) : (tensor<f32>, tensor<f32>) -> (tensor<f32>, tensor<i32>) loc("cond/Merge")
+    "tf.fetch"(%3#0) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return %r : tensor<f32>
+}
+
+// -----
+
+// The invariant is one more operand, which the body returns as it is.
+// CHECK-LABEL: func.func @loop
+// CHECK-NEXT: %0:2 = "tf.While"(%arg0, %arg1) <{body = @while_body, cond = @while_cond}>
+// CHECK: func.func private @while_cond
+// CHECK-NEXT: "tf.Less"(%arg0, %arg1)
+// CHECK: func.func private @while_body
+// CHECK-NOT: tf.Less
+// CHECK: tf.Square
+// CHECK: return %{{.*}}, %arg1
+func.func @loop(%x: tensor<f32>, %limit: tensor<f32>) -> tensor<f32> {
+  %r = "tf.graph"() ({
+    %0 = "tf.Enter"(%x) <{frame_name = "f"}> : (tensor<f32>) -> tensor<f32>
+    %1 = "tf.Enter"(%limit) <{frame_name = "f", is_constant = true}> : (tensor<f32>) -> tensor<f32>
+    %2:2 = "tf.Merge"(%0, %7) : (tensor<f32>, tensor<f32>) -> (tensor<f32>, tensor<i32>)
+    %3 = "tf.Less"(%2#0, %1) : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    %4 = "tf.LoopCond"(%3) : (tensor<i1>) -> tensor<i1> loc("while/LoopCond")
+    %5:2 = "tf.Switch"(%2#0, %4) : (tensor<f32>, tensor<i1>) -> (tensor<f32>, tensor<f32>)
+    %6 = "tf.Square"(%5#1) : (tensor<f32>) -> tensor<f32>
+    %7 = "tf.NextIteration"(%6) : (tensor<f32>) -> tensor<f32>
+    %8 = "tf.Exit"(%5#0) : (tensor<f32>) -> tensor<f32>
+    "tf.fetch"(%8) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return %r : tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_plain_graph_is_not_even_pruned
+// CHECK-NEXT: tf.Neg
+// CHECK-NOT: func.func
+func.func @a_plain_graph_is_not_even_pruned(%x: tensor<f32>) -> tensor<f32> {
+  %r = "tf.graph"() ({
+    %0 = "tf.Neg"(%x) : (tensor<f32>) -> tensor<f32>
+    "tf.fetch"(%x) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return %r : tensor<f32>
+}
+
+// -----
+
+func.func @different_frames(%x: tensor<f32>) -> tensor<f32> {
+  %r = "tf.graph"() ({
+    %0 = "tf.Enter"(%x) <{frame_name = "f"}> : (tensor<f32>) -> tensor<f32>
+    // expected-error@+1 {{the node has inputs from different frames}}
+    %1 = "tf.AddV2"(%0, %x) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+    %2 = "tf.Exit"(%1) : (tensor<f32>) -> tensor<f32>
+    "tf.fetch"(%2) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return %r : tensor<f32>
+}
+
+// -----
+
+func.func @a_frame_that_is_no_loop(%x: tensor<f32>) -> tensor<f32> {
+  %r = "tf.graph"() ({
+    // expected-error@+1 {{a loop must have exactly one LoopCond}}
+    %0 = "tf.Enter"(%x) <{frame_name = "f"}> : (tensor<f32>) -> tensor<f32>
+    %1 = "tf.Exit"(%0) : (tensor<f32>) -> tensor<f32>
+    "tf.fetch"(%1) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return %r : tensor<f32>
+}
