@@ -17,6 +17,7 @@ from graphkiln.frontend.files import read_model
 from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphkiln.ir.location import Location
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.executable import Executable
@@ -59,16 +60,21 @@ def compile(
     progress: is told of each stage as it begins.
     """
     driver = Driver.from_options(target, amp, batching, py_funcs, threads)
-    load = functools.partial(
-        load_model,
-        inputs=_reusable(inputs),
-        outputs=_reusable(outputs),
-        signature=signature,
-        tags=_reusable(tags),
-        shapes=_copied(shapes, "shapes"),
-        constants=_copied(constants, "constants"),
-        init=init,
-    )
+    selection = {
+        "inputs": _reusable(inputs),
+        "outputs": _reusable(outputs),
+        "signature": signature,
+        "tags": _reusable(tags),
+        "shapes": _copied(shapes, "shapes"),
+        "constants": _copied(constants, "constants"),
+        "init": init,
+    }
+    return compile_with(driver, source, progress, **selection)
+
+
+def compile_with(driver: Driver, source: Any, progress: Callable[[str], None] | None, **selection: Any) -> Model:
+    """`selection` is what `load_model` takes."""
+    load: Callable[[Any], LoadedModel] = functools.partial(load_model, **selection)
     if progress is not None:
         progress("reading the model")
     file = read_model(source)
@@ -86,8 +92,26 @@ def compile(
         recall = functools.partial(_read_again, path, stamp, load, driver)
     compiled = driver.build(module, progress)
     results = [replace(port, type=type_) for port, type_ in zip(loaded.outputs, compiled.result_types)]
-    text_of = functools.partial(_text, recall, compiled.executable, target)
+    text_of = functools.partial(_text, recall, compiled.executable, driver.target)
     return Model(compiled.executable, loaded.inputs, results, text_of)
+
+
+def compile_profiled(
+    source: Any,
+    *,
+    target: str = "cpu",
+    amp: object = None,
+    threads: int | None = None,
+    progress: Callable[[str], None] | None = None,
+    **selection: Any,
+) -> tuple[Model, Callable[[], list[tuple[str, Location, int]]]]:
+    """A model whose kernels count their clock cycles, and a function that gives the counts so far."""
+    driver = replace(Driver.from_options(target, amp, None, None, threads), profile=True)
+    if target != "cpu":
+        raise InvalidArgumentError(f"the target '{target}' has no kernels to profile")
+    model = compile_with(driver, source, progress, **selection)
+    executable: Any = model._executable
+    return model, executable.kernel_cycles
 
 
 def _reusable(names: Any) -> Any:

@@ -44,6 +44,7 @@ class Driver:
     threads: int | None = None
     py_funcs: dict[str, Callable[..., Any]] = field(default_factory=dict)
     soft_placement: bool = True
+    profile: bool = False
     resources: Resources = field(default_factory=Resources)
 
     @staticmethod
@@ -105,7 +106,7 @@ class Driver:
             return ReferenceExecutable(function, host)
         from graphkiln.backends.cpu.compile import compile_function
 
-        return compile_function(function, host, threads=self.threads, progress=progress)
+        return compile_function(function, host, threads=self.threads, progress=progress, profile=self.profile)
 
     def _compiler_of(self, module: Module, callee: FunctionRef) -> CompileFor:
         return functools.partial(self._specialize, extract(module, callee.name))

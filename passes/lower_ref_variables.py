@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.callers import Caller, caller_of
+from graphkiln.dialects.tf.graph import remove_unused_functions
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs, tf_kind
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.dialects.tf.variables import IS_REF, MAY_RESHAPE
-from graphkiln.ir.attributes import PartialShape
+from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.builder import Builder
-from graphkiln.ir.core import Module, Operation, Region, Value
+from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import TensorType
 
+_HANDLE = TensorType((), dtypes.RESOURCE)
 _VARIABLES = ("Variable", "VariableV2")
 _ALIASES = ("Identity", "RefIdentity")
 # Any other op on references has a twin that is named with "Resource" in front.
@@ -33,13 +36,15 @@ def lower_ref_variables(module: Module) -> None:
     An op that takes a reference as a plain tensor reads the variable when it runs. So does the user of an `Identity`
     of one, since in TensorFlow that shares the variable's buffer and sees later updates.
     """
-    for function in module.functions.values():
-        if any(op_type_of(op) in _VARIABLES for op in function.body):
-            _lower(function.body)
+    owners = [f for f in module.functions.values() if any(op_type_of(op) in _VARIABLES for op in f.body)]
+    for function in owners:
+        _lower(module, function.body, {})
+    if owners:
+        remove_unused_functions(module)
 
 
-def _lower(body: Region) -> None:
-    handles: dict[Value, Value] = {}
+def _lower(module: Module, body: Region, handles: dict[Value, Value]) -> None:
+    """`handles` has the handle for each value that is a reference."""
     replaced: list[Operation] = []
     for op in body:
         b, op_type = Builder(body, op, op.location), op_type_of(op)
@@ -52,11 +57,51 @@ def _lower(body: Region) -> None:
         elif ref_count := _leading_refs(op):
             _update(b, op, ref_count, handles)
         else:
+            if op_type and (caller := caller_of(op)) and caller.can_enter(op, module):
+                _pass_inwards(module, op, caller, handles)
             op.set_operands(_read_all(b, op.operands, handles))
             continue
         replaced.append(op)
     for op in reversed(replaced):
         op.erase()
+
+
+def _pass_inwards(module: Module, op: Operation, caller: Caller, handles: dict[Value, Value]) -> None:
+    """Give a branch or a loop handles, since it may write the variables, or read only those that are initialised."""
+    first = caller.first_argument
+    positions = [i for i, value in enumerate(op.operands[first:]) if value in handles]
+    if caller.is_loop:  # the others only give a carried value its start
+        positions = [i for i in positions if _hands_back(module.function(op.attrs["body"].name), i)]
+        for position in positions:
+            op.results[position].replace_uses(op.operands[position])
+            op.results[position].type = _HANDLE
+
+    def taking_handles(attribute: str, reference: FunctionRef) -> Function:
+        copy = module.function(reference.name).clone()
+        inner = {copy.arguments[i]: Value(_HANDLE, None, i) for i in positions}
+        copy.body.arguments = [inner.get(argument, argument) for argument in copy.arguments]
+        if caller.is_loop and attribute == "body":
+            results = [copy.arguments[i] if i in positions else value for i, value in enumerate(copy.results)]
+            copy.body.terminator.set_operands(results)
+        _lower(module, copy.body, inner)
+        return copy
+
+    if positions:
+        caller.replace_callees(op, module, taking_handles)
+        op.set_operands([handles[value] if i - first in positions else value for i, value in enumerate(op.operands)])
+
+
+def _hands_back(body: Function, position: int) -> bool:
+    """Whether this result of a loop's body is the same reference as its argument."""
+    value = body.results[position]
+    while value.op is not None and (op_type_of(value.op) in _ALIASES or _gives_reference(value.op)):
+        value = value.op.operands[0]
+    return value is body.arguments[position]
+
+
+def _gives_reference(op: Operation) -> bool:
+    signature = op.kind.signature if isinstance(op.kind, TfOp) else None
+    return signature is not None and bool(op.operands) and any(output.is_ref for output in signature.outputs)
 
 
 def _declare(b: Builder, variable: Operation) -> Value:
@@ -70,7 +115,7 @@ def _declare(b: Builder, variable: Operation) -> Value:
         "shape": shape,
         IS_REF: True,
     }
-    return b.create(tf_kind("VarHandleOp"), (), [TensorType((), dtypes.RESOURCE)], attrs).result
+    return b.create(tf_kind("VarHandleOp"), (), [_HANDLE], attrs).result
 
 
 def _leading_refs(op: Operation) -> int:

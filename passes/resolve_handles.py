@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from graphkiln.dialects import batch
+from graphkiln.dialects.tf.callers import Caller, caller_of
 from graphkiln.dialects.tf.graph import remove_unused_functions
 from graphkiln.dialects.tf.kinds import op_type_of, tf_kind
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
@@ -18,15 +17,6 @@ from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import TensorType
 
-_LOOPS = ("While", "StatelessWhile")
-# For each op that calls functions: the attributes that name them, and the operand that is their first argument.
-_CALLERS: dict[str, tuple[tuple[str, ...], int]] = {
-    **dict.fromkeys(_LOOPS, (("cond", "body"), 0)),
-    **dict.fromkeys(("If", "StatelessIf"), (("then_branch", "else_branch"), 1)),
-    **dict.fromkeys(("Case", "StatelessCase"), (("branches",), 1)),
-    batch.ENQUEUE.name: (("program",), 0),
-    batch.CALL.name: (("callee",), 0),
-}
 _READERS = {"ResourceGather": "GatherV2", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
 
 
@@ -72,11 +62,11 @@ class _Resolver:
         self._active.add(origin)
         for op in function.body:
             if any(map(handle_op, op.operands)):
-                op_type = op_type_of(op) or op.name
+                op_type = op_type_of(op)
                 if op_type in ("Identity", "IdentityN"):
                     op.replace_with(op.operands)
-                elif op_type in _CALLERS:
-                    self._pass_inwards(op, *_CALLERS[op_type])
+                elif caller := caller_of(op):
+                    self._pass_inwards(op, caller)
                 elif op_type == "VariableShape":
                     _read_first(op)
         for handle in [op for op in function.body if op_type_of(op) == "VarHandleOp"]:
@@ -88,25 +78,16 @@ class _Resolver:
             handle.erase()
         self._active.discard(origin)
 
-    def _pass_inwards(self, op: Operation, attributes: tuple[str, ...], first: int) -> None:
-        references = [ref for name in attributes for ref in _as_tuple(op.attrs[name])]
-        if any(not ref.is_defined or ref.name in self._active for ref in references):
+    def _pass_inwards(self, op: Operation, caller: Caller) -> None:
+        if not caller.can_enter(op, self._module) or any(ref.name in self._active for ref in caller.callees(op)):
             return
-        if any(len(self._module.function(ref.name).arguments) < len(op.operands) - first for ref in references):
-            return  # malformed, which lowering reports
+        first = caller.first_argument
         handles = {i: handle for i, value in enumerate(op.operands[first:]) if (handle := handle_op(value))}
-        is_loop = op_type_of(op) in _LOOPS
-        if is_loop:
-            handles, body = self._invariant_handles(op.attrs["body"], handles)
-        for name in attributes:
-            copies = [
-                body if is_loop and name == "body" else self._with_handles(ref, handles)
-                for ref in _as_tuple(op.attrs[name])
-            ]
-            new = [replace(ref, name=self._module.add(f).name) for ref, f in zip(_as_tuple(op.attrs[name]), copies)]
-            op.attrs[name] = tuple(new) if isinstance(op.attrs[name], tuple) else new[0]
-        if is_loop:
-            _drop_loop_results(op, body, handles)
+        made: dict[str, Function] = {}
+        if caller.is_loop:
+            handles, made["body"] = self._invariant_handles(op.attrs["body"], handles)
+            _drop_loop_results(op, made["body"], handles)
+        caller.replace_callees(op, self._module, lambda name, ref: made.get(name) or self._with_handles(ref, handles))
         op.attrs.pop("_read_only_resource_inputs", None)  # positions among the old operands
         op.set_operands([value for i, value in enumerate(op.operands) if i - first not in handles])
 
@@ -121,8 +102,7 @@ class _Resolver:
         """Those that the body hands back unchanged, found by assuming that all are until that proves true."""
         while True:
             copy = self._with_handles(body, handles)
-            results = dict(enumerate(copy.results))
-            kept = {i: handle for i, handle in handles.items() if i in results and _names(results[i], handle)}
+            kept = {i: handle for i, handle in handles.items() if _names(copy.results[i], handle)}
             if len(kept) == len(handles):
                 return handles, copy
             handles = kept
@@ -131,10 +111,6 @@ class _Resolver:
 def _names(value: Value, handle: Operation) -> bool:
     other = handle_op(value)
     return other is not None and key_of(other) == key_of(handle)
-
-
-def _as_tuple(references: FunctionRef | tuple[FunctionRef, ...]) -> tuple[FunctionRef, ...]:
-    return references if isinstance(references, tuple) else (references,)
 
 
 def _drop_loop_results(loop: Operation, body: Function, handles: Mapping[int, Operation]) -> None:

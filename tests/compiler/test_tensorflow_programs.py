@@ -88,3 +88,52 @@ def test_the_batch_function_decorator(tf):
 
     expected, found = on_both(tf, program)
     assert found == expected
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_variables_in_dataflow_loops_and_conditionals(tf, use_resource):
+    def program(session_class):
+        start = tf.Variable(1.0, use_resource=use_resource)
+        first = start.initial_value if use_resource else start.initialized_value()
+        total = tf.Variable(first * 10, use_resource=use_resource)
+        flag = tf.placeholder(tf.bool, [])
+        chosen = tf.cond(flag, lambda: tf.identity(total.assign_add(start)), lambda: -total)
+
+        def body(i):
+            with tf.control_dependencies([total.assign_add(i * start)]):
+                return i + 1
+
+        count = tf.while_loop(lambda i: i < 4, body, [start], parallel_iterations=1)
+        with session_class() as session:
+            session.run(total.initializer)
+            session.run(start.initializer)
+            return [session.run(chosen, {flag: f}) for f in (True, False)] + [count.eval(), total.eval(), start.eval()]
+
+    tf.disable_control_flow_v2()
+    try:
+        expected, found = on_both(tf, program)
+    finally:
+        tf.enable_control_flow_v2()
+    assert found == expected == [11, -11, 4, 17, 1]
+
+
+def test_a_loop_sees_its_own_updates_of_a_reference(tf):
+    def program(session_class):
+        v = tf.Variable([1.0], use_resource=False)
+
+        def body(i, total):
+            with tf.control_dependencies([v.assign_add([i])]):
+                total += v
+            with tf.control_dependencies([total]):
+                return i + 1, total
+
+        _, total = tf.while_loop(lambda i, _: i < 4, body, [1.0, tf.zeros(1)], parallel_iterations=1)
+        with session_class() as session:
+            session.run(v.initializer)
+            return session.run(total).tolist()
+
+    tf.disable_control_flow_v2()
+    try:
+        assert on_both(tf, program) == [[2 + 4 + 7]] * 2
+    finally:
+        tf.enable_control_flow_v2()

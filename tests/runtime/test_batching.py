@@ -272,6 +272,6 @@ def test_device_index_and_placement(engine):
     placed = g.op("Neg", g.const(1), device="/device:GPU:0")
     with session_on(engine, g) as session:
         assert session.run([found, absent, placed]) == [1, 2, -1]
-    with session_on(engine, g, soft_placement=False) as session:
-        with pytest.raises(errors.InvalidArgumentError, match="Cannot assign a device for operation"):
-            session.run(placed)
+    refused = pytest.raises(errors.InvalidArgumentError, match="Cannot assign a device for operation")
+    with session_on(engine, g, soft_placement=False) as session, refused:
+        session.run(placed)

@@ -100,9 +100,9 @@ def test_a_callback_runs_on_each_trip_of_a_loop(engine):
 def test_a_callback_on_a_missing_device(engine):
     g = Graph()
     y = g.py_func(lambda: 1.0, [], [np.float64], device="/device:GPU:0")
-    with session_on(engine, g, soft_placement=False) as session:
-        with pytest.raises(errors.InvalidArgumentError, match="Cannot assign a device"):
-            session.run(y)
+    refused = pytest.raises(errors.InvalidArgumentError, match="Cannot assign a device")
+    with session_on(engine, g, soft_placement=False) as session, refused:
+        session.run(y)
 
 
 @on_ours

@@ -82,9 +82,8 @@ def test_the_gradient_of_one_task_drops_the_padding(engine):
         assert gradient(session, [1, 2, 1, 1], [[7, 0, 2]], [10, 20], 7) == [10, 20]
 
 
-@pytest.mark.parametrize("engine", TARGETS)
+@on_all
 def test_gradients_join_in_the_order_of_the_index(engine):
-    """TensorFlow 2.22 takes only an index of one task here, though Batch makes longer ones."""
     with session_on(engine, gradient_graph()) as session:
         holder = partial(gradient, session, [1, 2, 3], [[7, 0, 2], [8, 2, 3]], [30], 8)
         assert together(holder, partial(gradient, session, [], NO_INDEX, [10, 20], 7)) == [[10, 20, 30], []]

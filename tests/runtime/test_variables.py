@@ -208,3 +208,28 @@ def test_a_model_freezes_only_what_it_cannot_write(engine):
     assert ('shared_name = "w"' in text, 'shared_name = "calls"' in text) == (False, True)
     with pytest.raises(errors.FailedPreconditionError, match="init="):
         gk.compile(g.proto, outputs=outputs[:1], target=engine)([[1, 1]])
+
+
+@on_all
+def test_a_reference_is_touched_only_in_the_branch_that_runs(engine):
+    g = Graph()
+    v, flag = g.ref_variable("v", 1), g.placeholder("flag", [], bool)
+    updated = g.op("Neg", g.op("AssignAdd", g.op("RefSwitch", v, flag)[1], g.const(10)))
+    y = g.op("Merge", [g.op("Switch", g.const(7), flag)[0], updated])[0]
+    with session_on(engine, g) as session:
+        assert session.run(y, {flag: False}) == 7
+        session.run("v/init")
+        assert [session.run(y, {flag: value}) for value in (True, False, True)] == [-11, 7, -21]
+
+
+@on_ours
+def test_a_branch_reads_a_reference_only_if_it_runs(engine):
+    g = Graph()
+    flag = g.placeholder("flag", [], bool)
+    negated = g.function("negated", [np.float32], lambda f, v: f.op("Neg", v))
+    seven = g.function("seven", [np.float32], lambda f, v: f.const(7))
+    y = g.op("If", flag, [g.ref_variable("v", 1)], then_branch=negated, else_branch=seven, Tout=(F32,))
+    with session_on(engine, g) as session:
+        assert session.run(y, {flag: False}) == 7
+        session.run("v/init")
+        assert session.run(y, {flag: True}) == -1
