@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import gc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from graphkiln.ir.location import Location
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.variables import VariableStore
+from graphkiln.runtime.resources import Resources
 
 _BACKEND_STAGES = ("loop", "llvm", "asm")
 _LARGEST_KEPT_BYTES = 16 << 20
@@ -78,15 +78,18 @@ def compile_with(driver: Driver, source: Any, progress: Callable[[str], None] | 
     if progress is not None:
         progress("reading the model")
     file = read_model(source)
-    path, stamp = (file.path.absolute(), _stamp(file.path)) if file.path else (None, None)
+    path = file.path.absolute() if file.path and file.path.is_file() else None  # a pipe cannot be read twice
+    stamp = _stamp(path) if path else None
     with COMPILING:
         loaded = load(file)
     del file  # the parsed message is a copy of the weights
     module = loaded.module
-    driver.prepare(module, source)
-    has_state = driver.initialize(module)
-    _freeze_constant_variables(module, driver.resources.variables)
-    if path is None or has_state or _weight_bytes(module) <= _LARGEST_KEPT_BYTES:
+    _prepare(module, driver, source)
+    is_large = _weight_bytes(module) > _LARGEST_KEPT_BYTES
+    if is_large:  # dead IR is full of cycles, and the collector does not know what its arrays weigh
+        gc.collect()
+    # The user's own init nodes may draw random numbers or call Python, so they never run a second time.
+    if path is None or stamp is None or selection.get("init") or not is_large:
         recall = module.clone().clone
     else:
         recall = functools.partial(_read_again, path, stamp, load, driver)
@@ -124,8 +127,11 @@ def _copied(by_name: Mapping[str, Any] | None, option: str) -> dict[str, Any] | 
     return None if by_name is None else dict(by_name)
 
 
-def _freeze_constant_variables(module: Module, store: VariableStore) -> None:
-    """Only the model can reach its variables, so those that it does not write are constants."""
+def _prepare(module: Module, driver: Driver, source: object) -> None:
+    """Only the model can reach its variables, so once `init` has run, those that it does not write are constants."""
+    driver.prepare(module, source)
+    driver.initialize(module)
+    store = driver.resources.variables
     handles = handles_by_variable(module)
     values = {key: store.read(key).value for key, ops in handles.items() if is_read_only(ops)}
     distrust_shapes(handles, store.reshaped)
@@ -138,19 +144,21 @@ def _weight_bytes(module: Module) -> int:
     return sum(value.nbytes for op in module.walk() if isinstance(value := op.attrs.get("value"), np.ndarray))
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> object:
+    """Changes if the file does, or a checkpoint that belongs to it."""
     try:
-        status = os.stat(path)
+        files = [path, *path.parent.glob("variables/*")]
+        files += [file for file in path.parent.iterdir() if file.suffix == ".index" or ".data-" in file.name]
+        return {file.name: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns
 
 
 def _read_again(path: Path, stamp: object, load: Callable[[Path], LoadedModel], driver: Driver) -> Module:
-    if _stamp(path) != stamp or not path.is_file():
+    if _stamp(path) != stamp:
         raise FailedPreconditionError(f"{path} has changed since it was compiled, so its IR cannot be shown")
     module = load(path).module
-    driver.prepare(module)
+    _prepare(module, replace(driver, resources=Resources()), None)
     return module
 
 

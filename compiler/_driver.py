@@ -75,14 +75,13 @@ class Driver:
             run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
             bind_callbacks(module, self.py_funcs, source)
 
-    def initialize(self, module: Module) -> bool:
+    def initialize(self, module: Module) -> None:
         """Run the module's `init` function, if it has one, and remove it."""
         if "init" not in module.functions or module.functions["init"].private:
-            return False
+            return
         init = extract(module, "init")
         keep_only_main(module)
         self.build(init).executable.run()
-        return True
 
     def build(self, module: Module, progress: Callable[[str], None] | None = None) -> Compiled:
         """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
