@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, reduce
 
 from graphkiln.dialects.prim.checks import CHECK_DIMS
@@ -13,7 +14,7 @@ from graphkiln.dialects.prim.shape_builder import ShapeBuilder
 from graphkiln.dialects.prim.views import BROADCAST
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Symbol, symbols_of
-from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
 
 
@@ -26,14 +27,15 @@ def _join(a: Type, b: Type) -> Type:
         if a.vacant != b.vacant:
             return ListType((b if a.vacant else a).element, length)
         return ListType(common_element(a.element, b.element), length, a.vacant)
-    require(a == b, "values of different kinds flow into one place")
+    if a != b:
+        raise UnimplementedError("a tensor list and a value of another kind flow into one place")
     return a
 
 
-def _seen_from_outside(type_: Type, region: Region, own: Sequence[Symbol] = ()) -> Type:
-    """`type_` with `DYNAMIC` for the extents that depend on symbols bound inside `region`."""
+def _seen_from_outside(values: Sequence[Value], region: Region, own: Sequence[Symbol] = ()) -> list[Type]:
+    """Their types, with `DYNAMIC` for the extents that depend on symbols bound inside `region`."""
     inner = {*own, *(symbol for op in region for symbol in op.binds)}
-    return type_.map_dims(lambda dim: dim if inner.isdisjoint(symbols_of(dim)) else DYNAMIC)
+    return [v.type.map_dims(lambda dim: dim if inner.isdisjoint(symbols_of(dim)) else DYNAMIC) for v in values]
 
 
 def _with_symbols(types: Sequence[Type], binds: list[Symbol]) -> list[Type]:
@@ -49,6 +51,24 @@ def _with_symbols(types: Sequence[Type], binds: list[Symbol]) -> list[Type]:
     ]
 
 
+def _take(region: Region, types: Sequence[Type], binds: list[Symbol]) -> list[Value]:
+    """Give an empty region new arguments."""
+    region.arguments = []
+    return [region.add_argument(type_) for type_ in _with_symbols(types, binds)]
+
+
+@contextmanager
+def _new_regions(count: int) -> Iterator[list[Region]]:
+    """They are emptied on any exception, so that values outside do not keep users that are in no function."""
+    regions = [Region() for _ in range(count)]
+    try:
+        yield regions
+    except BaseException:
+        for region in regions:
+            region.clear()
+        raise
+
+
 class ControlBuilder(ShapeBuilder):
     def while_loop(
         self,
@@ -57,58 +77,64 @@ class ControlBuilder(ShapeBuilder):
         body: Callable[[list[Value]], Sequence[Value]],
     ) -> list[Value]:
         """A loop over carried values. `body` may be called several times, until their types stop widening."""
-        carried = [value.type for value in initial]
-        while True:
+        with _new_regions(2) as (test, step):
             binds: list[Symbol] = []
-            step = Region(_with_symbols(carried, binds))
-            outcome = self._fill_or_defer(step, partial(body, step.arguments))
+            carried = self._settle(step, [value.type for value in initial], body, binds)
+            holds = self._fill(test, lambda: [condition(_take(test, carried, binds))])
+            self._yield(test, holds, [holds[0].type])
+            results = _with_symbols(carried, binds)
+            return self.create(
+                WHILE, self._fit(initial, carried), results, {"binds": tuple(binds)}, [test, step]
+            ).results
+
+    def _settle(
+        self, step: Region, carried: list[Type], body: Callable[[list[Value]], Sequence[Value]], binds: list[Symbol]
+    ) -> list[Type]:
+        """Build the body for wider and wider types, until it gives values that fit those it takes."""
+        while True:
+            outcome = self._fill_or_defer(step, partial(body, _take(step, carried, binds)))
             following = outcome if isinstance(outcome, list) else step.arguments
             require(len(following) == len(carried), f"a loop over {len(carried)} values gives {len(following)}")
-            widened = [_join(old, _seen_from_outside(new.type, step, binds)) for old, new in zip(carried, following)]
+            widened = list(map(_join, carried, _seen_from_outside(following, step, binds)))
             if widened == carried:
-                break
+                self._yield(step, following, carried)
+                return carried
             carried = widened
             step.clear()
-        self._yield(step, following, carried)
-        test = Region(_with_symbols(carried, binds))
-        holds = self._fill(test, lambda: [condition(test.arguments)])
-        self._yield(test, holds, [holds[0].type])
-        results = _with_symbols(carried, binds)
-        return self.create(WHILE, self._fit(initial, carried), results, {"binds": tuple(binds)}, [test, step]).results
+            binds.clear()
 
     def case(self, index: Value, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
         """The results of the branch that the i32 scalar `index` picks; out of range picks the last.
 
         A branch that is sure to fail does so only when it is picked.
         """
-        regions = [Region() for _ in branches]
-        outcomes = [self._fill_or_defer(region, branch) for region, branch in zip(regions, branches)]
-        yielded = {region: values for region, values in zip(regions, outcomes) if isinstance(values, list)}
-        if not yielded:
-            raise next(error for error in outcomes if isinstance(error, OpError))
-        require(len(set(map(len, yielded.values()))) == 1, "the branches give different numbers of values")
-        results = list(next(iter(yielded.values())))
-        # A value that several branches all give is from outside them, and needs no result.
-        varying = [
-            i for i, x in enumerate(results) if len(yielded) == 1 or any(v[i] is not x for v in yielded.values())
-        ]
-        types = [reduce(_join, (_seen_from_outside(v[i].type, r) for r, v in yielded.items())) for i in varying]
-        for region in regions:
-            if region in yielded:
-                self._yield(region, [yielded[region][i] for i in varying], types)
-            else:
-                self._yield(region, self._fill(region, lambda: map(self._unreachable, types)), types)
-        binds: list[Symbol] = []
-        result_types = _with_symbols(types, binds)
-        op = self.create(CASE, [index], result_types, {"binds": tuple(binds)}, regions)
+        with _new_regions(len(branches)) as regions:
+            outcomes = [self._fill_or_defer(region, branch) for region, branch in zip(regions, branches)]
+            yielded = {region: values for region, values in zip(regions, outcomes) if isinstance(values, list)}
+            if not yielded:
+                raise next(error for error in outcomes if isinstance(error, OpError))
+            require(len(set(map(len, yielded.values()))) == 1, "the branches give different numbers of values")
+            columns = list(zip(*yielded.values()))
+            # A value that several branches all give is from outside them, and needs no result.
+            varying = [i for i, column in enumerate(columns) if len(column) == 1 or len(set(column)) > 1]
+            yielded = {region: [values[i] for i in varying] for region, values in yielded.items()}
+            outside = [_seen_from_outside(values, region) for region, values in yielded.items()]
+            types = [reduce(_join, column) for column in zip(*outside)]
+            for region in regions:
+                values = yielded.get(region) or self._fill(region, lambda: map(self._unreachable, types))
+                self._yield(region, values, types)
+            binds: list[Symbol] = []
+            result_types = _with_symbols(types, binds)
+            op = self.create(CASE, [index], result_types, {"binds": tuple(binds)}, regions)
         chosen = dict(zip(varying, op.results))
-        return [chosen.get(i, value) for i, value in enumerate(results)]
+        return [chosen.get(i, column[0]) for i, column in enumerate(columns)]
 
     def _fill_or_defer(self, region: Region, build: Callable[[], Iterable[Value]]) -> list[Value] | OpError:
         """If building finds the code invalid, the region gets a check that raises that error at run time."""
         try:
             return self._fill(region, build)
         except InvalidArgumentError as error:
+            region.clear()
             attrs = {"fault": 1, "message": (error.reason,), "error": type(error).__name__}
             region.insert(Operation(CHECK_DIMS, attrs=attrs, location=error.location or self.location))
             return error
@@ -127,9 +153,6 @@ class ControlBuilder(ShapeBuilder):
         try:
             with self.inside(region):
                 return list(build())
-        except BaseException:
-            region.clear()  # so that values outside do not keep users that are in no function
-            raise
         finally:
             self.location = location
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.movement import GATHER, SCATTER
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
@@ -83,7 +83,7 @@ def fold_symbolic(
     arrays = [symbolic_value(operand) for operand in operands]
     if not arrays or any(array is None for array in arrays):
         return None
-    if primitive is GATHER and constant_value(operands[1]) is None:
+    if primitive in (GATHER, SCATTER) and constant_value(operands[1]) is None:
         return None
     # Dims do not wrap, so only the types that hold any real extent are tracked.
     if result.dtype != BOOL and result.dtype.size < 4:

@@ -102,18 +102,20 @@ LIST_STACK = Primitive("list_stack", _stack_type, _stack)
 """All elements as the rows of one tensor. Each must have the given shape."""
 
 
-def _shape_type(items: Value, *, index: Dim, rank: int) -> TensorType:
+def _shape_type(items: Value, *, index: Dim, rank: int, exact: bool = False) -> TensorType:
     list_type(items)
     return TensorType((rank,), I64)
 
 
-def _shape(items: Items, *, index: int, rank: int) -> Array:
-    item = next((item for item in (*items[index : index + 1], *items) if item is not None), None)
+def _shape(items: Items, *, index: int, rank: int, exact: bool = False) -> Array:
+    candidates = items[index : index + 1] + (() if exact else items)
+    item = next((item for item in candidates if item is not None), None)
     return np.array(item.shape if item is not None and item.ndim == rank else (-1,) * rank, np.int64)
 
 
 LIST_SHAPE = Primitive("list_shape", _shape_type, _shape)
 """The shape of the element at `index`, or of the first one set if there is none there; else all -1.
 
-The index may be the list's length. An element of another rank also gives -1.
+The index may be the list's length. An element of another rank also gives -1. With `exact=True`, no other element
+stands in for one that is unset.
 """

@@ -89,5 +89,9 @@ def _scatter(x: Array, indices: Array, updates: Array, *, combine: str) -> Array
     return result
 
 
-SCATTER = Primitive("scatter", _scatter_type, _scatter)
+def _scatter_dims(x: Array, indices: Array, updates: Array, *, combine: str) -> Array | None:
+    return _scatter(x, indices.astype(np.int64), updates, combine=combine) if combine == "assign" else None
+
+
+SCATTER = Primitive("scatter", _scatter_type, _scatter, symbolic=_scatter_dims)
 """A copy of `x` with `updates[i]` combined into row `indices[i]`, in order. Rows out of range are dropped."""

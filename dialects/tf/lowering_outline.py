@@ -23,7 +23,16 @@ from graphkiln.ir.types import ListType, TensorType, Type
 
 
 def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) -> bool:
-    """Outline `first` and all that follows it, so that one host call pays for them. Lists must not cross the call."""
+    """Outline `first` and all that follows it, so that one host call pays for them. Lists must not cross the call.
+
+    It declines if `first` is the only user of what is unranked and gives ranked results, since the rest can then be
+    compiled now.
+    """
+    operands = data_operands(first)
+    types = partial_types(b, first, [values[operand] for operand in operands])
+    is_contained = all(len(operand.users) == 1 for operand in operands if _is_unranked(values[operand]))
+    if types and is_contained and all(isinstance(type_, TensorType) and type_.shape is not None for type_ in types):
+        return False
     rest = [first]
     while (following := rest[-1].next) is not None:
         rest.append(following)

@@ -40,6 +40,7 @@ class _Inferrer(Lowerer):
     visited: set[Function]
     called: set[str]
     """The functions that the lowering of the current op has called."""
+    infers_types = True
     _may_not_run = False
 
     def visit_alone(self, function: Function, *, may_not_run: bool = True) -> None:

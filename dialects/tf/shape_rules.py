@@ -79,7 +79,8 @@ def _matrix(b: TfBuilder, x: Value) -> PartialShape:
     return _of_rank(2)
 
 
-@_shapes_of("Size", "Rank", "L2Loss", "ToBool", "TensorListLength", "TensorArraySizeV3")
+@_shapes_of("Size", "Rank", "L2Loss", "ToBool", "TensorListLength", "TensorArraySizeV3", "LoopCond")
+@_shapes_of("EmptyTensorList", "TensorListReserve", "TensorListFromTensor", "TensorListSetItem", "TensorListPushBack")
 def _scalar(b: TfBuilder, *operands: Value) -> PartialShape:
     return _shape()
 
@@ -163,6 +164,16 @@ def _split_unevenly(b: TfBuilder, x: Value, sizes: Value, axis: Value, *, num_sp
     return _split(b, axis, x, num_split=num_split)
 
 
+@_shapes_of("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+def _image(b: TfBuilder, *operands: Value, data_format: str) -> PartialShape:
+    return _of_rank(len(data_format))
+
+
+@_shapes_of("Mfcc")
+def _coefficients(b: TfBuilder, power: Value, sample_rate: Value, *, dct_coefficient_count: int) -> PartialShape:
+    return _shape(*(power.shape[:2] if _is_ranked(power) else (-1, -1)), dct_coefficient_count)
+
+
 @_shapes_of("BiasAddGrad")
 def _per_channel(b: TfBuilder, dy: Value) -> PartialShape:
     return _of_rank(1)
@@ -176,6 +187,11 @@ def _partitions(b: TfBuilder, data: Value, partitions: Value, *, num_partitions:
 @_shapes_of("Unique", "UniqueWithCounts")
 def _unique(b: TfBuilder, x: Value) -> list[PartialShape]:
     return [_of_rank(1), _shape(*x.shape) if _is_ranked(x) else _of_rank(1), _of_rank(1)]
+
+
+@_shapes_of("UniqueV2", "UniqueWithCountsV2")
+def _unique_slices(b: TfBuilder, x: Value, axis: Value) -> list[PartialShape]:
+    return [_of_rank(x.rank), _of_rank(1), _of_rank(1)]
 
 
 @_shapes_of("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "Variable", "VariableV2", "TemporaryVariable")

@@ -10,11 +10,12 @@ from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops import lists
 from graphkiln.dialects.tf.ops.common import along, conjugated, stack, take, widened, zeros_like
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
-from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, U8, U16, U32, U64, DType
+from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, U8, U16, U32, U64, DType, ListType
 
 _LARGEST_UNROLLED_POWER = 8
 UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}
@@ -81,6 +82,8 @@ def approximate_equal(b: TfBuilder, x: Value, y: Value, *, tolerance: float) -> 
 
 @lowers("AddN", "AccumulateNV2")
 def add_n(b: TfBuilder, terms: list[Value]) -> Value:
+    if isinstance(terms[0].type, ListType):
+        return functools.reduce(functools.partial(lists.add, b), terms)
     terms = b.require_same_shape(terms)
     return b.cast(functools.reduce(b.add, (widened(b, term) for term in terms)), terms[0].dtype)
 
@@ -312,7 +315,7 @@ def _regrouped(b: TfBuilder, x: Value, dtype: DType, shape: dims.Shape) -> Value
 
 @lowers("ZerosLike")
 def zeros(b: TfBuilder, x: Value) -> Value:
-    return zeros_like(b, x)
+    return lists.zeros_like(b, x) if isinstance(x.type, ListType) else zeros_like(b, x)
 
 
 @lowers("OnesLike")

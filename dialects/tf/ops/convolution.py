@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_shape, flipped, replaced
+from graphkiln.dialects.tf.ops.joining import mirror_pad
 from graphkiln.dialects.tf.ops.layouts import Layout, Sweep, sweep
+from graphkiln.dialects.tf.ops.resizing import resize_bilinear
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.types import I32
 
 
 def _sweep(b: TfBuilder, layout: Layout, image: Shape, kernel: Shape) -> Sweep:
@@ -24,49 +25,95 @@ def _sweep(b: TfBuilder, layout: Layout, image: Shape, kernel: Shape) -> Sweep:
     return sweep(b, image[1:-1], kernel[:-2], strides, attrs["padding"], dilations, explicit)
 
 
-def _group_count(b: TfBuilder, depth: Dim, kernel: Shape) -> int:
-    per_group, filters = kernel[-2:]
-    b.require_le(1, per_group, "filter depth must be strictly positive, got ", per_group)
+def _as_grouped(b: TfBuilder, depth: Dim, kernel: Shape, *, depthwise: bool) -> tuple[Shape, Dim]:
+    """The filter's shape as `prim.conv` takes it, and the number of groups."""
+    *window, per_group, filters = kernel
+    if depthwise:
+        clash = ("input and filter must have the same depth: ", depth, " vs ", per_group)
+        depth = b.require_equal(depth, per_group, *clash)
+        return (*window, 1, depth * filters), depth
+    b.require_le(1, depth * per_group, "input and filter depth must be positive, got ", depth, " and ", per_group)
     b.require_zero(
         depth % per_group, "input depth must be evenly divisible by filter depth: ", depth, " vs ", per_group
     )
     groups = depth // per_group
-    if not isinstance(groups, int):
-        hint = "a grouped convolution needs a known number of channels; give the inputs' shapes with `shapes=`"
-        b.require_zero(depth - per_group, hint, error=UnimplementedError)
-        return 1
-    require(groups > 0, "the input of a convolution must have at least one channel")
     b.require_zero(
-        filters % groups, "output depth must be evenly divisible by number of groups: ", filters, f" vs {groups}"
+        filters % groups, "output depth must be evenly divisible by number of groups: ", filters, " vs ", groups
     )
-    return groups
+    return kernel, groups
 
 
-def _as_grouped(b: TfBuilder, depth: Dim, kernel: Shape, *, depthwise: bool) -> tuple[Shape, int]:
-    """The filter's shape as `prim.conv` takes it, and the number of groups."""
-    if not depthwise:
-        return kernel, _group_count(b, depth, kernel)
-    depth = b.require_equal(depth, kernel[-2], "input and filter must have the same depth: ", depth, " vs ", kernel[-2])
-    if not isinstance(depth, int):
-        raise UnimplementedError("a depthwise convolution needs a known number of channels")
-    return (*kernel[:-2], 1, depth * kernel[-1]), depth
+def _grouped_patches(b: TfBuilder, x: Value, path: Sweep, groups: Dim, per_group: Dim) -> Value:
+    """For each group, a matrix with one row for each window."""
+    rows, taps = x.shape[0] * dims.product(path.size), dims.product(path.window)
+    patches = b.reshape(image_patches(b, x, path), (rows, taps, groups, per_group))
+    return b.reshape(b.transpose(patches, (2, 0, 1, 3)), (groups, rows, taps * per_group))
 
 
-def _convolve(b: TfBuilder, x: Value, w: Value, path: Sweep, groups: int) -> Value:
-    x = b.require_shape(x, replaced(x.shape, -1, w.shape[-2] * groups))
-    return b.conv(x, w, strides=path.strides, dilations=path.dilations, low=path.low, size=path.size, groups=groups)
+def _by_group(b: TfBuilder, x: Value, groups: Dim) -> Value:
+    """For each group, a matrix of its share of the last axis."""
+    return b.transpose(b.reshape(x, (dims.product(x.shape[:-1]), groups, x.shape[-1] // groups)), (1, 0, 2))
+
+
+def _convolve(b: TfBuilder, x: Value, w: Value, path: Sweep, groups: Dim) -> Value:
+    """`prim.conv` needs a static number of groups. If only run time tells it, it is nearly always 1."""
+
+    def static(count: int) -> list[Value]:
+        image = b.require_shape(x, replaced(x.shape, -1, w.shape[-2] * count))
+        geometry = {"strides": path.strides, "dilations": path.dilations}
+        return [b.conv(image, w, low=path.low, size=path.size, groups=count, **geometry)]
+
+    def general() -> list[Value]:
+        products = b.matmul(_grouped_patches(b, x, path, groups, w.shape[-2]), _by_group(b, w, groups))
+        return [b.reshape(b.transpose(products, (1, 0, 2)), (x.shape[0], *path.size, w.shape[-1]))]
+
+    if isinstance(groups, int):
+        return (static(groups) if groups else general())[0]
+    return b.case(b.dims(dims.nonzero(groups - 1), I32), [lambda: static(1), general])[0]
 
 
 @lowers("Conv2D", "Conv3D", depthwise=False)
 @lowers("DepthwiseConv2dNative", depthwise=True)
 def convolution(b: TfBuilder, x: Value, w: Value, *, data_format: str, depthwise: bool) -> Value:
     layout = Layout.of(data_format)
-    w = b.require_rank(w, layout.rank, what="filter")
-    x = layout.enter(b, x)
-    if depthwise and not isinstance(x.shape[-1], int) and not isinstance(w.shape[-2], int):
-        b.static_shape(w)
+    x, w = layout.enter(b, x), b.require_rank(w, layout.rank, what="filter")
     kernel, groups = _as_grouped(b, x.shape[-1], w.shape, depthwise=depthwise)
     return layout.leave(b, _convolve(b, x, b.reshape(w, kernel), _sweep(b, layout, x.shape, kernel), groups))
+
+
+@lowers("Conv")
+def any_convolution(
+    b: TfBuilder, x: Value, w: Value, *, strides: Sequence[int], padding: str, explicit_paddings: Sequence[int],
+    data_format: str, dilations: Sequence[int], batch_dims: int,
+) -> Value:  # fmt: skip
+    """The batch may have any number of axes. The number of groups follows from the depths."""
+    layout = Layout(b.require_rank(w, at_least=3, what="filter").rank, data_format == "CHANNELS_FIRST")
+    batch = (x := b.require_rank(x, layout.rank - 1 + batch_dims)).shape[:batch_dims]
+    x = layout.enter(b, b.reshape(x, (dims.product(batch), *x.shape[batch_dims:])))
+    steps, rates = (
+        layout.spatial(items or (1,) * layout.rank, "strides and dilations") for items in (strides, dilations)
+    )
+    path = sweep(b, x.shape[1:-1], w.shape[:-2], steps, padding, rates, layout.explicit(explicit_paddings))
+    y = layout.leave(b, _convolve(b, x, w, path, _as_grouped(b, x.shape[-1], w.shape, depthwise=False)[1]))
+    return b.reshape(y, batch + y.shape[1:])
+
+
+@lowers("FusedPadConv2D")
+def pad_then_convolve(
+    b: TfBuilder, x: Value, paddings: Value, w: Value, *, mode: str, strides: Sequence[int], padding: str
+) -> Value:
+    x, w = mirror_pad(b, b.require_rank(x, 4), paddings, mode=mode), b.require_rank(w, 4, what="filter")
+    path = sweep(b, x.shape[1:3], w.shape[:2], Layout.of("NHWC").spatial(strides, "strides"), padding)
+    return _convolve(b, x, w, path, 1)
+
+
+@lowers("FusedResizeAndPadConv2D")
+def resize_then_convolve(
+    b: TfBuilder, x: Value, size: Value, paddings: Value, w: Value,
+    *, resize_align_corners: bool, mode: str, strides: Sequence[int], padding: str,
+) -> Value:  # fmt: skip
+    x = b.cast(resize_bilinear(b, x, size, align_corners=resize_align_corners, half_pixel_centers=False), w.dtype)
+    return pad_then_convolve(b, x, paddings, w, mode=mode, strides=strides, padding=padding)
 
 
 def _gradient_of(b: TfBuilder, layout: Layout, dy: Value, batch: Dim, path: Sweep, filters: Dim) -> Value:
@@ -80,8 +127,6 @@ def backprop_input(b: TfBuilder, sizes: Value, w: Value, dy: Value, *, data_form
     """Convolves the gradient, spread out by the strides, with the filter flipped and transposed."""
     layout = Layout.of(data_format)
     w = b.require_rank(w, layout.rank, what="filter")
-    if depthwise and not isinstance(w.shape[-2], int):
-        b.static_shape(w)
     image = as_shape(b, sizes)
     if len(image) == layout.rank - 2:
         image = (layout.enter(b, dy).shape[0], *image, w.shape[-2])
@@ -99,7 +144,7 @@ def backprop_input(b: TfBuilder, sizes: Value, w: Value, dy: Value, *, data_form
     spread = b.pad(dy, (0,) * dy.rank, spread_shape, 0, (1, *path.strides, 1))
     low = tuple((taps - 1) * dilation - before for taps, dilation, before in zip(window, path.dilations, path.low))
     backwards = Sweep(path.window, (1,) * count, path.dilations, low, image[1:-1])
-    return layout.leave(b, _convolve(b, spread, w, backwards, groups))
+    return layout.leave(b, b.require_shape(_convolve(b, spread, w, backwards, groups), image))
 
 
 @lowers("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", depthwise=False)
@@ -109,18 +154,11 @@ def backprop_filter(b: TfBuilder, x: Value, sizes: Value, dy: Value, *, data_for
     layout = Layout.of(data_format)
     declared = as_shape(b, b.require_shape(sizes, (layout.rank,)))
     x = layout.enter(b, x)
-    if depthwise and not isinstance(x.shape[-1], int):
-        declared = tuple(b.as_ints(sizes))
     kernel, groups = _as_grouped(b, x.shape[-1], declared, depthwise=depthwise)
     path = _sweep(b, layout, x.shape, kernel)
     dy = _gradient_of(b, layout, dy, x.shape[0], path, kernel[-1])
-    *window, per_group, filters = kernel
-    rows, taps = x.shape[0] * dims.product(path.size), dims.product(window)
-    x = b.require_shape(x, replaced(x.shape, -1, groups * per_group))
-    patches = b.reshape(image_patches(b, x, path), (rows, taps, groups, per_group))
-    left = b.reshape(b.transpose(patches, (2, 1, 3, 0)), (groups, taps * per_group, rows))
-    right = b.transpose(b.reshape(dy, (rows, groups, filters // groups)), (1, 0, 2))
-    return b.reshape(b.transpose(b.matmul(left, right), (1, 0, 2)), declared)
+    patches = b.transpose(_grouped_patches(b, x, path, groups, kernel[-2]), (0, 2, 1))
+    return b.reshape(b.transpose(b.matmul(patches, _by_group(b, dy, groups)), (1, 0, 2)), declared)
 
 
 def image_patches(b: TfBuilder, x: Value, path: Sweep, fill: float = 0) -> Value:
@@ -146,4 +184,7 @@ def extract_patches(
     x = layout.enter(b, x)
     window, dilations = layout.spatial(ksizes, "ksizes"), layout.spatial(rates, "rates") if rates else None
     path = sweep(b, x.shape[1:-1], window, layout.spatial(strides, "strides"), padding, dilations)
+    if layout.rank == 5 and padding == "SAME":  # for volumes, TensorFlow centres windows that leave cells over
+        spare = (n - (count - 1) * s - k for n, count, s, k in zip(x.shape[1:], path.size, path.strides, window))
+        path = path._replace(low=tuple(low - dims.maximum(cells, 0) // 2 for low, cells in zip(path.low, spare)))
     return b.reshape(image_patches(b, x, path), (x.shape[0], *path.size, dims.product(window) * x.shape[-1]))

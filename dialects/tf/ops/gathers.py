@@ -120,3 +120,17 @@ def roll(b: TfBuilder, x: Value, shift: Value, axes: Value) -> Value:
         sources = b.apply(scalars.FLOOR_MOD, b.sub(b.iota((extent,)), distance), dims.maximum(extent, 1))
         x = b.gather(x, sources, axis)
     return x
+
+
+@lowers("UnravelIndex")
+def unravel_index(b: TfBuilder, indices: Value, sizes: Value) -> Value:
+    require(indices.rank <= 1, f"The indices can only be scalar or vector, got rank {indices.rank}")
+    shape = b.as_dims(b.require_rank(sizes, 1, what="dims"))
+    for extent in shape:
+        b.require_le(1, extent, "Input dims must be positive, got ", extent)
+    b.check(b.lt(b.cast(indices, I64), dims.product(shape)), "index is out of bound as with dims")
+    strides = [dims.product(shape[axis:]) for axis in range(len(shape) + 1)]
+    outer, inner = (
+        along(b, b.dims(items, indices.dtype), 0, indices.rank + 1) for items in (strides[:-1], strides[1:])
+    )
+    return b.div(b.apply(scalars.REM, indices, outer), inner)

@@ -33,7 +33,7 @@ def placeholder(b: TfBuilder, *, dtype: DType) -> Value:
 
 
 @lowers("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst")
-@lowers("PlaceholderWithDefault", "DebugGradientIdentity", "LoopCond")
+@lowers("PlaceholderWithDefault", "DebugGradientIdentity")
 def identity(b: TfBuilder, x: Value) -> Value:
     return x
 

@@ -84,8 +84,8 @@ def mirror_pad(b: TfBuilder, x: Value, paddings: Value, *, mode: str) -> Value:
     pairs, skipped = padding_pairs(b, paddings), int(mode == "REFLECT")
     x = b.require_rank(x, len(pairs))
     for axis, (before, after) in enumerate(pairs):
+        _require_reflectable(b, (before, after), x.shape[axis], skipped)
         if (before, after) != (0, 0):
-            _require_reflectable(b, (before, after), x.shape[axis], skipped)
             head = b.slice_axis(x, axis, before - 1 + skipped, before, -1)
             x = b.concat([head, x, b.slice_axis(x, axis, x.shape[axis] - 1 - skipped, after, -1)], axis)
     return x

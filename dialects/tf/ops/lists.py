@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial, reduce
+
 from graphkiln.dialects.prim import folding, lists
 from graphkiln.dialects.prim.lists import list_type
 from graphkiln.dialects.prim.primitive import require
@@ -284,3 +287,41 @@ def concat_v2(b: TfBuilder, items: Value, element_shape: Value, leading_dims: Va
 def concat(b: TfBuilder, items: Value, *, element_shape: PartialShape) -> list[Value]:
     shape = element_shape.dims
     return _concatenated(b, items, None if shape is None else tuple(-1 if n is DYNAMIC else n for n in shape))
+
+
+def _map(b: TfBuilder, sources: list[Value], function: Callable[..., Value]) -> Value:
+    """The list of `function` of the elements that are set at each position; where none is, it stays unset."""
+    like = list_type(sources[0])
+    shapes = [list_type(items).element.dims() for items in sources]
+
+    def store(position: Dim, results: Value, present: int) -> list[Value]:
+        items = [_get(b, items, position, None) for bit, items in enumerate(sources) if present >> bit & 1]
+        return [b.emit(lists.LIST_SET, results, function(*items), index=position) if items else results]
+
+    def step(position: Dim, results: Value) -> list[Value]:
+        combinations = 1 << len(sources)
+        if not any(DYNAMIC in shape for shape in shapes):  # an unset element can be read, as zeros
+            return store(position, results, combinations - 1)
+        found = (b.emit(lists.LIST_SHAPE, items, index=position, rank=len(shapes[0]), exact=True) for items in sources)
+        present = dims.total(
+            (1 - dims.is_negative(b.as_dims(shape)[0])) * (1 << bit) for bit, shape in enumerate(found)
+        )
+        return b.case(b.dims(present, I32), [partial(store, position, results, bits) for bits in range(combinations)])
+
+    return for_each(b, like.length, [b.emit(lists.LIST_NEW, element=like.element, length=like.length)], step)[0]
+
+
+def zeros_like(b: TfBuilder, items: Value) -> Value:
+    """Unset elements read as zeros, so they need storing only to keep their shapes."""
+    like = list_type(items)
+    if like.vacant or (like.element.shape is not None and DYNAMIC not in like.element.shape):
+        return b.emit(lists.LIST_NEW, element=like.element, length=like.length)
+    return _map(b, [items], lambda item: b.full(item.shape, 0, item.dtype))
+
+
+def add(b: TfBuilder, first: Value, second: Value) -> Value:
+    lengths = list_type(first).length, list_type(second).length
+    b.require_equal(*lengths, "Trying to add two lists of tensors with different lengths")
+    if list_type(first).vacant or list_type(second).vacant:
+        return second if list_type(first).vacant else first
+    return _map(b, [first, second], lambda *terms: reduce(b.add, b.require_same_shape(terms)))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import round_half_away
+from graphkiln.dialects.tf.ops.common import along, as_int, as_scalar, greatest_finite, round_half_away
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32
 
@@ -61,3 +62,37 @@ def fake_quant_gradient(b: TfBuilder, dy: Value, x: Value, *limits: Value, per_c
     dx = b.select(grid.is_unset, dy, passed(b.and_(b.ge(x, grid.low), b.le(x, grid.high))))
     clipped = (b.lt(x, grid.low), b.gt(x, grid.high)) if limits else ()
     return [dx, *(b.select(grid.is_unset, 0, b.reduce(passed(side), range(x.rank - per_channel))) for side in clipped)]
+
+
+@lowers("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    b: TfBuilder, x: Value, low: Value, high: Value, fed_bits: Value | None = None,
+    *, signed_input: bool, range_given: bool, narrow_range: bool, axis: int,
+    num_bits: int = 0, round_mode: str = "HALF_TO_EVEN",
+) -> Value:  # fmt: skip
+    """The grid is symmetric about zero, and as fine as still holds both ends of the range."""
+    bits = (num_bits if fed_bits is None else as_int(b, fed_bits, "num_bits")) - signed_input
+    require(0 < bits + signed_input < 63 - signed_input, f"num_bits is out of range: {bits + signed_input}")
+    require(-1 <= axis < x.rank, f"Axis requested is larger than input dimensions. Axis: {axis}")
+    first, last = (narrow_range - (1 << bits)) * signed_input, (1 << bits) - 1
+    if range_given:
+        low, high = (
+            as_scalar(b, v) if axis < 0 else along(b, b.require_shape(v, (x.shape[axis],)), axis, x.rank)
+            for v in (low, high)
+        )
+        b.check(b.le(low, high), "Invalid range: input_min ", low, " > input_max ", high)
+    else:
+        others = [other for other in range(x.rank) if other != axis]
+        low, high = (b.reduce(x, others, combine, keep_dims=True) for combine in ("min", "max"))
+    by_low, by_high = (
+        b.select(b.gt(b.mul(end, count), 0), b.div(count, end), greatest_finite(x.dtype))
+        for end, count in ((low, first), (high, last))
+    )
+    low_decides = b.lt(by_low, by_high)
+    step = b.select(low_decides, b.div(low, first), b.div(high, last))
+    if range_given:
+        x = b.max(
+            b.min(x, b.select(low_decides, b.mul(step, last), high)), b.select(low_decides, low, b.mul(step, first))
+        )
+    steps = b.mul(x, b.min(by_low, by_high))
+    return b.mul(b.floor(b.add(steps, 0.5)) if round_mode == "HALF_UP" else b.apply(scalars.ROUND, steps), step)

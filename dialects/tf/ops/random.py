@@ -191,7 +191,7 @@ def _categories(b: TfBuilder, logits: Value, units: Value, dtype: DType) -> Valu
 def multinomial(b: TfBuilder, logits: Value, count: Value, seed: Value | None = None, *, output_dtype: DType) -> Value:
     logits = b.require_rank(logits, 2, what="logits")
     shape = (logits.shape[0], b.require_extent(b.as_dim(count), "num_samples should be nonnegative"))
-    reserved = shape[0] * dims.ceildiv(shape[1], 4) * 4 * (2 if logits.dtype == F64 else 1) * _RESERVED_PER_OUTPUT
+    reserved = shape[0] * dims.ceildiv(shape[1], 4) * 8 * _RESERVED_PER_OUTPUT
     stream = _reserve(b, reserved) if seed is None else _seeded(b, seed)
     return _categories(b, logits, _uniform(b, stream, shape, F64), output_dtype)
 

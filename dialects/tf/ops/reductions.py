@@ -8,6 +8,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.broadcasting import undo_broadcast
 from graphkiln.dialects.tf.ops.common import as_axis, conjugated, flipped, replaced, widened
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -23,7 +24,12 @@ def _reduced_axes(b: TfBuilder, x: Value, axes: Value) -> list[int]:
     return found
 
 
-@lowers("Sum", combine="add")
+@lowers("Sum")
+def sum_(b: TfBuilder, x: Value, axes: Value, *, keep_dims: bool) -> Value:
+    unbroadcast = None if axes.tensor_type.is_static else undo_broadcast(b, x, axes)
+    return unbroadcast or reduce(b, x, axes, keep_dims=keep_dims, combine="add")
+
+
 @lowers("Prod", combine="mul")
 @lowers("Max", combine="max")
 @lowers("Min", combine="min")

@@ -1,4 +1,4 @@
-"""Image resizing and cropping. Positions are computed in f32, in the order of TensorFlow's own arithmetic."""
+"""Image resizing. Positions are computed in f32, in the order of TensorFlow's own arithmetic."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from typing import NamedTuple, TypeAlias
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, take, within
-from graphkiln.dialects.tf.ops.gathers import merged_rows
-from graphkiln.dialects.tf.ops.scatters import scatter_rows
+from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, within
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Shape
-from graphkiln.ir.errors import OutOfRangeError
-from graphkiln.ir.types import F32, I32, I64, DType
+from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.types import F32, I32, I64
 
 _CUBIC_TABLE_SIZE = 1024
 
@@ -48,9 +45,9 @@ class _Axis(NamedTuple):
         return b.clamp(b.cast(position, I32), 0, self.old - 1)
 
 
-def _axes(b: TfBuilder, old: Shape, new: Shape) -> dict[int, _Axis]:
-    """The width, then the height, of the resize that is being lowered."""
-    flags = [bool(b.op.attrs.get(name, False)) for name in ("align_corners", "half_pixel_centers")]
+def _axes(b: TfBuilder, old: Shape, new: Shape, *flags: bool) -> dict[int, _Axis]:
+    """The width, then the height. The flags of `_Axis` are those of the op being lowered unless given."""
+    flags = flags or tuple(bool(b.op.attrs.get(name)) for name in ("align_corners", "half_pixel_centers"))
     require(not all(flags), "If half_pixel_centers is True, align_corners must be False.")
     for before, after in zip(old, new):
         b.require_le(1, after, "output dimensions must be positive")
@@ -58,7 +55,7 @@ def _axes(b: TfBuilder, old: Shape, new: Shape) -> dict[int, _Axis]:
     return {axis: _Axis(old[axis - 1], new[axis - 1], flags[0], flags[1]) for axis in (2, 1)}
 
 
-def _size(b: TfBuilder, size: Value) -> Shape:
+def image_size(b: TfBuilder, size: Value) -> Shape:
     return as_shape(b, b.require_shape(size, (2,), "size must have two elements"))
 
 
@@ -102,28 +99,28 @@ def _cubic_taps(b: TfBuilder, axis: _Axis) -> Taps:
 @lowers("ResizeNearestNeighbor")
 def resize_nearest(b: TfBuilder, x: Value, size: Value) -> Value:
     x = b.require_rank(x, 4)
-    for number, axis in _axes(b, x.shape[1:3], _size(b, size)).items():
+    for number, axis in _axes(b, x.shape[1:3], image_size(b, size)).items():
         x = b.gather(x, _nearest_taps(b, axis)[0][0], number)
     return x
 
 
-def _lerp(b: TfBuilder, low: Value, high: Value, fraction: Value) -> Value:
+def lerp(b: TfBuilder, low: Value, high: Value, fraction: Value) -> Value:
     return b.add(low, b.mul(b.sub(high, low), fraction))
 
 
 @lowers("ResizeBilinear")
-def resize_bilinear(b: TfBuilder, x: Value, size: Value) -> Value:
+def resize_bilinear(b: TfBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     x = b.cast(b.require_rank(x, 4), F32)
-    for number, axis in _axes(b, x.shape[1:3], _size(b, size)).items():
+    for number, axis in _axes(b, x.shape[1:3], image_size(b, size), align_corners, half_pixel_centers).items():
         (low, _), (high, fraction) = _linear_taps(b, axis)
-        x = _lerp(b, b.gather(x, low, number), b.gather(x, high, number), along(b, fraction, number, 4))
+        x = lerp(b, b.gather(x, low, number), b.gather(x, high, number), along(b, fraction, number, 4))
     return x
 
 
 @lowers("ResizeBicubic")
 def resize_bicubic(b: TfBuilder, x: Value, size: Value) -> Value:
     x = b.cast(b.require_rank(x, 4), F32)
-    for number, axis in reversed(_axes(b, x.shape[1:3], _size(b, size)).items()):
+    for number, axis in reversed(_axes(b, x.shape[1:3], image_size(b, size)).items()):
         terms = [b.mul(b.gather(x, cell, number), along(b, weight, number, 4)) for cell, weight in _cubic_taps(b, axis)]
         x = functools.reduce(b.add, terms)
     return x
@@ -133,7 +130,7 @@ def resize_bicubic(b: TfBuilder, x: Value, size: Value) -> Value:
 def resize_area(b: TfBuilder, x: Value, size: Value) -> Value:
     """Each output cell averages the input cells under it, by how much of each it covers."""
     x = b.cast(b.require_rank(x, 4), F32)
-    for number, axis in _axes(b, x.shape[1:3], _size(b, size)).items():
+    for number, axis in _axes(b, x.shape[1:3], image_size(b, size)).items():
         scale = axis.scale(b)
         most = dims.ceildiv(axis.old, dims.maximum(axis.new - axis.align_corners, 1)) + 1
         start, end = (expanded(b, b.mul(b.add(axis.outputs(b), side), scale), 1) for side in (0, 1))
@@ -156,91 +153,10 @@ def _backwards(b: TfBuilder, dy: Value, old: Shape, make_taps: Callable[[TfBuild
 
 @lowers("ResizeNearestNeighborGrad")
 def resize_nearest_grad(b: TfBuilder, dy: Value, size: Value) -> Value:
-    return _backwards(b, b.require_rank(dy, 4), _size(b, size), _nearest_taps)
+    return _backwards(b, b.require_rank(dy, 4), image_size(b, size), _nearest_taps)
 
 
 @lowers("ResizeBilinearGrad", make_taps=_linear_taps)
 @lowers("ResizeBicubicGrad", make_taps=_cubic_taps)
 def resize_grad(b: TfBuilder, dy: Value, x: Value, *, make_taps: Callable[[TfBuilder, _Axis], Taps]) -> Value:
     return b.cast(_backwards(b, b.require_rank(dy, 4), b.require_rank(x, 4).shape[1:3], make_taps), x.dtype)
-
-
-class _Crops(NamedTuple):
-    """Where the cells of each crop fall in the images. All broadcast to `[box, row, column]`."""
-
-    image: Shape
-    numbers: Value
-    ys: Value
-    xs: Value
-
-    @staticmethod
-    def locate(b: TfBuilder, image: Shape, boxes: Value, numbers: Value, size: Shape) -> _Crops:
-        boxes = b.require_shape(boxes, (DYNAMIC, 4), "boxes must have 4 columns")
-        numbers = b.require_shape(numbers, boxes.shape[:1], "box_index has incompatible shape")
-        b.check(within(b, numbers, image[0]), "box_index has values outside [0, batch_size)", error=OutOfRangeError)
-        b.check(b.lt(b.abs(boxes), float("inf")), "Boxes contains at least one element that is not finite")
-        positions = []
-        for axis, (extent, count) in enumerate(zip(image[1:3], size)):
-            b.require_le(1, extent, "image dimensions must be positive")
-            b.require_le(1, count, "crop dimensions must be positive")
-            first, last = (along(b, take(b, boxes, 1, axis + side), 0, 3) for side in (0, 2))
-            steps = along(b, b.cast(b.iota((count,), 0, I32), F32), axis + 1, 3)
-            step = b.div(b.mul(b.sub(last, first), extent - 1), count - 1)
-            middle = b.mul(b.mul(b.add(first, last), 0.5), extent - 1)
-            positions.append(
-                b.select(b.gt(b.dims(count), 1), b.add(b.mul(first, extent - 1), b.mul(steps, step)), middle)
-            )
-        return _Crops(image, along(b, b.cast(numbers, I64), 0, 3), *positions)
-
-    def inside(self, b: TfBuilder) -> Value:
-        fits = (b.and_(b.le(0, at), b.le(at, n - 1)) for at, n in zip((self.ys, self.xs), self.image[1:]))
-        return expanded(b, b.and_(*fits), 3)
-
-    def rows(self, b: TfBuilder, y: Value, x: Value) -> Value:
-        """The numbers of these pixels among all of the batch."""
-        return b.add(b.mul(b.add(b.mul(self.numbers, self.image[1]), b.cast(y, I64)), self.image[2]), b.cast(x, I64))
-
-
-def _neighbours(b: TfBuilder, position: Value) -> tuple[Value, Value, Value]:
-    """The cells on both sides of a position, and its distance from the first with an axis for the channels."""
-    return b.floor(position), b.apply(scalars.CEIL, position), expanded(b, b.sub(position, b.floor(position)), 3)
-
-
-@lowers("CropAndResize")
-def crop_and_resize(
-    b: TfBuilder, image: Value, boxes: Value, numbers: Value, size: Value, *, method: str, extrapolation_value: float
-) -> Value:
-    image = b.require_rank(image, 4)
-    crops = _Crops.locate(b, image.shape, boxes, numbers, _size(b, size))
-
-    def read(y: Value, x: Value) -> Value:
-        return b.cast(b.gather(merged_rows(b, image, 3), crops.rows(b, y, x)), F32)
-
-    if method == "nearest":
-        cropped = read(round_half_away(b, crops.ys), round_half_away(b, crops.xs))
-    else:
-        (top, bottom, down), (left, right, across) = _neighbours(b, crops.ys), _neighbours(b, crops.xs)
-        upper, lower = (_lerp(b, read(y, left), read(y, right), across) for y in (top, bottom))
-        cropped = _lerp(b, upper, lower, down)
-    return b.select(crops.inside(b), cropped, extrapolation_value)
-
-
-@lowers("CropAndResizeGradImage")
-def crop_and_resize_grad(
-    b: TfBuilder, dy: Value, boxes: Value, numbers: Value, sizes: Value, *, method: str, T: DType
-) -> Value:
-    image, dy = as_shape(b, b.require_shape(sizes, (4,))), b.require_rank(dy, 4)
-    crops = _Crops.locate(b, image, boxes, numbers, dy.shape[1:3])
-    dy = b.select(crops.inside(b), b.require_shape(dy, (crops.numbers.shape[0], *dy.shape[1:3], image[3])), 0)
-
-    def shares(position: Value) -> Taps:
-        if method == "nearest":
-            return [(round_half_away(b, position), b.constant(1, F32))]
-        low, high, fraction = _neighbours(b, position)
-        return [(low, b.sub(1, fraction)), (high, fraction)]
-
-    total = b.full((dims.product(image[:3]), image[3]), 0, F32)
-    for y, y_share in shares(crops.ys):
-        for x, x_share in shares(crops.xs):
-            total = scatter_rows(b, total, crops.rows(b, y, x), b.mul(b.mul(dy, y_share), x_share), "add")
-    return b.cast(b.reshape(total, image), T)

@@ -38,13 +38,13 @@ def true_positions(b: TfBuilder, mask: Value) -> Value:
 
 @lowers("Where")
 def where(b: TfBuilder, condition: Value) -> Value:
-    flat = true_positions(b, flattened(b, b.cast(condition, BOOL)))
+    flat = true_positions(b, flattened(b, b.cast(b.require_rank(condition, at_least=1), BOOL)))
     columns = []
     for axis, extent in enumerate(condition.shape):
         stride = dims.product(condition.shape[axis + 1 :])
         column = flat if stride == 1 else b.apply(scalars.FLOOR_DIV, flat, stride)
         columns.append(b.apply(scalars.FLOOR_MOD, column, extent) if axis else column)
-    return stack(b, columns, 1) if columns else b.full((*flat.shape, 0), 0, I64)
+    return stack(b, columns, 1)
 
 
 @lowers("DynamicPartition")

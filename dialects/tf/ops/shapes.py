@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.dialects.prim import folding, scalars
+from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.prim.shape_builder import NotStatic
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import (
     as_int,
@@ -63,6 +62,10 @@ def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
     result = tuple(b.name_extent(extent + flag * (missing - extent)) for extent, flag in zip(given, inferred))
     mismatch = ("Input to reshape is a tensor with ", have, " values, but the requested shape is ", wanted)
     b.require_equal(have, dims.product(result), *mismatch)
+    known = [extent for extent in result if isinstance(extent, int)]
+    if isinstance(have, int) and len(known) == len(result) - 1 and all(known):  # the check has left one choice
+        result = tuple(extent if isinstance(extent, int) else have // dims.product(known) for extent in result)
+        b.require_equal(have, dims.product(result), *mismatch)
     return b.reshape(x, result)
 
 
@@ -110,35 +113,6 @@ def invert_permutation(b: TfBuilder, perm: Value) -> Value:
     inverse = b.scatter(b.full((length,), 0, perm.dtype), perm, positions)
     b.check(b.eq(b.gather(inverse, perm), positions), perm, " is duplicated in the input.")
     return inverse
-
-
-@lowers("BroadcastTo")
-def broadcast_to(b: TfBuilder, x: Value, sizes: Value) -> Value:
-    target = as_shape(b, sizes)
-    require(x.rank <= len(target), f"Rank of input ({x.rank}) must be no greater than rank of output shape")
-    for old, new in zip(reversed(x.shape), reversed(target)):
-        clash = dims.nonzero(old - new) * dims.nonzero(old - 1)
-        b.require_zero(clash, "Incompatible shapes: ", x.shape, " vs. ", target)
-    return b.broadcast(x, target)
-
-
-@lowers("BroadcastArgs")
-def broadcast_args(b: TfBuilder, first: Value, second: Value) -> Value:
-    return b.dims(b.broadcast_shapes(as_shape(b, first), as_shape(b, second)), first.dtype)
-
-
-@lowers("BroadcastGradientArgs")
-def broadcast_gradient_args(b: TfBuilder, first: Value, second: Value) -> list[Value]:
-    """The axes that each side's gradient is summed over: those where it has extent 1, unless the shapes are equal."""
-    shapes = [tuple(b.as_dims(sizes)) for sizes in (first, second)]
-    if shapes[0] == shapes[1]:
-        return [b.constant([], first.dtype)] * 2
-    count = len(b.broadcast_shapes(*shapes))
-    for sizes in (first, second):
-        if folding.constant_value(sizes) is None:
-            raise NotStatic(sizes, "value")
-    padded = ((1,) * (count - len(shape)) + shape for shape in shapes)
-    return [b.constant([axis for axis, n in enumerate(shape) if n == 1], first.dtype) for shape in padded]
 
 
 @lowers("Fill")

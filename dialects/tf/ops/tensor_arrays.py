@@ -40,6 +40,11 @@ def create(b: TfBuilder, size: Value, *, dtype: DType, element_shape: PartialSha
     return [_create(b, lists.reserve(b, _shape_operand(b, element_shape), size, element_dtype=dtype)), _flow(b)]
 
 
+@lowers("TensorArrayV2")
+def create_without_flow(b: TfBuilder, size: Value, *, dtype: DType, element_shape: PartialShape) -> Value:
+    return create(b, size, dtype=dtype, element_shape=element_shape)[0]
+
+
 @lowers("TensorArrayGradV3")
 def gradient(b: TfBuilder, handle: Value, flow: Value, *, source: str) -> list[Value]:
     """Each `source` has one gradient array, which starts as zeros and adds up what is written to it."""
@@ -47,17 +52,17 @@ def gradient(b: TfBuilder, handle: Value, flow: Value, *, source: str) -> list[V
     return [b.cells.make_handle(forward.gradients.setdefault(source, Cell({}, forward))), flow]
 
 
-@lowers("TensorArraySizeV3")
+@lowers("TensorArraySizeV2", "TensorArraySizeV3")
 def size(b: TfBuilder, handle: Value, flow: Value) -> Value:
     return lists.length(b, _items(b, handle))
 
 
-@lowers("TensorArrayCloseV3", "StackCloseV2")
+@lowers("TensorArrayCloseV2", "TensorArrayCloseV3", "StackCloseV2")
 def close(b: TfBuilder, handle: Value) -> None:
     """A list is freed after its last use."""
 
 
-@lowers("TensorArrayReadV3")
+@lowers("TensorArrayReadV2", "TensorArrayReadV3")
 def read(b: TfBuilder, handle: Value, index: Value, flow: Value, *, dtype: DType) -> Value:
     cell, shape = b.cells.named_by(handle), b.dims(-1)
     if cell.forward is not None:  # an element that has no gradient reads as zeros like the forward one
@@ -78,7 +83,7 @@ def _written(b: TfBuilder, cell: Cell, items: Value, index: Value, x: Value) -> 
     return lists.set_item(b, items, index, x, resize_if_index_out_of_bounds=bool(cell.attrs.get("dynamic_size")))
 
 
-@lowers("TensorArrayWriteV3")
+@lowers("TensorArrayWriteV2", "TensorArrayWriteV3")
 def write(b: TfBuilder, handle: Value, index: Value, x: Value, flow: Value) -> Value:
     cell = b.cells.named_by(handle)
     _require_room(b, cell, index)
@@ -86,7 +91,7 @@ def write(b: TfBuilder, handle: Value, index: Value, x: Value, flow: Value) -> V
     return _flow(b)
 
 
-@lowers("TensorArrayScatterV3")
+@lowers("TensorArrayScatterV2", "TensorArrayScatterV3")
 def scatter(b: TfBuilder, handle: Value, indices: Value, x: Value, flow: Value) -> Value:
     cell = b.cells.named_by(handle)
     items, indices = b.cells.read(cell), b.require_shape(indices, b.require_rank(x, at_least=1).shape[:1])
@@ -102,7 +107,7 @@ def scatter(b: TfBuilder, handle: Value, indices: Value, x: Value, flow: Value) 
     return _flow(b)
 
 
-@lowers("TensorArraySplitV3")
+@lowers("TensorArraySplitV2", "TensorArraySplitV3")
 def split(b: TfBuilder, handle: Value, x: Value, lengths: Value, flow: Value) -> Value:
     cell, unknown = b.cells.named_by(handle), b.dims(-1)
     items, parts = b.cells.read(cell), lists.split(b, x, unknown, lengths)
@@ -120,14 +125,14 @@ def split(b: TfBuilder, handle: Value, x: Value, lengths: Value, flow: Value) ->
     return _flow(b)
 
 
-@lowers("TensorArrayGatherV3")
+@lowers("TensorArrayGatherV2", "TensorArrayGatherV3")
 def gather(
     b: TfBuilder, handle: Value, indices: Value, flow: Value, *, dtype: DType, element_shape: PartialShape
 ) -> Value:
     return lists.gather(b, _items(b, handle), indices, _shape_operand(b, element_shape), element_dtype=dtype)
 
 
-@lowers("TensorArrayConcatV3")
+@lowers("TensorArrayConcatV2", "TensorArrayConcatV3")
 def concat(b: TfBuilder, handle: Value, flow: Value, *, element_shape_except0: PartialShape) -> list[Value]:
     rest = element_shape_except0.dims
     return lists.concat(b, _items(b, handle), element_shape=PartialShape(None if rest is None else (DYNAMIC, *rest)))
