@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
-from graphkiln.frontend.files import parse_text, read_model
+from graphkiln.frontend.files import GRAPH_DEF, parse_text, read_model
+from graphkiln.frontend.schema import message_class
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
 from graphkiln.ir.printer import print_module
@@ -39,6 +40,8 @@ def convert_graph_def(
 
 def _convert(graph_def: Any, request: Request, pass_pipeline: str, show_debug_info: bool) -> str:
     passes = parse_pipeline(pass_pipeline)
+    if isinstance(graph_def, str | bytes) and not graph_def:  # both spell a GraphDef with nothing in it
+        graph_def = message_class(GRAPH_DEF)()
     file = parse_text(graph_def, "<text>") if isinstance(graph_def, str) else read_model(graph_def)
     module = translate(file, request)
     run_passes(module, passes)

@@ -10,7 +10,15 @@ import numpy as np
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.schema import Proto
 from graphkiln.frontend.tensors import read_shape, read_tensor, write_shape, write_tensor
-from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, PartialShape, bytes_to_text, text_to_bytes
+from graphkiln.ir.attributes import (
+    EXTERNAL,
+    Attributes,
+    FunctionRef,
+    OpaqueTensor,
+    PartialShape,
+    bytes_to_text,
+    text_to_bytes,
+)
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import DType
 
@@ -101,6 +109,6 @@ def _write_message(proto: Proto, value: Any) -> None:
         write_shape(proto, value.dims)
     elif isinstance(value, FunctionRef):
         proto.name = value.name
-        write_attributes(proto.attr, value.attrs)
+        write_attributes(proto.attr, {name: item for name, item in value.attrs.items() if name != EXTERNAL})
     else:
         write_tensor(proto, value)

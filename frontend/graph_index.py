@@ -74,7 +74,7 @@ class GraphIndex:
                 tensor = TensorName.parse(text[is_control:])
                 if tensor.node in needed or tensor.node not in self.protos:
                     continue
-                if not (self.is_replaced(tensor.node, fed) if is_control else tensor in fed):
+                if not self.is_replaced(tensor.node, fed) and (is_control or tensor not in fed):
                     needed.add(tensor.node)
                     pending.append(tensor.node)
         return [name for name in self.protos if name in needed]

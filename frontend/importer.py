@@ -211,16 +211,16 @@ class _GraphBody:
         tensor = TensorName.parse(text)
         if tensor in self.fed:
             return [self.fed[tensor]]
-        node, op = self._find(tensor.node)
-        if node.signature is None and tensor.port < _MOST_UNDECLARED_RESULTS:
-            while len(op.results) <= tensor.port:
+        count = 1  # of a placeholder that is fed
+        if tensor.node not in self.satisfied:
+            node, op = self._find(tensor.node)
+            while node.signature is None and len(op.results) <= tensor.port < _MOST_UNDECLARED_RESULTS:
                 op.add_result(TensorType(None, dtypes.UNKNOWN))
-        if tensor.port >= len(op.results):
-            raise InvalidArgumentError(
-                f"Connecting to invalid output {tensor.port} of source node {tensor.node}"
-                f" which has {len(op.results)} outputs"
-            )
-        return [op.results[tensor.port]]
+            if tensor.port < (count := len(op.results)):
+                return [op.results[tensor.port]]
+        raise InvalidArgumentError(
+            f"Connecting to invalid output {tensor.port} of source node {tensor.node} which has {count} outputs"
+        )
 
     def _find(self, name: str) -> tuple[Node, Operation]:
         if name not in self._nodes:

@@ -57,7 +57,7 @@ def register_pipeline(name: str, steps: Sequence[str]) -> None:
 _STEP = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 
 
-def parse_pipeline(text: str) -> list[Pass]:
+def parse_pipeline(text: str, _within: tuple[str, ...] = ()) -> list[Pass]:
     """The passes of a description such as `inline,fuse{max-reuse=2}`, with pipelines expanded."""
     passes: list[Pass] = []
     position = 0
@@ -74,8 +74,10 @@ def parse_pipeline(text: str) -> list[Pass]:
             raise InvalidArgumentError(f"Invalid pass_pipeline: no pass or pipeline is named '{name}'{hint}")
         elif options:
             raise InvalidArgumentError(f"Invalid pass_pipeline: the pipeline '{name}' takes no options")
+        elif name in _within:
+            raise InvalidArgumentError(f"Invalid pass_pipeline: the pipeline '{name}' contains itself")
         else:
-            passes += parse_pipeline(",".join(PIPELINES[name]))
+            passes += parse_pipeline(",".join(PIPELINES[name]), (*_within, name))
     return passes
 
 

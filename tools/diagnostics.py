@@ -72,7 +72,7 @@ def unmet_expectations(text: str, file: str, error: OpError | None) -> list[str]
         met = [item for item in expectations if item.line in lines and item.words in error.reason]
     complaints = [format_error(error, text)] if error is not None and not met else []
     return complaints + [
-        f'{file}:{item.written_at}: error: expected error "{item.words}" was not produced'
+        f'{file}:{item.written_at}:1: error: expected error "{item.words}" was not produced'
         for item in expectations
         if item not in met
     ]

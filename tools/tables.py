@@ -12,6 +12,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import Location
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?\Z")
+_WORD = re.compile(r"(?i)\b(?!(nan|inf|infinity|true|false|e[-+]?\d+)\b)[^\W\d]")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}\Z")
 
 
@@ -19,15 +20,15 @@ def read_table(text: str, path: str) -> Array:
     """Rows of numbers, split at tabs, semicolons, commas or blanks. Comments and headings are skipped."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line.strip(',;\t"') and not line.startswith("#")]
-    last = lines[-1][1] if lines else ""
-    delimiter = next((mark for mark in "\t;|," if mark in last), None)
+    body = "\n".join(line for _, line in lines if not _WORD.search(line))
+    delimiter = next((mark for mark in "\t;|," if mark in body), None)
     rows: list[list[int | float]] = []
     for number, line in lines:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.split()
         while cells and not cells[-1].strip():
             cells.pop()
         values = [_number(cell) for cell in cells]
-        if not rows and all(value is None for value in values):
+        if not rows and _WORD.search(line) and all(value is None for value in values):
             continue
         position = Location(file=path, line=number, column=1)
         if None in values:

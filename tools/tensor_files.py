@@ -57,7 +57,7 @@ def read_value(text: str, spec: TensorSpec) -> Any:
 
 def _with_leading_axes(value: Any, spec: TensorSpec) -> Any:
     """One string is a batch of one."""
-    return np.full((1,) * len(spec.shape or ()), value, object) if isinstance(value, str | bytes) else value
+    return np.array(value, object, ndmin=len(spec.shape or ())) if isinstance(value, str | bytes) else value
 
 
 def read_archive(path: str) -> dict[str, Array]:
