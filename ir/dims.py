@@ -372,5 +372,12 @@ def format_dim(dim: Dim, spell: Callable[[Atom], str]) -> str:
     return text
 
 
-DYNAMIC = Symbol("?")
+class _Dynamic(Symbol):
+    __slots__ = ()
+
+    def __reduce__(self) -> str:
+        return "DYNAMIC"  # it is compared by identity, so it must be itself after pickling
+
+
+DYNAMIC: Symbol = _Dynamic("?")
 """An extent about which nothing is known. It stands only in types that do no symbolic reasoning."""

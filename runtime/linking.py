@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import os
-import threading
-from collections.abc import Iterable
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
-_numbers = itertools.count()
-_lock = threading.Lock()
-
 SUPPORT_SYMBOLS = ("gk_parallel", "gk_forget_workers", "gk_python_run")
 
 
+class Library:
+    """Linked code and the `addresses` of its symbols. It is unloaded when dropped."""
+
+    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # A JIT of its own, because a shared one keeps a record of every library that it has ever held.
+        jit = llvm.create_lljit_compiler(use_jit_link=True)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        tracker = builder.link(jit, "graphkiln")
+        self.addresses: dict[str, int] = {symbol: tracker[symbol] for symbol in symbols}
+        weakref.finalize(self, _unload, tracker, jit).atexit = False  # at exit a thread may still be in the code
+
+
+def _unload(tracker: Any, jit: Any) -> None:
+    tracker.close()
+    jit.close()
+
+
 @functools.cache
-def _jit() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
-
-
-def link(code: bytes, symbols: Iterable[str]) -> Any:
-    """A mapping from the symbols to their addresses. The code is unloaded when it is dropped."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for symbol in symbols:
-        builder.export_symbol(symbol)
-    with _lock:
-        return builder.link(_jit(), f"graphkiln{next(_numbers)}")
-
-
-@functools.cache
-def link_support(code: bytes) -> dict[str, int]:
-    """The addresses in a support object. It is never unloaded, since its threads never end."""
-    library = link(code, SUPPORT_SYMBOLS)
-    library.detach()
-    os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library["gk_forget_workers"]))
-    return {symbol: library[symbol] for symbol in SUPPORT_SYMBOLS}
+def link_support(code: bytes) -> Library:
+    """A support object is never unloaded, since its threads never end."""
+    library = Library(code, SUPPORT_SYMBOLS)
+    os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library.addresses["gk_forget_workers"]))
+    return library

@@ -39,7 +39,12 @@ class NativeExecutable:
         self.run: Callable[..., list[Any]] = loaded.run
         if can_bind(program):
             self.run = make_python_function(
-                program, loaded.support, loaded.library[abi.ENTRY], loaded.run, loaded.new_address, loaded.fail_at
+                program,
+                loaded.support,
+                loaded.library.addresses[abi.ENTRY],
+                loaded.run,
+                loaded.new_address,
+                loaded.fail_at,
             )
 
     def cancel(self) -> None:
@@ -114,11 +119,11 @@ class _Loaded:
         self.program = program
         self.threads = threads
         self.host_functions = [HostFunction(site, bind_host) for site in program.host_sites]
-        self.support = linking.link_support(program.support)
-        self.library = linking.link(program.code, [abi.ENTRY])
+        self.support = linking.link_support(program.support).addresses
+        self.library = linking.Library(program.code, [abi.ENTRY])
         self.weights = np.array([address_of(array) for array in program.weights], np.int64)
         self.contexts: dict[int, _Context] = {}
-        self._entry = _Entry(self.library[abi.ENTRY])
+        self._entry = _Entry(self.library.addresses[abi.ENTRY])
         self._idle: list[_Context] = []
 
     def new_address(self) -> int:

@@ -18,11 +18,14 @@ _PIECES_FOR_EACH_THREAD = 8
 _SPINS_BETWEEN_YIELDS = 256
 _SPINS_BEFORE_SLEEP = 32 * _SPINS_BETWEEN_YIELDS
 _RECORD_WORDS = 64
+_CORE_MASK_BYTES = 128
 
 
 class _Pool(IntEnum):
     BUSY = 0
     STARTED = 1
+    CALLERS_CORE = 2
+    """The core that the workers are kept off, plus 1."""
 
 
 class _Thread(IntEnum):
@@ -36,6 +39,7 @@ class _Thread(IntEnum):
     THREADS = 5
     NEXT = 16
     END = 17
+    HANDLE = 24
     MUTEX = 32
     WAKE = 48
 
@@ -115,9 +119,24 @@ def _start_workers(f: Function, wanted: Val) -> Val:
         f.call("pthread_mutex_init", "i32", _field(f, number, _Thread.MUTEX), null)
         f.call("pthread_cond_init", "i32", _field(f, number, _Thread.WAKE), null)
         argument = number.convert("inttoptr", "ptr")
-        f.jump(enough, f.call("pthread_create", "i32", f.stack("ptr"), null, f.symbol("worker"), argument).ne(0))
+        handle = _field(f, number, _Thread.HANDLE)
+        f.jump(enough, f.call("pthread_create", "i32", handle, null, f.symbol("worker"), argument).ne(0))
         started.store(number)
+        f.symbol("pool").set_word(_Pool.CALLERS_CORE, 0)
     return wanted.min(started.load("i64") + 1)
+
+
+def _keep_workers_off_this_core(f: Function) -> None:
+    """Linux may wake a worker on its waker's core and leave it there, where it does no good, beside an idle core."""
+    pool, core = f.symbol("pool"), f.call("sched_getcpu", "i32").convert("sext", "i64")
+    with f.when((core + 1).ne(pool.word(_Pool.CALLERS_CORE)) & core.compare("ult", 8 * _CORE_MASK_BYTES)):
+        pool.set_word(_Pool.CALLERS_CORE, core + 1)
+        mask = f.stack("i8", _CORE_MASK_BYTES)
+        with f.when(f.call("sched_getaffinity", "i32", f.const(0, "i32"), _CORE_MASK_BYTES, mask).eq(0)):
+            mask.set_word(core // 64, mask.word(core // 64) & ~(f.const(1) << core % 64))
+            with f.loop(1, pool.word(_Pool.STARTED) + 1) as thread:  # an empty mask is refused, which is as well
+                handle = _field(f, thread, _Thread.HANDLE).load("i64")
+                f.call("pthread_setaffinity_np", "i32", handle, _CORE_MASK_BYTES, mask)
 
 
 def _emit_parallel(module: Module, isa: Isa) -> None:
@@ -128,6 +147,8 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
         f.call(task, "void", parameters, 0, items)
         f.ret()
     threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
+    if "linux" in isa.machine.triple:
+        _keep_workers_off_this_core(f)
     piece = grain.max(items // (threads * _PIECES_FOR_EACH_THREAD))
     with f.loop(0, threads) as thread:
         _field(f, thread, _Thread.NEXT).store(items * thread // threads)

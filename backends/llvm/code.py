@@ -188,6 +188,10 @@ class Module:
         if name not in self._declarations:
             self._declarations[name] = f"declare {returns} @{name}({', '.join(parameters)})"
 
+    def external_functions(self) -> list[str]:
+        """Those that a linker must find."""
+        return [name for name in self._declarations if name not in self.functions and not name.startswith("llvm.")]
+
     def zeros(self, size: int) -> str:
         """The name of a global with at least `size` zero bytes, to read in place of padding."""
         self._zero_bytes = max(self._zero_bytes, size)

@@ -51,4 +51,7 @@ class Machine:
         passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
+        # llvmlite 0.50 never frees a module pass manager: its first base class has a `_dispose` that does nothing.
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
         return machine, module

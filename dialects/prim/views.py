@@ -28,7 +28,7 @@ def unflatten_index(offset: Dim, shape: Shape) -> Index:
     index: list[Dim] = []
     above: Dim = 0
     for axis, extent in enumerate(shape):
-        quotient = above if extent == 1 else offset // dims.product(shape[axis + 1 :])
+        quotient = above if extent == 1 else dims.floordiv(offset, dims.product(shape[axis + 1 :]))
         index.append(quotient - extent * above)
         above = quotient
     return tuple(index)

@@ -1,0 +1,93 @@
+"""Every scalar primitive, on every element type that it takes, at ordinary and awkward values."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.prim import scalars
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import DTYPES, F16, F32
+from support.programs import ISAS, assert_agrees, build, on_cpu, use_isa
+
+NUMERIC = [dtype for dtype in DTYPES.values() if dtype.is_numeric]
+SCALARS = [s for s in vars(scalars).values() if isinstance(s, scalars.Scalar) and "cast" not in s.name]
+ROUNDED_ONCE = {"add", "sub", "mul", "div", "sqrt"}
+
+
+def awkward(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.is_integer:
+        limits = np.iinfo(dtype.numpy)
+        return np.array([limits.min, limits.max, 0, 1, 2, 7, 100, *([-1, -2, -7] if limits.min else [])], dtype.numpy)
+    if dtype.kind == "c":
+        return np.array([1, -2.5, 0.5j, 1 + 2j, -0.3 - 0.7j, 3 - 1j], dtype.numpy)
+    values = [0.0, -0.0, 1, -1, 0.5, 1.5, 2.5, -2.5, 0.3, -7.25, 1e-4, 300, -300, 6e4, math.inf, -math.inf, math.nan]
+    return np.array(values).astype(dtype.numpy)
+
+
+def arity(scalar, dtype):
+    for count in (1, 2):
+        try:
+            scalar.result_dtype(*[dtype] * count)
+        except (InvalidArgumentError, TypeError):
+            continue
+        return count
+    return 0
+
+
+@pytest.mark.parametrize("isa", ["", "baseline"])
+@pytest.mark.parametrize("dtype", NUMERIC, ids=str)
+def test_scalars_agree_with_numpy(dtype, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x, y = map(np.ascontiguousarray, np.array([*itertools.product(awkward(dtype), repeat=2)], dtype.numpy).T)
+    usable = [scalar for scalar in SCALARS if arity(scalar, dtype)]
+    function = build(lambda b, *xs: [b.apply(scalar, *xs[: arity(scalar, dtype)]) for scalar in usable], x, y)
+    results = zip(usable, on_cpu(function).run(x, y), ReferenceExecutable(function, None).run(x, y), strict=True)
+    for scalar, got, want in results:
+        assert got.dtype == want.dtype
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want, scalar.name)
+            continue
+        exact = dtype.kind == "f" and (scalar.cost == 1 or scalar.mnemonic in ROUNDED_ONCE)
+        tolerance = (
+            0 if exact else {"f16": 2e-3, "bf16": 1e-2, "f32": 1e-6, "complex<f32>": 1e-5}.get(dtype.name, 1e-13)
+        )
+        wide = complex if want.dtype.kind == "c" else float
+        atol = tolerance if dtype.kind == "c" else 0
+        np.testing.assert_allclose(got.astype(wide), want.astype(wide), tolerance, atol, err_msg=scalar.name)
+
+
+@pytest.mark.parametrize("isa", ["", "baseline"])
+@pytest.mark.parametrize("source", NUMERIC, ids=str)
+def test_every_cast(source, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x = awkward(source)
+    assert_agrees(build(lambda b, x: [b.cast(x, dtype) for dtype in NUMERIC], x), [x])
+
+
+def test_half_conversion_without_hardware_is_exact(monkeypatch):
+    use_isa(monkeypatch, "baseline")
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(invalid="ignore"):
+        ties = (halves[:-1].astype(np.float32) + halves[1:].astype(np.float32)) / 2
+        singles = np.concatenate([ties, np.nextafter(ties, np.float32(0)), np.float32([65519, 65520, 1e9, 2e-8])])
+    singles = singles[~(np.abs(singles) < 1e-30)]
+    assert_agrees(build(lambda b, h, s: [b.cast(h, F32), b.cast(s, F16)], halves, singles), [halves, singles])
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc"])
+def test_polynomials_are_accurate_over_the_whole_range(name, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    scalar = getattr(scalars, name.upper())
+    sizes = np.concatenate([np.geomspace(1e-37, 3e38, 20_000), np.linspace(0, 12, 30_000), np.linspace(12, 105, 5000)])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    (got,) = on_cpu(build(lambda b, x: b.apply(scalar, x), x)).run(x)
+    with np.errstate(over="ignore"):
+        want = scalar.evaluate(x.astype(np.float64)).astype(np.float32)
+    without_fma = (name, isa) == ("erfc", "baseline")  # which cannot recover the rounding of x * x
+    np.testing.assert_allclose(got, want, rtol=5e-6 if without_fma else 6e-7, atol=2e-38)

@@ -1,0 +1,73 @@
+"""Builds functions of primitives, and compares the CPU's answers for them with the reference backend's."""
+
+import numpy as np
+import pytest
+
+from graphkiln.backends.cpu import isa
+from graphkiln.backends.cpu.compile import compile_function
+from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.ir import Function, Module, Region, TensorType, Value
+from graphkiln.ir.dims import Symbol
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.kinds import RETURN
+from graphkiln.ir.types import dtype_of
+from graphkiln.ir.verifier import verify
+
+ISAS = ["", "avx2", "baseline"]
+
+
+def use_isa(monkeypatch, name):
+    monkeypatch.setenv(isa.SETTING, name)
+    try:
+        isa.host_isa()
+    except InvalidArgumentError as error:
+        pytest.skip(str(error))
+
+
+def type_of(array, unknown=()):
+    """The array's type, with symbols on the axes in `unknown`."""
+    shape = tuple(Symbol() if axis in unknown else extent for axis, extent in enumerate(array.shape))
+    return TensorType(shape, dtype_of(array.dtype))
+
+
+def build(body, *types):
+    """`body(builder, *arguments)` gives a value or a list of them. An array stands for its type."""
+    region = Region(type_of(t) if isinstance(t, np.ndarray) else t for t in types)
+    builder = PrimBuilder(region)
+    results = body(builder, *region.arguments)
+    builder.create(RETURN, [results] if isinstance(results, Value) else results)
+    function = Function("main", region)
+    verify(Module({"main": function}))
+    return function
+
+
+def no_host(call):
+    raise AssertionError(f"unexpected host call {call.handler}")
+
+
+def on_cpu(function, bind_host=no_host, threads=2):
+    copy = function.clone()
+    executable = compile_function(copy, bind_host, threads=threads)
+    verify(Module({"main": copy}))
+    return executable
+
+
+def assert_same(got, want, tolerance=0.0):
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind in "biuO":
+        np.testing.assert_array_equal(got, want)
+        return
+    with np.errstate(invalid="ignore"):
+        got, want = (array.astype(np.complex128 if want.dtype.kind == "c" else np.float64) for array in (got, want))
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0.0)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 100.0))
+
+
+def assert_agrees(function, *calls, tolerance=0.0, bind_host=no_host):
+    """Each of `calls` is a list of arguments for the one compilation."""
+    reference, executable = ReferenceExecutable(function, bind_host), on_cpu(function, bind_host)
+    for arguments in calls:
+        for got, want in zip(executable.run(*arguments), reference.run(*arguments), strict=True):
+            assert_same(got, want, tolerance)
+    return executable
