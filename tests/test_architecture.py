@@ -1,4 +1,4 @@
-"""Three things that later features stand on: portable object code, host calls from native loops, and a second target."""
+"""What later features stand on: portable object code, host calls from native loops, and a second target."""
 
 import importlib.util
 import pickle
@@ -42,7 +42,8 @@ def test_object_code_and_weights_run_in_a_fresh_process():
 
 
 COLLATZ = """
-node { name: "n" op: "Placeholder" attr { key: "dtype" value { type: DT_INT64 } } attr { key: "shape" value { shape {} } } }
+node { name: "n" op: "Placeholder"
+  attr { key: "dtype" value { type: DT_INT64 } } attr { key: "shape" value { shape {} } } }
 node { name: "loop" op: "While" input: "n"
   attr { key: "T" value { list { type: DT_INT64 } } }
   attr { key: "cond" value { func { name: "above_one" } } }
