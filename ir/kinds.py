@@ -61,6 +61,11 @@ def register_dialect(prefix: str, make_kind: Callable[[str], OpKind]) -> None:
     _dialects[prefix] = make_kind
 
 
+def registered_kinds() -> list[OpKind]:
+    """Every kind that has been registered or asked for so far, by name."""
+    return [_kinds[name] for name in sorted(_kinds)]
+
+
 def kind_named(name: str) -> OpKind:
     """The kind called `name`. One that no dialect claims is opaque, and assumed to have effects."""
     if name not in _kinds:

@@ -30,9 +30,19 @@ class Pass:
         parameters = inspect.signature(self.function).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
+    def describe_options(self) -> list[str]:
+        """Each option with its default, as a pipeline would spell it."""
+        return [f"{name.replace('_', '-')}={_spell(value)}" for name, value in self.defaults.items()]
+
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+
+def _spell(value: Any) -> str:
+    return (
+        ",".join(value) if isinstance(value, tuple) else str(value).lower() if isinstance(value, bool) else str(value)
+    )
 
 
 PASSES: dict[str, Pass] = {}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -14,6 +14,8 @@ import graphkiln
 from graphkiln.tools.model_options import assignments
 from graphkiln.tools.streams import read_source
 from graphkiln.tools.tensor_files import read_archive, read_value
+
+T = TypeVar("T")
 
 input_option = click.option(
     "--input",
@@ -39,11 +41,10 @@ def read_feeds(model: graphkiln.Model, given: Mapping[str, Any]) -> dict[str, An
     return {name: read_value(value, spec) if isinstance(value, str) else value for spec, (name, value) in pairs}
 
 
-def compile_model(source: str, inputs: Sequence[str] | None, options: Mapping[str, Any]) -> graphkiln.Model:
+def compile_model(build: Callable[..., T], source: str, inputs: Sequence[str] | None, options: Mapping[str, Any]) -> T:
+    """`build` is `gk.compile`, or takes the same arguments."""
     with _progress() as report:
-        return graphkiln.compile(
-            read_source(source) if source == "-" else Path(source), inputs, progress=report, **options
-        )
+        return build(read_source(source) if source == "-" else Path(source), inputs=inputs, progress=report, **options)
 
 
 @contextmanager

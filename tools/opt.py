@@ -103,8 +103,7 @@ def _pass_list() -> Iterator[str]:
     yield "Passes:"
     for name, step in sorted(PASSES.items()):
         yield f"  {name:{width}}  {step.summary}"
-        for option, default in step.defaults.items():
-            yield f"  {'':{width}}    {option.replace('_', '-')}={default}"
+        yield from (f"  {'':{width}}    {option}" for option in step.describe_options())
     yield "Pipelines:"
     for name, steps in sorted(PIPELINES.items()):
         yield f"  {name:{width}}  {','.join(steps)}"

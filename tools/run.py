@@ -7,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
+import graphkiln
 from graphkiln.ir.types import format_shape
 from graphkiln.tools.compiling import compile_model, given_inputs, input_option, read_feeds
 from graphkiln.tools.diagnostics import printable
@@ -24,7 +25,7 @@ _MOST_ELEMENTS_SHOWN = 100
 def command(model: str, inputs: tuple[str, ...], destination: str | None, options: dict[str, Any]) -> None:
     """Compile MODEL, run it on the inputs, and print or save the results."""
     given = given_inputs(inputs)
-    compiled = compile_model(model, list(given), options)
+    compiled = compile_model(graphkiln.compile, model, list(given), options)
     results = compiled.run(read_feeds(compiled, given))
     names = [spec.name or "" for spec in compiled.outputs]
     if destination is not None:

@@ -25,7 +25,7 @@ ANY_VALUE = {
     "bool": True,
     "type": F32,
     "shape": PartialShape((2,)),
-    "tensor": np.zeros(2, np.float32),
+    "tensor": np.arange(2, dtype=np.float32),
     "func": FunctionRef("elsewhere"),
 }
 

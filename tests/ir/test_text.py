@@ -74,7 +74,8 @@ def test_locations_read_back(parts):
 
 
 def test_spacing_does_not_matter():
-    tidy = 'func.func @f(%a: tensor<2xf32>) {\n%0 = "t.x"(%a, %a) : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>\nreturn\n}'
+    line = '%0 = "t.x"(%a, %a) : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>'
+    tidy = f"func.func @f(%a: tensor<2xf32>) {{\n{line}\nreturn\n}}"
     expected = print_module(parse_module(tidy))
     for odd in (tidy.replace(", ", ",").replace(" = ", "=").replace(" -> ", "->"), tidy.replace(" ", " // note\n\t")):
         assert print_module(parse_module(odd)) == expected

@@ -143,6 +143,12 @@ def test_bench():
     assert "x [1,2]" in graphkiln("bench m.pb --input x=ones --seconds 0")
 
 
+def test_bench_profile():
+    (kernel,) = json.loads(graphkiln("bench m.pb --seconds 0 --json --profile"))["kernels"]
+    assert (kernel["share"], "y" in kernel["nodes"]) == (1, True)
+    assert "100.0%  y  (Mul)" in graphkiln("bench m.pb --seconds 0 --profile")
+
+
 def test_translate_there_and_back(tmp_path):
     text = graphkiln("translate --input-arrays x --input-shapes 2,2", stdin=(tmp_path / "m.pb").read_bytes())
     assert "@main(%arg0: tensor<2x2xf32>)" in text
