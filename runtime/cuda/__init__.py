@@ -1,0 +1,4 @@
+"""Runs launch plans on an NVIDIA GPU, or on anything else behind the `Driver` protocol.
+
+Private: nothing in this package is part of the public interface.
+"""
