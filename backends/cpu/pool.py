@@ -15,8 +15,9 @@ from graphkiln.backends.llvm.values import Operand, Val
 
 MOST_THREADS = 256
 _PIECES_FOR_EACH_THREAD = 8
-_SPINS_BETWEEN_YIELDS = 256
-_SPINS_BEFORE_SLEEP = 32 * _SPINS_BETWEEN_YIELDS
+_SPINS_BEFORE_SLEEP = 1 << 13
+_SPINS_BEFORE_YIELDING = 1 << 18
+"""A thread that yields to another process loses its core for milliseconds, so it is a last resort."""
 _RECORD_WORDS = 64
 _CORE_MASK_BYTES = 128
 
@@ -81,8 +82,6 @@ def _spin(isa: Isa, spins: Variable) -> None:
     count = spins.get() + 1
     spins.set(count)
     isa.pause(count.f)
-    with count.f.when((count % _SPINS_BETWEEN_YIELDS).eq(0)):
-        count.f.call("sched_yield", "i32")
 
 
 def _emit_worker(module: Module, isa: Isa) -> None:
@@ -169,4 +168,6 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
         with f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)), f.forever() as finished:
             f.jump(finished, state.atomic_load().eq(_State.IDLE))
             _spin(isa, spins)
+            with f.when(spins.get() > _SPINS_BEFORE_YIELDING):
+                f.call("sched_yield", "i32")
     busy.atomic_store(0, "release")
