@@ -118,13 +118,16 @@ def reachable_functions(module: Module) -> list[Function]:
     return found
 
 
+def _without_lowering(module: Module) -> Iterator[Operation]:
+    needed = (op for function in reachable_functions(module) for op in function.body.walk())
+    return (op for op in needed if isinstance(op.kind, TfOp) and lowering_of(op) is None)
+
+
 def unsupported_ops(module: Module) -> dict[str, list[str]]:
     """The op types that the entry points need and that have no lowering, each with the names of its nodes."""
     missing: dict[str, list[str]] = {}
-    for function in reachable_functions(module):
-        for op in function.body.walk():
-            if isinstance(op.kind, TfOp) and lowering_of(op) is None:
-                missing.setdefault(op.kind.op_type, []).append(op.location.node)
+    for op in _without_lowering(module):
+        missing.setdefault(op_type_of(op), []).append(op.location.node)
     return dict(sorted(missing.items()))
 
 
@@ -137,4 +140,7 @@ def require_supported(module: Module) -> None:
 
     if missing := unsupported_ops(module):
         listed = ", ".join(describe(*item) for item in missing.items())
-        raise UnimplementedError(f"the model uses ops that graphkiln does not support: {listed}")
+        first = next(_without_lowering(module)).location
+        raise UnimplementedError(
+            f"the model uses ops that graphkiln does not support: {listed}", None if first.node else first
+        )

@@ -11,6 +11,7 @@ import pytest
 
 import graphkiln as gk
 from support.op_draws import DRAWS, Dice, Fixed
+from support.op_draws.compare import assert_close
 from support.shapes import compare_shapes
 
 pytestmark = pytest.mark.oracle
@@ -20,8 +21,6 @@ ROUNDS = int(os.environ.get("GRAPHKILN_TEST_DRAWS", "1"))
 TARGETS = os.environ.get("GRAPHKILN_TEST_TARGETS", "reference,cpu").split(",")
 # How much the graph says about its operands. Under "fed", even axes and shapes come at run time.
 KNOWLEDGE = ("static", "symbolic", "unranked", "fed")
-TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-9}
-TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
 NO_KERNEL = (tf.errors.NotFoundError, tf.errors.UnimplementedError)
 
 
@@ -57,17 +56,6 @@ def tensorflow_answer(graph, feeds, outputs):
             return session.run(outputs, {name: x.copy() for name, x in feeds.items()})  # some ops work in place
         except tf.errors.OpError as error:
             return error
-
-
-def assert_close(got, want):
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
-    if want.dtype.name not in TOLERANCES:
-        np.testing.assert_array_equal(got, want)
-        return
-    tolerance, wide = TOLERANCES[want.dtype.name], np.complex128 if want.dtype.kind == "c" else np.float64
-    got, want = got.astype(wide), want.astype(wide)
-    typical = np.median(np.abs(want[np.isfinite(want)])) if np.isfinite(want).any() else 0
-    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * max(typical, 1))
 
 
 def check_draw(op_type, seed, knowledge):

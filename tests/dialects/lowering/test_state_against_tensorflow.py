@@ -83,6 +83,10 @@ def map_with_a_branch(x):
     return tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: row * row, lambda: tf.sin(row)), x)
 
 
+def branch(x):
+    return tf.cond(x[0, 0] > 0, lambda: tf.tanh(x * x) * x, lambda: tf.sin(x[:2]) * x[1])
+
+
 def scan(x):
     return tf.scan(lambda total, row: tf.tanh(total) + row, x)
 
@@ -104,7 +108,8 @@ def control_flow(request):
 
 @pytest.mark.parametrize("shape", [[4, 3], [None, 3], [None, None]])
 @pytest.mark.parametrize(
-    "build", [rows_of_growing_length, split_and_rejoin, scatter_and_gather, map_with_a_branch, scan, growing_tensor]
+    "build",
+    [rows_of_growing_length, split_and_rejoin, scatter_and_gather, map_with_a_branch, branch, scan, growing_tensor],
 )
 def test_lists_and_their_gradients(control_flow, build, shape):
     with tf.Graph().as_default() as graph:
