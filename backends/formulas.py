@@ -14,6 +14,7 @@ import numpy as np
 from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
+from graphkiln.dialects.loop.kernels import UNROUNDED
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.movement import GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, View
@@ -82,6 +83,8 @@ class Load(Indexed):
 @dataclass(eq=False)
 class Apply(Formula):
     scalar: scalars.Scalar
+    rounds: bool = True
+    """If not, a 16-bit float keeps the precision of f32 until it is stored."""
 
     @property
     def cost(self) -> int:
@@ -197,7 +200,8 @@ class Formulas:
         if isinstance(kind, View):
             return self.element(op.operands[0], kind.source_index(op, index), guard)
         if isinstance(kind, scalars.Scalar):
-            return self.make(Apply, dtype, tuple([self.element(x, index, guard) for x in op.operands]), kind)
+            operands = tuple([self.element(x, index, guard) for x in op.operands])
+            return self.make(Apply, dtype, operands, kind, UNROUNDED not in op.attrs)
         if kind is CONSTANT:
             return self.make(Literal, dtype, (), op.attrs["value"].reshape(()))
         if kind in (IOTA, DIMS):

@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphkiln.dialects.loop import indexing
-from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
+from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL, steps_along
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
-from graphkiln.dialects.loop.kernels import ALIAS, COPY, KERNEL
+from graphkiln.dialects.loop.kernels import ALIAS, COPY, KERNEL, UNROUNDED, is_mixed_precision
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, Primitive, View
 from graphkiln.dialects.prim.reductions import REDUCE
-from graphkiln.dialects.prim.scalars import Scalar
+from graphkiln.dialects.prim.scalars import BITCAST, CAST, Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE, RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.location import Location
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import TensorType, lives_on_host
+from graphkiln.ir.types import BF16, F16, TensorType, lives_on_host
 
 _MOST_READS_OF_A_CHEAP_VALUE = 4
 _MOST_READS_OF_A_VIEW = 64
@@ -40,7 +40,16 @@ def fuse(module: Module, *, max_ops: int = 96) -> None:
     contraction takes the elementwise operations after it as its epilogue.
     """
     for function in module.functions.values():
+        if is_mixed_precision(function.body):
+            _skip_roundings(function.body)
         _Fuser(max_ops).run(function.body)
+
+
+def _skip_roundings(body: Region) -> None:
+    for op in body.walk():
+        chosen = op.attrs.get("inserted") if op.kind is CAST else isinstance(op.kind, Scalar) and op.kind is not BITCAST
+        if chosen and op.result.dtype in (F16, BF16):
+            op.attrs[UNROUNDED] = True
 
 
 @dataclass(eq=False)
@@ -176,11 +185,11 @@ class _Fuser:
         self.in_memory.update(op.operands[len(found) :])
 
     def _read_rows(self, matrix: Value, nest: _Nest) -> _Read:
-        """A matmul reads its left side through views for as long as each row stays contiguous."""
+        """A matmul reads its left side through views for as long as its tiles can step along each row."""
         loops, index = self.space.cover_axes(matrix.shape)
         step = index[-1]
         for value, offset in indexing.view_chain(matrix, index):
-            if isinstance(step, Loop) and dims.linear_coefficient(offset, step) != 1:
+            if isinstance(step, Loop) and not steps_along(matrix, dims.linear_coefficient(offset, step)):
                 break
             base = value
         self.in_memory.add(base)

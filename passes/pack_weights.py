@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV
+import numpy as np
+
+from graphkiln.dialects.loop import winograd
+from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_RIGHT
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import DType
+from graphkiln.ir.types import BF16, F32, U32, DType
 
 _LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
 """The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
@@ -23,6 +30,12 @@ _FEW_CHANNELS = 8
 _MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
 _WIDEST_DEPTHWISE_WINDOW = 32
+_FEWEST_WINOGRAD_CHANNELS = 32
+_USUAL_IMAGE_EXTENT = 32
+_TRANSFORM_CYCLES = 5
+"""For one vector of a Winograd transform, with its trip through the cache."""
+_WEIGHT_CYCLES = 0.4
+"""What fetching one weight from memory adds."""
 
 
 @register_pass("pack-weights")
@@ -30,12 +43,11 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
     Constant weights are packed at once; others get a kernel that packs them. Integer and complex contractions, and
-    products with a single column or two, become reductions.
+    products with a single column or two, become reductions. A 3x3 convolution uses Winograd's method if that pays.
     """
-    packer = _Packer(vector_bytes, panel_vectors)
-    patterns = PatternSet(PrimBuilder)
-    patterns.on(DOT, CONV)(packer.contraction)
     for function in module.functions.values():
+        patterns = PatternSet(PrimBuilder)
+        patterns.on(DOT, CONV)(_Packer(vector_bytes, panel_vectors, is_mixed_precision(function.body)).contraction)
         patterns.apply(function.body)
 
 
@@ -43,39 +55,77 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
 class _Packer:
     vector_bytes: int
     panel_vectors: int
+    mixed_precision: bool
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
         dtype = op.result.dtype
         if any(0 in value.shape for value in (*op.operands, op.result)):
             return b.full(op.result.shape, 0, dtype)
-        x, w = (b.cast(operand, compute_dtype(dtype)) for operand in op.operands)
-        return b.cast(self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, **op.attrs), dtype)
+        x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
+        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, **op.attrs)
+        return (
+            b.emit(CAST, y, dtype=dtype, inserted=True)
+            if self.mixed_precision and y.dtype != dtype
+            else b.cast(y, dtype)
+        )
 
     def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
         columns = w.shape[-1]
         if x.dtype.is_float and not dims.known_le(columns + 1, _NARROWEST_PACKED):
+            x, w = _in_pairs(b, x, w)
             return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
-        rows = b.reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
-        others = b.reshape(b.move_axis(w, -1, -2), (*w.shape[:-2], 1, columns, w.shape[-2]))
+        rows = b.reshape(_widened(b, x), (*x.shape[:-1], 1, x.shape[-1]))
+        others = b.reshape(b.move_axis(_widened(b, w), -1, -2), (*w.shape[:-2], 1, columns, w.shape[-2]))
         return b.reduce(b.mul(rows, others), [x.rank])
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
         taps = dims.product(window)
         if not x.dtype.is_float or not isinstance(taps, int) or taps > _MOST_TAPS:
-            return _conv_as_reduction(b, x, w, groups, **attrs)
+            return _conv_as_reduction(b, _widened(b, x), _widened(b, w), groups, **attrs)
         if channels == 1 and groups > 1 and len(window) <= 2 and dims.known_le(window[-1], _WIDEST_DEPTHWISE_WINDOW):
-            return _depthwise(b, x, w, **attrs)
+            return _depthwise(b, x, _widened(b, w), **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
             return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
+        x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
+        channels, columns = w.shape[-2], filters // groups
         if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
-        columns = filters // groups
-        matrices = b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0)
-        return b.emit(PACKED_CONV, x, self._pack(b, matrices), window=tuple(window), columns=columns, **attrs)
+        packed = self._pack(b, b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0))
+        attrs |= {"window": tuple(window), "columns": columns}
+        suits = (x.dtype, groups, window, attrs["strides"], attrs["dilations"]) == (F32, 1, [3, 3], (1, 1), (1, 1))
+        if suits and (tile := self._winograd_tile(x.shape[0], attrs["size"], channels, filters)):
+            return b.emit(WINOGRAD_OUTPUT, x, packed, self._winograd_products(b, x, w, tile, attrs), tile=tile, **attrs)
+        return b.emit(PACKED_CONV, x, packed, **attrs)
+
+    def _winograd_tile(self, batch: Dim, size: Shape, channels: Dim, filters: Dim) -> int | None:
+        """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
+        if (
+            not (isinstance(channels, int) and isinstance(filters, int))
+            or min(channels, filters) < _FEWEST_WINOGRAD_CHANNELS
+        ):
+            return None
+        images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
+        extents = [extent if isinstance(extent, int) else _USUAL_IMAGE_EXTENT for extent in size]
+
+        def cycles(tile: int, points: int, transformed: int) -> float:
+            tiles = images * math.prod(-(-extent // tile) for extent in extents)
+            weights = channels * filters
+            return points * (tiles * (weights / 2 + _TRANSFORM_CYCLES * transformed) / lanes + weights * _WEIGHT_CYCLES)
+
+        cost, tile = min((cycles(tile, (tile + 2) ** 2, channels + filters), tile) for tile in winograd.TILE_SIZES)
+        return tile if cost < 0.8 * cycles(1, 9, 0) else None
+
+    def _winograd_products(self, b: PrimBuilder, x: Value, w: Value, tile: int, attrs: dict[str, Any]) -> Value:
+        matrix, (*_, channels, filters) = winograd.transforms(tile).filter, w.shape
+        spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(w, (9, channels * filters)))
+        patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
+        weights = b.reshape(spread, ((tile + 2) ** 2, channels, filters))
+        return b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
 
     def _pack(self, b: PrimBuilder, w: Value) -> Value:
+        w = _paired_rows(b, w) if w.dtype == BF16 else w
         *outer, columns = w.shape
         width = self._panel_width(columns, w.dtype)
         panels = dims.ceildiv(columns, width)
@@ -92,11 +142,41 @@ class _Packer:
         )
 
 
+def _widened(b: PrimBuilder, x: Value) -> Value:
+    return b.cast(x, compute_dtype(x.dtype))
+
+
+def _in_pairs(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
+    """Both sides with an even depth, if they are bf16."""
+    if x.dtype != BF16 or w.shape[-2] % 2 == 0:
+        return x, w
+    depth = 2 * dims.ceildiv(w.shape[-2], 2)
+    return b.pad(x, (0,) * x.rank, (*x.shape[:-1], depth)), b.pad(w, (0,) * w.rank, (*w.shape[:-2], depth, w.shape[-1]))
+
+
+def _paired_rows(b: PrimBuilder, w: Value) -> Value:
+    if (array := constant_value(w)) is not None:  # folding the general form would keep several wide copies
+        bits = array.view(np.uint16)
+        pairs = bits[..., 1::2, :].astype(np.uint32)
+        pairs <<= 16
+        pairs |= bits[..., ::2, :]
+        return b.constant(pairs)
+    rows = (b.slice_axis(w, -2, start, w.shape[-2] // 2, 2) for start in (0, 1))
+    even, odd = (b.emit(BITCAST, b.cast(half, F32), dtype=U32) for half in rows)
+    return b.apply(OR, b.apply(SHIFT_RIGHT, even, 16), odd)
+
+
 def _pad_out(b: PrimBuilder, x: Value, window: list[Dim], **attrs: Any) -> Value:
     """Exactly the part of the input, and of its padding, that the windows cover."""
     axes = zip(attrs["size"], attrs["strides"], window, attrs["dilations"])
     reach = [dims.maximum((n - 1) * stride + (k - 1) * dilation + 1, 0) for n, stride, k, dilation in axes]
-    return b.pad(x, (0, *attrs["low"], 0), (x.shape[0], *reach, x.shape[-1]))
+    shape, channels = (x.shape[0], *reach, x.shape[-1]), x.shape[-1]
+    if not any(attrs["low"]) and shape == x.shape:
+        return x
+    # Pixels and channels as one axis fill the vectors, however few the channels are.
+    lines = b.reshape(x, (*x.shape[:-2], x.shape[-2] * channels))
+    *low, left = attrs["low"]
+    return b.reshape(b.pad(lines, (0, *low, left * channels), (*shape[:-2], shape[-2] * channels)), shape)
 
 
 def _depthwise(b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:

@@ -9,7 +9,7 @@ from graphkiln.backends.cpu.loops import emit_store
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.evaluator import bind_loops
-from graphkiln.backends.llvm.formats import memory_type
+from graphkiln.backends.llvm.formats import from_memory, memory_type
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
 from graphkiln.dialects.loop.indexing import Loop
@@ -54,17 +54,17 @@ def _convolve_run(task: Task, op: Operation, loops: tuple[Loop, ...], first: Val
     f, (x, w), (image, row, _, channel) = task.f, op.operands, loops
     strides, dilations, lows = (op.attrs[name] for name in ("strides", "dilations", "low"))
     height, width, channels = map(task.dim, x.shape[1:])
-    element, taps = memory_type(x.dtype), w.shape[1]
+    element, stored, taps = memory_type(w.dtype), memory_type(x.dtype), w.shape[1]
     assert isinstance(taps, int)
-    mask = task.evaluator.lanes.mask if task.evaluator.lanes else None
-    pixels, filters = (task.evaluator.arguments[v.index].at(f.known[channel], element) for v in (x, w))
+    mask = task.evaluator.mask
+    pixels, filters = (task.evaluator.arguments[v.index].at(f.known[channel], memory_type(v.dtype)) for v in (x, w))
     zeros = f.symbol(f.module.zeros(lanes * x.dtype.size))
     left = first * strides[1] - task.dim(lows[1])
     sums = [Variable(f.const(0, element, lanes)) for _ in range(run)]
     with f.loop(0, task.dim(w.shape[0])) as tap_row:
         y = task.dim(row * strides[0] - lows[0]) + tap_row * dilations[0]
         with f.when(y.compare("ult", height)):
-            start = pixels.at(((f.known[image] * height + y) * width + left) * channels, element)
+            start = pixels.at(((f.known[image] * height + y) * width + left) * channels, stored)
             weights = [
                 filters.at((tap_row * taps + t) * channels, element).load(element, lanes, mask) for t in range(taps)
             ]
@@ -73,8 +73,8 @@ def _convolve_run(task: Task, op: Operation, loops: tuple[Loop, ...], first: Val
                 for tap, weight in enumerate(weights):
                     uses.setdefault(number * strides[1] + tap * dilations[1], []).append((total, weight))
             for offset in sorted(uses):
-                address = (left + offset).compare("ult", width).select(start.at(channels * offset, element), zeros)
-                value = address.load(element, lanes, mask)
+                address = (left + offset).compare("ult", width).select(start.at(channels * offset, stored), zeros)
+                value = from_memory(address.load(stored, lanes, mask), x.dtype)
                 for total, weight in uses[offset]:
                     total.set(value.fma(weight, total.get()))
     return [total.get() for total in sums]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphkiln.backends.cpu.loops import emit_store
-from graphkiln.backends.cpu.microkernel import UNROLL, microkernel, prefetched_bytes
+from graphkiln.backends.cpu.microkernel import UNROLL, Tile, microkernel, prefetched_bytes
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.evaluator import bind_loops
@@ -40,10 +40,12 @@ class _Problem:
     column: Loop
     taps: int
     depth: Dim
+    """In rows of the packed matrix."""
     index: Index
     """The anchor's element at those three loops."""
     point_at_row: Callable[[Task, Callable[[Val, Val], None]], None]
     """Given the batch and the row, passes each tap and its address to the callback."""
+    stride: int = 1
 
 
 def _matmul(op: Operation) -> _Problem:
@@ -54,15 +56,18 @@ def _matmul(op: Operation) -> _Problem:
     column = Loop(2, op.attrs["columns"])
     outer = unflatten_index(batch, batch_shape) + unflatten_index(row, row_shape)
     *_, (source, offset) = view_chain(left, (*outer, 0))
+    step = Loop(3, left.shape[-1])
+    stride = dims.linear_coefficient([*view_chain(left, (*outer, step))][-1][1], step) if step.count != 1 else 1
+    assert isinstance(stride, int)
 
     def point_at_row(task: Task, put: Callable[[Val, Val], None]) -> None:
         put(task.f.const(0), task.evaluator.arguments[source.index].at(task.dim(offset), memory_type(left.dtype)))
 
-    return _Problem(batch, row, column, 1, left.shape[-1], (*outer, column), point_at_row)
+    return _Problem(batch, row, column, 1, packed.shape[-2], (*outer, column), point_at_row, stride)
 
 
 def _convolution(op: Operation) -> _Problem:
-    x, packed = op.operands
+    x, packed = op.operands[:2]
     groups, window = packed.shape[0], list(op.attrs["window"])
     group, row, column = Loop(0, groups), Loop(1, dims.product(op.result.shape[:-1])), Loop(2, op.attrs["columns"])
     image, *position = unflatten_index(row, op.result.shape[:-1])
@@ -96,7 +101,7 @@ def _convolution(op: Operation) -> _Problem:
             put(tap, address)
 
     index = (image, *position, column if groups == 1 else group * column.count + column)
-    return _Problem(group, row, column, count, depth, index, point_at_row)
+    return _Problem(group, row, column, count, depth * x.dtype.size // packed.dtype.size, index, point_at_row)
 
 
 class _Gemm:
@@ -107,9 +112,11 @@ class _Gemm:
         self.problem = problem = _matmul(op) if op.kind is MATMUL else _convolution(op)
         self.accumulated, self.store = nest.epilogue(problem.index, (problem.batch, problem.row, problem.column))
         self.packed, self.width, self.panels = packed, width, packed.shape[-3]
-        self.element, self.lanes = memory_type(packed.dtype), isa.vector_bytes // packed.dtype.size
+        self.element, self.lanes = memory_type(op.result.dtype), isa.vector_bytes // packed.dtype.size
         self.vectors, self.row_bytes = width // self.lanes, width * packed.dtype.size
         self.tile_rows = isa.tile_rows(self.vectors)
+        pairs = "" if packed.dtype.is_float else "dot" if isa.has_bf16 else "widen"
+        self.tile = Tile(self.element, self.lanes, self.tile_rows, self.vectors, problem.stride, pairs)
 
         # A stretch of the panel takes at most a third of L2, beside the next one and the rows.
         most = isa.l2_bytes // 3 // self.row_bytes
@@ -189,9 +196,7 @@ class _Gemm:
                 rows, fewer = (end - row).min(self.tile_rows), 0
                 for height in self._heights():
                     with f.when((rows > fewer) & (rows <= height)):
-                        f.call(
-                            microkernel(f.module, self.element, height, self.lanes, self.vectors), "void", *arguments
-                        )
+                        f.call(microkernel(f.module, self.tile._replace(rows=height)), "void", *arguments)
                     fewer = height
                 ahead.set(ahead.get().at(taps * count // UNROLL * pace))
                 with f.when((tap + taps).eq(problem.taps) & (k + count).eq(depth)):

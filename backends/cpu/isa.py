@@ -39,6 +39,10 @@ class Isa:
         return self.name != "neon"
 
     @property
+    def has_bf16(self) -> bool:
+        return self.name == "avx512" and "+avx512bf16" in self.machine.features
+
+    @property
     def panel_vectors(self) -> int:
         return self.registers // 8
 
@@ -49,7 +53,7 @@ class Isa:
     def new_module(self) -> Module:
         bits = 8 * self.vector_bytes
         attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "probe-stack"="inline-asm"'
-        return Module(attributes, native_half=self.name != "baseline")
+        return Module(attributes, native_half=self.name != "baseline", native_bfloat=self.has_bf16)
 
     def float_mode(self, f: Function) -> Val:
         if not self.is_x86:

@@ -10,9 +10,11 @@ from graphkiln.backends.cpu.gemm import emit_gemm
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.loops import emit_loops
 from graphkiln.backends.cpu.tasks import Launcher
+from graphkiln.backends.cpu.winograd import emit_winograd_input, emit_winograd_output
 from graphkiln.backends.llvm.code import Module
-from graphkiln.backends.nests import Generaliser, nests_in
-from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE
+from graphkiln.backends.nests import Generaliser, Nest, nests_in
+from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
 from graphkiln.ir.core import Operation, Region
@@ -23,6 +25,13 @@ _WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
     SCATTER: ordered.emit_scatter,
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
+    WINOGRAD_INPUT: emit_winograd_input,
+}
+_ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {
+    MATMUL: emit_gemm,
+    PACKED_CONV: emit_gemm,
+    DEPTHWISE: emit_depthwise,
+    WINOGRAD_OUTPUT: emit_winograd_output,
 }
 
 
@@ -55,6 +64,6 @@ def _emit(launcher: Launcher, body: Region) -> None:
         return
     for nest in nests_in(body):
         if path := nest.path_from_anchor():
-            (emit_depthwise if path[0].kind is DEPTHWISE else emit_gemm)(launcher, nest, path[0])
+            _ANCHORED_NESTS[path[0].kind](launcher, nest, path[0])
         else:
             emit_loops(launcher, nest)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from graphkiln.backends import formulas
 from graphkiln.backends.cpu.tasks import Launcher, Task
+from graphkiln.backends.cpu.transposes import column_reads, emit_transposing
 from graphkiln.backends.formulas import Formula, Load, Reduction
 from graphkiln.backends.llvm.evaluator import Evaluator, bind_loops, lane_stride
 from graphkiln.backends.nests import Nest, Store
@@ -27,18 +28,30 @@ def emit_loops(launcher: Launcher, nest: Nest) -> None:
     widths = planner.widths(store.roots, loops[-1]) if across else (1, 1)
     lanes, work = planner.natural_width(store.roots), formulas.work_of(store.value) + 1
 
+    if not reductions and (columns := column_reads(store, loops, launcher.isa.vector_bytes // 4)):
+        emit_transposing(launcher, store, loops, *columns)
+        return
     if loops and shared == len(loops):
-        *outer, inner = loops
-        chunk = widths[0] * (max(_INSTRUCTIONS_IN_A_CHUNK // (work * widths[0]), 1) if isinstance(work, int) else 1)
-        chunks = dims.ceildiv(inner.count, chunk)
+        # Short inner loops run whole inside an item, so that finding an item's position is a small part of it.
+        cut = len(loops) - 1
+        while cut and dims.known_le(
+            work * dims.product(loop.count for loop in loops[cut:]), _INSTRUCTIONS_IN_A_CHUNK // 8
+        ):
+            cut -= 1
+        outer, chunked, inner = loops[:cut], loops[cut], loops[cut + 1 :]
+        steps = (1, 1) if inner else widths
+        if inner:
+            work *= dims.product(loop.count for loop in inner[:-1]) * dims.maximum(inner[-1].count, lanes)
+        chunk = steps[0] * (max(_INSTRUCTIONS_IN_A_CHUNK // (work * steps[0]), 1) if isinstance(work, int) else 1)
+        chunks = dims.ceildiv(chunked.count, chunk)
         items = dims.product(loop.count for loop in outer) * chunks
-        task = launcher.share(launcher.dim(items), launcher.dim(work * dims.minimum(inner.count, chunk) // lanes + 8))
+        task = launcher.share(launcher.dim(items), launcher.dim(work * dims.minimum(chunked.count, chunk) // lanes + 8))
         with task.f.loop(task.begin, task.end) as item:
             bind_loops(outer, item // task.dim(chunks))
             first = task.f.const(0) if chunks == 1 else item % task.dim(chunks) * chunk
             task.evaluator.hoist(store.roots)
-            for _ in task.evaluator.sweep(inner, widths, first, (first + chunk).min(task.dim(inner.count))):
-                emit_store(task, store)
+            for _ in task.evaluator.sweep(chunked, steps, first, (first + chunk).min(task.dim(chunked.count))):
+                _emit_in_order(task, store, inner, widths)
         return
 
     items, elements = (dims.product(loop.count for loop in part) for part in (loops[:shared], loops[shared:]))
@@ -86,7 +99,7 @@ def _run_row_passes(task: Task, store: Store, passes: Sequence[Reduction]) -> No
         (loop,), kept = reduction.over, set(evaluator.stored)
         here = set(_along(loop, reduction.operands, kept))
         later = [*(following.operands[0] for following in passes[number + 1 :]), store.value]
-        again = [f for f in _along(loop, later, here | kept) if f in here and f.dtype == dtype]
+        again = [f for f in _along(loop, later, here | kept) if f in here and f.dtype == dtype and dtype.size >= 4]
         costs = {formula: _cost(formula, kept) for formula in again}
         best = max(costs, key=costs.__getitem__, default=None)
         if best is None or costs[best] < _LEAST_COST_WORTH_KEEPING or kept & {*_along(loop, later, {best, *kept})}:

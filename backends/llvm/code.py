@@ -168,12 +168,13 @@ class Function:
 
 
 class Module:
-    """`attributes` go on every function. `native_half` says that the target converts f16 in hardware."""
+    """`attributes` go on every function. The flags say which 16-bit floats the target converts in hardware."""
 
-    def __init__(self, attributes: str = "", *, native_half: bool = False) -> None:
+    def __init__(self, attributes: str = "", *, native_half: bool = False, native_bfloat: bool = False) -> None:
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
         self.native_half = native_half
+        self.native_bfloat = native_bfloat
         self._attributes = attributes
         self._declarations: dict[str, str] = {}
         self._zero_bytes = 0

@@ -13,6 +13,7 @@ from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Call, Dim, Symbol
@@ -21,6 +22,7 @@ from graphkiln.ir.types import DType
 _STEPS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
 _HEAVY_BODY = 12
+_WIDEST_SHUFFLED_STRIDE = 4
 _LANE = Symbol("lane")
 
 
@@ -64,6 +66,10 @@ class Evaluator:
         """How to get the formulas whose values are already somewhere."""
         self.after_step: dict[Formula, tuple[Formula, Callable[[Val], None]]] = {}
         """For a reduction, a formula whose value in each step is wanted, and who wants it."""
+
+    @property
+    def mask(self) -> Val | None:
+        return self.lanes.mask if self.lanes else None
 
     def value(self, formula: Formula) -> Val:
         known = self.f.known
@@ -183,6 +189,15 @@ class Evaluator:
             return first().load(element)
         if stride == 1:
             return first().load(element, width, mask)
+        if mask is None and isinstance(stride, int) and 0 < abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
+            span, lowest = abs(stride) * (width - 1) + 1, min(stride * (width - 1), 0)
+            whole = 1 << (span - 1).bit_length()
+            covered = (
+                first()
+                .at(lowest, element)
+                .load(element, whole, self._first_lanes(span, whole) if span < whole else None)
+            )
+            return covered.pick([lane * stride - lowest for lane in range(width)])
         if stride is None or isinstance(stride, int):
             return base.at(self.dim(offset).splat(width), element).load(element, width, mask)
         # A stride that only run time knows is nearly always 1, or 0 from broadcasting.
@@ -201,7 +216,8 @@ class Evaluator:
             return self._reduce(formula)
         operands = [self.value(operand) for operand in formula.operands]
         if isinstance(formula, Apply):
-            return apply_scalar(formula.scalar.mnemonic, operands, formula.operands[-1].dtype, formula.dtype)
+            dtype = formula.dtype if formula.rounds else compute_dtype(formula.dtype)
+            return apply_scalar(formula.scalar.mnemonic, operands, formula.operands[-1].dtype, dtype)
         if isinstance(formula, Load):
             return self.load(self.arguments[formula.argument], formula.dim, formula.dtype, *operands)
         if isinstance(formula, Literal):

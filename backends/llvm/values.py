@@ -145,6 +145,10 @@ class Val:
         condition = self if self.lanes == 1 else operands[0]
         return self.f.emit(f"select {condition}, {x}, {y}", x.element, x.lanes)
 
+    def any(self) -> Val:
+        """Whether this condition holds in some lane."""
+        return self if self.lanes == 1 else self.f.call(f"llvm.vector.reduce.or.{self.mangled}", "i1", self)
+
     def at(self, index: Operand, element: str = "i8") -> Val:
         """This pointer, moved by `index` elements."""
         step = self.f.integer(index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import Primitive, require
 from graphkiln.dialects.prim.views import RESHAPE
-from graphkiln.ir.core import Operation
+from graphkiln.ir.core import Operation, Region
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
 
 
@@ -38,3 +38,11 @@ A slot is memory that grows on demand and is kept between calls. A loop's carrie
 
 CONSUMES = "loop.consumes"
 """An attribute with the positions of the list operands that nothing reads afterwards, and so may change in place."""
+
+UNROUNDED = "loop.unrounded"
+"""Marks a scalar operation of mixed precision's making, whose 16-bit result may stay in f32 inside its kernel."""
+
+
+def is_mixed_precision(body: Region) -> bool:
+    """Whether mixed precision chose the 16-bit types here. A user's own 16-bit arithmetic rounds at every step."""
+    return any(op.attrs.get("inserted") for op in body.walk())

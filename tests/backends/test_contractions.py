@@ -7,8 +7,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphkiln.ir import dims
-from support.programs import ISAS, assert_agrees, build, type_of, use_isa
+from graphkiln.backends.cpu.compile import build_program, plan
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.llvm.toolchain import Machine
+from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.ir import Module, dims
+from graphkiln.passes.hoist_strides import hoist_strides
+from support.programs import ISAS, assert_agrees, build, on_cpu, type_of, use_isa
 
 SEEDS = range(*map(int, os.environ.get("GRAPHKILN_FUZZ_SEEDS", "0:60").split(":")))
 TOLERANCES = {
@@ -115,3 +120,69 @@ def test_a_convolution_whose_channels_or_window_only_run_time_knows():
     x, w = draw(1, (1, 6, 6, 9), np.float32), draw(2, (3, 3, 9, 20), np.float32)
     for unknown in [(2, 3), (0, 1)]:
         assert_agrees(build(body, x, type_of(w, unknown)), [x, w], tolerance=1e-5)
+
+
+def _same_convolution(shape, filters, unknown=()):
+    x, weights = draw(1, shape, np.float32), draw(2, (3, 3, shape[-1], filters), np.float32)
+
+    def body(b, x):
+        y = b.conv(x, b.constant(weights), strides=(1, 1), dilations=(1, 1), low=(1, 1), size=x.shape[1:3])
+        return b.max(y, -5)
+
+    return x, build(body, type_of(x, unknown))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("shape", "filters", "tile"), [((2, 23, 30, 40), 70, 4), ((1, 10, 9, 200), 130, 2)])
+def test_winograd_is_accurate(shape, filters, tile, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x, function = _same_convolution(shape, filters)
+    executable = on_cpu(function)
+    assert f"tile = {tile}" in executable.text("loop") or isa
+    (got,), (want,) = executable.run(x), ReferenceExecutable(function, None).run(x)
+    assert np.abs(got - want).max() < 3e-6 * np.abs(want).max()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_winograd_keeps_a_value_that_is_not_finite_in_its_own_windows(value):
+    x, function = _same_convolution((1, 17, 21, 32), 48, unknown=(0, 1, 2))
+    spoiled = x.copy()
+    spoiled[0, 9, 20, 31] = value
+    executable = assert_agrees(function, [spoiled], [x], [x[:, :1, :2].copy()], [x[:0]], tolerance=5e-5)
+    assert "winograd_output" in executable.text("loop")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("depth", [64, 37])
+def test_bf16_is_multiplied_in_pairs_and_summed_in_f32(depth, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x, w = (draw(1, shape, np.int32).astype(ml_dtypes.bfloat16) for shape in [(19, depth), (depth, 70)])
+    function = build(lambda b, x, y: [b.matmul(x, y), b.matmul(x, b.constant(w))], type_of(x, [0]), w)
+    assert "xui32>" in assert_agrees(function, [x, w]).text("loop")
+
+
+def test_zen_4_gets_the_bf16_dot_product_instruction():
+    zen4 = Isa("avx512", Machine("x86_64-unknown-linux-gnu", "znver4", "+avx512bf16"), 64, 32, 1 << 20)
+    x = draw(1, (64, 64), ml_dtypes.bfloat16)
+    function = build(lambda b, y: b.matmul(y, b.constant(x)), x)
+    plan(function, zen4)
+    assert "vdpbf16ps" in zen4.machine.assembly(build_program(function, zen4)[1])
+
+
+@pytest.mark.parametrize("extent", [7, 8])
+def test_hoisting_a_stride_keeps_the_result(extent):
+    x, wide, narrow = (draw(1, shape, np.int32) for shape in [(2, extent, extent, 3), (3, 3, 3, 3), (1, 1, 3, 3)])
+
+    def body(b, x):
+        def conv(x, w, stride):
+            size, low = [dims.ceildiv(extent, stride)] * 2, [len(w) // 2] * 2
+            return b.conv(x, b.constant(w), strides=(stride, stride), dilations=(1, 1), low=low, size=size)
+
+        y = b.add(conv(b.max(conv(x, wide, 1), b.constant([1, 2, 3], x.dtype)), narrow, 1), x)
+        return [conv(y, narrow, 2), conv(y, -narrow, 2)]
+
+    function = build(body, type_of(x, [0]))
+    wanted = ReferenceExecutable(function, None).run(x)
+    hoist_strides(Module({"main": function}))
+    assert all(op.result.shape[1] == 4 for op in function.body if op.name == "prim.conv")
+    np.testing.assert_array_equal(on_cpu(function).run(x), wanted)

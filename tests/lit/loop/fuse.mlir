@@ -49,16 +49,16 @@ func.func @a_matmul_reads_a_view_and_takes_an_epilogue(%arg0: tensor<4x8xf32>) -
 
 // -----
 
-// CHECK-LABEL: func.func @a_matmul_cannot_read_columns
+// CHECK-LABEL: func.func @columns_that_would_share_a_cache_set_are_copied
 // CHECK: "loop.kernel"
 // CHECK: "prim.transpose"
 // CHECK: "loop.kernel"
 // CHECK: "loop.matmul"
-func.func @a_matmul_cannot_read_columns(%arg0: tensor<2x8xf32>) -> tensor<8x4xf32> {
-  %0 = "prim.transpose"(%arg0) {perm = [1, 0]} : (tensor<2x8xf32>) -> tensor<8x2xf32>
+func.func @columns_that_would_share_a_cache_set_are_copied(%arg0: tensor<2x512xf32>) -> tensor<512x4xf32> {
+  %0 = "prim.transpose"(%arg0) {perm = [1, 0]} : (tensor<2x512xf32>) -> tensor<512x2xf32>
   %1 = "prim.constant"() {value = dense<[[0.000000e+00, 1.000000e+00, 2.000000e+00, 3.000000e+00], [4.000000e+00, 5.000000e+00, 6.000000e+00, 7.000000e+00]]> : tensor<2x4xf32>} : () -> tensor<2x4xf32>
-  %2 = "prim.dot"(%0, %1) : (tensor<8x2xf32>, tensor<2x4xf32>) -> tensor<8x4xf32>
-  return %2 : tensor<8x4xf32>
+  %2 = "prim.dot"(%0, %1) : (tensor<512x2xf32>, tensor<2x4xf32>) -> tensor<512x4xf32>
+  return %2 : tensor<512x4xf32>
 }
 
 // -----

@@ -41,7 +41,7 @@ func.func @a_window_of_one_is_a_matmul(%arg0: tensor<1x4x4x8xf32>, %arg1: tensor
 // -----
 
 // CHECK-LABEL: func.func @few_channels_are_padded_first
-// CHECK: "prim.pad"{{.*}} -> tensor<1x6x6x3xf32>
+// CHECK: "prim.pad"{{.*}} -> tensor<1x6x18xf32>
 // CHECK: "loop.conv"{{.*}}low = [0, 0]
 func.func @few_channels_are_padded_first(%arg0: tensor<1x4x4x3xf32>, %arg1: tensor<3x3x3x8xf32>) -> tensor<1x4x4x8xf32> {
   %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<1x4x4x3xf32>, tensor<3x3x3x8xf32>) -> tensor<1x4x4x8xf32>
