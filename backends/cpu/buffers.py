@@ -109,12 +109,12 @@ def read_element(f: Function, target: Val, item: Val) -> None:
     f.ret(0)
 
 
-@_routine("void", "ptr", "ptr", "i64", "i64", "i64")
-def element_shape(f: Function, extents: Val, items: Val, length: Val, index: Val, rank: Val) -> None:
-    """What `prim.list_shape` gives."""
+@_routine("void", "ptr", "ptr", "i64", "i64", "i64", "i64")
+def element_shape(f: Function, extents: Val, items: Val, length: Val, index: Val, rank: Val, others: Val) -> None:
+    """What `prim.list_shape` gives. If the element is unset, the first `others` elements are tried."""
     with f.loop(0, rank) as axis:
         extents.set_word(axis, -1)
-    with f.loop(-1, length) as step:
+    with f.loop(-1, others) as step:
         position = (step < 0).select(index, step)
         with f.when(position.compare("ult", length)):
             item = element_at(items, position)

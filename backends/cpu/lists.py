@@ -86,7 +86,8 @@ def _stack(frame: Frame, op: Operation) -> None:
 
 def _shape(frame: Frame, op: Operation) -> None:
     (items,) = op.operands
-    wanted = (_length(frame, items), frame.dim(op.attrs["index"]), op.attrs["rank"])
+    length = _length(frame, items)
+    wanted = (length, frame.dim(op.attrs["index"]), op.attrs["rank"], 0 if op.attrs.get("exact") else length)
     buffers.element_shape(frame.f, frame.allocate(op.result), frame.address[items], *wanted)
 
 
