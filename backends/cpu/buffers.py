@@ -13,6 +13,10 @@ from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.runtime.abi import ALIGNMENT, BUFFER_WORDS, MAX_RANK, Buffer
 
 _BUFFER_BYTES = 8 * BUFFER_WORDS
+_PAGE = 1 << 16
+"""The largest small page of any system."""
+_LEAST_ON_HUGE_PAGES = 4 << 20
+_MADV_HUGEPAGE = 14
 
 
 def _routine(returns: str, *parameters: str) -> Callable[[Callable[..., None]], Callable[..., Val]]:
@@ -45,6 +49,9 @@ def reserve(f: Function, buffer: Val, size: Val) -> None:
         with f.when(f.call("posix_memalign", "i32", buffer, ALIGNMENT, wanted).ne(0)):
             f.ret(1)
         buffer.set_word(Buffer.CAPACITY, wanted)
+        with f.when(wanted >= _LEAST_ON_HUGE_PAGES):  # faulting in small pages can cost more than the kernel does
+            start = (buffer.word(Buffer.DATA) + _PAGE - 1) & -_PAGE
+            f.call("madvise", "i32", start.convert("inttoptr", "ptr"), wanted - _PAGE, f.const(_MADV_HUGEPAGE, "i32"))
     f.ret(0)
 
 
