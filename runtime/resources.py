@@ -24,6 +24,11 @@ class Resources:
         self._lock = threading.Lock()
         self._closed = False
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no variable holds a value, and nothing that has run has left other state or drawn random numbers."""
+        return not self._named and self.variables.is_empty
+
     def shared(self, key: Hashable, make: Callable[[], R]) -> R:
         """The resource under `key`, which its first user makes."""
         with self._lock:

@@ -48,6 +48,10 @@ class VariableStore:
         with self._lock:
             self.reshaped |= {key}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._snapshots
+
     def keep_only(self, keys: Collection[VariableKey]) -> None:
         """Free the values that nothing will read again."""
         with self._lock:

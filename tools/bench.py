@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import graphkiln
-from graphkiln._compile import compile_profiled
+from graphkiln._build import compile_profiled
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.arrays import as_feed

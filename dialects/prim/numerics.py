@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphkiln.ir.attributes import Array
@@ -56,7 +56,8 @@ def highest(dtype: DType) -> Any:
 
 def float_limits(dtype: DType) -> np.finfo[Any]:
     """NumPy's `finfo`, for bf16 too."""
-    lookup: Callable[[Any], np.finfo[Any]] = ml_dtypes.finfo
+    # Importing ml_dtypes can take over half a second, so only a model that uses bf16 pays for it.
+    lookup: Callable[[Any], np.finfo[Any]] = importlib.import_module("ml_dtypes").finfo if dtype == BF16 else np.finfo
     return lookup(dtype.numpy)
 
 

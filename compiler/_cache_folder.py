@@ -1,0 +1,86 @@
+"""The folder of cached programs. Any trouble with it only means that a model is compiled again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
+from graphkiln.runtime.container import read_container, write_container
+
+FOLDER_SETTING, SIZE_SETTING = "GRAPHKILN_CACHE_DIR", "GRAPHKILN_CACHE_MIB"
+_DEFAULT_MIB = 2048
+_MOST_ENTRIES = 500
+_ENTRY, _PARTIAL = ".kiln-cache", ".kiln-partial"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are machine code, so nobody else may have been able to write them."""
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@dataclass(frozen=True)
+class CacheFolder:
+    path: Path
+    most_bytes: int
+
+    @staticmethod
+    def from_environment() -> CacheFolder | None:
+        """None if the cache is turned off."""
+        size = os.environ.get(SIZE_SETTING, "").strip() or str(_DEFAULT_MIB)
+        if not size.isdecimal():
+            raise InvalidArgumentError(f"{SIZE_SETTING} must be a whole number, or 0 for no cache; got '{size}'")
+        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        path = os.path.expanduser(os.environ.get(FOLDER_SETTING) or os.path.join(home, "graphkiln"))
+        return CacheFolder(Path(path), int(size) << 20) if int(size) and not path.startswith("~") else None
+
+    def read(self, key: str) -> dict[str, Any] | None:
+        try:
+            with open(self.path / (key + _ENTRY), "rb") as file:
+                if not (_is_private(os.fstat(file.fileno())) and _is_private(self.path.stat())):
+                    return None
+                with contextlib.suppress(OSError):  # the folder may be read-only
+                    os.utime(file.fileno())
+                return read_container(file)
+        except (OSError, DataLossError):
+            return None
+
+    def write(self, key: str, contents: Mapping[str, Any]) -> None:
+        """Readers see a whole entry or none, because it gets its name only when it is complete."""
+        with contextlib.suppress(OSError, UnimplementedError):
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            if not _is_private(self.path.stat()):
+                return
+            descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=self.path)
+            try:
+                with open(descriptor, "wb") as file:
+                    write_container(file, contents)
+                os.replace(partial, self.path / (key + _ENTRY))
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            self._evict()
+
+    def _evict(self) -> None:
+        """Keep the most recently used entries that fit. Files that are not ours are left alone."""
+        files = []
+        for file in os.scandir(self.path):
+            with contextlib.suppress(FileNotFoundError):  # another process is evicting too
+                if file.name.endswith((_ENTRY, _PARTIAL)):
+                    files.append((file.stat(), Path(file)))
+        room, count = self.most_bytes, 0
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+            if path.suffix == _PARTIAL:
+                if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+                    path.unlink(missing_ok=True)
+            elif status.st_size <= room and count < _MOST_ENTRIES:
+                room, count = room - status.st_size, count + 1
+            else:
+                path.unlink(missing_ok=True)

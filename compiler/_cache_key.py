@@ -1,0 +1,111 @@
+"""A digest of everything that decides a compiled program: the model, the options, the machine and our own code."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
+from graphkiln.runtime.native import usable_cores
+
+_PACKAGES = ("ir", "dialects", "runtime", "frontend", "passes", "backends")
+
+
+class _Unkeyable(Exception):
+    """Nothing stable identifies the value."""
+
+
+@dataclass(frozen=True)
+class CacheKey:
+    digest: str
+    files: tuple[Path, ...]
+    """Those that went into the digest."""
+    stamps: object
+
+    def is_current(self) -> bool:
+        """Whether the files are still as they were read."""
+        try:
+            return _stamps(self.files) == self.stamps
+        except OSError:
+            return False
+
+
+def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
+    """None unless the source is a regular file, a SavedModel's folder or bytes, and the options are plain data."""
+    try:
+        files = () if isinstance(source, bytes) else tuple(_files_of(source))
+        stamps = _stamps(files)
+        contents = [hashlib.sha256(source).hexdigest()] if isinstance(source, bytes) else list(map(_digest, files))
+        # The paths of a SavedModel's assets may become constants.
+        places = [str(file.parent) for file in files[:1] if (file.parent / "assets").exists()]
+        names = [file.name for file in files[1:]]
+        settings = {name: value for name, value in os.environ.items() if name.startswith("GRAPHKILN_")}
+        settings = {name: settings[name] for name in sorted(settings.keys() - {FOLDER_SETTING, SIZE_SETTING})}
+        facts = (contents, names, places, _plain(options), settings, usable_cores(), _toolchain())
+    except (OSError, _Unkeyable):
+        return None
+    return CacheKey(hashlib.sha256(ascii(facts).encode()).hexdigest(), files, stamps)
+
+
+def _files_of(source: object) -> Iterator[Path]:
+    """The model's file, then the checkpoint that a SavedModel there would restore."""
+    if not isinstance(source, str | os.PathLike) or "\0" in os.fsdecode(source):
+        raise _Unkeyable
+    path = Path(os.fsdecode(source)).absolute()
+    path = path / "saved_model.pb" if path.is_dir() else path
+    if not path.is_file():  # a pipe can be read only once
+        raise _Unkeyable
+    yield path
+    yield from sorted(file for file in path.parent.glob("variables/*") if file.is_file())
+
+
+def _stamps(files: tuple[Path, ...]) -> object:
+    return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """Nested lists of scalars whose `repr` tells apart any two values that could compile differently."""
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        content = _plain(array.tolist()) if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
+        return ["array", array.dtype.name, array.dtype.str, array.shape, content]
+    if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        return value
+    if isinstance(value, list | tuple):
+        return ["list", *map(_plain, value)]
+    if isinstance(value, Mapping):
+        return ["dict", *map(_plain, value.items())]
+    raise _Unkeyable
+
+
+@functools.cache
+def _toolchain() -> object:
+    """A digest of our source stands in for a version, so that an edited checkout never meets stale code."""
+    folders = [Path(__file__).parent]
+    for package in _PACKAGES:
+        spec = importlib.util.find_spec(f"graphkiln.{package}")
+        folders += map(Path, spec.submodule_search_locations or () if spec else ())
+    source = hashlib.sha256()
+    files = (file for folder in folders for file in folder.rglob("*.*") if file.suffix in (".py", ".jsonl"))
+    for file in sorted(set(files)):
+        source.update(file.read_bytes())
+    caches = [size.read_text() for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size"))]
+    processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), sorted(llvm.get_host_cpu_features().items())
+    versions = sys.version, llvmlite.__version__, np.__version__
+    return source.hexdigest(), processor, caches, versions
