@@ -31,7 +31,8 @@ _MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
 _WIDEST_DEPTHWISE_WINDOW = 32
 _FEWEST_WINOGRAD_CHANNELS = 32
-_USUAL_IMAGE_EXTENT = 32
+_USUAL_VALUES_IN_AN_IMAGE_ROW = 3500
+"""A guess for images of unknown size. Networks double the channels where they halve the width."""
 _TRANSFORM_CYCLES = 5
 """For one vector of a Winograd transform, with its trip through the cache."""
 _WEIGHT_CYCLES = 0.4
@@ -107,7 +108,7 @@ class _Packer:
         ):
             return None
         images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
-        extents = [extent if isinstance(extent, int) else _USUAL_IMAGE_EXTENT for extent in size]
+        extents = [extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size]
 
         def cycles(tile: int, points: int, transformed: int) -> float:
             tiles = images * math.prod(-(-extent // tile) for extent in extents)
