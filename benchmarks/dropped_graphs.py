@@ -6,6 +6,7 @@ python benchmarks/dropped_graphs.py    # Linux only
 import gc
 import os
 import sys
+import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,9 @@ MOST_GROWTH_KIB = 1
 
 
 def resident_mib() -> float:
+    for thread in threading.enumerate():  # batch threads end by themselves once they are idle
+        if thread is not threading.current_thread():
+            thread.join()
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 

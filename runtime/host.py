@@ -25,6 +25,10 @@ class Host:
     compiler_of: Callable[[FunctionRef], CompileFor]
 
     def __call__(self, call: HostCall) -> Handler:
+        handler = self._bind(call)
+        return (lambda *operands: handler(*operands)[0].results()) if call.attrs.get("waits") else handler
+
+    def _bind(self, call: HostCall) -> Handler:
         match call.handler:
             case "identity":
                 return lambda *operands: operands

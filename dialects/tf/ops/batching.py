@@ -49,6 +49,10 @@ def await_(b: TfBuilder, ticket: Value) -> list[Value]:
             types += [TensorType((DYNAMIC, 3), I64), TensorType((), I64)]
         elif (data := {"unbatch": 0, "unbatch_grad": 2}.get(started.attrs["handler"])) is not None:
             types = [batch.with_any_rows(started.operands[data].tensor_type)]
+        if started is b.region.last:  # nothing to do meanwhile, so one call to the host both starts and waits
+            operands, attrs = started.operands, {k: v for k, v in started.attrs.items() if k != "binds"}
+            started.erase()
+            return b.host(attrs.pop("handler"), operands, types, waits=True, **attrs)
     return b.host("await", [ticket], types)
 
 
