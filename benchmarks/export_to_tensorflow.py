@@ -35,7 +35,7 @@ def exported(folder: Path, case: dict[str, Any], pipeline: str) -> bytes:
 
 def check(folder: Path, case: dict[str, Any], pipeline: str) -> None:
     data, v1 = np.load(folder / "data.npz"), tf.compat.v1
-    config = v1.ConfigProto()
+    config = v1.ConfigProto(allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Graph().as_default() as graph, v1.Session(config=config) as session:
         tf.import_graph_def(v1.GraphDef.FromString(exported(folder, case, pipeline)), name="")

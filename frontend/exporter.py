@@ -150,7 +150,9 @@ class _EntryWriter(_Writer):
             tensor = TensorName.parse(name)
             node = self._references[argument] = self._names.claim(str(tensor) if tensor.port else tensor.node)
             shape = argument.type.shape if isinstance(argument.type, TensorType) else None
-            attrs = {"dtype": dtypes.element_of(argument.type), "shape": PartialShape(shape)}
+            attrs: dict[str, Any] = {"dtype": dtypes.element_of(argument.type), "shape": PartialShape(shape)}
+            if shape == ():  # which graphs of old versions would take for an unknown shape
+                attrs["_output_shapes"] = (attrs["shape"],)
             self._add(node, "Placeholder", (), (), attrs)
         outputs: dict[str, dict[int, Value]] = {}
         for name, result in zip(entry_names(function, "outputs"), function.results):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable
 
 from graphkiln.dialects.tf import dtypes
@@ -14,7 +15,9 @@ from graphkiln.ir.types import TensorType
 
 # Left over from building, saving, training or watching a model: nobody loads it for their results.
 _NEVER_OUTPUTS = ("Assign", "Apply", "Save", "Restore", "Scatter", "SparseApply", "ShardedFilename")
+_BOOKKEEPING_SCOPES = ("save", "gradients", "Initializer", "AssignMovingAvg", "report_uninitialized_variables")
 _LOOP_PARTS = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter", "NextIteration", "LoopCond"})
+_FRAME_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
 _UNLIKELY_OUTPUTS = frozenset({"Const", "Variable", "VariableV2", "IsVariableInitialized", "VarIsInitializedOp"})
 
 
@@ -93,10 +96,12 @@ class GraphIndex:
         if returns:  # the body of a function, saved as a graph
             returns.sort(key=lambda proto: self.node(proto.name).attrs.get("index", 0))
             return [TensorName.parse(proto.input[0]) for proto in returns]
-        ends = [name for name in self.ends() if self.protos[name].op not in _LOOP_PARTS and self._result_ports(name)]
+        looped = self._inside_loops()
+        ends = [name for name in self.ends() if name not in looped and self.protos[name].op not in _LOOP_PARTS]
+        ends = list(filter(self._result_ports, ends))
         likely = [name for name in ends if not self._is_bookkeeping(name)]
         if not likely:  # a training graph, where summaries and gradients use the predictions
-            likely = self._last_inference_nodes()
+            likely = [name for name in self._last_inference_nodes() if name not in looped]
         return [TensorName(name, port) for name in likely or ends for port in self._result_ports(name)]
 
     def _result_ports(self, name: str) -> list[int]:
@@ -123,7 +128,7 @@ class GraphIndex:
             or (signature is not None and not signature.outputs)
             or op_type.endswith("Summary")
             or (changes_variable and op_type.startswith(_NEVER_OUTPUTS))
-            or not scopes.isdisjoint(("save", "gradients", "Initializer", "report_uninitialized_variables"))
+            or not scopes.isdisjoint(_BOOKKEEPING_SCOPES)
         )
 
     def _last_inference_nodes(self) -> list[str]:
@@ -133,15 +138,32 @@ class GraphIndex:
         fed = self._downstream(tensor.node for tensor in self.placeholders(self.protos))
         return [name for name in ends if name in fed and self.protos[name].op not in _LOOP_PARTS]
 
-    def _downstream(self, roots: Iterable[str]) -> set[str]:
+    @functools.cached_property
+    def _users(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}
         for name, proto in self.protos.items():
             for text in proto.input:
-                users.setdefault(TensorName.parse(text).node, []).append(name)
+                users.setdefault(TensorName.parse(text.lstrip("^")).node, []).append(name)
+        return users
+
+    def _downstream(self, roots: Iterable[str]) -> set[str]:
         pending = list(roots)
         reached = set(pending)
         while pending:
-            fresh = set(users.get(pending.pop(), ())) - reached
+            fresh = set(self._users.get(pending.pop(), ())) - reached
             reached |= fresh
             pending += fresh
         return reached
+
+    def _inside_loops(self) -> set[str]:
+        """The nodes whose results exist once for each iteration, and so cannot be fetched."""
+        steps = {name: _FRAME_STEPS[proto.op] for name, proto in self.protos.items() if proto.op in _FRAME_STEPS}
+        depths = {name: 0 for name, proto in self.protos.items() if not proto.input} if steps else {}
+        pending = list(depths)
+        while pending:
+            name = pending.pop()
+            for user in self._users.get(name, ()):
+                if user not in depths:
+                    depths[user] = depths[name] + steps.get(user, 0)
+                    pending.append(user)
+        return {name for name, depth in depths.items() if depth > 0}

@@ -12,7 +12,7 @@ import click
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.ports import Port
-from graphkiln.ir.types import format_shape
+from graphkiln.ir.types import STRING, format_shape
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import source_options, split_names
 from graphkiln.tools.picture import picture, to_dot, to_html
@@ -79,7 +79,11 @@ def _report(found: Survey, model: str) -> Iterator[str]:
         yield f"\nIt cannot be compiled as it is: {found.problem.message}"
     else:
         yield "Unsupported ops: none"
-        if found.outputs:
+        if found.has_unset_variables:
+            yield "\nIts variables are in no checkpoint. Name the nodes that give them values with --init."
+        elif found.trial_shapes is None:
+            yield "\nThe file leaves its inputs' sizes open, and the usual ones do not fit. Give them with --shape."
+        elif found.outputs and all(port.type.dtype.is_numeric or port.type.dtype == STRING for port in found.inputs):
             yield f"\nTo run it on made-up inputs:\n  {shlex.join(_run_line(found, model))}"
 
 
@@ -98,7 +102,7 @@ def _run_line(found: Survey, model: str) -> Iterator[str]:
     for port in found.inputs:
         is_flag = port.type.dtype.kind == "b"  # most often `is_training`
         yield from ("--input", f"{port.name}={'zeros' if is_flag else 'random'}")
-    for name, shape in (options.get("shapes", {}) | found.trial_shapes).items():
+    for name, shape in (options.get("shapes", {}) | (found.trial_shapes or {})).items():
         extents = "*" if shape is None else ",".join("?" if extent is None else str(extent) for extent in shape)
         yield from ("--shape", f"{name}={extents}")
     for name, value in options.get("constants", {}).items():

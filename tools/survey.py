@@ -26,6 +26,7 @@ from graphkiln.ir.types import TensorType
 # Tried in turn for unknown extents other than a batch's, and for unknown ranks.
 _TRIAL_EXTENTS = (32, 224, 1)
 _TRIAL_RANKS = (2, 4, 1, 3, 0)
+_MOST_TRIALS = 30
 
 
 @dataclass
@@ -43,8 +44,14 @@ class Survey:
     nodes_in_file: int | None = None
     unsupported: dict[str, list[str]] = field(default_factory=dict)
     problem: OpError | None = None
-    trial_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """For inputs whose shape is not all known, one that the model accepts."""
+    trial_shapes: dict[str, tuple[int, ...]] | None = field(default_factory=dict)
+    """For inputs whose shape is not all known, one that the model accepts; None if none was found."""
+
+    @property
+    def has_unset_variables(self) -> bool:
+        """Whether it reads variables that nothing assigns."""
+        used = set(map(op_type_of, self.module.walk()))
+        return not used.isdisjoint(VARIABLES) and used.isdisjoint(("Assign", "AssignVariableOp"))
 
     def op_counts(self) -> Counter[str]:
         ops = (op for op in self.module.walk() if op.kind not in (GRAPH, FETCH, RETURN))
@@ -112,22 +119,23 @@ def _analyse(found: Survey) -> None:
         replace(port, type=type_.erased() if type_ else port.type) for port, type_ in zip(found.outputs, results)
     ]
     if not found.unsupported and any(not port.type.is_static for port in found.inputs):
-        trials = list(_trials(found.inputs))
-        found.trial_shapes = next(filter(_acceptance(prepared, found.inputs), trials), trials[0])
+        trials = itertools.islice(_trials(found.inputs), _MOST_TRIALS)
+        found.trial_shapes = next(filter(_acceptance(prepared, found.inputs), trials), None)
 
 
 def _trials(inputs: list[Port]) -> Iterator[dict[str, tuple[int, ...]]]:
+    """First every input of unknown rank gets the same rank; then one has it, and the rest are scalars."""
+    unranked = [port for port in inputs if port.type.shape is None and port.type.dtype.kind not in "bO"]
     seen = []
-    for rank, extent in itertools.product(_TRIAL_RANKS, _TRIAL_EXTENTS):
-        shapes = {}
-        for port in inputs:
-            if not port.type.is_static:
-                is_scalar = port.type.shape is None and port.type.dtype.kind in "bO"
-                dims = (None,) * (0 if is_scalar else rank) if port.type.shape is None else port.type.shape
+    for shaped in (unranked, *([port] for port in unranked)):
+        for extent, rank in itertools.product(_TRIAL_EXTENTS, _TRIAL_RANKS):
+            shapes = {}
+            for port in (port for port in inputs if not port.type.is_static):
+                dims = (None,) * (rank if port in shaped else 0) if port.type.shape is None else port.type.shape
                 shapes[port.name] = tuple(d if isinstance(d, int) else extent if i else 1 for i, d in enumerate(dims))
-        if shapes not in seen:
-            seen.append(shapes)
-            yield shapes
+            if shapes not in seen:
+                seen.append(shapes)
+                yield shapes
 
 
 def _acceptance(prepared: Module, inputs: list[Port]) -> Callable[[Mapping[str, tuple[int, ...]]], bool]:

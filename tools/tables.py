@@ -13,15 +13,16 @@ from graphkiln.ir.location import Location
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?\Z")
 _WORD = re.compile(r"(?i)\b(?!(nan|inf|infinity|true|false|e[-+]?\d+)\b)[^\W\d]")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|##)")  # a spreadsheet's #DIV/0! is a bad value, not a comment
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}\Z")
 
 
 def read_table(text: str, path: str) -> Array:
     """Rows of numbers, split at tabs, semicolons, commas or blanks. Comments and headings are skipped."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if line.strip(',;\t"') and not line.startswith("#")]
+    lines = [(number, line) for number, line in lines if line.strip(',;\t"') and not _COMMENT.match(line)]
     body = "\n".join(line for _, line in lines if not _WORD.search(line))
-    delimiter = next((mark for mark in "\t;|," if mark in body), None)
+    delimiter = next((mark for mark in "\t;|," if mark in (body or text)), None)
     rows: list[list[int | float]] = []
     for number, line in lines:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.split()

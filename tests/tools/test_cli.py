@@ -87,6 +87,7 @@ def test_run_with_strings(tmp_path):
         ("run m.pb --input x=[[1,2,3]]", "must have shape [?,2], got [1,3]"),
         ("run m.pb --input x=m.pb", "m.pb is not a file of numbers"),
         ("run m.pb --input x=ragged.csv", "ragged.csv:2:1: error: this row has 1 numbers, but the first has 2"),
+        ("run m.pb --input x=faulty.csv", "faulty.csv:1:1: error: '#DIV/0!' is not a number"),
         ("run m.pb --input x=unclear.csv", "'1,234' could mean thousands or a fraction"),
         ("run m.pb --input x=ones -o nowhere/out.npz", "cannot write nowhere/out.npz"),
         ("inspect ragged.csv", "expected a GraphDef"),
@@ -96,6 +97,7 @@ def test_run_with_strings(tmp_path):
 )
 def test_bad_input_is_one_message(tmp_path, line, words):
     (tmp_path / "ragged.csv").write_text("1,2\n3\n")
+    (tmp_path / "faulty.csv").write_text("#DIV/0!,2\n3,4\n")
     (tmp_path / "unclear.csv").write_text("1,234;5\n")
     assert words in graphkiln(line, 1)
 
