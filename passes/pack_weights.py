@@ -26,6 +26,8 @@ from graphkiln.ir.types import BF16, F32, U32, DType
 _LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
 """The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
 _NARROWEST_PACKED = 3
+_SHORT_ROW = 48
+"""Up to here, adding across a vector's lanes takes longer than a mostly empty panel does."""
 _FEW_CHANNELS = 8
 _MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
@@ -44,7 +46,7 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
     Constant weights are packed at once; others get a kernel that packs them. Integer and complex contractions, and
-    products with a single column or two, become reductions. A 3x3 convolution uses Winograd's method if that pays.
+    long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays.
     """
     for function in module.functions.values():
         patterns = PatternSet(PrimBuilder)
@@ -72,7 +74,8 @@ class _Packer:
 
     def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
         columns = w.shape[-1]
-        if x.dtype.is_float and not dims.known_le(columns + 1, _NARROWEST_PACKED):
+        is_skinny = dims.known_le(columns + 1, _NARROWEST_PACKED) and not dims.known_le(w.shape[-2], _SHORT_ROW)
+        if x.dtype.is_float and not is_skinny:
             x, w = _in_pairs(b, x, w)
             return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
         rows = b.reshape(_widened(b, x), (*x.shape[:-1], 1, x.shape[-1]))
@@ -108,7 +111,9 @@ class _Packer:
         ):
             return None
         images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
-        extents = [extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size]
+        extents = [
+            extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size
+        ]
 
         def cycles(tile: int, points: int, transformed: int) -> float:
             tiles = images * math.prod(-(-extent // tile) for extent in extents)

@@ -34,7 +34,7 @@ class Context(IntEnum):
     NEXT = 10
     """Links idle contexts."""
     CYCLES = 11
-    """Points to a counter for each kernel call, in code that was compiled for profiling."""
+    """Points to the counters of `runtime.profile`, in code that was compiled for profiling."""
 
 
 class Buffer(IntEnum):

@@ -49,14 +49,14 @@ class HostFunction:
 
     def __init__(self, site: HostSite, bind_host: HostBinder) -> None:
         self._site = site
-        self._handler: Handler | None = None if site.is_primitive else bind_host(site.call)
+        self.handler: Handler | None = None if site.is_primitive else bind_host(site.call)
 
     def __call__(self, words: list[int], values: dict[int, Any]) -> None:
         site = self._site
         rest = iter(words[site.first_word :])
         operands = [_read(port, rest, values) for port in site.operands]
         try:
-            results = self._handler(*operands) if self._handler else [self._evaluator(words)(*operands)]
+            results = self.handler(*operands) if self.handler else [self._evaluator(words)(*operands)]
             if len(results) != len(site.results):
                 raise InvalidArgumentError(f"expected {len(site.results)} results, got {len(results)}")
             for port, result in zip(site.results, results):

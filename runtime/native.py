@@ -19,6 +19,7 @@ from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 from graphkiln.runtime.host_bridge import HostFunction, extents_of, failure, unshared
 from graphkiln.runtime.memory import address_of
+from graphkiln.runtime.profile import Profile, new_record, read_profile
 from graphkiln.runtime.program import Port, Program
 from graphkiln.runtime.python_entry import can_bind, make_python_function
 
@@ -37,7 +38,9 @@ class NativeExecutable:
         self.program = program
         self._loaded = loaded = _Loaded(program, bind_host, threads or usable_cores())
         self.run: Callable[..., list[Any]] = loaded.run
-        if can_bind(program):
+        if program.only_calls_host:
+            self.run = loaded.forward
+        elif can_bind(program):
             self.run = make_python_function(
                 program,
                 loaded.support,
@@ -54,10 +57,15 @@ class NativeExecutable:
 
     def kernel_cycles(self) -> list[tuple[str, Location, int]]:
         """The clock cycles spent so far in each kernel call, if the program was compiled for profiling."""
-        totals = sum(context.cycles for context in self._loaded.contexts.values()) + np.zeros(
-            len(self.program.profiled)
-        )
-        return [(name, location, int(total)) for (name, location), total in zip(self.program.profiled, totals)]
+        return [(kernel.name, kernel.location, kernel.cycles) for kernel in self.profile().kernels]
+
+    def profile(self, *, reset: bool = False) -> Profile:
+        """What has been recorded since the last reset."""
+        records = [context.cycles for context in self._loaded.contexts.values()]
+        found = read_profile(self.program.profiled, records)
+        for record in records if reset else ():
+            record[:] = 0
+        return found
 
 
 class _HostState:
@@ -86,7 +94,7 @@ class _Context:
             np.zeros((len(items), BUFFER_WORDS), np.int64)
             for items in (program.slots, program.arguments, program.results)
         )
-        self.cycles = np.zeros(len(program.profiled), np.int64)
+        self.cycles = new_record(len(program.profiled))
         self.host = _HostState(loaded.host_functions, np.zeros(program.words, np.int64))
         self._callback = _HostCallback(self.host.serve)
         fields = {
@@ -141,10 +149,20 @@ class _Loaded:
             raise host.errors.pop()
         raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())
 
-    def run(self, *arguments: Any) -> list[Any]:
+    def _check(self, arguments: Sequence[Any]) -> None:
         ports = self.program.arguments
-        if len(arguments) != len(ports) or not all(conforms(a, port.type) for a, port in zip(arguments, ports)):
+        if len(arguments) != len(ports) or not all(map(conforms, arguments, [port.type for port in ports])):
             raise ArgumentMismatch
+
+    def forward(self, *arguments: Any) -> list[Any]:
+        self._check(arguments)
+        handler = self.host_functions[0].handler
+        assert handler is not None
+        return list(handler(*arguments))
+
+    def run(self, *arguments: Any) -> list[Any]:
+        self._check(arguments)
+        ports = self.program.arguments
         try:
             context = self._idle.pop()
         except IndexError:

@@ -60,3 +60,5 @@ class Program:
     checks: tuple[Check, ...]
     host_sites: tuple[HostSite, ...]
     profiled: tuple[tuple[str, Location], ...] = ()
+    only_calls_host: bool = False
+    """The entry only hands its arguments to a function that is compiled on first use, and may be bypassed."""

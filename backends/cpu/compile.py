@@ -89,8 +89,16 @@ def build_program(function: Function, isa: Isa, *, profile: bool = False) -> tup
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),
         profiled=tuple(writer.profiled),
+        only_calls_host=_only_specializes(function),
     )
     return program, llvm
+
+
+def _only_specializes(function: Function) -> bool:
+    call = function.body.first
+    if call is None or call.attrs.get("handler") != "specialize" or call.next is not function.body.last:
+        return False
+    return (call.operands, function.results) == (tuple(function.arguments), tuple(call.results))
 
 
 @functools.cache

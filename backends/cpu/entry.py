@@ -8,6 +8,7 @@ from graphkiln.backends.cpu.frame import Frame, on_host
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels import KernelLibrary
 from graphkiln.backends.cpu.lists import LIST_OPS, take_list
+from graphkiln.backends.cpu.profiling import read_clock, record_call
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.code import Module, Variable
@@ -90,11 +91,10 @@ class EntryWriter:
         f, frame = self._f, self.frame
         name, extents = self._kernels.launcher_for(op)
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
-        started = f.call("llvm.readcyclecounter", "i64") if self._profile else None
+        started = read_clock(frame) if self._profile else None
         f.call(name, "void", frame.context, *pointers, *map(frame.dim, extents))
         if started is not None:
-            counter = frame.context.word(Context.CYCLES, "ptr").at(len(self.profiled), "i64")
-            counter.store(counter.load("i64") + (f.call("llvm.readcyclecounter", "i64") - started))
+            record_call(frame, len(self.profiled), op, started)
             self.profiled.append((name, op.location))
 
     def _alias(self, op: Operation) -> None:

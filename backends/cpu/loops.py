@@ -118,6 +118,7 @@ def _cost(root: Formula, leaves: Collection[Formula]) -> int:
     """The instructions for one more element of a row."""
 
     def counts(formula: Formula) -> bool:
-        return formula.loops == root.loops and formula not in leaves and not isinstance(formula, Reduction)
+        return formula.loops == root.loops and formula not in leaves
 
-    return sum(formula.cost for formula in formulas.walk([root], counts) if counts(formula))
+    found = filter(counts, formulas.walk([root], lambda f: counts(f) and not isinstance(f, Reduction)))
+    return sum(_LEAST_COST_WORTH_KEEPING if isinstance(f, Reduction) else f.cost for f in found)

@@ -31,7 +31,7 @@ def lower_function(module: Module, function: Function) -> Region:
     results = lowerer.call(FunctionRef(function.name), body.arguments)
     lowerer.location = function.body.terminator.location
     lowerer.create(RETURN, results)
-    return body
+    return outline.specialize_whole(module, function, body)
 
 
 class Lowerer(TfBuilder):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.shape_builder import NotStatic
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_operands, data_results, is_control, tf_kind
@@ -15,7 +16,7 @@ from graphkiln.dialects.tf.lowering import TfBuilder
 from graphkiln.dialects.tf.shape_rules import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
-from graphkiln.ir.core import Function, Operation, Region, UnknownRank, Value
+from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import RETURN
@@ -44,6 +45,28 @@ def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) 
         return False
     _outline(b, rest, {result: result.type for result in results}, values, {})
     return True
+
+
+def specialize_whole(module: Module, function: Function, lowered: Region) -> Region:
+    """`lowered`, unless it has parts to compile later and unranked arguments. Then all of it waits for their ranks.
+
+    Those ranks usually decide all others, so what would be many host calls, some of them in loops, becomes one.
+    """
+    results = [value.type for value in lowered.terminator.operands]
+    by = tuple("rank" if _is_unranked(argument) else "" for argument in lowered.arguments)
+    waits = any(op.attrs.get("handler") == "specialize" for op in lowered.walk())
+    ends = (*results, *(argument.type for argument in lowered.arguments))
+    if not (waits and any(by) and all(isinstance(type_, TensorType) for type_ in ends)):
+        return lowered
+    for name in {op.attrs["callee"].name for op in lowered.walk() if op.attrs.get("handler") == "specialize"}:
+        module.functions.pop(name).body.clear()
+    callee = module.add(Function("specialized", function.body.clone({}), private=True))
+    body = Region(argument.type for argument in lowered.arguments)
+    b = PrimBuilder(body, location=function.body.terminator.location)
+    types = [type_.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for type_ in results]
+    b.create(RETURN, b.host("specialize", body.arguments, types, callee=FunctionRef(callee.name), by=by))
+    lowered.clear()
+    return body
 
 
 def specialize_op(b: TfBuilder, op: Operation, values: dict[Value, Value], need: UnknownRank | NotStatic) -> None:
