@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL, steps_along
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
-from graphkiln.dialects.loop.kernels import ALIAS, COPY, KERNEL, UNROUNDED, is_mixed_precision
+from graphkiln.dialects.loop.kernels import ALIAS, APART, COPY, KERNEL, UNROUNDED, is_mixed_precision
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, Primitive, View
@@ -123,7 +123,7 @@ class _Fuser:
     def _can_inline(self, op: Operation, reads: list[_Read]) -> bool:
         if not reads:
             return True
-        if any(read.nest.members >= self.max_ops for read in reads):
+        if APART in op.attrs or any(read.nest.members >= self.max_ops for read in reads):
             return False
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
             return len(reads) <= _MOST_READS_OF_A_VIEW * len({read.nest for read in reads})

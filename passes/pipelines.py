@@ -24,6 +24,7 @@ from graphkiln.passes import (  # noqa: F401
     plan_buffers,
     prune_graph,
     resolve_handles,
+    split_reductions,
 )
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.

@@ -39,6 +39,9 @@ A slot is memory that grows on demand and is kept between calls. A loop's carrie
 CONSUMES = "loop.consumes"
 """An attribute with the positions of the list operands that nothing reads afterwards, and so may change in place."""
 
+APART = "loop.apart"
+"""Marks an operation that must have a kernel of its own, not join its reader's."""
+
 UNROUNDED = "loop.unrounded"
 """Marks a scalar operation of mixed precision's making, whose 16-bit result may stay in f32 inside its kernel."""
 

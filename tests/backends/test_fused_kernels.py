@@ -175,3 +175,11 @@ def test_scatter_goes_in_order_and_drops_rows_out_of_range(combine):
 def test_views_of_an_empty_tensor():
     x = np.ones((2, 1, 0, 3), np.float32)
     assert_agrees(build(lambda b, x: b.apply(scalars.EXP, b.reshape(x, (1, 6, 0))), x), [x])
+
+
+@pytest.mark.parametrize("combine", ["add", "max"])
+@pytest.mark.parametrize(("shape", "axes", "unknown"), [((1, 90, 100, 8), [1, 2], []), ((3, 9000, 8), [0, 1], [0])])
+def test_a_reduction_in_two_stages(shape, axes, unknown, combine):
+    x = np.random.default_rng(0).integers(-1000, 1000, shape, np.int32)
+    function = build(lambda b, x: b.reduce(b.mul(x, x), axes, combine), type_of(x, unknown))
+    assert assert_agrees(function, [x], *([[x[:0]]] if unknown else [])).text("loop").count("loop.kernel") == 2
