@@ -18,10 +18,10 @@ from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, read_model
 from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from graphkiln.ir.location import Location
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
 
 _BACKEND_STAGES = ("loop", "llvm", "asm")
@@ -70,14 +70,22 @@ def compile_profiled(
     threads: int | None = None,
     progress: Callable[[str], None] | None = None,
     **selection: Any,
-) -> tuple[Model, Callable[[], list[tuple[str, Location, int]]]]:
-    """A model whose kernels count their clock cycles, and a function that gives the counts so far."""
+) -> tuple[Model, Callable[..., Profile]]:
+    """A model whose kernels count their clock cycles, and its `NativeExecutable.profile`."""
     driver = replace(Driver.from_options(target, amp, None, None, threads), profile=True)
     if target != "cpu":
         raise InvalidArgumentError(f"the target '{target}' has no kernels to profile")
     model = compile_with(driver, source, progress, None, **selection)
     executable: Any = model._executable
-    return model, executable.kernel_cycles
+    return model, executable.profile
+
+
+def prepared_model(source: Any, **selection: Any) -> LoadedModel:
+    """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen."""
+    with COMPILING:
+        loaded = load_model(source, **selection)
+    _prepare(loaded.module, Driver("reference"), None)
+    return loaded
 
 
 def _prepare(module: Module, driver: Driver, source: object) -> None:

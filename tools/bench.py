@@ -12,15 +12,16 @@ import numpy as np
 
 import graphkiln
 from graphkiln._build import compile_profiled
-from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.native import usable_cores
+from graphkiln.runtime.profile import Profile
 from graphkiln.tools.compiling import compile_model, given_inputs, input_option, read_feeds
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import compile_options
+from graphkiln.tools.streams import write_output
 
 _FEWEST_CALLS = 5
-_MOST_KERNELS_SHOWN = 20
 _SHARE_FOR_WARMING_UP = 0.1
 
 
@@ -29,18 +30,26 @@ _SHARE_FOR_WARMING_UP = 0.1
 @input_option
 @click.option("--seconds", type=click.FloatRange(0), default=2.0, show_default=True, help="How long to time calls.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("--profile", is_flag=True, help="Also show which kernels take the time.")
+@click.option("--profile", is_flag=True, help="Also show each kernel's time and rates, against the roofline.")
+@click.option("--trace", metavar="FILE.json", help="Profile, and write one call's kernels as a trace for Perfetto.")
 @compile_options
 def command(
-    model: str, inputs: tuple[str, ...], seconds: float, as_json: bool, profile: bool, options: dict[str, Any]
+    model: str,
+    inputs: tuple[str, ...],
+    seconds: float,
+    as_json: bool,
+    profile: bool,
+    trace: str | None,
+    options: dict[str, Any],
 ) -> None:
     """Time MODEL. With no --input, every input gets random values, with 1 for each unknown size."""
     given = given_inputs(inputs)
     started = time.perf_counter()
-    if profile:
-        compiled, kernel_cycles = compile_model(compile_profiled, model, list(given) or None, options)
+    read_profile = None
+    if profile or trace:
+        compiled, read_profile = compile_model(compile_profiled, model, list(given) or None, options)
     else:
-        compiled, kernel_cycles = compile_model(graphkiln.compile, model, list(given) or None, options), list
+        compiled = compile_model(graphkiln.compile, model, list(given) or None, options)
     compile_seconds = time.perf_counter() - started
     values = read_feeds(compiled, given or {spec.name or "": "random" for spec in compiled.inputs})
     feeds = {  # converted now, so that the calls do not time it
@@ -49,13 +58,19 @@ def command(
     }
     (first,) = _time_calls(lambda: compiled.run(feeds), 0, 1)
     _time_calls(lambda: compiled.run(feeds), seconds * _SHARE_FOR_WARMING_UP, 0)
+    if read_profile:
+        read_profile(reset=True)
     times = _time_calls(lambda: compiled.run(feeds), seconds, _FEWEST_CALLS)
     fastest, median, p90, p99 = (1e3 * np.percentile(times, [0, 50, 90, 99])).tolist()
-    kernels = _shares(kernel_cycles())
+    profiled: dict[str, Any] = {}
+    if read_profile:
+        profiled, report = _profile(
+            read_profile, lambda: compiled.run(feeds), len(times), options.get("threads"), trace
+        )
     if as_json:
         figures: dict[str, Any] = {"compile_s": compile_seconds, "first_call_ms": 1e3 * first, "calls": len(times)}
         figures |= {"min_ms": fastest, "median_ms": median, "p90_ms": p90, "p99_ms": p99}
-        figures |= {"kernels": kernels} if profile else {}
+        figures |= profiled
         click.echo(json.dumps({"inputs": {name: array.shape for name, array in feeds.items()}, **figures}))
         return
     for name, array in feeds.items():
@@ -63,33 +78,25 @@ def command(
     click.echo(f"compile     {compile_seconds:.3g} s")
     click.echo(f"first call  {1e3 * first:.4g} ms")
     click.echo(f"median      {median:.4g} ms over {len(times)} calls (min {fastest:.4g}, p90 {p90:.4g}, p99 {p99:.4g})")
-    if profile:
-        click.echo("\nshare  nodes of the kernel")
-        for kernel in kernels[:_MOST_KERNELS_SHOWN]:
-            click.echo(
-                printable(f"{kernel['share']:5.1%}  {_summarise(kernel['nodes'], kernel['ops']) or kernel['name']}")
-            )
-        if rest := kernels[_MOST_KERNELS_SHOWN:]:
-            click.echo(f"{sum(kernel['share'] for kernel in rest):5.1%}  {len(rest)} other kernels")
+    if profiled:
+        click.echo("\n".join(printable(line) for text in report for line in text.split("\n")))
 
 
-def _shares(cycles: list[tuple[str, Location, int]]) -> list[dict[str, Any]]:
-    """Each kernel with its share of the cycles, the largest first."""
-    total = sum(count for _, _, count in cycles) or 1
-    return [
-        {
-            "name": name,
-            "share": count / total,
-            "nodes": [leaf.node for leaf in location.leaves()],
-            "ops": [leaf.op_type for leaf in location.leaves()],
-        }
-        for name, location, count in sorted(cycles, key=lambda kernel: -kernel[2])
-    ]
+def _profile(
+    read: Callable[..., Profile], call: Callable[[], object], calls: int, threads: int | None, trace: str | None
+) -> tuple[dict[str, Any], list[str]]:
+    """The figures and the table for the `calls` just made. The trace is of one more call."""
+    from graphkiln.backends.cpu.roofline import measure_roofline  # only now, since it loads the whole backend
+    from graphkiln.tools import profile_report
 
-
-def _summarise(nodes: list[str], ops: list[str]) -> str:
-    computing = [(node, op) for node, op in zip(nodes, ops) if node and op != "Const"]
-    return f"{computing[0][0]}  ({', '.join(dict.fromkeys(op for _, op in computing))})" if computing else ""
+    profile = read(reset=True)
+    call()
+    roofline = measure_roofline(threads or usable_cores())
+    if trace is not None:
+        write_output(trace, json.dumps(profile_report.trace(read(), roofline)).encode())
+    kernels = profile_report.kernel_figures(profile, roofline, calls)
+    limits = {"gflop_per_s": roofline.flops_per_second / 1e9, "gb_per_s": roofline.bytes_per_second / 1e9}
+    return {"roofline": limits, "kernels": kernels}, list(profile_report.table(kernels, roofline))
 
 
 def _time_calls(call: Callable[[], object], seconds: float, at_least: int) -> list[float]:
