@@ -1,0 +1,166 @@
+"""The simulator as a `Driver`."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InternalError, InvalidArgumentError
+from graphkiln.runtime.cuda.driver import Device, Extents
+from graphkiln.runtime.ptx_sim.counters import LaunchCounts
+from graphkiln.runtime.ptx_sim.memory import WRITTEN, GlobalMemory
+from graphkiln.runtime.ptx_sim.modules import Kernel, Module
+from graphkiln.runtime.ptx_sim.syntax import parse
+
+Graph = list[Callable[[], None]]
+
+# Multiprocessors, and the KiB of shared memory that a block can have, for a T4, A100, A10, L4 and H100.
+_CARDS = {75: (40, 64), 80: (108, 163), 86: (72, 99), 89: (58, 99), 90: (132, 227)}
+
+
+class Simulator:
+    """Work runs as soon as it is queued. What a GPU would punish or leave undefined raises `InternalError`.
+
+    While `counting` is true, each launch adds its `LaunchCounts` to `launches`, and runs a few times slower.
+    """
+
+    def __init__(self, capability: int = 90, *, memory_bytes: int = 2 << 30, counting: bool = False) -> None:
+        if capability not in _CARDS:
+            raise InvalidArgumentError(f"the simulator models sm_{', sm_'.join(map(str, _CARDS))}, not sm_{capability}")
+        multiprocessors, shared_kib = _CARDS[capability]
+        self.device = Device(f"simulated sm_{capability}", capability, multiprocessors, shared_kib << 10, memory_bytes)
+        self.counting = counting
+        self.launches: list[LaunchCounts] = []
+        self._memory = GlobalMemory(memory_bytes)
+        self._lock = threading.RLock()
+        self._stream_numbers = itertools.count(3)  # 0, 1 and 2 name the default streams
+        self._captures: dict[int, Graph | None] = dict.fromkeys(range(3))
+
+    @property
+    def allocated_bytes(self) -> int:
+        return self._memory.used
+
+    def load_module(self, ptx: str) -> Module:
+        source = parse(ptx)
+        if source.capability > self.device.capability:
+            raise InternalError(f"PTX for sm_{source.capability} cannot run on a {self.device.name}")
+        with self._lock:
+            return Module(source, self._memory)
+
+    def unload_module(self, module: Module) -> None:
+        with self._lock:
+            module.unload()
+
+    def kernel(self, module: Module, name: str, shared_bytes: int) -> Kernel:
+        return Kernel(module, name, shared_bytes, self.device.shared_bytes)
+
+    def allocate(self, size: int) -> int:
+        with self._lock:
+            return self._memory.allocate(size)
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            self._memory.free(address)
+
+    def create_stream(self) -> int:
+        self._captures[stream := next(self._stream_numbers)] = None
+        return stream
+
+    def destroy_stream(self, stream: int) -> None:
+        self.synchronize(stream)
+        del self._captures[stream]
+
+    def _capture_of(self, stream: int) -> Graph | None:
+        if stream not in self._captures:
+            raise InternalError(f"there is no stream {stream}")
+        return self._captures[stream]
+
+    def _queue(self, stream: int, work: Callable[[], None]) -> None:
+        if (graph := self._capture_of(stream)) is not None:
+            graph.append(work)
+            return
+        with self._lock:
+            work()
+
+    def upload(self, stream: int, target: int, source: Array) -> None:
+        self.synchronize(stream)
+        with self._lock:
+            span = self._memory.range(target, source.nbytes)
+            self._memory.data[span], self._memory.shadow[span] = _bytes_of(source), WRITTEN
+
+    def download(self, stream: int, target: Array, source: int) -> None:
+        self.synchronize(stream)
+        with self._lock:
+            span = self._memory.range(source, target.nbytes)
+            if (is_unset := self._memory.shadow[span] != WRITTEN).any():
+                where = self._memory.describe(source + int(is_unset.argmax()))
+                raise InternalError(f"uninitialised device memory is copied to the host from {where}")
+            _bytes_of(target)[...] = self._memory.data[span]
+
+    def copy(self, stream: int, target: int, source: int, size: int) -> None:
+        def work() -> None:
+            to, origin = self._memory.range(target, size), self._memory.range(source, size)
+            if 0 < abs(target - source) < size:
+                raise InternalError("the two sides of a copy overlap, which CUDA leaves undefined")
+            self._memory.data[to], self._memory.shadow[to] = self._memory.data[origin], self._memory.shadow[origin]
+
+        self._queue(stream, work)
+
+    def fill(self, stream: int, target: int, byte: int, size: int) -> None:
+        def work() -> None:
+            span = self._memory.range(target, size)
+            self._memory.data[span], self._memory.shadow[span] = byte, WRITTEN
+
+        self._queue(stream, work)
+
+    def launch(self, stream: int, kernel: Kernel, grid: Extents, block: Extents, arguments: Sequence[int]) -> None:
+        values = list(map(int, arguments))
+        kernel.check(grid, block, values)
+
+        def work() -> None:
+            counts = LaunchCounts(kernel.name, grid, block) if self.counting else None
+            kernel.run(grid, block, values, counts)
+            if counts is not None:
+                self.launches.append(counts)
+
+        self._queue(stream, work)
+
+    def capture(self, stream: int, work: Callable[[], None]) -> Graph:
+        self.synchronize(stream)
+        graph: Graph = []
+        self._captures[stream] = graph
+        try:
+            work()
+        finally:
+            self._captures[stream] = None
+        return graph
+
+    def replay(self, stream: int, graph: Graph) -> None:
+        self.synchronize(stream)
+        for work in graph:
+            self._queue(stream, work)
+
+    def destroy_graph(self, graph: Graph) -> None:
+        graph[:] = [_replay_destroyed]
+
+    def wait_for(self, stream: int, other: int) -> None:
+        """`other` may belong to another library, so it is not looked up."""
+        self.synchronize(stream)
+
+    def synchronize(self, stream: int) -> None:
+        if self._capture_of(stream) is not None:
+            raise InternalError("a stream that is being captured takes only launches, device copies and fills")
+
+
+def _replay_destroyed() -> None:
+    raise InternalError("a graph is replayed after it was destroyed")
+
+
+def _bytes_of(array: Array) -> Array:
+    if not array.flags.c_contiguous:
+        raise InternalError("only a C-contiguous array can be copied to or from the device")
+    return array.reshape(-1).view(np.uint8)
