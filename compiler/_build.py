@@ -7,24 +7,28 @@ import gc
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphkiln._cache import CacheEntry
-from graphkiln._driver import COMPILING, Driver, lower
+from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower
 from graphkiln._model import Model
 from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, read_model
 from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
 
-_BACKEND_STAGES = ("loop", "llvm", "asm")
+if TYPE_CHECKING:
+    from graphkiln.backends.ptx.compile import GpuCode
+
+_GPU_STAGES = ("ptx", "plan")
+_BACKEND_STAGES = ("loop", "llvm", "asm", *_GPU_STAGES)
 _LARGEST_KEPT_BYTES = 16 << 20
 """A model with more weights than this reads its file again for `ir()`, rather than keep them unpacked too."""
 
@@ -80,6 +84,27 @@ def compile_profiled(
     return model, executable.profile
 
 
+def generate_for_gpu(
+    source: Any,
+    *,
+    arch: str,
+    amp: object = None,
+    threads: int | None = None,
+    progress: Callable[[str], None] | None = None,
+    **selection: Any,
+) -> GpuCode:
+    """The code for a GPU that need not be there."""
+    from graphkiln.backends.ptx.compile import generate
+    from graphkiln.backends.ptx.target import Target
+
+    target, driver = Target.named(arch), Driver.from_options("ptx-sim", amp, None, None, threads)
+    with COMPILING:
+        module = load_model(source, **selection).module
+        _prepare(module, driver, source)
+        lower(module)
+        return generate(module.main, target, progress)
+
+
 def prepared_model(source: Any, **selection: Any) -> LoadedModel:
     """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen."""
     with COMPILING:
@@ -130,8 +155,8 @@ def _text(recall: Callable[[], Module], executable: Executable, target: str, sta
             if stage == "prim":
                 lower(module)
             return print_module(module)
-    if stage == "ptx":
-        raise UnimplementedError("a model has no PTX unless its target is a GPU, which is not supported yet")
+    if stage in _GPU_STAGES and target not in GPU_TARGETS:
+        raise InvalidArgumentError(f"the target '{target}' has no stage '{stage}'; compile for 'cuda' or 'ptx-sim'")
     if stage not in _BACKEND_STAGES:
         known = ", ".join(("tf", "prim", *_BACKEND_STAGES))
         raise InvalidArgumentError(f"there is no stage {stage!r}; the stages are {known}")

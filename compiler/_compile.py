@@ -36,7 +36,7 @@ def compile(
     shapes: replaces the shapes of inputs, with None for an unknown extent.
     constants: pins placeholders to values.
     init: the nodes to run once, before the first call.
-    target: "cpu", or "reference" to evaluate in NumPy.
+    target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
     progress: is told of each stage as it begins.

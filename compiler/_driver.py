@@ -18,13 +18,14 @@ from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import TensorType, Type
 from graphkiln.passes.dce import reachable_functions
+from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.host import Host
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor
 
-TARGETS = ("cpu", "reference")
-_PLANNED_TARGETS = ("cuda", "ptx-sim")
+GPU_TARGETS = ("cuda", "ptx-sim")
+TARGETS = ("cpu", *GPU_TARGETS, "reference")
 
 COMPILING = threading.RLock()
 """The IR's registries and interned dims are not made for threads, and LLVM takes one global lock anyway."""
@@ -52,8 +53,6 @@ class Driver:
         target: str, amp: object, batching: object, py_funcs: Any, threads: Any, soft_placement: bool = True
     ) -> Driver:
         """Checks what the user gave, before any slow work."""
-        if target in _PLANNED_TARGETS:
-            raise UnimplementedError(f"the target '{target}' is not supported yet; use {' or '.join(TARGETS)}")
         if target not in TARGETS:
             raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
         if amp is not None:
@@ -67,6 +66,8 @@ class Driver:
         for token, function in (py_funcs or {}).items():
             if not callable(function):
                 raise InvalidArgumentError(f"py_funcs[{token!r}] must be callable, got {function!r}")
+        if target == "cuda":
+            _open_gpu(target)
         return Driver(target, threads and operator.index(threads), dict(py_funcs or {}), soft_placement)
 
     def prepare(self, module: Module, source: object = None) -> None:
@@ -103,6 +104,10 @@ class Driver:
             from graphkiln.backends.reference import ReferenceExecutable
 
             return ReferenceExecutable(function, host)
+        if self.target in GPU_TARGETS:
+            from graphkiln.backends.ptx import compile as ptx
+
+            return ptx.compile_function(function, host, _open_gpu(self.target), progress)
         from graphkiln.backends.cpu.compile import compile_function
 
         return compile_function(function, host, threads=self.threads, progress=progress, profile=self.profile)
@@ -118,6 +123,16 @@ class Driver:
             sources = {position: constant_op(array) for position, array in constants.items()}
             module.functions["main"] = bind_arguments(module.main, sources)
             return self.build(module).executable
+
+
+def _open_gpu(target: str) -> cuda.Driver:
+    if target == "cuda":
+        from graphkiln.runtime.cuda.nvidia import open_device
+
+        return open_device()
+    from graphkiln.runtime.ptx_sim import Simulator
+
+    return Simulator()
 
 
 def lower(module: Module) -> None:

@@ -75,7 +75,7 @@ class Model:
         return results[0] if len(results) == 1 else results
 
     def ir(self, stage: str = "tf") -> str:
-        """The model's text at one stage of compilation: "tf", "prim", "loop", "llvm" or "asm"."""
+        """The model's text at one stage of compilation: "tf", "prim", "loop", "llvm", "asm", "ptx" or "plan"."""
         return self._text_of(stage)
 
     def _match(self, feeds: Mapping[Any, Any]) -> list[Any]:
@@ -90,7 +90,9 @@ class Model:
         return [feeds[key] for key in keys]
 
     def _convert_and_call(self, values: Sequence[Any]) -> list[Array]:
-        return self._call(*[as_feed(value, port.type, port.name) for value, port in zip(values, self._ports)])
+        is_kept = getattr(self._executable, "takes_as_it_is", lambda _: False)
+        pairs = zip(values, self._ports)
+        return self._call(*[value if is_kept(value) else as_feed(value, port.type, port.name) for value, port in pairs])
 
     def __repr__(self) -> str:
         return f"<graphkiln.Model inputs={self.inputs} outputs={self.outputs}>"

@@ -14,6 +14,7 @@ from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL, steps_along
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
 from graphkiln.dialects.loop.kernels import ALIAS, APART, COPY, KERNEL, UNROUNDED, is_mixed_precision
+from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, Primitive, View
@@ -179,6 +180,9 @@ class _Fuser:
             found = [_Read(nest, indexing.reduction_source(op, index, reduced), read.enclosing + loops)]
         elif kind is MATMUL:
             found = [self._read_rows(op.operands[0], nest)]
+        elif kind in TILED:
+            covers = (self.space.cover_axes(operand.shape) for operand in op.operands)
+            found = [_Read(nest, at, loops, scattered=True) for loops, at in covers]
         nest.has_anchor |= kind in ANCHORS
         for operand, operand_read in zip(op.operands, found):
             self.reads[operand][operand_read] = None

@@ -11,6 +11,7 @@ from graphkiln.passes import (  # noqa: F401
     flatten_graph,
     fold_scales,
     fuse,
+    fuse_attention,
     hoist_invariants,
     hoist_projections,
     hoist_strides,
@@ -25,6 +26,8 @@ from graphkiln.passes import (  # noqa: F401
     prune_graph,
     resolve_handles,
     split_reductions,
+    spread_reductions,
+    tile_contractions,
 )
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.

@@ -96,7 +96,7 @@ def _write(port: Port, words: Iterator[int], values: dict[int, Any], result: Any
     address, extents = _take(port, words)
     type_ = port.type
     if isinstance(type_, TensorType) and (type_.dtype.is_numeric or isinstance(result, np.ndarray)):
-        result = _checked(result, type_, extents)
+        result = checked_result(result, type_, extents)
         if port.slot is None and type_.is_static:
             memory.view(address, extents, result.dtype)[...] = result
             return
@@ -111,7 +111,8 @@ def _write(port: Port, words: Iterator[int], values: dict[int, Any], result: Any
         memory.write_tensor(buffer, result)
 
 
-def _checked(result: Any, type_: TensorType, extents: list[int]) -> Array:
+def checked_result(result: Any, type_: TensorType, extents: list[int]) -> Array:
+    """A host call's result, if it has this type. An extent of -1 may be any."""
     array = np.asarray(result)
     if array.dtype != type_.dtype.numpy:
         raise InvalidArgumentError(f"expected a result of type {type_.dtype.numpy}, got {array.dtype}")

@@ -11,11 +11,9 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln.backends.ptx.kernels import kernel_ptx
-from graphkiln.dialects.loop.kernels import KERNEL
+from graphkiln.backends.ptx.compile import generate
+from graphkiln.backends.ptx.target import Target
 from graphkiln.dialects.prim import scalars
-from graphkiln.ir import Module
-from graphkiln.passes.fuse import fuse
 from support.programs import build, on_cpu, type_of
 
 RUN_WITHOUT_THE_COMPILER = """
@@ -104,11 +102,8 @@ def row_norms(b, x, bias):
 @pytest.mark.parametrize(("body", "instruction"), [(gated, "div.rn"), (row_norms, "sqrt.rn")])
 def test_fused_kernels_assemble_for_a_gpu(body, instruction, arch, tmp_path):
     x = np.ones((4, 100), np.float32)
-    module = Module({"main": build(body, type_of(x, [0]), x[0])})
-    fuse(module)
-    (kernel,) = (op for op in module.main.body if op.kind is KERNEL)
-    ptx = kernel_ptx(kernel, "fused", arch)
-    assert ".entry fused" in ptx and instruction in ptx and "%tid.x" in ptx
+    ptx = generate(build(body, type_of(x, [0]), x[0]), Target.named(arch)).plan.ptx
+    assert ptx.count(".entry") == 1 and instruction in ptx and "%tid.x" in ptx
     (tmp_path / "fused.ptx").write_text(ptx)
     subprocess.run([find_ptxas(), f"-arch={arch}", "fused.ptx", "-o", "fused.cubin"], cwd=tmp_path, check=True)
     assert (tmp_path / "fused.cubin").read_bytes().startswith(b"\x7fELF")

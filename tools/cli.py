@@ -13,7 +13,7 @@ from graphkiln.ir.errors import OpError
 from graphkiln.tools.diagnostics import format_error
 
 # Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
-_COMMANDS = ("run", "inspect", "bench", "verify", "translate", "opt")
+_COMMANDS = ("run", "inspect", "bench", "verify", "compile", "translate", "opt")
 
 
 class _Commands(click.Group):

@@ -90,7 +90,7 @@ def compile_options(command: Command) -> Command:
     @click.option(
         "--output", "outputs", multiple=True, metavar="NAME,...", help="Tensors to compute; found if left out."
     )
-    @click.option("--target", metavar="T", help="cpu (the default) or reference.")
+    @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
     @click.option("--amp", type=click.Choice(["float16", "bfloat16"]), help="Use mixed precision.")
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
     @source_options

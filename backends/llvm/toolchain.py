@@ -33,6 +33,16 @@ class Machine:
         code: str = machine.emit_assembly(module)
         return code
 
+    def pipeline(self, machine: Any) -> tuple[Any, Any]:
+        """A module pass manager, and the pass builder to run it with."""
+        # The code arrives vectorised, unrolled and hoisted, so LLVM's slow loop passes have nothing to add.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        return passes, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+
     def _prepare(self, text: str) -> tuple[Any, Any]:
         _initialize()
         target = llvm.Target.from_triple(self.triple)
@@ -44,13 +54,8 @@ class Machine:
             module.verify()
         except RuntimeError as error:
             raise InternalError(f"LLVM refused the generated code: {error}") from None
-        # The code arrives vectorised, unrolled and hoisted, so LLVM's slow loop passes have nothing to add.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
+        passes, builder = self.pipeline(machine)
+        passes.run(module, builder)
         # llvmlite 0.50 never frees a module pass manager: its first base class has a `_dispose` that does nothing.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()

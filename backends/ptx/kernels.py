@@ -1,43 +1,114 @@
-"""Fused elementwise and reduction kernels as PTX, from the same formulas as the CPU's.
-
-Each thread computes whole elements of the result, and neighbouring threads compute neighbouring elements.
-"""
+"""Generates the code of each distinct kernel once, and gathers it all as PTX."""
 
 from __future__ import annotations
 
-from graphkiln.backends.llvm.code import Function, Module
-from graphkiln.backends.llvm.dims import emit_dim
-from graphkiln.backends.llvm.evaluator import Evaluator
-from graphkiln.backends.llvm.toolchain import Machine
-from graphkiln.backends.llvm.values import Val
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
 from graphkiln.backends.nests import Generaliser, nests_in
+from graphkiln.backends.ptx import ordered, services
+from graphkiln.backends.ptx.attention import emit_attention
+from graphkiln.backends.ptx.gemm import emit_gemm
+from graphkiln.backends.ptx.launches import Launcher
+from graphkiln.backends.ptx.libm import define_math_functions
+from graphkiln.backends.ptx.loops import emit_loops
+from graphkiln.backends.ptx.target import Target
+from graphkiln.backends.ptx.threads import Kernel, new_module
+from graphkiln.dialects.loop.tiled import ATTENTION
+from graphkiln.dialects.prim.movement import SCATTER
+from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation
-from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.core import Operation, Region
+from graphkiln.ir.dims import Atom, Dim, Shape
+from graphkiln.ir.kinds import OpKind
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import DType
+from graphkiln.runtime.cuda.plan import Launch, Place, Reserve
+from graphkiln.runtime.cuda.plan_text import node_names
+
+_WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
+    SCATTER: ordered.emit_scatter,
+    SCAN: ordered.emit_scan,
+    ARGSORT: ordered.emit_argsort,
+}
+_MOST_LINES_IN_A_LABEL = 24
 
 
-def kernel_ptx(kernel: Operation, name: str, arch: str) -> str:
-    """PTX for `name(output, arguments..., extents...)`, which may be launched with any one-dimensional grid."""
-    _, body, parameters = Generaliser()(kernel)
-    module = Module('"denormal-fp-math-f32"="preserve-sign"', native_half=True)
-    pointers = 1 + len(body.arguments)
-    f = module.define(name, "void", ["ptr"] * pointers + ["i64"] * len(parameters), linkage="ptx_kernel")
-    f.known.update(zip(parameters.values(), f.arguments[pointers:]))
-    first = _register(f, "ctaid") * _register(f, "ntid") + _register(f, "tid")
-    threads = _register(f, "nctaid") * _register(f, "ntid")
+class KernelLibrary:
+    """Each method gives the steps that launch some code. `buffers` start with the one that is written."""
+
+    def __init__(self, target: Target) -> None:
+        self._module = new_module()
+        self._target = target
+        self._generalise = Generaliser()
+        self._launchers: dict[Hashable, Launcher] = {}
+        self._users: dict[str, list[Location]] = defaultdict(list)
+
+    def fused(self, kernel: Operation, buffers: Sequence[Place], scratch: Place) -> list[Launch | Reserve]:
+        key, body, parameters = self._generalise(kernel)
+        if key not in self._launchers:
+            _emit(self._new(key, len(body.arguments), list(parameters.values())), body)
+        launcher, steps = self._launchers[key], list[Launch | Reserve]()
+        own: dict[Atom, Dim] = {parameter: atom for atom, parameter in parameters.items()}
+        if launcher.scratch_bytes != 0:
+            steps.append(Reserve(scratch, dims.substitute(launcher.scratch_bytes, own)))
+            buffers = [buffers[0], scratch, *buffers[1:]]
+        for code, blocks in launcher.launches:
+            steps.append(self._launch(code, dims.substitute(blocks, own), buffers, tuple(parameters), kernel.location))
+        return steps
+
+    def store_dims(self, buffer: Place, values: Shape, dtype: DType, location: Location) -> Launch:
+        key = (services.emit_store_dims, len(values), dtype)
+        if key not in self._launchers:
+            services.emit_store_dims(self._new(key, 0, [dims.Symbol(signed=True) for _ in values]), dtype)
+        return self._launch(self._launchers[key].launches[0][0], 1, [buffer], values, location)
+
+    def check(self, buffers: Sequence[Place], details: Sequence[DType], extents: Shape, location: Location) -> Launch:
+        """`extents` are those that `services.emit_check` takes."""
+        key = (services.emit_check, tuple(details), len(extents))
+        if key not in self._launchers:
+            services.emit_check(self._new(key, 1 + len(details), [dims.Symbol(signed=True) for _ in extents]), details)
+        return self._launch(self._launchers[key].launches[0][0], 1, buffers, extents, location)
+
+    def llvm(self) -> str:
+        define_math_functions(self._module)
+        return self._module.text()
+
+    def ptx(self) -> str:
+        """Each kernel comes after a comment that names the nodes which it computes."""
+
+        def label(entry: re.Match[str]) -> str:
+            names = ", ".join(node_names(self._users[entry[1]]))
+            lines = textwrap.wrap(names, 116, break_on_hyphens=False, max_lines=_MOST_LINES_IN_A_LABEL)
+            return "".join(f"// {line} \n" for line in lines) + entry[0]  # the space defuses a final backslash
+
+        if not self._module.functions:
+            return ""
+        return re.sub(
+            r"^\.visible \.entry (\w+)", label, self._target.machine.assembly(self.llvm()), flags=re.MULTILINE
+        )
+
+    def _new(self, key: Hashable, operands: int, extents: Sequence[dims.Symbol]) -> Launcher:
+        self._launchers[key] = Launcher(self._module, self._target, len(self._launchers), operands, extents)
+        return self._launchers[key]
+
+    def _launch(
+        self, code: Kernel, blocks: Dim, buffers: Sequence[Place], extents: Shape, location: Location
+    ) -> Launch:
+        self._users[code.name].append(location)
+        return Launch(code.name, blocks, code.threads, code.shared_bytes, tuple(buffers), extents, location)
+
+
+def _emit(launcher: Launcher, body: Region) -> None:
+    root = body.terminator.operands[0].op
+    if root is not None and root.kind in _WHOLE_KERNELS:
+        if 0 not in root.result.shape:
+            _WHOLE_KERNELS[root.kind](launcher, root)
+        return
     for nest in nests_in(body):
-        loops, store = nest.loops()
-        evaluator = Evaluator(f, f.arguments[1:pointers], vector_bytes=0)
-        with f.loop(first, emit_dim(f, dims.product(loop.count for loop in loops)), threads) as element:
-            for depth, loop in enumerate(loops):
-                evaluator.hoist(store.roots)  # a reduction may reuse an inner loop's variable, so it must come first
-                inside = emit_dim(f, dims.product(inner.count for inner in loops[depth + 1 :]))
-                f.known[loop] = element // inside % emit_dim(f, loop.count)
-            evaluator.store(f.arguments[0], store.place.dim, store.value.dtype, evaluator.value(store.value))
-    if external := module.external_functions():
-        raise UnimplementedError(f"a GPU has no C library to provide {', '.join(external)}", kernel.location)
-    return Machine("nvptx64-nvidia-cuda", arch, "+ptx80").assembly(module.text())
-
-
-def _register(f: Function, name: str) -> Val:
-    return f.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32").convert("zext", "i64")
+        if path := nest.path_from_anchor():
+            (emit_attention if path[0].kind is ATTENTION else emit_gemm)(launcher, nest, path[0])
+        else:
+            emit_loops(launcher, nest)

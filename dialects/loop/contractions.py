@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
@@ -97,5 +98,5 @@ WINOGRAD_OUTPUT = Primitive(
 )
 """`loop.conv`, given Winograd's `[tiles, points, filters]` products. It follows from them if they are finite."""
 
-ANCHORS = (MATMUL, PACKED_CONV, DEPTHWISE, WINOGRAD_OUTPUT)
+ANCHORS = (MATMUL, PACKED_CONV, DEPTHWISE, WINOGRAD_OUTPUT, *TILED)
 """A kernel holds at most one of these for each nest. It sets the loop order, and the rest is its epilogue."""

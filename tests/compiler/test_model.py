@@ -159,8 +159,7 @@ def test_a_fed_axis_is_compiled_for_each_value(target):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"target": "cuda"}, errors.UnimplementedError, "target 'cuda' is not supported"),
-        ({"target": "CPU"}, errors.InvalidArgumentError, "target must be 'cpu' or 'reference'"),
+        ({"target": "CPU"}, errors.InvalidArgumentError, "target must be 'cpu' or 'cuda' or"),
         ({"amp": "bfloat16"}, errors.UnimplementedError, "mixed precision"),
         ({"threads": 0}, errors.InvalidArgumentError, "threads must be a positive integer"),
         ({"threads": 1.5}, errors.InvalidArgumentError, "threads must be a positive integer"),

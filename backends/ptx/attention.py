@@ -1,0 +1,154 @@
+"""Attention in one kernel, with no matrix of scores in memory.
+
+A block takes some queries past all the keys, a tile at a time. For each query it keeps the greatest score so far, and
+sums that are scaled by it; when the greatest changes, the sums are rescaled.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from graphkiln.backends.formulas import Accumulated, Apply, Formula, Formulas
+from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.code import Variable
+from graphkiln.backends.llvm.values import Val
+from graphkiln.backends.nests import Nest
+from graphkiln.backends.ptx.accesses import Access, write
+from graphkiln.backends.ptx.evaluator import Evaluator
+from graphkiln.backends.ptx.gemm import Result
+from graphkiln.backends.ptx.launches import Launcher, power_of_two_above
+from graphkiln.backends.ptx.multipliers import Multiplier, multiplier_for
+from graphkiln.backends.ptx.points import Point, Step, Team, steps_from
+from graphkiln.backends.ptx.threads import WARP
+from graphkiln.backends.ptx.tiles import Layout, Operand, Tile, fetch
+from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.tiled import score_steps
+from graphkiln.dialects.prim.primitive import Index
+from graphkiln.dialects.prim.views import unflatten_index
+from graphkiln.ir import dims
+from graphkiln.ir.core import Operation
+from graphkiln.ir.dims import Dim
+
+_NARROWEST_HEAD = 32
+_QUERIES_OF_A_WARP = 16
+_TILINGS = ((4, 64), (4, 32), (2, 32))
+"""Warps and keys, from the best to the one that needs the least shared memory."""
+
+
+def emit_attention(launcher: Launcher, nest: Nest, op: Operation) -> None:
+    _Attention(launcher, nest, op).emit()
+
+
+def _padded(head: Dim) -> int:
+    assert isinstance(head, int)
+    return max(power_of_two_above(head), _NARROWEST_HEAD)
+
+
+def _exp(x: Val) -> Val:
+    """The hardware's exponential. Its error grows with `-x`, where the weight no longer counts."""
+    return x.f.call("llvm.nvvm.ex2.approx.ftz.f32", "float", x * math.log2(math.e))
+
+
+class _Attention:
+    def __init__(self, launcher: Launcher, nest: Nest, op: Operation) -> None:
+        q, k, v, *_ = op.operands
+        batch, query, self.key = Loop(0, dims.product(q.shape[:-2])), Loop(1, q.shape[-2]), Loop(2, k.shape[-1])
+        feature, column = Loop(3, q.shape[-1]), Loop(4, v.shape[-1])
+        matrix, formulas = unflatten_index(batch, q.shape[:-2]), Formulas()
+        self.queries = Operand(formulas.element(q, (*matrix, query, feature)), query, feature)
+        self.keys = Operand(formulas.element(k, (*matrix, feature, self.key)), self.key, feature)
+        self.values = Operand(formulas.element(v, (*matrix, self.key, column)), column, self.key)
+        self.product = Accumulated(q.dtype, (), batch + query + self.key)
+        self.score = self._score(formulas, op, (*matrix, query, self.key))
+        self.result = Result(nest, batch, query, column, (*matrix, query, column))
+        self.kind = multiplier_for(q.dtype, launcher.target)
+        warps, self.span = next(
+            tiling
+            for tiling in _TILINGS
+            if sum(layout.size for layout in self._layouts(*tiling)) <= launcher.target.shared_bytes
+        )
+        self.height, self.width = warps * _QUERIES_OF_A_WARP, _padded(column.count)
+        self.grid = self.result.blocks(self.height, self.width)[:2]
+        self.f = launcher.kernel(f"attention_{q.dtype}_{self.kind.name}", warps * WARP, dims.product(self.grid))
+
+    def _score(self, formulas: Formulas, op: Operation, index: Index) -> Formula:
+        score: Formula = self.product
+        for scalar, position, dtype, others in score_steps(op.attrs["steps"], op.operands[3:]):
+            operands = [formulas.element(other, index) for other in others]
+            operands.insert(position, score)
+            score = formulas.make(Apply, dtype, tuple(operands), scalar)
+        return score
+
+    def _layouts(self, warps: int, span: int) -> list[Layout]:
+        """Of the queries, the keys, the weights and the values."""
+        height, head = warps * _QUERIES_OF_A_WARP, _padded(self.queries.summed.count)
+        layout = functools.partial(self.kind.layout, self.product.dtype)
+        return [
+            layout(height, head, True),  # as the weights are, so that both products give a thread the same rows
+            layout(span, head, self.keys.lies_along_sum),
+            layout(height, span, True),
+            layout(_padded(self.values.free.count), span, self.values.lies_along_sum),
+        ]
+
+    def emit(self) -> None:
+        f, span = self.f, self.span
+        batch, down = f.split(f.block, self.grid)
+        top, outer = down * self.height, {self.result.batch: Step(batch)}
+        layouts = self._layouts(f.threads // WARP, span)
+        queries, keys, weights, values = (Tile(layout, f.shared(layout.size)) for layout in layouts)
+        output = self.kind(f, weights.layout, values.layout, 1)
+        peers = Team(f, output.lanes_in_a_row)
+        greatest = [Variable(f.const(-math.inf, "float")) for _ in output.rows]
+        totals = [Variable(f.const(0.0, "float")) for _ in output.rows]
+        fetch(f, self.queries, queries, outer, top, 0)()
+        fetch(f, self.keys, keys, outer, 0, 0)()
+        f.commit_copies()
+        tiles = dims.ceildiv(self.key.count, span)
+        with f.loop(0, f.dim(tiles)) as counter:
+            first = f.index(counter, tiles) * span
+            f.await_copies()
+            fetch(f, self.values, values, outer, 0, first)()
+            f.commit_copies()
+            products = self.kind(f, queries.layout, keys.layout, 1)
+            products.add_product(queries, keys)
+            for number, scores in enumerate(self._scores(products, outer, top, first)):
+                row = self._weigh(scores, greatest[number], totals[number], output.sums[number], peers)
+                places = [Access(weights.layout.offset(products.rows[number], key)) for key in products.columns]
+                write(f, weights.pointer, places, [formats.to_memory(x, self.product.dtype) for x in row])
+            f.await_copies()
+            fetch(f, self.keys, keys, outer, first + span, 0)()
+            f.commit_copies()
+            output.add_product(weights, values)
+        has_keys = f.dim(self.key.count) > 0
+        scales = [has_keys.select(1.0 / peers.total(total.get(), Val.__add__), 0.0) for total in totals]
+        sums = [[total.get() * scale for total in row] for row, scale in zip(output.sums, scales)]
+        self.result.finish(output, sums, (self.height, self.width), (batch, top, 0))
+
+    def _scores(self, products: Multiplier, outer: Point, top: Dim, first: Dim) -> list[list[Val]]:
+        """This thread's scores, by row. A key past the end scores minus infinity."""
+        f, query = self.f, self.result.row
+        keys = [step for column in products.columns for step in steps_from(f, self.key, first + column)]
+        evaluator, rows = Evaluator(f), []
+        for row, sums in zip(products.rows, products.sums):
+            (step,) = steps_from(f, query, top + row)
+            given = [formats.rounded(total.get(), self.product.dtype) for total in sums]
+            points = [{**outer, query: step, self.key: key} for key in keys]
+            scores = evaluator.values(self.score, points, {self.product: given})
+            rows.append([x if key.valid is None else key.valid.select(x, -math.inf) for x, key in zip(scores, keys)])
+        return rows
+
+    def _weigh(
+        self, scores: Sequence[Val], greatest: Variable, total: Variable, sums: Sequence[Variable], peers: Team
+    ) -> list[Val]:
+        """The weights of some scores of one row. What the row has summed so far is brought to their scale."""
+        before = greatest.get()
+        after = peers.total(functools.reduce(Val.max, scores, before), Val.max)
+        greatest.set(after)
+        shift = after.eq(-math.inf).select(0.0, after)  # keys that are all masked so far weigh 0, not NaN
+        weights, scale = [_exp(score - shift) for score in scores], _exp(before - shift)
+        total.set(functools.reduce(Val.__add__, weights, total.get() * scale))
+        for item in sums:
+            item.set(item.get() * scale)
+        return weights

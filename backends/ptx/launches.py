@@ -1,0 +1,42 @@
+"""The launches that one fused kernel turns into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphkiln.backends.llvm.code import Module
+from graphkiln.backends.ptx.target import Target
+from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.ir.dims import Dim, Symbol
+
+
+@dataclass
+class Launcher:
+    """Its kernels all take the result, scratch memory if there is any, `operands` pointers, and `extents`."""
+
+    module: Module
+    target: Target
+    number: int
+    operands: int
+    extents: Sequence[Symbol]
+    scratch_bytes: Dim = 0
+    launches: list[tuple[Kernel, Dim]] = field(default_factory=list)
+    """Each kernel with its number of blocks. One with no blocks is not launched."""
+
+    def kernel(self, purpose: str, threads: int, blocks: Dim) -> Kernel:
+        name = f"k{self.number}{f'_{len(self.launches)}' if self.launches else ''}_{purpose}"
+        written = 1 if self.scratch_bytes == 0 else 2
+        kernel = Kernel(self.module, self.target, name, threads, written, self.operands, self.extents)
+        self.launches.append((kernel, blocks))
+        return kernel
+
+
+def power_of_two_above(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def threads_for(items: Dim, most: int = 256) -> int:
+    """The size of a block whose threads take an item each."""
+    return min(max(power_of_two_above(items), 32), most) if isinstance(items, int) else most

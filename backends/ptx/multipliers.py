@@ -1,0 +1,165 @@
+"""Multiplies two tiles in shared memory into sums in registers: on tensor cores, or with plain FMAs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.code import Variable
+from graphkiln.backends.llvm.values import Val
+from graphkiln.backends.ptx.accesses import Access, address, read
+from graphkiln.backends.ptx.target import Target
+from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
+from graphkiln.backends.ptx.tiles import NARROWEST_LINE, Layout, Tile
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.ir.dims import Dim
+from graphkiln.ir.types import BF16, F16, F32, DType
+
+
+class Multiplier(ABC):
+    """The warps form a grid over the product. This thread has `sums[i][j]` at (`rows[i]`, `columns[j]`)."""
+
+    name: str
+    lanes_in_a_row: int
+    """So many neighbouring lanes have the same rows."""
+
+    def __init__(self, f: Kernel, left: Layout, right: Layout, warps_across: int) -> None:
+        warps_down = f.threads // WARP // warps_across
+        self.f = f
+        self.height, self.width = left.free // warps_down, right.free // warps_across
+        down, across, self.lane_row, self.lane_column = f.split(
+            f.thread, (warps_down, warps_across, WARP // self.lanes_in_a_row, self.lanes_in_a_row)
+        )
+        self.top, self.side = down * self.height, across * self.width
+        self.rows, self.columns = self._positions(left, right)
+        zero = formats.literal(f, 0, compute_dtype(left.dtype))
+        self.sums = [[Variable(zero) for _ in self.columns] for _ in self.rows]
+
+    @staticmethod
+    def layout(dtype: DType, free: int, depth: int, along_sum: bool) -> Layout:
+        return Layout(dtype, free, depth, along_sum)
+
+    @abstractmethod
+    def add_product(self, left: Tile, right: Tile) -> None: ...
+
+    @abstractmethod
+    def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]: ...
+
+
+class _Fma(Multiplier):
+    """A warp is 4 x 8 lanes, and each read of shared memory is 16 bytes wide."""
+
+    name = "fma"
+    lanes_in_a_row = 8
+
+    def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]:
+        def spread(layout: Layout, first: Dim, extent: int, lane: Dim, lanes: int) -> list[Dim]:
+            run = 1 if layout.along_sum else min(WIDEST_ACCESS // layout.dtype.size, extent // lanes)
+            return [first + start + lane * run + i for start in range(0, extent, lanes * run) for i in range(run)]
+
+        rows = spread(left, self.top, self.height, self.lane_row, 4)
+        return rows, spread(right, self.side, self.width, self.lane_column, 8)
+
+    def add_product(self, left: Tile, right: Tile) -> None:
+        f, layout = self.f, left.layout
+        step = WIDEST_ACCESS // layout.dtype.size
+        unrolled = NARROWEST_LINE // layout.dtype.size
+        with f.loop(0, layout.depth // unrolled) as stretch:
+            first = f.index(stretch) * unrolled
+            sums = [[total.get() for total in row] for row in self.sums]
+            for k in range(0, unrolled, step):
+                ks = [first + k + i for i in range(step)]
+                for a, b in zip(self._read(left, self.rows, ks), self._read(right, self.columns, ks)):
+                    sums = [[x.fma(y, total) for y, total in zip(b, row)] for x, row in zip(a, sums)]
+            for totals, values in zip(self.sums, sums):
+                for total, value in zip(totals, values):
+                    total.set(value)
+
+    def _read(self, tile: Tile, positions: Sequence[Dim], ks: Sequence[Dim]) -> list[list[Val]]:
+        places = [Access(tile.layout.offset(position, k)) for k in ks for position in positions]
+        values = [formats.from_memory(x, tile.layout.dtype) for x in read(self.f, tile.pointer, tile.element, places)]
+        return [values[start : start + len(positions)] for start in range(0, len(values), len(positions))]
+
+
+class _TensorCores(Multiplier):
+    """`mma.sync` on 16 x 8 blocks. Lane `4g + t` has rows `g` and `g + 8`, and columns `2t` and `2t + 1`, of each.
+
+    Both operands come as squares of 8 positions by 16 bytes of the sum, of which each lane has 4 bytes.
+    """
+
+    lanes_in_a_row = 4
+
+    def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]:
+        rows = [self.top + start + self.lane_row for start in range(0, self.height, 8)]
+        return rows, [self.side + start + 2 * self.lane_column + i for start in range(0, self.width, 8) for i in (0, 1)]
+
+    def add_product(self, left: Tile, right: Tile) -> None:
+        dtype = left.layout.dtype
+        for k in range(0, left.layout.depth, 2 * WIDEST_ACCESS // dtype.size):
+            lefts = [self._squares(left, self.top + start, k) for start in range(0, self.height, 16)]
+            for start in range(0, self.width, 16):
+                squares = self._squares(right, self.side + start, k)
+                for half in (0, 1):
+                    column = start // 4 + 2 * half
+                    for block, a in enumerate(lefts):
+                        totals = [self.sums[2 * block + i][column + j] for i in (0, 1) for j in (0, 1)]
+                        for total, value in zip(
+                            totals, self._mma(dtype, a, squares[half::2], [t.get() for t in totals])
+                        ):
+                            total.set(value)
+
+    @abstractmethod
+    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
+        """Two squares along `free`, and then the two that follow them along the sum."""
+
+    @abstractmethod
+    def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]: ...
+
+
+class _HalfTensorCores(_TensorCores):
+    name = "mma"
+
+    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
+        f, layout = self.f, tile.layout
+        # Lanes 8i to 8i + 7 point to the lines of square i.
+        _, later, further, line = f.split(f.thread, (f.threads // WARP, 2, 2, 8))
+        corner = layout.offset(free + further * 8, k + later * 8)
+        pointer = f.in_space(address(f, tile.pointer, corner + line * layout.pitch, tile.element), 3)
+        name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'' if layout.along_sum else '.trans'}.b16.p3"
+        return f.call_for_many(name, "i32", 4, pointer)
+
+    def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]:
+        f = self.f
+        if dtype == BF16:
+            return f.call_for_many("llvm.nvvm.mma.m16n8k16.row.col.bf16", "float", 4, *a, *b, *sums)
+        a, b = ([f.emit(f"bitcast {x} to <2 x half>", "half", 2) for x in side] for side in (a, b))
+        if f.target.is_ampere_or_later:
+            return f.call_for_many("llvm.nvvm.mma.m16n8k16.row.col.f32.f32", "float", 4, *a, *b, *sums)
+        for half in (0, 1):
+            operands = (*a[2 * half : 2 * half + 2], b[half], *sums)
+            sums = f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.f32.f32", "float", 4, *operands)
+        return sums
+
+
+class _Tf32TensorCores(_TensorCores):
+    name = "tf32"
+
+    @staticmethod
+    def layout(dtype: DType, free: int, depth: int, along_sum: bool) -> Layout:
+        # Across the sum, a warp reads 8 words from each of 4 lines.
+        return Layout(dtype, free, depth, along_sum, WIDEST_ACCESS if along_sum else 2 * WIDEST_ACCESS)
+
+    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
+        corners = [(free + further, k + later) for later in (0, 4) for further in (0, 8)]
+        places = [Access(tile.layout.offset(i + self.lane_row, j + self.lane_column)) for i, j in corners]
+        return [self.f.call("llvm.nvvm.f2tf32.rna", "i32", x) for x in read(self.f, tile.pointer, "float", places)]
+
+    def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]:
+        return self.f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.tf32", "float", 4, *a, *b, *sums)
+
+
+def multiplier_for(dtype: DType, target: Target) -> type[Multiplier]:
+    if dtype == F16 or (dtype == BF16 and target.is_ampere_or_later):
+        return _HalfTensorCores
+    return _Tf32TensorCores if dtype == F32 and target.tf32 and target.is_ampere_or_later else _Fma

@@ -1,0 +1,204 @@
+"""Writes the launch plan of a function whose buffers have been planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphkiln.backends.ptx.kernels import KernelLibrary
+from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
+from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
+from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
+from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import Array, map_exprs
+from graphkiln.ir.core import Function, Operation, Region, Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Symbol
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.kinds import OpKind, Trait
+from graphkiln.ir.types import ListType, Type
+from graphkiln.runtime.cuda import plan
+from graphkiln.runtime.cuda.memory import ALIGNMENT
+from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step, on_host
+from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.host_bridge import extents_of
+from graphkiln.runtime.program import Check, Word
+
+
+def write_plan(function: Function, kernels: KernelLibrary) -> Plan:
+    return _Planner(function, kernels).write()
+
+
+def _size(value: Value) -> Dim:
+    return dims.product(value.shape) * value.dtype.size
+
+
+def _is_object(value: Value) -> bool:
+    return on_host(value.type) or isinstance(value.type, ListType)
+
+
+def _own_attrs(op: Operation) -> dict[str, Any]:
+    return {name: value for name, value in op.attrs.items() if name not in ("binds", "handler") and "." not in name}
+
+
+def _erased(values: Sequence[Value]) -> tuple[Type, ...]:
+    return tuple(value.type.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for value in values)
+
+
+class _Planner:
+    def __init__(self, function: Function, kernels: KernelLibrary) -> None:
+        self._function = function
+        self._kernels = kernels
+        self._places = {argument: Place("argument", argument.index) for argument in function.arguments}
+        self._scratch = Place("slot", len(function.attrs["loop.slots"]))
+        self._steps: list[Step] = []
+        self._weights: dict[int, Array] = {}
+        self._weight_bytes = 0
+        self._checks: list[Check] = []
+        self._status_words = 1
+        self._writers: dict[OpKind, Callable[[Operation], None]] = {
+            KERNEL: self._kernel,
+            ALIAS: lambda op: self._places.update({op.result: self._places[op.operands[0]]}),
+            COPY: lambda op: self._move(op.operands[0], self._places[op.result]),
+            CONSTANT: self._constant,
+            DIMS: self._dims,
+            READ_DIM: lambda op: self._steps.append(plan.ReadScalar(op.binds[0], self._ref(op.operands[0]))),
+            CHECK_DIMS: self._check_dims,
+            CHECK: self._check,
+            WHILE: self._while,
+            CASE: self._case,
+            HOST_CALL: self._host,
+        }
+
+    def write(self) -> Plan:
+        function = self._function
+        self._region(function.body)
+        results = [Ref(Place("result", position), value.type) for position, value in enumerate(function.results)]
+        for value, result in zip(function.results, results):
+            self._move(value, result.place)
+        return Plan(
+            ptx=self._kernels.ptx(),
+            weights=self._weights,
+            weight_bytes=self._weight_bytes,
+            arena_bytes=function.attrs["loop.arena"],
+            status_words=self._status_words,
+            checks=tuple(self._checks),
+            arguments=self._refs(function.arguments),
+            steps=self._steps,
+            results=tuple(results),
+        )
+
+    def _ref(self, value: Value) -> Ref:
+        return Ref(self._places[value], value.type)
+
+    def _refs(self, values: Sequence[Value]) -> tuple[Ref, ...]:
+        return tuple(map(self._ref, values))
+
+    def _region(self, region: Region) -> None:
+        for op in region:
+            self._places.update((result, Place(*where)) for result, where in zip(op.results, op.attrs.get(BUFFERS, ())))
+            types = [value.type for value in (*op.operands, *op.results)]
+            is_primitive = isinstance(op.kind, Primitive) and op.kind is not COPY
+            if is_primitive and any(map(on_host, types)):
+                self._host(op)
+            elif is_primitive and any(isinstance(type_, ListType) for type_ in types):
+                operands, result = self._refs(op.operands), self._ref(op.result)
+                self._steps.append(plan.UseList(op.name, _own_attrs(op), operands, result, op.location))
+            elif op.kind in self._writers:
+                self._writers[op.kind](op)
+            elif Trait.TERMINATOR not in op.kind.traits:
+                raise UnimplementedError(f"the GPU targets have no code for {op.name}", op.location)
+
+    def _reserve(self, place: Place, like: Value) -> Place:
+        if place.kind != "arena":
+            self._steps.append(plan.Reserve(place, _size(like)))
+        return place
+
+    def _move(self, source: Value, target: Place) -> None:
+        if self._places[source] == target:
+            return
+        if _is_object(source):
+            self._steps.append(plan.Share(target, self._places[source]))
+        else:
+            self._steps.append(plan.Copy(self._reserve(target, source), self._places[source], _size(source)))
+
+    def _kernel(self, op: Operation) -> None:
+        buffers = [self._reserve(self._places[op.result], op.result), *(self._places[x] for x in op.operands)]
+        self._steps += self._kernels.fused(op, buffers, self._scratch)
+
+    def _constant(self, op: Operation) -> None:
+        self._places[op.result] = Place("weights", self._weight_bytes)
+        self._weights[self._weight_bytes] = array = op.attrs["value"]
+        self._weight_bytes += -(-max(array.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+
+    def _dims(self, op: Operation) -> None:
+        place = self._reserve(self._places[op.result], op.result)
+        self._steps.append(self._kernels.store_dims(place, op.attrs["values"], op.result.dtype, op.location))
+
+    def _check_dims(self, op: Operation) -> None:
+        self._steps.append(
+            plan.CheckDims(op.attrs["fault"], Check(op.attrs["error"], op.attrs["message"], op.location))
+        )
+
+    def _check(self, op: Operation) -> None:
+        """The host does not wait for it. No primitive can trap, so the kernels after a failure do no harm."""
+        holds, *details = op.operands
+        sent: list[Dim] = []
+
+        def send(dim: Dim) -> Any:
+            sent.append(dim)
+            return Word(len(details) + len(sent) - 1)
+
+        words = (Word(position, detail.dtype.kind) for position, detail in enumerate(details))
+        message = tuple(next(words) if part is None else map_exprs(part, send) for part in op.attrs["message"])
+        self._checks.append(Check(op.attrs["error"], message, op.location))
+        self._status_words = max(self._status_words, 1 + len(details) + len(sent))
+        buffers = [STATUS, *(self._places[operand] for operand in op.operands)]
+        extents = (_size(holds), len(self._checks), *sent)
+        self._steps.append(self._kernels.check(buffers, [detail.dtype for detail in details], extents, op.location))
+
+    def _host(self, op: Operation) -> None:
+        handler = op.attrs["handler"] if op.kind is HOST_CALL else op.name
+        call = HostCall(handler, _own_attrs(op), _erased(op.operands), _erased(op.results), op.location)
+        operands, results = self._refs(op.operands), self._refs(op.results)
+        self._steps.append(plan.CallHost(call, op.kind is not HOST_CALL, operands, results, op.binds))
+
+    def _flow(self, op: Operation, sources: Sequence[Value], *receivers: Sequence[Value]) -> None:
+        """Put values where `op` keeps its results, and give their extents to the symbols that the receivers bind."""
+        bound: dict[Symbol, Dim] = {}
+        for position, (source, result) in enumerate(zip(sources, op.results)):
+            self._move(source, self._places[result])
+            for values in receivers:
+                self._places[values[position]] = self._places[result]
+                pairs = zip(extents_of(values[position].type), extents_of(source.type))
+                bound.update((own, extent) for own, extent in pairs if isinstance(own, Symbol) and own in op.binds)
+        if bound:
+            self._steps.append(plan.Bind(tuple(bound), tuple(bound.values())))
+
+    def _read(self, scalar: Value) -> Symbol:
+        symbol = Symbol(signed=True)
+        self._steps.append(plan.ReadScalar(symbol, self._ref(scalar)))
+        return symbol
+
+    def _while(self, op: Operation) -> None:
+        condition, body = op.regions
+        receivers = (condition.arguments, body.arguments, op.results)
+        self._flow(op, op.operands, *receivers)
+        outside, self._steps = self._steps, []
+        self._region(condition)
+        test = self._read(condition.terminator.operands[0])
+        testing, self._steps = self._steps, []
+        self._region(body)
+        self._flow(op, body.terminator.operands, *receivers)
+        self._steps = [*outside, plan.While(testing, test, self._steps)]
+
+    def _case(self, op: Operation) -> None:
+        number = self._read(op.operands[0])
+        outside, branches = self._steps, []
+        for branch in op.regions:
+            self._steps = []
+            self._region(branch)
+            self._flow(op, branch.terminator.operands, op.results)
+            branches.append(self._steps)
+        self._steps = [*outside, plan.Case(number, branches)]

@@ -1,0 +1,144 @@
+"""The steps of a loop nest that one thread takes, and how a team of threads shares them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from graphkiln.backends import formulas
+from graphkiln.backends.formulas import Formula, Indexed, Load
+from graphkiln.backends.llvm.values import Val
+from graphkiln.backends.ptx.accesses import Access, is_multiple, read, write
+from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
+from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.prim.views import unflatten_index
+from graphkiln.ir import dims
+from graphkiln.ir.dims import Dim, Symbol
+
+MOST_ELEMENTS_IN_REGISTERS = 32
+_WIDEST_GROUP = 8
+
+
+class Step(NamedTuple):
+    """A value of a loop's variable. Where `valid` fails it is past the end, and no memory is touched for it."""
+
+    position: Dim
+    valid: Val | None = None
+
+
+Point: TypeAlias = Mapping[Loop, Step]
+Merge: TypeAlias = Callable[[Val, Val], Val]
+
+
+def steps_from(f: Kernel, loop: Loop, first: Dim, width: int = 1) -> list[Step]:
+    """`width` steps from `first`, a multiple of it. They share one test if they can only be past the end together."""
+    together = is_multiple(loop.count, width)
+    return [Step(first + lane, f.below(first if together else first + lane, loop.count)) for lane in range(width)]
+
+
+def is_contiguous(offset: Dim, loop: Loop, width: int) -> bool:
+    """Whether `width` steps of the loop, from any multiple of that, touch one aligned run of memory."""
+    if any(loop in pick.formula.loops for pick in formulas.picks_in(offset)):
+        return False
+    lane = Symbol(extent=width)
+    first = dims.substitute(offset, {loop: Symbol() * width + lane}) - lane
+    return lane not in dims.symbols_of(first) and is_multiple(first, width)
+
+
+def runs_along(offset: Dim, loop: Loop) -> bool:
+    """Whether most steps of the loop move by one element. Divisions wrap only now and then, so they are left out."""
+    if loop not in dims.symbols_of(offset):
+        return False
+    slope = dims.from_terms(
+        {tuple(a for a in term if a is not loop): k for term, k in dims.terms_of(offset).items() if loop in term}
+    )
+    low, high = dims.bounds(slope)
+    return slope != 0 and low >= -1 and high <= 1
+
+
+def loads_in(roots: Iterable[Formula]) -> list[Load]:
+    return [formula for formula in formulas.walk(roots) if isinstance(formula, Load)]
+
+
+def group_width(loop: Loop, roots: Sequence[Formula], stored: Sequence[tuple[Indexed, int]] = ()) -> int:
+    """How many neighbouring steps a thread should take at once, so that its coalesced accesses are also wide.
+
+    `stored` has the place and the element size of each store.
+    """
+    touched = [*((load, load.dtype.size) for load in loads_in(roots)), *stored]
+    along = [(place.dim, size) for place, size in touched if runs_along(place.dim, loop)]
+    width = min(WIDEST_ACCESS // max((size for _, size in along), default=WIDEST_ACCESS), _WIDEST_GROUP)
+    while width > 1 and not all(is_contiguous(offset, loop, width) for offset, _ in along):
+        width //= 2
+    return width
+
+
+def dividing(width: int, count: Dim) -> int:
+    """The greatest power of two, up to `width`, that is known to divide `count`."""
+    while not is_multiple(count, width):
+        width //= 2
+    return width
+
+
+@dataclass(frozen=True)
+class Team:
+    """`size` neighbouring threads that work on one row: part of a warp, or the whole block."""
+
+    f: Kernel
+    size: int = 1
+    member: Dim = 0
+
+    def groups(self, loops: Sequence[Loop], width: int) -> Dim:
+        return dims.product(loop.count for loop in loops) // width
+
+    def rounds(self, loops: Sequence[Loop], width: int) -> Dim:
+        return dims.ceildiv(self.groups(loops, width), self.size)
+
+    def points(self, loops: Sequence[Loop], width: int, round_: Dim) -> list[Point]:
+        """This thread's share in one round: `width` neighbours along the last loop, whose count that divides."""
+        if not loops:
+            return [{}]
+        group = round_ * self.size + self.member
+        exact = is_multiple(self.groups(loops, width), self.size)
+        valid = None if exact else self.f.below(group, self.groups(loops, width))
+        *outer, last = unflatten_index(group, (*(loop.count for loop in loops[:-1]), loops[-1].count // width))
+        positions = ((*outer, last * width + lane) for lane in range(width))
+        return [{loop: Step(position, valid) for loop, position in zip(loops, index)} for index in positions]
+
+    def unrolled(self, loops: Sequence[Loop], width: int, most: int) -> list[Point] | None:
+        """All of this thread's points, if there are few enough to keep their values in registers."""
+        rounds = self.rounds(loops, width)
+        if not isinstance(rounds, int) or (rounds > 1 and rounds * width > most):
+            return None
+        return [point for round_ in range(rounds) for point in self.points(loops, width, round_)]
+
+    def sweep(self, loops: Sequence[Loop], width: int, most: int) -> Iterator[list[Point]]:
+        """Emit the block for this thread's points: once for them all, or in a loop."""
+        if (points := self.unrolled(loops, width, most)) is not None:
+            yield points
+            return
+        rounds = self.rounds(loops, width)
+        with self.f.loop(0, self.f.dim(rounds)) as round_:
+            yield self.points(loops, width, self.f.index(round_, rounds))
+
+    def total(self, value: Val, merge: Merge) -> Val:
+        """Everyone's values merged. Each member gets the total."""
+        f = self.f
+        value = _butterfly(f, value, min(self.size, WARP), merge)
+        if self.size <= WARP:
+            return value
+        warps = self.size // WARP
+        warp, lane = f.split(f.thread, (warps, WARP))
+        cell = value.convert("zext", "i8") if value.element == "i1" else value
+        cells = f.shared(warps * WIDEST_ACCESS)
+        write(f, cells, [Access(warp, f.below(lane, 1))], [cell])
+        f.barrier()
+        (cell,) = read(f, cells, cell.element, [Access(lane % warps)])
+        return _butterfly(f, cell.convert("trunc", value.element), warps, merge)
+
+
+def _butterfly(f: Kernel, value: Val, lanes: int, merge: Merge) -> Val:
+    for bit in range(lanes.bit_length() - 1):
+        value = merge(value, f.shuffle("bfly", value, 1 << bit))
+    return value

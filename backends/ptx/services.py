@@ -1,0 +1,44 @@
+"""Small kernels that the launch plan needs beside the fused ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.arithmetic import cast
+from graphkiln.backends.llvm.code import Variable
+from graphkiln.backends.llvm.values import Val
+from graphkiln.backends.ptx.accesses import Access, read, write
+from graphkiln.backends.ptx.launches import Launcher
+from graphkiln.backends.ptx.points import Team
+from graphkiln.ir.types import F64, I64, DType
+
+_CHECKING_THREADS = 512
+
+
+def emit_store_dims(launcher: Launcher, dtype: DType) -> None:
+    """Makes a tensor of its extents. Unlike an upload, a launch can be part of a CUDA graph."""
+    f = launcher.kernel("dims", 1, 1)
+    values = [formats.to_memory(cast(f.dim(extent), I64, dtype), dtype) for extent in launcher.extents]
+    write(f, f.outputs[0], [Access(position) for position in range(len(values))], values)
+
+
+def emit_check(launcher: Launcher, details: Sequence[DType]) -> None:
+    """Finds the first false element of its first operand, and records it in the status unless a failure is there.
+
+    The extents are the number of elements, the word to start the status with, and words that go after the details.
+    """
+    f = launcher.kernel("check", _CHECKING_THREADS, 1)
+    count, code, *more = map(f.dim, launcher.extents)
+    first = Variable(count)
+    with f.loop(f.thread, count, f.threads) as position:
+        (holds,) = read(f, f.inputs[0], "i8", [Access(f.index(position))])
+        first.set(holds.eq(0).select(first.get().min(position), first.get()))
+    found = Team(f, f.threads).total(first.get(), Val.min)
+    with f.when(f.thread.eq(0) & (found < count)), f.when(read(f, f.outputs[0], "i64", [Access(0)])[0].eq(0)):
+        words = [code]
+        for pointer, dtype in zip(f.inputs[1:], details):
+            (stored,) = read(f, pointer, formats.memory_type(dtype), [Access(f.index(found))])
+            words.append(cast(formats.from_memory(stored, dtype), dtype, F64 if dtype.is_float else I64).bitcast("i64"))
+        words += more
+        write(f, f.outputs[0], [Access(position) for position in range(len(words))], words)

@@ -1,0 +1,151 @@
+"""A kernel being written: the code of one thread, with the GPU's own instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from graphkiln.backends.llvm.code import Function, Module
+from graphkiln.backends.llvm.dims import emit_dim
+from graphkiln.backends.llvm.values import Val, bits_of
+from graphkiln.backends.ptx.target import Target
+from graphkiln.ir import dims
+from graphkiln.ir.dims import Dim, Shape, Symbol
+
+WARP = 32
+WIDEST_ACCESS = 16
+"""The bytes that a thread can move with one instruction. Every tensor is aligned to this."""
+
+
+def new_module() -> Module:
+    return Module('"denormal-fp-math-f32"="preserve-sign"', native_half=True)
+
+
+class Kernel(Function):
+    """Takes pointers to write, pointers to read, and then the values of `extents`. Its grid is one-dimensional."""
+
+    def __init__(
+        self, module: Module, target: Target, name: str, threads: int, written: int, read: int, extents: Sequence[Dim]
+    ) -> None:
+        pointer = f"ptr noalias align {WIDEST_ACCESS}"
+        declared = [pointer] * written + [f"{pointer} readonly"] * read + ["i64"] * len(extents)
+        signature = ", ".join(f"{type_} %a{position}" for position, type_ in enumerate(declared))
+        limits = f'"nvvm.maxntid"="{threads}" "nvvm.minctasm"="1"'
+        header = f"ptx_kernel void @{name}({signature}) convergent {limits} #0"
+        super().__init__(module, name, "void", [type_.split()[0] for type_ in declared], header)
+        module.functions[name] = self
+        self.target = target
+        self.threads = threads
+        self.shared_bytes = 0
+        self.outputs, self.inputs = self.arguments[:written], self.arguments[written : written + read]
+        self.known.update(zip(extents, self.arguments[written + read :]))
+        self.thread, self.block = (
+            self.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", "i32").convert("zext", "i64")
+            for register in ("tid", "ctaid")
+        )
+
+    def dim(self, dim: Dim) -> Val:
+        return emit_dim(self, dim)
+
+    def index(self, value: Val, extent: Dim | None = None) -> Dim:
+        """A symbol for `value`, which is below `extent`, so that offsets made of it can be compared and simplified."""
+        if extent == 1 or value.known is not None:
+            return value.known or 0
+        symbol = Symbol("t", extent=extent)
+        self.known[symbol] = value
+        return symbol
+
+    def split(self, value: Val, extents: Shape) -> list[Dim]:
+        """The row-major coordinates of `value`, which is below the product of `extents`."""
+        coordinates: list[Dim] = []
+        for extent in reversed(extents[1:]):
+            count = self.dim(extent)
+            coordinates.append(self.index(value % count, extent))
+            value = value // count
+        return [self.index(value, extents[0]), *reversed(coordinates)] if extents else []
+
+    def below(self, position: Dim, limit: Dim) -> Val | None:
+        """Whether `position < limit`, or None if it always is."""
+        if dims.known_le(position + 1, limit):
+            return None
+        key = ("below", position, limit)
+        if key not in self.known:
+            self.known[key] = self.dim(position) < self.dim(limit)
+        return self.known[key]
+
+    def all_of(self, *conditions: Val | None) -> Val | None:
+        """Their conjunction, which is the same `Val` for the same conditions. None stands for true."""
+        present = {condition.ref: condition for condition in conditions if condition is not None}
+        result: Val | None = None
+        for _, condition in sorted(present.items()):
+            if result is not None:
+                key = ("and", result.ref, condition.ref)
+                condition = self.known.get(key) or self.known.setdefault(key, result & condition)
+            result = condition
+        return result
+
+    @contextmanager
+    def only_if(self, condition: Val | None) -> Iterator[None]:
+        if condition is None:
+            yield
+        else:
+            with self.when(condition):
+                yield
+
+    def shared(self, size: int, start: int | None = None) -> Val:
+        """Bytes of the block's shared memory: new ones, or those from `start` on, whose earlier use is over."""
+        start = self.shared_bytes if start is None else start
+        self.shared_bytes = max(self.shared_bytes, -(-(start + size) // WIDEST_ACCESS) * WIDEST_ACCESS)
+        self.module.globals["shared_memory"] = "external addrspace(3) global [0 x i8], align 128"
+        return Val(self, "ptr", 1, "addrspacecast (ptr addrspace(3) @shared_memory to ptr)").at(start)
+
+    def zeros(self) -> Val:
+        """Global memory to read in place of an element that is not there."""
+        # Were it constant, LLVM would turn each choice of address back into a branch.
+        kind = "internal addrspace(1) externally_initialized global"
+        self.module.globals["zeros"] = f"{kind} [{WIDEST_ACCESS} x i8] zeroinitializer, align {WIDEST_ACCESS}"
+        return Val(self, "ptr", 1, "addrspacecast (ptr addrspace(1) @zeros to ptr)")
+
+    def barrier(self) -> None:
+        self.call("llvm.nvvm.barrier.cta.sync.aligned.all", "void", self.const(0, "i32"))
+
+    def shuffle(self, mode: str, value: Val, distance: int) -> Val:
+        """The value in another lane of the warp: `lane ^ distance` for "bfly", `lane - distance` for "up"."""
+        bits = bits_of(value.element)
+        whole = value.bitcast(f"i{bits}")
+        wide = f"i{max(bits, 32)}"
+        controls = [self.const(n, "i32") for n in (distance, 0 if mode == "up" else WARP - 1)]
+        result = self.const(0, wide)
+        for shift in range(0, bits, 32):
+            word = (whole >> shift).resize("i32", signed=False)
+            moved = self.call(f"llvm.nvvm.shfl.sync.{mode}.i32", "i32", self.const(-1, "i32"), word, *controls)
+            result |= moved.resize(wide, signed=False) << shift
+        return result.resize(f"i{bits}", signed=False).bitcast(value.element)
+
+    def in_space(self, pointer: Val, space: int) -> Val:
+        """The pointer as the intrinsics for global (1) or shared (3) memory take it."""
+        return pointer.convert("addrspacecast", f"ptr addrspace({space})")
+
+    def call_for_many(self, intrinsic: str, element: str, count: int, *arguments: Val) -> list[Val]:
+        """An intrinsic that returns a structure of `count` values."""
+        bundle = self.call(intrinsic, "{" + ", ".join([element] * count) + "}", *arguments)
+        return [self.emit(f"extractvalue {bundle}, {position}", element) for position in range(count)]
+
+    def start_copy(self, target: Val, source: Val, guard: Val | None) -> None:
+        """Begin to copy 16 bytes from global to shared memory. Where the guard fails, they become zeros."""
+        name, pointers = "llvm.nvvm.cp.async.cg.shared.global.16", (self.in_space(target, 3), self.in_space(source, 1))
+        if guard is None:
+            self.call(name, "void", *pointers)
+        else:
+            self.call(f"{name}.s", "void", *pointers, guard.select(self.const(WIDEST_ACCESS, "i32"), 0))
+
+    def commit_copies(self) -> None:
+        """Make one group of the copies begun since the last."""
+        if self.target.is_ampere_or_later:
+            self.call("llvm.nvvm.cp.async.commit.group", "void")
+
+    def await_copies(self, unfinished: int = 0) -> None:
+        """Wait until all but the newest groups of the whole block's copies can be read."""
+        if self.target.is_ampere_or_later:
+            self.call("llvm.nvvm.cp.async.wait.group", "void", self.const(unfinished, "i32"))
+        self.barrier()

@@ -1,0 +1,77 @@
+"""Contractions in the forms that the GPU's tiled kernels take. They read their operands through any views and pads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.contractions import DOT
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.primitive import Primitive, require, require_same
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Value
+from graphkiln.ir.kinds import kind_named
+from graphkiln.ir.types import BF16, F16, F32, DType, TensorType
+
+T = TypeVar("T")
+
+WIDEST_HEAD = 128
+
+ScoreStep: TypeAlias = tuple[str, int, int, DType]
+"""A scalar primitive's name, how many operands it has, which of them is the score so far, and its result's type."""
+
+
+def _dot_type(a: Value, b: Value, *, dtype: DType) -> TensorType:
+    product = DOT.infer(a, b)
+    assert isinstance(product, TensorType)
+    require(a.dtype.is_float and dtype in (a.dtype, compute_dtype(a.dtype)), f"{a.dtype} cannot sum to {dtype}")
+    return TensorType(product.shape, dtype)
+
+
+TILED_DOT = Primitive(
+    "loop.tiled_dot", _dot_type, lambda a, b, *, dtype: DOT.evaluate(a.astype(dtype.numpy), b.astype(dtype.numpy))
+)
+"""`prim.dot` of floats. With a `dtype` of f32, the sums of 16-bit operands are left unrounded."""
+
+
+def score_steps(
+    steps: Sequence[ScoreStep], others: Sequence[T]
+) -> Iterator[tuple[scalars.Scalar, int, DType, list[T]]]:
+    """Each step's primitive, the score's position, the result's type, and its share of the other operands."""
+    left = list(others)
+    for name, arity, position, dtype in steps:
+        scalar = kind_named(f"prim.{name}")
+        require(isinstance(scalar, scalars.Scalar) and 0 <= position < arity, f"'{name}' is not a step for scores")
+        assert isinstance(scalar, scalars.Scalar)
+        yield scalar, position, dtype, left[: arity - 1]
+        del left[: arity - 1]
+
+
+def _attention_type(q: Value, k: Value, v: Value, *others: Value, steps: tuple[ScoreStep, ...]) -> TensorType:
+    require_same("the ranks", (q.rank, k.rank, v.rank))
+    require(q.dtype in (F16, BF16, F32), f"attention does not take elements of type {q.dtype}")
+    for head in (q.shape[-1], v.shape[-1]):
+        require(isinstance(head, int) and 0 < head <= WIDEST_HEAD, f"a head has 1 to {WIDEST_HEAD} features")
+    scores = Value(_dot_type(q, k, dtype=q.dtype))
+    require_same("the shapes of the scores", [scores.shape, *(other.shape for other in others)])
+    require(sum(arity - 1 for _, arity, _, _ in steps) == len(others), "the steps must use each other operand once")
+    return _dot_type(scores, v, dtype=q.dtype)
+
+
+def _attention(q: Array, k: Array, v: Array, *others: Array, steps: tuple[ScoreStep, ...]) -> Any:
+    scores = DOT.evaluate(q, k)
+    for scalar, position, dtype, operands in score_steps(steps, others):
+        operands.insert(position, scores)
+        scores = scalar.evaluate(*operands, **({"dtype": dtype} if scalar is scalars.CAST else {}))
+    with np.errstate(all="ignore"):
+        weights = np.exp(scores - np.fmax.reduce(scores, -1, keepdims=True, initial=-np.inf))
+        return DOT.evaluate((weights / weights.sum(-1, keepdims=True)).astype(v.dtype), v)
+
+
+ATTENTION = Primitive("loop.attention", _attention_type, _attention)
+"""`softmax(steps(q . k)) . v`. The steps scale and mask the scores, with the operands that follow `v`."""
+
+TILED = (TILED_DOT, ATTENTION)

@@ -1,0 +1,91 @@
+"""Rewrites dots and convolutions into the forms that the GPU's kernels take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphkiln.dialects.loop.tiled import TILED_DOT
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.ir import dims
+from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.rewriter import PatternSet
+
+_THINNEST_TILED = 3
+"""With fewer rows, columns or terms than this, a tile would be nearly all padding."""
+_TILE = 64
+_TILES_THAT_FILL_THE_GPU = 128
+_SHORTEST_PART = 256
+_PART_ALIGNMENT = 32
+
+
+@register_pass("tile-contractions")
+def tile_contractions(module: Module) -> None:
+    """Make each dot and convolution a `loop.tiled_dot` of views, for the GPU.
+
+    A convolution's left side is the windows of its input, which are never stored. A long sum with few tiles is cut
+    into parts that run side by side. Thin products, depthwise convolutions and those of integers become reductions.
+    """
+    patterns = PatternSet(PrimBuilder)
+    patterns.on(DOT, CONV)(_contraction)
+    for function in module.functions.values():
+        patterns.apply(function.body)
+
+
+def _contraction(b: PrimBuilder, op: Operation) -> Value:
+    if any(0 in value.shape for value in (*op.operands, op.result)):
+        return b.full(op.result.shape, 0, op.result.dtype)
+    x, w = op.operands
+    return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **op.attrs)
+
+
+def _is_thin(*extents: dims.Dim) -> bool:
+    return any(dims.known_le(extent + 1, _THINNEST_TILED) for extent in extents)
+
+
+def _sum_of_products(b: PrimBuilder, x: Value, w: Value, axes: range) -> Value:
+    # The casts come after the broadcasts, so that they are fused into the sum and not stored.
+    wide = [b.cast(factor, compute_dtype(x.dtype)) for factor in b.broadcast_all([x, w])]
+    return b.cast(b.reduce(b.mul(*wide), axes), x.dtype)
+
+
+def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
+    *batch, depth, columns = w.shape
+    rows = dims.product(x.shape[len(batch) : -1])
+    if not x.dtype.is_float or _is_thin(rows, columns, depth):
+        others = b.reshape(b.move_axis(w, -1, -2), (*batch, 1, columns, depth))
+        return _sum_of_products(b, b.reshape(x, (*x.shape[:-1], 1, depth)), others, range(x.rank, x.rank + 1))
+    parts = _parts(dims.product(batch) * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE), depth)
+    if parts == 1:
+        return b.emit(TILED_DOT, x, w, dtype=x.dtype)
+    left = b.move_axis(b.reshape(x, (*batch, rows, parts, depth // parts)), -2, -3)
+    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, depth // parts, columns)), dtype=compute_dtype(x.dtype))
+    return b.reshape(b.cast(b.reduce(sums, [len(batch)]), x.dtype), (*x.shape[:-1], columns))
+
+
+def _parts(tiles: dims.Dim, depth: dims.Dim) -> int:
+    if not isinstance(tiles, int) or not isinstance(depth, int):
+        return 1
+    most = min(_TILES_THAT_FILL_THE_GPU // tiles, depth // _SHORTEST_PART)
+    return max((parts for parts in range(2, most + 1) if depth % (parts * _PART_ALIGNMENT) == 0), default=1)
+
+
+def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
+    *window, channels, filters = w.shape
+    outer, columns, depth = (x.shape[0], *attrs["size"]), filters // groups, dims.product(window) * channels
+    # The groups are windows too: along the channels, each as wide as its stride.
+    strides, dilations = (1, *attrs["strides"], channels), (1, *attrs["dilations"], 1)
+    patches = b.windows(x, (1, *window, channels), strides, dilations, (0, *attrs["low"], 0), (*outer, groups))
+    if groups == 1:
+        return _dot(b, b.reshape(patches, (*outer, depth)), b.reshape(w, (depth, filters)))
+    weights = b.reshape(w, (*window, channels, groups, columns))
+    if not x.dtype.is_float or _is_thin(channels, columns):
+        patches = b.reshape(patches, (*outer, groups, 1, *window, channels))
+        weights = b.transpose(weights, (w.rank - 1, w.rank, *range(w.rank - 1)))
+        sums = _sum_of_products(b, patches, weights, range(len(outer) + 2, patches.rank))
+    else:
+        left = b.move_axis(b.reshape(patches, (dims.product(outer), groups, depth)), 1, 0)
+        sums = b.move_axis(_dot(b, left, b.move_axis(b.reshape(w, (depth, groups, columns)), 1, 0)), 0, 1)
+    return b.reshape(sums, (*outer, filters))

@@ -1,0 +1,164 @@
+"""Exchanges GPU arrays with other libraries, without copies, by DLPack and `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import BF16, DTYPES, DType, dtype_of
+from graphkiln.runtime.cuda.driver import Driver
+from graphkiln.runtime.cuda.memory import Loan
+
+_CUDA, _CUDA_MANAGED = 2, 13
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_BFLOAT_CODE = 4
+_VERSIONED_HEADER_BYTES = 32
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _tensor_in(capsule: object) -> _DLTensor:
+    name = _capsule_name(capsule)
+    header = _VERSIONED_HEADER_BYTES if name == b"dltensor_versioned" else 0
+    return _DLTensor.from_address(_capsule_pointer(capsule, name) + header)
+
+
+def _type_code(dtype: DType) -> int:
+    return _BFLOAT_CODE if dtype == BF16 else _TYPE_CODES[dtype.kind]
+
+
+class DeviceArray:
+    """A finished result in GPU memory. `numpy.asarray` copies it to the host."""
+
+    def __init__(self, driver: Driver, memory: Loan, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._driver, self._memory = driver, memory
+        self.shape, self.dtype = shape, dtype
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, self._driver.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a graphkiln result is exported in place; numpy.asarray copies it to the host")
+        self._memory.withdraw()
+        # NumPy makes the capsule, with a deleter that is safe on any thread. It never reads the memory.
+        dtype = dtype_of(self.dtype)
+        layout = {"shape": self.shape, "typestr": "<u2" if dtype == BF16 else self.dtype.str, "version": 3}
+        holder = SimpleNamespace(__array_interface__=layout | {"data": (self._memory.address, False)}, owner=self)
+        options: dict[str, Any] = {"max_version": max_version} if max_version else {}
+        capsule = np.asarray(holder).__dlpack__(**options)
+        tensor = _tensor_in(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.code = _type_code(dtype)
+        return capsule
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if dtype_of(self.dtype) == BF16:
+            raise AttributeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack")
+        self._memory.withdraw()
+        address = self._memory.address if math.prod(self.shape) else 0
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, False), "version": 3}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an array on the GPU cannot be seen from the host without a copy")
+        array, stream = np.empty(self.shape, self.dtype), self._driver.create_stream()
+        try:
+            if array.size:
+                self._driver.download(stream, array, self._memory.address)
+        finally:
+            self._driver.destroy_stream(stream)
+        return array if dtype is None else array.astype(dtype)
+
+    def __repr__(self) -> str:
+        return f"<graphkiln array on the {self._driver.device.name}: {self.dtype.name}{list(self.shape)}>"
+
+
+class Borrowed(NamedTuple):
+    """A caller's dense array on the device. It is valid for as long as `owner` is held."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object
+
+
+def is_on_device(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return False
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in (_CUDA, _CUDA_MANAGED)
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def borrow(value: Any, driver: Driver, stream: int) -> Borrowed:
+    """Later work on `stream` sees what the array's library has queued for it."""
+    if isinstance(value, DeviceArray) and value._driver is driver:
+        return Borrowed(value._memory.address, value.shape, value.dtype, value)
+    if not hasattr(value, "__dlpack__"):
+        return _from_interface(value, driver, stream)
+    if (ordinal := value.__dlpack_device__()[1]) != driver.device.ordinal:
+        raise InvalidArgumentError(f"the array is on GPU {ordinal}, but the model is on GPU {driver.device.ordinal}")
+    capsule = value.__dlpack__(stream=stream)  # it is left unconsumed, so it calls the deleter when it is dropped
+    tensor = _tensor_in(capsule)
+    described = (tensor.code, tensor.bits, tensor.lanes)
+    dtype = next((t for t in DTYPES.values() if t.is_numeric and (_type_code(t), 8 * t.size, 1) == described), None)
+    if dtype is None:
+        raise InvalidArgumentError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
+    shape = tuple(tensor.shape[: tensor.ndim])
+    _require_dense(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
+    return Borrowed(tensor.data + tensor.byte_offset, shape, dtype.numpy, capsule)
+
+
+def _from_interface(value: Any, driver: Driver, stream: int) -> Borrowed:
+    interface = value.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if interface.get("mask") is not None:
+        raise InvalidArgumentError("a masked GPU array cannot be fed")
+    _require_dense(shape, interface.get("strides"), dtype.itemsize)
+    if interface.get("stream") is not None:
+        driver.wait_for(stream, interface["stream"])
+    return Borrowed(interface["data"][0], shape, dtype, value)
+
+
+def _require_dense(shape: Sequence[int], strides: Sequence[int] | None, unit: int) -> None:
+    for axis, stride in enumerate(strides if strides is not None and math.prod(shape) else ()):
+        if shape[axis] != 1 and stride != unit * math.prod(shape[axis + 1 :]):
+            raise InvalidArgumentError(
+                f"a GPU array must be contiguous in row-major order, but shape {list(shape)} has strides "
+                f"{list(strides or ())}; make a contiguous copy of it first"
+            )

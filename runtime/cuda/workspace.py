@@ -1,0 +1,130 @@
+"""What one call at a time runs in: a stream, an arena, growable buffers, and the graphs recorded on them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphkiln.ir import dims
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.dims import Atom, Dim, Symbol
+from graphkiln.ir.types import TensorType
+from graphkiln.runtime.cuda.driver import Driver, Handle
+from graphkiln.runtime.cuda.memory import Allocation, Loan, Pool, when_dropped
+from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref
+from graphkiln.runtime.host_bridge import failure
+
+_MOST_GRAPHS = 256
+
+
+class Workspace:
+    def __init__(self, driver: Driver, plan: Plan, weights: Allocation) -> None:
+        self.driver = driver
+        self.pool = Pool(driver)
+        self.graphs: dict[Hashable, Handle | None] = {}
+        """By what they were recorded for. None marks work that has been seen only once."""
+        self.objects: dict[Place, Any] = {}
+        """Lists and host values."""
+        self.borrowed: dict[Place, int] = {}
+        """The addresses of arguments that are on the device already."""
+        self.is_unchecked = False
+        """Whether a check has been queued since the status was last read."""
+        self._plan = plan
+        self._fixed = {
+            "weights": weights,
+            "arena": Allocation(driver, plan.arena_bytes),
+            STATUS.kind: Allocation(driver, 8 * plan.status_words),
+        }
+        self._growable: dict[Place, Loan] = {}
+        self._symbols: dict[Atom, Dim] = {}
+        self._with_calls: dict[Atom, Dim] = {}
+        self.stream = driver.create_stream()
+        when_dropped(self, _release, driver, self.stream, self.graphs)
+        self.clear_status()
+
+    def bind(self, symbol: Symbol, value: int) -> None:
+        if self._symbols.get(symbol, value) != value:  # what was derived from it is stale
+            self._with_calls = dict(self._symbols)
+        self._symbols[symbol] = self._with_calls[symbol] = value
+
+    def resolve(self, dim: Dim) -> int:
+        value = dims.substitute(dim, self._with_calls)
+        assert isinstance(value, int), f"{dim} has no value"
+        return value
+
+    def shape_of(self, ref: Ref) -> tuple[int, ...]:
+        return tuple(map(self.resolve, ref.type.dims()))
+
+    def address(self, place: Place) -> int:
+        """0 for a buffer that has not been reserved."""
+        if place.kind in self._fixed:
+            return self._fixed[place.kind].address + place.number
+        if place in self.borrowed:
+            return self.borrowed[place]
+        return self._growable[place].address if place in self._growable else 0
+
+    def reserve(self, place: Place, size: int) -> int:
+        """A buffer never shrinks, so a graph that was recorded at its address still fits in it."""
+        if place.kind not in self._fixed and (place not in self._growable or self._growable[place].size < size):
+            if place in self._growable:
+                self._growable.pop(place).withdraw()
+                self.forget_graphs()  # they hold an address that is no longer ours
+            self._growable[place] = self.pool.borrow(size)
+        return self.address(place)
+
+    def give_away(self, place: Place) -> Loan:
+        memory = self._growable[place]
+        self._growable[place] = self.pool.borrow(memory.size)
+        return memory
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            self.driver.copy(self.stream, target, source, size)
+
+    def upload(self, address: int, array: Array) -> None:
+        if array.size:
+            self.driver.upload(self.stream, address, np.ascontiguousarray(array))
+
+    def download(self, address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        """Raises instead if a check has failed, since what was computed after that means nothing."""
+        self.raise_if_failed()
+        array = np.empty(shape, dtype)
+        if array.size:
+            self.driver.download(self.stream, array, address)
+        return array
+
+    def read(self, ref: Ref) -> Array:
+        assert isinstance(ref.type, TensorType)
+        return self.download(self.address(ref.place), self.shape_of(ref), ref.type.dtype.numpy)
+
+    def raise_if_failed(self) -> None:
+        if self.is_unchecked:
+            self.is_unchecked = False
+            failed, *words = self.download(self.address(STATUS), [self._plan.status_words], np.dtype("i8")).tolist()
+            if failed:
+                raise failure(self._plan.checks[failed - 1], words)
+
+    def clear_status(self) -> None:
+        self.is_unchecked = False
+        self.driver.fill(self.stream, self.address(STATUS), 0, 8 * self._plan.status_words)
+
+    def remember(self, key: Hashable, graph: Handle | None) -> None:
+        self.graphs[key] = graph
+        if len(self.graphs) > _MOST_GRAPHS and (oldest := self.graphs.pop(next(iter(self.graphs)))) is not None:
+            self.driver.destroy_graph(oldest)
+
+    def forget_graphs(self) -> None:
+        _destroy_graphs(self.driver, self.graphs)
+
+
+def _destroy_graphs(driver: Driver, graphs: dict[Hashable, Handle | None]) -> None:
+    while graphs:
+        if (graph := graphs.popitem()[1]) is not None:
+            driver.destroy_graph(graph)
+
+
+def _release(driver: Driver, stream: int, graphs: dict[Hashable, Handle | None]) -> None:
+    _destroy_graphs(driver, graphs)
+    driver.destroy_stream(stream)
