@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DType:
     """An element type. `kind` is NumPy's letter (b, i, u, f, c), or O for one that only the host can hold."""
 
     name: str
     kind: str = field(default="O", compare=False)
-    numpy: np.dtype[Any] = field(default=np.dtype(object), compare=False)
+    size: int = field(default=np.dtype(object).itemsize, compare=False)
 
-    @property
-    def size(self) -> int:
-        return self.numpy.itemsize
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bf16":  # importing ml_dtypes can take over half a second, so only its users pay
+            return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        return np.dtype(f"{self.kind}{self.size}" if self.is_numeric else object)
 
     @property
     def is_float(self) -> bool:
@@ -47,7 +49,7 @@ DTYPES: dict[str, DType] = {}
 
 
 def _dtype(name: str, kind: str, scalar: type) -> DType:
-    return DTYPES.setdefault(name, DType(name, kind, np.dtype(scalar)))
+    return DTYPES.setdefault(name, DType(name, kind, np.dtype(scalar).itemsize))
 
 
 BOOL = _dtype("i1", "b", np.bool_)
@@ -60,19 +62,20 @@ U16 = _dtype("ui16", "u", np.uint16)
 U32 = _dtype("ui32", "u", np.uint32)
 U64 = _dtype("ui64", "u", np.uint64)
 F16 = _dtype("f16", "f", np.float16)
-BF16 = _dtype("bf16", "f", ml_dtypes.bfloat16)
+BF16 = _dtype("bf16", "f", np.uint16)
 F32 = _dtype("f32", "f", np.float32)
 F64 = _dtype("f64", "f", np.float64)
 C64 = _dtype("complex<f32>", "c", np.complex64)
 C128 = _dtype("complex<f64>", "c", np.complex128)
 STRING = _dtype("!tf_type.string", "O", object)
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype != BF16}
 
 
 def dtype_of(numpy_dtype: np.dtype[Any]) -> DType:
     """The element type of arrays of `numpy_dtype`; strings are object arrays of bytes."""
-    return _BY_NUMPY[numpy_dtype]
+    found = _BY_NUMPY.get(numpy_dtype)
+    return found or (BF16 if numpy_dtype.name == "bfloat16" else _BY_NUMPY[numpy_dtype])
 
 
 def dtype_named(name: str) -> DType:

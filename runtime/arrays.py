@@ -9,7 +9,7 @@ import numpy as np
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import BF16, STRING, DType, TensorType, format_shape
+from graphkiln.ir.types import STRING, DType, TensorType, format_shape
 
 
 def as_strings(value: Any) -> Array:
@@ -61,7 +61,7 @@ def _with_dtype(value: Any, dtype: DType) -> Array:
 
 
 def _cast(array: Array, dtype: DType, python_type: str) -> Array:
-    kind = "f" if array.dtype == BF16.numpy else array.dtype.kind
+    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if kind not in "biufc" or (kind == "c" and dtype.kind != "c"):
         found = "strings" if kind in "SU" else array.dtype.name
         raise TypeError(f"a {python_type}" if kind == "O" and not array.ndim else found)

@@ -17,7 +17,7 @@ from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.text import as_text, decompressed, read_file
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
-from graphkiln.ir.types import BF16, format_shape
+from graphkiln.ir.types import format_shape
 from graphkiln.tools.model_options import literal
 from graphkiln.tools.streams import output_file
 from graphkiln.tools.tables import read_table
@@ -125,7 +125,7 @@ def _shaped(table: Array, spec: TensorSpec, path: str) -> Array:
 
 def write_results(path: str, names: Sequence[str], results: Sequence[Array]) -> None:
     """As JSON, as one array (.npy), or as an archive (any other name). bfloat16 is widened, as NumPy lacks it."""
-    arrays = {name: a.astype(np.float32) if a.dtype == BF16.numpy else a for name, a in zip(names, results)}
+    arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in zip(names, results)}
     suffix = path.lower().rpartition(".")[2]
     with output_file(path) as stream:
         if suffix == "json" or path == "-":
