@@ -1,0 +1,258 @@
+"""NVIDIA's driver as a `Driver`, through `cuda-bindings`. It needs no CUDA toolkit."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import FailedPreconditionError, InternalError, InvalidArgumentError, ResourceExhaustedError
+from graphkiln.runtime.cuda.driver import OLDEST_CAPABILITY, Device, Driver, Extents
+
+_LOG_BYTES = 8192
+_WORD = (1 << 64) - 1
+_NO_DRIVER = "the target 'cuda' needs NVIDIA's driver, and"
+_NO_DEVICE = "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+_opening = threading.Lock()
+
+
+def open_device(ordinal: int = 0) -> Driver:
+    """The GPU with this number, which stays open for the life of the process."""
+    with _opening:
+        return _open(ordinal)
+
+
+@functools.cache
+def _open(ordinal: int) -> Driver:
+    try:
+        api = importlib.import_module("cuda.bindings.driver")
+    except ImportError as error:
+        raise FailedPreconditionError("the target 'cuda' needs cuda-bindings: pip install 'graphkiln[cuda]'") from error
+    try:
+        (status,) = api.cuInit(0)
+    except RuntimeError as error:  # how the bindings say that they cannot load libcuda
+        raise FailedPreconditionError(f"{_NO_DRIVER} none is installed") from error
+    if status.name == "CUDA_ERROR_NO_DEVICE":
+        raise FailedPreconditionError(_NO_DEVICE)
+    if status.value:
+        raise FailedPreconditionError(f"{_NO_DRIVER} it does not start: {_describe(api, status)}")
+    count = _checked(api, api.cuDeviceGetCount)
+    if not count:
+        raise FailedPreconditionError(_NO_DEVICE)
+    if not 0 <= ordinal < count:
+        raise InvalidArgumentError(f"there is no GPU number {ordinal}; NVIDIA's driver finds {count}")
+    handle = _checked(api, api.cuDeviceGet, ordinal)
+    device = _inspect(api, handle, ordinal)
+    if device.capability < OLDEST_CAPABILITY:
+        raise FailedPreconditionError(
+            f"the {device.name} is too old: it is sm_{device.capability}, and graphkiln needs sm_{OLDEST_CAPABILITY} "
+            "(Turing) or later"
+        )
+    return _NvidiaDriver(api, device, _checked(api, api.cuDevicePrimaryCtxRetain, handle))
+
+
+def _inspect(api: Any, handle: Any, ordinal: int) -> Device:
+    def attribute(name: str) -> int:
+        key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(api, api.cuDeviceGetAttribute, key, handle))
+
+    return Device(
+        name=_text(_checked(api, api.cuDeviceGetName, 256, handle)),
+        capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+        multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        memory_bytes=_checked(api, api.cuDeviceTotalMem, handle),
+        ordinal=ordinal,
+    )
+
+
+def _text(buffer: bytes | bytearray) -> str:
+    return buffer.partition(b"\0")[0].decode(errors="replace").strip()
+
+
+def _describe(api: Any, status: Any) -> str:
+    _, words = api.cuGetErrorString(status)
+    return f"{_text(words)} ({status.name})" if words else str(status.name)
+
+
+def _checked(api: Any, function: Any, *arguments: Any) -> Any:
+    """The call's result, or a tuple of several. Each function of the bindings gives a status first."""
+    status, *results = function(*arguments)
+    if not status.value:
+        return results[0] if len(results) == 1 else tuple(results)
+    reason = f"{function.__name__} failed: {_describe(api, status)}"
+    match status.name.removeprefix("CUDA_ERROR_"):
+        case "OUT_OF_MEMORY":
+            raise ResourceExhaustedError(f"the GPU has too little free memory; {reason}")
+        case "UNSUPPORTED_PTX_VERSION" | "JIT_COMPILER_NOT_FOUND":
+            raise FailedPreconditionError(f"NVIDIA's driver is too old, or incomplete; {reason}")
+        case "DEVICE_UNAVAILABLE":
+            raise FailedPreconditionError(f"another process holds the GPU exclusively; {reason}")
+    raise InternalError(reason)
+
+
+@dataclass
+class _Module:
+    handle: Any
+    shared_limits: dict[str, int] = field(default_factory=dict)
+
+
+class _Kernel(NamedTuple):
+    function: Any
+    shared_bytes: int
+
+
+class _NvidiaDriver:
+    """Works in the device's primary context, which PyTorch and JAX use too, so that arrays can pass between them."""
+
+    def __init__(self, api: Any, device: Device, context: Any) -> None:
+        self.device = device
+        self._api, self._context = api, context
+        self._capturing = threading.RLock()
+        self._deferred: list[Callable[[], None]] | None = None
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        """The thread's own current context is put back afterwards."""
+        api = self._api
+        _checked(api, api.cuCtxPushCurrent, self._context)
+        try:
+            return _checked(api, function, *arguments)
+        finally:
+            api.cuCtxPopCurrent()
+
+    def _when_idle(self, function: Any, handle: Any) -> None:
+        """Wait for the whole device, then release something.
+
+        That wait would break any capture under way. So it comes after another thread's capture, and is put off if this
+        thread is capturing, as when a finalizer runs.
+        """
+        with self._capturing:
+            if self._deferred is not None:
+                self._deferred.append(functools.partial(self._when_idle, function, handle))
+                return
+            self._call(self._api.cuCtxSynchronize)
+            self._call(function, handle)
+
+    def load_module(self, ptx: str) -> _Module:
+        jit, log = self._api.CUjit_option, bytearray(_LOG_BYTES)
+        options = [jit.CU_JIT_ERROR_LOG_BUFFER, jit.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            image = ptx.encode() + b"\0"
+            return _Module(self._call(self._api.cuModuleLoadDataEx, image, len(options), options, [log, len(log)]))
+        except (InternalError, FailedPreconditionError) as error:
+            raise type(error)(f"{error.reason}\n{_text(log)}".strip()) from None
+
+    def unload_module(self, module: _Module) -> None:
+        self._when_idle(self._api.cuModuleUnload, module.handle)
+
+    def kernel(self, module: _Module, name: str, shared_bytes: int) -> _Kernel:
+        function = self._call(self._api.cuModuleGetFunction, module.handle, name.encode())
+        # Over 48 KiB in all has to be asked for. The limit is the function's, so an earlier and higher one must stand.
+        if shared_bytes > module.shared_limits.get(name, 0):
+            limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._call(self._api.cuFuncSetAttribute, function, limit, shared_bytes)
+            module.shared_limits[name] = shared_bytes
+        return _Kernel(function, shared_bytes)
+
+    def allocate(self, size: int) -> int:
+        try:
+            if size <= self.device.memory_bytes:
+                return int(self._call(self._api.cuMemAlloc, size))
+        except ResourceExhaustedError:
+            pass
+        free, total = self._call(self._api.cuMemGetInfo)
+        raise ResourceExhaustedError(
+            f"the {self.device.name} has too little memory: {size:,} bytes are needed, and "
+            f"{free:,} of {total:,} are free"
+        )
+
+    def free(self, address: int) -> None:
+        self._when_idle(self._api.cuMemFree, address)
+
+    def create_stream(self) -> int:
+        return int(self._call(self._api.cuStreamCreate, self._api.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+
+    def destroy_stream(self, stream: int) -> None:
+        self._call(self._api.cuStreamDestroy, stream)
+
+    def upload(self, stream: int, target: int, source: Array) -> None:
+        if source.nbytes:
+            self._call(self._api.cuMemcpyHtoDAsync, target, _address_of(source), source.nbytes, stream)
+            self.synchronize(stream)  # from pinned memory, which an array may be, the copy would still be under way
+
+    def download(self, stream: int, target: Array, source: int) -> None:
+        if target.nbytes:
+            self._call(self._api.cuMemcpyDtoHAsync, _address_of(target), source, target.nbytes, stream)
+        self.synchronize(stream)
+
+    def copy(self, stream: int, target: int, source: int, size: int) -> None:
+        if size:
+            self._call(self._api.cuMemcpyDtoDAsync, target, source, size, stream)
+
+    def fill(self, stream: int, target: int, byte: int, size: int) -> None:
+        if size:
+            self._call(self._api.cuMemsetD8Async, target, byte, size, stream)
+
+    def launch(self, stream: int, kernel: _Kernel, grid: Extents, block: Extents, arguments: Sequence[int]) -> None:
+        parameters = tuple([int(argument) & _WORD for argument in arguments]), (ctypes.c_ulonglong,) * len(arguments)
+        self._call(self._api.cuLaunchKernel, kernel.function, *grid, *block, kernel.shared_bytes, stream, parameters, 0)
+
+    def capture(self, stream: int, work: Callable[[], None]) -> Any:
+        with self._capturing:
+            deferred: list[Callable[[], None]] = []
+            outer, self._deferred = self._deferred, deferred
+            try:
+                graph = self._record(stream, work)
+            finally:
+                self._deferred = outer
+                for release in deferred:
+                    release()
+        try:
+            return self._call(self._api.cuGraphInstantiate, graph, 0)
+        finally:
+            self._call(self._api.cuGraphDestroy, graph)
+
+    def _record(self, stream: int, work: Callable[[], None]) -> Any:
+        api = self._api
+        # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
+        self._call(api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            work()
+        except BaseException:
+            # The stream is unusable until its capture ends. If that fails too, the first error is the one to report.
+            with contextlib.suppress(InternalError):
+                self._call(api.cuGraphDestroy, self._call(api.cuStreamEndCapture, stream))
+            raise
+        return self._call(api.cuStreamEndCapture, stream)
+
+    def replay(self, stream: int, graph: Any) -> None:
+        self._call(self._api.cuGraphLaunch, graph, stream)
+
+    def destroy_graph(self, graph: Any) -> None:
+        self._call(self._api.cuGraphExecDestroy, graph)
+
+    def wait_for(self, stream: int, other: int) -> None:
+        api = self._api
+        event = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        try:
+            self._call(api.cuEventRecord, event, other)
+            self._call(api.cuStreamWaitEvent, stream, event, 0)
+        finally:
+            self._call(api.cuEventDestroy, event)  # the driver keeps it until it has completed
+
+    def synchronize(self, stream: int) -> None:
+        self._call(self._api.cuStreamSynchronize, stream)
+
+
+def _address_of(array: Array) -> int:
+    if not array.flags.c_contiguous:
+        raise InternalError("only a C-contiguous array can be copied to or from the device")
+    address: int = array.__array_interface__["data"][0]
+    return address

@@ -1,0 +1,119 @@
+"""Our calls, through NVIDIA's real bindings, into a stand-in for libcuda. test_nvidia_driver.py runs these."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from graphkiln import errors
+from graphkiln.runtime.cuda import nvidia
+from graphkiln.runtime.cuda.driver import Device
+from support.fake_libcuda import NO_DEVICE, FakeCuda
+from support.ptx import kernel_text, launch
+
+ADD = kernel_text(
+    """mov.u32 %r1, %ctaid.y; mad.lo.u32 %r1, %r1, 32, %r0; mad.wide.u32 %rd2, %r1, 8, %rd0;
+    ld.u64 %rd3, [%rd2]; add.u64 %rd3, %rd3, %rd1; st.u64 [%rd2], %rd3;""",
+    pointers=2,
+    target=80,
+)
+ONE, WARP = (1, 1, 1), (32, 1, 1)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return FakeCuda(tmp_path_factory.mktemp("libcuda"))
+
+
+@pytest.fixture
+def fake(library):
+    nvidia._open.cache_clear()
+    library.objects.clear()
+    yield library
+    assert (library.crashes, library.thread.contexts) == ([], [])
+
+
+@pytest.fixture
+def gpu(fake):
+    return nvidia.open_device()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [
+        ("init_status", NO_DEVICE, "finds no GPU"),
+        ("device_count", 0, "finds no GPU"),
+        ("init_status", 803, r"does not start: words from the driver \(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\)"),
+        ("capability", 70, "the Fake GPU is too old: it is sm_70, and graphkiln needs sm_75"),
+    ],
+)
+def test_a_machine_that_will_not_do(fake, monkeypatch, setting, value, message):
+    monkeypatch.setattr(fake, setting, value)
+    with pytest.raises(errors.FailedPreconditionError, match=message):
+        nvidia.open_device()
+
+
+def test_the_device_is_described_and_opened_once(gpu):
+    assert gpu.device == Device("Fake GPU", 80, 108, 163 << 10, 64 << 20)
+    assert nvidia.open_device(0) is gpu
+    with pytest.raises(errors.InvalidArgumentError, match="no GPU number 1"):
+        nvidia.open_device(1)
+
+
+@pytest.mark.parametrize("size", [40 << 20, 1 << 70])
+def test_too_little_memory(gpu, size):
+    held = gpu.allocate(32 << 20)
+    with pytest.raises(errors.ResourceExhaustedError, match=f"{size:,} bytes are needed, and 33,554,432 of 67,108,864"):
+        gpu.allocate(size)
+    gpu.free(held)
+
+
+def test_bad_ptx_is_reported_with_the_drivers_log(gpu):
+    with pytest.raises(errors.InternalError, match=r"(?s)CUDA_ERROR_INVALID_PTX.*nonsense"):
+        gpu.load_module(kernel_text("nonsense;", target=80))
+
+
+def test_a_launch_from_a_new_thread(gpu):
+    module, found = gpu.load_module(ADD), []
+    thread = threading.Thread(target=lambda: found.extend(launch(gpu, module, "k", [np.arange(64), -5], grid=(1, 2))))
+    thread.start()
+    thread.join()
+    assert np.array_equal(found, [np.arange(64) - 5])
+
+
+def test_a_smaller_request_for_shared_memory_leaves_a_larger_one_standing(gpu):
+    module, values = gpu.load_module(ADD), np.zeros(32, np.int64)
+    kernels, address = [gpu.kernel(module, "k", size) for size in (100 << 10, 64)], gpu.allocate(values.nbytes)
+    gpu.fill(0, address, 0, values.nbytes)
+    for kernel in kernels:
+        gpu.launch(0, kernel, ONE, WARP, [address, np.int64(1)])
+    gpu.download(0, values, address)
+    gpu.free(address)
+    assert set(values) == {2}
+
+
+def test_graphs_copies_and_events_leave_nothing_behind(fake, gpu):
+    stream, module, values = gpu.create_stream(), gpu.load_module(ADD), np.arange(32)
+    kernel, (a, b, garbage) = gpu.kernel(module, "k", 0), (gpu.allocate(256) for _ in range(3))
+
+    def work():
+        gpu.launch(stream, kernel, ONE, WARP, [a, 100])
+        gpu.free(garbage)  # as a finalizer might, at any time
+        gpu.fill(stream, b, 255, 256)
+        gpu.copy(stream, b + 8, a, 16)
+
+    gpu.upload(stream, a, values)
+    with pytest.raises(ZeroDivisionError):
+        gpu.capture(stream, lambda: 1 / 0)
+    graph = gpu.capture(stream, work)
+    gpu.replay(stream, graph)
+    gpu.replay(stream, graph)
+    gpu.wait_for(stream, 1)
+    gpu.download(stream, values, b)
+    assert (values[:4].tolist(), fake.last_wait) == ([-1, 200, 201, -1], (stream, 1))
+    gpu.destroy_graph(graph)
+    gpu.unload_module(module)
+    gpu.destroy_stream(stream)
+    gpu.free(a)
+    gpu.free(b)
+    assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
