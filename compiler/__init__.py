@@ -13,16 +13,18 @@ from graphkiln._version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
     from graphkiln import errors
+    from graphkiln._amp import Amp
     from graphkiln._compile import compile
     from graphkiln._convert import convert_graph_def, import_graphdef
     from graphkiln._model import Model
     from graphkiln._session import Session
     from graphkiln._spec import TensorSpec
 
-__all__ = ["Model", "Session", "TensorSpec", "compile", "convert_graph_def", "errors", "import_graphdef"]
+__all__ = ["Amp", "Model", "Session", "TensorSpec", "compile", "convert_graph_def", "errors", "import_graphdef"]
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
 _HOMES = {
+    "Amp": "_amp",
     "Model": "_model",
     "Session": "_session",
     "TensorSpec": "_spec",

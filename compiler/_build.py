@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import functools
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphkiln._amp import Amp
+from graphkiln._amp_guard import apply_amp
 from graphkiln._cache import CacheEntry
 from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower
+from graphkiln._feeds import keys_in_order
 from graphkiln._model import Model
 from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, read_model
 from graphkiln.frontend.load import LoadedModel, load_model
+from graphkiln.frontend.ports import Port
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.ir.printer import print_module
+from graphkiln.passes.auto_mixed_precision import Report
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
+from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
@@ -48,8 +55,10 @@ def compile_with(
     reads_only_keyed_files = file.kind in (GRAPH_DEF, SAVED_MODEL)
     del file  # the parsed message is a copy of the weights
     module = loaded.module
+    report = None if driver.amp is None else mix_precision(module, loaded.inputs, driver, driver.amp, source)
     _prepare(module, driver, source)
-    is_repeatable = reads_only_keyed_files and driver.resources.is_empty
+    warned = report is not None and not report.converted  # which a model from the cache would not do again
+    is_repeatable = reads_only_keyed_files and driver.resources.is_empty and not warned
     is_large = _weight_bytes(module) > _LARGEST_KEPT_BYTES
     if is_large:  # dead IR is full of cycles, and the collector does not know what its arrays weigh
         gc.collect()
@@ -99,7 +108,10 @@ def generate_for_gpu(
 
     target, driver = Target.named(arch), Driver.from_options("ptx-sim", amp, None, None, threads)
     with COMPILING:
-        module = load_model(source, **selection).module
+        loaded = load_model(source, **selection)
+        module = loaded.module
+        if driver.amp is not None:
+            mix_precision(module, loaded.inputs, driver, driver.amp, source)
         _prepare(module, driver, source)
         lower(module)
         return generate(module.main, target, progress)
@@ -111,6 +123,26 @@ def prepared_model(source: Any, **selection: Any) -> LoadedModel:
         loaded = load_model(source, **selection)
     _prepare(loaded.module, Driver("reference"), None)
     return loaded
+
+
+def mix_precision(module: Module, inputs: Sequence[Port], driver: Driver, amp: Amp, source: object) -> Report:
+    """Convert a module as imported. The guard compiles its trials as `driver` would."""
+    samples = []
+    for number, feeds in enumerate(amp.samples):
+        try:
+            keys = keys_in_order(inputs, feeds)
+            samples.append([as_feed(feeds[key], port.type, port.name) for key, port in zip(keys, inputs)])
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"sample {number} of mixed precision does not fit: {error.reason}") from None
+
+    def run_samples(trial: Module) -> list[Array]:
+        own = replace(driver, py_funcs=dict(driver.py_funcs), profile=False, resources=Resources())
+        _prepare(trial, own, source)
+        run = own.build(trial).executable.run
+        return [result for arguments in samples for result in run(*arguments)]
+
+    with COMPILING:
+        return apply_amp(module, amp, run_samples if samples else None)
 
 
 def _prepare(module: Module, driver: Driver, source: object) -> None:
@@ -143,7 +175,10 @@ def _stamp(path: Path) -> object:
 def _read_again(path: Path, stamp: object, load: Callable[[Path], LoadedModel], driver: Driver) -> Module:
     if _stamp(path) != stamp:
         raise FailedPreconditionError(f"{path} has changed since it was compiled, so its IR cannot be shown")
-    module = load(path).module
+    loaded = load(path)
+    module = loaded.module
+    if driver.amp is not None:
+        mix_precision(module, loaded.inputs, driver, driver.amp, None)
     _prepare(module, replace(driver, resources=Resources()), None)
     return module
 

@@ -37,6 +37,7 @@ def compile(
     constants: pins placeholders to values.
     init: the nodes to run once, before the first call.
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
+    amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
     progress: is told of each stage as it begins.
@@ -58,7 +59,14 @@ def compile(
         return _build.compile_with(driver, source, progress, entry, **selection)
 
     is_plain = target == "cpu" and init is None and py_funcs is None and batching is None
-    entry = CacheEntry.of(source, {**selection, "amp": amp, "threads": threads}) if is_plain else None
+    precision = None
+    if amp is not None:
+        from graphkiln import _amp
+
+        amp = mixed = _amp.as_amp(amp)
+        _amp.warn_if_no_faster(mixed, target)
+        precision = _amp.cache_facts(mixed)
+    entry = CacheEntry.of(source, {**selection, "amp": precision, "threads": threads}) if is_plain else None
     return (entry and entry.load(threads, lambda: build(None, None))) or build(entry, progress)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
+from graphkiln._amp import Amp, as_amp
 from graphkiln._custom_ops import bind_callbacks
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.ir.attributes import Array, FunctionRef
@@ -45,6 +46,7 @@ class Driver:
     threads: int | None = None
     py_funcs: dict[str, Callable[..., Any]] = field(default_factory=dict)
     soft_placement: bool = True
+    amp: Amp | None = None
     profile: bool = False
     resources: Resources = field(default_factory=Resources)
 
@@ -55,8 +57,6 @@ class Driver:
         """Checks what the user gave, before any slow work."""
         if target not in TARGETS:
             raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
-        if amp is not None:
-            raise UnimplementedError("automatic mixed precision (amp=) is not supported yet")
         if batching is not None:
             raise UnimplementedError("batching= is not supported yet; a graph's own batch ops are")
         if threads is not None and not (hasattr(threads, "__index__") and threads >= 1):
@@ -66,9 +66,10 @@ class Driver:
         for token, function in (py_funcs or {}).items():
             if not callable(function):
                 raise InvalidArgumentError(f"py_funcs[{token!r}] must be callable, got {function!r}")
+        mixed = None if amp is None else as_amp(amp)
         if target == "cuda":
             _open_gpu(target)
-        return Driver(target, threads and operator.index(threads), dict(py_funcs or {}), soft_placement)
+        return Driver(target, threads and operator.index(threads), dict(py_funcs or {}), soft_placement, mixed)
 
     def prepare(self, module: Module, source: object = None) -> None:
         """From an imported graph to flat functions in which each variable access names its variable."""

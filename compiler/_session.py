@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from graphkiln import _tensorflow
+from graphkiln._amp import warn_if_no_faster
+from graphkiln._amp_guard import policy_of
 from graphkiln._custom_ops import CALLBACK_OPS
 from graphkiln._driver import COMPILING, Driver, keep_only_main
 from graphkiln._fetches import flat_feeds, map_nested, name_of
@@ -21,6 +23,7 @@ from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.ir.types import lives_on_host
+from graphkiln.passes.auto_mixed_precision import convert
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.executable import ArgumentMismatch
@@ -84,6 +87,12 @@ class Session:
         threads: int | None = None,
     ) -> None:
         self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement)
+        if (mixed := self._driver.amp) is not None:
+            if mixed.samples:
+                raise InvalidArgumentError(
+                    "samples need fixed inputs and outputs, so they are for compile, not Session"
+                )
+            warn_if_no_faster(mixed, target)
         self._graph = _tensorflow.default_graph() if graph is None else graph
         if self._graph is None:
             raise InvalidArgumentError("Session needs a graph, as there is no TensorFlow here with a default one")
@@ -163,6 +172,9 @@ class Session:
         loaded = self._load(feeds, outputs, targets=[name for name in fetches if not _is_tensor(name)])
         module = loaded.module
         keep_only_main(module)  # a checkpoint was restored when the session opened
+        if driver.amp is not None:  # with no warning: many runs, such as an initialiser's, have nothing to convert
+            with COMPILING:
+                convert(module, policy_of(driver.amp))
         driver.prepare(module, self._graph)
         versions, trusted = _assume_variables(module, driver.resources.variables)
         checks_all = not any(lives_on_host(port.type) for port in loaded.inputs)

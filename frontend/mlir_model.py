@@ -23,7 +23,7 @@ def parse_mlir(file: ModelFile) -> Module:
     return parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
 
 
-def _ports(function: Function, role: Literal["inputs", "outputs"]) -> list[Port]:
+def ports_of(function: Function, role: Literal["inputs", "outputs"]) -> list[Port]:
     values = function.arguments if role == "inputs" else function.results
     named = zip(entry_names(function, role), values)
     return [Port(name, canonical_name(name), value.tensor_type.erased()) for name, value in named]
@@ -40,7 +40,7 @@ def load_mlir(
     module = parse_mlir(file)
     main = _choose_main(module, signature, file.label)
     arguments = list(main.arguments)
-    offered, given = _ports(main, "inputs"), _ports(main, "outputs")
+    offered, given = ports_of(main, "inputs"), ports_of(main, "outputs")
     if shapes or constants:
         if not all(op.name.startswith(("tf.", "func.")) for op in module.walk()):
             raise InvalidArgumentError(f"{file.label}: shapes and constants apply only to text of the tf dialect")
@@ -68,7 +68,7 @@ def load_mlir(
         "control_outputs": "",
     }
     remove_unused_functions(module)
-    return module, _ports(main, "inputs"), _ports(main, "outputs")
+    return module, ports_of(main, "inputs"), ports_of(main, "outputs")
 
 
 def _choose_main(module: Module, name: str | None, label: str) -> Function:

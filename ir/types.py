@@ -25,7 +25,8 @@ class DType:
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.name == "bf16":  # importing ml_dtypes can take over half a second, so only its users pay
-            return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+            scalar: type = importlib.import_module("ml_dtypes").bfloat16
+            return np.dtype(scalar)
         return np.dtype(f"{self.kind}{self.size}" if self.is_numeric else object)
 
     @property

@@ -5,20 +5,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.dialects.prim import contractions, folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.numerics import flush_denormals
+from graphkiln.dialects.prim.numerics import compact, flush_denormals
+from graphkiln.dialects.prim.views import BROADCAST
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import F32, F64
+from graphkiln.ir.types import BF16, F16, F32, F64, DType
 
 # A channel's largest weight must stay this far from underflow and overflow, so that the lesser ones that matter do too.
 _HEADROOM = 2.0**24
+_HEADROOM_IN_F16 = 2.0**4
 
 
 class _Step(NamedTuple):
@@ -26,7 +28,8 @@ class _Step(NamedTuple):
 
     op: Operation
     scales: bool
-    constant: Array
+    constant: Array | None
+    """None for a cast that changes no value, or need not."""
 
 
 @register_pass("fold-scales")
@@ -34,15 +37,19 @@ def fold_scales(module: Module) -> None:
     """Fold constant per-channel factors into the constant weights of dots and convolutions.
 
     A constant that is added with `reassociate` joins the bias before it. Other additions keep their order.
+    Weights that mixed precision casts are scaled in float32, and their biases are added in it.
     """
     for op in [op for op in module.walk() if op.kind in (contractions.DOT, contractions.CONV)]:
-        if op.result.dtype in (F32, F64) and len(op.operands[1].users) == 1:
+        if op.result.dtype.is_float and len(op.operands[1].users) == 1:
             _fold(op)
 
 
 def _fold(op: Operation) -> None:
-    weights = folding.constant_value(op.operands[1])
-    steps = _steps_after(op.result)
+    weights = folding.unrounded_constant(op.operands[1])
+    if weights is not None and weights.dtype not in (np.float32, np.float64):
+        return
+    dtype = op.result.dtype
+    steps = _steps_after(op.result, is_mixed=dtype in (F16, BF16))
     if (
         weights is None
         or not weights.size
@@ -53,6 +60,8 @@ def _fold(op: Operation) -> None:
     biases: list[Array] = []
     with np.errstate(all="ignore"):
         for step in steps:
+            if step.constant is None:
+                continue
             if step.scales:
                 factor = factor * step.constant
                 biases = [bias * step.constant for bias in biases]
@@ -60,52 +69,70 @@ def _fold(op: Operation) -> None:
                 biases[-1] = biases[-1] + step.constant
             else:
                 biases.append(step.constant)
-        if not _stays_in_range(weights, factor) or not all(np.isfinite(c.astype(weights.dtype)).all() for c in biases):
+        if not _stays_in_range(weights, factor, dtype) or not all(
+            np.isfinite(c.astype(weights.dtype)).all() for c in biases
+        ):
             return
         scaled = weights * factor.astype(weights.dtype)
     last = steps[-1].op
     if last.parent is None:
         return
     b = PrimBuilder(last.parent, last, op.location)
-    result = b.create(op.kind, [op.operands[0], b.constant(scaled)], [op.result.type], op.attrs).result
+    old_weights = op.operands[1]
+    result = b.create(op.kind, [op.operands[0], _as(b, b.constant(scaled), dtype)], [op.result.type], op.attrs).result
     b.location = last.location
     for bias in biases:
-        result = b.add(result, b.constant(bias.astype(weights.dtype)))
-    last.result.replace_uses(result)
-    old_weights = op.operands[1].op
+        result = b.add(_as(b, result, F64 if dtype == F64 else F32), b.constant(bias.astype(weights.dtype)))
+    last.result.replace_uses(_as(b, result, last.result.dtype))
     for replaced in (*(step.op for step in reversed(steps)), op):
         replaced.erase()
-    if old_weights is not None and not old_weights.result.users:
-        old_weights.erase()  # at once, so that there is never a second copy of all the weights
+    unused = old_weights.op
+    while unused is not None and not unused.result.users:
+        source = unused.operands[0].op if unused.operands else None
+        unused.erase()  # at once, so that there is never a second copy of all the weights
+        unused = source
 
 
-def _stays_in_range(weights: Array, factor: Array) -> bool:
+def _as(b: PrimBuilder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else b.emit(scalars.CAST, x, dtype=dtype, inserted=True)
+
+
+def _stays_in_range(weights: Array, factor: Array, stored_as: DType) -> bool:
     leading = tuple(range(weights.ndim - 1))
     largest = np.maximum(weights.max(leading), -weights.min(leading))
     limits = np.finfo(weights.dtype)
 
-    def comfortable(magnitudes: Array) -> bool:
-        within = (magnitudes >= limits.smallest_normal * _HEADROOM) & (magnitudes <= limits.max / _HEADROOM)
+    def comfortable(magnitudes: Array, limits: Any = limits, room: float = _HEADROOM) -> bool:
+        within = (magnitudes >= float(limits.smallest_normal) * room) & (magnitudes <= float(limits.max) / room)
         return bool((within | (magnitudes == 0)).all())
 
+    if stored_as == F16 and not comfortable(largest * np.abs(factor), np.finfo(np.float16), _HEADROOM_IN_F16):
+        return False
     return comfortable(largest) and comfortable(np.abs(factor)) and comfortable(largest * np.abs(factor))
 
 
-def _steps_after(value: Value) -> list[_Step]:
+def _steps_after(value: Value, *, is_mixed: bool) -> list[_Step]:
     steps: list[_Step] = []
-    while len(value.users) == 1 and (step := _as_step(next(iter(value.users)), value)):
+    while len(value.users) == 1 and (step := _as_step(next(iter(value.users)), value, is_mixed)):
         steps.append(step)
         value = step.op.result
     return steps
 
 
-def _as_step(op: Operation, x: Value) -> _Step | None:
+def _as_step(op: Operation, x: Value, is_mixed: bool) -> _Step | None:
+    if is_mixed and op.kind is scalars.CAST and x.op is not None and op.parent is x.op.parent:
+        is_free = op.attrs.get("inserted") or op.result.dtype == F32
+        return _Step(op, False, None) if is_free else None
     if op.kind not in (scalars.ADD, scalars.SUB, scalars.MUL, scalars.DIV) or x.op is None:
         return None
     left, right = op.operands
     if op.parent is not x.op.parent or (right is x and op.kind in (scalars.SUB, scalars.DIV)):
         return None
-    constant = folding.unbroadcast_constant(right if left is x else left)
+    other = right if left is x else left
+    while broadcast := other.defined_by(BROADCAST):
+        other = broadcast.operands[0]
+    constant = folding.unrounded_constant(other)
+    constant = None if constant is None else compact(constant)
     if constant is None or not constant.size or any(extent != 1 for extent in constant.shape[:-1]):
         return None
     per_channel = flush_denormals(constant).reshape(-1).astype(np.float64)

@@ -12,6 +12,7 @@ from graphkiln.dialects.tf.kinds import GRAPH, control_operands, data_results
 from graphkiln.ir.core import Function, Module, Operation, Region
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import BOOL, TensorType
+from graphkiln.passes.dataflow.casts import move_casts
 from graphkiln.passes.dataflow.conditionals import lift_conditionals
 from graphkiln.passes.dataflow.editing import add_constant, add_node, become, tokens
 from graphkiln.passes.dataflow.loops import lift_loops
@@ -40,6 +41,8 @@ def _lift(module: Module, function: Function, region: Region) -> None:
     prune()
     for op in [op for op in region if dataflow_type(op) == "_SwitchN"]:
         _split_into_switches(region, op)
+    move_casts(region)
+    prune()
     lift_loops(module, region)
     lift_conditionals(module, region, prune)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from graphkiln.ir.pass_manager import register_pipeline
 from graphkiln.passes import (  # noqa: F401
+    auto_mixed_precision,
     canonicalize,
     check_placement,
     cse,
     dce,
     flatten_graph,
+    fold_casts,
     fold_scales,
     fuse,
     fuse_attention,
@@ -54,6 +56,7 @@ register_pipeline(
         "cse",
         "canonicalize",
         "fold-scales",
+        "fold-casts",
         "hoist-strides",
         "hoist-invariants",
         "hoist-projections",

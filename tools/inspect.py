@@ -10,13 +10,15 @@ from typing import Any
 
 import click
 
+from graphkiln._amp import Amp
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.types import STRING, format_shape
 from graphkiln.tools.diagnostics import printable
-from graphkiln.tools.model_options import source_options, split_names
+from graphkiln.tools.model_options import amp_options, source_options, split_names
 from graphkiln.tools.picture import picture, to_dot, to_html
 from graphkiln.tools.plugins import load_passes
+from graphkiln.tools.precision import convert, describe
 from graphkiln.tools.streams import read_source, write_output
 from graphkiln.tools.survey import Survey, survey
 
@@ -28,6 +30,7 @@ from graphkiln.tools.survey import Survey, survey
 @click.option("--html", metavar="FILE", help="Write a page with the graph, its kernels and the IR after each pass.")
 @click.option("--dot", metavar="FILE", help="Write the graph for Graphviz.")
 @source_options
+@amp_options
 def command(
     model: str,
     inputs: Sequence[str],
@@ -35,18 +38,22 @@ def command(
     html: str | None,
     dot: str | None,
     options: dict[str, Any],
+    amp: Amp | None,
 ) -> None:
     """Show MODEL's format, inputs, likely outputs, ops, and a command that runs it."""
     load_passes()
     names = {"inputs": split_names(inputs), "outputs": split_names(outputs)}
     found = survey(read_source(model), options | {role: given for role, given in names.items() if given})
+    report = list(_report(found, model))
+    if amp is not None:
+        report += describe(convert(found.module, amp))
     if html or dot:
         drawn = picture(found, with_stages=bool(html))
         for destination, render in ((html, to_html), (dot, to_dot)):
             if destination:
                 write_output(destination, render(drawn))
     if "-" not in (html, dot):
-        click.echo(printable("\n".join(_report(found, model))))
+        click.echo(printable("\n".join(report)))
 
 
 def _report(found: Survey, model: str) -> Iterator[str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import click
 
+import graphkiln
 from graphkiln.frontend.ports import parse_extents
 from graphkiln.ir.errors import OpError
+from graphkiln.tools.tensor_files import literal, read_archive
 
 Command: TypeAlias = Callable[..., None]
 
@@ -30,22 +32,6 @@ def assignments(values: Iterable[str], flag: str) -> dict[str, str]:
             raise click.BadParameter(f"'{name.strip()}' is given twice", param_hint=flag)
         pairs[name.strip()] = value
     return pairs
-
-
-def literal(text: str) -> Any:
-    """A number, a boolean or nested lists of them, as in JSON or Python; otherwise the text itself."""
-    spellings = {"true": True, "false": False, "nan": float("nan"), "inf": float("inf"), "-inf": float("-inf")}
-    if text.strip().lower() in spellings:
-        return spellings[text.strip().lower()]
-    for candidate in (text, f"[{text}]", text.replace("True", "true").replace("False", "false").replace("'", '"')):
-        try:
-            return json.loads(candidate) if text.strip() else text
-        except ValueError:
-            continue
-    try:
-        return float(text)  # `.5` and `+1.`
-    except ValueError:
-        return text
 
 
 def _shapes(values: Iterable[str]) -> dict[str, Any]:
@@ -84,6 +70,32 @@ def source_options(command: Command) -> Command:
     return wrapper
 
 
+def amp_options(command: Command) -> Command:
+    """The flags of mixed precision. The command gets `amp`: a `gk.Amp`, or None."""
+
+    @click.option("--amp", type=click.Choice(["float16", "bfloat16"]), help="Use mixed precision.")
+    @click.option("--amp-keep", multiple=True, metavar="PATTERN,...", help="Nodes or scopes to keep in float32.")
+    @click.option("--amp-sample", multiple=True, metavar="FILE.npz", help="Inputs on which results must stay right.")
+    @click.option(
+        "--amp-tolerance", type=click.FloatRange(0), help="The relative error allowed on them; 0.01 by default."
+    )
+    @functools.wraps(command)
+    def wrapper(
+        amp: str | None, amp_keep: Sequence[str], amp_sample: Sequence[str], amp_tolerance: float | None, **rest: Any
+    ) -> None:
+        if amp is None and (amp_keep or amp_sample):
+            raise click.UsageError("--amp-keep and --amp-sample need --amp")
+        if amp_tolerance is not None and not amp_sample:
+            raise click.UsageError("--amp-tolerance needs --amp-sample")
+        chosen = None
+        if amp is not None:
+            chosen = graphkiln.Amp(amp, keep_float32=split_names(amp_keep), samples=list(map(read_archive, amp_sample)))
+            chosen = chosen if amp_tolerance is None else replace(chosen, tolerance=amp_tolerance)
+        command(amp=chosen, **rest)
+
+    return wrapper
+
+
 def compile_options(command: Command) -> Command:
     """`source_options`, and the flags that say what to compute and how."""
 
@@ -91,15 +103,15 @@ def compile_options(command: Command) -> Command:
         "--output", "outputs", multiple=True, metavar="NAME,...", help="Tensors to compute; found if left out."
     )
     @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
-    @click.option("--amp", type=click.Choice(["float16", "bfloat16"]), help="Use mixed precision.")
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
     @source_options
+    @amp_options
     @functools.wraps(command)
     def wrapper(
         options: dict[str, Any],
         outputs: Iterable[str],
         target: str | None,
-        amp: str | None,
+        amp: object,
         threads: int | None,
         **rest: Any,
     ) -> None:

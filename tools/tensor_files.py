@@ -18,13 +18,28 @@ from graphkiln.frontend.text import as_text, decompressed, read_file
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import format_shape
-from graphkiln.tools.model_options import literal
 from graphkiln.tools.streams import output_file
 from graphkiln.tools.tables import read_table
 
 GENERATED = ("random", "zeros", "ones")
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
 _LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|wav)\Z")
+
+
+def literal(text: str) -> Any:
+    """A number, a boolean or nested lists of them, as in JSON or Python; otherwise the text itself."""
+    spellings = {"true": True, "false": False, "nan": float("nan"), "inf": float("inf"), "-inf": float("-inf")}
+    if text.strip().lower() in spellings:
+        return spellings[text.strip().lower()]
+    for candidate in (text, f"[{text}]", text.replace("True", "true").replace("False", "false").replace("'", '"')):
+        try:
+            return json.loads(candidate) if text.strip() else text
+        except ValueError:
+            continue
+    try:
+        return float(text)  # `.5` and `+1.`
+    except ValueError:
+        return text
 
 
 def generate(kind: str, spec: TensorSpec) -> Array:

@@ -8,12 +8,13 @@ import click
 from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 
+from graphkiln._amp import Amp
 from graphkiln.frontend.exporter import export_graph_def
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import ResourceExhaustedError
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
-from graphkiln.tools.model_options import source_options, split_names
+from graphkiln.tools.model_options import amp_options, source_options, split_names
 from graphkiln.tools.plugins import load_passes
 from graphkiln.tools.printing import PrintOptions, print_options
 from graphkiln.tools.streams import read_source, write_output
@@ -67,6 +68,7 @@ class _Translate(click.Command):
 @click.option("-tf-upgrade-legacy", "lift", is_flag=True, hidden=True)
 @click.option("-tf-enable-shape-inference-on-import", "infer", is_flag=True, hidden=True)
 @source_options
+@amp_options
 @print_options
 def command(
     model: str,
@@ -84,6 +86,7 @@ def command(
     lift: bool,
     infer: bool,
     options: dict[str, Any],
+    amp: Amp | None,
     printing: PrintOptions,
 ) -> None:
     """Convert MODEL (a GraphDef, .meta, SavedModel or MLIR text; - for standard input) to MLIR text or a GraphDef."""
@@ -101,6 +104,10 @@ def command(
         **options,
     )
     module = translate(read_source(model), request)
+    if amp is not None:
+        from graphkiln.tools.precision import convert  # loads the whole compiler, for the guard
+
+        convert(module, amp)
     run_passes(module, pipeline, verify_each=bool(load))
     by_suffix = {"pb": "graphdef", "pbtxt": "pbtxt"}.get(destination.lower().rpartition(".")[2], "mlir")
     form = to or ("pbtxt" if to_text else by_suffix)

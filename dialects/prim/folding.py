@@ -13,7 +13,7 @@ from graphkiln.dialects.prim.movement import GATHER, SCATTER
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
-from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, WINDOWS
+from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, TRANSPOSE, WINDOWS
 from graphkiln.ir.attributes import Array, Attributes, exprs_in
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, TensorType
@@ -37,6 +37,17 @@ def unbroadcast_constant(value: Value) -> Array | None:
     """A constant that NumPy would broadcast to `value`, whose shape may be symbolic."""
     while broadcast := value.defined_by(BROADCAST):
         value = broadcast.operands[0]
+    return constant_value(value)
+
+
+def unrounded_constant(value: Value) -> Array | None:
+    """Like `constant_value`, but sees through the casts of mixed precision to the float32 that they will round."""
+    op = value.op
+    if op is not None and op.kind is scalars.CAST and op.attrs.get("inserted"):
+        return unrounded_constant(op.operands[0])
+    if op is not None and op.kind in (BROADCAST, RESHAPE, TRANSPOSE) and value.tensor_type.is_static:
+        source = unrounded_constant(op.operands[0])
+        return None if source is None or not isinstance(op.kind, View) else op.kind.evaluate(source, **op.attrs)
     return constant_value(value)
 
 
@@ -66,6 +77,8 @@ def fold_constants(
     shape = np.broadcast_shapes(*(a.shape for a in arrays)) if elementwise else result.dims()
     size = math.prod(extent for extent in shape if isinstance(extent, int))
     stored = sum(compact(array).size for array in arrays)
+    if attrs.get("inserted") and stored > 1:  # left to `fold-casts`, so that weights are scaled before they round
+        return None
     free = isinstance(primitive, View) and primitive not in (RESHAPE, WINDOWS)
     work = max([size, *(array.size for array in arrays)])
     if not free and work > min(limit, _ALWAYS_FOLDED + _GREATEST_GROWTH * stored):

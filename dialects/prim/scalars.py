@@ -172,13 +172,13 @@ def _select_dtype(condition: DType, a: DType, b: DType) -> DType:
 SELECT = Scalar("select", _select_dtype, np.where, lambda c, a, b: b + c * (a - b))
 
 
-def _cast_dtype(source: DType, *, dtype: DType) -> DType:
+def _cast_dtype(source: DType, *, dtype: DType, inserted: bool = False) -> DType:
     require(source.is_numeric and dtype.is_numeric, f"cannot cast {source} to {dtype}")
     require((source.kind == "c") == (dtype.kind == "c"), "cast does not cross between real and complex")
     return dtype
 
 
-def _cast(x: Array, *, dtype: DType) -> Array:
+def _cast(x: Array, *, dtype: DType, inserted: bool = False) -> Array:
     source = dtype_of(x.dtype)
     with np.errstate(all="ignore"):
         x = flush_denormals(x.astype(compute_dtype(source).numpy, copy=False))
@@ -199,6 +199,7 @@ def _bitcast_dtype(source: DType, *, dtype: DType) -> DType:
 
 
 CAST = Scalar("cast", _cast_dtype, _cast)
+"""With `inserted`, mixed precision added it, and a kernel need not round what it does not store."""
 BITCAST = Scalar("bitcast", _bitcast_dtype, lambda x, *, dtype: x.view(dtype.numpy))
 
 

@@ -160,7 +160,7 @@ def test_a_fed_axis_is_compiled_for_each_value(target):
     ("options", "error", "message"),
     [
         ({"target": "CPU"}, errors.InvalidArgumentError, "target must be 'cpu' or 'cuda' or"),
-        ({"amp": "bfloat16"}, errors.UnimplementedError, "mixed precision"),
+        ({"amp": "float8"}, errors.InvalidArgumentError, "mixed precision"),
         ({"threads": 0}, errors.InvalidArgumentError, "threads must be a positive integer"),
         ({"threads": 1.5}, errors.InvalidArgumentError, "threads must be a positive integer"),
         ({"py_funcs": {"a": 1}}, errors.InvalidArgumentError, "must be callable"),

@@ -262,7 +262,9 @@ def population_count(b: TfBuilder, x: Value) -> Value:
 
 
 @lowers("Cast")
-def cast(b: TfBuilder, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
+def cast(b: TfBuilder, x: Value, *, DstT: DType, Truncate: bool = False, _gk_inserted: bool = False) -> Value:
+    if _gk_inserted:
+        return b.emit(scalars.CAST, x, dtype=DstT, inserted=True)
     if x.dtype != DstT and not (x.dtype.is_numeric and DstT.is_numeric):
         raise UnimplementedError(f"Cast {dtypes.tf_name(x.dtype)} to {dtypes.tf_name(DstT)} is not supported")
     if Truncate and x.dtype.is_float and DstT.is_float and x.dtype.size > DstT.size:
