@@ -13,12 +13,13 @@ from graphkiln._cache_key import CacheKey, key_of
 from graphkiln._model import Model
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import FailedPreconditionError, InternalError
+from graphkiln.runtime import boxes
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.host import Host
 from graphkiln.runtime.native import NativeExecutable
 from graphkiln.runtime.resources import Resources
 
-_SELF_CONTAINED_HANDLERS = frozenset({"identity", "factorize", "random_counter", "string_length"})
+_SELF_CONTAINED_HANDLERS = frozenset({"identity", "factorize", "random_counter", "string_length", *boxes.HANDLERS})
 """The others need variables, Python functions, or IR to compile later, none of which an entry holds."""
 
 

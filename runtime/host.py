@@ -8,7 +8,7 @@ from typing import Any
 
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime import batch_handlers, factorizations, random_counters, variable_handlers
+from graphkiln.runtime import batch_handlers, boxes, factorizations, random_counters, variable_handlers
 from graphkiln.runtime.callbacks import bind_callback
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
@@ -32,6 +32,8 @@ class Host:
         match call.handler:
             case "identity":
                 return lambda *operands: operands
+            case name if name in boxes.HANDLERS:
+                return boxes.HANDLERS[name]
             case "py_func":
                 return bind_callback(call, self.py_funcs)
             case "string_length":

@@ -10,10 +10,10 @@ from graphkiln.dialects.prim.checks import CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, WHILE, YIELD
 from graphkiln.dialects.prim.lists import LIST_NEW, common_element
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.prim.shape_builder import ShapeBuilder
+from graphkiln.dialects.prim.shape_builder import ShapeBuilder, with_symbols
 from graphkiln.dialects.prim.views import BROADCAST
 from graphkiln.ir.core import Operation, Region, Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Symbol, symbols_of
+from graphkiln.ir.dims import DYNAMIC, Symbol, symbols_of
 from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
 
@@ -26,6 +26,8 @@ def _join(a: Type, b: Type) -> Type:
         length = a.length if a.length == b.length else DYNAMIC
         if a.vacant != b.vacant:
             return ListType((b if a.vacant else a).element, length)
+        if a.element.dtype != b.element.dtype:
+            raise UnimplementedError("lists or optionals that hold different types flow into one place")
         return ListType(common_element(a.element, b.element), length, a.vacant)
     if a != b:
         raise UnimplementedError("a tensor list and a value of another kind flow into one place")
@@ -38,23 +40,10 @@ def _seen_from_outside(values: Sequence[Value], region: Region, own: Sequence[Sy
     return [v.type.map_dims(lambda dim: dim if inner.isdisjoint(symbols_of(dim)) else DYNAMIC) for v in values]
 
 
-def _with_symbols(types: Sequence[Type], binds: list[Symbol]) -> list[Type]:
-    """`types` with a new symbol, also added to `binds`, for each unknown extent or list length."""
-
-    def bind(dim: Dim) -> Dim:
-        if dim is DYNAMIC:
-            binds.append(dim := Symbol())
-        return dim
-
-    return [
-        ListType(t.element, bind(t.length), t.vacant) if isinstance(t, ListType) else t.map_dims(bind) for t in types
-    ]
-
-
 def _take(region: Region, types: Sequence[Type], binds: list[Symbol]) -> list[Value]:
     """Give an empty region new arguments."""
     region.arguments = []
-    return [region.add_argument(type_) for type_ in _with_symbols(types, binds)]
+    return [region.add_argument(type_) for type_ in with_symbols(types, binds)]
 
 
 @contextmanager
@@ -82,7 +71,7 @@ class ControlBuilder(ShapeBuilder):
             carried = self._settle(step, [value.type for value in initial], body, binds)
             holds = self._fill(test, lambda: [condition(_take(test, carried, binds))])
             self._yield(test, holds, [holds[0].type])
-            results = _with_symbols(carried, binds)
+            results = with_symbols(carried, binds)
             return self.create(
                 WHILE, self._fit(initial, carried), results, {"binds": tuple(binds)}, [test, step]
             ).results
@@ -124,7 +113,7 @@ class ControlBuilder(ShapeBuilder):
                 values = yielded.get(region) or self._fill(region, lambda: map(self._unreachable, types))
                 self._yield(region, values, types)
             binds: list[Symbol] = []
-            result_types = _with_symbols(types, binds)
+            result_types = with_symbols(types, binds)
             op = self.create(CASE, [index], result_types, {"binds": tuple(binds)}, regions)
         chosen = dict(zip(varying, op.results))
         return [chosen.get(i, column[0]) for i, column in enumerate(columns)]

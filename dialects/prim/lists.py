@@ -55,7 +55,8 @@ LIST_RESIZE = Primitive(
 
 def _set_type(items: Value, x: Value, *, index: Dim) -> ListType:
     before = list_type(items)
-    require_same("the element types", (before.element.dtype, x.dtype))
+    if before.element.dtype.is_numeric or x.dtype.is_numeric:  # a vacant list on the host takes any host type
+        require_same("the element types", (before.element.dtype, x.dtype))
     stored = TensorType(x.shape, x.dtype)
     return ListType(stored if before.vacant else common_element(before.element, stored), before.length)
 

@@ -17,7 +17,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.ir.types import TensorType, Type, format_shape
+from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 
 MessagePart: TypeAlias = "str | Dim | Shape"
 
@@ -29,6 +29,19 @@ class NotStatic(Exception):
         super().__init__(f"the {need} of a tensor is not known at compile time")
         self.value = value
         self.need = need
+
+
+def with_symbols(types: Sequence[Type], binds: list[Symbol]) -> list[Type]:
+    """`types` with a new symbol, also added to `binds`, for each unknown extent or list length."""
+
+    def bind(dim: Dim) -> Dim:
+        if dim is DYNAMIC:
+            binds.append(dim := Symbol())
+        return dim
+
+    return [
+        ListType(t.element, bind(t.length), t.vacant) if isinstance(t, ListType) else t.map_dims(bind) for t in types
+    ]
 
 
 class ShapeBuilder(Emitter):
@@ -115,13 +128,7 @@ class ShapeBuilder(Emitter):
     def host(self, handler: str, operands: Sequence[Value], types: Sequence[Type], **attrs: Any) -> list[Value]:
         """Call Python. Each `DYNAMIC` extent in `types` becomes a new symbol."""
         binds: list[Symbol] = []
-
-        def bind(dim: Dim) -> Dim:
-            if dim is DYNAMIC:
-                binds.append(dim := Symbol())
-            return dim
-
-        types = [type_.map_dims(bind) for type_ in types]
+        types = with_symbols(types, binds)
         return self.create(HOST_CALL, operands, types, {"handler": handler, "binds": tuple(binds), **attrs}).results
 
     def convert(self, x: Value, type_: TensorType) -> Value:

@@ -17,7 +17,7 @@ from graphkiln.dialects.tf.lowering_cells import Cells
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InternalError, UnimplementedError
-from graphkiln.ir.verifier import function_references
+from graphkiln.ir.verifier import function_references, references_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -111,7 +111,8 @@ def reachable_functions(module: Module) -> list[Function]:
     found = module.entry_points()
     names = {function.name for function in found}
     for function in found:
-        for reference in (r for op in function.body.walk() for r in function_references(op)):
+        inner = (reference for op in function.body.walk() for reference in function_references(op))
+        for reference in (*references_in(function.attrs), *inner):
             if reference.name not in names:
                 names.add(reference.name)
                 found.append(module.function(reference.name))

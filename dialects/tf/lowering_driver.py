@@ -4,28 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.dialects.prim.shape_builder import NotStatic
+from graphkiln.dialects.prim.shape_builder import NotStatic, with_symbols
 from graphkiln.dialects.tf import lowering_outline as outline
 from graphkiln.dialects.tf.kinds import data_operands, data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowering_of
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
-from graphkiln.ir.dims import DYNAMIC, Symbol
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.kinds import RETURN
-from graphkiln.ir.types import ListType, Type
-
-
-def with_fresh_symbols(type_: Type) -> Type:
-    """`type_` with a symbol of its own for each `?`, except in the elements of a list, which may differ."""
-    if isinstance(type_, ListType):
-        return ListType(type_.element, Symbol() if type_.length is DYNAMIC else type_.length, type_.vacant)
-    return type_.map_dims(lambda dim: Symbol() if dim is DYNAMIC else dim)
 
 
 def lower_function(module: Module, function: Function) -> Region:
     """The body of `function` in primitives. Functions that it specialises at run time are added to `module`."""
-    body = Region(with_fresh_symbols(argument.type) for argument in function.arguments)
+    body = Region(with_symbols([argument.type for argument in function.arguments], []))
     lowerer = Lowerer(body)
     lowerer.module = module
     results = lowerer.call(FunctionRef(function.name), body.arguments)

@@ -13,6 +13,7 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Value
+from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import BOOL, I32
 
 _LOOPS = ("While", "StatelessWhile")
@@ -21,6 +22,14 @@ _LOOPS = ("While", "StatelessWhile")
 @lowers(*CALLS)
 def call(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]:
     return b.call(f, arguments)
+
+
+@lowers("SymbolicGradient")
+def symbolic_gradient(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]:
+    gradient = b.module.function(f.name).attrs.get("tf.gradient") if f.name in b.module.functions else None
+    if gradient is None:
+        raise UnimplementedError(f"the library defines no gradient function for '{f.name}'")
+    return b.call(gradient, arguments)
 
 
 @lowers("ToBool")

@@ -12,13 +12,14 @@ from graphkiln.dialects.prim.sources import IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.boxes import boxed, is_box, unboxed
 from graphkiln.dialects.tf.ops.common import for_each, take, within
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import I32, I64, DType, ListType, TensorType, format_shape
+from graphkiln.ir.types import I32, I64, DType, TensorType, format_shape
 
 
 def _asked_shape(b: TfBuilder, element_shape: Value | None) -> Shape | None:
@@ -27,8 +28,8 @@ def _asked_shape(b: TfBuilder, element_shape: Value | None) -> Shape | None:
 
 
 def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> Value:
-    if dtype in (dtypes.VARIANT, dtypes.RESOURCE):
-        raise UnimplementedError(f"lists of {dtypes.tf_name(dtype)} elements are not supported")
+    if dtype == dtypes.RESOURCE:
+        raise UnimplementedError("lists of resource handles are not supported")
     asked = _asked_shape(b, element_shape)
     shape = None if asked is None else tuple(extent if dims.known_le(0, extent) else DYNAMIC for extent in asked)
     return b.emit(lists.LIST_NEW, element=TensorType(shape, dtype), length=length)
@@ -36,6 +37,7 @@ def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> 
 
 def _require_dtype(items: Value, dtype: DType) -> None:
     held = list_type(items).element.dtype
+    held, dtype = (dtypes.VARIANT if is_box(either) else either for either in (held, dtype))
     require(
         held == dtype,
         f"Invalid data types; op elements {dtypes.tf_name(dtype)} but list elements {dtypes.tf_name(held)}",
@@ -69,8 +71,7 @@ def _element_shape(b: TfBuilder, items: Value, asked: Shape | None, index: Dim) 
 
 def _storable(b: TfBuilder, items: Value, x: Value) -> Value:
     """`x`, checked against the shape that the maker of a vacant list declared."""
-    if isinstance(x.type, ListType):
-        raise UnimplementedError("lists of lists are not supported")
+    x = boxed(b, x)
     _require_dtype(items, x.dtype)
     shape = list_type(items).element.shape
     if shape is None or not (list_type(items).vacant or x.tensor_type.shape is None):
@@ -132,8 +133,8 @@ def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
     _require_index(b, index, list_type(items).length, "access")
     shape = _element_shape(b, items, asked, index)
     if split := items.defined_by(lists.LIST_SPLIT):
-        return take(b, split.operands[0], 0, index)
-    return b.emit(lists.LIST_GET, items, index=index, shape=shape, dtype=list_type(items).element.dtype)
+        return unboxed(b, take(b, split.operands[0], 0, index))
+    return unboxed(b, b.emit(lists.LIST_GET, items, index=index, shape=shape, dtype=list_type(items).element.dtype))
 
 
 @lowers("TensorListGetItem")

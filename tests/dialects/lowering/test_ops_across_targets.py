@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln.dialects.tf.signatures import signature_of
 from support.graph_builder import Graph, element
 from support.op_draws import DRAWS, Dice, Fixed
 from support.op_draws.compare import assert_close
@@ -47,3 +48,34 @@ def test_op(op_type):
             return
         assert got == want
     pytest.fail("no draw was valid")
+
+
+CHANNELS_FIRST = [
+    name for name in DRAWS if name.startswith(("Conv2", "Conv3", "Depth", "SpaceToD", "AvgPool", "MaxPool"))
+]
+
+
+@pytest.mark.parametrize("op_type", sorted(set(CHANNELS_FIRST) - {"MaxPoolWithArgmax"}))
+def test_channels_first_is_the_transpose_of_channels_last(op_type):
+    """Most of TensorFlow's CPU kernels take only channels last, so it cannot judge these."""
+    *operands, attrs = DRAWS[op_type](Dice(op_type, 0))
+    rank, names = 5 if "3D" in op_type else 4, [argument.name for argument in signature_of(op_type).inputs]
+    order = [0, rank - 1, *range(1, rank - 1)]
+
+    def moved(name, item):
+        if name.startswith("filter") or isinstance(item, str | int):
+            return item
+        if isinstance(item, Fixed):
+            return Fixed(item.array[order])
+        return (
+            item.transpose(order)
+            if isinstance(item, np.ndarray)
+            else np.reshape(item, (rank, -1))[order].ravel().tolist()
+        )
+
+    first = {name: moved(name, value) for name, value in attrs.items()} | {
+        "data_format": "NCDHW" if rank == 5 else "NCHW"
+    }
+    (want,) = outcome(op_type, operands, attrs, "reference")
+    (got,) = outcome(op_type, list(map(moved, names, operands)), first, "cpu")
+    assert_close(got, want if "Filter" in op_type else want.transpose(order))

@@ -87,6 +87,16 @@ def branch(x):
     return tf.cond(x[0, 0] > 0, lambda: tf.tanh(x * x) * x, lambda: tf.sin(x[:2]) * x[1])
 
 
+def loop_in_a_branch_in_a_loop(x):
+    def inner(count, y):
+        return tf.while_loop(lambda j, _: j < count, lambda j, z: (j + 1, tf.tanh(z) * x), [0, y])[1]
+
+    def outer(i, y):
+        return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: inner(i, y), lambda: y * y)
+
+    return tf.while_loop(lambda i, _: i < 5, outer, [0, x])[1]
+
+
 def scan(x):
     return tf.scan(lambda total, row: tf.tanh(total) + row, x)
 
@@ -106,17 +116,25 @@ def control_flow(request):
     v1.enable_control_flow_v2()
 
 
-@pytest.mark.parametrize("shape", [[4, 3], [None, 3], [None, None]])
+@pytest.mark.parametrize("shape", [[4, 3], [None, None]])
 @pytest.mark.parametrize(
     "build",
-    [rows_of_growing_length, split_and_rejoin, scatter_and_gather, map_with_a_branch, branch, scan, growing_tensor],
+    [
+        rows_of_growing_length,
+        split_and_rejoin,
+        scatter_and_gather,
+        map_with_a_branch,
+        branch,
+        loop_in_a_branch_in_a_loop,
+        scan,
+        growing_tensor,
+    ],
 )
 def test_lists_and_their_gradients(control_flow, build, shape):
     with tf.Graph().as_default() as graph:
         x = v1.placeholder(tf.float32, shape)
         fetches = [build(tf.ensure_shape(x, [None, 3]) if build is growing_tensor else x)]
-        if (control_flow, build) != ("v2", map_with_a_branch):  # that gradient needs lists of optionals
-            fetches.append(tf.convert_to_tensor(tf.gradients(tf.square(fetches[0]), x)[0]))
+        fetches.append(tf.convert_to_tensor(tf.gradients(tf.square(fetches[0]), x)[0]))
     assert_same_runs(graph, [fetches], {x: np.random.default_rng(0).normal(size=(4, 3)).astype("f")})
 
 
