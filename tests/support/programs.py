@@ -1,5 +1,8 @@
 """Builds functions of primitives, and compares the CPU's answers for them with the reference backend's."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -64,10 +67,26 @@ def assert_same(got, want, tolerance=0.0):
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 100.0))
 
 
+def fenced(array, at_start):
+    """A copy that begins or ends at a page which cannot be read, so that reading past it crashes the test."""
+    if array.dtype == object:
+        return array
+    size = -(-max(array.nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = mmap.mmap(-1, size + 2 * mmap.PAGESIZE)
+    copy = np.ndarray(array.shape, array.dtype, pages, mmap.PAGESIZE + (0 if at_start else size - array.nbytes))
+    copy[...] = array
+    start = np.frombuffer(pages, np.uint8).ctypes.data
+    for fence in (start, start + mmap.PAGESIZE + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return copy
+
+
 def assert_agrees(function, *calls, tolerance=0.0, bind_host=no_host):
     """Each of `calls` is a list of arguments for the one compilation."""
     reference, executable = ReferenceExecutable(function, bind_host), on_cpu(function, bind_host)
     for arguments in calls:
-        for got, want in zip(executable.run(*arguments), reference.run(*arguments), strict=True):
-            assert_same(got, want, tolerance)
+        wanted = reference.run(*arguments)
+        for at_start in (False, True):
+            for got, want in zip(executable.run(*(fenced(a, at_start) for a in arguments)), wanted, strict=True):
+                assert_same(got, want, tolerance)
     return executable
