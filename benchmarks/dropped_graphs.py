@@ -1,6 +1,6 @@
 """Builds, runs and drops 1,000 graphs with callbacks. Exits 1 if a callback stays alive or memory keeps growing.
 
-python benchmarks/dropped_graphs.py    # Linux only
+python benchmarks/dropped_graphs.py [TARGET]    # Linux only
 """
 
 import gc
@@ -32,7 +32,7 @@ def resident_mib() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def build_and_run(number: int) -> weakref.ref[Any]:
+def build_and_run(number: int, target: str) -> weakref.ref[Any]:
     """Takes turns at models and sessions, and at plain and batched callbacks. No two graphs are the same."""
     held = np.full(100_000, number, np.float32)
 
@@ -46,17 +46,17 @@ def build_and_run(number: int) -> weakref.ref[Any]:
     x = g.placeholder("x", [None])
     y = g.batch_function(body, [x]) if number % 4 < 2 else body(g, x)
     if number % 2:
-        result = gk.compile(g.proto, outputs=[y], py_funcs=g.py_funcs)([1])
+        result = gk.compile(g.proto, outputs=[y], py_funcs=g.py_funcs, target=target)([1])
     else:
-        result = gk.Session(g.proto, py_funcs=g.py_funcs).run(y, {x: [1]})
+        result = gk.Session(g.proto, py_funcs=g.py_funcs, target=target).run(y, {x: [1]})
     np.testing.assert_array_equal(result, [(1 + number) * number])
     return weakref.ref(add)
 
 
-def main() -> int:
+def main(target: str = "cpu") -> int:
     callbacks, marks = [], {}
     for number in range(1, GRAPHS + 1):
-        callbacks.append(build_and_run(number))
+        callbacks.append(build_and_run(number, target))
         if number % WARM_UP == 0:
             marks[number] = resident_mib()
             print(f"{number:5} graphs: {marks[number]:.1f} MiB resident", flush=True)
@@ -67,4 +67,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

@@ -37,4 +37,6 @@ def multiply_without_flattening(b: PrimBuilder, op: Operation) -> Value | None:
     rows, weights = dot.operands
     if weights.rank != 2 or len(shape) < 2 or shape[-1] != product.shape[-1] or not rows.defined_by(views.RESHAPE):
         return None
+    if not dims.known_le(1, shape[-1]) and dims.product(shape[:-1]) != dims.product(rows.shape[:-1]):
+        return None  # with no columns, the reshape may change the number of rows
     return b.emit(contractions.DOT, b.reshape(rows, (*shape[:-1], rows.shape[-1])), weights)

@@ -50,6 +50,16 @@ func.func @a_dense_layer_keeps_its_axes(%x: tensor<2x5x3xf32>, %w: tensor<3x4xf3
   return %2 : tensor<2x5x4xf32>
 }
 
+// CHECK-LABEL: func.func @an_empty_product_may_change_its_rows
+// CHECK: "prim.dot"
+// CHECK-NEXT: "prim.reshape"
+func.func @an_empty_product_may_change_its_rows(%x: tensor<6xf32>, %w: tensor<3x0xf32>) -> tensor<7x0xf32> {
+  %0 = "prim.reshape"(%x) {shape = [2, 3]} : (tensor<6xf32>) -> tensor<2x3xf32>
+  %1 = "prim.dot"(%0, %w) : (tensor<2x3xf32>, tensor<3x0xf32>) -> tensor<2x0xf32>
+  %2 = "prim.reshape"(%1) {shape = [7, 0]} : (tensor<2x0xf32>) -> tensor<7x0xf32>
+  return %2 : tensor<7x0xf32>
+}
+
 // CHECK-LABEL: func.func @zero_padding_joins_the_convolution
 // CHECK-NEXT: "prim.conv"(%arg0, %arg1) {{.*}} low = [3]
 func.func @zero_padding_joins_the_convolution(%x: tensor<1x4x1xf32>, %w: tensor<3x1x1xf32>) -> tensor<1x6x1xf32> {

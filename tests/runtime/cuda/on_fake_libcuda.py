@@ -1,14 +1,17 @@
 """Our calls, through NVIDIA's real bindings, into a stand-in for libcuda. test_nvidia_driver.py runs these."""
 
+import gc
 import threading
 
 import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln import errors
 from graphkiln.runtime.cuda import nvidia
 from graphkiln.runtime.cuda.driver import Device
 from support.fake_libcuda import NO_DEVICE, FakeCuda
+from support.graph_builder import Graph
 from support.ptx import kernel_text, launch
 
 ADD = kernel_text(
@@ -116,4 +119,18 @@ def test_graphs_copies_and_events_leave_nothing_behind(fake, gpu):
     gpu.destroy_stream(stream)
     gpu.free(a)
     gpu.free(b)
+    assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
+
+
+def test_a_whole_model(fake):
+    g, weights = Graph(), np.arange(12, dtype=np.float32).reshape(3, 4)
+    rows = g.op("GatherV2", g.const(np.eye(3)), g.placeholder("ids", [None], np.int32), g.const(0, np.int32))
+    model = gk.compile(g.proto, outputs=[g.op("MatMul", rows, g.const(weights))], target="cuda")
+    for ids in ([2, 0], [1, 1], [0, 1], [2]):  # the same shape again is replayed as a graph
+        assert np.array_equal(model(ids), weights[ids])
+    with pytest.raises(errors.InvalidArgumentError, match=r"indices\[1\] = 3 is not in"):
+        model([0, 3])
+    assert any(isinstance(item, tuple) and callable(item[0]) for item in fake.objects.values())
+    del model
+    gc.collect()
     assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
