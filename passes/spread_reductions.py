@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.loop.indexing import reduced_shape
 from graphkiln.dialects.loop.kernels import APART
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.primitive import View
 from graphkiln.dialects.prim.reductions import COMBINERS, REDUCE
+from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim
@@ -15,6 +18,7 @@ from graphkiln.ir.types import TensorType
 _THREADS_THAT_FILL_THE_GPU = 1 << 16
 _THREADS_ON_A_ROW = 256
 _FEWEST_TERMS_FOR_A_THREAD = 32
+_LONGEST_NESTED = 32
 _MOST_PARTS = 256
 _FEWEST_PARTS = 8
 _PARTS_OF_AN_UNKNOWN_LENGTH = 32
@@ -22,14 +26,33 @@ _PARTS_OF_AN_UNKNOWN_LENGTH = 32
 
 @register_pass("spread-reductions")
 def spread_reductions(module: Module) -> None:
-    """Reduce a long run of axes in two kernels, first in parts and then across them, if there are few results."""
+    """Give long reductions to enough of a GPU's threads.
+
+    One with few results takes two kernels: first in parts, then across them. One whose results another reduction
+    takes in gets a kernel of its own, since inside that one a single thread would compute each result.
+    """
     for op in list(module.walk()):
-        if (
-            op.kind is REDUCE
-            and op.parent is not None
-            and (total := _split(PrimBuilder(op.parent, op, op.location), op))
-        ):
+        if op.kind is not REDUCE or op.parent is None or APART in op.attrs:
+            continue
+        if total := _split(PrimBuilder(op.parent, op, op.location), op):
             op.replace_with([total])
+    for op in module.walk():
+        is_long = op.kind is REDUCE and not dims.known_le(dims.product(reduced_shape(op)), _LONGEST_NESTED)
+        if is_long and _is_reduced_again(op.result):
+            op.attrs[APART] = True
+
+
+def _is_reduced_again(value: Value) -> bool:
+    """Whether a reduction reads it element for element. A softmax's maximum is broadcast first, and so is not."""
+    pending, seen = [value], set[Operation]()
+    while pending:
+        for user in pending.pop().users.keys() - seen:
+            seen.add(user)
+            if user.kind is REDUCE:
+                return True
+            if isinstance(user.kind, Scalar) or (isinstance(user.kind, View) and user.kind.result_index):
+                pending.append(user.result)
+    return False
 
 
 def _split(b: PrimBuilder, op: Operation) -> Value | None:

@@ -1,11 +1,8 @@
 """What later features stand on: portable object code, host calls from native loops, and a second target."""
 
-import importlib.util
 import pickle
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +11,7 @@ import graphkiln as gk
 from graphkiln.backends.ptx.compile import generate
 from graphkiln.backends.ptx.target import Target
 from graphkiln.dialects.prim import scalars
+from support.gpu import find_ptxas
 from support.programs import build, on_cpu, type_of
 
 RUN_WITHOUT_THE_COMPILER = """
@@ -76,16 +74,6 @@ def test_a_host_op_runs_inside_a_native_loop():
     assert seen == [6, 3, 10, 5, 16, 8, 4, 2]
     planned = model.ir("loop")
     assert planned.index('"prim.while"') < planned.index('handler = "py_func"')
-
-
-def find_ptxas():
-    wheels = importlib.util.find_spec("nvidia")
-    found = (
-        path
-        for folder in (wheels.submodule_search_locations if wheels else ())
-        for path in Path(folder).glob("*/bin/ptxas")
-    )
-    return shutil.which("ptxas") or next(found, None) or pytest.skip("NVIDIA ships no ptxas for this platform")
 
 
 def gated(b, x, bias):

@@ -104,6 +104,13 @@ class Function:
     def zero(self, target: Val, size: Operand) -> None:
         self.call("llvm.memset.p0.i64", "void", target, self.const(0, "i8"), size, self.const(0, "i1"))
 
+    def widen_half(self, bits: Val) -> Val:
+        """The f32 value of an f16, on a target that converts in hardware."""
+        return bits.bitcast("half").convert("fpext", "float")
+
+    def narrow_half(self, x: Val) -> Val:
+        return x.convert("fptrunc", "half").bitcast("i16")
+
     def label(self) -> str:
         self._count += 1
         return f"b{self._count}"

@@ -58,7 +58,7 @@ def rounded(x: Val, dtype: DType) -> Val:
 # Without hardware, LLVM would call into a compiler's support library, which a user's machine need not have.
 def _widen_half(x: Val) -> Val:
     if x.f.module.native_half:
-        return x.bitcast("half").convert("fpext", "float")
+        return x.f.widen_half(x)
     bits = x.convert("zext", "i32")
     size = bits & 0x7FFF
     normal = (size << 13) + (size >= 0x7C00).select(size.like(224 << 23), 112 << 23)
@@ -68,7 +68,7 @@ def _widen_half(x: Val) -> Val:
 
 def _narrow_half(x: Val) -> Val:
     if x.f.module.native_half:
-        return x.convert("fptrunc", "half").bitcast("i16")
+        return x.f.narrow_half(x)
     bits = x.bitcast("i32")
     size = bits & 0x7FFFFFFF
     normal = ((size - (112 << 23) + ((size >> 13) & 1) + 0xFFF) >> 13).min(0x7C00)

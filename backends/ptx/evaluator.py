@@ -7,6 +7,7 @@ registers is read once however many reductions pass over it.
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 
 from graphkiln.backends import formulas
@@ -30,6 +31,7 @@ _ROUNDS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
 _MOST_UNROLLED_WORK = 2048
 _MOST_UNROLLED_SERIAL_STEPS = 9
+_MOVES = (scalars.SELECT, scalars.BITCAST, scalars.REAL, scalars.IMAG, scalars.COMPLEX)
 
 _Values = dict[Formula, list[Val]]
 
@@ -93,8 +95,20 @@ class Evaluator:
         dtype = formula.dtype if formula.rounds else compute_dtype(formula.dtype)
         key = (formula.scalar, source, dtype, *(operand.ref for operand in operands))
         if key not in self.f.known:
-            self.f.known[key] = apply_scalar(formula.scalar.mnemonic, operands, source, dtype)
+            prepare = (lambda x: x) if formula.scalar in _MOVES else self._flushed
+            result = apply_scalar(formula.scalar.mnemonic, [prepare(x) for x in operands], source, dtype)
+            self.f.known[key] = prepare(result)
         return self.f.known[key]
+
+    def _flushed(self, x: Val) -> Val:
+        """With zero for an f64 denormal. The hardware does that only for f32."""
+        if x.element != "double":
+            return x
+        known = self.f.known
+        if ("flushed", x.ref) not in known:
+            flushed = (abs(x) < sys.float_info.min).select(x.like(0.0).intrinsic("copysign", x), x)
+            known["flushed", x.ref] = known["flushed", flushed.ref] = flushed
+        return known["flushed", x.ref]
 
     def _offset(self, formula: Indexed, points: Sequence[Point], number: int, found: _Values) -> Dim:
         values: dict[Atom, Dim] = {loop: step.position for loop, step in points[number].items()}

@@ -86,9 +86,8 @@ class KernelLibrary:
 
         if not self._module.functions:
             return ""
-        return re.sub(
-            r"^\.visible \.entry (\w+)", label, self._target.machine.assembly(self.llvm()), flags=re.MULTILINE
-        )
+        text = re.sub(r"\t// (begin|end) inline asm\n", "", self._target.machine.assembly(self.llvm()))
+        return re.sub(r"^\.visible \.entry (\w+)", label, text, flags=re.MULTILINE)
 
     def _new(self, key: Hashable, operands: int, extents: Sequence[dims.Symbol]) -> Launcher:
         self._launchers[key] = Launcher(self._module, self._target, len(self._launchers), operands, extents)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -60,8 +61,15 @@ def _wants_tf32() -> bool:
     return setting == "1"
 
 
+@functools.cache
+def _keep_accesses_as_written() -> None:
+    # We choose the vectors ourselves. LLVM would widen a load of three elements to four, and read past a tensor.
+    llvm.set_option("graphkiln", "-disable-nvptx-load-store-vectorizer")
+
+
 class _Nvptx(Machine):
     def pipeline(self, machine: Any) -> tuple[Any, Any]:
+        _keep_accesses_as_written()
         # Unlike the CPU's code, this relies on LLVM to hoist index arithmetic, narrow it, and unroll serial loops.
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False

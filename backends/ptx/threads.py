@@ -37,6 +37,7 @@ class Kernel(Function):
         self.target = target
         self.threads = threads
         self.shared_bytes = 0
+        self._halves: dict[str, Val] = {}
         self.outputs, self.inputs = self.arguments[:written], self.arguments[written : written + read]
         self.known.update(zip(extents, self.arguments[written + read :]))
         self.thread, self.block = (
@@ -91,6 +92,16 @@ class Kernel(Function):
         else:
             with self.when(condition):
                 yield
+
+    def widen_half(self, bits: Val) -> Val:
+        # Were LLVM to see f16 values, it would compute on them with instructions that flush f16's own denormals.
+        x = self.emit(f'call float asm "cvt.f32.f16 $0, $1;", "=f,h"({bits}) memory(none) willreturn', "float")
+        self._halves[x.ref] = bits
+        return x
+
+    def narrow_half(self, x: Val) -> Val:
+        convert = f'call i16 asm "cvt.rn.f16.f32 $0, $1;", "=h,f"({x}) memory(none) willreturn'
+        return self._halves.get(x.ref) or self.emit(convert, "i16")
 
     def shared(self, size: int, start: int | None = None) -> Val:
         """Bytes of the block's shared memory: new ones, or those from `start` on, whose earlier use is over."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from graphkiln.backends.formulas import Apply, Formula, Literal, Load
@@ -139,7 +139,7 @@ def _plain_load(element: Formula) -> Load | None:
     return element if isinstance(element, Load) else None
 
 
-def _as_one_run(evaluator: Evaluator, load: Load, points: list[Point]) -> Run | None:
+def _as_one_run(evaluator: Evaluator, load: Load, points: Sequence[Point]) -> Run | None:
     accesses = [
         Access(offset, evaluator.f.all_of(guard, evaluator.validity(point)))
         for (offset, guard), point in zip(evaluator.accesses(load, points), points)

@@ -156,9 +156,11 @@ def _from_interface(value: Any, driver: Driver, stream: int) -> Borrowed:
 
 
 def _require_dense(shape: Sequence[int], strides: Sequence[int] | None, unit: int) -> None:
-    for axis, stride in enumerate(strides if strides is not None and math.prod(shape) else ()):
+    if strides is None or 0 in shape:
+        return
+    for axis, stride in enumerate(strides):
         if shape[axis] != 1 and stride != unit * math.prod(shape[axis + 1 :]):
             raise InvalidArgumentError(
                 f"a GPU array must be contiguous in row-major order, but shape {list(shape)} has strides "
-                f"{list(strides or ())}; make a contiguous copy of it first"
+                f"{list(strides)}; make a contiguous copy of it first"
             )

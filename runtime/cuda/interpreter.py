@@ -48,8 +48,8 @@ class Interpreter:
 
     def _action(self, step: Step) -> Action:
         match step:
-            case plan.Share(target, source):
-                return lambda space: space.objects.update({target: space.objects[source]})
+            case plan.Share(target, origin):
+                return lambda space: space.objects.update({target: space.objects[origin]})
             case plan.Bind():
                 return functools.partial(_bind, step)
             case plan.ReadScalar(symbol, source):

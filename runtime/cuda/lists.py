@@ -51,7 +51,9 @@ def use_list(space: Workspace, step: UseList) -> None:
     attrs: dict[str, Any] = {
         k: v if isinstance(v, Type) else map_exprs(v, space.resolve) for k, v in step.attrs.items()
     }
-    operands = [_keep(space, x) if isinstance(x.type, TensorType) else space.objects[x.place] for x in step.operands]
+    operands: list[Any] = [
+        _keep(space, x) if isinstance(x.type, TensorType) else space.objects[x.place] for x in step.operands
+    ]
     if primitive is lists.LIST_SPLIT:
         (whole,), (source,) = operands, step.operands
         assert isinstance(source.type, TensorType)

@@ -1,0 +1,112 @@
+"""The scalar primitives on the GPU, whose elementary functions are all our own code."""
+
+import math
+
+import numpy as np
+import pytest
+
+from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.prim import scalars
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import DTYPES, F32, F64
+from support.gpu import assert_agrees, on_gpu
+from support.programs import build
+
+NUMERIC = [dtype for dtype in DTYPES.values() if dtype.is_numeric]
+SCALARS = [s for s in vars(scalars).values() if isinstance(s, scalars.Scalar) and "cast" not in s.name]
+FLOATS = [0.0, -0.0, 1, -1, 0.5, 1.5, 2, 2.5, -2.5, -3, 0.3, -7.25, 1e-4, 300, -300, 6e4, math.inf, -math.inf, math.nan]
+
+
+def awkward(dtype):
+    if dtype.is_integer:
+        limits = np.iinfo(dtype.numpy)
+        return np.array([limits.min, limits.max, 0, 1, 2, 7, 100, *([-1, -2, -7] if limits.min else [])], dtype.numpy)
+    values = {"b": [False, True], "c": [1, -2.5, 0.5j, 1 + 2j, -0.3 - 0.7j, 3 - 1j], "f": FLOATS}[dtype.kind]
+    return np.array(values).astype(dtype.numpy)
+
+
+def arity(scalar, dtype):
+    for count in (1, 2):
+        try:
+            scalar.result_dtype(*[dtype] * count)
+        except (InvalidArgumentError, TypeError):
+            continue
+        return count
+    return 0
+
+
+@pytest.mark.parametrize("dtype", NUMERIC, ids=str)
+def test_every_scalar_at_awkward_values(driver, dtype):
+    x, y = (np.ascontiguousarray(grid.ravel()) for grid in np.meshgrid(awkward(dtype), awkward(dtype)))
+    usable = [scalar for scalar in SCALARS if arity(scalar, dtype)]
+    function = build(lambda b, *xs: [b.apply(scalar, *xs[: arity(scalar, dtype)]) for scalar in usable], x, y)
+    tolerance = {"f16": 2e-3, "bf16": 1e-2, "f32": 1e-6, "complex<f32>": 1e-5}.get(dtype.name, 1e-13)
+    for scalar, got, want in zip(
+        usable, on_gpu(function, driver).run(x, y), ReferenceExecutable(function, None).run(x, y)
+    ):
+        assert got.dtype == want.dtype
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want, scalar.name)
+        else:
+            wide, atol = complex if want.dtype.kind == "c" else float, tolerance if dtype.kind == "c" else 0
+            rtol = 0 if scalar.cost < 16 and dtype.kind == "f" else tolerance
+            np.testing.assert_allclose(got.astype(wide), want.astype(wide), rtol, atol, err_msg=scalar.name)
+
+
+@pytest.mark.parametrize("source", [dtype for dtype in NUMERIC if dtype.kind != "c"], ids=str)
+def test_casts(driver, source):
+    x = awkward(source)
+    assert_agrees(driver, build(lambda b, x: [b.cast(x, dtype) for dtype in NUMERIC], x), [x])
+
+
+def samples(seed, least=-30, most=3, signed=True):
+    numbers = np.random.default_rng(seed)
+    sizes = np.concatenate([10.0 ** numbers.uniform(least, most, 1000), numbers.uniform(0, min(10.0**most, 15), 1000)])
+    return sizes * (numbers.choice([-1, 1], len(sizes)) if signed else 1)
+
+
+DOMAINS = {
+    **{name: [samples(0, most=2.84)] for name in ("exp", "expm1", "sinh", "cosh", "tanh")},
+    **{name: [samples(1, most=300)] for name in ("sin", "cos", "tan", "atan", "asinh", "erf")},
+    **{name: [samples(2, most=0)] for name in ("asin", "acos", "atanh")},
+    "log": [samples(3, -300, 300, signed=False)],
+    "log1p": [np.concatenate([samples(4, most=0), samples(4, most=300, signed=False)])],
+    "acosh": [1 + samples(5, -15, 300, signed=False)],
+    "erfc": [samples(6, most=1.41)],
+    "atan2": [samples(7), samples(8)],
+    "pow": [samples(9, -8, 8, signed=False), samples(10, most=1.5)],
+    "rem": [samples(11, most=300), samples(12)],
+}
+
+
+@pytest.mark.parametrize("name", DOMAINS)
+def test_f64_functions_are_within_8_units_in_the_last_place(driver, name):
+    scalar, operands = getattr(scalars, name.upper()), DOMAINS[name]
+    (got,) = on_gpu(build(lambda b, *xs: b.apply(scalar, *xs), *operands), driver).run(*operands)
+    np.testing.assert_array_max_ulp(got, scalar.evaluate(*operands), 0 if name == "rem" else 8)
+
+
+def test_lgamma_keeps_its_precision_near_its_zeros(driver):
+    x = np.concatenate(
+        [samples(0, most=300, signed=False), -samples(1, most=3, signed=False), [1 + 2.0**-30, 2 - 2.0**-30]]
+    )
+    (got,) = on_gpu(build(lambda b, x: b.apply(scalars.LGAMMA, x), x), driver).run(x)
+    np.testing.assert_allclose(got, scalars.LGAMMA.evaluate(x), 1e-14, 1e-14)
+    np.testing.assert_allclose(got[-2:], np.array([-np.euler_gamma, np.euler_gamma - 1]) * 2.0**-30, 1e-8)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_exact_powers_are_exact(driver, dtype):
+    x, y = (grid.ravel().astype(dtype.numpy) for grid in np.meshgrid(np.arange(-10, 11), np.arange(8)))
+    (got,) = on_gpu(build(lambda b, x, y: b.apply(scalars.POW, x, y), x, y), driver).run(x, y)
+    np.testing.assert_array_equal(got, x.astype(np.int64) ** y.astype(np.int64))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_denormals_are_flushed_as_on_the_cpu(driver, dtype):
+    tiny = np.finfo(dtype.numpy).tiny
+    x = np.array([tiny, -tiny, tiny / 4, -tiny / 4, 1], dtype.numpy)
+    assert_agrees(
+        driver, build(lambda b, x: [b.mul(x, 0.5), b.mul(x, 64), b.gt(x, 0), b.log(b.abs(x))], x), [x], tolerance=1e-6
+    )
+    assert_agrees(driver, build(lambda b, x: b.mul(b.slice_axis(x, 0, 0, 4), 0.5), x), [x])

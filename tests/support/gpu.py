@@ -1,0 +1,81 @@
+"""Runs functions of primitives on a simulated or a real GPU, and assembles their PTX."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from graphkiln.backends.ptx.compile import compile_function
+from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.ir import Module
+from graphkiln.ir.errors import OpError
+from graphkiln.ir.verifier import verify
+from graphkiln.runtime.cuda import plan
+from graphkiln.runtime.cuda.nvidia import open_device
+from support.programs import assert_same, no_host
+
+
+def real_device():
+    try:
+        return open_device()
+    except OpError as error:
+        pytest.skip(str(error))
+
+
+def on_gpu(function, driver, bind_host=no_host):
+    copy = function.clone()
+    executable = compile_function(copy, bind_host, driver)
+    verify(Module({"main": copy}))
+    return executable
+
+
+def assert_agrees(driver, function, *calls, tolerance=0.0, bind_host=no_host):
+    """Each of `calls` is a list of arguments for the one compilation."""
+    reference, executable = ReferenceExecutable(function, bind_host), on_gpu(function, driver, bind_host)
+    for arguments in calls:
+        for got, want in zip(executable.run(*arguments), reference.run(*arguments), strict=True):
+            assert_same(got, want, tolerance)
+    return executable
+
+
+def steps_of(executable, kind):
+    return [step for step in plan.walk(executable.plan.steps) if isinstance(step, kind)]
+
+
+def kernels_of(executable):
+    """What each launch is for, such as `rows` or `gemm_f16_64x64_mma`."""
+    return [re.sub(r"^k\d+(_\d+)?_", "", step.kernel) for step in steps_of(executable, plan.Launch)]
+
+
+def find_ptxas():
+    wheels = importlib.util.find_spec("nvidia")
+    folders = wheels.submodule_search_locations if wheels else ()
+    found = (path for folder in folders for path in Path(folder).glob("*/bin/ptxas"))
+    return shutil.which("ptxas") or next(found, None) or pytest.skip("NVIDIA ships no ptxas for this platform")
+
+
+class Usage(NamedTuple):
+    registers: int
+    local_bytes: int
+    """Of stack frame and spills."""
+
+
+def assemble(ptx, arch):
+    """What ptxas says of each kernel, by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.ptx").write_text(ptx)
+        command = [find_ptxas(), "-v", f"-arch={arch}", "model.ptx", "-o", "model.cubin"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    usage = {}
+    for report in done.stderr.split("Compiling entry function '")[1:]:
+        name = report.partition("'")[0]
+        sizes = re.search(rf"for {name}\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores", report)
+        usage[name] = Usage(int(re.search(r"Used (\d+) registers", report)[1]), int(sizes[1]) + int(sizes[2]))
+    assert usage.keys() == set(re.findall(r"^\.visible \.entry (\w+)", ptx, re.MULTILINE))
+    return usage
