@@ -47,7 +47,7 @@ def compile_with(
     load: Callable[[Any], LoadedModel] = functools.partial(load_model, **selection)
     if progress is not None:
         progress("reading the model")
-    file = read_model(source)
+    file = read_model(source, split_weights=True)
     path = file.path.absolute() if file.path and file.path.is_file() else None  # a pipe cannot be read twice
     stamp = _stamp(path) if path else None
     with COMPILING:

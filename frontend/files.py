@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.other_formats import reject_other_formats
 from graphkiln.frontend.schema import Proto, message_class
+from graphkiln.frontend.streaming import stream_graph_def
 from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
 
@@ -41,6 +43,8 @@ class ModelFile:
     content: Any
     is_text: bool = False
     path: Path | None = None
+    values: dict[str, Array | OpaqueTensor] = field(default_factory=dict)
+    """By node name, the values of the large Consts that were taken out of `content` as it was read."""
 
     @property
     def format(self) -> str:
@@ -55,17 +59,22 @@ class ModelFile:
     @functools.cached_property
     def graph(self) -> GraphIndex:
         """The nodes of a source that is a plain GraphDef."""
-        return GraphIndex(self.content)
+        return GraphIndex(self.content, self.values)
 
 
-def read_model(source: Any) -> ModelFile:
-    """Parse a path, the bytes of a file, a protobuf message, or anything with `as_graph_def()`."""
+def read_model(source: Any, *, split_weights: bool = False) -> ModelFile:
+    """Parse a path, the bytes of a file, a protobuf message, or anything with `as_graph_def()`.
+
+    `split_weights` halves the memory that a large GraphDef takes, but its `content` then lacks the `values`.
+    """
     if isinstance(source, ModelFile):
         return source
     if isinstance(source, str) and "\n" in source:
         return parse_text(source, "<text>")
     if isinstance(source, str | os.PathLike):
         path = _model_path(Path(os.fsdecode(source)))
+        if streamed := stream_graph_def(path) if split_weights else None:
+            return ModelFile(str(path), GRAPH_DEF, streamed[0], path=path, values=streamed[1])
         model = parse_bytes(read_file(path), str(path))
         model.path = path
         return model

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.signatures import signature_of
@@ -32,13 +33,15 @@ def index_nodes(nodes: Iterable[Proto]) -> dict[str, Proto]:
 
 
 class GraphIndex:
-    def __init__(self, graph_def: Proto) -> None:
+    def __init__(self, graph_def: Proto, values: Mapping[str, Any] | None = None) -> None:
+        """`values` are those of the Consts that lack their own."""
+        self.values = values or {}
         self.graph_def = graph_def
         self.library = Library(graph_def)
         self.protos = index_nodes(graph_def.node)
 
     def node(self, name: str) -> Node:
-        return self.library.read_node(self.protos[name], {})
+        return self.library.read_node(self.protos[name], {}, self.values.get(name))
 
     def find_node(self, name: str, role: str) -> str:
         """`name`, without any `^` or port, if the graph has that node. `role` begins the error if it does not."""

@@ -90,7 +90,7 @@ def _import_entry(graph: GraphIndex, entry: Entry, function: Function, functions
         body.fed[tensor] = body.region.insert(constant).result
     body.satisfied.update(tensor.node for tensor in fed if graph.is_replaced(tensor.node, fed))
     names = entry.needed(graph) if prune else [name for name in graph.protos if name not in body.satisfied]
-    body.add_nodes([graph.protos[name] for name in names])
+    body.add_nodes([graph.protos[name] for name in names], graph.values)
     results = [body.lookup(port.tensor)[0] for port in entry.outputs]
     body.finish(function, results, entry.targets)
     function.attrs[ENTRY_FUNCTION] = {
@@ -139,7 +139,7 @@ class _Functions:
             types = [TensorType(None, dtype) for dtype in argument.dtypes(bindings)]
             body.arguments[argument.name] = list(map(function.body.add_argument, types))
         body.satisfied.update(body.arguments)
-        body.add_nodes(list(index_nodes(proto.node_def).values()))
+        body.add_nodes(list(index_nodes(proto.node_def).values()), {})
         results: list[Value] = []
         for argument in signature.outputs:
             if argument.name not in proto.ret:
@@ -172,13 +172,13 @@ class _GraphBody:
         self._nodes: dict[str, tuple[Node, Operation]] = {}
         self._controls: list[tuple[Operation, list[str]]] = []
 
-    def add_nodes(self, protos: Sequence[Proto]) -> None:
+    def add_nodes(self, protos: Sequence[Proto], values: Mapping[str, Any]) -> None:
         # Nodes come in any order, so all exist before any is connected. Control edges go last: a token is an
         # operation's last result, and an unregistered op gains results as their uses are seen.
         op = None
         try:
             for proto in protos:
-                node = self._library.read_node(proto, self._bindings)
+                node = self._library.read_node(proto, self._bindings, values.get(proto.name))
                 types = [TensorType(node.declared_shape(), dtype) for dtype in node.output_dtypes]
                 op = self.region.insert(Operation(node.kind, (), types, node.attrs, (), node.location))
                 self._nodes[node.location.node] = node, op

@@ -88,19 +88,20 @@ class Library:
             self._signatures[function] = _read_signature(self.functions[function].signature)
         return self._signatures[function]
 
-    def read_node(self, proto: Proto, bindings: Mapping[str, Any]) -> Node:
+    def read_node(self, proto: Proto, bindings: Mapping[str, Any], value: Any = None) -> Node:
+        """`value` is that of a Const, if it has been read already."""
         location = Location(proto.name, proto.op)
         try:
-            return self._read_node(proto, bindings, location)
+            attrs = read_attributes(proto.attr, bindings)
+            return self._read_node(proto, attrs if value is None else attrs | {"value": value}, location)
         except OpError as error:
             error.location = error.location or location
             raise
 
-    def _read_node(self, proto: Proto, bindings: Mapping[str, Any], location: Location) -> Node:
+    def _read_node(self, proto: Proto, attrs: Attributes, location: Location) -> Node:
         op_type = location.op_type
         if not op_type:
             raise InvalidArgumentError("the node does not specify an operation")
-        attrs = read_attributes(proto.attr, bindings)
         recorded = attrs.pop("_output_shapes", ())
         recorded = recorded if isinstance(recorded, tuple) else ()
         placement = {"device": proto.device} if proto.device else {}

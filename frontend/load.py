@@ -48,7 +48,7 @@ def load_model(
 
     With `all_variables`, `init` restores the whole checkpoint, not only the variables that `main` mentions.
     """
-    file = read_model(source)
+    file = read_model(source, split_weights=True)
     inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
     if file.kind == MLIR:
         if init or targets:

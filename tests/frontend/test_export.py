@@ -6,41 +6,18 @@ import pytest
 import graphkiln as gk
 import graphkiln.passes.pipelines
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.signatures import element_kind, registered_ops, signature_of
+from graphkiln.dialects.tf.signatures import registered_ops, signature_of
 from graphkiln.frontend.attributes import write_attributes
 from graphkiln.frontend.exporter import export_graph_def
 from graphkiln.frontend.files import read_model
 from graphkiln.frontend.translation import Request, translate
-from graphkiln.ir import FunctionRef, PartialShape
+from graphkiln.ir import PartialShape
 from graphkiln.ir.parser import parse_module
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.printer import print_module
 from graphkiln.ir.types import F32
+from support.any_op import required_attributes
 from support.graph_builder import Graph
-
-ANY_VALUE = {
-    "string": "s",
-    "int": 2,
-    "float": 0.5,
-    "bool": True,
-    "type": F32,
-    "shape": PartialShape((2,)),
-    "tensor": np.arange(2, dtype=np.float32),
-    "func": FunctionRef("elsewhere"),
-}
-
-
-def required_attributes(signature):
-    attrs = {}
-    for name, spec in signature.attrs.items():
-        item = spec.allowed[0] if spec.allowed else ANY_VALUE[element_kind(spec.type)]
-        if name in signature.defaults:
-            attrs[name] = signature.defaults[name]
-        elif spec.type.startswith("list"):
-            attrs[name] = (item,) * max(spec.minimum or 0, 1)
-        else:
-            attrs[name] = max(item, spec.minimum or 0) if spec.type == "int" else item
-    return attrs
 
 
 def test_every_registered_op_imports_prints_and_exports():

@@ -5,11 +5,14 @@ import io
 import random
 import zipfile
 
+import numpy as np
 import pytest
 from google.protobuf import text_format
 
 import graphkiln as gk
 from graphkiln import errors
+from graphkiln.frontend import streaming
+from graphkiln.frontend.files import read_model
 from graphkiln.frontend.load import load_model
 from graphkiln.frontend.schema import message_class
 from graphkiln.ir.printer import print_module
@@ -68,6 +71,22 @@ def test_binary_forms(tmp_path):
         tmp_path / "wrong.pbtxt",
     ):
         assert imported(source) == MLIR
+
+
+def test_a_large_file_is_read_a_node_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "LARGE_FILE_BYTES", 0)
+    g = Graph()
+    g.proto.CopyFrom(GRAPH)
+    g.op("Neg", g.const(np.arange(9999), name="weights"))
+    path, meta = tmp_path / "model.pb", message_class("MetaGraphDef")(meta_info_def={"tags": ["a"]}, graph_def=g.proto)
+    path.write_bytes(whole := g.proto.SerializeToString())
+    assert [*read_model(path, split_weights=True).values] == ["weights"]
+    assert imported(path) == imported(whole)
+    path.write_bytes(meta.SerializeToString())
+    assert imported(path) == imported(whole)
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(errors.DataLossError, match="truncated"):
+        load_model(path)
 
 
 def zipped(member):
