@@ -9,40 +9,41 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.loop import winograd
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
-from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_RIGHT
+from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F32, U32, DType
+from graphkiln.ir.types import BF16, F32, U16, U32, DType
 
 _LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
 """The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
 _NARROWEST_PACKED = 3
 _SHORT_ROW = 48
 """Up to here, adding across a vector's lanes takes longer than a mostly empty panel does."""
-_FEW_CHANNELS = 8
+_FEW_CHANNELS = 16
 _MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
 _WIDEST_DEPTHWISE_WINDOW = 32
-_FEWEST_WINOGRAD_CHANNELS = 32
+_FEWEST_WINOGRAD_CHANNELS = 12
+_MOST_CHANNELS_ON_THE_STACK = 128
 _USUAL_VALUES_IN_AN_IMAGE_ROW = 3500
 """A guess for images of unknown size. Networks double the channels where they halve the width."""
-_TRANSFORM_CYCLES = 5
+_TRANSFORM_CYCLES = 4
 """For one vector of a Winograd transform, with its trip through the cache."""
 _WEIGHT_CYCLES = 0.4
 """What fetching one weight from memory adds."""
 
 
 @register_pass("pack-weights")
-def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int = 2) -> None:
+def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int = 2, cache_bytes: int = 1 << 19) -> None:
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
     Constant weights are packed at once; others get a kernel that packs them. Integer and complex contractions, and
@@ -50,7 +51,9 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
     """
     for function in module.functions.values():
         patterns = PatternSet(PrimBuilder)
-        patterns.on(DOT, CONV)(_Packer(vector_bytes, panel_vectors, is_mixed_precision(function.body)).contraction)
+        patterns.on(DOT, CONV)(
+            _Packer(vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body)).contraction
+        )
         patterns.apply(function.body)
 
 
@@ -58,6 +61,7 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
 class _Packer:
     vector_bytes: int
     panel_vectors: int
+    cache_bytes: int
     mixed_precision: bool
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
@@ -93,22 +97,20 @@ class _Packer:
             return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
         x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
         channels, columns = w.shape[-2], filters // groups
-        if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1):
+        suits = (x.dtype, groups, window, attrs["strides"], attrs["dilations"]) == (F32, 1, [3, 3], (1, 1), (1, 1))
+        tile = self._winograd_tile(x.shape[0], attrs["size"], channels, filters) if suits else None
+        if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
         packed = self._pack(b, b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0))
         attrs |= {"window": tuple(window), "columns": columns}
-        suits = (x.dtype, groups, window, attrs["strides"], attrs["dilations"]) == (F32, 1, [3, 3], (1, 1), (1, 1))
-        if suits and (tile := self._winograd_tile(x.shape[0], attrs["size"], channels, filters)):
-            return b.emit(WINOGRAD_OUTPUT, x, packed, self._winograd_products(b, x, w, tile, attrs), tile=tile, **attrs)
+        if tile:
+            return self._winograd(b, x, w, packed, tile=tile, **attrs)
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
     def _winograd_tile(self, batch: Dim, size: Shape, channels: Dim, filters: Dim) -> int | None:
         """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
-        if (
-            not (isinstance(channels, int) and isinstance(filters, int))
-            or min(channels, filters) < _FEWEST_WINOGRAD_CHANNELS
-        ):
+        if not (isinstance(channels, int) and isinstance(filters, int)) or channels < _FEWEST_WINOGRAD_CHANNELS:
             return None
         images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
         extents = [
@@ -117,18 +119,26 @@ class _Packer:
 
         def cycles(tile: int, points: int, transformed: int) -> float:
             tiles = images * math.prod(-(-extent // tile) for extent in extents)
-            weights = channels * filters
+            weights = channels * math.ceil(filters / lanes) * lanes
             return points * (tiles * (weights / 2 + _TRANSFORM_CYCLES * transformed) / lanes + weights * _WEIGHT_CYCLES)
 
-        cost, tile = min((cycles(tile, (tile + 2) ** 2, channels + filters), tile) for tile in winograd.TILE_SIZES)
+        cost, tile = min(
+            (cycles(tile, (tile + 2) ** 2, sum(n + -n % lanes for n in (channels, filters))), tile)
+            for tile in winograd.TILE_SIZES
+        )
         return tile if cost < 0.8 * cycles(1, 9, 0) else None
 
-    def _winograd_products(self, b: PrimBuilder, x: Value, w: Value, tile: int, attrs: dict[str, Any]) -> Value:
-        matrix, (*_, channels, filters) = winograd.transforms(tile).filter, w.shape
+    def _winograd(self, b: PrimBuilder, x: Value, w: Value, packed: Value, **attrs: Any) -> Value:
+        tile, (*_, channels, filters) = attrs["tile"], w.shape
+        matrix = winograd.transforms(tile).filter
         spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(w, (9, channels * filters)))
-        patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
         weights = b.reshape(spread, ((tile + 2) ** 2, channels, filters))
-        return b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
+        stays_in_cache = dims.known_le(4 * dims.product(weights.shape), self.cache_bytes * 5 // 4)
+        if stays_in_cache and dims.known_le(channels, _MOST_CHANNELS_ON_THE_STACK):
+            return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
+        patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
+        products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
+        return b.emit(WINOGRAD_OUTPUT, x, packed, products, **attrs)
 
     def _pack(self, b: PrimBuilder, w: Value) -> Value:
         w = _paired_rows(b, w) if w.dtype == BF16 else w
@@ -168,8 +178,8 @@ def _paired_rows(b: PrimBuilder, w: Value) -> Value:
         pairs |= bits[..., ::2, :]
         return b.constant(pairs)
     rows = (b.slice_axis(w, -2, start, w.shape[-2] // 2, 2) for start in (0, 1))
-    even, odd = (b.emit(BITCAST, b.cast(half, F32), dtype=U32) for half in rows)
-    return b.apply(OR, b.apply(SHIFT_RIGHT, even, 16), odd)
+    even, odd = (b.cast(b.emit(BITCAST, half, dtype=U16), U32) for half in rows)
+    return b.apply(OR, even, b.apply(SHIFT_LEFT, odd, 16))
 
 
 def _pad_out(b: PrimBuilder, x: Value, window: list[Dim], **attrs: Any) -> Value:

@@ -66,7 +66,7 @@ def compile_function(
 def plan(function: Function, isa: Isa) -> Module:
     """Take `function` down to the loop dialect."""
     module = Module({function.name: function})
-    pack_weights(module, vector_bytes=isa.vector_bytes, panel_vectors=isa.panel_vectors)
+    pack_weights(module, vector_bytes=isa.vector_bytes, panel_vectors=isa.panel_vectors, cache_bytes=isa.l2_bytes)
     split_reductions(module)
     fuse(module)
     plan_buffers(module)

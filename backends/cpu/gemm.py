@@ -7,11 +7,9 @@ L2 cache while the block's tiles go past it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from graphkiln.backends.cpu.loops import emit_store
 from graphkiln.backends.cpu.microkernel import UNROLL, Tile, microkernel, prefetched_bytes
+from graphkiln.backends.cpu.problems import convolution_problem, matmul_problem
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.evaluator import bind_loops
@@ -19,89 +17,12 @@ from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
 from graphkiln.dialects.loop.contractions import MATMUL
-from graphkiln.dialects.loop.indexing import Loop, view_chain
-from graphkiln.dialects.prim.primitive import Index
-from graphkiln.dialects.prim.views import flatten_index, unflatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
-from graphkiln.ir.dims import Dim
 
 _MOST_BLOCK_ROWS = 264
 _BLOCK_ROWS_WITH_SMALL_WEIGHTS = 48
 _MOST_TABLE_ENTRIES = 4096
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """`batch` products of `[row, taps * depth]` with `[taps * depth, column]`."""
-
-    batch: Loop
-    row: Loop
-    column: Loop
-    taps: int
-    depth: Dim
-    """In rows of the packed matrix."""
-    index: Index
-    """The anchor's element at those three loops."""
-    point_at_row: Callable[[Task, Callable[[Val, Val], None]], None]
-    """Given the batch and the row, passes each tap and its address to the callback."""
-    stride: int = 1
-
-
-def _matmul(op: Operation) -> _Problem:
-    left, packed = op.operands
-    batch_shape = packed.shape[:-3]
-    row_shape = left.shape[len(batch_shape) : -1]
-    batch, row = Loop(0, dims.product(batch_shape)), Loop(1, dims.product(row_shape))
-    column = Loop(2, op.attrs["columns"])
-    outer = unflatten_index(batch, batch_shape) + unflatten_index(row, row_shape)
-    *_, (source, offset) = view_chain(left, (*outer, 0))
-    step = Loop(3, left.shape[-1])
-    stride = dims.linear_coefficient([*view_chain(left, (*outer, step))][-1][1], step) if step.count != 1 else 1
-    assert isinstance(stride, int)
-
-    def point_at_row(task: Task, put: Callable[[Val, Val], None]) -> None:
-        put(task.f.const(0), task.evaluator.arguments[source.index].at(task.dim(offset), memory_type(left.dtype)))
-
-    return _Problem(batch, row, column, 1, packed.shape[-2], (*outer, column), point_at_row, stride)
-
-
-def _convolution(op: Operation) -> _Problem:
-    x, packed = op.operands[:2]
-    groups, window = packed.shape[0], list(op.attrs["window"])
-    group, row, column = Loop(0, groups), Loop(1, dims.product(op.result.shape[:-1])), Loop(2, op.attrs["columns"])
-    image, *position = unflatten_index(row, op.result.shape[:-1])
-    strides, dilations, lows, sizes = (op.attrs[name] for name in ("strides", "dilations", "low", "size"))
-    axes = zip(x.shape[1:], window, strides, dilations, lows, sizes)
-    padded = [low != 0 or not dims.known_le((n - 1) * s + (k - 1) * d + 1, extent) for extent, k, s, d, low, n in axes]
-    depth = channels = x.shape[-1] // groups
-    if not isinstance(channels, int):
-        padded = [False] * len(padded)  # pack-weights has padded it, since there can be no row of zeros that long
-    if window and groups == 1 and dilations[-1] == 1 and not padded[-1]:
-        depth, window[-1] = channels * window[-1], 1
-    taps = [Loop(3 + axis, size) for axis, size in enumerate(window)]
-    source = [p * s + tap * d - low for p, s, tap, d, low in zip(position, strides, taps, dilations, lows)]
-    first_channel = 0 if groups == 1 else group * channels
-    offset = flatten_index((image, *source, first_channel), x.shape)
-    count = dims.product(window)
-    assert isinstance(count, int)
-
-    def point_at_row(task: Task, put: Callable[[Val, Val], None]) -> None:
-        f = task.f
-        for coordinate in (image, *position):
-            task.dim(coordinate)  # divided out once, ahead of the loop
-        with f.loop(0, count) as tap:
-            bind_loops(taps, tap)
-            address = task.evaluator.arguments[x.index].at(task.dim(offset), memory_type(x.dtype))
-            for coordinate, extent, may_leave in zip(source, x.shape[1:], padded):
-                if may_leave:
-                    assert isinstance(depth, int)
-                    zeros = f.symbol(f.module.zeros(depth * x.dtype.size))
-                    address = task.dim(coordinate).compare("ult", task.dim(extent)).select(address, zeros)
-            put(tap, address)
-
-    index = (image, *position, column if groups == 1 else group * column.count + column)
-    return _Problem(group, row, column, count, depth * x.dtype.size // packed.dtype.size, index, point_at_row)
 
 
 class _Gemm:
@@ -109,7 +30,7 @@ class _Gemm:
         isa, packed = launcher.isa, op.operands[1]
         width = packed.shape[-1]
         assert isinstance(width, int)
-        self.problem = problem = _matmul(op) if op.kind is MATMUL else _convolution(op)
+        self.problem = problem = matmul_problem(op) if op.kind is MATMUL else convolution_problem(op)
         self.accumulated, self.store = nest.epilogue(problem.index, (problem.batch, problem.row, problem.column))
         self.packed, self.width, self.panels = packed, width, packed.shape[-3]
         self.element, self.lanes = memory_type(op.result.dtype), isa.vector_bytes // packed.dtype.size
@@ -162,9 +83,18 @@ class _Gemm:
 
     def _fill_table(self, task: Task, table: Val, first: Val, end: Val) -> None:
         """A last tile that is not full repeats the last row."""
-        with task.f.loop(first, end) as row:
-            task.f.known[self.problem.row] = row.min(task.dim(self.problem.row.count - 1))
+        f, coordinates = task.f, self.problem.coordinates
+        with f.scope():
+            bind_loops(coordinates, first)
+            counters = [Variable(f.known[loop]) for loop in coordinates]
+        with f.loop(first, end) as row:
+            f.known.update(zip(coordinates, (counter.get() for counter in counters)))
             self.problem.point_at_row(task, lambda tap, to: table.set_word(tap * self.most_rows + (row - first), to))
+            carry = row < task.dim(self.problem.row.count - 1)  # counting as an odometer does spares the divisions
+            for loop, counter in zip(reversed(coordinates), reversed(counters)):
+                following = f.known[loop] + carry.convert("zext", "i64")
+                carry = following.eq(task.dim(loop.count))
+                counter.set(carry.select(0, following))
 
     def _multiply_block(self, task: Task, table: Val, sums: Val, panel: Val, first: Val, end: Val, column: Val) -> None:
         f, problem = task.f, self.problem

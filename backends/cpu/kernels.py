@@ -10,10 +10,10 @@ from graphkiln.backends.cpu.gemm import emit_gemm
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.loops import emit_loops
 from graphkiln.backends.cpu.tasks import Launcher
-from graphkiln.backends.cpu.winograd import emit_winograd_input, emit_winograd_output
+from graphkiln.backends.cpu.winograd import emit_winograd_conv, emit_winograd_input, emit_winograd_output
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.nests import Generaliser, Nest, nests_in
-from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
@@ -32,6 +32,7 @@ _ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {
     PACKED_CONV: emit_gemm,
     DEPTHWISE: emit_depthwise,
     WINOGRAD_OUTPUT: emit_winograd_output,
+    WINOGRAD_CONV: emit_winograd_conv,
 }
 
 

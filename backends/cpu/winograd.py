@@ -1,4 +1,4 @@
-"""The input and output transforms of Winograd's convolution, with channels across the lanes."""
+"""Winograd's convolution, as one kernel or as transforms around a matmul. Channels go across the lanes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from graphkiln.backends.cpu.gemm import emit_gemm
 from graphkiln.backends.cpu.loops import emit_store
-from graphkiln.backends.cpu.tasks import Launcher
-from graphkiln.backends.llvm.code import Variable
+from graphkiln.backends.cpu.microkernel import Tile, microkernel
+from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.evaluator import bind_loops
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
@@ -16,6 +16,7 @@ from graphkiln.dialects.loop.winograd import tile_counts, transforms
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
+from graphkiln.ir.dims import Dim
 
 _CYCLES_FOR_EACH_VECTOR = 4
 
@@ -28,9 +29,10 @@ def _combine(weights: Sequence[float], values: Sequence[Val]) -> Val:
     return total
 
 
-def _transform(matrix: Array, square: Sequence[Sequence[Val]]) -> list[Val]:
-    """`matrix @ square @ matrix.T`, row by row."""
-    rows = matrix.tolist()
+def _transform(matrix: Array, cells: Sequence[Val]) -> list[Val]:
+    """`matrix @ square @ matrix.T`, with both squares given row by row."""
+    rows, side = matrix.tolist(), matrix.shape[1]
+    square = [cells[start : start + side] for start in range(0, len(cells), side)]
     half = [[_combine(weights, line) for weights in rows] for line in square]
     return [_combine(weights, column) for weights in rows for column in zip(*half)]
 
@@ -40,73 +42,124 @@ def _tile_loops(op: Operation) -> list[Loop]:
     return [Loop(depth, count) for depth, count in enumerate(counts)]
 
 
+def _transform_patch(task: Task, op: Operation, loops: Sequence[Loop], lanes: int, target: Val) -> None:
+    """Write `[points, channels]` for the tile that `loops` are at."""
+    f, x, tile, (image, *position) = task.f, op.operands[0], op.attrs["tile"], loops
+    side, channel, (height, width, channels) = tile + 2, Loop(3, x.shape[-1]), map(task.dim, x.shape[1:])
+    assert isinstance(channel.count, int)
+    zeros, table = f.symbol(f.module.zeros(4 * channel.count)), f.stack("ptr", side * side)
+    top, left = (task.dim(p * tile - low) for p, low in zip(position, op.attrs["low"]))
+    corner = task.evaluator.arguments[x.index].at(((f.known[image] * height + top) * width + left) * channels, "float")
+    with f.loop(0, side) as row:
+        for column in range(side):
+            inside = (top + row).compare("ult", height) & (left + column).compare("ult", width)
+            address = corner.at((row * width + column) * channels, "float")
+            table.set_word(row * side + column, inside.select(address, zeros))
+    for count in task.evaluator.sweep(channel, (lanes, lanes), 0, channels):
+        first, mask = f.known[channel], task.evaluator.mask
+        pixels = [
+            table.word(point, "ptr").at(first, "float").load("float", count, mask) for point in range(side * side)
+        ]
+        for point, value in enumerate(_transform(transforms(tile).input, pixels)):
+            target.at(first, "float").at(channels * point, "float").store(value, mask)
+
+
 def emit_winograd_input(launcher: Launcher, op: Operation) -> None:
-    (x,), tile, lanes = op.operands, op.attrs["tile"], launcher.isa.vector_bytes // 4
-    (tiles, points, _), channel = op.result.shape, Loop(3, x.shape[-1])
-    image, *position = loops = _tile_loops(op)
-    task = launcher.share(launcher.dim(tiles), launcher.dim(points * channel.count * _CYCLES_FOR_EACH_VECTOR // lanes))
-    f, (height, width, channels) = task.f, map(task.dim, x.shape[1:])
-    assert isinstance(channel.count, int) and isinstance(points, int)
-    zeros, table = f.symbol(f.module.zeros(4 * channel.count)), f.stack("ptr", points)
-    with f.loop(task.begin, task.end) as item:
+    loops, lanes, size = _tile_loops(op), launcher.isa.vector_bytes // 4, dims.product(op.result.shape[1:])
+    task = launcher.share(launcher.dim(op.result.shape[0]), launcher.dim(size * _CYCLES_FOR_EACH_VECTOR // lanes))
+    with task.f.loop(task.begin, task.end) as item:
         bind_loops(loops, item)
-        top, left = (task.dim(p * tile - low) for p, low in zip(position, op.attrs["low"]))
-        corner = task.evaluator.arguments[x.index].at(
-            ((f.known[image] * height + top) * width + left) * channels, "float"
-        )
-        with f.loop(0, tile + 2) as row:
-            for column in range(tile + 2):
-                inside = (top + row).compare("ult", height) & (left + column).compare("ult", width)
-                address = corner.at((row * width + column) * channels, "float")
-                table.set_word(row * (tile + 2) + column, inside.select(address, zeros))
-        for count in task.evaluator.sweep(channel, (lanes, lanes), 0, channels):
-            first, mask = f.known[channel], task.evaluator.mask
-            pixels = [table.word(p, "ptr").at(first, "float").load("float", count, mask) for p in range(points)]
-            square = [pixels[start : start + tile + 2] for start in range(0, points, tile + 2)]
-            for point, value in enumerate(_transform(transforms(tile).input, square)):
-                task.output.at(item * points * channels + first, "float").at(channels * point, "float").store(
-                    value, mask
-                )
+        _transform_patch(task, op, loops, lanes, task.output.at(item * task.dim(size), "float"))
+
+
+class _Finisher:
+    """Launches a task that turns products into results.
+
+    One NaN or infinity would spoil all of its tile, so if the task meets one, the direct convolution runs after it.
+    """
+
+    def __init__(self, launcher: Launcher, nest: Nest, op: Operation, items: Dim, cycles: Dim) -> None:
+        self.loops, self._tile = _tile_loops(op), op.attrs["tile"]
+        self._index = tuple(Loop(depth, count) for depth, count in enumerate(op.result.shape))
+        self._accumulated, self._store = nest.epilogue(self._index, self._index)
+        spoiled = launcher.f.stack("i64")
+        spoiled.store(0)
+        self.task = launcher.share(launcher.dim(items), launcher.dim(cycles), [spoiled])
+        with launcher.f.when(spoiled.load("i64").ne(0)):
+            emit_gemm(launcher, nest, op)
+
+    def finish_tile(self, number: Val, products: Val, step: Val, first: Val, end: Val) -> None:
+        """For the filters in `[first, end)`, whose products start at `products` and are `step` apart for each point."""
+        task, tile, (image, *pixel, channel) = self.task, self._tile, self._index
+        f, evaluator = task.f, task.evaluator
+        widths = evaluator.widths(self._store.roots, channel, 1)
+        sums = f.stack("float", tile * tile * widths[0])
+        bind_loops(self.loops, number)
+        f.known[image] = f.known[self.loops[0]]
+        top, left = (task.dim(loop * tile) for loop in self.loops[1:])
+        rows, columns = (task.dim(dims.minimum(p.count - loop * tile, tile)) for p, loop in zip(pixel, self.loops[1:]))
+        for lanes in evaluator.sweep(channel, widths, first, end):
+            start = products.at(f.known[channel] - first, "float")
+            places = (start.at(step * point, "float") for point in range((tile + 2) ** 2))
+            values = _transform(transforms(tile).output, [at.load("float", lanes, evaluator.mask) for at in places])
+            for position, value in enumerate(values):
+                sums.at(position * lanes, "float").store(value)
+            with f.when((_total(values) * 0.0).ne(0.0).any()):
+                task.extras[0].atomic_store(1)
+            evaluator.hoist(self._store.roots)
+            with f.loop(0, rows) as row, f.loop(0, columns) as column:
+                f.known.update(zip(pixel, (top + row, left + column)))
+                f.known[self._accumulated] = sums.at((row * tile + column) * lanes, "float").load("float", lanes)
+                emit_store(task, self._store)
+
+
+def _total(values: Sequence[Val]) -> Val:
+    return values[0] if len(values) == 1 else _total(values[::2]) + _total(values[1::2])
 
 
 def emit_winograd_output(launcher: Launcher, nest: Nest, op: Operation) -> None:
-    """The transforms mix a tile's pixels, so one NaN or infinity would spoil them all. If there is one, start again."""
-    products, tile = op.operands[2], op.attrs["tile"]
-    tiles, points, _ = products.shape
-    image, *pixel, channel = index = tuple(Loop(depth, count) for depth, count in enumerate(op.result.shape))
-    accumulated, store = nest.epilogue(index, index)
-    spoiled = launcher.f.stack("i64")
-    spoiled.store(0)
-    cycles = points * channel.count * _CYCLES_FOR_EACH_VECTOR * 4 // launcher.isa.vector_bytes
-    task = launcher.share(launcher.dim(tiles), launcher.dim(cycles), [spoiled])
-    f, evaluator, loops = task.f, task.evaluator, _tile_loops(op)
-    widths = evaluator.widths(store.roots, channel, 1)
-    sums = f.stack("float", tile * tile * widths[0])
-    faulty = Variable(f.const(0, "i1"))
+    products = op.operands[2]
+    tiles, points, filters = products.shape
+    cycles = points * filters * _CYCLES_FOR_EACH_VECTOR * 4 // launcher.isa.vector_bytes
+    finisher = _Finisher(launcher, nest, op, tiles, cycles)
+    task = finisher.task
+    with task.f.loop(task.begin, task.end) as item:
+        source = task.evaluator.arguments[products.index].at(item * task.dim(points * filters), "float")
+        finisher.finish_tile(item, source, task.dim(filters), task.f.const(0), task.dim(filters))
+
+
+def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
+    """All three stages for a few tiles at a time, so that what passes between them stays in the nearest caches."""
+    spread, lanes = op.operands[2], launcher.isa.vector_bytes // 4
+    points, panels, channels, width = (extent for extent in spread.shape if isinstance(extent, int))
+    shape = Tile("float", lanes, launcher.isa.tile_rows(width // lanes), width // lanes)
+    tiles, rows = dims.product(loop.count for loop in _tile_loops(op)), shape.rows
+    finisher = _Finisher(
+        launcher, nest, op, dims.ceildiv(tiles, rows), rows * dims.product(spread.shape) // (2 * lanes)
+    )
+    task = finisher.task
+    f, weights = task.f, task.evaluator.arguments[spread.index]
+    patches, products, table = (
+        f.stack("float", rows * points * channels),
+        f.stack("float", points * rows * width),
+        f.stack("ptr", rows),
+    )
+    for row in range(rows):
+        table.set_word(row, patches.at(row * points * channels, "float"))
     with f.loop(task.begin, task.end) as item:
-        bind_loops(loops, item)
-        f.known[image] = f.known[loops[0]]
-        source = evaluator.arguments[products.index].at(item * task.dim(points * channel.count), "float")
-        for lanes in evaluator.sweep(channel, widths, 0, task.dim(channel.count)):
-            cells = [range(row * (tile + 2), (row + 1) * (tile + 2)) for row in range(tile + 2)]
-            start = source.at(f.known[channel], "float")
-            square = [
-                [start.at(task.dim(p * channel.count), "float").load("float", lanes, evaluator.mask) for p in line]
-                for line in cells
-            ]
-            values = _transform(transforms(tile).output, square)
-            for number, value in enumerate(values):
-                sums.at(number * lanes, "float").store(value)
-            zero_or_nan = sum(values[1:], values[0]) * 0.0
-            faulty.set(faulty.get() | zero_or_nan.ne(0.0).any())
-            evaluator.hoist(store.roots)
-            top, left = (task.dim(loop * tile) for loop in loops[1:])
-            rows, columns = (task.dim(dims.minimum(p.count - loop * tile, tile)) for p, loop in zip(pixel, loops[1:]))
-            with f.loop(0, rows) as row, f.loop(0, columns) as column:
-                f.known.update(zip(pixel, (top + row, left + column)))
-                f.known[accumulated] = sums.at((row * tile + column) * lanes, "float").load("float", lanes)
-                emit_store(task, store)
-    with f.when(faulty.get()):
-        task.extras[0].atomic_store(1)
-    with launcher.f.when(spoiled.load("i64").ne(0)):
-        emit_gemm(launcher, nest, op)
+        count = (task.dim(tiles) - item * rows).min(rows)
+        with f.loop(0, rows) as row:
+            bind_loops(finisher.loops, item * rows + row.min(count - 1))
+            _transform_patch(task, op, finisher.loops, lanes, table.word(row, "ptr"))
+        with f.loop(0, panels) as panel:
+            with f.loop(0, points) as point:
+                matrix = weights.at((point * panels + panel) * (channels * width), "float")
+                tile = products.at(point * (rows * width), "float")
+                arguments = (table, 0, 1, point * channels, channels, matrix, tile, f.const(0, "i1"), matrix, 0)
+                f.call(microkernel(f.module, shape), "void", *arguments)
+            first = panel * width
+            with f.loop(0, count) as row:
+                end = (first + width).min(task.dim(op.result.shape[-1]))
+                finisher.finish_tile(
+                    item * rows + row, products.at(row * width, "float"), f.const(rows * width), first, end
+                )

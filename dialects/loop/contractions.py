@@ -98,5 +98,8 @@ WINOGRAD_OUTPUT = Primitive(
 )
 """`loop.conv`, given Winograd's `[tiles, points, filters]` products. It follows from them if they are finite."""
 
-ANCHORS = (MATMUL, PACKED_CONV, DEPTHWISE, WINOGRAD_OUTPUT, *TILED)
+WINOGRAD_CONV = Primitive("loop.winograd_conv", WINOGRAD_OUTPUT.infer, WINOGRAD_OUTPUT.evaluate)
+"""`loop.conv`, given Winograd's transformed filter too, as a packed matrix for each point."""
+
+ANCHORS = (MATMUL, PACKED_CONV, DEPTHWISE, WINOGRAD_OUTPUT, WINOGRAD_CONV, *TILED)
 """A kernel holds at most one of these for each nest. It sets the loop order, and the rest is its epilogue."""

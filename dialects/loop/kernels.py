@@ -39,6 +39,9 @@ A slot is memory that grows on demand and is kept between calls. A loop's carrie
 CONSUMES = "loop.consumes"
 """An attribute with the positions of the list operands that nothing reads afterwards, and so may change in place."""
 
+ITERATION = "loop.iteration"
+"""An attribute of a loop: one of the symbols that it binds, whose value is how many times the body has run."""
+
 APART = "loop.apart"
 """Marks an operation that must have a kernel of its own, not join its reader's."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV
+from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.reductions import REDUCE, SCAN
@@ -22,6 +22,7 @@ _DEPTHS: dict[OpKind, Callable[[Operation], Dim]] = {
     CONV: lambda op: dims.product(op.operands[1].shape[:-1]),
     DEPTHWISE: lambda op: dims.product(op.operands[1].shape[:-1]),
     PACKED_CONV: lambda op: dims.product(op.attrs["window"]) * op.operands[0].shape[-1] // op.operands[1].shape[0],
+    WINOGRAD_CONV: lambda op: dims.product(op.operands[2].shape[::2]) // op.attrs["tile"] ** 2,
 }
 
 

@@ -11,7 +11,9 @@ from graphkiln.backends.cpu.compile import build_program, plan
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.toolchain import Machine
 from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import Module, dims
+from graphkiln.ir.types import BF16, F32
 from graphkiln.passes.hoist_strides import hoist_strides
 from support.programs import ISAS, assert_agrees, build, on_cpu, type_of, use_isa
 
@@ -149,7 +151,7 @@ def test_winograd_keeps_a_value_that_is_not_finite_in_its_own_windows(value):
     spoiled = x.copy()
     spoiled[0, 9, 20, 31] = value
     executable = assert_agrees(function, [spoiled], [x], [x[:, :1, :2].copy()], [x[:0]], tolerance=5e-5)
-    assert "winograd_output" in executable.text("loop")
+    assert "loop.winograd" in executable.text("loop")
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -186,3 +188,12 @@ def test_hoisting_a_stride_keeps_the_result(extent):
     hoist_strides(Module({"main": function}))
     assert all(op.result.shape[1] == 4 for op in function.body if op.name == "prim.conv")
     np.testing.assert_array_equal(on_cpu(function).run(x), wanted)
+
+
+def test_a_right_side_that_mixed_precision_left_unrounded_is_rounded_when_packed():
+    x, w = draw(1, (9, 32), np.float32), draw(2, (32, 40), np.float32)
+
+    def body(b, *sides):
+        return b.cast(b.matmul(*(b.emit(CAST, side, dtype=BF16, inserted=True) for side in sides)), F32)
+
+    assert_agrees(build(body, x, w), [x, w], tolerance=1e-2)

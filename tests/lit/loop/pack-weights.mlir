@@ -53,9 +53,29 @@ func.func @few_channels_are_padded_first(%arg0: tensor<1x4x4x3xf32>, %arg1: tens
 // CHECK-LABEL: func.func @many_channels_are_not
 // CHECK-NOT: "prim.pad"
 // CHECK: "loop.conv"{{.*}}low = [1, 1]
-func.func @many_channels_are_not(%arg0: tensor<1x4x4x8xf32>, %arg1: tensor<3x3x8x8xf32>) -> tensor<1x4x4x8xf32> {
-  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<1x4x4x8xf32>, tensor<3x3x8x8xf32>) -> tensor<1x4x4x8xf32>
+func.func @many_channels_are_not(%arg0: tensor<1x4x4x16xf32>, %arg1: tensor<2x2x16x8xf32>) -> tensor<1x4x4x8xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<1x4x4x16xf32>, tensor<2x2x16x8xf32>) -> tensor<1x4x4x8xf32>
   return %0 : tensor<1x4x4x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_small_3x3_filter_is_one_winograd_kernel
+// CHECK: "loop.winograd_conv"
+func.func @a_small_3x3_filter_is_one_winograd_kernel(%arg0: tensor<64x4x4x32xf32>, %arg1: tensor<3x3x32x32xf32>) -> tensor<64x4x4x32xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<64x4x4x32xf32>, tensor<3x3x32x32xf32>) -> tensor<64x4x4x32xf32>
+  return %0 : tensor<64x4x4x32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_large_one_is_a_matmul_between_transforms
+// CHECK: "loop.winograd_input"
+// CHECK: "loop.matmul"
+// CHECK: "loop.winograd_output"
+func.func @a_large_one_is_a_matmul_between_transforms(%arg0: tensor<64x4x4x256xf32>, %arg1: tensor<3x3x256x256xf32>) -> tensor<64x4x4x256xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<64x4x4x256xf32>, tensor<3x3x256x256xf32>) -> tensor<64x4x4x256xf32>
+  return %0 : tensor<64x4x4x256xf32>
 }
 
 // -----
