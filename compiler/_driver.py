@@ -126,6 +126,7 @@ class Driver:
             return self.build(module).executable
 
 
+@functools.cache
 def _open_gpu(target: str) -> cuda.Driver:
     if target == "cuda":
         from graphkiln.runtime.cuda.nvidia import open_device

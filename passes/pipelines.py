@@ -7,6 +7,7 @@ from graphkiln.passes import (  # noqa: F401
     auto_mixed_precision,
     canonicalize,
     check_placement,
+    count_iterations,
     cse,
     dce,
     flatten_graph,

@@ -64,6 +64,8 @@ def read(f: Kernel, pointer: Val, element: str, accesses: Sequence[Access]) -> l
         source = address(f, pointer, offset, element)
         source = source if guard is None else guard.select(source, f.zeros())
         vector = f.emit(f"load {type_text(element, width)}, {source}, align {size * width}", element, width)
+        if width > 1:  # or LLVM would split a load whose only uses are of single lanes
+            vector = f.emit(f"freeze {vector}", element, width)
         found.update((Access(offset + lane, guard), vector.pick([lane])) for lane in range(width))
     return [found[access] for access in accesses]
 

@@ -88,7 +88,7 @@ class _Attention:
         return [
             layout(height, head, True),  # as the weights are, so that both products give a thread the same rows
             layout(span, head, self.keys.lies_along_sum),
-            layout(height, span, True),
+            Layout(self.product.dtype, height, span, True, self.kind.written_padding),
             layout(_padded(self.values.free.count), span, self.values.lies_along_sum),
         ]
 

@@ -14,6 +14,7 @@ from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.printer import print_module
+from graphkiln.passes.count_iterations import count_iterations
 from graphkiln.passes.fuse import fuse
 from graphkiln.passes.fuse_attention import fuse_attention
 from graphkiln.passes.plan_buffers import plan_buffers
@@ -61,7 +62,7 @@ def generate(function: Function, target: Target, progress: Callable[[str], None]
     """This needs no GPU. `function` is used up: afterwards only the plan holds its weights."""
     module, report = Module({function.name: function}), progress or (lambda _: None)
     report("fusing")
-    for run_pass in (fuse_attention, tile_contractions, spread_reductions, fuse, plan_buffers):
+    for run_pass in (count_iterations, fuse_attention, tile_contractions, spread_reductions, fuse, plan_buffers):
         run_pass(module)
     report("generating code")
     kernels = KernelLibrary(target)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkiln.backends.formulas import Formulas
+from graphkiln.backends.formulas import Formula, Formulas
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
@@ -32,7 +32,7 @@ from graphkiln.ir.types import F64
 _BLOCKS_THAT_FILL_THE_GPU = 96
 _MOST_STAGES = 4
 _RESULT_PADDING = 8
-"""Words after each row of a result in shared memory. A warp writes 8 words to each of 4 rows at a time."""
+"""Words after each lane's run of rows of a result in shared memory. A warp writes 8 words to each of 4 at a time."""
 
 
 class _Tiling(NamedTuple):
@@ -43,8 +43,10 @@ class _Tiling(NamedTuple):
 
 
 _SMALL = _Tiling(64, 64, 2, 2)
-_NARROW = _Tiling(128, 64, 2, 2)
-_LARGE = _Tiling(128, 128, 2, 4)
+_NARROW = _Tiling(128, 64, 4, 1)
+_LARGE = _Tiling(128, 128, 4, 2)
+_LARGE_FOR_TENSOR_CORES = _Tiling(128, 128, 2, 2)
+"""A warp then has 64 x 64 sums, and reads each operand from shared memory half as often."""
 
 
 @dataclass(frozen=True)
@@ -67,24 +69,29 @@ class Result:
         f, (height, length), (batch, top, side) = multiplier.f, shape, corner
         accumulated, store = self.nest.epilogue(self.index, (self.batch, self.row, self.column))
         size, element = compute_dtype(accumulated.dtype).size, sums[0][0].element
-        pitch = length + _RESULT_PADDING * 4 // size
+
+        def start_of(row: Dim) -> Dim:
+            return row * length + row // multiplier.row_run * (_RESULT_PADDING * 4 // size)
+
         f.await_copies()
-        cells = f.shared(height * pitch * size, start=0)
-        places = [Access(row * pitch + column) for row in multiplier.rows for column in multiplier.columns]
+        cells = f.shared(height * (length * size + _RESULT_PADDING * 4), start=0)
+        places = [Access(start_of(row) + column) for row in multiplier.rows for column in multiplier.columns]
         write(f, cells, places, [total for row in sums for total in row])
         f.barrier()
         width = group_width(self.column, [store.value], [(store.place, store.value.dtype.size)])
         width = dividing(min(width, WIDEST_ACCESS // size), self.column.count)
-        in_a_row = length // width
-        at_once = f.threads // in_a_row
-        first_row, group = f.split(f.thread, (at_once, in_a_row))
-        columns = steps_from(f, self.column, side + group * width, width)
+        in_a_row = min(length // width, f.threads)
+        first_row, group = f.split(f.thread, (f.threads // in_a_row, in_a_row))
         last_row = f.dim(self.row.count - top).min(height)
-        with f.only_if(columns[0].valid), f.loop(f.dim(first_row), last_row, at_once) as counter:
-            row = f.index(counter, height)
-            values = read(f, cells, element, [Access(row * pitch + group * width + lane) for lane in range(width)])
-            points = [{self.batch: Step(batch), self.row: Step(top + row), self.column: Step(c)} for c, _ in columns]
-            Evaluator(f).store(store, points, {accumulated: [formats.rounded(x, accumulated.dtype) for x in values]})
+        for start in range(0, length, in_a_row * width):
+            first = start + group * width
+            columns = steps_from(f, self.column, side + first, width)
+            with f.only_if(columns[0].valid), f.loop(f.dim(first_row), last_row, f.threads // in_a_row) as counter:
+                row = f.index(counter, height)
+                values = read(f, cells, element, [Access(start_of(row) + first + lane) for lane in range(width)])
+                outer = {self.batch: Step(batch), self.row: Step(top + row)}
+                given: dict[Formula, list[Val]] = {accumulated: [formats.rounded(x, accumulated.dtype) for x in values]}
+                Evaluator(f).store(store, [{**outer, self.column: Step(column)} for column, _ in columns], given)
 
 
 def emit_gemm(launcher: Launcher, nest: Nest, op: Operation) -> None:
@@ -101,7 +108,8 @@ def emit_gemm(launcher: Launcher, nest: Nest, op: Operation) -> None:
 
     # Large tiles move less for each product, but there must be enough of them. Symbolic sizes decide at launch.
     fits_large = launcher.target.is_ampere_or_later and not dims.known_le(column.count, _NARROW.columns)
-    large = _LARGE if fits_large else _NARROW
+    has_registers = a.dtype.size == 2 and left.is_plain and right.is_plain
+    large = _NARROW if not fits_large else _LARGE_FOR_TENSOR_CORES if has_registers else _LARGE
     use_large: Dim = 0
     if a.dtype != F64:
         is_tall = dims.is_negative(_SMALL.rows - row.count)

@@ -21,11 +21,14 @@ class Multiplier(ABC):
     """The warps form a grid over the product. This thread has `sums[i][j]` at (`rows[i]`, `columns[j]`)."""
 
     name: str
+    written_padding = WIDEST_ACCESS
+    """For a left tile that is written from another product's sums, so that both that and reading it are quick."""
     lanes_in_a_row: int
     """So many neighbouring lanes have the same rows."""
 
     def __init__(self, f: Kernel, left: Layout, right: Layout, warps_across: int) -> None:
         warps_down = f.threads // WARP // warps_across
+        f.prefer_registers()
         self.f = f
         self.height, self.width = left.free // warps_down, right.free // warps_across
         down, across, self.lane_row, self.lane_column = f.split(
@@ -33,6 +36,8 @@ class Multiplier(ABC):
         )
         self.top, self.side = down * self.height, across * self.width
         self.rows, self.columns = self._positions(left, right)
+        self.row_run = next(count for count, row in enumerate([*self.rows, None]) if row != self.rows[0] + count)
+        """How many of its rows are consecutive."""
         zero = formats.literal(f, 0, compute_dtype(left.dtype))
         self.sums = [[Variable(zero) for _ in self.columns] for _ in self.rows]
 
@@ -51,6 +56,7 @@ class _Fma(Multiplier):
     """A warp is 4 x 8 lanes, and each read of shared memory is 16 bytes wide."""
 
     name = "fma"
+    written_padding = 2 * WIDEST_ACCESS
     lanes_in_a_row = 8
 
     def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]:

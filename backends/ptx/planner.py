@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkiln.backends.ptx.kernels import KernelLibrary
-from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
+from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, ITERATION, KERNEL
+from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.primitive import Primitive
@@ -38,6 +39,11 @@ def _is_object(value: Value) -> bool:
     return on_host(value.type) or isinstance(value.type, ListType)
 
 
+def _only_reads_on_the_host(op: Operation) -> bool:
+    owner = op.parent.parent if op.parent else None
+    return op.kind in (READ_DIM, CASE) or (owner is not None and owner.kind is WHILE and op is owner.regions[0].last)
+
+
 def _own_attrs(op: Operation) -> dict[str, Any]:
     return {name: value for name, value in op.attrs.items() if name not in ("binds", "handler") and "." not in name}
 
@@ -63,7 +69,7 @@ class _Planner:
             COPY: lambda op: self._move(op.operands[0], self._places[op.result]),
             CONSTANT: self._constant,
             DIMS: self._dims,
-            READ_DIM: lambda op: self._steps.append(plan.ReadScalar(op.binds[0], self._ref(op.operands[0]))),
+            READ_DIM: lambda op: self._read(op.operands[0], op.binds[0]),
             CHECK_DIMS: self._check_dims,
             CHECK: self._check,
             WHILE: self._while,
@@ -133,6 +139,8 @@ class _Planner:
         self._weight_bytes += -(-max(array.nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
     def _dims(self, op: Operation) -> None:
+        if all(map(_only_reads_on_the_host, op.result.users)):
+            return
         place = self._reserve(self._places[op.result], op.result)
         self._steps.append(self._kernels.store_dims(place, op.attrs["values"], op.result.dtype, op.location))
 
@@ -176,25 +184,28 @@ class _Planner:
         if bound:
             self._steps.append(plan.Bind(tuple(bound), tuple(bound.values())))
 
-    def _read(self, scalar: Value) -> Symbol:
-        symbol = Symbol(signed=True)
-        self._steps.append(plan.ReadScalar(symbol, self._ref(scalar)))
-        return symbol
+    def _read(self, scalar: Value, symbol: Symbol) -> None:
+        known = folding.symbolic_value(scalar)
+        step = plan.ReadScalar(symbol, self._ref(scalar)) if known is None else plan.Bind((symbol,), (known.item(),))
+        self._steps.append(step)
 
     def _while(self, op: Operation) -> None:
         condition, body = op.regions
         receivers = (condition.arguments, body.arguments, op.results)
         self._flow(op, op.operands, *receivers)
+        iteration, test = op.attrs.get(ITERATION), Symbol()
+        self._steps += [plan.Bind((iteration,), (0,))] if iteration else []
         outside, self._steps = self._steps, []
         self._region(condition)
-        test = self._read(condition.terminator.operands[0])
+        self._read(condition.terminator.operands[0], test)
         testing, self._steps = self._steps, []
         self._region(body)
         self._flow(op, body.terminator.operands, *receivers)
+        self._steps += [plan.Bind((iteration,), (iteration + 1,))] if iteration else []
         self._steps = [*outside, plan.While(testing, test, self._steps)]
 
     def _case(self, op: Operation) -> None:
-        number = self._read(op.operands[0])
+        self._read(op.operands[0], number := Symbol(signed=True))
         outside, branches = self._steps, []
         for branch in op.regions:
             self._steps = []

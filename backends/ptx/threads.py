@@ -27,11 +27,11 @@ class Kernel(Function):
     def __init__(
         self, module: Module, target: Target, name: str, threads: int, written: int, read: int, extents: Sequence[Dim]
     ) -> None:
-        pointer = f"ptr noalias align {WIDEST_ACCESS}"
-        declared = [pointer] * written + [f"{pointer} readonly"] * read + ["i64"] * len(extents)
+        # What is written is not `noalias`, or LLVM could keep it in registers across a barrier.
+        pointer = f"ptr align {WIDEST_ACCESS}"
+        declared = [pointer] * written + [f"{pointer} noalias readonly"] * read + ["i64"] * len(extents)
         signature = ", ".join(f"{type_} %a{position}" for position, type_ in enumerate(declared))
-        limits = f'"nvvm.maxntid"="{threads}" "nvvm.minctasm"="1"'
-        header = f"ptx_kernel void @{name}({signature}) convergent {limits} #0"
+        header = f'ptx_kernel void @{name}({signature}) #0 convergent "nvvm.maxntid"="{threads}"'
         super().__init__(module, name, "void", [type_.split()[0] for type_ in declared], header)
         module.functions[name] = self
         self.target = target
@@ -44,6 +44,10 @@ class Kernel(Function):
             self.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", "i32").convert("zext", "i64")
             for register in ("tid", "ctaid")
         )
+
+    def prefer_registers(self) -> None:
+        """Tell the assembler not to spill for the sake of running more blocks at once."""
+        self._header += ' "nvvm.minctasm"="1"'
 
     def dim(self, dim: Dim) -> Val:
         return emit_dim(self, dim)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from graphkiln.backends.formulas import Apply, Formula, Literal, Load
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, Run, address, runs_of, write
+from graphkiln.backends.ptx.accesses import Access, Run, address, is_multiple, runs_of, write
 from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.points import Point, loads_in, runs_along, steps_from
+from graphkiln.backends.ptx.points import Point, is_contiguous, loads_in, runs_along, steps_from
 from graphkiln.backends.ptx.threads import WIDEST_ACCESS, Kernel
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim import scalars
@@ -36,6 +36,13 @@ class Operand:
         return any(runs_along(x.dim, self.summed) for x in loads) or not any(
             runs_along(x.dim, self.free) for x in loads
         )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a matrix with aligned lines and no padding, whose tiles take few registers to fetch."""
+        loop, x = self.summed if self.lies_along_sum else self.free, self.element
+        width = WIDEST_ACCESS // x.dtype.size
+        return isinstance(x, Load) and is_multiple(loop.count, width) and is_contiguous(x.dim, loop, width)
 
 
 @dataclass(frozen=True)

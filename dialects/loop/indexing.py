@@ -72,9 +72,11 @@ def pad_source(op: Operation, index: Index) -> tuple[Index, list[Dim]]:
     """Where the element comes from, and margins that are all at least 0 unless it is fill."""
     source: list[Dim] = []
     margins: list[Dim] = []
-    for position, low, step, extent in zip(index, op.attrs["low"], op.attrs["step"], op.operands[0].shape):
+    axes = zip(index, op.attrs["low"], op.attrs["step"], op.operands[0].shape, op.result.shape)
+    for position, low, step, extent, size in axes:
         source.append((position - low) // step)
-        margins += [position - low, (extent - 1) * step + low - position, -((position - low) % step)]
+        if (low, step, size) != (0, 1, extent):  # else the axis is untouched, however its position is spelled
+            margins += [position - low, (extent - 1) * step + low - position, -((position - low) % step)]
     return tuple(source), [margin for margin in margins if not dims.known_le(0, margin)]
 
 

@@ -16,7 +16,7 @@ from graphkiln.runtime.cuda.memory import Allocation, Loan, Pool, when_dropped
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref
 from graphkiln.runtime.host_bridge import failure
 
-_MOST_GRAPHS = 256
+_MOST_GRAPHS = 1024
 
 
 class Workspace:

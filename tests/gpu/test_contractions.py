@@ -138,7 +138,7 @@ def test_older_and_smaller_cards(capability, dtype):
     simulator = Simulator(capability)
     check(simulator, convolution(), [(1, 9, 9, 16), (3, 3, 16, 8)], dtype)
     check(simulator, product(False, True), [(49, 130, 8), (49, 72, 8)], dtype)
-    arrays = heads(40, 40, 128, dtype)
+    arrays = heads(40, 40, 128, dtype, values=127)
     assert_agrees(simulator, build(attention, *arrays), arrays, tolerance=TOLERANCE[dtype])
 
 

@@ -1,4 +1,4 @@
-"""Seeded GraphDefs in the shapes of well-known models. Each builder gives the graph and its feeds; `out` is the result."""
+"""Seeded GraphDefs in the shapes of well-known models. Each gives the graph and its feeds. `out` is the result."""
 
 import numpy as np
 
@@ -47,6 +47,32 @@ class _Net(Graph):
     def finish(self, x, feeds):
         self.op("Identity", x, name="out")
         return self.proto, feeds
+
+
+def matmul(dtype, m, k, n):
+    net = _Net(dtype)
+    x, feeds = net.feed("x", m, k)
+    return net.finish(net.op("MatMul", x, net.weights(k, n)), feeds)
+
+
+def convolution(dtype, batch, size, width):
+    net = _Net(dtype)
+    x, feeds = net.feed("x", batch, size, size, width)
+    return net.finish(net.op("Relu", net.conv(x, 3, width, width)), feeds)
+
+
+def _on_rows(layer):
+    def build(dtype, rows, width):
+        net = _Net(dtype)
+        x, feeds = net.feed("x", rows, width)
+        return net.finish(layer(net, x, width), feeds)
+
+    return build
+
+
+gelu = _on_rows(lambda net, x, _: net.gelu(x))
+softmax = _on_rows(lambda net, x, _: net.op("Softmax", x))
+layer_norm = _on_rows(_Net.layer_norm)
 
 
 def mlp(dtype=np.float32):

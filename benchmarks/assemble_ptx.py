@@ -1,0 +1,49 @@
+"""Assembles every kernel of some models with NVIDIA's ptxas, for sm_80 and sm_90. It needs no GPU.
+
+Exits 1 if a module does not assemble, or if a matmul, convolution or attention kernel uses local memory.
+
+python benchmarks/assemble_ptx.py FOLDER...    # each holds cases, which are folders with a case.json
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import graphkiln as gk
+from graphkiln._build import generate_for_gpu
+from support.gpu import assemble
+
+ARCHITECTURES = ("sm_80", "sm_90")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--amp", choices=["float16", "bfloat16"])
+    options, counts = parser.parse_args(), Counter[str]()
+    for file in sorted(file for folder in options.folders for file in folder.rglob("case.json")):
+        case = json.loads(file.read_text())
+        selection = {key: case[key] for key in ("inputs", "outputs", "signature", "tags", "init") if key in case}
+        for arch in ARCHITECTURES:
+            try:
+                ptx = generate_for_gpu(file.parent / case["model"], arch=arch, amp=options.amp, **selection).plan.ptx
+            except (gk.errors.InvalidArgumentError, gk.errors.UnimplementedError) as error:
+                print(f"{file.parent.name} does not compile: {error.reason[:100]}")
+                counts["models that do not compile"] += 1
+                break
+            for name, usage in (assemble(ptx, arch) if ptx else {}).items():
+                kind = "contractions" if "_gemm_" in name or "_attention_" in name else "other kernels"
+                counts[f"{kind} for {arch}"] += 1
+                if usage.local_bytes:
+                    print(f"{file.parent.name}: {name} has {usage.local_bytes} local bytes on {arch}", flush=True)
+                    counts[f"{kind} with local memory"] += 1
+    print(", ".join(f"{count} {what}" for what, count in counts.items()))
+    return int(not counts or counts["contractions with local memory"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,51 @@
+"""NVIDIA's assembler takes a sample of every kernel family, and keeps the heavy ones in registers."""
+
+import numpy as np
+import pytest
+
+from graphkiln.backends.ptx.compile import generate
+from graphkiln.backends.ptx.target import TF32_SETTING, Target
+from graphkiln.dialects.prim import scalars
+from graphkiln.ir import TensorType
+from graphkiln.ir.dims import Symbol
+from graphkiln.ir.types import BF16, F16, F32, F64, I32
+from support.gpu import assemble
+from support.gpu_programs import attention, convolution, dense, layer_norm, max_pool, softmax
+from support.programs import build
+
+
+def contractions(dtype):
+    def body(b, x, w, bias, image, filters, q):
+        return [dense(b, x, w, bias), convolution()(b, image, filters), attention(b, q, q, q)]
+
+    shapes = [(Symbol(), 768), (768, 3072), (3072,), (32, 28, 28, 128), (3, 3, 128, 128), (8, 512, 12, 64)]
+    return build(body, *(TensorType(shape, dtype) for shape in shapes))
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "tf32"),
+    [("sm_75", F16, 0), ("sm_80", F16, 0), ("sm_80", F32, 0), ("sm_80", F32, 1), ("sm_90", BF16, 0), ("sm_90", F32, 0)],
+    ids=str,
+)
+def test_contractions_do_not_spill(arch, dtype, tf32, monkeypatch):
+    monkeypatch.setenv(TF32_SETTING, str(tf32))
+    usage = assemble(generate(contractions(dtype), Target.named(arch)).plan.ptx, arch)
+    assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_the_other_families_assemble(arch):
+    def body(b, x, scale, image, rows, wide):
+        b.check(b.lt(rows, 9), "row ", rows)
+        functions = (scalars.SIN, scalars.LGAMMA, scalars.ERF, scalars.ATAN, scalars.ASINH)
+        return [
+            *(softmax(b, x), layer_norm(b, x, scale), b.transpose(x, (1, 0)), max_pool(b, image)),
+            *(b.scan(x, 1), b.argsort(x), b.scatter(x, rows, b.gather(x, rows), "add"), b.dims(rows.shape)),
+            *(b.apply(function, wide) for function in functions),
+            *(b.apply(function, wide, b.neg(wide)) for function in (scalars.POW, scalars.REM)),
+        ]
+
+    arrays = [np.zeros(shape, np.float32) for shape in [(64, 768), (768,), (1, 8, 8, 16)]]
+    function = build(body, *arrays, TensorType((Symbol(),), I32), TensorType((100,), F64))
+    ptx = generate(function, Target.named(arch)).plan.ptx
+    assert len(assemble(ptx, arch)) > 15 and ".extern .func" not in ptx

@@ -1,0 +1,144 @@
+"""The host's side of a GPU run: control flow, errors, host calls, memory, graphs and threads."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from graphkiln import errors
+from graphkiln.dialects.prim import scalars
+from graphkiln.ir.types import I32
+from graphkiln.runtime.cuda import plan
+from graphkiln.runtime.ptx_sim import Simulator
+from support.gpu import assert_agrees, on_gpu, steps_of
+from support.gpu_programs import normal, softmax
+from support.graph_builder import Graph
+from support.programs import build, type_of
+
+
+class Recorder:
+    """A driver that notes the name of each method called."""
+
+    def __init__(self, driver):
+        self._driver, self.calls = driver, []
+
+    def __getattr__(self, name):
+        found = getattr(self._driver, name)
+        return (lambda *arguments: self.calls.append(name) or found(*arguments)) if callable(found) else found
+
+
+def two_kernels(b, x):
+    return b.scan(softmax(b, b.mul(x, b.constant(np.arange(8, dtype=np.float32)))), 0)
+
+
+def test_a_loop_whose_value_grows_with_a_branch_inside(driver):
+    def body(b, n, x):
+        def step(carried):
+            n, x = carried
+            branches = [lambda: [b.concat([x, x], 0)], lambda: [b.add(x, 1)]]
+            return [b.sub(n, 1), *b.case(b.apply(scalars.FLOOR_MOD, n, 2), branches)]
+
+        return b.while_loop([n, x], lambda carried: b.gt(carried[0], 0), step)
+
+    calls = [[np.array(n, np.int32), *normal((3,))] for n in (0, 5, 1, 5, 5)]
+    assert_agrees(driver, build(body, *calls[0]), *calls)
+
+
+def test_the_first_failure_is_raised_with_its_details_and_the_next_call_is_clean(driver):
+    def body(b, x, y):
+        b.check(b.lt(x, 5), "x[", b.iota(x.shape), "] is ", x, " in ", x.shape)
+        b.check(b.lt(y, 5), "y has ", y, error=errors.OutOfRangeError)
+        b.require_equal(x.shape[0], y.shape[0], "the lengths differ")
+        return b.neg(x)
+
+    good, fine = np.zeros(2000, np.int32), np.zeros(2000, np.float32)
+    bad, wrong = good.copy(), fine + np.float32(7.5)
+    bad[[1500, 700]] = 8, 9
+    executable = on_gpu(build(body, type_of(good, [0]), type_of(fine, [0])), driver)
+    for _ in range(3):  # the later rounds replay graphs
+        for y in (wrong, fine[:3]):
+            with pytest.raises(errors.InvalidArgumentError, match=r"x\[700\] is 9 in \[2000\]"):
+                executable.run(bad, y)
+        with pytest.raises(errors.OutOfRangeError, match=r"y has 7\.5"):
+            executable.run(good, wrong)
+        with pytest.raises(errors.InvalidArgumentError, match="the lengths differ"):
+            executable.run(good, fine[:3])
+        assert not executable.run(good, fine)[0].any()
+
+
+def test_a_callback_has_explicit_transfers_and_never_runs_after_a_failure(target):
+    g, seen = Graph(), []
+    picked = g.op("GatherV2", g.const([1, 2, 3]), g.placeholder("i", [2], np.int32), g.const(0, np.int32))
+    doubled = g.py_func(lambda x: seen.append(x) or x * 2, [picked], [np.float32], name="double")
+    g.op("Neg", g.op("Reshape", doubled, g.const([2], np.int32)), name="out")
+    model = gk.compile(g.proto, outputs=["out"], target=target, py_funcs=g.py_funcs)
+    assert model([2, 0]).tolist() == [-6, -2]
+    with pytest.raises(errors.InvalidArgumentError, match=r"indices\[1\] = 3 is not in \[0, 3\)"):
+        model([0, 3])
+    assert len(seen) == 1
+    words = [line.split()[0] for line in model.ir("plan").splitlines()]
+    assert words[words.index("host") - 1] == "download" and "upload" in words[words.index("host") :]
+    assert "host py_func  # node 'double' (PyFunc)" in model.ir("plan")
+
+
+def test_variables_keep_their_state(target):
+    g = Graph()
+    counter = g.resource_variable("v", [1.0, 2.0])
+    g.op("AssignAddVariableOp", counter, g.placeholder("x", [2]), name="add")
+    g.op("Square", g.read(counter, after=["add"]), name="out")
+    model = gk.compile(g.proto, outputs=["out"], init=["v/init"], target=target)
+    assert [model([1, 1]).tolist() for _ in range(2)] == [[4, 9], [9, 16]]
+
+
+def test_a_repeated_call_is_one_upload_one_graph_and_one_download(driver):
+    recorder, calls = (
+        Recorder(driver),
+        [normal((rows, 8), seed=seed) for seed, rows in enumerate([4, 4, 9, 4, 9, 9, 4, 4])],
+    )
+    executable = assert_agrees(recorder, build(two_kernels, type_of(calls[0][0], [0])), *calls, tolerance=1e-6)
+    recorder.calls.clear()
+    executable.run(*calls[0])
+    assert recorder.calls == ["upload", "replay", "download", "synchronize"]
+
+
+def test_a_loop_with_a_counter_never_waits_for_the_device(driver):
+    def body(b, x):
+        def step(carried):
+            i, total = carried
+            return [b.add(i, 1), b.add(b.mul(total, 0.5), b.slice_axis(x, 0, b.as_dim(i), 1))]
+
+        limit = b.dims(x.shape[0], I32)
+        return b.while_loop([b.constant(0, I32), b.full((1, 8), 0, x.dtype)], lambda both: b.lt(both[0], limit), step)
+
+    calls = [normal((rows, 8)) for rows in (5, 0, 2)]
+    executable = assert_agrees(driver, build(body, type_of(calls[0][0], [0])), *calls)
+    assert not steps_of(executable, plan.ReadScalar)
+
+
+def test_threads_share_one_model(driver):
+    inputs = [normal((4 + seed % 3, 8), seed=seed)[0] for seed in range(24)]
+    executable = on_gpu(build(two_kernels, type_of(inputs[0], [0])), driver)
+    wanted = [executable.run(x)[0] for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        for (got,), want in zip(pool.map(executable.run, inputs), wanted, strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_a_dropped_model_frees_its_device_memory():
+    simulator, (x,) = Simulator(), normal((4, 8))
+    executable = on_gpu(build(two_kernels, type_of(x, [0])), simulator)
+    executable.run(x)
+    assert simulator.allocated_bytes
+    del executable
+    gc.collect()
+    assert not simulator.allocated_bytes
+
+
+def test_too_little_memory_is_an_error_that_the_model_survives(driver):
+    function = build(lambda b, n: b.full([b.require_extent(b.as_dim(n))] * 3, 1, I32), np.array(0, np.int64))
+    executable = on_gpu(function, driver)
+    with pytest.raises(errors.ResourceExhaustedError, match=f"cannot allocate .* {driver.device.name}"):
+        executable.run(np.array(2**22, np.int64))  # whose cube does not fit in 64 bits
+    assert executable.run(np.array(2, np.int64))[0].sum() == 8
