@@ -148,14 +148,34 @@ def max_pool_grad_with_argmax(
     return _routed(b, x.shape, positions, b.require_shape(dy, size))
 
 
-@lowers("Dilation2D")
-def dilation(b: TfBuilder, x: Value, w: Value, *, strides: Sequence[int], rates: Sequence[int], padding: str) -> Value:
-    layout = Layout.of("NHWC")
+def _dilated(b: TfBuilder, x: Value, w: Value) -> tuple[Value, Value, Sweep, Value]:
+    """The checked operands, the geometry, and each window plus the filter, as `[batch, y, x, tap, channel]`."""
+    layout, attrs = Layout.of("NHWC"), b.op.attrs
     x, w = layout.enter(b, x), b.require_rank(w, 3, what="filter")
     w = b.require_shape(w, (*w.shape[:2], x.shape[3]))
-    path = sweep(
-        b, x.shape[1:3], w.shape[:2], layout.spatial(strides, "strides"), padding, layout.spatial(rates, "rates")
-    )
+    strides, rates = (layout.spatial(attrs[name], name) for name in ("strides", "rates"))
+    path = sweep(b, x.shape[1:3], w.shape[:2], strides, attrs["padding"], rates)
     inside = image_patches(b, b.broadcast(b.constant(True), x.shape), path)
-    least = least_finite(x.dtype)
-    return b.max(b.reduce(b.select(inside, b.add(image_patches(b, x, path), w), least), (3, 4), "max_number"), least)
+    sums = b.select(inside, b.add(image_patches(b, x, path), w), lowest(x.dtype))
+    return x, w, path, b.reshape(sums, (*sums.shape[:3], dims.product(path.window), x.shape[3]))
+
+
+@lowers("Dilation2D")
+def dilation(b: TfBuilder, x: Value, w: Value) -> Value:
+    return b.max(b.reduce(_dilated(b, x, w)[3], [3], "max_number"), least_finite(x.dtype))
+
+
+@lowers("Dilation2DBackpropInput", for_filter=False)
+@lowers("Dilation2DBackpropFilter", for_filter=True)
+def dilation_grad(b: TfBuilder, x: Value, w: Value, dy: Value, *, for_filter: bool) -> Value:
+    x, w, path, sums = _dilated(b, x, w)
+    tap = first_extreme(b, sums, 3, "max_number", I64)
+    place = tap if for_filter else b.iota(tap.shape)
+    for axis, offset in enumerate(
+        () if for_filter else (b.div(tap, w.shape[1]), b.apply(scalars.REM, tap, w.shape[1]))
+    ):
+        start = b.sub(b.mul(b.iota(tap.shape, axis + 1), path.strides[axis]), path.low[axis])
+        cell = b.clamp(b.add(start, b.mul(offset, path.dilations[axis])), 0, x.shape[axis + 1] - 1)
+        place = b.add(b.mul(place, x.shape[axis + 1]), cell)
+    positions = b.add(b.mul(place, x.shape[3]), b.iota(tap.shape, 3))
+    return _routed(b, w.shape if for_filter else x.shape, positions, b.require_shape(dy, tap.shape))

@@ -96,3 +96,15 @@ def quantize_and_dequantize(
         )
     steps = b.mul(x, b.min(by_low, by_high))
     return b.mul(b.floor(b.add(steps, 0.5)) if round_mode == "HALF_UP" else b.apply(scalars.ROUND, steps), step)
+
+
+@lowers("QuantizeAndDequantizeV4Grad")
+def quantize_and_dequantize_grad(
+    b: TfBuilder, dy: Value, x: Value, low: Value, high: Value, *, axis: int
+) -> list[Value]:
+    """The gradient passes inside the range. The range itself gets none."""
+    dy, x = b.require_same_shape([dy, x])
+    require(-1 <= axis < x.rank, f"Axis should be -1 or 0 or a positive value less than {x.rank}, got {axis}")
+    shape = () if axis < 0 else (x.shape[axis],)
+    low, high = (along(b, b.require_shape(limit, shape), max(axis, 0), x.rank) for limit in (low, high))
+    return [b.mul(dy, b.cast(b.and_(b.ge(x, low), b.le(x, high)), dy.dtype)), *[b.full(shape, 0, dy.dtype)] * 2]

@@ -27,7 +27,7 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SEED_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _PHILOX, _AUTO_SELECT = 1, 3
-_RESERVED_PER_OUTPUT = 256
+RESERVED_PER_OUTPUT = 256
 _TRUNCATED_BLOCKS = 12
 """At least 24 candidates for at most 4 results, each kept 19 times in 20: the odds of too few are below 1e-24."""
 
@@ -40,7 +40,7 @@ def _doubled(b: TfBuilder, low: Value, high: Value) -> Value:
     return b.or_(b.cast(low, U64), b.apply(scalars.SHIFT_LEFT, b.cast(high, U64), 32))
 
 
-class _Stream(NamedTuple):
+class Stream(NamedTuple):
     """A key and the two halves of a counter, as ui64 scalars."""
 
     key: Value
@@ -63,7 +63,7 @@ class _Stream(NamedTuple):
         return words
 
 
-Sampler: TypeAlias = Callable[[TfBuilder, _Stream, Shape, DType], Value]
+Sampler: TypeAlias = Callable[[TfBuilder, Stream, Shape, DType], Value]
 
 
 def _per_block(dtype: DType) -> int:
@@ -71,7 +71,7 @@ def _per_block(dtype: DType) -> int:
 
 
 def _fill(
-    b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType, convert: Callable[[list[Value]], Sequence[Value]]
+    b: TfBuilder, stream: Stream, shape: Shape, dtype: DType, convert: Callable[[list[Value]], Sequence[Value]]
 ) -> Value:
     """A tensor of the numbers that `convert` makes of each block's words in turn."""
     blocks = b.iota((dims.ceildiv(dims.product(shape), _per_block(dtype)),))
@@ -82,7 +82,7 @@ def _first(b: TfBuilder, samples: Value, shape: Shape) -> Value:
     return b.reshape(b.slice_axis(flattened(b, samples), 0, 0, dims.product(shape)), shape)
 
 
-def _units(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
+def units_of(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
     """Numbers in [0, 1): random bits as the fraction of a float in [1, 2)."""
     if dtype == F64:
         words = [_doubled(b, low, high) for high, low in zip(words[::2], words[1::2])]
@@ -91,9 +91,9 @@ def _units(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
     return [b.sub(reinterpret(b, b.or_(b.and_(b.cast(word, bits), mask), one), dtype), 1) for word in words]
 
 
-def _normals(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
+def normals_of(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
     """The Box-Muller transform, in f32 or f64."""
-    units = _units(b, words, F64 if dtype == F64 else F32)
+    units = units_of(b, words, F64 if dtype == F64 else F32)
     radii = [b.sqrt(b.mul(b.log(b.max(unit, 1e-7)), -2)) for unit in units[::2]]
     angles = [b.cast(b.mul(b.cast(unit, F64), 2 * math.pi), unit.dtype) for unit in units[1::2]]
     return [
@@ -103,61 +103,61 @@ def _normals(b: TfBuilder, words: list[Value], dtype: DType) -> list[Value]:
     ]
 
 
-def _uniform(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Value:
-    return _fill(b, stream, shape, dtype, lambda words: _units(b, words, dtype))
+def uniform(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
+    return _fill(b, stream, shape, dtype, lambda words: units_of(b, words, dtype))
 
 
-def _normal(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Value:
-    return b.cast(_fill(b, stream, shape, dtype, lambda words: _normals(b, words, dtype)), dtype)
+def _normal(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
+    return b.cast(_fill(b, stream, shape, dtype, lambda words: normals_of(b, words, dtype)), dtype)
 
 
-def _truncated(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Value:
+def _truncated(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
     """Each group of results starts at a counter of its own, and keeps the first normals within two deviations."""
     size = _per_block(dtype)
     grid = (dims.ceildiv(dims.product(shape), size), _TRUNCATED_BLOCKS)
-    offsets = b.add(b.mul(b.iota(grid, 0), size * _RESERVED_PER_OUTPUT // 4), b.iota(grid, 1))
-    candidates = b.reshape(stack(b, _normals(b, stream.words(b, offsets), dtype), 2), (grid[0], 1, size * grid[1]))
+    offsets = b.add(b.mul(b.iota(grid, 0), size * RESERVED_PER_OUTPUT // 4), b.iota(grid, 1))
+    candidates = b.reshape(stack(b, normals_of(b, stream.words(b, offsets), dtype), 2), (grid[0], 1, size * grid[1]))
     is_kept = b.lt(b.abs(candidates), 2)
     is_turn = b.eq(b.scan(b.cast(is_kept, I32), 2), b.add(b.iota((size, 1), 0, I32), 1))
     return b.cast(_first(b, b.reduce(b.select(b.and_(is_kept, is_turn), candidates, 0), [2]), shape), dtype)
 
 
-def _full_ints(b: TfBuilder, stream: _Stream, shape: Shape, dtype: DType) -> Value:
+def full_ints(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
     def convert(words: list[Value]) -> list[Value]:
         return [_doubled(b, *pair) for pair in zip(words[::2], words[1::2])] if dtype.size == 8 else words
 
     return b.cast(_fill(b, stream, shape, dtype, convert), dtype)
 
 
-def _ints_between(b: TfBuilder, stream: _Stream, shape: Shape, low: Value, high: Value) -> Value:
+def _ints_between(b: TfBuilder, stream: Stream, shape: Shape, low: Value, high: Value) -> Value:
     low, high = b.require_rank(low, 0, what="minval"), b.require_rank(high, 0, what="maxval")
     b.check(
         b.or_(b.lt(low, high), b.eq(b.dims(dims.product(shape)), 0)), "Need minval < maxval, got ", low, " >= ", high
     )
     bits = UNSIGNED[low.dtype.size]
     span = b.sub(b.cast(high, bits), b.cast(low, bits))
-    return b.add(low, b.cast(b.apply(scalars.REM, _full_ints(b, stream, shape, bits), span), low.dtype))
+    return b.add(low, b.cast(b.apply(scalars.REM, full_ints(b, stream, shape, bits), span), low.dtype))
 
 
-def _reserve(b: TfBuilder, blocks: Dim) -> _Stream:
+def reserve(b: TfBuilder, blocks: Dim) -> Stream:
     """The stream of the node that is being lowered, whose counter then moves on by `blocks`."""
     seeds = {name: int(b.op.attrs.get(name, 0)) for name in ("seed", "seed2")}
     (state,) = b.host("random_counter", [b.dims(blocks)], [TensorType((3,), U64)], node=b.location.node, **seeds)
-    return _Stream(*(take(b, state, 0, position) for position in range(3)))
+    return Stream(*(take(b, state, 0, position) for position in range(3)))
 
 
-@lowers("RandomUniform", sample=_uniform)
+@lowers("RandomUniform", sample=uniform)
 @lowers("RandomStandardNormal", sample=_normal)
 @lowers("TruncatedNormal", sample=_truncated)
 def stateful(b: TfBuilder, sizes: Value, *, dtype: DType, sample: Sampler) -> Value:
     shape = as_shape(b, sizes)
-    return sample(b, _reserve(b, dims.product(shape) * _RESERVED_PER_OUTPUT), shape, dtype)
+    return sample(b, reserve(b, dims.product(shape) * RESERVED_PER_OUTPUT), shape, dtype)
 
 
 @lowers("RandomUniformInt")
 def stateful_ints(b: TfBuilder, sizes: Value, low: Value, high: Value) -> Value:
     shape = as_shape(b, sizes)
-    return _ints_between(b, _reserve(b, dims.product(shape) * _RESERVED_PER_OUTPUT), shape, low, high)
+    return _ints_between(b, reserve(b, dims.product(shape) * RESERVED_PER_OUTPUT), shape, low, high)
 
 
 @lowers("RandomShuffle")
@@ -166,7 +166,7 @@ def shuffle(b: TfBuilder, x: Value) -> Value:
     if x.rank == 0 or dims.known_le(x.shape[0], 1):
         return x
     count, swaps = x.shape[0], dims.maximum(x.shape[0] - 1, 0)
-    draws = b.cast(_full_ints(b, _reserve(b, dims.ceildiv(swaps, 4)), (swaps,), U32), I64)
+    draws = b.cast(full_ints(b, reserve(b, dims.ceildiv(swaps, 4)), (swaps,), U32), I64)
     own = b.iota((swaps,))
     pairs = stack(b, [own, b.add(own, b.apply(scalars.REM, draws, b.sub(count, own)))], 1)
 
@@ -191,19 +191,19 @@ def _categories(b: TfBuilder, logits: Value, units: Value, dtype: DType) -> Valu
 def multinomial(b: TfBuilder, logits: Value, count: Value, seed: Value | None = None, *, output_dtype: DType) -> Value:
     logits = b.require_rank(logits, 2, what="logits")
     shape = (logits.shape[0], b.require_extent(b.as_dim(count), "num_samples should be nonnegative"))
-    reserved = shape[0] * dims.ceildiv(shape[1], 4) * 8 * _RESERVED_PER_OUTPUT
-    stream = _reserve(b, reserved) if seed is None else _seeded(b, seed)
-    return _categories(b, logits, _uniform(b, stream, shape, F64), output_dtype)
+    reserved = shape[0] * dims.ceildiv(shape[1], 4) * 8 * RESERVED_PER_OUTPUT
+    stream = reserve(b, reserved) if seed is None else _seeded(b, seed)
+    return _categories(b, logits, uniform(b, stream, shape, F64), output_dtype)
 
 
-def _seeded(b: TfBuilder, seed: Value) -> _Stream:
+def _seeded(b: TfBuilder, seed: Value) -> Stream:
     """One block under a fixed key scrambles the seed into a key and the high half of a counter."""
     seed = b.cast(b.require_shape(seed, (2,), "seed must have shape [2], not ", seed.tensor_type.shape or ()), U64)
-    words = _Stream(b.constant(_SEED_SCRAMBLING_KEY, U64), take(b, seed, 0, 0), take(b, seed, 0, 1)).words(b, b.dims(0))
-    return _Stream(_doubled(b, *words[:2]), b.constant(0, U64), _doubled(b, *words[2:]))
+    words = Stream(b.constant(_SEED_SCRAMBLING_KEY, U64), take(b, seed, 0, 0), take(b, seed, 0, 1)).words(b, b.dims(0))
+    return Stream(_doubled(b, *words[:2]), b.constant(0, U64), _doubled(b, *words[2:]))
 
 
-def _given(b: TfBuilder, source: Sequence[Value]) -> _Stream:
+def _given(b: TfBuilder, source: Sequence[Value]) -> Stream:
     """The stream of a stateless op: from its seed, or from the key, counter and algorithm of a V2 op."""
     if len(source) == 1:
         return _seeded(b, source[0])
@@ -212,13 +212,13 @@ def _given(b: TfBuilder, source: Sequence[Value]) -> _Stream:
     b.check(is_philox, "only the Philox algorithm is supported, not number ", algorithm, error=UnimplementedError)
     counter = b.require_rank(counter, 1, what="counter")
     b.require_le(2, counter.shape[0], "counter must be a vector with length at least 2")
-    return _Stream(take(b, b.require_shape(key, (1,)), 0, 0), take(b, counter, 0, 0), take(b, counter, 0, 1))
+    return Stream(take(b, b.require_shape(key, (1,)), 0, 0), take(b, counter, 0, 0), take(b, counter, 0, 1))
 
 
-@lowers("StatelessRandomUniform", "StatelessRandomUniformV2", sample=_uniform)
+@lowers("StatelessRandomUniform", "StatelessRandomUniformV2", sample=uniform)
 @lowers("StatelessRandomNormal", "StatelessRandomNormalV2", sample=_normal)
 @lowers("StatelessTruncatedNormal", "StatelessTruncatedNormalV2", sample=_truncated)
-@lowers("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2", sample=_full_ints)
+@lowers("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2", sample=full_ints)
 def stateless(b: TfBuilder, sizes: Value, *source: Value, dtype: DType, sample: Sampler) -> Value:
     return sample(b, _given(b, source), as_shape(b, sizes), dtype)
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from graphkiln.dialects.prim import lists, scalars
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import for_each, take
+from graphkiln.dialects.tf.ops.common import expanded, for_each, take
 from graphkiln.dialects.tf.ops.elementary import sigmoid_grad, tanh_grad
+from graphkiln.dialects.tf.ops.gathers import merged_rows
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.types import TensorType
@@ -81,7 +82,14 @@ def block_lstm(b: TfBuilder, limit: Value, x: Value, cs: Value, h: Value, *weigh
 
 @lowers("LSTMBlockCellGrad")
 def lstm_cell_grad(
-    b: TfBuilder, x: Value, cs_prev: Value, h_prev: Value, w: Value, *rest: Value, use_peephole: bool
+    b: TfBuilder,
+    x: Value,
+    cs_prev: Value,
+    h_prev: Value,
+    w: Value,
+    *rest: Value,
+    use_peephole: bool,
+    order: str = "icfo",
 ) -> list[Value]:
     cs_prev, i, cs, f, o, ci, co, d_cs, d_h = b.require_same_shape([b.require_rank(cs_prev, 2), *rest[4:]])
     wci, wcf, wco = (b.require_shape(peephole, cs.shape[1:]) for peephole in rest[:3])
@@ -90,11 +98,48 @@ def lstm_cell_grad(
     if use_peephole:
         d_cs = b.add(d_cs, b.mul(d_o, wco))
     d_i, d_f = sigmoid_grad(b, i, b.mul(d_cs, ci)), sigmoid_grad(b, f, b.mul(d_cs, cs_prev))
-    d_gates, d_prev = b.concat([d_i, tanh_grad(b, ci, b.mul(d_cs, i)), d_f, d_o], 1), b.mul(d_cs, f)
+    by_gate = {"i": d_i, "c": tanh_grad(b, ci, b.mul(d_cs, i)), "f": d_f, "o": d_o}
+    d_gates, d_prev = b.concat([by_gate[gate] for gate in order], 1), b.mul(d_cs, f)
     if not use_peephole:
         return [d_prev, d_gates, *[b.full(wci.shape, 0, cs.dtype)] * 3]
     d_peepholes = (b.reduce(b.mul(d, state), [0]) for d, state in ((d_i, cs_prev), (d_f, cs_prev), (d_o, cs)))
     return [b.add(d_prev, b.add(b.mul(d_i, wci), b.mul(d_f, wcf))), d_gates, *d_peepholes]
+
+
+@lowers("BlockLSTMGrad", order="icfo")
+@lowers("BlockLSTMGradV2", order="ifco")
+def block_lstm_grad(
+    b: TfBuilder, limit: Value, x: Value, cs: Value, h: Value, w: Value, *rest: Value, use_peephole: bool, order: str
+) -> list[Value]:
+    """Goes back through time for the gates' gradients. Those of `x` and the weights are then one product each."""
+    x, steps = b.require_rank(x, 3), b.as_dim(limit)
+    times, batch, inputs = x.shape
+    b.require_le(steps, times, "seq_len_max is ", steps, ", but x has only ", times, " steps")
+    cs, h = b.require_same_shape([_state(b, cs, batch), h])
+    cells = cs.shape[1]
+    *histories, hs, d_css, d_hs = (b.require_shape(item, (times, batch, cells)) for item in rest[4:])
+    backwards = b.transpose(b.require_shape(w, (inputs + cells, 4 * cells)), (1, 0))
+    cs_before, h_before = (
+        b.concat([expanded(b, first, 0), later], 0) for first, later in ((cs, histories[1]), (h, hs))
+    )
+
+    def retreat(count: Dim, d_cs: Value, d_h: Value, d_gates: Value, *d_peepholes: Value) -> list[Value]:
+        time = steps - 1 - count
+        earlier, *now, own_d_cs, own_d_h = (take(b, item, 0, time) for item in (cs_before, *histories, d_css, d_hs))
+        operands = (*rest[:4], *now, b.add(d_cs, own_d_cs), b.add(d_h, own_d_h))
+        d_cs, gates, *shares = lstm_cell_grad(b, x, earlier, h, w, *operands, use_peephole=use_peephole, order=order)
+        d_h = b.matmul(gates, b.slice_axis(backwards, 1, inputs, cells))
+        return [d_cs, d_h, b.emit(lists.LIST_SET, d_gates, gates, index=time), *map(b.add, d_peepholes, shares)]
+
+    empty = b.emit(lists.LIST_NEW, element=TensorType((batch, 4 * cells), x.dtype), length=times)
+    start = [*[b.full(cs.shape, 0, x.dtype)] * 2, empty, *[b.full((cells,), 0, x.dtype)] * 3]
+    d_cs, d_h, d_gates, *d_peepholes = for_each(b, steps, start, retreat)
+    d_gates = b.emit(lists.LIST_STACK, d_gates, shape=(batch, 4 * cells), dtype=x.dtype)
+    used = b.name_extent(steps)
+    sources = b.concat([b.slice_axis(item, 0, 0, used) for item in (x, h_before)], 2)
+    sources, gates = (merged_rows(b, item, 2) for item in (sources, b.slice_axis(d_gates, 0, 0, used)))
+    d_x, d_w = b.matmul(d_gates, b.slice_axis(backwards, 1, 0, inputs)), b.matmul(b.transpose(sources, (1, 0)), gates)
+    return [d_x, d_cs, d_h, d_w, *d_peepholes, b.reduce(gates, [0])]
 
 
 @lowers("GRUBlockCell")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, take, within
+from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, stack, take, within
 from graphkiln.dialects.tf.ops.gathers import merged_rows
 from graphkiln.dialects.tf.ops.resizing import Taps, image_size, lerp
 from graphkiln.dialects.tf.ops.scatters import scatter_rows
@@ -99,6 +99,28 @@ def crop_and_resize_grad(
         for x, x_share in shares(crops.xs):
             total = scatter_rows(b, total, crops.rows(b, y, x), b.mul(b.mul(dy, y_share), x_share), "add")
     return b.cast(b.reshape(total, image), T)
+
+
+@lowers("CropAndResizeGradBoxes")
+def crop_and_resize_box_grad(b: TfBuilder, dy: Value, image: Value, boxes: Value, numbers: Value) -> Value:
+    """The image's slope at each cell, shared between the box's two edges by where the cell lies between them."""
+    image, dy = b.require_rank(image, 4), b.require_rank(dy, 4)
+    crops = _Crops.locate(b, image.shape, boxes, numbers, dy.shape[1:3])
+    dy = b.require_shape(dy, (crops.numbers.shape[0], *dy.shape[1:3], image.shape[3]))
+    (top, bottom, down), (left, right, across) = _neighbours(b, crops.ys), _neighbours(b, crops.xs)
+    nw, ne, sw, se = (
+        b.cast(b.gather(merged_rows(b, image, 3), crops.rows(b, y, x)), F32)
+        for y in (top, bottom)
+        for x in (left, right)
+    )
+    slopes = lerp(b, b.sub(sw, nw), b.sub(se, ne), across), lerp(b, b.sub(ne, nw), b.sub(se, sw), down)
+    firsts, lasts = [], []
+    for axis, slope in enumerate(slopes, 1):
+        pull, count = b.select(crops.inside(b), b.mul(b.mul(slope, dy), image.shape[axis] - 1), 0), dy.shape[axis]
+        way = b.select(b.gt(b.dims(count), 1), b.div(b.cast(b.iota(dy.shape, axis, I32), F32), count - 1), 0.5)
+        firsts.append(b.reduce(b.mul(pull, b.sub(1, way)), (1, 2, 3)))
+        lasts.append(b.reduce(b.mul(pull, way), (1, 2, 3)))
+    return stack(b, firsts + lasts, 1)
 
 
 def _brought_inside(b: TfBuilder, at: Value, extent: Dim, fill_mode: str) -> Value:

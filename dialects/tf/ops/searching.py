@@ -63,7 +63,7 @@ def _sortable(b: TfBuilder, x: Value) -> Value:
     return b.cast(x, U8) if x.dtype == BOOL else x
 
 
-def _first_occurrences(b: TfBuilder, rows: Value) -> Value:
+def first_occurrences(b: TfBuilder, rows: Value) -> Value:
     """For each row of a matrix, the position of the first row that equals it."""
     count, width = rows.shape[0], rows.shape[1]
     order = b.iota((count,))
@@ -85,7 +85,7 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
     if x.rank > 1:
         b.static_shape(x)
     rows = b.move_axis(_sortable(b, x), axis, 0)
-    firsts = _first_occurrences(b, b.reshape(rows, (rows.shape[0], dims.product(rows.shape[1:]))))
+    firsts = first_occurrences(b, b.reshape(rows, (rows.shape[0], dims.product(rows.shape[1:]))))
     is_first = b.eq(firsts, b.iota(firsts.shape))
     kept = true_positions(b, is_first)
     numbers = b.gather(b.sub(b.scan(b.cast(is_first, out_idx), 0), 1), firsts)
@@ -98,7 +98,7 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
 @lowers("ListDiff")
 def list_diff(b: TfBuilder, x: Value, y: Value, *, out_idx: DType) -> list[Value]:
     x, y = b.require_rank(x, 1), b.require_rank(y, 1)
-    firsts = _first_occurrences(b, expanded(b, _sortable(b, b.concat([y, x], 0)), 1))
+    firsts = first_occurrences(b, expanded(b, _sortable(b, b.concat([y, x], 0)), 1))
     kept = true_positions(b, b.ge(b.slice_axis(firsts, 0, y.shape[0], x.shape[0]), y.shape[0]))
     return [b.gather(x, kept), b.cast(kept, out_idx)]
 

@@ -9,6 +9,7 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, greatest_finite, least_finite, widened, within
 from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name
 from graphkiln.dialects.tf.ops.scatters import count_to_cover, scatter_rows
+from graphkiln.dialects.tf.ops.searching import unique
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import I64, DType
@@ -95,3 +96,20 @@ def sparse_segment_grad(b: TfBuilder, dy: Value, indices: Value, ids: Value, row
     if combine != "add":
         wide = b.div(wide, _divisors(b, ids, dy.shape[0], wide, combine))
     return b.cast(_combined(b, checked_gather(b, wide, ids), indices, count, "add", 0), dy.dtype)
+
+
+@lowers("SparseSegmentSumGradV2", combine="add")
+@lowers("SparseSegmentMeanGradV2", combine="mean")
+@lowers("SparseSegmentSqrtNGradV2", combine="sqrt_n")
+def sparse_segment_grad_v2(
+    b: TfBuilder, dy: Value, indices: Value, ids: Value, rows: Value, *, combine: str
+) -> list[Value]:
+    """Only the rows that get a gradient, and their numbers in order."""
+    indices = b.require_rank(indices, 1)
+    b.check(within(b, indices, b.cast(rows, I64)), "Index ", indices, " out of range [0, ", rows, ").")
+    order = b.argsort(indices)
+    used, places = unique(b, b.gather(indices, order), out_idx=I64, counts=False)
+    return [
+        sparse_segment_grad(b, dy, b.scatter(order, order, places), ids, b.dims(used.shape[0]), combine=combine),
+        used,
+    ]

@@ -222,14 +222,15 @@ def unsorted_segments(d):
 
 @draws("""SegmentSum SegmentProd SegmentMax SegmentMin SegmentMean SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN
     SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments
-    SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad""")
+    SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad
+    SparseSegmentSumGradV2 SparseSegmentMeanGradV2 SparseSegmentSqrtNGradV2""")
 def sorted_segments(d):
     x = d.tensor(d.shape(1, empty=0), *PRECISE)
     if "Sparse" not in d.op:
         return x, np.sort(d.indices([len(x)], 5)), {}
     count = d.int(1, 7)
     ids = np.sort(d.tensor([count], "int32", low=0, high=len(x) - 1))
-    return x, d.indices([count], len(x)), ids, *[d.fixed(len(x) + 1)] * d.op.endswith(("Segments", "Grad")), {}
+    return x, d.indices([count], len(x)), ids, *[d.fixed(len(x) + 1)] * d.op.endswith(("Segments", "Grad", "V2")), {}
 
 
 @draws("Unique UniqueWithCounts UniqueV2 UniqueWithCountsV2")

@@ -34,11 +34,13 @@ def resize(d):
     return x, d.fixed(size), attrs
 
 
-@draws("CropAndResize CropAndResizeGradImage")
+@draws("CropAndResize CropAndResizeGradImage CropAndResizeGradBoxes")
 def crop(d):
     image, count, size = d.tensor([2, *d.ints(2, 1, 9), 3]), d.int(0, 4), d.ints(2, 1, 5)
     where = d.tensor([count, 4], low=-0.2, high=1.2), d.indices([count], 2, "int32")
     attrs = {"method": d.pick("bilinear", "nearest")}
+    if "Boxes" in d.op:
+        return d.tensor([count, *size, 3]), image, *where, {}
     if "Grad" in d.op:
         return d.tensor([count, *size, 3]), *where, d.fixed(image.shape), attrs | {"T": image.dtype}
     return image, *where, d.fixed(size), attrs | {"extrapolation_value": 7.0}

@@ -241,3 +241,20 @@ def stateless_random(d):
         dtype = d.pick(*INDICES)
         return d.fixed(d.shape()), *source, np.array(-5, dtype), np.array(1000, dtype), {}
     return d.fixed(d.shape()), *source, sample_options(d)
+
+
+@draws("RandomGamma RandomPoissonV2")
+def rejection_samplers(d):
+    parameters = d.tensor(d.shape(0, 1), *PRECISE, low=0.05, high=d.pick(2, 60))
+    parameters = np.where(d.tensor(parameters.shape) > 2, 1, parameters)
+    attrs = {"dtype": np.dtype(d.pick(*REALS))} if "Poisson" in d.op else {}
+    return d.fixed(d.shape(0, 2)), parameters, attrs | {"seed": d.int(1, 99), "seed2": d.int(0, 99)}
+
+
+@draws("UniformCandidateSampler LogUniformCandidateSampler ComputeAccidentalHits")
+def candidates(d):
+    limit = d.pick(9, 1000)
+    classes = d.tensor([d.int(0, 4), 2], "int64", low=0, high=8)
+    if "Hits" in d.op:
+        return classes, d.tensor([5], "int64", low=0, high=8), {"num_true": 2}
+    return classes, {"num_true": 2, "num_sampled": d.int(1, 9), "unique": d.flag(), "range_max": limit, "seed": 3}

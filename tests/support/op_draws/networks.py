@@ -86,13 +86,18 @@ def greatest_of_windows(x, path):
     return result
 
 
-@draws("Dilation2D ExtractImagePatches ExtractVolumePatches")
+@draws("Dilation2D Dilation2DBackpropInput Dilation2DBackpropFilter ExtractImagePatches ExtractVolumePatches")
 def patches(d):
     path = Windows(d, 3) if "Volume" in d.op else Windows(d, 2, dilates=True)
     x = d.tensor([2, *path.extents, 3], *PRECISE)
     attrs = path.attrs() | ({} if "Volume" in d.op else {"rates": [1, *path.dilations, 1]})
-    if d.op == "Dilation2D":
-        return x, d.tensor([*path.window, 3], x.dtype), attrs
+    if "Dilation" in d.op:
+        return (
+            x,
+            d.tensor([*path.window, 3], x.dtype),
+            *[d.tensor([2, *path.size, 3], x.dtype)] * ("Back" in d.op),
+            attrs,
+        )
     return x, attrs | {"ksizes": [1, *path.window, 1]}
 
 
@@ -126,12 +131,22 @@ def fake_quant(d):
     return *operands, *limits, attrs
 
 
-@draws("LSTMBlockCell LSTMBlockCellGrad BlockLSTM BlockLSTMV2")
+@draws("LSTMBlockCell LSTMBlockCellGrad BlockLSTM BlockLSTMV2 BlockLSTMGrad BlockLSTMGradV2")
 def lstm(d):
     steps, batch, inputs, cells = d.ints(4, 1, 4)
     states = [d.tensor([batch, cells], low=-1, high=1) for _ in range(10)]
     weights = [d.tensor(shape) for shape in ([inputs + cells, 4 * cells], [cells], [cells], [cells], [4 * cells])]
     attrs = {"use_peephole": d.flag()}
+    if "BlockLSTMGrad" in d.op:
+        histories = [d.tensor([steps, batch, cells], low=-1, high=1) for _ in range(9)]
+        return (
+            d.fixed(d.int(1, steps), "int64"),
+            d.tensor([steps, batch, inputs]),
+            *states[:2],
+            *weights,
+            *histories,
+            attrs,
+        )
     if "Grad" in d.op:
         return d.tensor([batch, inputs]), *states[:2], *weights, *states[2:], attrs
     attrs["cell_clip"] = d.pick(-1.0, 0.5)
@@ -181,13 +196,15 @@ def fused_convolution(d):
     return x, paddings, w, attrs
 
 
-@draws("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
+@draws("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad")
 def quantize(d):
     x = d.tensor(d.shape(1, empty=0), *PRECISE)
     axis, bits = d.int(-1, x.ndim - 1), d.int(2, 8)
     shape = () if axis < 0 else [x.shape[axis]]
     limits = d.tensor(shape, x.dtype, high=0), d.tensor(shape, x.dtype, low=0)
     attrs = {"signed_input": d.flag(), "range_given": d.flag(), "narrow_range": d.flag(), "axis": axis}
+    if "Grad" in d.op:
+        return d.like(x), x, *limits, {"axis": axis}
     if "V3" in d.op:
         return x, *limits, d.fixed(bits), attrs
     attrs["range_given"] &= axis < 0  # TensorFlow's kernel refuses the vectors that its documents ask for
