@@ -1,8 +1,8 @@
 """The thread pool, written in LLVM IR over pthreads so that installing needs no C compiler.
 
 Each thread starts on its own range of the items, which keeps the same data in the same core's cache from call to call,
-and then takes from the others' ranges. The caller never waits for a worker that has not started, so a pool whose cores
-are busy with other work is no slower than one thread. Workers spin briefly between jobs and then sleep.
+and then takes from the others' ranges. The caller never waits for a worker that has not started, and leaves out one
+whose core is busy with other work. Workers spin briefly between jobs and then sleep.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ _PIECES_FOR_EACH_THREAD = 8
 _SPINS_BEFORE_SLEEP = 1 << 13
 _SPINS_BEFORE_YIELDING = 1 << 18
 """A thread that yields to another process loses its core for milliseconds, so it is a last resort."""
+_SHORTEST_STALL_NS = 500_000
+_LONGEST_REST_NS = 250_000_000
+_REST_FOR_EACH_STALL = 20
 _RECORD_WORDS = 64
 _CORE_MASK_BYTES = 128
 
@@ -41,6 +44,7 @@ class _Thread(IntEnum):
     NEXT = 16
     END = 17
     HANDLE = 24
+    RESTS_UNTIL = 25
     MUTEX = 32
     WAKE = 48
 
@@ -138,6 +142,30 @@ def _keep_workers_off_this_core(f: Function) -> None:
                 f.call("pthread_setaffinity_np", "i32", handle, _CORE_MASK_BYTES, mask)
 
 
+def _now(f: Function, isa: Isa) -> Val:
+    time, monotonic = f.stack("i64", 2), 6 if "darwin" in isa.machine.triple else 1
+    f.call("clock_gettime", "i32", f.const(monotonic, "i32"), time)
+    return time.word(0) * 1_000_000_000 + time.word(1)
+
+
+def _await_worker(f: Function, isa: Isa, thread: Val, started: Val) -> None:
+    """A worker that loses its core in the middle of a piece holds up the call. One that keeps doing so is rested."""
+    state, spins = _field(f, thread, _Thread.STATE), Variable(f.const(0))
+    with f.when(state.atomic_load().ne(_State.IDLE)), f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)):
+        waiting = _now(f, isa)
+        with f.forever() as finished:
+            f.jump(finished, state.atomic_load().eq(_State.IDLE))
+            _spin(isa, spins)
+            with f.when(spins.get() > _SPINS_BEFORE_YIELDING):
+                f.call("sched_yield", "i32")
+        with f.when(spins.get() > _SPINS_BEFORE_SLEEP // 8):
+            now, rests_until = _now(f, isa), _field(f, thread, _Thread.RESTS_UNTIL)
+            with f.when(now - waiting > (waiting - started).max(_SHORTEST_STALL_NS)):
+                rest = ((now - waiting) * _REST_FOR_EACH_STALL).min(_LONGEST_REST_NS)
+                again = now < rests_until.load("i64") + rest // 2
+                rests_until.store(now + again.select(rest, 0))
+
+
 def _emit_parallel(module: Module, isa: Isa) -> None:
     f = module.define("gk_parallel", "void", ["ptr", "ptr", "i64", "i64", "i64"], linkage="")
     task, parameters, items, grain, allowed = f.arguments
@@ -153,7 +181,8 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
         _field(f, thread, _Thread.NEXT).store(items * thread // threads)
         _field(f, thread, _Thread.END).store(items * (thread + 1) // threads)
     job = {_Thread.TASK: task, _Thread.PARAMETERS: parameters, _Thread.PIECE: piece, _Thread.THREADS: threads}
-    with f.loop(1, threads) as thread:
+    started = _now(f, isa)
+    with f.loop(1, threads) as thread, f.when(started >= _field(f, thread, _Thread.RESTS_UNTIL).load("i64")):
         for field, value in job.items():
             _field(f, thread, field).store(value)
         _field(f, thread, _Thread.STATE).atomic_store(_State.POSTED)
@@ -164,10 +193,5 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
             f.call("pthread_cond_signal", "i32", _field(f, thread, _Thread.WAKE))
     f.call("work", "void", 0, task, parameters, piece, threads)
     with f.loop(1, threads) as thread:
-        state, spins = _field(f, thread, _Thread.STATE), Variable(f.const(0))
-        with f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)), f.forever() as finished:
-            f.jump(finished, state.atomic_load().eq(_State.IDLE))
-            _spin(isa, spins)
-            with f.when(spins.get() > _SPINS_BEFORE_YIELDING):
-                f.call("sched_yield", "i32")
+        _await_worker(f, isa, thread, started)
     busy.atomic_store(0, "release")
