@@ -107,7 +107,8 @@ def report(case: Case, simulate: bool) -> bool:
         line += "  target 1x" if case.family in ("resnet", "bert") else ""
     if "rows" in case.sizes:
         size = feeds["x"].nbytes
-        line += f"  {2 * size / ours / copy_bandwidth(driver, size, budget):.0%} of a copy's bandwidth, target {BANDWIDTH_TARGET:.0%}"
+        share = 2 * size / ours / copy_bandwidth(driver, size, budget)
+        line += f"  {share:.0%} of a copy's bandwidth, target {BANDWIDTH_TARGET:.0%}"
     print(line, flush=True)
     return is_right
 

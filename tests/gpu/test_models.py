@@ -1,5 +1,9 @@
 """Cut-down models from end to end, in f32 and in f16."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -41,3 +45,16 @@ def test_f16_runs_on_tensor_cores(target, name):
     kernels = kernels_of(model._executable)
     assert "mma.sync" in model.ir("ptx") and not any(kernel.endswith("fma") for kernel in kernels)
     assert ("attention_f16_mma" in kernels) == (name == "bert")
+
+
+@pytest.mark.parametrize("name", ["resnet", "bert"])
+def test_mixed_precision_runs_on_tensor_cores(target, name):
+    model = compile_and_compare(name, np.float32, target, 5e-3, amp="float16")
+    assert any(kernel.startswith("gemm_f16") for kernel in kernels_of(model._executable))
+    assert ("attention_f16_mma" in kernels_of(model._executable)) == (name == "bert")
+
+
+def test_the_benchmark_runs_on_the_simulator():
+    script = Path(__file__).parents[2] / "benchmarks/gpu.py"
+    done = subprocess.run([sys.executable, script, "--simulate"], capture_output=True, text=True)
+    assert done.returncode == 0 and "bert float32" in done.stdout, done.stdout + done.stderr
