@@ -58,6 +58,9 @@ _OWN = {
     },
 }
 
+WITHOUT_KERNEL = {F16: {"MaxPool3DGrad", "TopK", "Where"}, BF16: {"MaxPool3DGrad", "TopK"}}
+"""Listed ops that TensorFlow cannot run in the type, so that an exported graph must not ask it to."""
+
 
 def half_type(spelling: object) -> DType:
     """The 16-bit type for a name, or for NumPy's or TensorFlow's dtype."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER
+from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER, WITHOUT_KERNEL
 from graphkiln.ir.core import Operation
 from graphkiln.ir.types import DType
 from graphkiln.ir.verifier import function_references
@@ -75,6 +75,9 @@ class Painting:
             and not function_references(vertex.op)  # a function keeps its signature
         )
 
+    def _may_flood(self, vertex: Vertex, *lists: str) -> bool:
+        return self._may_paint(vertex, *lists) and vertex.op_type not in WITHOUT_KERNEL[self._policy.dtype]
+
     def _paint(self, vertices: Iterable[Vertex], reason: str) -> None:
         for vertex in vertices:
             self.painted.setdefault(vertex, reason)
@@ -86,7 +89,7 @@ class Painting:
             self.denied[vertex] = "on the deny list" if self._list_of(vertex) == DENY else "follows a deny op"
 
     def _paint_between(self, roots: Sequence[Vertex]) -> None:
-        after = flood(roots, lambda v: v.targets, lambda v: self._may_paint(v, INFER, CLEAR))
+        after = flood(roots, lambda v: v.targets, lambda v: self._may_flood(v, INFER, CLEAR))
         self._paint(flood(roots, lambda v: v.sources, after.__contains__), "between allow ops")
 
     def _paint_followers(self) -> None:
@@ -98,7 +101,7 @@ class Painting:
 
     def _paint_clear_neighbours(self) -> None:
         def enters(vertex: Vertex) -> bool:
-            return self._may_paint(vertex, CLEAR) and not _reads_reference_variable(vertex.op)
+            return self._may_flood(vertex, CLEAR) and not _reads_reference_variable(vertex.op)
 
         self._paint(flood(self.painted, lambda v: (*v.sources, *v.targets), enters), "does no rounding of its own")
 
