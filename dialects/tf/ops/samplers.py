@@ -12,12 +12,20 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, greatest_finite, least_finite, size_of
-from graphkiln.dialects.tf.ops.random import RESERVED_PER_OUTPUT, Stream, full_ints, normals_of, reserve, uniform, units_of
+from graphkiln.dialects.tf.ops.random import (
+    RESERVED_PER_OUTPUT,
+    Stream,
+    full_ints,
+    normals_of,
+    reserve,
+    uniform,
+    units_of,
+)
 from graphkiln.dialects.tf.ops.searching import first_occurrences, true_positions
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
-from graphkiln.ir.types import BOOL, F16, F32, F64, I32, I64, U64, DType
+from graphkiln.ir.types import F32, F64, I32, I64, U64, DType
 
 
 def _outputs(b: TfBuilder, sizes: Value, parameters: Value) -> tuple[Stream, Value]:
@@ -29,7 +37,9 @@ def _outputs(b: TfBuilder, sizes: Value, parameters: Value) -> tuple[Stream, Val
     return reserve(b, dims.product(grid) * RESERVED_PER_OUTPUT), starts
 
 
-def _until_accepted(b: TfBuilder, pending: Value, state: Sequence[Value], attempt: Callable[..., Sequence[Value]]) -> list[Value]:
+def _until_accepted(
+    b: TfBuilder, pending: Value, state: Sequence[Value], attempt: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """`attempt(*state)` gives whether it accepts, then the next state. An element keeps the state that was accepted."""
 
     def step(carried: list[Value]) -> list[Value]:
@@ -86,16 +96,11 @@ def gamma(b: TfBuilder, sizes: Value, alphas: Value) -> Value:
 def poisson(b: TfBuilder, sizes: Value, rates: Value, *, dtype: DType) -> Value:
     """Knuth's product of uniforms for a rate below 10, and Hormann's transformed rejection from there on."""
     stream, starts = _outputs(b, sizes, rates)
-    real = F32 if dtype in (F16, F32) else F64
-    rate, per_block = b.broadcast(b.cast(rates, real), starts.shape), 16 // real.size
+    rate = b.broadcast(b.cast(rates, F64), starts.shape)
 
     def unit(number: Value) -> Value:
-        """The numbers of a block are used from the last to the first."""
-        place = b.apply(scalars.REM, number, per_block)
-        found, *others = units_of(b, stream.words(b, b.add(starts, b.div(number, per_block))), real)[::-1]
-        for position, other in enumerate(others, 1):
-            found = b.select(b.eq(place, position), other, found)
-        return found
+        first, second = units_of(b, stream.words(b, b.add(starts, b.div(number, 2))), F64)
+        return b.select(b.eq(b.and_(number, 1), 0), second, first)
 
     def multiply(count: Value, product: Value) -> list[Value]:
         product = b.mul(product, unit(count))
@@ -115,9 +120,9 @@ def poisson(b: TfBuilder, sizes: Value, rates: Value, *, dtype: DType) -> Value:
         return [b.or_(is_inside, b.and_(b.not_(is_outside), b.le(height, density))), b.add(number, 2), k]
 
     is_small, is_finite = b.lt(rate, 10), b.lt(rate, np.inf)
-    draws = _until_accepted(b, is_small, [b.dims(0), b.constant(1, real)], multiply)[0]
+    draws = _until_accepted(b, is_small, [b.dims(0), b.constant(1, F64)], multiply)[0]
     large = _until_accepted(b, b.and_(b.not_(is_small), is_finite), [b.dims(0), rate], reject)[1]
-    sample = b.select(is_small, b.cast(b.sub(draws, 1), real), large)
+    sample = b.select(is_small, b.cast(b.sub(draws, 1), F64), large)
     if dtype.is_float:
         return b.cast(sample, dtype)
     return b.select(b.ge(sample, float(greatest_finite(dtype))), greatest_finite(dtype), b.cast(sample, dtype))
