@@ -144,8 +144,8 @@ def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
         f.stack("float", points * rows * width),
         f.stack("ptr", rows),
     )
-    for row in range(rows):
-        table.set_word(row, patches.at(row * points * channels, "float"))
+    for number in range(rows):
+        table.set_word(number, patches.at(number * points * channels, "float"))
     with f.loop(task.begin, task.end) as item:
         count = (task.dim(tiles) - item * rows).min(rows)
         with f.loop(0, rows) as row:
