@@ -187,7 +187,8 @@ class _Planner:
 
 
 def _static_size(value: Value) -> int | None:
-    if not isinstance(value.type, TensorType) or lives_on_host(value.type):
+    # Beside an extent of 0 the size is known, but a symbolic extent still needs a buffer that records it.
+    if not isinstance(value.type, TensorType) or lives_on_host(value.type) or not value.type.is_static:
         return None
     size = dims.product(value.shape) * value.dtype.size
     return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT if isinstance(size, int) else None

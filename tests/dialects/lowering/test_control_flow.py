@@ -95,3 +95,9 @@ def test_a_tensor_array_of_fixed_size_refuses_to_grow(target):
     assert model.run({"at": 1})[0].tolist() == [[0, 0], [7, 8]]
     with pytest.raises(gk.errors.InvalidArgumentError, match="array is not resizeable"):
         model.run({"at": 2})
+
+
+def test_an_empty_result_of_the_host_still_tells_its_other_extents(target):
+    g = Graph()
+    y = g.op("Reshape", g.placeholder("x"), g.const([0, -1], np.int32))
+    assert compiled(g, y, target)(np.zeros((2, 0, 3), np.float32)).shape == (0, 6)
