@@ -44,6 +44,7 @@ node { name: "loop" op: "While" input: "n"
   attr { key: "T" value { list { type: DT_INT64 } } }
   attr { key: "cond" value { func { name: "above_one" } } }
   attr { key: "body" value { func { name: "step" } } } }
+versions { producer: 1000 }
 library {
   function {
     signature { name: "above_one" input_arg { name: "n" type: DT_INT64 } output_arg { name: "go" type: DT_BOOL } }
