@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkiln.backends.formulas import Formula, Formulas
+from graphkiln.backends.formulas import Formula, Formulas, Load
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
@@ -43,6 +43,8 @@ class _Tiling(NamedTuple):
 
 
 _SMALL = _Tiling(64, 64, 2, 2)
+_UNALIGNED = _Tiling(64, 64, 4, 2)
+"""Each element that a thread fetches alone needs an address, so more threads share the tile. Fewer would spill."""
 _NARROW = _Tiling(128, 64, 4, 1)
 _LARGE = _Tiling(128, 128, 4, 2)
 _LARGE_FOR_TENSOR_CORES = _Tiling(128, 128, 2, 2)
@@ -106,9 +108,13 @@ def emit_gemm(launcher: Launcher, nest: Nest, op: Operation) -> None:
     right = Operand(formulas.element(b, (*matrix, k, column)), column, k)
     result = Result(nest, batch, row, column, (*matrix, *line, column))
 
+    if not (left.is_aligned and right.is_aligned):
+        _emit_tiled(launcher, left, right, result, _UNALIGNED, 1)
+        return
+
     # Large tiles move less for each product, but there must be enough of them. Symbolic sizes decide at launch.
     fits_large = launcher.target.is_ampere_or_later and not dims.known_le(column.count, _NARROW.columns)
-    has_registers = a.dtype.size == 2 and left.is_plain and right.is_plain
+    has_registers = a.dtype.size == 2 and isinstance(left.element, Load) and isinstance(right.element, Load)
     large = _NARROW if not fits_large else _LARGE_FOR_TENSOR_CORES if has_registers else _LARGE
     use_large: Dim = 0
     if a.dtype != F64:

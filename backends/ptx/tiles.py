@@ -38,11 +38,11 @@ class Operand:
         )
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is a matrix with aligned lines and no padding, whose tiles take few registers to fetch."""
-        loop, x = self.summed if self.lies_along_sum else self.free, self.element
-        width = WIDEST_ACCESS // x.dtype.size
-        return isinstance(x, Load) and is_multiple(loop.count, width) and is_contiguous(x.dim, loop, width)
+    def is_aligned(self) -> bool:
+        """Whether it can be fetched 16 bytes at a time, which takes few registers."""
+        loop, x = self.summed if self.lies_along_sum else self.free, _plain_load(self.element)
+        width = WIDEST_ACCESS // self.element.dtype.size
+        return x is not None and is_multiple(loop.count, width) and is_contiguous(x.dim, loop, width)
 
 
 @dataclass(frozen=True)

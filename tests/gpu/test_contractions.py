@@ -41,11 +41,16 @@ def test_large_tiles(driver, columns, tile, dtype):
 
 
 def test_symbolic_sizes_choose_a_tiling_at_launch():
-    sizes = [(0, 4, 4), (5, 0, 3), (1, 7, 1), (65, 20, 66), (128 * 97, 4, 8)]
-    calls = [normal((m, k), (k, n)) for m, k, n in sizes]
+    sizes = [0, 1, 65, 128 * 97]
+    calls = [normal((m, 4), (4, 8)) for m in sizes]
     simulator = Simulator(counting=True)
-    assert_agrees(simulator, build(product(), *(type_of(x, [0, 1]) for x in calls[0])), *calls, tolerance=1e-5)
-    assert [launch.kernel.split("_")[-2] for launch in simulator.launches] == ["64x64"] * 3 + ["128x128"]
+    assert_agrees(simulator, build(product(), type_of(calls[0][0], [0]), calls[0][1]), *calls, tolerance=1e-5)
+    assert [launch.kernel.split("_")[-2] for launch in simulator.launches] == ["64x64"] * 2 + ["128x64"]
+
+
+def test_a_product_of_any_size(driver):
+    calls = [normal((m, k), (k, n)) for m, k, n in [(0, 4, 4), (5, 0, 3), (1, 7, 1), (65, 20, 66)]]
+    assert_agrees(driver, build(product(), *(type_of(x, [0, 1]) for x in calls[0])), *calls, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [F16, F32], ids=str)
