@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
 from graphkiln.runtime.native import usable_cores
 
 _PACKAGES = ("ir", "dialects", "runtime", "frontend", "passes", "backends")
+_PIECE_BYTES = 8 << 20
+_READ_AT_ONCE = 1 << 18
 
 
 class _Unkeyable(Exception):
@@ -46,7 +50,7 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
     try:
         files = () if isinstance(source, bytes) else tuple(_files_of(source))
         stamps = _stamps(files)
-        contents = [hashlib.sha256(source).hexdigest()] if isinstance(source, bytes) else list(map(_digest, files))
+        contents = [_digest(source)] if isinstance(source, bytes) else list(map(_digest, files))
         # The paths of a SavedModel's assets may become constants.
         places = [str(file.parent) for file in files[:1] if (file.parent / "assets").exists()]
         names = [file.name for file in files[1:]]
@@ -74,9 +78,20 @@ def _stamps(files: tuple[Path, ...]) -> object:
     return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digest(source: Path | bytes) -> list[str]:
+    """A digest of each piece of the file. Threads share them, since hashing is much of the time that a hit takes."""
+
+    def of_piece(start: int) -> str:
+        digest = hashlib.sha256()
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            file.seek(start)
+            for _ in range(_PIECE_BYTES // _READ_AT_ONCE):
+                digest.update(file.read(_READ_AT_ONCE))
+        return digest.hexdigest()
+
+    starts = range(0, len(source) if isinstance(source, bytes) else source.stat().st_size, _PIECE_BYTES)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(of_piece, starts))
 
 
 def _plain(value: Any) -> Any:

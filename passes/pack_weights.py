@@ -89,6 +89,11 @@ class _Packer:
     def _conv(self, b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
         taps = dims.product(window)
+        if x.dtype.is_float and groups == 1 and not isinstance(taps, int):
+            rows = b.reshape(
+                _patches(b, x, window, x.shape[-1], **attrs), (x.shape[0], *attrs["size"], taps * channels)
+            )
+            return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
         if not x.dtype.is_float or not isinstance(taps, int) or taps > _MOST_TAPS:
             return _conv_as_reduction(b, _widened(b, x), _widened(b, w), groups, **attrs)
         if channels == 1 and groups > 1 and len(window) <= 2 and dims.known_le(window[-1], _WIDEST_DEPTHWISE_WINDOW):
@@ -97,8 +102,8 @@ class _Packer:
             return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
         x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
         channels, columns = w.shape[-2], filters // groups
-        suits = (x.dtype, groups, window, attrs["strides"], attrs["dilations"]) == (F32, 1, [3, 3], (1, 1), (1, 1))
-        tile = self._winograd_tile(x.shape[0], attrs["size"], channels, filters) if suits else None
+        suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
+        tile = self._winograd_tile(x, attrs["size"], filters) if suits else None
         if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
@@ -108,9 +113,14 @@ class _Packer:
             return self._winograd(b, x, w, packed, tile=tile, **attrs)
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
-    def _winograd_tile(self, batch: Dim, size: Shape, channels: Dim, filters: Dim) -> int | None:
+    def _winograd_tile(self, x: Value, size: Shape, filters: Dim) -> int | None:
         """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
+        batch, *_, channels = x.shape
         if not (isinstance(channels, int) and isinstance(filters, int)) or channels < _FEWEST_WINOGRAD_CHANNELS:
+            return None
+        # Only the small tile's transforms bear rounding to bf16, and only where bf16 was chosen for speed.
+        in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= _NARROWEST_PACKED
+        if x.dtype != F32 and not in_pairs:
             return None
         images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
         extents = [
@@ -119,21 +129,21 @@ class _Packer:
 
         def cycles(tile: int, points: int, transformed: int) -> float:
             tiles = images * math.prod(-(-extent // tile) for extent in extents)
-            weights = channels * math.ceil(filters / lanes) * lanes
+            weights = channels * math.ceil(filters / lanes) * lanes / (2 if in_pairs else 1)
             return points * (tiles * (weights / 2 + _TRANSFORM_CYCLES * transformed) / lanes + weights * _WEIGHT_CYCLES)
 
         cost, tile = min(
             (cycles(tile, (tile + 2) ** 2, sum(n + -n % lanes for n in (channels, filters))), tile)
-            for tile in winograd.TILE_SIZES
+            for tile in winograd.TILE_SIZES[: 1 if in_pairs else None]
         )
         return tile if cost < 0.8 * cycles(1, 9, 0) else None
 
     def _winograd(self, b: PrimBuilder, x: Value, w: Value, packed: Value, **attrs: Any) -> Value:
         tile, (*_, channels, filters) = attrs["tile"], w.shape
         matrix = winograd.transforms(tile).filter
-        spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(w, (9, channels * filters)))
-        weights = b.reshape(spread, ((tile + 2) ** 2, channels, filters))
-        stays_in_cache = dims.known_le(4 * dims.product(weights.shape), self.cache_bytes * 5 // 4)
+        spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(_widened(b, w), (9, channels * filters)))
+        weights = b.reshape(b.cast(spread, w.dtype), ((tile + 2) ** 2, channels, filters))
+        stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), self.cache_bytes * 5 // 4)
         if stays_in_cache and dims.known_le(channels, _MOST_CHANNELS_ON_THE_STACK):
             return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
         patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
@@ -208,12 +218,17 @@ def _depthwise(b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:
     return b.reshape(b.emit(DEPTHWISE, x, b.reshape(w, (*w.shape[:2], filters)), **attrs), shape)
 
 
+def _patches(b: PrimBuilder, x: Value, window: list[Dim], depth: Dim, **attrs: Any) -> Value:
+    """The windows, each over one channel or over all of them."""
+    strides, dilations = ((1, *attrs[name], 1) for name in ("strides", "dilations"))
+    counts = (x.shape[0], *attrs["size"], x.shape[-1] if depth == 1 else 1)
+    return b.windows(x, (1, *window, depth), strides, dilations, (0, *attrs["low"], 0), counts)
+
+
 def _conv_as_reduction(b: PrimBuilder, x: Value, w: Value, groups: int, **attrs: Any) -> Value:
     *window, channels, filters = w.shape
     outer = (x.shape[0], *attrs["size"])
-    steps = ((1, *attrs[name], 1) for name in ("strides", "dilations"))
-    patches = b.windows(x, (1, *window, 1), next(steps), next(steps), (0, *attrs["low"], 0), (*outer, x.shape[-1]))
-    patches = b.reshape(patches, (*outer, groups, 1, channels, *window))
+    patches = b.reshape(_patches(b, x, window, 1, **attrs), (*outer, groups, 1, channels, *window))
     weights = b.transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
     products = b.mul(patches, b.reshape(weights, (groups, filters // groups, channels, *window)))
     return b.reshape(b.reduce(products, range(len(outer) + 2, products.rank)), (*outer, filters))

@@ -8,7 +8,7 @@ L2 cache while the block's tiles go past it.
 from __future__ import annotations
 
 from graphkiln.backends.cpu.loops import emit_store
-from graphkiln.backends.cpu.microkernel import UNROLL, Tile, microkernel, prefetched_bytes
+from graphkiln.backends.cpu.microkernel import UNROLL, Tile, microkernel, pairing, prefetched_bytes
 from graphkiln.backends.cpu.problems import convolution_problem, matmul_problem
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
@@ -36,7 +36,7 @@ class _Gemm:
         self.element, self.lanes = memory_type(op.result.dtype), isa.vector_bytes // packed.dtype.size
         self.vectors, self.row_bytes = width // self.lanes, width * packed.dtype.size
         self.tile_rows = isa.tile_rows(self.vectors)
-        pairs = "" if packed.dtype.is_float else "dot" if isa.has_bf16 else "widen"
+        pairs = pairing(packed.dtype, isa)
         self.tile = Tile(self.element, self.lanes, self.tile_rows, self.vectors, problem.stride, pairs)
 
         # A stretch of the panel takes at most a third of L2, beside the next one and the rows.

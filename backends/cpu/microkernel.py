@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.values import Val, bits_of
+from graphkiln.ir.types import DType
 
 UNROLL = 4
 _CACHE_LINE = 64
@@ -27,6 +29,11 @@ class Tile(NamedTuple):
     vectors: int
     stride: int = 1
     pairs: str = ""
+
+
+def pairing(packed: DType, isa: Isa) -> str:
+    """`Tile.pairs` for a packed matrix of this type."""
+    return "" if packed.is_float else "dot" if isa.has_bf16 else "widen"
 
 
 def prefetched_bytes(row_bytes: int) -> int:

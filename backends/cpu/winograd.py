@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from graphkiln.backends.cpu.gemm import emit_gemm
 from graphkiln.backends.cpu.loops import emit_store
-from graphkiln.backends.cpu.microkernel import Tile, microkernel
+from graphkiln.backends.cpu.microkernel import Tile, microkernel, pairing
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.evaluator import bind_loops
+from graphkiln.backends.llvm.formats import from_memory, memory_type, to_memory
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
 from graphkiln.dialects.loop.indexing import Loop
@@ -46,22 +47,22 @@ def _transform_patch(task: Task, op: Operation, loops: Sequence[Loop], lanes: in
     """Write `[points, channels]` for the tile that `loops` are at."""
     f, x, tile, (image, *position) = task.f, op.operands[0], op.attrs["tile"], loops
     side, channel, (height, width, channels) = tile + 2, Loop(3, x.shape[-1]), map(task.dim, x.shape[1:])
+    element = memory_type(x.dtype)
     assert isinstance(channel.count, int)
     zeros, table = f.symbol(f.module.zeros(4 * channel.count)), f.stack("ptr", side * side)
     top, left = (task.dim(p * tile - low) for p, low in zip(position, op.attrs["low"]))
-    corner = task.evaluator.arguments[x.index].at(((f.known[image] * height + top) * width + left) * channels, "float")
+    corner = task.evaluator.arguments[x.index].at(((f.known[image] * height + top) * width + left) * channels, element)
     with f.loop(0, side) as row:
         for column in range(side):
             inside = (top + row).compare("ult", height) & (left + column).compare("ult", width)
-            address = corner.at((row * width + column) * channels, "float")
+            address = corner.at((row * width + column) * channels, element)
             table.set_word(row * side + column, inside.select(address, zeros))
     for count in task.evaluator.sweep(channel, (lanes, lanes), 0, channels):
         first, mask = f.known[channel], task.evaluator.mask
-        pixels = [
-            table.word(point, "ptr").at(first, "float").load("float", count, mask) for point in range(side * side)
-        ]
+        places = (table.word(point, "ptr").at(first, element) for point in range(side * side))
+        pixels = [from_memory(place.load(element, count, mask), x.dtype) for place in places]
         for point, value in enumerate(_transform(transforms(tile).input, pixels)):
-            target.at(first, "float").at(channels * point, "float").store(value, mask)
+            target.at(first, element).at(channels * point, element).store(to_memory(value, x.dtype), mask)
 
 
 def emit_winograd_input(launcher: Launcher, op: Operation) -> None:
@@ -69,7 +70,7 @@ def emit_winograd_input(launcher: Launcher, op: Operation) -> None:
     task = launcher.share(launcher.dim(op.result.shape[0]), launcher.dim(size * _CYCLES_FOR_EACH_VECTOR // lanes))
     with task.f.loop(task.begin, task.end) as item:
         bind_loops(loops, item)
-        _transform_patch(task, op, loops, lanes, task.output.at(item * task.dim(size), "float"))
+        _transform_patch(task, op, loops, lanes, task.output.at(item * task.dim(size * op.result.dtype.size)))
 
 
 class _Finisher:
@@ -131,21 +132,24 @@ def emit_winograd_output(launcher: Launcher, nest: Nest, op: Operation) -> None:
 def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
     """All three stages for a few tiles at a time, so that what passes between them stays in the nearest caches."""
     spread, lanes = op.operands[2], launcher.isa.vector_bytes // 4
-    points, panels, channels, width = (extent for extent in spread.shape if isinstance(extent, int))
-    shape = Tile("float", lanes, launcher.isa.tile_rows(width // lanes), width // lanes)
+    points, panels, depth, width = (extent for extent in spread.shape if isinstance(extent, int))
+    shape = Tile(
+        "float",
+        lanes,
+        launcher.isa.tile_rows(width // lanes),
+        width // lanes,
+        pairs=pairing(spread.dtype, launcher.isa),
+    )
     tiles, rows = dims.product(loop.count for loop in _tile_loops(op)), shape.rows
     finisher = _Finisher(
         launcher, nest, op, dims.ceildiv(tiles, rows), rows * dims.product(spread.shape) // (2 * lanes)
     )
     task = finisher.task
     f, weights = task.f, task.evaluator.arguments[spread.index]
-    patches, products, table = (
-        f.stack("float", rows * points * channels),
-        f.stack("float", points * rows * width),
-        f.stack("ptr", rows),
-    )
+    patches, products = f.stack("float", rows * points * depth), f.stack("float", points * rows * width)
+    table = f.stack("ptr", rows)
     for number in range(rows):
-        table.set_word(number, patches.at(number * points * channels, "float"))
+        table.set_word(number, patches.at(number * points * depth, "float"))
     with f.loop(task.begin, task.end) as item:
         count = (task.dim(tiles) - item * rows).min(rows)
         with f.loop(0, rows) as row:
@@ -153,9 +157,9 @@ def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
             _transform_patch(task, op, finisher.loops, lanes, table.word(row, "ptr"))
         with f.loop(0, panels) as panel:
             with f.loop(0, points) as point:
-                matrix = weights.at((point * panels + panel) * (channels * width), "float")
+                matrix = weights.at((point * panels + panel) * (depth * width), "float")
                 tile = products.at(point * (rows * width), "float")
-                arguments = (table, 0, 1, point * channels, channels, matrix, tile, f.const(0, "i1"), matrix, 0)
+                arguments = (table, 0, 1, point * depth, depth, matrix, tile, f.const(0, "i1"), matrix, 0)
                 f.call(microkernel(f.module, shape), "void", *arguments)
             first = panel * width
             with f.loop(0, count) as row:

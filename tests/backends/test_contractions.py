@@ -197,3 +197,18 @@ def test_a_right_side_that_mixed_precision_left_unrounded_is_rounded_when_packed
         return b.cast(b.matmul(*(b.emit(CAST, side, dtype=BF16, inserted=True) for side in sides)), F32)
 
     assert_agrees(build(body, x, w), [x, w], tolerance=1e-2)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("shape", [(1, 22, 21, 63), (1, 14, 14, 256)])
+def test_winograd_in_bf16_is_about_as_accurate_as_rounding_the_operands(shape, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x, w = draw(1, shape, np.float32), draw(2, (3, 3, shape[-1], shape[-1]), np.float32)
+
+    def conv(b, x, w):
+        return b.cast(b.conv(x, w, strides=(1, 1), dilations=(1, 1), low=(1, 1), size=shape[1:3]), F32)
+
+    exact = ReferenceExecutable(build(conv, x, w), None).run(x, w)[0]
+    mixed = on_cpu(build(lambda b, x: conv(b, b.emit(CAST, x, dtype=BF16, inserted=True), b.constant(w, BF16)), x))
+    assert "winograd" in mixed.text("loop")
+    assert np.linalg.norm(mixed.run(x)[0] - exact) < 6e-3 * np.linalg.norm(exact)
