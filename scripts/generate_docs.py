@@ -49,6 +49,7 @@ def ops_page() -> Iterator[str]:
     yield f"{NOTICE}\n# Ops\n\n## TensorFlow ops\n"
     yield f"All {len(registered_ops()):,} ops of TensorFlow's registry import, print and export. The"
     yield f"{sum(map(len, families.values()))} in this table also run, through a lowering in `dialects/tf/ops/`."
+    yield "Each runs on every target, within the [limits](lowering.md#limits-and-differences-from-tensorflow)."
     yield "`graphkiln inspect MODEL` lists those that a model needs and that do not run.\n"
     yield "| File | Family | Ops |\n|---|---|---|"
     for module, names in sorted(families.items()):
