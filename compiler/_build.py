@@ -28,6 +28,7 @@ from graphkiln.passes.auto_mixed_precision import Report
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.file_access import FileAccess, Folders
 from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
 
@@ -81,11 +82,14 @@ def compile_profiled(
     target: str = "cpu",
     amp: object = None,
     threads: int | None = None,
+    allow_read: Folders = None,
+    allow_write: Folders = None,
     progress: Callable[[str], None] | None = None,
     **selection: Any,
 ) -> tuple[Model, Callable[..., Profile]]:
     """A model whose kernels count their clock cycles, and its `NativeExecutable.profile`."""
-    driver = replace(Driver.from_options(target, amp, None, None, threads), profile=True)
+    files = FileAccess.for_model(source, allow_read, allow_write)
+    driver = replace(Driver.from_options(target, amp, None, None, threads, files=files), profile=True)
     if target != "cpu":
         raise InvalidArgumentError(f"the target '{target}' has no kernels to profile")
     model = compile_with(driver, source, progress, None, **selection)
@@ -99,6 +103,8 @@ def generate_for_gpu(
     arch: str,
     amp: object = None,
     threads: int | None = None,
+    allow_read: Folders = None,
+    allow_write: Folders = None,
     progress: Callable[[str], None] | None = None,
     **selection: Any,
 ) -> GpuCode:
@@ -106,7 +112,8 @@ def generate_for_gpu(
     from graphkiln.backends.ptx.compile import generate
     from graphkiln.backends.ptx.target import Target
 
-    target, driver = Target.named(arch), Driver.from_options("ptx-sim", amp, None, None, threads)
+    files = FileAccess.for_model(source, allow_read, allow_write)
+    target, driver = Target.named(arch), Driver.from_options("ptx-sim", amp, None, None, threads, files=files)
     with COMPILING:
         loaded = load_model(source, **selection)
         module = loaded.module
@@ -117,11 +124,14 @@ def generate_for_gpu(
         return generate(module.main, target, progress)
 
 
-def prepared_model(source: Any, **selection: Any) -> LoadedModel:
+def prepared_model(
+    source: Any, *, allow_read: Folders = None, allow_write: Folders = None, **selection: Any
+) -> LoadedModel:
     """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen."""
     with COMPILING:
         loaded = load_model(source, **selection)
-    _prepare(loaded.module, Driver("reference"), None)
+    resources = Resources(FileAccess.for_model(source, allow_read, allow_write))
+    _prepare(loaded.module, Driver("reference", resources=resources), None)
     return loaded
 
 
@@ -136,7 +146,9 @@ def mix_precision(module: Module, inputs: Sequence[Port], driver: Driver, amp: A
             raise InvalidArgumentError(f"sample {number} of mixed precision does not fit: {error.reason}") from None
 
     def run_samples(trial: Module) -> list[Array]:
-        own = replace(driver, py_funcs=dict(driver.py_funcs), profile=False, resources=Resources())
+        own = replace(
+            driver, py_funcs=dict(driver.py_funcs), profile=False, resources=Resources(driver.resources.files)
+        )
         _prepare(trial, own, source)
         run = own.build(trial).executable.run
         return [result for arguments in samples for result in run(*arguments)]
@@ -179,7 +191,7 @@ def _read_again(path: Path, stamp: object, load: Callable[[Path], LoadedModel], 
     module = loaded.module
     if driver.amp is not None:
         mix_precision(module, loaded.inputs, driver, driver.amp, None)
-    _prepare(module, replace(driver, resources=Resources()), None)
+    _prepare(module, replace(driver, resources=Resources(driver.resources.files)), None)
     return module
 
 

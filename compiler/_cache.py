@@ -15,6 +15,7 @@ from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import FailedPreconditionError, InternalError
 from graphkiln.runtime import boxes
 from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.host import Host
 from graphkiln.runtime.native import NativeExecutable
 from graphkiln.runtime.resources import Resources
@@ -36,14 +37,14 @@ class CacheEntry:
         key = key_of(source, options) if folder else None
         return CacheEntry(folder, key) if folder and key else None
 
-    def load(self, threads: int | None, compile_afresh: Callable[[], Model]) -> Model | None:
+    def load(self, threads: int | None, files: FileAccess, compile_afresh: Callable[[], Model]) -> Model | None:
         """`compile_afresh` serves `Model.ir`, since an entry holds only the final stage."""
         contents = self.folder.read(self.key.digest)
         if contents is None:
             return None
         if any(site.is_primitive for site in contents["program"].host_sites):
             importlib.import_module("graphkiln.dialects.prim.builder")  # registers their evaluators
-        executable = NativeExecutable(contents["program"], Host(Resources(), {}, _no_compiler), threads)
+        executable = NativeExecutable(contents["program"], Host(Resources(files), {}, _no_compiler), threads)
         inputs, outputs = ([Port(*fields) for fields in contents[side]] for side in ("inputs", "outputs"))
 
         @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.runtime.file_access import FileAccess, Folders
 
 
 def compile(
@@ -25,6 +26,8 @@ def compile(
     batching: object = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
+    allow_read: Folders = None,
+    allow_write: Folders = None,
     progress: Callable[[str], None] | None = None,
 ) -> Model:
     """Compile a TensorFlow model. Unknown extents stay symbolic, so one compilation serves every size.
@@ -40,8 +43,11 @@ def compile(
     amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
+    allow_read, allow_write: the folders where the model's ops may do that. Otherwise they read only in the model's
+        own folder, and write nowhere.
     progress: is told of each stage as it begins.
     """
+    files = FileAccess.for_model(source, allow_read, allow_write)
     selection = {
         "inputs": _reusable(inputs),
         "outputs": _reusable(outputs),
@@ -55,7 +61,7 @@ def compile(
     def build(entry: CacheEntry | None, progress: Callable[[str], None] | None) -> Model:
         from graphkiln import _build, _driver  # only now, since a model from the cache needs no compiler
 
-        driver = _driver.Driver.from_options(target, amp, batching, py_funcs, threads)
+        driver = _driver.Driver.from_options(target, amp, batching, py_funcs, threads, files=files)
         return _build.compile_with(driver, source, progress, entry, **selection)
 
     is_plain = target == "cpu" and init is None and py_funcs is None and batching is None
@@ -67,7 +73,7 @@ def compile(
         _amp.warn_if_no_faster(mixed, target)
         precision = _amp.cache_facts(mixed)
     entry = CacheEntry.of(source, {**selection, "amp": precision, "threads": threads}) if is_plain else None
-    return (entry and entry.load(threads, lambda: build(None, None))) or build(entry, progress)
+    return (entry and entry.load(threads, files, lambda: build(None, None))) or build(entry, progress)
 
 
 def _reusable(names: Any) -> Any:

@@ -21,6 +21,7 @@ from graphkiln.ir.types import TensorType, Type
 from graphkiln.passes.dce import reachable_functions
 from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.host import Host
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor
@@ -52,7 +53,13 @@ class Driver:
 
     @staticmethod
     def from_options(
-        target: str, amp: object, batching: object, py_funcs: Any, threads: Any, soft_placement: bool = True
+        target: str,
+        amp: object,
+        batching: object,
+        py_funcs: Any,
+        threads: Any,
+        soft_placement: bool = True,
+        files: FileAccess | None = None,
     ) -> Driver:
         """Checks what the user gave, before any slow work."""
         if target not in TARGETS:
@@ -69,7 +76,8 @@ class Driver:
         mixed = None if amp is None else as_amp(amp)
         if target == "cuda":
             _open_gpu(target)
-        return Driver(target, threads and operator.index(threads), dict(py_funcs or {}), soft_placement, mixed)
+        threads = threads and operator.index(threads)
+        return Driver(target, threads, dict(py_funcs or {}), soft_placement, mixed, resources=Resources(files))
 
     def prepare(self, module: Module, source: object = None) -> None:
         """From an imported graph to flat functions in which each variable access names its variable."""

@@ -27,6 +27,7 @@ from graphkiln.passes.auto_mixed_precision import convert
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.executable import ArgumentMismatch
+from graphkiln.runtime.file_access import FileAccess, Folders
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.variables import VariableStore
 
@@ -85,8 +86,11 @@ class Session:
         amp: object = None,
         py_funcs: Mapping[str, Callable[..., Any]] | None = None,
         threads: int | None = None,
+        allow_read: Folders = None,
+        allow_write: Folders = None,
     ) -> None:
-        self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement)
+        files = FileAccess.for_model(graph, allow_read, allow_write)
+        self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement, files)
         if (mixed := self._driver.amp) is not None:
             if mixed.samples:
                 raise InvalidArgumentError(

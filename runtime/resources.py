@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
 from graphkiln.ir.errors import CancelledError
+from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.variables import VariableStore
 
 
@@ -18,16 +19,17 @@ R = TypeVar("R", bound=_Closable)
 
 
 class Resources:
-    def __init__(self) -> None:
+    def __init__(self, files: FileAccess | None = None) -> None:
+        self.files = files or FileAccess()
         self.variables = VariableStore()
         self._named: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
 
     @property
     def is_empty(self) -> bool:
-        """Whether no variable holds a value, and nothing that has run has left other state or drawn random numbers."""
-        return not self._named and self.variables.is_empty
+        """Whether no variable holds a value, and nothing that has run has left state, drawn numbers or used a file."""
+        return not self._named and self.variables.is_empty and not self.files.was_used
 
     def shared(self, key: Hashable, make: Callable[[], R]) -> R:
         """The resource under `key`, which its first user makes."""
@@ -43,5 +45,5 @@ class Resources:
         """Wake with `CancelledError` every call that waits for another."""
         with self._lock:
             self._closed = True
-        for resource in self._named.values():
+        for resource in list(self._named.values()):
             resource.close()

@@ -96,6 +96,19 @@ def amp_options(command: Command) -> Command:
     return wrapper
 
 
+def file_options(command: Command) -> Command:
+    """Flags that let a model's ops use files. The command gets them as `files`, named as for `gk.compile`."""
+    folder = click.Path(file_okay=False)
+
+    @click.option("--allow-read", multiple=True, type=folder, help="A folder that the model may read, besides its own.")
+    @click.option("--allow-write", multiple=True, type=folder, help="A folder that the model may write and read.")
+    @functools.wraps(command)
+    def wrapper(allow_read: Sequence[str], allow_write: Sequence[str], **rest: Any) -> None:
+        command(files={"allow_read": allow_read, "allow_write": allow_write}, **rest)
+
+    return wrapper
+
+
 def compile_options(command: Command) -> Command:
     """`source_options`, and the flags that say what to compute and how."""
 
@@ -104,6 +117,7 @@ def compile_options(command: Command) -> Command:
     )
     @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
+    @file_options
     @source_options
     @amp_options
     @functools.wraps(command)
@@ -113,9 +127,10 @@ def compile_options(command: Command) -> Command:
         target: str | None,
         amp: object,
         threads: int | None,
+        files: dict[str, Any],
         **rest: Any,
     ) -> None:
-        more = {"outputs": split_names(outputs), "target": target, "amp": amp, "threads": threads}
+        more = {"outputs": split_names(outputs), "target": target, "amp": amp, "threads": threads, **files}
         command(options=options | {name: value for name, value in more.items() if value}, **rest)
 
     return wrapper
