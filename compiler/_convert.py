@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
+from graphkiln.dialects.tf.schema import message_class
 from graphkiln.frontend.files import GRAPH_DEF, parse_text, read_model
-from graphkiln.frontend.schema import message_class
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
 from graphkiln.ir.printer import print_module

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.frontend.schema import Proto
-from graphkiln.frontend.tensors import read_shape, read_tensor, write_shape, write_tensor
+from graphkiln.dialects.tf.schema import Proto
+from graphkiln.dialects.tf.tensors import read_shape, read_tensor, write_shape, write_tensor
 from graphkiln.ir.attributes import (
     EXTERNAL,
     Attributes,

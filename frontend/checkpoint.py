@@ -14,9 +14,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.schema import Proto, message_class, read_varint
+from graphkiln.dialects.tf.tensors import from_bytes
 from graphkiln.frontend.other_formats import TABLE_MAGIC, reject_lfs_pointer
-from graphkiln.frontend.schema import Proto, message_class, read_varint
-from graphkiln.frontend.tensors import from_bytes
 from graphkiln.frontend.text import read_file
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError

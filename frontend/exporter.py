@@ -19,12 +19,12 @@ from graphkiln.dialects.tf.kinds import (
     op_type_of,
     resolved_attrs,
 )
+from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.frontend.attributes import write_attributes
 from graphkiln.frontend.importer import OUTPUT_NAMES
 from graphkiln.frontend.library import GRAPH_DEF_VERSION
 from graphkiln.frontend.names import TensorName
-from graphkiln.frontend.schema import Proto, message_class
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError

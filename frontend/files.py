@@ -12,10 +12,10 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.other_formats import reject_other_formats
-from graphkiln.frontend.schema import Proto, message_class
 from graphkiln.frontend.streaming import stream_graph_def
 from graphkiln.frontend.text import as_text, decompressed, read_file
 from graphkiln.ir.attributes import Array, OpaqueTensor

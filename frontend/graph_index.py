@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.frontend.library import PLACEHOLDERS, Library, Node
 from graphkiln.frontend.names import TensorName, near_names
-from graphkiln.frontend.schema import Proto
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
 

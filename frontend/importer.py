@@ -10,12 +10,12 @@ from typing import Any
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, topological_order
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, control_result, data_operands, tf_kind
+from graphkiln.dialects.tf.schema import Proto
 from graphkiln.frontend.attributes import read_attributes
 from graphkiln.frontend.graph_index import GraphIndex, index_nodes
 from graphkiln.frontend.library import Library, Node, complete_attributes
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
-from graphkiln.frontend.schema import Proto
 from graphkiln.ir.attributes import EXTERNAL, Array, FunctionRef, attribute_key
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError

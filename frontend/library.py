@@ -9,9 +9,9 @@ from typing import Any
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import VARIABLES
 from graphkiln.dialects.tf.kinds import TfOp, check_attribute_type, check_attributes, tf_kind
+from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import LEGACY_CALL, Argument, AttributeSpec, Signature
 from graphkiln.frontend.attributes import read_attribute, read_attributes
-from graphkiln.frontend.schema import Proto
 from graphkiln.ir.attributes import Attributes, FunctionRef, PartialShape
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.graph_index import GraphIndex
-from graphkiln.frontend.schema import Proto, message_class
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 
 _DEFAULT_SIGNATURE = "serving_default"

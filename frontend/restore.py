@@ -16,6 +16,7 @@ import numpy as np
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import CALLS, VARIABLES, erase_all, needed_by
 from graphkiln.dialects.tf.kinds import GRAPH, control_operands, control_result, data_results, op_type_of, tf_kind
+from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.frontend.checkpoint import Checkpoint
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
@@ -23,7 +24,6 @@ from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.importer import Entry, import_graph
 from graphkiln.frontend.meta_graph import assets, init_nodes
 from graphkiln.frontend.names import TensorName
-from graphkiln.frontend.schema import Proto
 from graphkiln.frontend.text import as_text, read_file
 from graphkiln.ir.attributes import Array, FunctionRef, bytes_to_text
 from graphkiln.ir.builder import Builder

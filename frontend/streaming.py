@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from graphkiln.frontend.schema import Proto, message_class, read_varint
-from graphkiln.frontend.tensors import read_tensor
+from graphkiln.dialects.tf.schema import Proto, message_class, read_varint
+from graphkiln.dialects.tf.tensors import read_tensor
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import OpError
 

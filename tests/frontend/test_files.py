@@ -11,10 +11,10 @@ from google.protobuf import text_format
 
 import graphkiln as gk
 from graphkiln import errors
+from graphkiln.dialects.tf.schema import message_class
 from graphkiln.frontend import streaming
 from graphkiln.frontend.files import read_model
 from graphkiln.frontend.load import load_model
-from graphkiln.frontend.schema import message_class
 from graphkiln.ir.printer import print_module
 from graphkiln.ir.verifier import verify
 from support.graph_builder import Graph

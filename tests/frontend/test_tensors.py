@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
+from graphkiln.dialects.tf.schema import message_class
+from graphkiln.dialects.tf.tensors import read_tensor, write_tensor
 from graphkiln.errors import InvalidArgumentError
-from graphkiln.frontend.schema import message_class
-from graphkiln.frontend.tensors import read_tensor, write_tensor
 from graphkiln.ir.types import DTYPES
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.schema import message_class
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.frontend.attributes import write_attributes
-from graphkiln.frontend.schema import message_class
 from graphkiln.ir import DYNAMIC, DType, FunctionRef, PartialShape
 from graphkiln.ir.types import dtype_of
 
