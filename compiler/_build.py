@@ -73,7 +73,7 @@ def compile_with(
     if entry is not None and is_repeatable:
         entry.store(compiled.executable, loaded.inputs, results)
     text_of = functools.partial(_text, recall, compiled.executable, driver.target)
-    return Model(compiled.executable, loaded.inputs, results, text_of)
+    return Model(compiled.executable, loaded.inputs, results, text_of, recall)
 
 
 def compile_profiled(

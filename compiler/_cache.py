@@ -55,7 +55,11 @@ class CacheEntry:
                 )
             return compile_afresh()
 
-        return Model(executable, inputs, outputs, lambda stage: with_stages().ir(stage))
+        def module_of() -> Any:
+            recall = with_stages()._module_of
+            return recall and recall()
+
+        return Model(executable, inputs, outputs, lambda stage: with_stages().ir(stage), module_of)
 
     def store(self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
         if not isinstance(executable, NativeExecutable) or not self.key.is_current():

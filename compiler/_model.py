@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from graphkiln.runtime.executable import ArgumentMismatch, Executable
 
 if TYPE_CHECKING:
     from graphkiln.frontend.ports import Port
+    from graphkiln.ir.core import Module
 
 _NO_FEEDS: Mapping[Any, Any] = MappingProxyType({})
 
@@ -24,8 +26,15 @@ class Model:
     """What `graphkiln.compile` returns. It may be called from several threads at once."""
 
     def __init__(
-        self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], text_of: Callable[[str], str]
+        self,
+        executable: Executable,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        text_of: Callable[[str], str],
+        module_of: Callable[[], Module] | None = None,
     ) -> None:
+        """`module_of` gives a new copy of the prepared module, for a traced function that calls the model."""
+        self._module_of = module_of
         self._executable = executable
         self._call = executable.run
         self._ports = list(inputs)
@@ -90,6 +99,9 @@ class Model:
         return [feeds[key] for key in keys]
 
     def _convert_and_call(self, values: Sequence[Any]) -> list[Array]:
+        if (tracing := sys.modules.get("graphkiln._tracing.calls")) and tracing.is_traced(values):
+            traced: list[Any] = tracing.call_model(self, values)
+            return traced
         is_kept = getattr(self._executable, "takes_as_it_is", lambda _: False)
         pairs = zip(values, self._ports)
         return self._call(*[value if is_kept(value) else as_feed(value, port.type, port.name) for value, port in pairs])

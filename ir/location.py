@@ -31,7 +31,8 @@ class Location(NamedTuple):
         if self.parts:
             return ", ".join(part.describe() for part in self.parts)
         if self.node:
-            return f"node '{self.node}'" + (f" ({self.op_type})" if self.op_type else "")
+            traced_at = f"{self.file}:{self.line}: " if self.line else ""
+            return f"{traced_at}node '{self.node}'" + (f" ({self.op_type})" if self.op_type else "")
         return f"{self.file}:{self.line}:{self.column}" if self.line else ""
 
 

@@ -40,6 +40,8 @@ _CALLERS = {
     **dict.fromkeys(("If", "StatelessIf"), Caller(("then_branch", "else_branch"), 1)),
     **dict.fromkeys(("Case", "StatelessCase"), Caller(("branches",), 1)),
     "batch.enqueue": Caller(("program",)),
+    "gk.map": Caller(("body",)),
+    "gk.custom_gradient": Caller(("backward",)),
     "batch.call": Caller(("callee",)),
 }
 

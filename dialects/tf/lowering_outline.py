@@ -22,6 +22,9 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.types import ListType, TensorType, Type
 
+KEEP_WHOLE = "gk.keep_whole"
+"""On a module whose later ops refer back to earlier ones, as a gradient does. Only single ops may leave its functions."""
+
 
 def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) -> bool:
     """Outline `first` and all that follows it, so that one host call pays for them. Lists must not cross the call.
@@ -29,6 +32,8 @@ def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) 
     It declines if `first` is the only user of what is unranked and gives ranked results, since the rest can then be
     compiled now.
     """
+    if b.module.attrs.get(KEEP_WHOLE):
+        return False
     operands = data_operands(first)
     types = partial_types(b, first, [values[operand] for operand in operands])
     is_contained = all(len(operand.users) == 1 for operand in operands if _is_unranked(values[operand]))

@@ -25,32 +25,34 @@ _FORWARDERS = frozenset({"Switch", "_SwitchN", "Enter", "Exit", "NextIteration"}
 
 def infer_types(module: Module) -> dict[Value, TensorType]:
     """For each tensor, the most precise type that holds at every call and in every iteration."""
-    scratch = Region()
-    inferrer = _Inferrer(scratch, fold_limit=_FOLD_LIMIT)
-    inferrer.module, inferrer.types, inferrer.visited, inferrer.called = module, {}, set(), set()
+    inferrer = Inferrer(module)
     for function in sorted(module.functions.values(), key=lambda function: function.private):
         if not (function.private and function in inferrer.visited):
             inferrer.visit_alone(function, may_not_run=function.private)
-    scratch.clear()
+    inferrer.region.clear()
     return inferrer.types
 
 
-class _Inferrer(Lowerer):
-    types: dict[Value, TensorType]
-    visited: set[Function]
-    called: set[str]
-    """The functions that the lowering of the current op has called."""
+class Inferrer(Lowerer):
     infers_types = True
     _may_not_run = False
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(Region(), fold_limit=_FOLD_LIMIT)
+        self.module = module
+        self.types: dict[Value, TensorType] = {}
+        self.visited: set[Function] = set()
+        self.called: set[str] = set()
+        """The functions that the lowering of the current op has called."""
 
     def visit_alone(self, function: Function, *, may_not_run: bool = True) -> None:
         """Visit a function about whose arguments nothing more is known than it declares."""
         if function not in self._active:
             outer, self._may_not_run = self._may_not_run, may_not_run
-            self.call(FunctionRef(function.name), self._unknown([argument.type for argument in function.arguments]))
+            self.call(FunctionRef(function.name), self.unknown([argument.type for argument in function.arguments]))
             self._may_not_run = outer
 
-    def _unknown(self, types: Sequence[Type]) -> list[Value]:
+    def unknown(self, types: Sequence[Type]) -> list[Value]:
         return self.host("unknown", [], types)
 
     def lower_body(self, function: Function, values: dict[Value, Value]) -> list[Value]:
@@ -60,7 +62,7 @@ class _Inferrer(Lowerer):
             if op.kind is GRAPH:
                 self._visit_graph(op, values)
             elif op is not function.body.last:
-                self._visit(op, values)
+                self.visit(op, values)
         self.called.add(function.name)
         return [values[result] for result in data_operands(function.body.terminator)]
 
@@ -76,12 +78,12 @@ class _Inferrer(Lowerer):
             return TensorType(lowered.type.erased().shape, declared.dtype)
         return TensorType(() if isinstance(lowered.type, ListType) else None, declared.dtype)
 
-    def _visit(self, op: Operation, values: dict[Value, Value]) -> None:
+    def visit(self, op: Operation, values: dict[Value, Value]) -> None:
         outer, self.called = self.called, set()
         declared = data_results(op)
         if not self._try_lowering(op, values):
             self.called.clear()
-            values.update(zip(declared, self._unknown(self._fallback_types(op, values))))
+            values.update(zip(declared, self.unknown(self._fallback_types(op, values))))
         for reference in function_references(op) if op.attrs else ():
             if reference.name not in self.called:
                 self.visit_alone(self.module.function(reference.name))
@@ -138,7 +140,7 @@ class _Inferrer(Lowerer):
         if kind in _FORWARDERS:
             values.update(dict.fromkeys(declared, values[op.operands[0]]))
         elif kind == "Merge":
-            values.update(zip(declared, self._unknown([self._merged(op, values), TensorType((), declared[1].dtype)])))
+            values.update(zip(declared, self.unknown([self._merged(op, values), TensorType((), declared[1].dtype)])))
         else:
-            return self._visit(op, values)
+            return self.visit(op, values)
         return self._record(declared, values)
