@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from graphkiln.backends.formulas import Accumulated, Formula, Formulas, Indexed, Position
 from graphkiln.dialects.loop import indexing
@@ -16,7 +17,10 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Atom, Dim, Symbol
+from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I64
+
+_Launcher = TypeVar("_Launcher")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,26 @@ class Nest:
 def nests_in(body: Region) -> Iterator[Nest]:
     (result,) = body.terminator.operands
     return (Nest(value, start, result) for value, start in indexing.nests_of(result) if 0 not in value.shape)
+
+
+def emit_kernel(
+    launcher: _Launcher,
+    body: Region,
+    whole: Mapping[OpKind, Callable[[_Launcher, Operation], None]],
+    anchored: Mapping[OpKind, Callable[[_Launcher, Nest, Operation], None]],
+    plain: Callable[[_Launcher, Nest], None],
+) -> None:
+    """Choose among a target's emitters: by the kind of a kernel's only operation, or else of each nest's anchor."""
+    root = body.terminator.operands[0].op
+    if root is not None and root.kind in whole:
+        if 0 not in root.result.shape:
+            whole[root.kind](launcher, root)
+        return
+    for nest in nests_in(body):
+        if path := nest.path_from_anchor():
+            anchored[path[0].kind](launcher, nest, path[0])
+        else:
+            plain(launcher, nest)
 
 
 class Generaliser:

@@ -60,10 +60,10 @@ def onnx_path(folder: Path) -> Path:
     return Path(tempfile.gettempdir(), f"race-{folder.name}-{stat.st_size}-{stat.st_mtime_ns}.onnx")
 
 
-def _blurred(array: Any, unknown: str) -> list[int | None]:
+def _blurred(array: Any, unknown: str, batch: int) -> list[int | None]:
     """The shape without its batch, or without everything but the features of a float tensor."""
     features = array.ndim > 1 and array.dtype.kind == "f"
-    count = {"none": 0, "batch": 1, "all": array.ndim - features}[unknown]
+    count = {"none": 0, "batch": array.shape[:1] == (batch,), "all": array.ndim - features}[unknown]
     return [None if axis < count else extent for axis, extent in enumerate(array.shape)]
 
 
@@ -71,7 +71,9 @@ def load_graphkiln(case: Case, settings: Settings, dimensions: str = "as saved")
     import graphkiln
 
     unknown = settings.unknown if dimensions == "unknown" else "none"
-    shapes = None if dimensions == "as saved" else {name: _blurred(x, unknown) for name, x in case.feeds.items()}
+    shapes = None
+    if dimensions != "as saved":
+        shapes = {name: _blurred(x, unknown, len(case.arrays[0])) for name, x in case.feeds.items()}
     amp = None if settings.precision == "f32" else "bfloat16"
     model = graphkiln.compile(case.model, inputs=case.inputs, outputs=case.outputs, shapes=shapes, amp=amp)
     feeds = case.feeds

@@ -6,6 +6,8 @@ the cache each time. Multiplying all rows in front of the loop reads them once, 
 
 from __future__ import annotations
 
+import functools
+
 from graphkiln.dialects.prim import contractions, folding, scalars, sources, views
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.control import WHILE
@@ -17,7 +19,7 @@ from graphkiln.ir.pass_manager import register_pass
 
 @register_pass("hoist-projections")
 def hoist_projections(module: Module) -> None:
-    """Turn `x[t] @ w` into `(x @ w)[t]`, in a loop that is known to visit every `t`."""
+    """Turn `x[t] @ w` into `(x @ w)[t]`, in a loop whose trips are counted, over the `t` that it will visit."""
     for loop in [op for op in module.walk() if op.kind is WHILE]:
         body = loop.regions[1]
         counters = {position for position in range(len(loop.operands)) if _counts_trips(loop, position)}
@@ -26,8 +28,8 @@ def hoist_projections(module: Module) -> None:
             op.binds[0] for op in body if op.kind is sources.READ_DIM and _is_among(op.operands[0], body, counters)
         }
         for dot in [op for op in body if op.kind is contractions.DOT] if limits else []:
-            if (row := _row_read(dot, loop, set(trips), limits)) is not None:
-                _hoist(dot, row, loop)
+            if (row := _row_read(dot, loop, set(trips))) is not None:
+                _hoist(dot, row, loop, limits)
 
 
 def _is_among(value: Value, region: Region, positions: set[int]) -> bool:
@@ -59,14 +61,14 @@ def _trip_limits(condition: Region, counters: set[int]) -> list[Dim]:
             continue
         less = term.defined_by(scalars.LT)
         limit = _scalar_dim(less.operands[1]) if less and _is_among(less.operands[0], condition, counters) else None
-        if limit is None:
+        if limit is None or any(set(op.binds) & dims.symbols_of(limit) for op in (condition.parent, *condition)):
             return []
         limits.append(limit)
     return limits
 
 
-def _row_read(dot: Operation, loop: Operation, trips: set[Dim], limits: list[Dim]) -> Operation | None:
-    """The slice that gives `dot` its left side, if over all trips it covers a tensor from outside the loop."""
+def _row_read(dot: Operation, loop: Operation, trips: set[Dim]) -> Operation | None:
+    """The slice that gives `dot` its left side, if on each trip it is the next row of a tensor from outside the loop."""
     rows, weights = dot.operands
     reshape = rows.defined_by(views.RESHAPE)
     row = (reshape.operands[0] if reshape else rows).defined_by(views.SLICE)
@@ -78,18 +80,20 @@ def _row_read(dot: Operation, loop: Operation, trips: set[Dim], limits: list[Dim
     if len(cut) != 1 or (axis := cut[0]) == len(whole) - 1 or whole[-1] != rows.shape[-1]:
         return None
     is_row = row.result.shape == (*whole[:axis], 1, *whole[axis + 1 :]) and set(row.attrs["step"]) == {1}
-    visits_all = row.attrs["start"][axis] in trips and all(dims.known_le(whole[axis], limit) for limit in limits)
-    return row if is_row and visits_all else None
+    return row if is_row and row.attrs["start"][axis] in trips else None
 
 
 def _is_inside(value: Value, region: Region) -> bool:
     return value in region.arguments if value.op is None else value.op.parent is region
 
 
-def _hoist(dot: Operation, row: Operation, loop: Operation) -> None:
+def _hoist(dot: Operation, row: Operation, loop: Operation, limits: list[Dim]) -> None:
     if loop.parent is None:
         return
-    products = PrimBuilder(loop.parent, loop, dot.location).emit(contractions.DOT, row.operands[0], dot.operands[1])
+    b, whole = PrimBuilder(loop.parent, loop, dot.location), row.operands[0]
+    axis = next(axis for axis, start in enumerate(row.attrs["start"]) if start != 0)
+    visited = functools.reduce(dims.minimum, (dims.maximum(limit, 0) for limit in limits), whole.shape[axis])
+    products = b.emit(contractions.DOT, b.slice_axis(whole, axis, 0, visited), dot.operands[1])
     b = PrimBuilder(loop.regions[1], dot, dot.location)
     product = b.slice(products, row.attrs["start"], (*row.result.shape[:-1], products.shape[-1]))
     dot.replace_with([b.reshape(product, dot.result.shape)])

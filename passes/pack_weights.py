@@ -11,6 +11,7 @@ import numpy as np
 from graphkiln.dialects.loop import winograd
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.kernels import is_mixed_precision
+from graphkiln.dialects.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.folding import constant_value
@@ -31,6 +32,7 @@ _SHORT_ROW = 48
 _FEW_CHANNELS = 16
 _MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
+_LEAST_PADDING_WORTH_SKIPPING = 0.12
 _WIDEST_DEPTHWISE_WINDOW = 32
 _FEWEST_WINOGRAD_CHANNELS = 12
 _MOST_CHANNELS_ON_THE_STACK = 128
@@ -66,8 +68,8 @@ class _Packer:
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
         dtype = op.result.dtype
-        if any(0 in value.shape for value in (*op.operands, op.result)):
-            return b.full(op.result.shape, 0, dtype)
+        if zeros := empty_contraction(b, op):
+            return zeros
         x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
         y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, **op.attrs)
         return (
@@ -82,9 +84,7 @@ class _Packer:
         if x.dtype.is_float and not is_skinny:
             x, w = _in_pairs(b, x, w)
             return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
-        rows = b.reshape(_widened(b, x), (*x.shape[:-1], 1, x.shape[-1]))
-        others = b.reshape(b.move_axis(_widened(b, w), -1, -2), (*w.shape[:-2], 1, columns, w.shape[-2]))
-        return b.reduce(b.mul(rows, others), [x.rank])
+        return dot_as_reduction(b, x, w)
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
@@ -95,7 +95,7 @@ class _Packer:
             )
             return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
         if not x.dtype.is_float or not isinstance(taps, int) or taps > _MOST_TAPS:
-            return _conv_as_reduction(b, _widened(b, x), _widened(b, w), groups, **attrs)
+            return _conv_as_reduction(b, x, w, groups, **attrs)
         if channels == 1 and groups > 1 and len(window) <= 2 and dims.known_le(window[-1], _WIDEST_DEPTHWISE_WINDOW):
             return _depthwise(b, x, _widened(b, w), **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
@@ -111,6 +111,8 @@ class _Packer:
         attrs |= {"window": tuple(window), "columns": columns}
         if tile:
             return self._winograd(b, x, w, packed, tile=tile, **attrs)
+        if _padding_share(x, **attrs) > _LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):
+            attrs["skips_padding"] = True
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
     def _winograd_tile(self, x: Value, size: Shape, filters: Dim) -> int | None:
@@ -172,6 +174,23 @@ def _widened(b: PrimBuilder, x: Value) -> Value:
     return b.cast(x, compute_dtype(x.dtype))
 
 
+def _padding_share(x: Value, **attrs: Any) -> float:
+    """The part of a convolution's products that are with padding, as far as the extents are known."""
+    inside = 1.0
+    for axis in zip(x.shape[1:], *(attrs[name] for name in ("window", "strides", "dilations", "low", "size"))):
+        if all(isinstance(number, int) for number in axis):
+            extent, taps, stride, dilation, low, size = axis
+            firsts = (min(max(-((tap * dilation - low) // stride), 0), size) for tap in range(taps))
+            ends = (min(max(-((tap * dilation - low - extent) // stride), 0), size) for tap in range(taps))
+            inside *= (sum(ends) - sum(firsts)) / (taps * size)
+    return 1 - inside
+
+
+def _is_known_finite(w: Value) -> bool:
+    array = constant_value(w)
+    return array is not None and bool(np.isfinite(array).all())
+
+
 def _in_pairs(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
     """Both sides with an even depth, if they are bf16."""
     if x.dtype != BF16 or w.shape[-2] % 2 == 0:
@@ -230,5 +249,7 @@ def _conv_as_reduction(b: PrimBuilder, x: Value, w: Value, groups: int, **attrs:
     outer = (x.shape[0], *attrs["size"])
     patches = b.reshape(_patches(b, x, window, 1, **attrs), (*outer, groups, 1, channels, *window))
     weights = b.transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
-    products = b.mul(patches, b.reshape(weights, (groups, filters // groups, channels, *window)))
-    return b.reshape(b.reduce(products, range(len(outer) + 2, products.rank)), (*outer, filters))
+    sums = sum_of_products(
+        b, patches, b.reshape(weights, (groups, filters // groups, channels, *window)), len(outer) + 2
+    )
+    return b.reshape(sums, (*outer, filters))

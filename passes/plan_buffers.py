@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import bisect
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from graphkiln.dialects.loop import arena
 from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL
 from graphkiln.dialects.prim.control import CASE, WHILE
 from graphkiln.dialects.prim.sources import CONSTANT
@@ -61,27 +61,6 @@ class _Buffer:
     first: int
     last: int
     place: tuple[str, int] | None = None
-
-
-@dataclass
-class _Arena:
-    """First fit, which hands out the memory that was freed lowest and so keeps the working set small."""
-
-    size: int = 0
-    taken: list[tuple[int, int]] = field(default_factory=list)
-
-    def take(self, size: int) -> int:
-        start = 0
-        for begin, end in self.taken:
-            if begin - start >= size:
-                break
-            start = end
-        bisect.insort(self.taken, (start, start + size))
-        self.size = max(self.size, start + size)
-        return start
-
-    def release(self, start: int) -> None:
-        del self.taken[bisect.bisect_left(self.taken, (start, 0))]
 
 
 class _Planner:
@@ -161,29 +140,24 @@ class _Planner:
 
     def _assign(self) -> tuple[int, tuple[str, ...]]:
         """Returns the size of the arena and the kind of each slot."""
-        arena = _Arena()
+        unplaced = [buffer for buffer in dict.fromkeys(self._buffers.values()) if buffer.place is None]
+        sizes = {buffer: size for buffer in unplaced if (size := _static_size(buffer.value)) is not None}
+        offsets, arena_bytes = arena.place([arena.Block(size, b.first, b.last) for b, size in sizes.items()])
+        for buffer, offset in zip(sizes, offsets):
+            buffer.place = ("arena", offset)
         kinds: list[str] = []
         idle: dict[str, list[int]] = defaultdict(list)
-        live: list[tuple[int, str, int]] = []
-        for buffer in dict.fromkeys(self._buffers.values()):
-            if buffer.place is not None:
-                continue
+        live: list[tuple[int, int]] = []
+        for buffer in (buffer for buffer in unplaced if buffer not in sizes):
             while live and live[0][0] < buffer.first:
-                _, where, number = heapq.heappop(live)
-                if where == "arena":
-                    arena.release(number)
-                else:
-                    idle[kinds[number]].append(number)
-            kind, size = _slot_kind(buffer.value), _static_size(buffer.value)
-            if size is not None:
-                buffer.place = ("arena", arena.take(size))
-            else:
-                if not idle[kind]:
-                    idle[kind].append(len(kinds))
-                    kinds.append(kind)
-                buffer.place = ("slot", idle[kind].pop())
-            heapq.heappush(live, (buffer.last, *buffer.place))
-        return arena.size, tuple(kinds)
+                _, number = heapq.heappop(live)
+                idle[kinds[number]].append(number)
+            if not idle[kind := _slot_kind(buffer.value)]:
+                idle[kind].append(len(kinds))
+                kinds.append(kind)
+            buffer.place = ("slot", idle[kind].pop())
+            heapq.heappush(live, (buffer.last, buffer.place[1]))
+        return arena_bytes, tuple(kinds)
 
 
 def _static_size(value: Value) -> int | None:

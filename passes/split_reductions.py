@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from graphkiln.dialects.loop.kernels import APART
+from graphkiln.dialects.loop.reducing import reduce_in_two_kernels
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.ir import dims
@@ -27,23 +28,14 @@ def split_reductions(module: Module, *, min_elements: int = 1 << 16) -> None:
         axis = next((axis for axis, extent in enumerate(x.shape) if extent != 1), None)
         large = math.prod(extent for extent in x.shape if isinstance(extent, int)) >= min_elements
         small_result = dims.known_le(dims.product(op.result.shape), _LARGEST_SMALL_RESULT)
-        # A 16-bit partial sum would be rounded.
-        if (
-            axis not in op.attrs["axes"]
-            or axis is None
-            or not (large and small_result)
-            or APART in op.attrs
-            or x.dtype.size == 2
-        ):
+        if axis not in op.attrs["axes"] or axis is None or not (large and small_result) or APART in op.attrs:
             return None
         extent = x.shape[axis]
         parts = max(n for n in range(1, _MOST_PARTS + 1) if extent % n == 0) if isinstance(extent, int) else extent
         if parts == 1 or (x.op is not None and APART in x.op.attrs):
             return None
         cut = b.reshape(x, (parts, *x.shape[:axis], extent // parts, *x.shape[axis + 1 :]))
-        attrs = {"axes": tuple(axis + 1 for axis in op.attrs["axes"]), "combine": combine}
-        partial = b.create(REDUCE, [cut], [REDUCE.infer(cut, **attrs) or cut.type], attrs | {APART: True})
-        return b.reduce(partial.result, [0], combine)
+        return reduce_in_two_kernels(b, cut, (axis + 1 for axis in op.attrs["axes"]), 0, combine)
 
     for function in module.functions.values():
         patterns.apply(function.body)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from graphkiln.dialects.loop.indexing import reduced_shape
 from graphkiln.dialects.loop.kernels import APART
+from graphkiln.dialects.loop.reducing import reduce_in_two_kernels
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import View
 from graphkiln.dialects.prim.reductions import COMBINERS, REDUCE
 from graphkiln.dialects.prim.scalars import Scalar
@@ -13,7 +13,6 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import TensorType
 
 _THREADS_THAT_FILL_THE_GPU = 1 << 16
 _THREADS_ON_A_ROW = 256
@@ -67,10 +66,7 @@ def _split(b: PrimBuilder, op: Operation) -> Value | None:
     size, axis = dims.ceildiv(length, parts), len(before)
     line = b.reshape(x, (*before, length, *after))
     padded = b.pad(line, (0,) * line.rank, (*before, parts * size, *after), COMBINERS[combine].identity(x.dtype))
-    terms = b.cast(b.reshape(padded, (*before, parts, size, *after)), compute_dtype(x.dtype))
-    kept = TensorType((*before, parts, *after), terms.dtype)
-    partial = b.create(REDUCE, [terms], [kept], {"axes": (axis + 1,), "combine": combine, APART: True})
-    return b.cast(b.reduce(partial.result, [axis], combine), x.dtype)
+    return reduce_in_two_kernels(b, b.reshape(padded, (*before, parts, size, *after)), [axis + 1], axis, combine)
 
 
 def _parts(results: Dim, length: Dim, threads_each: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphkiln.dialects.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 from graphkiln.dialects.loop.tiled import TILED_DOT
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
@@ -35,8 +36,8 @@ def tile_contractions(module: Module) -> None:
 
 
 def _contraction(b: PrimBuilder, op: Operation) -> Value:
-    if any(0 in value.shape for value in (*op.operands, op.result)):
-        return b.full(op.result.shape, 0, op.result.dtype)
+    if zeros := empty_contraction(b, op):
+        return zeros
     x, w = op.operands
     return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **op.attrs)
 
@@ -45,18 +46,11 @@ def _is_thin(*extents: dims.Dim) -> bool:
     return any(dims.known_le(extent + 1, _THINNEST_TILED) for extent in extents)
 
 
-def _sum_of_products(b: PrimBuilder, x: Value, w: Value, axes: range) -> Value:
-    # The casts come after the broadcasts, so that they are fused into the sum and not stored.
-    wide = [b.cast(factor, compute_dtype(x.dtype)) for factor in b.broadcast_all([x, w])]
-    return b.cast(b.reduce(b.mul(*wide), axes), x.dtype)
-
-
 def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
     *batch, depth, columns = w.shape
     rows = dims.product(x.shape[len(batch) : -1])
     if not x.dtype.is_float or _is_thin(rows, columns, depth):
-        others = b.reshape(b.move_axis(w, -1, -2), (*batch, 1, columns, depth))
-        return _sum_of_products(b, b.reshape(x, (*x.shape[:-1], 1, depth)), others, range(x.rank, x.rank + 1))
+        return b.cast(dot_as_reduction(b, x, w), x.dtype)
     parts = _parts(dims.product(batch) * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE), depth)
     if parts == 1:
         return b.emit(TILED_DOT, x, w, dtype=x.dtype)
@@ -84,7 +78,7 @@ def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> V
     if not x.dtype.is_float or _is_thin(channels, columns):
         patches = b.reshape(patches, (*outer, groups, 1, *window, channels))
         weights = b.transpose(weights, (w.rank - 1, w.rank, *range(w.rank - 1)))
-        sums = _sum_of_products(b, patches, weights, range(len(outer) + 2, patches.rank))
+        sums = b.cast(sum_of_products(b, patches, weights, len(outer) + 2), x.dtype)
     else:
         left = b.move_axis(b.reshape(patches, (dims.product(outer), groups, depth)), 1, 0)
         sums = b.move_axis(_dot(b, left, b.move_axis(b.reshape(w, (depth, groups, columns)), 1, 0)), 0, 1)

@@ -45,6 +45,12 @@ def allocate(size: int) -> Array:
     return block[start : start + size]
 
 
+def return_freed_pages() -> None:
+    """glibc keeps freed arrays that lie below a live one in its heap. Other C libraries have no such call."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def address_of(array: Array) -> int:
     address: int = array.__array_interface__["data"][0]
     return address

@@ -12,7 +12,6 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, ResourceExhaustedError
-from graphkiln.ir.location import Location
 from graphkiln.ir.types import ListType, TensorType
 from graphkiln.runtime import abi, linking, memory
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
@@ -45,6 +44,7 @@ class NativeExecutable:
                 program,
                 loaded.support,
                 loaded.library.addresses[abi.ENTRY],
+                loaded,
                 loaded.run,
                 loaded.new_address,
                 loaded.fail_at,
@@ -54,10 +54,6 @@ class NativeExecutable:
         """Make the calls now running stop at the end of a loop iteration, with `CancelledError`."""
         for context in list(self._loaded.contexts.values()):
             context.fields[Context.CANCELLED] = 1
-
-    def kernel_cycles(self) -> list[tuple[str, Location, int]]:
-        """The clock cycles spent so far in each kernel call, if the program was compiled for profiling."""
-        return [(kernel.name, kernel.location, kernel.cycles) for kernel in self.profile().kernels]
 
     def profile(self, *, reset: bool = False) -> Profile:
         """What has been recorded since the last reset."""

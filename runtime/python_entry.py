@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -49,11 +50,14 @@ def make_python_function(
     program: Program,
     support: dict[str, int],
     entry: int,
+    owner: object,
     general_run: Callable[..., list[Any]],
     new_context: Callable[[], int],
     fail: Callable[[int, int], None],
 ) -> Callable[..., list[Any]]:
-    """Arguments that are not in the exact form go to `general_run`. The callbacks must keep the code loaded."""
+    """Arguments that are not in the exact form go to `general_run`. The callbacks keep alive `owner`,
+    which holds the code and the contexts.
+    """
     ports = (*program.arguments, *program.results)
     signature = np.zeros((len(ports), BUFFER_WORDS), np.int64)
     for buffer, port in zip(signature, ports):
@@ -70,6 +74,8 @@ def make_python_function(
         Binding.SET_BASE: _numpy_api()[_SET_BASE_OBJECT],
     }
     binding = np.array([fields.get(field, 0) for field in Binding], np.int64)
+    # Results may outlive the contexts, and must not be given back to them then.
+    weakref.finalize(owner, binding.__setitem__, Binding.IDLE, 0).atexit = False
     callbacks = {
         Callback.BINDING: binding,
         Callback.GENERAL_RUN: general_run,

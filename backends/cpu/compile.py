@@ -11,6 +11,7 @@ from graphkiln.backends.cpu.entry import EntryWriter
 from graphkiln.backends.cpu.isa import Isa, host_isa
 from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.backends.cpu.python_entry import emit_python_entry
+from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.printer import print_module
@@ -25,7 +26,7 @@ from graphkiln.runtime.native import NativeExecutable
 from graphkiln.runtime.program import Program
 from graphkiln.runtime.weights import share
 
-_LARGEST_PRINTED_CONSTANT = 1024
+_MOST_BYTES_HELD_TWICE = 4 << 20
 
 
 class CpuExecutable(NativeExecutable):
@@ -42,7 +43,7 @@ class CpuExecutable(NativeExecutable):
     def text(self, level: str) -> str:
         """The `loop` IR, the `llvm` IR or the `asm`."""
         if level == "loop":
-            return print_module(self._planned, elide_above=_LARGEST_PRINTED_CONSTANT)
+            return print_module(self._planned, elide_above=LARGEST_PRINTED_CONSTANT)
         return self._isa.machine.assembly(self._llvm) if level == "asm" else self._llvm
 
 
@@ -60,6 +61,8 @@ def compile_function(
     planned = plan(function, isa)
     report("generating code")
     program, llvm = build_program(function, isa, profile=profile)
+    if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
+        memory.return_freed_pages()  # the first call is about to need some
     return CpuExecutable(program, bind_host, threads, planned, llvm, isa)
 
 
@@ -114,11 +117,16 @@ def _support_code(isa: Isa) -> bytes:
 def _place_weights(constants: Sequence[Operation]) -> tuple[Array, ...]:
     """Lay the constants out in the order of their use. Each operation then holds the new array, not the old."""
     sizes = [-(-max(op.attrs["value"].nbytes, 1) // ALIGNMENT) * ALIGNMENT for op in constants]
-    block, start = memory.allocate(sum(sizes)), 0
+    block, start, untrimmed = memory.allocate(sum(sizes)), 0, 0
     for op, size in zip(constants, sizes):
         source = op.attrs["value"]
         placed = np.ndarray(source.shape, source.dtype, block, start)
         placed[...] = source
         op.attrs["value"] = share(placed)
         start += size if op.attrs["value"] is placed else 0
+        untrimmed += size
+        if untrimmed > _MOST_BYTES_HELD_TWICE:
+            del source
+            memory.return_freed_pages()
+            untrimmed = 0
     return tuple(op.attrs["value"] for op in constants)

@@ -7,12 +7,13 @@ L2 cache while the block's tiles go past it.
 
 from __future__ import annotations
 
+from graphkiln.backends import formulas
 from graphkiln.backends.cpu.loops import emit_store
-from graphkiln.backends.cpu.microkernel import UNROLL, Tile, microkernel, pairing, prefetched_bytes
+from graphkiln.backends.cpu.microkernel import UNROLL, Sums, Tile, microkernel, pairing, prefetched_bytes
 from graphkiln.backends.cpu.problems import convolution_problem, matmul_problem
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
-from graphkiln.backends.llvm.evaluator import bind_loops
+from graphkiln.backends.llvm.evaluator import Lanes, bind_loops
 from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
@@ -23,6 +24,9 @@ from graphkiln.ir.core import Operation
 _MOST_BLOCK_ROWS = 264
 _BLOCK_ROWS_WITH_SMALL_WEIGHTS = 48
 _MOST_TABLE_ENTRIES = 4096
+_DEEPEST_IN_REGISTERS = 32
+"""Measured on Zen 5: a gain of a quarter at a depth of 16, and none at 64."""
+_LIGHT_EPILOGUE = 8
 
 
 class _Gemm:
@@ -37,7 +41,7 @@ class _Gemm:
         self.vectors, self.row_bytes = width // self.lanes, width * packed.dtype.size
         self.tile_rows = isa.tile_rows(self.vectors)
         pairs = pairing(packed.dtype, isa)
-        self.tile = Tile(self.element, self.lanes, self.tile_rows, self.vectors, problem.stride, pairs)
+        self.tile = Tile(self.element, self.lanes, self.tile_rows, self.vectors, problem.stride, pairs, problem.skips)
 
         # A stretch of the panel takes at most a third of L2, beside the next one and the rows.
         most = isa.l2_bytes // 3 // self.row_bytes
@@ -50,6 +54,16 @@ class _Gemm:
         self.weights_stay = dims.known_le(dims.product(packed.shape[-3:]) * packed.dtype.size, isa.l2_bytes // 3)
         rows = _BLOCK_ROWS_WITH_SMALL_WEIGHTS if self.weights_stay else _MOST_BLOCK_ROWS
         self.most_rows = max(min(rows, _MOST_TABLE_ENTRIES // problem.taps) // self.tile_rows, 1) * self.tile_rows
+        found = formulas.walk(self.store.roots, lambda f: problem.column in f.loops)
+        epilogue = [formula for formula in found if problem.column in formula.loops]
+        self.finishes_in_registers = (
+            dims.known_le(problem.taps * problem.depth, _DEEPEST_IN_REGISTERS)
+            and not dims.known_le(problem.batch.count * problem.row.count, 16 * self.tile_rows)
+            and not dims.known_le(problem.row.count + 1, self.tile_rows)
+            and sum(formula.cost for formula in epilogue) <= _LIGHT_EPILOGUE
+            and not any(isinstance(formula, formulas.Reduction) for formula in epilogue)
+            and (problem.column.count % width == 0 or isa.has_masks)
+        )
         self._emit(self._launch(launcher))
 
     def _launch(self, launcher: Launcher) -> Task:
@@ -79,7 +93,31 @@ class _Gemm:
                 self._fill_table(task, table, first, end)
             start = (batch * panels + panel) * task.dim(problem.taps * problem.depth * self.width)
             weights = task.evaluator.arguments[self.packed.index].at(start, self.element)
-            self._multiply_block(task, table, sums, weights, first, end.min(rows), panel * self.width)
+            end, column = end.min(rows), panel * self.width
+            rest = end - (end - first) % self.tile_rows if self.finishes_in_registers else first
+            if self.finishes_in_registers:
+                with f.loop(first, rest, self.tile_rows) as row:
+                    self._shallow_tile(task, table.at(row - first, "ptr"), weights, row, column)
+            if not self.finishes_in_registers or problem.row.count % self.tile_rows != 0:
+                with f.when(rest < end):
+                    self._multiply_block(task, table.at(rest - first, "ptr"), sums, weights, rest, end, column)
+
+    def _shallow_tile(self, task: Task, table: Val, panel: Val, first: Val, column: Val) -> None:
+        """With so few products, a call and a trip through the stack would be a large part of a tile's time."""
+        f, evaluator, problem, sums = task.f, task.evaluator, self.problem, Sums(task.f, self.tile)
+        sums.add_products(table, *map(task.dim, (self.most_rows, problem.taps, 0, problem.depth)), panel)
+        last_panel = problem.column.count % self.width or self.width
+        for row, vector in sums.copies[0]:
+            start = column + vector * self.lanes
+            left = task.dim(problem.column.count) - start
+            is_full = dims.known_le((vector + 1) * self.lanes, last_panel)
+            with f.scope() if is_full else f.when(left > 0):
+                f.known[problem.row], f.known[problem.column] = first + row, start
+                mask = None if is_full else evaluator.first_lanes(left, self.lanes)
+                evaluator.lanes = Lanes(problem.column, self.lanes, mask)
+                f.known[self.accumulated] = sums.total(row, vector)
+                emit_store(task, self.store)
+        evaluator.lanes = None
 
     def _fill_table(self, task: Task, table: Val, first: Val, end: Val) -> None:
         """A last tile that is not full repeats the last row."""

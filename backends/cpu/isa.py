@@ -43,6 +43,11 @@ class Isa:
         return self.name == "avx512" and "+avx512bf16" in self.machine.features
 
     @property
+    def has_masks(self) -> bool:
+        """Whether storing some of a vector's lanes is as quick as storing all."""
+        return self.name == "avx512"
+
+    @property
     def panel_vectors(self) -> int:
         return self.registers // 8
 

@@ -12,7 +12,7 @@ from graphkiln.backends.cpu.loops import emit_loops
 from graphkiln.backends.cpu.tasks import Launcher
 from graphkiln.backends.cpu.winograd import emit_winograd_conv, emit_winograd_input, emit_winograd_output
 from graphkiln.backends.llvm.code import Module
-from graphkiln.backends.nests import Generaliser, Nest, nests_in
+from graphkiln.backends.nests import Generaliser, Nest, emit_kernel
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
@@ -48,23 +48,11 @@ class KernelLibrary:
         key, body, parameters = self._generalise(kernel)
         if key not in self._names:
             self._names[key] = name = f"{_purpose(body)}{len(self._names)}"
-            _emit(Launcher(self._module, self._isa, name, len(body.arguments), list(parameters.values())), body)
+            launcher = Launcher(self._module, self._isa, name, len(body.arguments), list(parameters.values()))
+            emit_kernel(launcher, body, _WHOLE_KERNELS, _ANCHORED_NESTS, emit_loops)
         return self._names[key], list(parameters)
 
 
 def _purpose(body: Region) -> str:
     heavy = (op for op in body if op.kind in (*ANCHORS, *_WHOLE_KERNELS, REDUCE))
     return next((op.name.partition(".")[2] for op in heavy), "map")
-
-
-def _emit(launcher: Launcher, body: Region) -> None:
-    root = body.terminator.operands[0].op
-    if root is not None and root.kind in _WHOLE_KERNELS:
-        if 0 not in root.result.shape:
-            _WHOLE_KERNELS[root.kind](launcher, root)
-        return
-    for nest in nests_in(body):
-        if path := nest.path_from_anchor():
-            _ANCHORED_NESTS[path[0].kind](launcher, nest, path[0])
-        else:
-            emit_loops(launcher, nest)

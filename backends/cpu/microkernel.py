@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.llvm.code import Module, Variable
+from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Val, bits_of
 from graphkiln.ir.types import DType
 
@@ -20,7 +21,8 @@ class Tile(NamedTuple):
     """`rows` by `vectors` registers of sums. Neighbours in a row of the left side are `stride` elements apart.
 
     With `pairs`, each element of both sides holds two bf16 numbers, for two steps of the sum. They are multiplied by
-    one instruction (`"dot"`), or each half is widened by itself (`"widen"`).
+    one instruction (`"dot"`), or each half is widened by itself (`"widen"`). With `skips`, a tap is left out if all its
+    rows point to the module's zeros.
     """
 
     element: str
@@ -29,6 +31,7 @@ class Tile(NamedTuple):
     vectors: int
     stride: int = 1
     pairs: str = ""
+    skips: bool = False
 
 
 def pairing(packed: DType, isa: Isa) -> str:
@@ -60,50 +63,78 @@ def microkernel(module: Module, shape: Tile) -> str:
     multiplied with the next `depth` rows of `panel`, and added to `tile` if `resume`, or else to zero. Meanwhile
     memory from `ahead` on is fetched into the cache, `ahead_step` bytes for each unrolled step.
     """
-    element, lanes, rows, vectors, stride, pairs = shape
-    name = f"tile.{pairs or element}.{rows}x{vectors}.{stride}"
+    element, lanes, rows, vectors, stride, pairs, skips = shape
+    name = f"tile.{pairs or element}.{rows}x{vectors}.{stride}{'.skipping' * skips}"
     if name in module.functions:
         return name
     parameters = ["ptr", "i64", "i64", "i64", "i64", "ptr", "ptr", "i1", "ptr", "i64"]
     f = module.define(name, "void", parameters, attributes="noinline")
-    table, table_stride, taps, first, depth, panel, tile, resume, ahead, ahead_step = f.arguments
-    width = vectors * lanes
-    cells = [(row, vector) for row in range(rows) for vector in range(vectors)]
-    copies = min(max((2 if pairs == "dot" else 1) * _SUMS_IN_FLIGHT // len(cells), 1), UNROLL)
-    sums = [{cell: Variable(f.const(0, element, lanes)) for cell in cells} for _ in range(copies)]
-    with f.when(resume):
-        for row, vector in cells:
-            sums[0][row, vector].set(tile.at(row * width + vector * lanes, element).load(element, lanes))
-    weights, fetched = Variable(panel), Variable(ahead)
-    multiply_add = _dot_pairs if pairs == "dot" else Val.fma
+    *operands, tile, resume, ahead, ahead_step = f.arguments
 
-    def multiply(starts: list[Val], k: Val, steps: int) -> None:
-        right = weights.get()
+    def place(row: int, vector: int) -> Val:
+        return tile.at((row * vectors + vector) * lanes, element)
+
+    sums = Sums(f, shape)
+    with f.when(resume):
+        for cell, total in sums.copies[0].items():
+            total.set(place(*cell).load(element, lanes))
+    sums.add_products(*operands, prefetch=(Variable(ahead), ahead_step))
+    for cell in sums.copies[0]:
+        place(*cell).store(sums.total(*cell))
+    return name
+
+
+class Sums:
+    """The registers of a tile, which start as zeros. A small tile has several copies, to keep the multipliers busy."""
+
+    def __init__(self, f: Function, shape: Tile) -> None:
+        self._f, self._shape = f, shape
+        cells = [(row, vector) for row in range(shape.rows) for vector in range(shape.vectors)]
+        copies = min(max((2 if shape.pairs == "dot" else 1) * _SUMS_IN_FLIGHT // len(cells), 1), UNROLL)
+        zero = f.const(0, shape.element, shape.lanes)
+        self.copies = [{cell: Variable(zero) for cell in cells} for _ in range(copies)]
+
+    def total(self, row: int, vector: int) -> Val:
+        first, *others = (totals[row, vector].get() for totals in self.copies)
+        return sum(others, first)
+
+    def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
+        """The operands are the first six of `microkernel`."""
+        f, (table, table_stride, taps, first, depth, panel) = self._f, operands
+        element, lanes, rows, vectors, stride, _, skips = self._shape
+        weights, end = Variable(panel), (first + depth) * stride
+        split = end - depth % UNROLL * stride
+        with f.loop(0, taps) as tap:
+            starts = [table.word(tap * table_stride + row, "ptr") for row in range(rows)]
+            following = f.label()
+            if skips:
+                zeros = f.symbol(f.module.zeros(_CACHE_LINE))
+                with f.when(functools.reduce(Val.__and__, (start.eq(zeros) for start in starts))):
+                    weights.set(weights.get().at(depth * vectors * lanes, element))
+                    f.jump(following)
+            with f.loop(first * stride, split, UNROLL * stride) as k:
+                if prefetch is not None:
+                    fetched, step = prefetch
+                    for offset in range(0, prefetched_bytes(vectors * lanes * bits_of(element) // 8), _CACHE_LINE):
+                        fetched.get().at(offset).prefetch(locality=2)
+                    fetched.set(fetched.get().at(step))
+                self._multiply(starts, k, weights, UNROLL)
+            with f.loop(split, end, stride) as k:
+                self._multiply(starts, k, weights, 1)
+            f.place(following)
+
+    def _multiply(self, starts: list[Val], k: Val, weights: Variable, steps: int) -> None:
+        element, lanes, _, vectors, stride, pairs, _ = self._shape
+        right, multiply_add = weights.get(), _dot_pairs if pairs == "dot" else Val.fma
         for step in range(steps):
-            totals = sums[step % copies]
+            totals = self.copies[step % len(self.copies)]
             for part in _HALVES if pairs == "widen" else (lambda whole: whole,):
-                places = (right.at(step * width + vector * lanes, element) for vector in range(vectors))
+                places = (right.at((step * vectors + vector) * lanes, element) for vector in range(vectors))
                 columns = [part(place.load(element, lanes)) for place in places]
                 for row, start in enumerate(starts):
                     left = part(start.at(k, element).at(step * stride, element).load(element).splat(lanes))
                     for vector, column in enumerate(columns):
                         totals[row, vector].set(multiply_add(left, column, totals[row, vector].get()))
-                if pairs == "widen":
-                    f.do('fence syncscope("singlethread") seq_cst')  # keeping loads for the other half would spill
-        weights.set(right.at(steps * width, element))
-
-    end = (first + depth) * stride
-    split = end - depth % UNROLL * stride
-    with f.loop(0, taps) as tap:
-        starts = [table.word(tap * table_stride + row, "ptr") for row in range(rows)]
-        with f.loop(first * stride, split, UNROLL * stride) as k:
-            for offset in range(0, prefetched_bytes(width * bits_of(element) // 8), _CACHE_LINE):
-                fetched.get().at(offset).prefetch(locality=2)
-            fetched.set(fetched.get().at(ahead_step))
-            multiply(starts, k, UNROLL)
-        with f.loop(split, end, stride) as k:
-            multiply(starts, k, 1)
-    for row, vector in cells:
-        first_sum, *others = (totals[row, vector].get() for totals in sums)
-        tile.at(row * width + vector * lanes, element).store(sum(others, first_sum))
-    return name
+                if pairs == "widen":  # keeping loads for the other half would spill
+                    self._f.do('fence syncscope("singlethread") seq_cst')
+        weights.set(right.at(steps * vectors * lanes, element))

@@ -39,6 +39,8 @@ class Problem:
     point_at_row: Callable[[Task, Callable[[Val, Val], None]], None]
     """Given the batch and the coordinates, passes each tap and its address to the callback."""
     stride: int = 1
+    skips: bool = False
+    """Whether to leave out the taps that are padding for a whole tile."""
 
 
 def matmul_problem(op: Operation) -> Problem:
@@ -63,7 +65,10 @@ def convolution_problem(op: Operation) -> Problem:
     x, packed = op.operands[:2]
     groups, window = packed.shape[0], list(op.attrs["window"])
     group, row, column = Loop(0, groups), Loop(1, dims.product(op.result.shape[:-1])), Loop(2, op.attrs["columns"])
-    image, *position = coordinates = tuple(Loop(1, count) for count in op.result.shape[:-1])
+    image, *position = grid = tuple(Loop(1, count) for count in op.result.shape[:-1])
+    skips = op.attrs.get("skips_padding", False)
+    # The same pixel of several images meets the padding in the same taps, so those make the best tile.
+    coordinates = (*position, image) if skips else grid
     strides, dilations, lows, sizes = (op.attrs[name] for name in ("strides", "dilations", "low", "size"))
     axes = zip(x.shape[1:], window, strides, dilations, lows, sizes)
     padded = [low != 0 or not dims.known_le((n - 1) * s + (k - 1) * d + 1, extent) for extent, k, s, d, low, n in axes]
@@ -103,7 +108,7 @@ def convolution_problem(op: Operation) -> Problem:
             bind_loops(taps, counter)
             point(counter, taps)
 
-    index = (*unflatten_index(row, op.result.shape[:-1]), column if groups == 1 else group * column.count + column)
-    return Problem(
-        group, row, column, count, depth * x.dtype.size // packed.dtype.size, index, coordinates, point_at_row
-    )
+    place = dict(zip(coordinates, unflatten_index(row, tuple(loop.count for loop in coordinates))))
+    index = (*(place[loop] for loop in grid), column if groups == 1 else group * column.count + column)
+    packed_rows = depth * x.dtype.size // packed.dtype.size
+    return Problem(group, row, column, count, packed_rows, index, coordinates, point_at_row, skips=skips)

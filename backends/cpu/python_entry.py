@@ -14,7 +14,7 @@ from graphkiln.runtime.abi import BUFFER_WORDS, Binding, Buffer, Callback, Conte
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _WRITEABLE = 0x400
 _LARGEST_COPIED_RESULT = 16 << 10
-"""A larger result keeps the memory that it was computed in."""
+"""A larger result keeps the memory that it was computed in, if it fills half of that."""
 
 
 class _Array(IntEnum):
@@ -28,12 +28,34 @@ class _Array(IntEnum):
     FLAGS = 8
 
 
-def emit_python_entry(module: Module) -> None:
-    release = module.define("free_capsule", "void", ["ptr"])
-    release.call(
-        "free", "void", release.call("PyCapsule_GetPointer", "ptr", *release.arguments, release.const(0, "ptr"))
-    )
+class _Loan(IntEnum):
+    """What the capsule that owns a large result points to."""
 
+    DATA = Buffer.DATA
+    CAPACITY = Buffer.CAPACITY
+    POSITION = 2
+    BINDING = 3
+    """A reference to the array that holds the binding."""
+
+
+def _emit_end_loan(module: Module) -> None:
+    """A dropped result goes back to an idle context, because the system must clear fresh pages before each use."""
+    f = module.define("end_loan", "void", ["ptr"])
+    loan = f.call("PyCapsule_GetPointer", "ptr", *f.arguments, f.const(0, "ptr"))
+    holder = loan.word(_Loan.BINDING, "ptr")
+    context = holder.word(_Array.DATA, "ptr").word(Binding.IDLE, "ptr")
+    with f.when(context.ne(0)):
+        buffer = context.word(Context.RESULTS, "ptr").at(loan.word(_Loan.POSITION) * BUFFER_WORDS, "i64")
+        with f.when(buffer.word(Buffer.CAPACITY).eq(0)):
+            f.copy(buffer, loan, 8 * Buffer.SIZE)
+            loan.set_word(_Loan.DATA, 0)
+    f.call("free", "void", loan.word(_Loan.DATA, "ptr"))
+    f.call("free", "void", loan)
+    f.call("Py_DecRef", "void", holder)
+
+
+def emit_python_entry(module: Module) -> None:
+    _emit_end_loan(module)
     f = module.define("gk_python_run", "ptr", ["ptr", "ptr", "i64"], linkage="")
     callbacks, arrays, count = f.arguments
     binding = _callback(callbacks, Callback.BINDING).word(_Array.DATA, "ptr")
@@ -54,7 +76,7 @@ def emit_python_entry(module: Module) -> None:
 
     answer = Variable(f.const(0, "ptr"))
     with f.when(status.eq(Status.OK)):
-        answer.set(_wrap_results(binding, results))
+        answer.set(_wrap_results(_callback(callbacks, Callback.BINDING), results))
     with f.when(status.ne(Status.OK)):
         address = f.call("PyLong_FromVoidPtr", "ptr", context)
         number = f.call("PyLong_FromLongLong", "ptr", status)
@@ -115,8 +137,9 @@ def _acquire_context(callbacks: Val, binding: Val) -> Val:
     return context.get()
 
 
-def _wrap_results(binding: Val, results: Val) -> Val:
+def _wrap_results(holder: Val, results: Val) -> Val:
     """A list of arrays, or null with an exception set."""
+    binding = holder.word(_Array.DATA, "ptr")
     f, count = binding.f, binding.word(Binding.RESULT_COUNT)
     items, done = f.call("PyList_New", "ptr", count), f.label()
     answer = Variable(items)
@@ -135,13 +158,18 @@ def _wrap_results(binding: Val, results: Val) -> Val:
             (position + binding.word(Binding.ARGUMENT_COUNT)) * BUFFER_WORDS, "i64"
         )
         data, size = buffer.word(Buffer.DATA, "ptr"), buffer.word(Buffer.SIZE)
-        copied = size <= _LARGEST_COPIED_RESULT
+        copied = (size <= _LARGEST_COPIED_RESULT) | (size * 2 < buffer.word(Buffer.CAPACITY))
         array = require(_new_array(f, binding, wanted.word(Buffer.DATA, "ptr"), buffer, copied))
         f.call("PyList_SetItem", "i32", items, position, array)
         with f.when(copied):
             f.copy(array.word(_Array.DATA, "ptr"), data, size)
         with f.when(~copied):
-            owner = require(f.call("PyCapsule_New", "ptr", data, f.const(0, "ptr"), f.symbol("free_capsule")))
+            loan = f.call("malloc", "ptr", 8 * len(_Loan))
+            owner = require(f.call("PyCapsule_New", "ptr", loan, f.const(0, "ptr"), f.symbol("end_loan")))
+            f.copy(loan, buffer, 8 * Buffer.SIZE)
+            loan.set_word(_Loan.POSITION, position)
+            loan.set_word(_Loan.BINDING, holder)
+            f.call("Py_IncRef", "void", holder)
             f.zero(buffer, 8 * Buffer.SIZE)
             f.call(binding.word(Binding.SET_BASE, "ptr"), "i32", array, owner)
     f.place(done)

@@ -135,12 +135,12 @@ class Evaluator:
         if left != 0:
             width = end_width(loop, widths)
             with f.loop(split, end, width) as position:
-                mask = None if left == width else self._first_lanes(left or f.integer(end) - position, width)
+                mask = None if left == width else self.first_lanes(left or f.integer(end) - position, width)
                 f.known[loop], self.lanes = position, Lanes(loop, width, mask) if width > 1 else outer
                 yield width
         self.lanes = outer
 
-    def _first_lanes(self, count: Val | int, width: int) -> Val:
+    def first_lanes(self, count: Val | int, width: int) -> Val:
         if isinstance(count, int):
             return self.f.vector([lane < count for lane in range(width)], "i1")
         return self.f.vector(range(width), "i32") < count.min(width).convert("trunc", "i32")
@@ -195,7 +195,7 @@ class Evaluator:
             covered = (
                 first()
                 .at(lowest, element)
-                .load(element, whole, self._first_lanes(span, whole) if span < whole else None)
+                .load(element, whole, self.first_lanes(span, whole) if span < whole else None)
             )
             return covered.pick([lane * stride - lowest for lane in range(width)])
         if stride is None or isinstance(stride, int):

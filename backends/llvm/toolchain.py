@@ -12,9 +12,14 @@ from graphkiln.ir.errors import InternalError
 
 
 @functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _initialize(triple: str) -> None:
+    """Each target that is set up brings some of LLVM's code into memory."""
+    if triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,13 @@ class Machine:
         """A module pass manager, and the pass builder to run it with."""
         # The code arrives vectorised, unrolled and hoisted, so LLVM's slow loop passes have nothing to add.
         passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
         return passes, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
 
     def _prepare(self, text: str) -> tuple[Any, Any]:
-        _initialize()
+        _initialize(self.triple)
         target = llvm.Target.from_triple(self.triple)
         machine = target.create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small")
         header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'

@@ -10,6 +10,7 @@ import numpy as np
 from graphkiln.backends.ptx.kernels import KernelLibrary
 from graphkiln.backends.ptx.planner import write_plan
 from graphkiln.backends.ptx.target import Target
+from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError
@@ -26,8 +27,6 @@ from graphkiln.runtime.cuda.plan import Plan
 from graphkiln.runtime.cuda.plan_text import format_plan
 from graphkiln.runtime.executable import HostBinder
 
-_LARGEST_PRINTED_CONSTANT = 1024
-
 
 @dataclass(frozen=True)
 class GpuCode:
@@ -40,7 +39,7 @@ class GpuCode:
         if level == "asm":
             raise InvalidArgumentError("the driver makes a GPU's machine code, so there is no 'asm'; ask for 'ptx'")
         if level == "loop":
-            return print_module(self.planned, elide_above=_LARGEST_PRINTED_CONSTANT)
+            return print_module(self.planned, elide_above=LARGEST_PRINTED_CONSTANT)
         return format_plan(self.plan) if level == "plan" else self.plan.ptx if level == "ptx" else self.llvm
 
 
@@ -68,6 +67,6 @@ def generate(function: Function, target: Target, progress: Callable[[str], None]
     kernels = KernelLibrary(target)
     plan = write_plan(function, kernels)
     for op in function.body.walk():
-        if op.kind is CONSTANT and (array := op.attrs["value"]).size > _LARGEST_PRINTED_CONSTANT:
+        if op.kind is CONSTANT and (array := op.attrs["value"]).size > LARGEST_PRINTED_CONSTANT:
             op.attrs["value"] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
     return GpuCode(plan, module, kernels.llvm())

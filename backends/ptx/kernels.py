@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from graphkiln.backends.nests import Generaliser, nests_in
+from graphkiln.backends.nests import Generaliser, Nest, emit_kernel
 from graphkiln.backends.ptx import ordered, services
 from graphkiln.backends.ptx.attention import emit_attention
 from graphkiln.backends.ptx.gemm import emit_gemm
@@ -16,11 +16,11 @@ from graphkiln.backends.ptx.libm import define_math_functions
 from graphkiln.backends.ptx.loops import emit_loops
 from graphkiln.backends.ptx.target import Target
 from graphkiln.backends.ptx.threads import Kernel, new_module
-from graphkiln.dialects.loop.tiled import ATTENTION
+from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation, Region
+from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Atom, Dim, Shape
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.location import Location
@@ -32,6 +32,10 @@ _WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
     SCATTER: ordered.emit_scatter,
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
+}
+_ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {
+    ATTENTION: emit_attention,
+    TILED_DOT: emit_gemm,
 }
 _MOST_LINES_IN_A_LABEL = 24
 
@@ -49,7 +53,8 @@ class KernelLibrary:
     def fused(self, kernel: Operation, buffers: Sequence[Place], scratch: Place) -> list[Launch | Reserve]:
         key, body, parameters = self._generalise(kernel)
         if key not in self._launchers:
-            _emit(self._new(key, len(body.arguments), list(parameters.values())), body)
+            launcher = self._new(key, len(body.arguments), list(parameters.values()))
+            emit_kernel(launcher, body, _WHOLE_KERNELS, _ANCHORED_NESTS, emit_loops)
         launcher, steps = self._launchers[key], list[Launch | Reserve]()
         own: dict[Atom, Dim] = {parameter: atom for atom, parameter in parameters.items()}
         if launcher.scratch_bytes != 0:
@@ -98,16 +103,3 @@ class KernelLibrary:
     ) -> Launch:
         self._users[code.name].append(location)
         return Launch(code.name, blocks, code.threads, code.shared_bytes, tuple(buffers), extents, location)
-
-
-def _emit(launcher: Launcher, body: Region) -> None:
-    root = body.terminator.operands[0].op
-    if root is not None and root.kind in _WHOLE_KERNELS:
-        if 0 not in root.result.shape:
-            _WHOLE_KERNELS[root.kind](launcher, root)
-        return
-    for nest in nests_in(body):
-        if path := nest.path_from_anchor():
-            (emit_attention if path[0].kind is ATTENTION else emit_gemm)(launcher, nest, path[0])
-        else:
-            emit_loops(launcher, nest)

@@ -60,7 +60,16 @@ MATMUL = Primitive(
 
 
 def _conv_type(
-    x: Value, packed: Value, *, window: Shape, strides: Shape, dilations: Shape, low: Shape, size: Shape, columns: Dim
+    x: Value,
+    packed: Value,
+    *,
+    window: Shape,
+    strides: Shape,
+    dilations: Shape,
+    low: Shape,
+    size: Shape,
+    columns: Dim,
+    skips_padding: bool = False,
 ) -> TensorType:
     require_same("the spatial ranks", (x.rank - 2, *map(len, (window, strides, dilations, low, size))))
     groups, depth = packed.shape[0], _depth(packed)
@@ -68,14 +77,17 @@ def _conv_type(
     return TensorType((x.shape[0], *size, groups * columns), compute_dtype(x.dtype))
 
 
-def _conv(x: Array, packed: Array, *, window: tuple[int, ...], columns: int, **attrs: Any) -> Any:
+def _conv(x: Array, packed: Array, *, window: Shape, columns: int, skips_padding: bool = False, **attrs: Any) -> Any:
     groups = len(packed)
     filters = np.moveaxis(_unpack(packed, columns), 0, 1).reshape(*window, x.shape[-1] // groups, groups * columns)
     return CONV.evaluate(_widened(x), filters, groups=groups, **attrs)
 
 
 PACKED_CONV = Primitive("loop.conv", _conv_type, _conv)
-"""`prim.conv` with a packed matrix of `columns` filters for each group."""
+"""`prim.conv` with a packed matrix of `columns` filters for each group.
+
+With `skips_padding`, the filters are finite, so their products with the padding may be left out.
+"""
 
 
 def _depthwise_type(x: Value, w: Value, *, strides: Shape, dilations: Shape, low: Shape, size: Shape) -> TensorType:

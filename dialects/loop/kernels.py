@@ -48,6 +48,9 @@ APART = "loop.apart"
 UNROUNDED = "loop.unrounded"
 """Marks a scalar operation of mixed precision's making, whose 16-bit result may stay in f32 inside its kernel."""
 
+LARGEST_PRINTED_CONSTANT = 1024
+"""In elements. The text of a planned function leaves out larger ones."""
+
 
 def is_mixed_precision(body: Region) -> bool:
     """Whether mixed precision chose the 16-bit types here. A user's own 16-bit arithmetic rounds at every step."""

@@ -11,6 +11,7 @@ from graphkiln.backends.cpu.compile import build_program, plan
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.toolchain import Machine
 from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.prim.contractions import CONV
 from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import Module, dims
 from graphkiln.ir.types import BF16, F32
@@ -212,3 +213,32 @@ def test_winograd_in_bf16_is_about_as_accurate_as_rounding_the_operands(shape, i
     mixed = on_cpu(build(lambda b, x: conv(b, b.emit(CAST, x, dtype=BF16, inserted=True), b.constant(w, BF16)), x))
     assert "winograd" in mixed.text("loop")
     assert np.linalg.norm(mixed.run(x)[0] - exact) < 6e-3 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("isa", ISAS[:2])
+@pytest.mark.parametrize("rows", [120, 203, None])
+@pytest.mark.parametrize(("depth", "columns"), [(3, 64), (12, 59), (32, 100), (5, None)])
+def test_a_shallow_product_finishes_in_registers(rows, depth, columns, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    calls = [
+        [draw(1, (rows or m, depth), np.float32), draw(2, (depth, columns or n), np.float32)]
+        for m, n in ((131, 7), (2, 32), (48, 49))
+    ]
+    types = type_of(calls[0][0], [0] * (rows is None)), type_of(calls[0][1], [1] * (columns is None))
+
+    def body(b, x, w):
+        return b.max(b.add(b.matmul(x, w), b.reshape(b.slice_axis(w, 0, 0, 1), w.shape[1:])), 0)
+
+    assert_agrees(build(body, *types), *calls, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("images", [1, 7, None])
+@pytest.mark.parametrize("corner", [1.0, np.inf])
+def test_products_with_padding_are_left_out_only_for_a_finite_filter(images, corner):
+    x, w = draw(1, (images or 3, 5, 6, 17), np.float32), draw(2, (7, 5, 17, 40), np.float32)
+    w[0, 0, 0, 0] = corner
+    attrs = {"strides": (1, 2), "dilations": (1, 1), "low": (3, 2), "size": (5, 3), "groups": 1}
+    function = build(lambda b, x: b.emit(CONV, x, b.constant(w), **attrs), type_of(x, [0] * (images is None)))
+    with np.errstate(invalid="ignore"):
+        executable = assert_agrees(function, [x], tolerance=2e-5)
+    assert ("skips_padding" in executable.text("loop")) == np.isfinite(corner)

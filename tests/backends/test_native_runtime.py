@@ -192,6 +192,23 @@ def _product():
     return weights, on_cpu(build(lambda b, x: b.matmul(x, b.constant(weights)), type_of(rows, [0])), threads=5)
 
 
+def test_a_dropped_result_is_reused_and_a_kept_one_is_not():
+    x = np.arange(1 << 16, dtype=np.float32)
+    executable = on_cpu(build(lambda b, x: b.add(x, 1), type_of(x, [0])))
+    (kept,) = executable.run(x)
+    (dropped,) = executable.run(2 * x)
+    address = dropped.ctypes.data
+    del dropped
+    in_its_place = np.zeros_like(x)
+    (short,) = executable.run(x[:8000])  # it must not keep all that memory alive
+    (again,) = executable.run(3 * x)
+    assert again.ctypes.data == address not in (short.ctypes.data, in_its_place.ctypes.data)
+    del executable
+    gc.collect()
+    for got, want in ((kept, x + 1), (short, x[:8000] + 1), (again, 3 * x + 1)):
+        np.testing.assert_array_equal(got, want)
+
+
 def test_many_threads_share_an_executable_and_the_pool():
     weights, executable = _product()
     start = threading.Barrier(8)

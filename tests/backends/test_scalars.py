@@ -1,42 +1,17 @@
 """Every scalar primitive, on every element type that it takes, at ordinary and awkward values."""
 
 import itertools
-import math
 
 import numpy as np
 import pytest
 
 from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.prim import scalars
-from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import DTYPES, F16, F32
+from graphkiln.ir.types import F16, F32
 from support.programs import ISAS, assert_agrees, build, on_cpu, use_isa
+from support.scalars import NUMERIC, SCALARS, arity, awkward
 
-NUMERIC = [dtype for dtype in DTYPES.values() if dtype.is_numeric]
-SCALARS = [s for s in vars(scalars).values() if isinstance(s, scalars.Scalar) and "cast" not in s.name]
 ROUNDED_ONCE = {"add", "sub", "mul", "div", "sqrt"}
-
-
-def awkward(dtype):
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.is_integer:
-        limits = np.iinfo(dtype.numpy)
-        return np.array([limits.min, limits.max, 0, 1, 2, 7, 100, *([-1, -2, -7] if limits.min else [])], dtype.numpy)
-    if dtype.kind == "c":
-        return np.array([1, -2.5, 0.5j, 1 + 2j, -0.3 - 0.7j, 3 - 1j], dtype.numpy)
-    values = [0.0, -0.0, 1, -1, 0.5, 1.5, 2.5, -2.5, 0.3, -7.25, 1e-4, 300, -300, 6e4, math.inf, -math.inf, math.nan]
-    return np.array(values).astype(dtype.numpy)
-
-
-def arity(scalar, dtype):
-    for count in (1, 2):
-        try:
-            scalar.result_dtype(*[dtype] * count)
-        except (InvalidArgumentError, TypeError):
-            continue
-        return count
-    return 0
 
 
 @pytest.mark.parametrize("isa", ["", "baseline"])

@@ -28,9 +28,9 @@ func.func @every_row(%x: tensor<9x1x3xf32>, %w: tensor<3x2xf32>, %h: tensor<1x2x
 }
 
 // CHECK-LABEL: func.func @a_few_rows
+// CHECK: "prim.dot"{{.*}} -> tensor<2x1x2xf32>
+// CHECK-NEXT: "prim.while"
 // CHECK-NOT: prim.dot
-// CHECK: "prim.while"
-// CHECK: "prim.dot"
 func.func @a_few_rows(%x: tensor<9x1x3xf32>, %w: tensor<3x2xf32>, %h: tensor<1x2xf32>) -> tensor<1x2xf32> {
   %zero = "prim.constant"() {value = dense<0> : tensor<i32>} : () -> tensor<i32>
   %one = "prim.constant"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
