@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.runtime.checkpoints.sorted_table import TABLE_MAGIC
 
 _FROM_KERAS = "Load it in Keras, call model.export('folder'), and give that SavedModel folder"
 _FROM_SOURCE = "Give the GraphDef or SavedModel that it was converted from"
 _UNPACK = "Unpack it, and give the .pb file or the SavedModel folder inside"
-TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
 # What a file begins with, what it then is, and the way forward.
 _SIGNS: tuple[tuple[bytes, str, str], ...] = (

@@ -1,0 +1,1 @@
+"""TensorFlow's checkpoint files, and the ops that save and restore them."""
