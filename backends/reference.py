@@ -16,6 +16,7 @@ from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError, ResourceExhaustedError
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
+from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
 
 
@@ -125,6 +126,7 @@ class ReferenceExecutable:
     def _run_loop(self, op: Operation, carried: list[Any], frame: _Frame) -> list[Any]:
         condition, body = op.regions
         while True:
+            check_deadline()
             frame.define(condition.arguments, carried, op.binds)
             if not self._run_region(condition, frame)[0]:
                 return carried

@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import graphkiln as gk
-from graphkiln._build import generate_for_gpu
+from graphkiln._cross import generate_for_gpu
 from support.gpu import assemble
 
 ARCHITECTURES = ("sm_80", "sm_90")

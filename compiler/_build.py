@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +31,6 @@ from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.file_access import FileAccess, Folders
 from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
-
-if TYPE_CHECKING:
-    from graphkiln.backends.ptx.compile import GpuCode
 
 _GPU_STAGES = ("ptx", "plan")
 _BACKEND_STAGES = ("loop", "llvm", "asm", *_GPU_STAGES)
@@ -97,41 +94,22 @@ def compile_profiled(
     return model, executable.profile
 
 
-def generate_for_gpu(
+def prepared_model(
     source: Any,
     *,
-    arch: str,
     amp: object = None,
-    threads: int | None = None,
     allow_read: Folders = None,
     allow_write: Folders = None,
-    progress: Callable[[str], None] | None = None,
     **selection: Any,
-) -> GpuCode:
-    """The code for a GPU that need not be there."""
-    from graphkiln.backends.ptx.compile import generate
-    from graphkiln.backends.ptx.target import Target
-
-    files = FileAccess.for_model(source, allow_read, allow_write)
-    target, driver = Target.named(arch), Driver.from_options("ptx-sim", amp, None, None, threads, files=files)
-    with COMPILING:
-        loaded = load_model(source, **selection)
-        module = loaded.module
-        if driver.amp is not None:
-            mix_precision(module, loaded.inputs, driver, driver.amp, source)
-        _prepare(module, driver, source)
-        lower(module)
-        return generate(module.main, target, progress)
-
-
-def prepared_model(
-    source: Any, *, allow_read: Folders = None, allow_write: Folders = None, **selection: Any
 ) -> LoadedModel:
     """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen."""
+    files = FileAccess.for_model(source, allow_read, allow_write)
+    driver = Driver.from_options("reference" if amp is None else "cpu", amp, None, None, None, files=files)
     with COMPILING:
         loaded = load_model(source, **selection)
-    resources = Resources(FileAccess.for_model(source, allow_read, allow_write))
-    _prepare(loaded.module, Driver("reference", resources=resources), None)
+    if driver.amp is not None:
+        mix_precision(loaded.module, loaded.inputs, driver, driver.amp, source)
+    _prepare(loaded.module, driver, source)
     return loaded
 
 

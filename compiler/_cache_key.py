@@ -19,7 +19,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
-from graphkiln.runtime.native import usable_cores
+from graphkiln.runtime.cores import usable_cores
 
 _PACKAGES = ("ir", "dialects", "runtime", "frontend", "passes", "backends")
 _PIECE_BYTES = 8 << 20

@@ -68,7 +68,7 @@ def _trip_limits(condition: Region, counters: set[int]) -> list[Dim]:
 
 
 def _row_read(dot: Operation, loop: Operation, trips: set[Dim]) -> Operation | None:
-    """The slice that gives `dot` its left side, if on each trip it is the next row of a tensor from outside the loop."""
+    """The slice that gives `dot` its left side, if it is each trip's row of a tensor from outside the loop."""
     rows, weights = dot.operands
     reshape = rows.defined_by(views.RESHAPE)
     row = (reshape.operands[0] if reshape else rows).defined_by(views.SLICE)

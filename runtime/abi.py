@@ -9,6 +9,7 @@ from enum import IntEnum
 
 ENTRY = "gk_entry"
 ALIGNMENT = 64
+POLL = -1
 
 
 class Context(IntEnum):
@@ -25,7 +26,7 @@ class Context(IntEnum):
     """`void parallel(task, parameters, items, grain, threads)`, with `void task(parameters, begin, end)`."""
     THREADS = 5
     HOST = 6
-    """`status host(site)`."""
+    """`status host(context, site)`. Long loops call it now and then with the site `POLL`."""
     CANCELLED = 7
     """Loops stop when this is not 0."""
     ARGUMENTS = 8
@@ -35,6 +36,8 @@ class Context(IntEnum):
     """Links idle contexts."""
     CYCLES = 11
     """Points to the counters of `runtime.profile`, in code that was compiled for profiling."""
+    SERVE = 12
+    """The Python function that `HOST` gives a site to."""
 
 
 class Buffer(IntEnum):
@@ -58,6 +61,7 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 1
     CANCELLED = 2
     HOST_ERROR = 3
+    """The thread has a Python exception set."""
     FIRST_CHECK = 4
     """Check `n` of the program fails with `FIRST_CHECK + n`."""
 

@@ -11,7 +11,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-SUPPORT_SYMBOLS = ("gk_parallel", "gk_forget_workers", "gk_python_run")
+SUPPORT_SYMBOLS = (
+    "gk_parallel",
+    "gk_forget_workers",
+    "gk_stop_workers",
+    "gk_python_run",
+    "gk_python_call",
+    "gk_python_host",
+)
 
 
 class Library:
@@ -37,7 +44,7 @@ def _unload(tracker: Any, jit: Any) -> None:
 
 @functools.cache
 def link_support(code: bytes) -> Library:
-    """A support object is never unloaded, since its threads never end."""
+    """A support object is never unloaded, since all programs share it and results refer to it."""
     library = Library(code, SUPPORT_SYMBOLS)
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library.addresses["gk_forget_workers"]))
     return library

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -15,6 +14,8 @@ from graphkiln.ir.errors import CancelledError, ResourceExhaustedError
 from graphkiln.ir.types import ListType, TensorType
 from graphkiln.runtime import abi, linking, memory
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
+from graphkiln.runtime.cores import usable_cores
+from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 from graphkiln.runtime.host_bridge import HostFunction, extents_of, failure, unshared
 from graphkiln.runtime.memory import address_of
@@ -22,12 +23,7 @@ from graphkiln.runtime.profile import Profile, new_record, read_profile
 from graphkiln.runtime.program import Port, Program
 from graphkiln.runtime.python_entry import can_bind, make_python_function
 
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-_HostCallback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_PythonCall = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class NativeExecutable:
@@ -43,7 +39,7 @@ class NativeExecutable:
             self.run = make_python_function(
                 program,
                 loaded.support,
-                loaded.library.addresses[abi.ENTRY],
+                loaded.entry,
                 loaded,
                 loaded.run,
                 loaded.new_address,
@@ -71,15 +67,12 @@ class _HostState:
         self.functions = functions
         self.words = words
         self.values: dict[int, Any] = {}
-        self.errors: list[BaseException] = []
 
-    def serve(self, site: int) -> int:
-        try:
+    def serve(self, site: int) -> None:
+        if site == abi.POLL:  # entering Python has also let signal handlers run
+            check_deadline()
+        else:
             self.functions[site](self.words.tolist(), self.values)
-        except BaseException as error:  # it cannot unwind through native frames, so it is raised again after them
-            self.errors.append(error)
-            return Status.HOST_ERROR
-        return Status.OK
 
 
 class _Context:
@@ -92,7 +85,7 @@ class _Context:
         )
         self.cycles = new_record(len(program.profiled))
         self.host = _HostState(loaded.host_functions, np.zeros(program.words, np.int64))
-        self._callback = _HostCallback(self.host.serve)
+        self._serve = self.host.serve
         fields = {
             Context.WEIGHTS: address_of(loaded.weights),
             Context.ARENA: address_of(self.arena),
@@ -100,13 +93,14 @@ class _Context:
             Context.WORDS: address_of(self.host.words),
             Context.PARALLEL: loaded.support["gk_parallel"],
             Context.THREADS: loaded.threads,
-            Context.HOST: ctypes.cast(self._callback, ctypes.c_void_p).value,
+            Context.HOST: loaded.support["gk_python_host"],
+            Context.SERVE: id(self._serve),
             Context.ARGUMENTS: address_of(self.arguments),
             Context.RESULTS: address_of(self.results),
             Context.CYCLES: address_of(self.cycles),
         }
         self.fields = np.array([fields.get(field, 0) for field in Context], np.int64)
-        self.addresses = (address_of(self.fields), address_of(self.arguments), address_of(self.results))
+        self.address = address_of(self.fields)
         is_list = [kind == "list" for kind in program.slots]
         is_list += [isinstance(port.type, ListType) for port in (*program.arguments, *program.results)]
         # At exit a daemon thread may still be using the memory.
@@ -127,13 +121,16 @@ class _Loaded:
         self.library = linking.Library(program.code, [abi.ENTRY])
         self.weights = np.array([address_of(array) for array in program.weights], np.int64)
         self.contexts: dict[int, _Context] = {}
-        self._entry = _Entry(self.library.addresses[abi.ENTRY])
+        self.entry = self.library.addresses[abi.ENTRY]
+        self._call = _PythonCall(self.support["gk_python_call"])
+        # Any other model that wants the workers starts them again.
+        weakref.finalize(self, ctypes.CFUNCTYPE(None)(self.support["gk_stop_workers"])).atexit = False
         self._idle: list[_Context] = []
 
     def new_address(self) -> int:
         context = _Context(self)
-        self.contexts[context.addresses[0]] = context
-        return context.addresses[0]
+        self.contexts[context.address] = context
+        return context.address
 
     def fail_at(self, address: int, status: int) -> NoReturn:
         host = self.contexts[address].host
@@ -141,8 +138,6 @@ class _Loaded:
             raise ResourceExhaustedError("a tensor does not fit in memory")
         if status == Status.CANCELLED:
             raise CancelledError("the call was cancelled")
-        if status == Status.HOST_ERROR:
-            raise host.errors.pop()
         raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())
 
     def _check(self, arguments: Sequence[Any]) -> None:
@@ -167,9 +162,8 @@ class _Loaded:
         try:
             for port, buffer, argument in zip(ports, context.arguments, arguments):
                 _pass_argument(port, buffer, values, argument)
-            context.fields[Context.CANCELLED] = 0
-            if status := self._entry(*context.addresses):
-                self.fail_at(context.addresses[0], status)
+            if status := self._call(self.entry, context.address):
+                self.fail_at(context.address, status)
             return [_take_result(port, buffer, values) for port, buffer in zip(self.program.results, context.results)]
         finally:
             values.clear()

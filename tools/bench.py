@@ -14,7 +14,7 @@ import graphkiln
 from graphkiln._build import compile_profiled
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.arrays import as_feed
-from graphkiln.runtime.native import usable_cores
+from graphkiln.runtime.cores import usable_cores
 from graphkiln.runtime.profile import Profile
 from graphkiln.tools.compiling import compile_model, given_inputs, input_option, read_feeds
 from graphkiln.tools.diagnostics import printable

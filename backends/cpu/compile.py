@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,11 +82,18 @@ def build_program(function: Function, isa: Isa, *, profile: bool = False) -> tup
     module = isa.new_module()
     writer = EntryWriter(module, isa, profile=profile)
     writer.write(function)
-    frame, llvm = writer.frame, module.text()
-    program = Program(
-        weights=_place_weights(writer.constants),
-        code=isa.machine.object_code(llvm),
-        support=_support_code(isa),
+    llvm = module.text()
+    program = describe_program(function, writer, _place_weights(writer.constants))
+    return replace(program, code=isa.machine.object_code(llvm), support=_support_code(isa)), llvm
+
+
+def describe_program(function: Function, writer: EntryWriter, weights: tuple[Array, ...]) -> Program:
+    """All of it but the machine code."""
+    frame = writer.frame
+    return Program(
+        code=b"",
+        support=b"",
+        weights=weights,
         arguments=tuple(map(frame.port, function.arguments)),
         results=tuple(map(frame.port, function.results)),
         arena_bytes=function.attrs["loop.arena"],
@@ -96,7 +104,6 @@ def build_program(function: Function, isa: Isa, *, profile: bool = False) -> tup
         profiled=tuple(writer.profiled),
         only_calls_host=_only_specializes(function),
     )
-    return program, llvm
 
 
 def _only_specializes(function: Function) -> bool:

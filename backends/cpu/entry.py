@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 from graphkiln.backends.cpu.frame import Frame, on_host
+from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels import KernelLibrary
 from graphkiln.backends.cpu.lists import LIST_OPS, take_list
@@ -23,7 +25,7 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType
-from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
+from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
 
 _Extents = dict[tuple[int, int], Variable]
@@ -92,7 +94,11 @@ class EntryWriter:
         name, extents = self._kernels.launcher_for(op)
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
         started = read_clock(frame) if self._profile else None
-        f.call(name, "void", frame.context, *pointers, *map(frame.dim, extents))
+        with contextlib.ExitStack() as stack:
+            if side := guarded_side():
+                sizes = [frame.size_of(value) for value in (op.result, *op.operands)]
+                pointers = stack.enter_context(guarded(frame, side, pointers, sizes))
+            f.call(name, "void", frame.context, *pointers, *map(frame.dim, extents))
         if started is not None:
             record_call(frame, len(self.profiled), op, started)
             self.profiled.append((name, op.location))
@@ -187,15 +193,13 @@ class EntryWriter:
         f, frame, (condition, body) = self._f, self.frame, op.regions
         extents = self._varying_extents(op)
         self._send(op, op, extents)
-        with f.forever() as done:
+        with frame.interruptible_loop() as done:
             self._receive(condition.arguments, op, extents)
             self._region(condition)
             f.jump(done, self._element(condition.terminator.operands[0], 0, I64).eq(0))
             self._receive(body.arguments, op, extents)
             self._region(body)
             self._send(body.terminator, op, extents)
-            with f.when(frame.context.at(Context.CANCELLED, "i64").atomic_load().ne(0)):
-                frame.leave(Status.CANCELLED)
         self._receive(op.results, op, extents)
 
     def _case(self, op: Operation) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from graphkiln.backends.cpu import buffers
@@ -17,12 +18,15 @@ from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
-from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, Buffer, Context, Status
+from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.host_bridge import extents_of
 from graphkiln.runtime.program import Check, HostSite, Port, Word
 
 _LARGEST_ALLOCATION = 2.0**48
+_POLL_NS = 50_000_000
+"""A poll may wait 5 ms for the GIL."""
+_MOST_TRIPS_UNWATCHED = 128
 
 
 def on_host(type_: Type) -> bool:
@@ -48,6 +52,7 @@ class Frame:
         self._words: list[Val] = []
         self._arena, self._slots = (self.context.word(field, "ptr") for field in (Context.ARENA, Context.SLOTS))
         self._status, self._exit = Variable(f.const(Status.OK)), f.label()
+        self._next_poll = Variable(f.const(0))
         self._callers_mode = isa.float_mode(f)
         isa.set_float_mode(isa.flushing(self._callers_mode))
 
@@ -152,7 +157,7 @@ class Frame:
         unknown: Shape = (),
     ) -> None:
         """The host decides the extents in `unknown`, and leaves them in the results' buffers."""
-        f, attrs = self.f, {name: self.template(value) for name, value in attrs.items()}
+        attrs = {name: self.template(value) for name, value in attrs.items()}
         first_word = len(self._words)
         for value in operands:
             self._words += [self.address[value], *map(self.dim, extents_of(value.type))]
@@ -163,8 +168,31 @@ class Frame:
         inputs, outputs = tuple(map(self.port, operands)), tuple(map(self.port, results))
         call = HostCall(handler, attrs, tuple(p.type for p in inputs), tuple(p.type for p in outputs), location)
         self.host_sites.append(HostSite(call, is_primitive, first_word, inputs, outputs))
+        self._ask_host(len(self.host_sites) - 1)
+
+    def _ask_host(self, site: int) -> None:
         self.isa.set_float_mode(self._callers_mode)
-        status = f.call(self.context.word(Context.HOST, "ptr"), "i64", len(self.host_sites) - 1)
+        status = self.f.call(self.context.word(Context.HOST, "ptr"), "i64", self.context, site)
         self.isa.set_float_mode(self.isa.flushing(self._callers_mode))
-        with f.when(status.ne(Status.OK)):
+        with self.f.when(status.ne(Status.OK)):
             self.leave(status)
+
+    @contextmanager
+    def interruptible_loop(self) -> Iterator[str]:
+        """`Function.forever`, which the caller can cancel, and which lets the host end it on a signal or a timeout."""
+        f = self.f
+        trips, skipped, looked_at = (Variable(f.const(0)) for _ in range(3))
+        with f.forever() as done:
+            yield done
+            with f.when(self.context.at(Context.CANCELLED, "i64").atomic_load().ne(0)):
+                self.leave(Status.CANCELLED)
+            trips.set(trips.get() + 1)
+            with f.when((trips.get() & skipped.get()).eq(0)):  # reading the clock costs as much as a small body
+                now = self.isa.nanoseconds(f)
+                is_quick = now - looked_at.get() < _POLL_NS // _MOST_TRIPS_UNWATCHED
+                skipped.set(is_quick.select((skipped.get() * 2 + 1) & (_MOST_TRIPS_UNWATCHED - 1), 0))
+                looked_at.set(now)
+                with f.when(now > self._next_poll.get()):
+                    with f.when(self._next_poll.get().ne(0)):
+                        self._ask_host(POLL)
+                    self._next_poll.set(now + _POLL_NS)

@@ -79,6 +79,16 @@ class Isa:
         """`mode` with denormals read and written as zero."""
         return mode | (0x8040 if self.is_x86 else 1 << 24)
 
+    @property
+    def is_linux(self) -> bool:
+        return "linux" in self.machine.triple
+
+    def nanoseconds(self, f: Function) -> Val:
+        """By the system's monotonic clock."""
+        time, monotonic = f.stack("i64", 2), 1 if self.is_linux else 6
+        f.call("clock_gettime", "i32", f.const(monotonic, "i32"), time)
+        return time.word(0) * 1_000_000_000 + time.word(1)
+
     def pause(self, f: Function) -> None:
         if self.is_x86:
             f.call("llvm.x86.sse2.pause", "void")
@@ -91,8 +101,15 @@ def host_isa() -> Isa:
     return _host_isa(os.environ.get(SETTING, "").strip().lower())
 
 
-def neon_isa(triple: str, cpu: str = "generic") -> Isa:
-    return Isa("neon", Machine(triple, cpu, "+neon"), 16, 32, _l2_bytes())
+def named_isa(name: str) -> Isa:
+    """A processor that need not be this one, in a machine that runs Linux."""
+    level = name.strip().lower().replace("-", "")
+    if level in ("aarch64", "arm64", "neon"):
+        return Isa("neon", Machine("aarch64-unknown-linux-gnu", "generic", "+neon"), 16, 32, _DEFAULT_L2_BYTES)
+    if level not in _X86_LEVELS:
+        raise InvalidArgumentError(f"a processor is one of {', '.join(_X86_LEVELS)} or aarch64; got {name!r}")
+    cpu, vector_bytes, registers, _ = _X86_LEVELS[level]
+    return Isa(level, Machine("x86_64-unknown-linux-gnu", cpu, ""), vector_bytes, registers, _DEFAULT_L2_BYTES)
 
 
 @functools.cache
@@ -100,7 +117,7 @@ def _host_isa(wanted: str) -> Isa:
     triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     if triple.startswith(("aarch64", "arm64")):
         _require_one_of(wanted, ["neon"])
-        return neon_isa(triple, cpu)
+        return Isa("neon", Machine(triple, cpu, "+neon"), 16, 32, _l2_bytes())
     if not triple.startswith("x86_64"):
         raise UnimplementedError(f"the cpu target needs x86-64 or AArch64, but this machine is {triple}")
     features = llvm.get_host_cpu_features()

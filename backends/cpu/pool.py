@@ -22,7 +22,7 @@ _SHORTEST_STALL_NS = 500_000
 _LONGEST_REST_NS = 250_000_000
 _REST_FOR_EACH_STALL = 20
 _RECORD_WORDS = 64
-_CORE_MASK_BYTES = 128
+CORE_MASK_BYTES = 128
 
 
 class _Pool(IntEnum):
@@ -53,6 +53,7 @@ class _State(IntEnum):
     IDLE = 0
     POSTED = 1
     RUNNING = 2
+    DISMISSED = 3
 
 
 def _field(f: Function, thread: Operand, field: _Thread) -> Val:
@@ -67,6 +68,7 @@ def emit_pool(module: Module, isa: Isa) -> None:
     _emit_work(module)
     _emit_worker(module, isa)
     _emit_parallel(module, isa)
+    _emit_stop(module)
 
 
 def _emit_work(module: Module) -> None:
@@ -101,12 +103,14 @@ def _emit_worker(module: Module, isa: Isa) -> None:
             f.call("work", "void", me, *pointers, *counts)
             state.atomic_store(_State.IDLE, "release")
             spins.set(0)
+        with f.when(state.atomic_load().eq(_State.DISMISSED)):
+            f.ret(0)
         _spin(isa, spins)
         with f.when(spins.get() > _SPINS_BEFORE_SLEEP):
             f.call("pthread_mutex_lock", "i32", mutex)
             asleep.atomic_store(1)
             # Any wake-up starts a new spell of spinning: the job may be gone, but more are likely to follow.
-            with f.when(state.atomic_load().ne(_State.POSTED)):
+            with f.when(state.atomic_load().eq(_State.IDLE)):
                 f.call("pthread_cond_wait", "i32", _field(f, me, _Thread.WAKE), mutex)
             asleep.atomic_store(0)
             f.call("pthread_mutex_unlock", "i32", mutex)
@@ -132,38 +136,54 @@ def _start_workers(f: Function, wanted: Val) -> Val:
 def _keep_workers_off_this_core(f: Function) -> None:
     """Linux may wake a worker on its waker's core and leave it there, where it does no good, beside an idle core."""
     pool, core = f.symbol("pool"), f.call("sched_getcpu", "i32").convert("sext", "i64")
-    with f.when((core + 1).ne(pool.word(_Pool.CALLERS_CORE)) & core.compare("ult", 8 * _CORE_MASK_BYTES)):
+    with f.when((core + 1).ne(pool.word(_Pool.CALLERS_CORE)) & core.compare("ult", 8 * CORE_MASK_BYTES)):
         pool.set_word(_Pool.CALLERS_CORE, core + 1)
-        mask = f.stack("i8", _CORE_MASK_BYTES)
-        with f.when(f.call("sched_getaffinity", "i32", f.const(0, "i32"), _CORE_MASK_BYTES, mask).eq(0)):
+        mask = f.stack("i8", CORE_MASK_BYTES)
+        with f.when(f.call("sched_getaffinity", "i32", f.const(0, "i32"), CORE_MASK_BYTES, mask).eq(0)):
             mask.set_word(core // 64, mask.word(core // 64) & ~(f.const(1) << core % 64))
             with f.loop(1, pool.word(_Pool.STARTED) + 1) as thread:  # an empty mask is refused, which is as well
                 handle = _field(f, thread, _Thread.HANDLE).load("i64")
-                f.call("pthread_setaffinity_np", "i32", handle, _CORE_MASK_BYTES, mask)
-
-
-def _now(f: Function, isa: Isa) -> Val:
-    time, monotonic = f.stack("i64", 2), 6 if "darwin" in isa.machine.triple else 1
-    f.call("clock_gettime", "i32", f.const(monotonic, "i32"), time)
-    return time.word(0) * 1_000_000_000 + time.word(1)
+                f.call("pthread_setaffinity_np", "i32", handle, CORE_MASK_BYTES, mask)
 
 
 def _await_worker(f: Function, isa: Isa, thread: Val, started: Val) -> None:
     """A worker that loses its core in the middle of a piece holds up the call. One that keeps doing so is rested."""
     state, spins = _field(f, thread, _Thread.STATE), Variable(f.const(0))
     with f.when(state.atomic_load().ne(_State.IDLE)), f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)):
-        waiting = _now(f, isa)
+        waiting = isa.nanoseconds(f)
         with f.forever() as finished:
             f.jump(finished, state.atomic_load().eq(_State.IDLE))
             _spin(isa, spins)
             with f.when(spins.get() > _SPINS_BEFORE_YIELDING):
                 f.call("sched_yield", "i32")
         with f.when(spins.get() > _SPINS_BEFORE_SLEEP // 8):
-            now, rests_until = _now(f, isa), _field(f, thread, _Thread.RESTS_UNTIL)
+            now, rests_until = isa.nanoseconds(f), _field(f, thread, _Thread.RESTS_UNTIL)
             with f.when(now - waiting > (waiting - started).max(_SHORTEST_STALL_NS)):
                 rest = ((now - waiting) * _REST_FOR_EACH_STALL).min(_LONGEST_REST_NS)
                 again = now < rests_until.load("i64") + rest // 2
                 rests_until.store(now + again.select(rest, 0))
+
+
+def _tell(f: Function, thread: Val, state: _State) -> None:
+    _field(f, thread, _Thread.STATE).atomic_store(state)
+    asleep = _field(f, thread, _Thread.ASLEEP)
+    with f.when(asleep.atomic_load().ne(0)), f.when(asleep.atomic_replace(1, 0)):
+        f.call("pthread_mutex_lock", "i32", _field(f, thread, _Thread.MUTEX))
+        f.call("pthread_mutex_unlock", "i32", _field(f, thread, _Thread.MUTEX))
+        f.call("pthread_cond_signal", "i32", _field(f, thread, _Thread.WAKE))
+
+
+def _emit_stop(module: Module) -> None:
+    """Ends the workers, unless a call is using them."""
+    f = module.define("gk_stop_workers", "void", [], linkage="")
+    pool = f.symbol("pool")
+    with f.when(pool.at(_Pool.BUSY, "i64").atomic_replace(0, 1)):
+        with f.loop(1, pool.word(_Pool.STARTED) + 1) as thread:
+            _tell(f, thread, _State.DISMISSED)
+            f.call("pthread_join", "i32", _field(f, thread, _Thread.HANDLE).load("i64"), f.const(0, "ptr"))
+            f.zero(_field(f, thread, _Thread.STATE), 8 * _RECORD_WORDS)
+        pool.set_word(_Pool.STARTED, 0)
+        pool.at(_Pool.BUSY, "i64").atomic_store(0, "release")
 
 
 def _emit_parallel(module: Module, isa: Isa) -> None:
@@ -174,23 +194,18 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
         f.call(task, "void", parameters, 0, items)
         f.ret()
     threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
-    if "linux" in isa.machine.triple:
+    if isa.is_linux:
         _keep_workers_off_this_core(f)
     piece = grain.max(items // (threads * _PIECES_FOR_EACH_THREAD))
     with f.loop(0, threads) as thread:
         _field(f, thread, _Thread.NEXT).store(items * thread // threads)
         _field(f, thread, _Thread.END).store(items * (thread + 1) // threads)
     job = {_Thread.TASK: task, _Thread.PARAMETERS: parameters, _Thread.PIECE: piece, _Thread.THREADS: threads}
-    started = _now(f, isa)
+    started = isa.nanoseconds(f)
     with f.loop(1, threads) as thread, f.when(started >= _field(f, thread, _Thread.RESTS_UNTIL).load("i64")):
         for field, value in job.items():
             _field(f, thread, field).store(value)
-        _field(f, thread, _Thread.STATE).atomic_store(_State.POSTED)
-        asleep = _field(f, thread, _Thread.ASLEEP)
-        with f.when(asleep.atomic_load().ne(0)), f.when(asleep.atomic_replace(1, 0)):
-            f.call("pthread_mutex_lock", "i32", _field(f, thread, _Thread.MUTEX))
-            f.call("pthread_mutex_unlock", "i32", _field(f, thread, _Thread.MUTEX))
-            f.call("pthread_cond_signal", "i32", _field(f, thread, _Thread.WAKE))
+        _tell(f, thread, _State.POSTED)
     f.call("work", "void", 0, task, parameters, piece, threads)
     with f.loop(1, threads) as thread:
         _await_worker(f, isa, thread, started)

@@ -5,6 +5,7 @@ Going through ctypes would cost several microseconds, which is more than a small
 
 from __future__ import annotations
 
+import functools
 from enum import IntEnum
 
 from graphkiln.backends.llvm.code import Function, Module, Variable
@@ -54,8 +55,45 @@ def _emit_end_loan(module: Module) -> None:
     f.call("Py_DecRef", "void", holder)
 
 
+def _emit_host(module: Module) -> None:
+    """An exception stays set until the entry returns. A ctypes callback would lose one that a signal raised."""
+    f = module.define("gk_python_host", "i64", ["ptr", "i64"], linkage="")
+    context, site = f.arguments
+    lock = f.call("PyGILState_Ensure", "i32")
+    outcome = _call_with_numbers(context.word(Context.SERVE, "ptr"), site)
+    f.call("Py_DecRef", "void", outcome)
+    f.call("PyGILState_Release", "void", lock)
+    f.ret(outcome.eq(0).select(f.const(Status.HOST_ERROR), Status.OK))
+
+
+def _call_with_numbers(function: Val, *numbers: Val) -> Val:
+    f = function.f
+    arguments, outcome = f.stack("ptr", len(numbers)), Variable(f.const(0, "ptr"))
+    objects = [f.call("PyLong_FromLongLong", "ptr", number) for number in numbers]
+    for position, number in enumerate(objects):
+        arguments.set_word(position, number)
+    with f.when(functools.reduce(Val.__and__, (number.ne(0) for number in objects))):
+        outcome.set(f.call("PyObject_Vectorcall", "ptr", function, arguments, len(numbers), f.const(0, "ptr")))
+    for number in objects:
+        f.call("Py_DecRef", "void", number)
+    return outcome.get()
+
+
+def _emit_call(module: Module) -> None:
+    """Runs an entry without the GIL, on the buffers of its context."""
+    f = module.define("gk_python_call", "i64", ["ptr", "ptr"], linkage="")
+    entry, context = f.arguments
+    context.set_word(Context.CANCELLED, 0)
+    thread = f.call("PyEval_SaveThread", "ptr")
+    status = f.call(entry, "i64", context, context.word(Context.ARGUMENTS, "ptr"), context.word(Context.RESULTS, "ptr"))
+    f.call("PyEval_RestoreThread", "void", thread)
+    f.ret(status)
+
+
 def emit_python_entry(module: Module) -> None:
     _emit_end_loan(module)
+    _emit_host(module)
+    _emit_call(module)
     f = module.define("gk_python_run", "ptr", ["ptr", "ptr", "i64"], linkage="")
     callbacks, arrays, count = f.arguments
     binding = _callback(callbacks, Callback.BINDING).word(_Array.DATA, "ptr")
@@ -69,24 +107,13 @@ def emit_python_entry(module: Module) -> None:
         buffer.set_word(Buffer.DATA, array.word(_Array.DATA))
         with f.loop(0, _rank(array)) as axis:
             buffer.set_word(axis + Buffer.EXTENTS, array.word(_Array.EXTENTS, "ptr").word(axis))
-    context.set_word(Context.CANCELLED, 0)
-    thread = f.call("PyEval_SaveThread", "ptr")
-    status = f.call(binding.word(Binding.ENTRY, "ptr"), "i64", context, arguments, results)
-    f.call("PyEval_RestoreThread", "void", thread)
+    status = f.call("gk_python_call", "i64", binding.word(Binding.ENTRY, "ptr"), context)
 
     answer = Variable(f.const(0, "ptr"))
     with f.when(status.eq(Status.OK)):
         answer.set(_wrap_results(_callback(callbacks, Callback.BINDING), results))
-    with f.when(status.ne(Status.OK)):
-        address = f.call("PyLong_FromVoidPtr", "ptr", context)
-        number = f.call("PyLong_FromLongLong", "ptr", status)
-        pair = f.stack("ptr", 2)
-        pair.set_word(0, address)
-        pair.set_word(1, number)
-        with f.when(address.ne(0) & number.ne(0)):
-            f.call("PyObject_Vectorcall", "ptr", _callback(callbacks, Callback.RAISE), pair, 2, f.const(0, "ptr"))
-        f.call("Py_DecRef", "void", address)
-        f.call("Py_DecRef", "void", number)
+    with f.when(status.ne(Status.OK) & status.ne(Status.HOST_ERROR)):
+        _call_with_numbers(_callback(callbacks, Callback.RAISE), context.convert("ptrtoint", "i64"), status)
     context.set_word(Context.NEXT, binding.word(Binding.IDLE))
     binding.set_word(Binding.IDLE, context)
     f.ret(answer.get())

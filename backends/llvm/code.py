@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,6 +41,7 @@ class Function:
         self.returns = returns
         self.arguments = [Val(self, element, 1, f"%a{i}") for i, element in enumerate(parameters)]
         self.known: dict[Hashable, Val] = {}
+        self.linkage = ""
         self._header = header.format(f"{returns} @{name}({', '.join(map(str, self.arguments))})")
         self._allocas: list[str] = []
         self._lines: list[str] = []
@@ -48,7 +49,8 @@ class Function:
 
     def text(self) -> str:
         last = "ret void" if self.returns == "void" else "unreachable"
-        return "\n  ".join([f"define {self._header} {{", *self._allocas, *self._lines, last]) + "\n}"
+        header = f"{self.linkage} {self._header}".strip()
+        return "\n  ".join([f"define {header} {{", *self._allocas, *self._lines, last]) + "\n}"
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -85,13 +87,23 @@ class Function:
         self._allocas.append(f"{name} = alloca {type_}" + (f", i64 {count}, align 64" if count != 1 else ""))
         return Val(self, "ptr", 1, name)
 
-    def call(self, callee: str | Val, returns: str, *arguments: Operand, lanes: int = 1) -> Val:
+    def call(
+        self,
+        callee: str | Val,
+        returns: str,
+        *arguments: Operand,
+        lanes: int = 1,
+        variadic: Sequence[Val] | None = None,
+    ) -> Val:
         """Call a pointer, or a function by name, which is declared if the module lacks it. Python ints are i64."""
         values = [self.integer(argument) for argument in arguments]
         result = type_text(returns, lanes)
+        parameters = [value.type for value in values] + ["..."] * (variadic is not None)
         if isinstance(callee, str):
-            self.module.declare(callee, result, [value.type for value in values])
+            self.module.declare(callee, result, parameters)
             callee = self.symbol(callee)
+        if variadic is not None:
+            result, values = f"{result} ({', '.join(parameters)})", [*values, *variadic]
         instruction = f"call {result} {callee.ref}({', '.join(map(str, values))})"
         if returns != "void":
             return self.emit(instruction, returns, lanes)
@@ -189,7 +201,8 @@ class Module:
     def define(
         self, name: str, returns: str, parameters: Sequence[str], *, linkage: str = "internal", attributes: str = ""
     ) -> Function:
-        self.functions[name] = Function(self, name, returns, parameters, f"{linkage} {{}} {attributes} #0")
+        self.functions[name] = Function(self, name, returns, parameters, f"{{}} {attributes} #0")
+        self.functions[name].linkage = linkage
         return self.functions[name]
 
     def declare(self, name: str, returns: str, parameters: Sequence[str]) -> None:
@@ -199,6 +212,18 @@ class Module:
     def external_functions(self) -> list[str]:
         """Those that a linker must find."""
         return [name for name in self._declarations if name not in self.functions and not name.startswith("llvm.")]
+
+    def export_only(self, names: Iterable[str]) -> None:
+        """Hide the other functions from the linker, so that several modules can be in one program."""
+        for name in self.functions.keys() - names:
+            self.functions[name].linkage = "internal"
+
+    def string(self, text: str) -> str:
+        """The name of a global that holds this text for C."""
+        raw, name = text.encode(errors="replace") + b"\0", f"text.{len(self.globals)}"
+        escaped = "".join(f"\\{byte:02X}" for byte in raw)
+        self.globals[name] = f'private constant [{len(raw)} x i8] c"{escaped}"'
+        return name
 
     def zeros(self, size: int) -> str:
         """The name of a global with at least `size` zero bytes, to read in place of padding."""

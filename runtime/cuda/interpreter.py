@@ -17,6 +17,7 @@ from graphkiln.runtime.cuda.lists import use_list
 from graphkiln.runtime.cuda.plan import STATUS, Place, Queued, Step
 from graphkiln.runtime.cuda.transfers import call_host
 from graphkiln.runtime.cuda.workspace import Workspace
+from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import HostBinder
 
 Action: TypeAlias = Callable[[Workspace], None]
@@ -73,6 +74,7 @@ def _bind(step: plan.Bind, space: Workspace) -> None:
 def _repeat(step: plan.While, condition: Action, body: Action, space: Workspace) -> None:
     condition(space)
     while space.resolve(step.test):
+        check_deadline()
         body(space)
         condition(space)
 

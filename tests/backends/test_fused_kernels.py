@@ -2,10 +2,15 @@
 
 import os
 import random
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from graphkiln.backends.cpu import guard_pages
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir import dims
 from graphkiln.ir.types import I32
@@ -183,3 +188,28 @@ def test_a_reduction_in_two_stages(shape, axes, unknown, combine):
     x = np.random.default_rng(0).integers(-1000, 1000, shape, np.int32)
     function = build(lambda b, x: b.reduce(b.mul(x, x), axes, combine), type_of(x, unknown))
     assert assert_agrees(function, [x], *([[x[:0]]] if unknown else [])).text("loop").count("loop.kernel") == 2
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("seed", range(1000, 1008))
+def test_a_random_program_between_guard_pages(seed, side, monkeypatch):
+    monkeypatch.setenv(guard_pages.SETTING, side)
+    test_a_random_program(seed, monkeypatch)
+
+
+@pytest.mark.parametrize(("side", "start"), [("before", -1), ("after", 2)])
+def test_guard_pages_catch_a_kernel_that_strays(side, start):
+    script = f"""
+import numpy as np
+from graphkiln.dialects.prim.views import SLICE
+from graphkiln.backends.cpu.compile import compile_function
+from support.programs import build
+x = np.ones(10, np.float32)
+function = build(lambda b, x: b.mul(b.slice(x, (1,), (9,)), 3), x)
+next(op for op in function.body if op.kind is SLICE).attrs["start"] = ({start},)
+compile_function(function, None, threads=1).run(x)
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    for setting, status in (("", 0), (side, -signal.SIGSEGV)):
+        ran = subprocess.run([sys.executable, "-c", script], env=environment | {guard_pages.SETTING: setting})
+        assert ran.returncode == status

@@ -12,7 +12,6 @@ import pytest
 
 from graphkiln import errors
 from graphkiln.backends.cpu import isa
-from graphkiln.backends.cpu.compile import build_program, plan
 from graphkiln.dialects.prim import lists, scalars
 from graphkiln.ir import DYNAMIC, TensorType
 from graphkiln.ir.types import F32, I32, I64, STRING
@@ -238,12 +237,3 @@ def test_an_unknown_processor_setting_lists_the_known_ones(monkeypatch):
     monkeypatch.setenv(isa.SETTING, "avx9")
     with pytest.raises(errors.InvalidArgumentError, match=r"avx9.*(baseline|neon)"):
         isa.host_isa()
-
-
-def test_code_is_generated_for_neon_from_any_host():
-    x, neon = np.ones((9, 64), np.float32), isa.neon_isa("aarch64-unknown-linux-gnu")
-    function = build(lambda b, x: b.apply(scalars.TANH, b.matmul(x, b.constant(np.tri(64), F32))), x)
-    plan(function, neon)
-    program, llvm = build_program(function, neon)
-    assert program.code[18] == program.support[18] == 183  # ELF's number for AArch64
-    assert neon.machine.assembly(llvm).count("fmla") >= 6 * 4

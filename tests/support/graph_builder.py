@@ -120,3 +120,12 @@ class Graph:
     def batch(self, inputs, **options):
         defaults = {"num_batch_threads": 1, "max_batch_size": 10, "batch_timeout_micros": 0, "grad_timeout_micros": 0}
         return self.op("Batch", inputs, **(defaults | options))
+
+
+def endless_loop():
+    """Its output `y` never comes unless its input `x` is 0."""
+    g = Graph()
+    cond = g.function("cond", [np.int32], lambda f, x: f.op("NotEqual", x, f.const(0, np.int32)))
+    body = g.function("body", [np.int32], lambda f, x: f.op("Neg", x))
+    g.op("Identity", g.op("While", [g.placeholder("x", [], np.int32)], cond=cond, body=body), name="y")
+    return g

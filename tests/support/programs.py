@@ -2,11 +2,15 @@
 
 import ctypes
 import mmap
+import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from graphkiln.backends.cpu import isa
+from graphkiln.backends.cpu.c_library import build_library
 from graphkiln.backends.cpu.compile import compile_function
 from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.prim.builder import PrimBuilder
@@ -16,6 +20,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.types import dtype_of
 from graphkiln.ir.verifier import verify
+from support.c_programs import run_in_c
 
 ISAS = ["", "avx2", "baseline"]
 
@@ -84,9 +89,27 @@ def fenced(array, at_start):
 def assert_agrees(function, *calls, tolerance=0.0, bind_host=no_host):
     """Each of `calls` is a list of arguments for the one compilation."""
     reference, executable = ReferenceExecutable(function, bind_host), on_cpu(function, bind_host)
+    if arch := os.environ.get("GRAPHKILN_TEST_ARCH"):  # a long run for another processor
+        assert_agrees_in_c(function, *calls, tolerance=tolerance, arch=arch)
     for arguments in calls:
         wanted = reference.run(*arguments)
         for at_start in (False, True):
             for got, want in zip(executable.run(*(fenced(a, at_start) for a in arguments)), wanted, strict=True):
                 assert_same(got, want, tolerance)
     return executable
+
+
+def assert_agrees_in_c(function, *calls, tolerance, arch):
+    names = [
+        [f"{side}{i}" for i in range(len(values))]
+        for side, values in (("x", function.arguments), ("y", function.results))
+    ]
+    library = build_library(function.clone(), isa.named_isa(arch), "model", *names, lambda stage: None)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.h").write_text(library.header)
+        with open(Path(folder, "model.o"), "wb") as stream:
+            library.write_object(stream)
+        answers = run_in_c(Path(folder), calls, [result.dtype.numpy for result in function.results], arch)
+    for arguments, results in zip(calls, answers):
+        for got, want in zip(results, ReferenceExecutable(function, no_host).run(*arguments), strict=True):
+            assert_same(got, want, tolerance)

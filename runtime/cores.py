@@ -1,0 +1,43 @@
+"""How many threads this process can keep busy."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """Those that it may run on, or fewer if a container's quota would throttle that many."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Workers spin, so one more than the quota covers would get them all throttled.
+    return max(math.floor(min(allowed, _own_quota())), 1)
+
+
+@functools.cache
+def _own_quota() -> float:
+    return quota(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+
+
+def quota(membership: Path, root: Path) -> float:
+    """In cores: the least that the process's control groups, of version 1 or 2, or their parents allow."""
+    least = math.inf
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # A container may see its own group as the root, under which the named path does not exist.
+        for part in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            match " ".join(_read(root / controllers / part / name) for name in names).split():
+                case [share, period] if share.isdecimal() and period.isdecimal() and int(period):
+                    least = min(least, int(share) / int(period))
+    return least
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
