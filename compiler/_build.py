@@ -141,11 +141,13 @@ def _prepare(module: Module, driver: Driver, source: object) -> None:
     driver.initialize(module)
     store = driver.resources.variables
     handles = handles_by_variable(module)
-    values = {key: store.read(key).value for key, ops in handles.items() if is_read_only(ops)}
+    values = {
+        key: store.read(key).value for key, ops in handles.items() if is_read_only(ops) and key not in store.captured
+    }
     distrust_shapes(handles, store.reshaped)
     freeze_variables(handles, {key: value for key, value in values.items() if value is not None})
     if handles:
-        store.keep_only(handles_by_variable(module))
+        store.keep_only(handles_by_variable(module).keys() | store.captured)
 
 
 def _weight_bytes(module: Module) -> int:

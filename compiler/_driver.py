@@ -23,6 +23,7 @@ from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.host import Host
+from graphkiln.runtime.queue_handlers import Withdrawing
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor
 
@@ -105,7 +106,10 @@ class Driver:
             result_types = [result.tensor_type for result in main.results]
             callees = Module({name: f for name, f in module.functions.items() if f is not main}, module.attrs)
             host = Host(self.resources, self.py_funcs, functools.partial(self._compiler_of, callees))
-            return Compiled(self._generate(main, host, progress), result_types)
+            calls = (op.attrs for op in main.body.walk())
+            starts_queue_ops = any(call.get("handler") == "queue.attempt" and not call.get("waits") for call in calls)
+            executable = self._generate(main, host, progress)
+            return Compiled(Withdrawing(executable) if starts_queue_ops else executable, result_types)
 
     def _generate(self, function: Function, host: Host, progress: Callable[[str], None] | None) -> Executable:
         # Each backend is imported only for its target: loading LLVM takes a while.

@@ -21,16 +21,18 @@ from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.names import TensorName, canonical_name
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from graphkiln.ir.types import lives_on_host
 from graphkiln.passes.auto_mixed_precision import convert
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch
 from graphkiln.runtime.file_access import FileAccess, Folders
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.variables import VariableStore
 
+_NO_DEADLINE = contextlib.nullcontext()
 _MOST_WRITES_TO_FREEZE = 2
 """An initializer and a restore. A variable that is written more often is being trained, and is read on each call."""
 
@@ -66,7 +68,7 @@ class _Plan:
 
 
 class Session:
-    """Runs parts of a graph as `tf.compat.v1.Session` does. Calls share its variables and batch queues.
+    """Runs parts of a graph as `tf.compat.v1.Session` does. Calls share its variables, tables, iterators and queues.
 
     `graph` is any source that `graphkiln.compile` takes, and the options mean what they do there. Left out, it is
     TensorFlow's default graph. With `soft_placement=False`, a node placed on another device than the CPU is an error.
@@ -88,6 +90,7 @@ class Session:
         threads: int | None = None,
         allow_read: Folders = None,
         allow_write: Folders = None,
+        timeout: float | None = None,
     ) -> None:
         files = FileAccess.for_model(graph, allow_read, allow_write)
         self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement, files)
@@ -108,6 +111,11 @@ class Session:
         self._planning = threading.Lock()
         self._entered = threading.local()
         self._closed = False
+        with deadline_in(timeout):  # which checks it
+            self._timeout = timeout
+        self._speaks_tensorflow = _tensorflow.is_live_graph(self._graph)
+        if self._speaks_tensorflow:
+            self.__class__ = _tensorflow.as_session_class(type(self))
         if init is not None or self._graph_size() is None:  # a graph that can still grow may be empty now
             module = self._load(init=init, all_variables=True).module
             self._driver.prepare(module, self._graph)
@@ -118,21 +126,42 @@ class Session:
         """The source that the session was opened on."""
         return self._graph
 
-    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        *,
+        timeout: float | None = None,
+    ) -> Any:
         """Compute `fetches`, and return their values in the same nesting of lists, tuples and dicts.
 
         A fetch is a tensor (`"y:0"`), an operation to run for its effect (`"train"`; its value is None), or an
         object with such a `.name`. Any tensor may be fed. A value of rank 0 is a NumPy scalar, or bytes.
+        `timeout` is in seconds, and replaces the session's. Of a `tf.RunOptions`, only `timeout_in_ms` is read.
         """
         names: list[str] = []
         map_nested(lambda fetch: names.append(name_of(fetch)), fetches)
         feeds = flat_feeds(feed_dict)
-        results = iter(self._plan_for(tuple(names), tuple(feeds)).run(list(feeds.values())))
+        if timeout is None:
+            timeout = getattr(options, "timeout_in_ms", 0) / 1000 or self._timeout
+        try:
+            plan = self._plan_for(tuple(names), tuple(feeds))
+            with _NO_DEADLINE if timeout is None else deadline_in(timeout):
+                results = iter(plan.run(list(feeds.values())))
+        except OpError as error:
+            if self._speaks_tensorflow:
+                _tensorflow.make_catchable(error)
+            raise
         values = iter([_unwrapped(next(results)) if _is_tensor(name) else None for name in names])
         return map_nested(lambda _: next(values), fetches)
 
+    def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
+        """A function that runs `fetches`, given a value for each tensor of `feed_list`."""
+        return lambda *values: self.run(fetches, {tuple(feed_list): values})
+
     def close(self) -> None:
-        """Free the compiled code and the state. Calls that wait for a batch raise `CancelledError`."""
+        """Free the compiled code and the state. Calls that wait for a batch or a queue raise `CancelledError`."""
         self._closed = True
         self._driver.resources.close()
         self._plans, self._file = {}, None
@@ -224,7 +253,7 @@ def _assume_variables(module: Module, store: VariableStore) -> tuple[dict[Variab
         value, version = store.read(key)
         # A scalar is a counter or a flag, with nothing to pack.
         is_settled = version <= _MOST_WRITES_TO_FREEZE and is_read_only(ops) and not has_callbacks
-        if is_settled and value is not None and value.ndim:
+        if is_settled and key not in store.captured and value is not None and value.ndim:
             values[key], versions[key] = value, version
     freeze_variables(handles, values)
     return versions, frozenset(handles.keys() - reshaped)

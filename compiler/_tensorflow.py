@@ -6,9 +6,12 @@ TensorFlow has no public way to do any of this, so each function does nothing if
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from graphkiln.ir.errors import ERRORS_BY_NAME, OpError
 
 
 def _find(module: str, name: str) -> Any:
@@ -29,6 +32,34 @@ def as_default_session(session: object) -> contextlib.AbstractContextManager[Any
     """Makes `tensor.eval()` and `op.run()` use `session`."""
     enter = _find("framework.stack", "default_session") or _find("framework.ops", "default_session")
     return enter(session) if enter else contextlib.nullcontext()
+
+
+@functools.cache
+def as_session_class(own: type) -> Any:
+    """A subclass that `tf.train.Saver` and the queue runners accept as a session."""
+    interface = _find("client.session", "SessionInterface")
+    if interface is None or issubclass(own, interface):
+        return own
+    return type(own.__name__, (own, interface), {"__module__": own.__module__})
+
+
+def make_catchable(error: OpError) -> None:
+    """Make it one of `tf.errors` too, so that a program's `except tf.errors.OutOfRangeError` ends its loop."""
+    error.__class__ = _with_both_bases(type(error))
+
+
+@functools.cache
+def _with_both_bases(own: type[OpError]) -> type[OpError]:
+    theirs = _find("framework.errors_impl", own.__name__)
+    if theirs is None or ERRORS_BY_NAME.get(own.__name__) is not own:
+        return own
+    members = {
+        "__module__": own.__module__,
+        "__reduce__": lambda error: (own, (error.reason, error.location)),
+        **dict.fromkeys(("op", "node_def")),
+        "experimental_payloads": {},
+    }
+    return type(own.__name__, (own, theirs), members)
 
 
 def registered_callback(source: object, token: str) -> Callable[..., Any] | None:

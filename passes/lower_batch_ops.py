@@ -10,8 +10,6 @@ from graphkiln.dialects import batch
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import (
     Effects,
-    control_operands,
-    control_result,
     data_operands,
     data_results,
     op_type_of,
@@ -27,7 +25,7 @@ from graphkiln.ir.kinds import RETURN, OpKind
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import I32, I64, TensorType
 from graphkiln.ir.verifier import function_references
-from graphkiln.passes.overlap_waits import expose_waits, overlap_waits
+from graphkiln.passes.overlap_waits import expose_waits, overlap_waits, replace_by_pair
 
 _BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})
 _QUEUE_ATTRS = (
@@ -60,7 +58,7 @@ def lower_batch_ops(module: Module, *, inline: bool = False) -> None:
             if op_type_of(op) == "BatchFunction":
                 _check_callee(op, module.function(op.attrs["f"].name))
             b = Builder(op.parent, op, op.location)
-            _replace(op, *(_inlined(b, op) if inline else _start_and_await(b, op, module)))
+            replace_by_pair(op, *(_inlined(b, op) if inline else _start_and_await(b, op, module)))
     effects = Effects(module)
     for region in () if inline else regions:
         overlap_waits(region, effects)
@@ -80,13 +78,6 @@ def _check_callee(op: Operation, callee: Function) -> None:
         if found != expected:
             message = f"the function {callee.name} {what} ({expected}), but BatchFunction has ({found})"
             raise InvalidArgumentError(message, op.location)
-
-
-def _replace(op: Operation, first: Operation, last: Operation) -> None:
-    """`first` takes over the control edges into `op`, and `last` its results and the edges out of it."""
-    first.set_operands([*first.operands, *control_operands(op)])
-    has_token = len(op.results) > len(data_results(op))
-    op.replace_with([*data_results(last), *([control_result(last)] if has_token else [])])
 
 
 def _start_and_await(b: Builder, op: Operation, module: Module) -> tuple[Operation, Operation]:

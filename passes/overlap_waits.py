@@ -1,4 +1,4 @@
-"""Orders a function so that everything that can start does so before anything waits. Used by `lower-batch-ops`."""
+"""Orders a function so that everything that can start does so before anything waits."""
 
 from __future__ import annotations
 
@@ -71,6 +71,13 @@ def _inline(call: Operation, callee: Function, effects: Effects) -> None:
     end = Operation(tf_kind("IdentityN" if results else "NoOp"), [*results, *done], types, location=call.location)
     control_result(region.insert(end, call))
     call.replace_with(end.results[: len(call.results)])
+
+
+def replace_by_pair(op: Operation, first: Operation, last: Operation) -> None:
+    """`first` takes over the control edges into `op`, and `last` its results and the edges out of it."""
+    first.set_operands([*first.operands, *control_operands(op)])
+    has_token = len(op.results) > len(data_results(op))
+    op.replace_with([*data_results(last), *([control_result(last)] if has_token else [])])
 
 
 def overlap_waits(region: Region, effects: Effects) -> None:

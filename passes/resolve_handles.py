@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from graphkiln.dialects.tf.callers import Caller, caller_of
+from graphkiln.dialects.tf.datasets import captures, input_ranges
 from graphkiln.dialects.tf.graph import remove_unused_functions
 from graphkiln.dialects.tf.kinds import op_type_of, tf_kind
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
@@ -69,6 +71,8 @@ class _Resolver:
                     self._pass_inwards(op, caller)
                 elif op_type == "VariableShape":
                     _read_first(op)
+                else:
+                    self._show_captures(op)
         for handle in [op for op in function.body if op_type_of(op) == "VarHandleOp"]:
             handle.attrs["shared_name"] = key_of(handle).name
             for user in list(handle.result.users):
@@ -90,6 +94,18 @@ class _Resolver:
         caller.replace_callees(op, self._module, lambda name, ref: made.get(name) or self._with_handles(ref, handles))
         op.attrs.pop("_read_only_resource_inputs", None)  # positions among the old operands
         op.set_operands([value for i, value in enumerate(op.operands) if i - first not in handles])
+
+    def _show_captures(self, op: Operation) -> None:
+        """A dataset's function may run long after this call, so the op keeps its handles, and they are not frozen."""
+        for name, group in captures(op):
+            reference, operands = op.attrs[name], [op.operands[i] for i in input_ranges(op).get(group, ())]
+            if reference.is_defined and reference.name not in self._active and any(map(handle_op, operands)):
+                copy = self._module.function(reference.name).clone()
+                for argument, operand in zip(reversed(copy.arguments), reversed(operands)):
+                    if handle := handle_op(operand):
+                        argument.replace_uses(copy.body.insert(handle.clone({}), copy.body.first).result)
+                self.resolve(copy, reference.name)
+                op.attrs[name] = replace(reference, name=self._module.add(copy).name)
 
     def _with_handles(self, reference: FunctionRef, handles: Mapping[int, Operation]) -> Function:
         copy = bind_arguments(self._module.function(reference.name), handles)

@@ -27,6 +27,7 @@ class FileAccess:
         self._writable = tuple(map(os.path.realpath, writable))
         self._readable = (*map(os.path.realpath, readable), *self._writable)
         self.was_used = False
+        self.paths_read: set[str] = set()
 
     @staticmethod
     def for_model(source: object, allow_read: Folders = None, allow_write: Folders = None) -> FileAccess:
@@ -46,7 +47,8 @@ class FileAccess:
         with reporting(name):
             if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe or a device could block for ever
                 raise errors.FailedPreconditionError(f"{_shown(name)} is not a regular file")
-            return open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW))
+            self.paths_read.add(path)
+            return open(path, "rb", opener=_open_no_link)
 
     def read(self, name: PathName) -> bytes:
         with self.open(name) as stream, reporting(name):
@@ -67,6 +69,11 @@ class FileAccess:
             finally:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft)
+
+    @contextlib.contextmanager
+    def append(self, name: PathName) -> Iterator[BinaryIO]:
+        with reporting(name), open(self.writable_path(name), "ab", opener=_open_no_link) as stream:
+            yield stream
 
     def matching(self, pattern: PathName) -> list[bytes]:
         """The sorted paths that match. Links that lead out of the allowed folders are neither entered nor listed."""
@@ -106,6 +113,10 @@ def reporting(name: PathName) -> Iterator[None]:
             PermissionError: errors.PermissionDeniedError,
         }
         raise kinds.get(type(error), errors.FailedPreconditionError)(f"{_shown(name)}; {error.strerror}") from None
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
 
 
 def _shown(name: PathName) -> str:

@@ -8,7 +8,15 @@ from typing import Any
 
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime import batch_handlers, boxes, factorizations, random_counters, variable_handlers
+from graphkiln.runtime import (
+    batch_handlers,
+    boxes,
+    factorizations,
+    io_handlers,
+    queue_handlers,
+    random_counters,
+    variable_handlers,
+)
 from graphkiln.runtime.callbacks import bind_callback
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
@@ -54,4 +62,12 @@ class Host:
                 return batch_handlers.STATELESS[name](call)
             case name if name in variable_handlers.ACCESSES:
                 return variable_handlers.bind_access(call, self.resources.variables)
+            case name if name.startswith("io."):
+                return io_handlers.bind(call, self.resources.files)
+            case name if name.startswith("queue."):
+                return queue_handlers.bind(call, self.resources)
+            case name if name.startswith("data."):
+                from graphkiln.runtime.data import handlers  # only now, since most models have no datasets
+
+                return handlers.bind(call, self.resources, self.compiler_of)
         raise InvalidArgumentError(f"there is no host handler named '{call.handler}'", call.location)

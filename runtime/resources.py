@@ -31,11 +31,14 @@ class Resources:
         """Whether no variable holds a value, and nothing that has run has left state, drawn numbers or used a file."""
         return not self._named and self.variables.is_empty and not self.files.was_used
 
+    def require_open(self) -> None:
+        if self._closed:
+            raise CancelledError("the session has been closed")
+
     def shared(self, key: Hashable, make: Callable[[], R]) -> R:
         """The resource under `key`, which its first user makes."""
         with self._lock:
-            if self._closed:
-                raise CancelledError("the session has been closed")
+            self.require_open()
             if key not in self._named:
                 self._named[key] = make()
             resource: R = self._named[key]

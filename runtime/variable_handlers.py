@@ -10,9 +10,9 @@ import numpy as np
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import TensorType, Type, dtype_of, format_shape, lives_on_host
+from graphkiln.runtime.elements import fits
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.variables import Snapshot, VariableStore
 
@@ -21,6 +21,8 @@ Access: TypeAlias = Callable[[HostCall, VariableStore, Sequence[VariableKey], Se
 
 def bind_access(call: HostCall, store: VariableStore) -> Handler:
     access = ACCESSES[call.handler]
+    if call.handler == "destroy_variable" and call.attrs.get("handles"):
+        return lambda handle: _destroy_any(call, store, handle)
     if count := call.attrs.get("handles"):
         return lambda *operands: access(call, store, [_as_key(h) for h in operands[:count]], operands[count:])
     keys = [VariableKey(*name) for name in call.attrs["variables"]]
@@ -32,12 +34,6 @@ def _as_key(handle: Any) -> VariableKey:
     if not isinstance(key, VariableKey):
         raise InvalidArgumentError(f"expected the handle of a variable, got {type(key).__name__}")
     return key
-
-
-def _fits(shape: tuple[int, ...], declared: Shape | None) -> bool:
-    if declared is None or shape == declared:
-        return True
-    return len(shape) == len(declared) and all(not isinstance(d, int) or d == n for n, d in zip(shape, declared))
 
 
 def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
@@ -54,7 +50,7 @@ def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
             found = dtypes.tf_name(dtype_of(value.dtype))
             expected = dtypes.tf_name(type_.dtype)
             raise InvalidArgumentError(f"Trying to read variable with wrong dtype. Expected {expected} got {found}")
-        if not _fits(value.shape, type_.shape):
+        if not fits(value.shape, type_.shape):
             shapes = f"{format_shape(value.shape)}, but it is used as one of shape {format_shape(type_.shape)}"
             raise InvalidArgumentError(f"the variable {key.name} holds a value of shape {shapes}")
     return value.copy() if lives_on_host(type_) else value
@@ -87,12 +83,12 @@ def _assign(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], v
     if old is not None and old.dtype != value.dtype:
         expected, found = (dtypes.tf_name(dtype_of(array.dtype)) for array in (old, value))
         raise InvalidArgumentError(f"Trying to assign variable with wrong dtype. Expected {expected} got {found}")
-    if call.attrs["validate_shape"] and not _fits(value.shape, shape := declared if old is None else old.shape):
+    if call.attrs["validate_shape"] and not fits(value.shape, shape := declared if old is None else old.shape):
         raise InvalidArgumentError(
             "Assign requires shapes of both tensors to match. "
             f"lhs shape= {format_shape(shape)} rhs shape= {format_shape(value.shape)}"
         )
-    if not _fits(value.shape, declared):
+    if not fits(value.shape, declared):
         store.mark_reshaped(key)
     store.write({key: value})
     return []
@@ -102,6 +98,16 @@ def _destroy(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], 
     if call.attrs["must_exist"] and store.read(keys[0]).value is None:
         raise NotFoundError(f"Resource {keys[0].name} does not exist.")
     store.write({keys[0]: None})
+    return []
+
+
+def _destroy_any(call: HostCall, store: VariableStore, handle: Any) -> list[Array]:
+    """A handle that only run time knows may be that of an iterator, a queue or a table."""
+    resource = handle.item() if isinstance(handle, np.ndarray) and handle.size == 1 else handle
+    if isinstance(resource, VariableKey):
+        return _destroy(call, store, [resource], ())
+    if destroy := getattr(resource, "destroy", None):
+        destroy()
     return []
 
 

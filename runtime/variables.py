@@ -30,6 +30,8 @@ class VariableStore:
         """Counts the writes to all variables, so that one comparison shows that none has changed."""
         self.reshaped: frozenset[VariableKey] = frozenset()
         """The variables that have been given a shape other than the one that their graph declares."""
+        self.captured: set[VariableKey] = set()
+        """The variables that a dataset's function may use at any time, whichever function made the dataset."""
 
     def read(self, key: VariableKey) -> Snapshot:
         return self._snapshots.get(key, _UNINITIALISED)

@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class
+from graphkiln.dialects.tf.slice_specs import Slice, assemble, wanted_slice
 from graphkiln.dialects.tf.tensors import list_elements, read_tensor, write_shape
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import dtype_of
-from graphkiln.runtime.checkpoints.slices import Slice, assemble, wanted_slice
 from graphkiln.runtime.checkpoints.sorted_table import read_table, write_table
 from graphkiln.runtime.checkpoints.writing import Saved
 from graphkiln.runtime.file_access import FileAccess

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class
+from graphkiln.dialects.tf.slice_specs import Slice, assemble, wanted_slice, within
 from graphkiln.dialects.tf.tensors import from_bytes
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
 from graphkiln.ir.types import STRING
-from graphkiln.runtime.checkpoints.slices import Slice, assemble, wanted_slice, within
 from graphkiln.runtime.checkpoints.sorted_table import read_table
 from graphkiln.runtime.checksums import masked_crc
 

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class, varint
+from graphkiln.dialects.tf.slice_specs import Slice
 from graphkiln.dialects.tf.tensors import write_shape
 from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import dtype_of, format_shape
 from graphkiln.runtime.checkpoints.reading import CheckpointReader, data_file, string_lengths
-from graphkiln.runtime.checkpoints.slices import Slice
 from graphkiln.runtime.checkpoints.sorted_table import write_table
 from graphkiln.runtime.checksums import masked_crc
 from graphkiln.runtime.file_access import FileAccess, reporting

@@ -8,6 +8,7 @@ from graphkiln.dialects import batch
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.dialects.tf.kinds import data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
@@ -44,7 +45,9 @@ def await_(b: TfBuilder, ticket: Value) -> list[Value]:
     """BatchFunction's results stay unranked, since TensorFlow answers a request of no rows with shape `[0]`."""
     types = [TensorType(None, result.dtype) for result in data_results(b.op)]
     if started := ticket.defined_by(HOST_CALL):
-        if started.attrs.get("whole"):
+        if "gives" in started.attrs:
+            types = list(types_of(started.attrs["gives"]))
+        elif started.attrs.get("whole"):
             types = [batch.with_any_rows(x.tensor_type) for x in started.operands]
             types += [TensorType((DYNAMIC, 3), I64), TensorType((), I64)]
         elif (data := {"unbatch": 0, "unbatch_grad": 2}.get(started.attrs["handler"])) is not None:

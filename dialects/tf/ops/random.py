@@ -17,14 +17,13 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import UNSIGNED, reinterpret
 from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, for_each, stack, take
 from graphkiln.dialects.tf.ops.searching import search_sorted
+from graphkiln.dialects.tf.philox import KEY_STEPS, MULTIPLIERS, ROUNDS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import F32, F64, I32, I64, U32, U64, DType, TensorType
 
-_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SEED_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _PHILOX, _AUTO_SELECT = 1, 3
 RESERVED_PER_OUTPUT = 256
@@ -52,14 +51,14 @@ class Stream(NamedTuple):
         low = b.add(self.low, b.cast(offsets, U64))
         high = b.add(self.high, b.cast(b.lt(low, self.low), U64))
         words, key = _low_and_high(b, low) + _low_and_high(b, high), _low_and_high(b, self.key)
-        for _ in range(10):
-            first, second = (_low_and_high(b, b.mul(b.cast(w, U64), m)) for w, m in zip(words[::2], _MULTIPLIERS))
+        for _ in range(ROUNDS):
+            first, second = (_low_and_high(b, b.mul(b.cast(w, U64), m)) for w, m in zip(words[::2], MULTIPLIERS))
             mixed = [
                 b.apply(scalars.XOR, b.apply(scalars.XOR, product[1], word), k)
                 for product, word, k in zip((second, first), words[1::2], key)
             ]
             words = [mixed[0], second[0], mixed[1], first[0]]
-            key = [b.add(k, step) for k, step in zip(key, _KEY_STEPS)]
+            key = [b.add(k, step) for k, step in zip(key, KEY_STEPS)]
         return words
 
 

@@ -1,0 +1,85 @@
+"""Queues, which live on the host and are shared by the threads of a session."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphkiln.dialects import batch
+from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.control import HOST_CALL
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.declared_types import declare, types_of
+from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
+from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, START, both_versions
+from graphkiln.ir.attributes import PartialShape
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC, Dim
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import BOOL, I32, I64, DType, TensorType
+
+
+@lowers(*QUEUES)
+def queue(b: TfBuilder, *, component_types: Sequence[DType], shapes: Sequence[PartialShape]) -> Value:
+    attrs, kind = resolved_attrs(b.op), op_type_of(b.op).removesuffix("V2")
+    if shapes and len(shapes) != len(component_types):
+        raise InvalidArgumentError(
+            f"Different number of component types ({len(component_types)}) and shapes ({len(shapes)})"
+        )
+    types = [TensorType(shapes[i].dims if shapes else None, dtype) for i, dtype in enumerate(component_types)]
+    if kind == "PaddingFIFOQueue" and any(type_.shape is None for type_ in types):
+        raise InvalidArgumentError("a PaddingFIFOQueue needs a shape of known rank for each component")
+    if kind == "PriorityQueue":
+        types.insert(0, TensorType((), I64))
+    options = {name: attrs[name] for name in ("capacity", "min_after_dequeue", "seed", "seed2") if name in attrs}
+    name = attrs["container"], attrs["shared_name"] or b.location.node
+    # A first-version handle is two strings, of which only the shape can matter.
+    is_resource = dtypes.element_of(b.op.results[0].type) == dtypes.RESOURCE
+    handle = TensorType(() if is_resource else (2,), data_results(b.op)[0].dtype)
+    return b.host("queue.open", [], [handle], kind=kind, name=name, element_types=declare(types), pure=True, **options)[
+        0
+    ]
+
+
+def _dequeued_types(op_type: str, operands: Sequence[Value], wanted: Sequence[DType]) -> list[TensorType]:
+    opened = operands[0].defined_by(HOST_CALL)
+    declared = types_of(opened.attrs["element_types"]) if opened and opened.attrs["handler"] == "queue.open" else ()
+    if [type_.dtype for type_ in declared] != list(wanted):
+        return [TensorType(None, dtype) for dtype in wanted]
+    rows: list[Dim] = []
+    if op_type != "QueueDequeue":
+        count = folding.constant_value(operands[1]) if op_type == "QueueDequeueMany" else None
+        rows = [int(count) if count is not None and not count.ndim and count >= 0 else DYNAMIC]
+    return [TensorType(None if t.shape is None else (*rows, *t.shape), t.dtype) for t in declared]
+
+
+def _attempt(
+    op_type: str, operands: Sequence[Value], attrs: Mapping[str, Any]
+) -> tuple[list[TensorType], dict[str, Any]]:
+    """The types of the op's results, and the attributes of its host call."""
+    op_type = op_type.removesuffix("V2")
+    types = _dequeued_types(op_type, operands, attrs["component_types"]) if "component_types" in attrs else []
+    options = {
+        name: attrs[name] for name in ("timeout_ms", "cancel_pending_enqueues", "component_types") if name in attrs
+    }
+    return types, {"op_type": op_type, **options}
+
+
+@lowers(*BLOCKING)
+def start_and_wait(b: TfBuilder, handle: Value, given: Value | list[Value] | None = None) -> list[Value]:
+    operands = [handle, *([given] if isinstance(given, Value) else given or ())]
+    types, options = _attempt(op_type_of(b.op), operands, resolved_attrs(b.op))
+    return b.host("queue.attempt", operands, types, waits=True, **options)
+
+
+@lowers(START.name)
+def start(b: TfBuilder, *operands: Value, op_type: str) -> Value:
+    types, options = _attempt(op_type, operands, b.op.attrs)
+    return b.host("queue.attempt", operands, [batch.TICKET], gives=declare(types), **options)[0]
+
+
+@lowers(*both_versions("QueueSize"), handler="queue.size", dtype=I32)
+@lowers(*both_versions("QueueIsClosed"), handler="queue.is_closed", dtype=BOOL)
+def query(b: TfBuilder, handle: Value, *, handler: str, dtype: DType) -> Value:
+    return b.host(handler, [handle], [TensorType((), dtype)])[0]

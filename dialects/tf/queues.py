@@ -1,0 +1,20 @@
+"""TensorFlow's queue ops, and `queue.start`, which begins one that may block. `batch.await` takes its ticket."""
+
+from __future__ import annotations
+
+from graphkiln.ir.kinds import OpKind, register_kind
+
+
+def both_versions(*op_types: str) -> list[str]:
+    """The first takes a reference to a string as its handle, and the second a resource."""
+    return [op_type + version for op_type in op_types for version in ("", "V2")]
+
+
+QUEUES = both_versions("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
+BLOCKING = both_versions(
+    "QueueEnqueue", "QueueEnqueueMany", "QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo", "QueueClose"
+)
+
+START = OpKind("queue.start")
+"""Has the operands and attributes of the op that its attribute `op_type` names."""
+register_kind(START)

@@ -1,0 +1,46 @@
+"""The `name-resources` pass."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.tf.kinds import graph_of, op_type_of, tf_kind
+from graphkiln.dialects.tf.queues import QUEUES
+from graphkiln.ir.core import Function, Module
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.verifier import function_references
+
+_NAMED = frozenset({*QUEUES, "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
+
+
+@register_pass("name-resources")
+def name_resources(module: Module) -> None:
+    """Give each queue and iterator that has no `shared_name` that of its node, before other passes copy or move it.
+
+    Two functions may use one node name for different resources. An iterator that is made for another device is
+    new each time, since `copy_to_device` makes one for each pass.
+    """
+    unnamed = {
+        function: ops
+        for function in module.functions.values()
+        if (ops := [op for op in function.body.walk() if op_type_of(op) in _NAMED and not op.attrs.get("shared_name")])
+    }
+    if not unnamed:
+        return
+    parts = _parts_of_the_graph(module)
+    remote = {op.attrs["f"].name for op in module.walk() if op_type_of(op) == "RemoteCall"}
+    for function, ops in unnamed.items():
+        for op in ops:
+            if function.name in remote and op_type_of(op) == "IteratorV2":
+                op.kind = tf_kind("AnonymousIteratorV3")
+                op.attrs = {name: op.attrs[name] for name in ("output_types", "output_shapes")}
+            else:
+                op.attrs["shared_name"] = (
+                    op.location.node if function in parts else f"{function.name}/{op.location.node}"
+                )
+
+
+def _parts_of_the_graph(module: Module) -> list[Function]:
+    """The entry points, and the stages that `init` joins."""
+    parts, init = module.entry_points(), module.functions.get("init")
+    if init in parts and init is not None and graph_of(init) is None:
+        parts += (module.function(ref.name) for op in init.body for ref in function_references(op))
+    return parts

@@ -1,0 +1,1 @@
+"""tf.data: datasets as Python iterators around compiled functions."""

@@ -1,0 +1,115 @@
+"""Datasets of the records in files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from graphkiln.ir.attributes import bytes_to_text
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
+from graphkiln.runtime import records
+from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream, raised
+from graphkiln.runtime.elements import scalar_of
+from graphkiln.runtime.file_access import reporting
+
+
+def _compression(node: Node) -> str:
+    return records.checked_compression(bytes_to_text(node.scalar("compression_type", b"")))
+
+
+def from_files(node: Node, read: Callable[[Iterator[bytes], str, int], Stream]) -> Dataset:
+    """`read` gets a file's blocks, its name and its number. After an error that it raises, the next file begins."""
+    (names,), compression = node.operands["filenames"], _compression(node)
+    if names.ndim > 1:
+        raise InvalidArgumentError("`filenames` must be a scalar or a vector.")
+
+    def stream() -> Stream:
+        for number, name in enumerate(map(os.fsdecode, names.flat)):
+            try:
+                with node.resources.files.open(name) as file, reporting(name):
+                    yield from read(records.blocks_of(file, name, compression), name, number)
+            except OpError as error:
+                yield error
+
+    return Dataset(stream)
+
+
+def _strings(items: Iterable[bytes]) -> Stream:
+    return ([scalar_of(item)] for item in items)
+
+
+def _after(blocks: Iterable[bytes], skipped: int) -> Iterator[bytes]:
+    for block in blocks:
+        yield block[skipped:]
+        skipped = max(skipped - len(block), 0)
+
+
+def _tf_records(node: Node) -> Dataset:
+    offsets = node.operands["byte_offsets"][0].ravel().tolist() if "byte_offsets" in node.operands else []
+    if offsets and (len(offsets) != node.operands["filenames"][0].size or min(offsets) < 0):
+        raise InvalidArgumentError("`byte_offsets` must have one offset for each file")
+
+    def read(blocks: Iterator[bytes], name: str, number: int) -> Stream:
+        offset = offsets[number] if offsets else 0
+        for run in records.tf_records(_after(blocks, offset), name, offset):
+            if isinstance(run, OpError):
+                raise run
+            yield from _strings(run)
+
+    return from_files(node, read)
+
+
+def _fixed_length_records(node: Node) -> Dataset:
+    header, size, footer = node.scalar("header_bytes"), node.positive("record_bytes"), node.scalar("footer_bytes")
+    if min(header, footer) < 0:
+        raise InvalidArgumentError("`header_bytes` and `footer_bytes` must be >= 0")
+
+    def read(blocks: Iterator[bytes], name: str, _: int) -> Stream:
+        if not _compression(node):
+            body = os.path.getsize(node.resources.files.readable_path(name)) - header - footer
+            if body % size:
+                raise InvalidArgumentError(
+                    f'Excluding the header ({header} bytes) and footer ({footer} bytes), input file "{name}" has '
+                    f"body length {body} bytes, which is not an exact multiple of the record length ({size} bytes)."
+                )
+        data = b""
+        for block in _after(blocks, header):
+            data += block
+            end = max(len(data) - footer, 0) // size * size
+            yield from _strings(data[start : start + size] for start in range(0, end, size))
+            data = data[end:]
+        if len(data) > footer:
+            raise DataLossError(f"{name}: the last record has {len(data) - footer} bytes, not {size}")
+
+    return from_files(node, read)
+
+
+def _matching_files(node: Node) -> Dataset:
+    def stream() -> Stream:
+        found = [
+            name for pattern in node.operands["patterns"][0].flat for name in node.resources.files.matching(pattern)
+        ]
+        if not found:
+            raise NotFoundError("Don't find any matched files")
+        return _strings(found)
+
+    return Dataset(stream)
+
+
+def write_tf_records(node: Node) -> None:
+    def framed() -> Iterator[bytes]:
+        for element in map(raised, node.input):
+            if len(element) != 1 or element[0].ndim or not isinstance(record := element[0].item(), bytes):
+                raise InvalidArgumentError("a dataset must be of scalar strings to be written as records")
+            yield records.framed(record)
+
+    with node.resources.files.create(node.scalar("filename")) as file:
+        file.writelines(records.deflated(framed(), _compression(node)))
+
+
+MAKERS: dict[str, Maker] = {
+    "text_lines": lambda node: from_files(node, lambda blocks, *_: _strings(records.text_lines(blocks))),
+    "tf_records": _tf_records,
+    "fixed_length_records": _fixed_length_records,
+    "matching_files": _matching_files,
+}

@@ -1,0 +1,77 @@
+"""The tuples of tensors that datasets and queues pass around, and the scalars that hold those objects themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.dims import Shape
+from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.types import format_shape
+
+Element: TypeAlias = Sequence[Array]
+T = TypeVar("T")
+
+
+def scalar_of(item: object) -> Array:
+    scalar = np.empty((), object)
+    scalar[()] = item
+    return scalar
+
+
+def held_by(scalar: Array, kind: type[T], what: str) -> T:
+    item = scalar.item() if scalar.size == 1 else None
+    if not isinstance(item, kind):
+        raise InvalidArgumentError(f"expected {what}, got a tensor of shape {format_shape(scalar.shape)} without one")
+    return item
+
+
+def only_value(array: Array, name: str) -> Any:
+    if array.ndim:
+        raise InvalidArgumentError(f"{name} must be a scalar, got shape {format_shape(array.shape)}")
+    return array.item()
+
+
+def fits(shape: tuple[int, ...], declared: Shape | None) -> bool:
+    if declared is None or shape == declared:
+        return True
+    return len(shape) == len(declared) and all(not isinstance(d, int) or d == n for n, d in zip(shape, declared))
+
+
+def rows_of(tensors: Element, what: str) -> int:
+    if not all(tensor.ndim and len(tensor) == len(tensors[0]) for tensor in tensors):
+        shapes = ", ".join(format_shape(tensor.shape) for tensor in tensors)
+        raise InvalidArgumentError(f"{what}: all components must have the same size in dimension 0, got {shapes}")
+    return len(tensors[0])
+
+
+def stacked(column: Sequence[Array], component: int) -> Array:
+    first = column[0]
+    for position, item in enumerate(column):
+        if item.shape != first.shape:
+            raise InvalidArgumentError(
+                f"Cannot batch tensors with different shapes in component {component}. First element had shape "
+                f"{format_shape(first.shape)} and element {position} had shape {format_shape(item.shape)}."
+            )
+    if first.dtype != object:
+        return np.array(column, first.dtype)
+    return np.concatenate(column, axis=None).reshape(len(column), *first.shape)
+
+
+def padded(column: Sequence[Array], sizes: Sequence[int], filler: Array) -> Array:
+    """The tensors stacked, each filled up to `sizes`. A negative size is that of the longest."""
+    for item in column:
+        if item.ndim != len(sizes):
+            raise InvalidArgumentError(
+                "All elements in a batch must have the same rank as the padded shape: "
+                f"expected rank {len(sizes)} but got an element of shape {format_shape(item.shape)}"
+            )
+    longest = [max(extents) for extents in zip(*(item.shape for item in column))] or [0] * len(sizes)
+    batch = np.empty((len(column), *(most if size < 0 else size for size, most in zip(sizes, longest))), filler.dtype)
+    batch[...] = filler
+    for position, item in enumerate(column):
+        batch[(position, *map(slice, item.shape), ...)] = item
+    return batch

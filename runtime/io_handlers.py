@@ -1,0 +1,62 @@
+"""The host calls named `io.*`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array, text_to_bytes
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.runtime.elements import only_value, scalar_of
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.file_access import FileAccess
+
+
+def bind(call: HostCall, files: FileAccess) -> Handler:
+    """Protobuf is imported only for the ops that need it."""
+    op_type = call.handler.removeprefix("io.")
+    if op_type in _PLAIN:
+        return functools.partial(_PLAIN[op_type], call, files)
+    if "Summary" in op_type:
+        from graphkiln.runtime.summaries import summarize
+
+        return lambda *operands: [scalar_of(summarize(call, *operands))]
+    from graphkiln.runtime.checkpoints.handlers import HANDLERS
+
+    return functools.partial(HANDLERS[op_type], call, files)
+
+
+def _write_file(call: HostCall, files: FileAccess, name: Array, contents: Array) -> list[Array]:
+    with files.create(only_value(name, "filename")) as stream:
+        stream.write(only_value(contents, "contents"))
+    return []
+
+
+def _matching_files(call: HostCall, files: FileAccess, patterns: Array) -> list[Array]:
+    if patterns.ndim > 1:
+        raise InvalidArgumentError("Input patterns tensor must be scalar or vector")
+    return [np.array(sorted(name for pattern in patterns.flat for name in files.matching(pattern)), object)]
+
+
+def _print(call: HostCall, files: FileAccess, text: Array) -> list[Array]:
+    line, place = only_value(text, "input") + text_to_bytes(call.attrs["end"]), call.attrs["output_stream"]
+    if place.startswith("file://"):
+        with files.append(place) as stream:
+            stream.write(line)
+    elif place in ("stdout", "stderr") or place.startswith("log("):
+        print(line.decode(errors="replace"), end="", file=sys.stdout if place == "stdout" else sys.stderr, flush=True)
+    else:
+        raise UnimplementedError(f"Unknown output stream: {place}")
+    return []
+
+
+_PLAIN: dict[str, Callable[..., Sequence[Array]]] = {
+    "WriteFile": _write_file,
+    "MatchingFiles": _matching_files,
+    "PrintV2": _print,
+    "Timestamp": lambda call, files: [np.array(time.time())],
+}
