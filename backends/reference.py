@@ -10,7 +10,8 @@ import numpy as np
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
-from graphkiln.ir import dims
+from graphkiln.dialects.prim.views import BROADCAST
+from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
@@ -18,6 +19,8 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError, ResourceExhausted
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
+
+_NEVER_PAST_A_LIMIT = 1 << 16
 
 
 class _Step(NamedTuple):
@@ -30,7 +33,8 @@ class _Step(NamedTuple):
 class _Frame:
     """The values and symbols of one call."""
 
-    def __init__(self) -> None:
+    def __init__(self, weight_bytes: int) -> None:
+        self._given_bytes = weight_bytes
         self.values: dict[Value, Any] = {}
         self.symbols: dict[Atom, Dim] = {}
         self._with_calls: dict[Atom, Dim] = {}
@@ -42,6 +46,15 @@ class _Frame:
 
     def resolve(self, dim: Dim) -> Dim:
         return dims.substitute(dim, self._with_calls)
+
+    def count_as_given(self, items: Sequence[Any]) -> None:
+        self._given_bytes += sum(item.nbytes for item in items if isinstance(item, np.ndarray))
+
+    def check_size(self, type_: Type) -> None:
+        count = dims.product(map(self.resolve, type_.dims()))
+        if isinstance(count, int) and count > _NEVER_PAST_A_LIMIT:
+            size = type_.dtype.numpy.itemsize if isinstance(type_, TensorType) else 8
+            limits.check_allocation(count * size, "a tensor", given=self._given_bytes)
 
     def define(self, targets: Sequence[Value], items: Sequence[Any], binds: Sequence[Symbol] = ()) -> None:
         """Set `targets`, and take each of `binds` from the extents of the item whose type has it."""
@@ -60,6 +73,7 @@ class ReferenceExecutable:
     def __init__(self, function: Function, bind_host: HostBinder) -> None:
         self._body = function.body
         self._bind_host = bind_host
+        self._weight_bytes = function.attrs.get(limits.WEIGHT_BYTES, 0)
         self._handlers: dict[Operation, Handler] = {}
         self._steps: dict[Region, list[_Step]] = {}
         self._plan(function.body)
@@ -88,7 +102,8 @@ class ReferenceExecutable:
         declared = self._body.arguments
         if len(arguments) != len(declared) or not all(conforms(a, d.type) for a, d in zip(arguments, declared)):
             raise ArgumentMismatch
-        frame = _Frame()
+        frame = _Frame(self._weight_bytes)
+        frame.count_as_given(arguments)
         frame.define(declared, arguments, self._argument_symbols)
         return [item.copy() if isinstance(item, np.ndarray) else item for item in self._run_region(self._body, frame)]
 
@@ -111,6 +126,8 @@ class ReferenceExecutable:
         if op.kind is READ_DIM:
             frame.bind(op.binds[0], int(operands[0]))
         elif isinstance(op.kind, Primitive):
+            if op.results and op.kind is not BROADCAST:
+                frame.check_size(op.result.type)
             item = op.kind.evaluate(*operands, **(map_exprs(op.attrs, frame.resolve) if is_symbolic else op.attrs))
             for result in op.results:
                 is_tensor = isinstance(result.type, TensorType)
@@ -122,6 +139,8 @@ class ReferenceExecutable:
             frame.define(op.results, self._run_region(chosen, frame), op.binds)
         else:
             self._run_host(op, operands, frame)
+            if op.parent is self._body:  # a loop would add up
+                frame.count_as_given([frame.values[result] for result in op.results])
 
     def _run_loop(self, op: Operation, carried: list[Any], frame: _Frame) -> list[Any]:
         condition, body = op.regions

@@ -19,18 +19,34 @@ if TYPE_CHECKING:
     from graphkiln._model import Model
     from graphkiln._session import Session
     from graphkiln._spec import TensorSpec
+    from graphkiln.ir.limits import Limits, get_limits, set_limits
 
-__all__ = ["Amp", "Model", "Session", "TensorSpec", "compile", "convert_graph_def", "errors", "import_graphdef"]
+__all__ = [
+    "Amp",
+    "Limits",
+    "Model",
+    "Session",
+    "TensorSpec",
+    "compile",
+    "convert_graph_def",
+    "errors",
+    "get_limits",
+    "import_graphdef",
+    "set_limits",
+]
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
 _HOMES = {
     "Amp": "_amp",
+    "Limits": "ir.limits",
     "Model": "_model",
     "Session": "_session",
     "TensorSpec": "_spec",
     "compile": "_compile",
     "convert_graph_def": "_convert",
+    "get_limits": "ir.limits",
     "import_graphdef": "_convert",
+    "set_limits": "ir.limits",
 }
 
 

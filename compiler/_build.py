@@ -9,12 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from graphkiln._amp import Amp
 from graphkiln._amp_guard import apply_amp
 from graphkiln._cache import CacheEntry
-from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower
+from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower, weight_bytes
 from graphkiln._feeds import keys_in_order
 from graphkiln._model import Model
 from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, read_model
@@ -25,6 +23,7 @@ from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.auto_mixed_precision import Report
+from graphkiln.passes.freeze_tables import freeze_tables
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.executable import Executable
@@ -57,7 +56,7 @@ def compile_with(
     _prepare(module, driver, source)
     warned = report is not None and not report.converted  # which a model from the cache would not do again
     is_repeatable = reads_only_keyed_files and driver.resources.is_empty and not warned
-    is_large = _weight_bytes(module) > _LARGEST_KEPT_BYTES
+    is_large = weight_bytes(module) > _LARGEST_KEPT_BYTES
     if is_large:  # dead IR is full of cycles, and the collector does not know what its arrays weigh
         gc.collect()
     # The user's own init nodes may draw random numbers or call Python, so they never run a second time.
@@ -139,6 +138,7 @@ def _prepare(module: Module, driver: Driver, source: object) -> None:
     """Only the model can reach its variables, so once `init` has run, those that it does not write are constants."""
     driver.prepare(module, source)
     driver.initialize(module)
+    freeze_tables(module, driver.resources)
     store = driver.resources.variables
     handles = handles_by_variable(module)
     values = {
@@ -148,10 +148,6 @@ def _prepare(module: Module, driver: Driver, source: object) -> None:
     freeze_variables(handles, {key: value for key, value in values.items() if value is not None})
     if handles:
         store.keep_only(handles_by_variable(module).keys() | store.captured)
-
-
-def _weight_bytes(module: Module) -> int:
-    return sum(value.nbytes for op in module.walk() if isinstance(value := op.attrs.get("value"), np.ndarray))
 
 
 def _stamp(path: Path) -> object:

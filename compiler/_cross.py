@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphkiln._build import prepared_model
-from graphkiln._driver import COMPILING, lower
+from graphkiln._driver import COMPILING, lower, weight_bytes
 from graphkiln.frontend.load import LoadedModel
+from graphkiln.ir import limits
 
 if TYPE_CHECKING:
     from graphkiln.backends.cpu.c_library import CLibrary
@@ -16,12 +18,13 @@ if TYPE_CHECKING:
 _Progress: TypeAlias = Callable[[str], None] | None
 
 
-def _lowered(source: Any, *, target: str = "cpu", threads: int | None = None, **options: Any) -> LoadedModel:
+@contextlib.contextmanager
+def _lowered(source: Any, *, target: str = "cpu", threads: int | None = None, **options: Any) -> Iterator[LoadedModel]:
     """The target is the caller's to check, and threads are chosen when the code runs."""
     loaded = prepared_model(source, **options)
-    with COMPILING:
+    with COMPILING, limits.compiling(weight_bytes(loaded.module)):
         lower(loaded.module)
-    return loaded
+        yield loaded
 
 
 def generate_for_gpu(source: Any, *, arch: str, progress: _Progress = None, **options: Any) -> GpuCode:
@@ -29,8 +32,8 @@ def generate_for_gpu(source: Any, *, arch: str, progress: _Progress = None, **op
     from graphkiln.backends.ptx.target import Target
 
     target = Target.named(arch)
-    with COMPILING:
-        return generate(_lowered(source, **options).module.main, target, progress)
+    with _lowered(source, **options) as loaded:
+        return generate(loaded.module.main, target, progress)
 
 
 def generate_for_c(source: Any, *, arch: str | None, name: str, progress: _Progress = None, **options: Any) -> CLibrary:
@@ -38,9 +41,9 @@ def generate_for_c(source: Any, *, arch: str | None, name: str, progress: _Progr
     from graphkiln.backends.cpu.isa import host_isa, named_isa
 
     check_name(name)
-    isa, loaded = named_isa(arch) if arch else host_isa(), _lowered(source, **options)
-    inputs, outputs = ([port.name for port in ports] for ports in (loaded.inputs, loaded.outputs))
-    with COMPILING:
+    isa = named_isa(arch) if arch else host_isa()
+    with _lowered(source, **options) as loaded:
+        inputs, outputs = ([port.name for port in ports] for ports in (loaded.inputs, loaded.outputs))
         return build_library(loaded.module.main, isa, name, inputs, outputs, progress or (lambda _: None))
 
 
@@ -49,8 +52,8 @@ def listing_for_cpu(source: Any, *, arch: str, level: str, progress: _Progress =
     from graphkiln.backends.cpu.compile import build_program, plan
     from graphkiln.backends.cpu.isa import named_isa
 
-    isa, main = named_isa(arch), _lowered(source, **options).module.main
-    with COMPILING:
-        plan(main, isa)
-        _, llvm = build_program(main, isa)
+    isa = named_isa(arch)
+    with _lowered(source, **options) as loaded:
+        plan(loaded.module.main, isa)
+        _, llvm = build_program(loaded.module.main, isa)
         return llvm if level == "llvm" else isa.machine.assembly(llvm)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
 from graphkiln._amp import Amp, as_amp
 from graphkiln._custom_ops import bind_callbacks
+from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, FunctionRef
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
@@ -32,6 +37,8 @@ TARGETS = ("cpu", *GPU_TARGETS, "reference")
 
 COMPILING = threading.RLock()
 """The IR's registries and interned dims are not made for threads, and LLVM takes one global lock anyway."""
+# A child would inherit locks that no thread of its own could release.
+os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 
 
 @dataclass
@@ -82,7 +89,7 @@ class Driver:
 
     def prepare(self, module: Module, source: object = None) -> None:
         """From an imported graph to flat functions in which each variable access names its variable."""
-        with COMPILING:
+        with COMPILING, limits.compiling():
             run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
             bind_callbacks(module, self.py_funcs, source)
 
@@ -96,11 +103,12 @@ class Driver:
 
     def build(self, module: Module, progress: Callable[[str], None] | None = None) -> Compiled:
         """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
-        with COMPILING:
+        with COMPILING, limits.compiling(given := weight_bytes(module)):
             if progress is not None:
                 progress("lowering to primitives")
             lower(module)
             main = module.main
+            main.attrs[limits.WEIGHT_BYTES] = given
             if not all(isinstance(result.type, TensorType) for result in main.results):
                 raise UnimplementedError("a tensor list cannot be an output; fetch a TensorListStack of it instead")
             result_types = [result.tensor_type for result in main.results]
@@ -147,6 +155,12 @@ def _open_gpu(target: str) -> cuda.Driver:
     from graphkiln.runtime.ptx_sim import Simulator
 
     return Simulator()
+
+
+def weight_bytes(module: Module) -> int:
+    """What the constants took in their source, where a value that repeats is there once."""
+    arrays = (value for op in module.walk() if isinstance(value := op.attrs.get("value"), np.ndarray))
+    return sum(compact(array).nbytes for array in arrays if not limits.is_inflated(array))
 
 
 def lower(module: Module) -> None:

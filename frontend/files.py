@@ -18,6 +18,7 @@ from graphkiln.frontend.names import near_names
 from graphkiln.frontend.other_formats import reject_other_formats
 from graphkiln.frontend.streaming import stream_graph_def
 from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
@@ -62,6 +63,7 @@ class ModelFile:
         return GraphIndex(self.content, self.values)
 
 
+@limits.compiling()
 def read_model(source: Any, *, split_weights: bool = False) -> ModelFile:
     """Parse a path, the bytes of a file, a protobuf message, or anything with `as_graph_def()`.
 
@@ -111,6 +113,7 @@ def _model_path(path: Path) -> Path:
 
 
 def parse_bytes(data: bytes, label: str) -> ModelFile:
+    limits.check("file_bytes", len(data), f"{label} has {{}} bytes")
     data = decompressed(data, label)
     if not data:
         raise InvalidArgumentError(f"{label}: the file is empty")

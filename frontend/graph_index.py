@@ -11,6 +11,7 @@ from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.frontend.library import PLACEHOLDERS, Library, Node
 from graphkiln.frontend.names import TensorName, near_names
+from graphkiln.ir import limits
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
 
@@ -35,6 +36,8 @@ def index_nodes(nodes: Iterable[Proto]) -> dict[str, Proto]:
 class GraphIndex:
     def __init__(self, graph_def: Proto, values: Mapping[str, Any] | None = None) -> None:
         """`values` are those of the Consts that lack their own."""
+        count = len(graph_def.node) + sum(len(function.node_def) for function in graph_def.library.function)
+        limits.check("nodes", count, "the graph has {} nodes")
         self.values = values or {}
         self.graph_def = graph_def
         self.library = Library(graph_def)

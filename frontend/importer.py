@@ -11,6 +11,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, topological_order
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, control_result, data_operands, tf_kind
 from graphkiln.dialects.tf.schema import Proto
+from graphkiln.dialects.tf.size import check_size
 from graphkiln.frontend.attributes import read_attributes
 from graphkiln.frontend.graph_index import GraphIndex, index_nodes
 from graphkiln.frontend.library import Library, Node, complete_attributes
@@ -77,6 +78,7 @@ def import_graph(graph: GraphIndex, entries: Sequence[Entry], *, whole: Entry | 
             if signature.attrs.keys() <= signature.defaults.keys():
                 functions.resolve(FunctionRef(name))
     functions.import_pending()
+    check_size(module)
     return module
 
 

@@ -14,6 +14,7 @@ from graphkiln.frontend.mlir_model import load_mlir
 from graphkiln.frontend.names import TensorName, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.restore import import_with_state
+from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
@@ -31,6 +32,7 @@ class LoadedModel:
     format: str
 
 
+@limits.compiling()
 def load_model(
     source: Any,
     *,

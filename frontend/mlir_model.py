@@ -8,6 +8,7 @@ from typing import Any, Literal
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names, remove_unused_functions
 from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
+from graphkiln.dialects.tf.size import check_size
 from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, find_port, fits, given_shape, pinned_value
@@ -20,7 +21,9 @@ def parse_mlir(file: ModelFile) -> Module:
     from graphkiln.dialects.prim import builder  # noqa: F401 - its kinds register themselves
     from graphkiln.ir.parser import parse_module  # lark is slow to import, and most sources do not need it
 
-    return parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
+    module = parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
+    check_size(module)
+    return module
 
 
 def ports_of(function: Function, role: Literal["inputs", "outputs"]) -> list[Port]:

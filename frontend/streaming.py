@@ -12,6 +12,7 @@ from graphkiln.dialects.tf.schema import Proto, message_class, read_varint
 from graphkiln.dialects.tf.tensors import read_tensor
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import OpError
+from graphkiln.ir.limits import get_limits
 
 LARGE_FILE_BYTES = 8 << 20
 _LARGE_NODE_BYTES = 16 << 10
@@ -25,7 +26,7 @@ def stream_graph_def(path: Path) -> tuple[Proto, dict[str, Array | OpaqueTensor]
     None if the file is small, or not plainly such a graph; reading it whole then finds out what it is.
     """
     try:
-        if not path.is_file() or path.stat().st_size < LARGE_FILE_BYTES:
+        if not path.is_file() or not LARGE_FILE_BYTES <= path.stat().st_size <= get_limits().file_bytes:
             return None
         with path.open("rb") as stream:
             return _read(stream)

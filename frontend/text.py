@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import os
 import zlib
-from pathlib import Path
+from typing import BinaryIO
 
-from graphkiln.ir import errors
+from graphkiln.ir import errors, limits
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -19,12 +20,16 @@ _MARKS = (
 )
 _SAMPLE_BYTES = 4096
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r\f\v"))
+_READ_AT_ONCE = 1 << 20
+_USUAL_COMPRESSION = 16
 _GZIP = b"\x1f\x8b\x08"
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb") as stream:
+            limits.check("file_bytes", os.fstat(stream.fileno()).st_size, f"{path} has {{}} bytes")
+            return read_whole(stream, str(path))
     except (FileNotFoundError, NotADirectoryError):
         raise errors.NotFoundError(f"{path}: no such file or folder") from None
     except PermissionError:
@@ -33,13 +38,36 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
         raise errors.InvalidArgumentError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def read_whole(stream: BinaryIO, label: str) -> bytes:
+    """The stream may be a pipe or a device that never ends."""
+    content = _read_at_most(stream, limits.get_limits().file_bytes)
+    if content is None:
+        raise limits.refusal("file_bytes", f"{label} goes on for more bytes")
+    return content
+
+
+def _read_at_most(stream: BinaryIO | gzip.GzipFile, most: int) -> bytes | None:
+    content = io.BytesIO()
+    while content.write(stream.read(min(_READ_AT_ONCE, most + 1))):
+        if content.tell() > most:
+            return None
+    return content.getvalue()
+
+
 def decompressed(data: bytes, label: str) -> bytes:
     if not data.startswith(_GZIP):
         return data
+    allowed = limits.get_limits()
+    most, name = min(
+        (allowed.file_bytes, "file_bytes"), (allowed.constant_bytes + _USUAL_COMPRESSION * len(data), "constant_bytes")
+    )
     try:
-        return gzip.decompress(data)
+        content = _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most)
     except (EOFError, OSError, zlib.error) as error:
         raise errors.DataLossError(f"{label}: the gzip data is truncated or damaged ({error})") from None
+    if content is None:
+        raise limits.refusal(name, f"{label} decompresses from {len(data):,} bytes to over {most:,}")
+    return content
 
 
 def _is_plain(sample: bytes) -> bool:

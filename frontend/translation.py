@@ -16,6 +16,7 @@ from graphkiln.frontend.mlir_model import load_mlir, parse_mlir
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, parse_extents
 from graphkiln.frontend.restore import import_with_state
+from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnknownError
 from graphkiln.ir.types import TensorType
@@ -38,6 +39,7 @@ class Request:
     prune: bool = False
 
 
+@limits.compiling()
 def translate(file: ModelFile, request: Request) -> Module:
     """The raw import. A SavedModel's signatures are a function each, the default one `@main`, unless one is chosen."""
     shapes = {**_shapes(request), **request.shapes}

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import lark
+import numpy as np
 
-from graphkiln.ir import dims, literals
+from graphkiln.ir import dims, limits, literals
 from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, PartialShape, bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
@@ -33,6 +34,9 @@ from graphkiln.ir.types import (
 )
 
 _PLAIN_TYPE = re.compile(r"tensor<[^>]*>|![\w.]+")
+_QUOTED = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//.*|->')
+_STEPS = bytes.maketrans(b"([{<)]}>", bytes([1] * 4 + [255] * 4))
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
 _SIGNED_SYMBOL = re.compile(rf"{SIGNED_SYMBOL_PREFIX}\d+\Z")
 
 
@@ -311,6 +315,7 @@ def _parser() -> lark.Lark:
 
 def read_text(text: str, file: str, folder: Path | None) -> tuple[list[OperationText], Places]:
     """The top-level operations of `text`, and its location aliases."""
+    limits.check("nesting", _depth(text), f"{file}: brackets are {{}} deep")
     with _reading:
         _reader.reset(file, folder)
         interactive: Any = _parser().parse_interactive(text)
@@ -323,6 +328,11 @@ def read_text(text: str, file: str, folder: Path | None) -> tuple[list[Operation
             token = interactive.lexer_thread.state.last_token
             raise InvalidArgumentError(str(error), _reader._position(token)) from None
         return operations, _reader.places
+
+
+def _depth(text: str) -> int:
+    brackets = _QUOTED.sub("", text).encode(errors="replace").translate(_STEPS, _NOT_BRACKETS)
+    return int(np.frombuffer(brackets, np.int8).cumsum(dtype=np.int32).max(initial=0))
 
 
 def _describe(error: lark.UnexpectedInput) -> str:

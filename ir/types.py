@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -174,3 +175,10 @@ def format_shape(shape: Iterable[Dim | None] | None) -> str:
     if shape is None:
         return "<unknown>"
     return "[" + ",".join(str(dim) if isinstance(dim, int) else "?" for dim in shape) + "]"
+
+
+def static_bytes(type_: Type) -> int:
+    """Of a numeric tensor whose shape is known; 0 for anything else."""
+    if not isinstance(type_, TensorType) or lives_on_host(type_):
+        return 0
+    return math.prod(extent if isinstance(extent, int) else 0 for extent in type_.dims()) * type_.dtype.size

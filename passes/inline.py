@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import CALLS, remove_unused_functions
 from graphkiln.dialects.tf.kinds import GRAPH, op_type_of
+from graphkiln.dialects.tf.size import check_size
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
@@ -19,6 +20,7 @@ def inline(module: Module) -> None:
     A call stays if it is recursive, or if it or its function is still in a `tf.graph`. The names of inlined
     nodes get the call's name as their scope.
     """
+    check_size(module)
     order, recursive = _callees_first(module)
     kept = recursive | {f.name for f in order if any(op.kind is GRAPH for op in f.body)}
     for function in order:

@@ -38,6 +38,8 @@ class Context(IntEnum):
     """Points to the counters of `runtime.profile`, in code that was compiled for profiling."""
     SERVE = 12
     """The Python function that `HOST` gives a site to."""
+    MOST_BYTES = 13
+    """The largest tensor to allocate, before what the arguments' sizes add to that."""
 
 
 class Buffer(IntEnum):
@@ -62,7 +64,8 @@ class Status(IntEnum):
     CANCELLED = 2
     HOST_ERROR = 3
     """The thread has a Python exception set."""
-    FIRST_CHECK = 4
+    PAST_THE_LIMIT = 4
+    FIRST_CHECK = 5
     """Check `n` of the program fails with `FIRST_CHECK + n`."""
 
 

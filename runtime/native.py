@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, ResourceExhaustedError
-from graphkiln.ir.types import ListType, TensorType
+from graphkiln.ir.types import ListType, TensorType, static_bytes
 from graphkiln.runtime import abi, linking, memory
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context, Status
 from graphkiln.runtime.cores import usable_cores
@@ -97,6 +99,7 @@ class _Context:
             Context.SERVE: id(self._serve),
             Context.ARGUMENTS: address_of(self.arguments),
             Context.RESULTS: address_of(self.results),
+            Context.MOST_BYTES: loaded.most_bytes,
             Context.CYCLES: address_of(self.cycles),
         }
         self.fields = np.array([fields.get(field, 0) for field in Context], np.int64)
@@ -116,6 +119,10 @@ class _Loaded:
     def __init__(self, program: Program, bind_host: HostBinder, threads: int) -> None:
         self.program = program
         self.threads = threads
+        self.most_bytes = min(limits.get_limits().allocation_bytes + limits.GROWTH * program.given_bytes, sys.maxsize)
+        given = (*program.arguments, *(port for site in program.host_sites for port in site.results))
+        given_bytes = program.given_bytes + sum(static_bytes(port.type) for port in given)
+        limits.check_allocation(program.arena_bytes, "the model's working memory", given=given_bytes)
         self.host_functions = [HostFunction(site, bind_host) for site in program.host_sites]
         self.support = linking.link_support(program.support).addresses
         self.library = linking.Library(program.code, [abi.ENTRY])
@@ -136,6 +143,8 @@ class _Loaded:
         host = self.contexts[address].host
         if status == Status.OUT_OF_MEMORY:
             raise ResourceExhaustedError("a tensor does not fit in memory")
+        if status == Status.PAST_THE_LIMIT:
+            raise limits.refusal("allocation_bytes", "a tensor would be far larger than the model and its inputs")
         if status == Status.CANCELLED:
             raise CancelledError("the call was cancelled")
         raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())

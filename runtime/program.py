@@ -62,3 +62,5 @@ class Program:
     profiled: tuple[tuple[str, Location], ...] = ()
     only_calls_host: bool = False
     """The entry only hands its arguments to a function that is compiled on first use, and may be bypassed."""
+    given_bytes: int = 0
+    """Of the constants in its source, on which the limit on allocation depends."""

@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from graphkiln._version import VERSION
 from graphkiln.ir.errors import OpError
+from graphkiln.ir.limits import Limits, parse_limits, set_limits
 from graphkiln.tools.diagnostics import format_error
 
 # Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
 _COMMANDS = ("run", "inspect", "bench", "verify", "compile", "translate", "opt")
+
+
+def _set_limits(context: click.Context, option: click.Parameter, given: Sequence[str]) -> None:
+    try:
+        before = set_limits(**parse_limits(",".join(given))) if given else None
+    except OpError as error:
+        raise click.BadParameter(error.reason) from None
+    if before is not None:
+        context.call_on_close(lambda: set_limits(**dataclasses.asdict(before)))
+
+
+_LIMIT = click.Option(
+    ["--limit"],
+    multiple=True,
+    metavar="NAME=N",
+    expose_value=False,
+    callback=_set_limits,
+    help=f"Change one of the limits on a model: {', '.join(field.name for field in dataclasses.fields(Limits))}.",
+)
 
 
 class _Commands(click.Group):
@@ -24,6 +46,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"graphkiln.tools.{cmd_name}").command
+        if _LIMIT not in command.params:
+            command.params.append(_LIMIT)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

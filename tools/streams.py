@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
+from graphkiln.frontend.text import read_whole
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import text_to_bytes
 
@@ -19,7 +20,7 @@ STDIN = "<stdin>"
 
 
 def read_source(name: str) -> ModelFile:
-    return parse_bytes(sys.stdin.buffer.read(), STDIN) if name == "-" else read_model(Path(name))
+    return parse_bytes(read_whole(sys.stdin.buffer, STDIN), STDIN) if name == "-" else read_model(Path(name))
 
 
 @contextmanager

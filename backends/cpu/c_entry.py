@@ -82,6 +82,7 @@ class CEntry:
         with f.loop(0, len(weight_offsets)) as number:
             address = f.symbol(WEIGHTS).at(f.symbol("gk.offsets").word(number))
             context.word(Context.WEIGHTS, "ptr").set_word(number, address)
+        context.set_word(Context.MOST_BYTES, -1)
         context.set_word(Context.PARALLEL, f.symbol("gk_parallel"))
         context.set_word(Context.HOST, f.symbol("gk.nothing_to_poll"))
         context.set_word(Context.THREADS, (threads > 0).select(threads, self._cores(f)))
@@ -91,10 +92,11 @@ class CEntry:
 
     def _cores(self, f: Function) -> Val:
         mask, count = f.stack("i8", CORE_MASK_BYTES), Variable(f.const(0))
+        f.zero(mask, CORE_MASK_BYTES)
         if self._isa.is_linux:
-            with f.when(f.call("sched_getaffinity", "i32", f.const(0, "i32"), CORE_MASK_BYTES, mask).eq(0)):
-                with f.loop(0, CORE_MASK_BYTES // 8) as word:
-                    count.set(count.get() + mask.word(word).intrinsic("ctpop"))
+            f.call("sched_getaffinity", "i32", f.const(0, "i32"), CORE_MASK_BYTES, mask)
+        with f.loop(0, CORE_MASK_BYTES // 8) as word:
+            count.set(count.get() + mask.word(word).intrinsic("ctpop"))
         return count.get().max(1)
 
     def _emit_destroy(self) -> None:
@@ -160,7 +162,7 @@ class CEntry:
                 return _CONVERSIONS.get(part.kind, "%lld"), number
             return str(part)
 
-        with f.when(status.eq(Status.OUT_OF_MEMORY)):
+        with f.when(status.eq(Status.OUT_OF_MEMORY) | status.eq(Status.PAST_THE_LIMIT)):
             self._fail(f, ResourceExhaustedError.error_code, ["a tensor does not fit in memory"])
         with f.when(status.eq(Status.CANCELLED)):
             self._fail(f, CancelledError.error_code, ["the call was cancelled"])

@@ -15,6 +15,7 @@ from graphkiln.backends.cpu.python_entry import emit_python_entry
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
+from graphkiln.ir.limits import WEIGHT_BYTES
 from graphkiln.ir.printer import print_module
 from graphkiln.passes.fuse import fuse
 from graphkiln.passes.pack_weights import pack_weights
@@ -102,6 +103,7 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),
         profiled=tuple(writer.profiled),
+        given_bytes=function.attrs.get(WEIGHT_BYTES, 0),
         only_calls_host=_only_specializes(function),
     )
 

@@ -63,6 +63,7 @@ class EntryWriter:
             buffer = frame.arguments.at(position * BUFFER_WORDS, "i64")
             frame.bind_extents(argument, buffer)
             frame.address[argument] = buffer if isinstance(argument.type, ListType) else buffer.word(Buffer.DATA, "ptr")
+        frame.allow_for(function.arguments)
         self._region(function.body)
         for position, value in enumerate(function.results):
             if on_host(value.type):
@@ -153,6 +154,8 @@ class EntryWriter:
             frame.locate(result)
             if frame.place[result][0] != "arena":
                 frame.bind_extents(result, frame.buffer(result))
+        if op.kind is HOST_CALL and op.parent is not None and op.parent.parent is None:  # a loop would add up
+            frame.allow_for(op.results)
 
     def _move(self, op: Operation, position: int, target: Value) -> None:
         """Put an operand in the place of `target`, whose extents may be others."""

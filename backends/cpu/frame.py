@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from graphkiln.ir.attributes import map_exprs
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.limits import GROWTH
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
 from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
@@ -52,6 +54,7 @@ class Frame:
         self._words: list[Val] = []
         self._arena, self._slots = (self.context.word(field, "ptr") for field in (Context.ARENA, Context.SLOTS))
         self._status, self._exit = Variable(f.const(Status.OK)), f.label()
+        self._most_bytes = Variable(self.context.word(Context.MOST_BYTES).convert("uitofp", "double"))
         self._next_poll = Variable(f.const(0))
         self._callers_mode = isa.float_mode(f)
         isa.set_float_mode(isa.flushing(self._callers_mode))
@@ -96,13 +99,27 @@ class Frame:
             self.reserve(self.buffer(value), like or value)
         return self.locate(value)
 
+    def bytes_of(self, value: Value) -> Val:
+        """As a double: extents may come from data, and their product must not wrap around to a small size."""
+        return math.prod(
+            (self.dim(extent).convert("uitofp", "double") for extent in value.shape),
+            start=self.f.const(value.dtype.size, "double"),
+        )
+
+    def allow_for(self, arguments: Iterable[Value]) -> None:
+        """Raise the limit on allocation by what these tensors earn."""
+        for value in arguments:
+            if isinstance(value.type, TensorType) and not on_host(value.type):
+                self._most_bytes.set(self._most_bytes.get() + self.bytes_of(value) * GROWTH)
+
+    def require_allowed(self, size: Val) -> None:
+        with self.f.when(size > self._most_bytes.get()):
+            self.leave(Status.PAST_THE_LIMIT)
+
     def reserve(self, buffer: Val, like: Value) -> None:
-        # Extents may come from data, and their product must not wrap around to a small size.
-        estimate = self.f.const(like.dtype.size, "double")
-        for extent in like.shape:
-            estimate *= self.dim(extent).convert("uitofp", "double")
+        self.require_allowed(size := self.bytes_of(like))
         self.require_memory(
-            buffers.reserve(self.f, buffer, (estimate < _LARGEST_ALLOCATION).select(self.size_of(like), -1))
+            buffers.reserve(self.f, buffer, (size < _LARGEST_ALLOCATION).select(self.size_of(like), -1))
         )
 
     def describe(self, buffer: Val, shape: Sequence[Dim]) -> None:

@@ -50,11 +50,17 @@ def _read(frame: Frame, op: Operation, index: Val, data: Val) -> None:
         frame.fail(InvalidArgumentError.__name__, [lists.SHAPE_MISMATCH], op.location)
 
 
+def _require_allowed(frame: Frame, items: Value) -> None:
+    frame.require_allowed(_length(frame, items).convert("uitofp", "double") * (8 * BUFFER_WORDS))
+
+
 def _new(frame: Frame, op: Operation) -> None:
+    _require_allowed(frame, op.result)
     frame.require_memory(buffers.resize_list(frame.f, frame.locate(op.result), 0, _length(frame, op.result)))
 
 
 def _resize(frame: Frame, op: Operation) -> None:
+    _require_allowed(frame, op.result)
     take_list(frame, frame.locate(op.result), op, 0)
     lengths = (_length(frame, items) for items in (op.operands[0], op.result))
     frame.require_memory(buffers.resize_list(frame.f, frame.address[op.result], *lengths))

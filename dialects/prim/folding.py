@@ -13,7 +13,8 @@ from graphkiln.dialects.prim.movement import GATHER, SCATTER
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
-from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, TRANSPOSE, WINDOWS
+from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE, WINDOWS
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, Attributes, exprs_in
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, TensorType
@@ -82,6 +83,9 @@ def fold_constants(
     free = isinstance(primitive, View) and primitive not in (RESHAPE, WINDOWS)
     work = max([size, *(array.size for array in arrays)])
     if not free and work > min(limit, _ALWAYS_FOLDED + _GREATEST_GROWTH * stored):
+        return None
+    is_view = primitive in (SLICE, TRANSPOSE) or (primitive is RESHAPE and arrays[0].flags.c_contiguous)
+    if not is_view and size > LARGEST_SHAPE_TENSOR and not limits.may_make_constant(size * result.dtype.numpy.itemsize):
         return None
     return np.asarray(primitive.evaluate(*arrays, **attrs), result.dtype.numpy)
 

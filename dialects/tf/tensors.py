@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, read_varint
-from graphkiln.ir import types
+from graphkiln.ir import limits, types
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError
@@ -60,7 +60,11 @@ def read_tensor(proto: Proto) -> Array | OpaqueTensor:
     if len(listed) >= size:
         array = listed[:size].reshape(shape)
     elif len(listed) > 1:  # the last value repeats
+        limits.make_constant(
+            size * listed.itemsize, f"a constant of shape {format_shape(shape)} with {len(listed)} values"
+        )
         array = np.concatenate([listed, np.broadcast_to(listed[-1:], size - len(listed))]).reshape(shape)
+        limits.mark_inflated(array)
     else:
         element = listed if len(listed) else np.array([b"" if dtype == types.STRING else 0], dtype.numpy)
         array = np.broadcast_to(element.reshape(()), shape)

@@ -9,7 +9,7 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_int
 from graphkiln.dialects.tf.ops.fourier import rfft
-from graphkiln.ir import dims
+from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32, F64
@@ -23,6 +23,7 @@ def spectrogram(b: TfBuilder, audio: Value, *, window_size: int, stride: int, ma
     samples, channels = (audio := b.require_rank(audio, 2)).shape
     count, length = dims.maximum(samples - window_size + stride, 0) // stride, 1 << (window_size - 1).bit_length()
     frames = b.windows(b.transpose(audio, (1, 0)), (1, window_size), (1, stride), (1, 1), (0, 0), (channels, count))
+    limits.make_constant(8 * window_size, "the window")
     hann = b.constant(0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size))
     frames = b.mul(b.cast(b.reshape(frames, (channels, count, window_size)), F64), hann)
     spectrum = rfft(b, b.pad(frames, (0, 0, 0), (channels, count, length)), b.dims([length]), count=1)
@@ -58,6 +59,7 @@ def mfcc(
     lowest, highest, count = float(lower_frequency_limit), float(upper_frequency_limit), filterbank_channel_count
     valid = bins > 1 and rate > 0 and 0 <= lowest < highest and 0 < dct_coefficient_count <= count
     require(valid, f"Mfcc initialization failed for channel count {bins} and sample rate {rate}")
+    limits.make_constant(8 * count * (bins + dct_coefficient_count), "the filter bank")
     energies = b.matmul(b.sqrt(b.cast(power, F64)), b.constant(_mel_filters(bins, rate, lowest, highest, count)))
     cosines = np.sqrt(2 / count) * np.cos(
         np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count

@@ -17,7 +17,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import replaced
-from graphkiln.ir import dims
+from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
@@ -48,8 +48,13 @@ class _Signal(NamedTuple):
         return _Signal(real, b.add(b.mul(self.real, sin), b.mul(self.imag, cos)))
 
 
+def _allow_table(count: int, length: int) -> None:
+    limits.make_constant(16 * count, f"a table for a transform of length {length:,}")
+
+
 def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
     """`w^(row * column)`, exact at the quarter turns so that real inputs keep real sums."""
+    _allow_table(rows * columns, length)
     steps = np.outer(np.arange(rows), np.arange(columns)) % length
     roots = np.exp(sign * 2j * np.pi * steps / length)
     return np.where(4 * steps % length == 0, roots.round(), roots)
@@ -85,6 +90,7 @@ def _transform(b: TfBuilder, x: _Signal, length: int, sign: int, wanted: int) ->
 def _by_convolution(b: TfBuilder, x: _Signal, length: int, sign: int) -> _Signal:
     """`j*k = (j^2 + k^2 - (k-j)^2) / 2` makes the transform a convolution with a chirp, of any longer length."""
     padded = 1 << (2 * length - 2).bit_length()
+    _allow_table(padded, length)
     chirp = np.exp(sign * 1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
     kernel = np.concatenate([chirp.conj(), np.zeros(padded - 2 * length + 1), chirp[:0:-1].conj()])
     spectrum = _transform(b, _fitted(b, x.times(b, chirp), -1, padded), padded, -1, padded)
@@ -165,6 +171,7 @@ def irfft(b: TfBuilder, x: Value, fft_length: Value, *, count: int) -> Value:
     *others, last = lengths
     for axis, length in enumerate(others, -count):
         signal = _along(b, signal, axis, length, 1)
+    _allow_table(last // 2, last)
     terms = np.arange(last // 2 + 1)
     weights = np.where((terms == 0) | (2 * terms == last), 1, 2) / max(math.prod(lengths), 1)
     signal = _fitted(b, signal.view(b.mul, b.constant(weights, signal.real.dtype)), -1, last)
