@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -74,7 +75,14 @@ _MESSAGES = {
     "TensorInfo": """name:|string=1 dtype:DataType=2 tensor_shape:TensorShapeProto=3 coo_sparse:|CooSparse=4
         composite_tensor:|CompositeTensor=5""",
     "CooSparse": "values_tensor_name:string=1 indices_tensor_name:string=2 dense_shape_tensor_name:string=3",
-    "CompositeTensor": "components:*TensorInfo=2",
+    "CompositeTensor": "type_spec:TypeSpecProto=1 components:*TensorInfo=2",
+    "TypeSpecProto": "type_spec_class:int32=1",
+    "Example": "features:Features=1",
+    "Features": "feature:string>Feature=1",
+    "Feature": "bytes_list:|BytesList=1 float_list:|FloatList=2 int64_list:|Int64List=3",
+    "BytesList": "value:*bytes=1",
+    "FloatList": "value:*float=1",
+    "Int64List": "value:*int64=1",
     "AssetFileDef": "tensor_info:TensorInfo=1 filename:string=2",
     "BundleHeaderProto": "num_shards:int32=1 endianness:int32=2 version:VersionDef=3",
     "BundleEntryProto": """dtype:DataType=1 shape:TensorShapeProto=2 shard_id:int32=3 offset:int64=4 size:int64=5
@@ -106,25 +114,27 @@ _FIELD = re.compile(r"(\w+):(\*|\||\w+>)?(\w+)=(\d+)")
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _add_field(message: descriptor_pb2.DescriptorProto, name: str, type_name: str, number: int) -> _Field:
+def _add_field(
+    message: descriptor_pb2.DescriptorProto, name: str, type_name: str, number: int, enums: Container[str]
+) -> _Field:
     field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
     if type_name[0].islower():
         field.type = getattr(_Field, f"TYPE_{type_name.upper()}")
     else:
-        field.type = _Field.TYPE_ENUM if type_name in _ENUMS else _Field.TYPE_MESSAGE
+        field.type = _Field.TYPE_ENUM if type_name in enums else _Field.TYPE_MESSAGE
         field.type_name = f".{_PACKAGE}.{type_name}"
     return field
 
 
-def _describe(message: descriptor_pb2.DescriptorProto, fields: str) -> None:
+def _describe(message: descriptor_pb2.DescriptorProto, fields: str, enums: Container[str]) -> None:
     for name, mark, type_name, number in _FIELD.findall(fields):
         if mark.endswith(">"):
             entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
             entry.options.map_entry = True
-            _add_field(entry, "key", mark[:-1], 1)
-            _add_field(entry, "value", type_name, 2)
+            _add_field(entry, "key", mark[:-1], 1, enums)
+            _add_field(entry, "value", type_name, 2, enums)
             type_name = f"{message.name}.{entry.name}"
-        field = _add_field(message, name, type_name, int(number))
+        field = _add_field(message, name, type_name, int(number), enums)
         if mark == "|":
             if not message.oneof_decl:
                 message.oneof_decl.add(name="kind")
@@ -135,13 +145,19 @@ def _describe(message: descriptor_pb2.DescriptorProto, fields: str) -> None:
 
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
+    return pool_with({}, {})
+
+
+def pool_with(messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -> descriptor_pool.DescriptorPool:
+    """A new pool of TensorFlow's messages, and of more that are written in the same way."""
+    enums = {**_ENUMS, **enums}
     file = descriptor_pb2.FileDescriptorProto(name="graphkiln/tensorflow.proto", package=_PACKAGE, syntax="proto3")
-    for name, numbers in _ENUMS.items():
+    for name, numbers in enums.items():
         enum = file.enum_type.add(name=name)
         for spelling, number in numbers.items():
             enum.value.add(name=spelling, number=number)
-    for name, fields in _MESSAGES.items():
-        _describe(file.message_type.add(name=name), fields)
+    for name, fields in {**_MESSAGES, **messages}.items():
+        _describe(file.message_type.add(name=name), fields, enums)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     return pool
@@ -150,7 +166,11 @@ def _pool() -> descriptor_pool.DescriptorPool:
 @functools.cache
 def message_class(name: str) -> Any:
     """The class of the message that TensorFlow calls `name`."""
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))
+    return class_in(_pool(), name)
+
+
+def class_in(pool: descriptor_pool.DescriptorPool, name: str) -> Any:
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.{name}"))
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
