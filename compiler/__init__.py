@@ -14,7 +14,9 @@ from graphkiln._version import VERSION as __version__  # noqa: F401
 if TYPE_CHECKING:
     from graphkiln import errors
     from graphkiln._amp import Amp
+    from graphkiln._artifact import load
     from graphkiln._compile import compile
+    from graphkiln._composites import RaggedTensor, SparseTensor
     from graphkiln._convert import convert_graph_def, import_graphdef
     from graphkiln._model import Model
     from graphkiln._session import Session
@@ -25,13 +27,16 @@ __all__ = [
     "Amp",
     "Limits",
     "Model",
+    "RaggedTensor",
     "Session",
+    "SparseTensor",
     "TensorSpec",
     "compile",
     "convert_graph_def",
     "errors",
     "get_limits",
     "import_graphdef",
+    "load",
     "set_limits",
 ]
 
@@ -40,12 +45,15 @@ _HOMES = {
     "Amp": "_amp",
     "Limits": "ir.limits",
     "Model": "_model",
+    "RaggedTensor": "_composites",
     "Session": "_session",
+    "SparseTensor": "_composites",
     "TensorSpec": "_spec",
     "compile": "_compile",
     "convert_graph_def": "_convert",
     "get_limits": "ir.limits",
     "import_graphdef": "_convert",
+    "load": "_artifact",
     "set_limits": "ir.limits",
 }
 

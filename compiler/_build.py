@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,29 +12,23 @@ from typing import Any
 from graphkiln._amp import Amp
 from graphkiln._amp_guard import apply_amp
 from graphkiln._cache import CacheEntry
-from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower, weight_bytes
+from graphkiln._driver import COMPILING, Driver, weight_bytes
 from graphkiln._feeds import keys_in_order
 from graphkiln._model import Model
+from graphkiln._origin import Source, settle
 from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, read_model
 from graphkiln.frontend.load import LoadedModel, load_model
-from graphkiln.frontend.ports import Port
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
-from graphkiln.ir.printer import print_module
 from graphkiln.passes.auto_mixed_precision import Report
-from graphkiln.passes.freeze_tables import freeze_tables
-from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.arrays import as_feed
-from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.file_access import FileAccess, Folders
 from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
 
-_GPU_STAGES = ("ptx", "plan")
-_BACKEND_STAGES = ("loop", "llvm", "asm", *_GPU_STAGES)
 _LARGEST_KEPT_BYTES = 16 << 20
-"""A model with more weights than this reads its file again for `ir()`, rather than keep them unpacked too."""
+"""A model with more weights than this reads its file again for `ir()` and `save()`, rather than keep them unpacked too."""
 
 
 def compile_with(
@@ -52,24 +46,27 @@ def compile_with(
     reads_only_keyed_files = file.kind in (GRAPH_DEF, SAVED_MODEL)
     del file  # the parsed message is a copy of the weights
     module = loaded.module
-    report = None if driver.amp is None else mix_precision(module, loaded.inputs, driver, driver.amp, source)
-    _prepare(module, driver, source)
+    report = None if driver.amp is None else mix_precision(loaded, driver, driver.amp, source)
+    # The user's own init nodes may draw random numbers or call Python, so they never run a second time.
+    has_own_init, is_large = bool(selection.get("init")), weight_bytes(module) > _LARGEST_KEPT_BYTES
+    if path is None or stamp is None or not is_large:
+        imported = functools.partial(_copy_of, _copy_of(loaded))
+    else:
+        imported = functools.partial(_read_again, path, stamp, load, driver)
+    initialized = settle(loaded, driver, source)
+    if not has_own_init and not (loaded.saved and loaded.saved.variables):
+        initialized.frozen = {}
     warned = report is not None and not report.converted  # which a model from the cache would not do again
     is_repeatable = reads_only_keyed_files and driver.resources.is_empty and not warned
-    is_large = weight_bytes(module) > _LARGEST_KEPT_BYTES
     if is_large:  # dead IR is full of cycles, and the collector does not know what its arrays weigh
         gc.collect()
-    # The user's own init nodes may draw random numbers or call Python, so they never run a second time.
-    if path is None or stamp is None or selection.get("init") or not is_large:
-        recall = module.clone().clone
-    else:
-        recall = functools.partial(_read_again, path, stamp, load, driver)
+    settled = module.clone() if has_own_init else None
     compiled = driver.build(module, progress)
     results = [replace(port, type=type_) for port, type_ in zip(loaded.outputs, compiled.result_types)]
     if entry is not None and is_repeatable:
         entry.store(compiled.executable, loaded.inputs, results)
-    text_of = functools.partial(_text, recall, compiled.executable, driver.target)
-    return Model(compiled.executable, loaded.inputs, results, text_of, recall)
+    origin = Source(imported, driver, compiled.executable, initialized, settled)
+    return Model(compiled.executable, loaded.inputs, results, origin)
 
 
 def compile_profiled(
@@ -107,14 +104,14 @@ def prepared_model(
     with COMPILING:
         loaded = load_model(source, **selection)
     if driver.amp is not None:
-        mix_precision(loaded.module, loaded.inputs, driver, driver.amp, source)
-    _prepare(loaded.module, driver, source)
+        mix_precision(loaded, driver, driver.amp, source)
+    settle(loaded, driver, source)
     return loaded
 
 
-def mix_precision(module: Module, inputs: Sequence[Port], driver: Driver, amp: Amp, source: object) -> Report:
+def mix_precision(loaded: LoadedModel, driver: Driver, amp: Amp, source: object) -> Report:
     """Convert a module as imported. The guard compiles its trials as `driver` would."""
-    samples = []
+    samples, inputs = [], loaded.inputs
     for number, feeds in enumerate(amp.samples):
         try:
             keys = keys_in_order(inputs, feeds)
@@ -126,28 +123,12 @@ def mix_precision(module: Module, inputs: Sequence[Port], driver: Driver, amp: A
         own = replace(
             driver, py_funcs=dict(driver.py_funcs), profile=False, resources=Resources(driver.resources.files)
         )
-        _prepare(trial, own, source)
+        settle(replace(loaded, module=trial), own, source)
         run = own.build(trial).executable.run
         return [result for arguments in samples for result in run(*arguments)]
 
     with COMPILING:
-        return apply_amp(module, amp, run_samples if samples else None)
-
-
-def _prepare(module: Module, driver: Driver, source: object) -> None:
-    """Only the model can reach its variables, so once `init` has run, those that it does not write are constants."""
-    driver.prepare(module, source)
-    driver.initialize(module)
-    freeze_tables(module, driver.resources)
-    store = driver.resources.variables
-    handles = handles_by_variable(module)
-    values = {
-        key: store.read(key).value for key, ops in handles.items() if is_read_only(ops) and key not in store.captured
-    }
-    distrust_shapes(handles, store.reshaped)
-    freeze_variables(handles, {key: value for key, value in values.items() if value is not None})
-    if handles:
-        store.keep_only(handles_by_variable(module).keys() | store.captured)
+        return apply_amp(loaded.module, amp, run_samples if samples else None)
 
 
 def _stamp(path: Path) -> object:
@@ -160,30 +141,14 @@ def _stamp(path: Path) -> object:
         return None
 
 
-def _read_again(path: Path, stamp: object, load: Callable[[Path], LoadedModel], driver: Driver) -> Module:
+def _read_again(path: Path, stamp: object, load: Callable[[Path], LoadedModel], driver: Driver) -> LoadedModel:
     if _stamp(path) != stamp:
-        raise FailedPreconditionError(f"{path} has changed since it was compiled, so its IR cannot be shown")
+        raise FailedPreconditionError(f"{path} has changed since it was compiled, so its IR is gone")
     loaded = load(path)
-    module = loaded.module
     if driver.amp is not None:
-        mix_precision(module, loaded.inputs, driver, driver.amp, None)
-    _prepare(module, replace(driver, resources=Resources(driver.resources.files)), None)
-    return module
+        mix_precision(loaded, driver, driver.amp, None)
+    return loaded
 
 
-def _text(recall: Callable[[], Module], executable: Executable, target: str, stage: str) -> str:
-    if stage in ("tf", "prim"):
-        with COMPILING:
-            module = recall()
-            if stage == "prim":
-                lower(module)
-            return print_module(module)
-    if stage in _GPU_STAGES and target not in GPU_TARGETS:
-        raise InvalidArgumentError(f"the target '{target}' has no stage '{stage}'; compile for 'cuda' or 'ptx-sim'")
-    if stage not in _BACKEND_STAGES:
-        known = ", ".join(("tf", "prim", *_BACKEND_STAGES))
-        raise InvalidArgumentError(f"there is no stage {stage!r}; the stages are {known}")
-    text: Callable[[str], str] | None = getattr(executable, "text", None)
-    if text is None:
-        raise InvalidArgumentError(f"the target '{target}' stops at prim, so it has no stage '{stage}'")
-    return text(stage)
+def _copy_of(loaded: LoadedModel) -> LoadedModel:
+    return replace(loaded, module=loaded.module.clone())

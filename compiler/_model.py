@@ -2,44 +2,57 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
+from graphkiln._composites import assembled, composite_runs, flat_feeds, parts_of
 from graphkiln._feeds import describe_inputs, keys_in_order
 from graphkiln._spec import TensorSpec, spec_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import lives_on_host
 from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch, Executable
 
 if TYPE_CHECKING:
     from graphkiln.frontend.ports import Port
+    from graphkiln.frontend.saved import Saved
     from graphkiln.ir.core import Module
 
 _NO_FEEDS: Mapping[Any, Any] = MappingProxyType({})
 
 
+class Origin(Protocol):
+    """What a model was made from."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `graphkiln.load` that give the same model again."""
+
+    def text(self, stage: str) -> str: ...
+
+    def prepared(self) -> Module:
+        """A new copy of the module as it was about to be lowered."""
+
+    def saved(self) -> Saved:
+        """With the variables as they are now."""
+
+
 class Model:
     """What `graphkiln.compile` returns. It may be called from several threads at once."""
 
-    def __init__(
-        self,
-        executable: Executable,
-        inputs: Sequence[Port],
-        outputs: Sequence[Port],
-        text_of: Callable[[str], str],
-        module_of: Callable[[], Module] | None = None,
-    ) -> None:
-        """`module_of` gives a new copy of the prepared module, for a traced function that calls the model."""
-        self._module_of = module_of
+    def __init__(self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], origin: Origin) -> None:
+        self._origin = origin
         self._executable = executable
         self._call = executable.run
         self._ports = list(inputs)
-        self._outputs = [spec_of(port.type, port.name) for port in outputs]
-        self._text_of = text_of
+        self._output_ports = list(outputs)
+        self._output_runs = composite_runs([port.name for port in outputs])
         # The executable checks its arguments, except those that stay Python objects: strings and unranked tensors.
         self._checks_all = not any(lives_on_host(port.type) for port in inputs)
         self._keys: Sequence[Any] = [port.name for port in inputs]
@@ -50,10 +63,16 @@ class Model:
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return list(self._outputs)
+        return [spec_of(port.type, port.name) for port in self._output_ports]
 
-    def run(self, feeds: Mapping[Any, Any] = _NO_FEEDS) -> list[Array]:
-        """The outputs in order, given a value for each input by name. Strings are object arrays of bytes."""
+    def run(self, feeds: Mapping[Any, Any] = _NO_FEEDS, timeout: float | None = None) -> list[Array]:
+        """The outputs in order, given a value for each input by name. Strings are object arrays of bytes.
+
+        After `timeout` seconds, a loop or a wait ends with `DeadlineExceededError`.
+        """
+        if timeout is not None:
+            with deadline_in(timeout):
+                return self.run(feeds)
         keys = self._keys
         arguments = []
         try:
@@ -72,7 +91,12 @@ class Model:
         return self._convert_and_call(arguments)
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
-        """Takes inputs in the order of `inputs`, or by name. Gives the only output, or a list of several."""
+        """Takes inputs in the order of `inputs`, or by name. Gives the only output, or a list of several.
+
+        A sparse or ragged tensor is one value here, though `inputs`, `outputs` and the results of `run` list its parts.
+        """
+        if len(by_position) < len(self._ports):
+            by_position = tuple(part for x in by_position for part in (parts_of(x) or {"": x}).values())
         if len(by_position) > len(self._ports):
             raise InvalidArgumentError(f"the model got {len(by_position)} inputs, but {describe_inputs(self._ports)}")
         feeds = dict(zip(self._keys, by_position))
@@ -81,11 +105,28 @@ class Model:
         if len(by_position) == 1 and isinstance(by_position[0], dict):
             raise InvalidArgumentError("a model is called with its inputs; give a dict of feeds to model.run")
         results = self.run(feeds | by_name if by_name else feeds)
+        if len(results) > len(self._output_runs):
+            results = assembled(self._output_runs, results)
         return results[0] if len(results) == 1 else results
 
     def ir(self, stage: str = "tf") -> str:
         """The model's text at one stage of compilation: "tf", "prim", "loop", "llvm", "asm", "ptx" or "plan"."""
-        return self._text_of(stage)
+        return self._origin.text(stage)
+
+    def save(self, file: str | os.PathLike[str] | BinaryIO) -> None:
+        """Write one .kiln file, which `graphkiln.load` runs without compiling. An old file stays until it is whole."""
+        from graphkiln._artifact import save
+
+        save(self, file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from graphkiln._artifact import unpickle
+
+        self.save(content := io.BytesIO())
+        return unpickle, (content.getvalue(), self._origin.options)
+
+    def _module_of(self) -> Module:
+        return self._origin.prepared()
 
     def _match(self, feeds: Mapping[Any, Any]) -> list[Any]:
         if not isinstance(feeds, Mapping):
@@ -93,6 +134,7 @@ class Model:
                 f"run takes a dict from input names to values, got {type(feeds).__name__}; "
                 "call the model itself to give inputs by position"
             )
+        feeds = flat_feeds(feeds, [port.name for port in self._ports])
         keys = keys_in_order(self._ports, feeds)
         if all(isinstance(key, str) for key in keys):
             self._keys = keys  # the next call will likely spell them the same way

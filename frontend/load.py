@@ -14,6 +14,7 @@ from graphkiln.frontend.mlir_model import load_mlir
 from graphkiln.frontend.names import TensorName, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.restore import import_with_state
+from graphkiln.frontend.saved import Saved
 from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
@@ -30,6 +31,8 @@ class LoadedModel:
     inputs: list[Port]
     outputs: list[Port]
     format: str
+    saved: Saved | None = None
+    """The variables and files in it go with the module."""
 
 
 @limits.compiling()
@@ -55,7 +58,8 @@ def load_model(
     if file.kind == MLIR:
         if init or targets:
             raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
-        return LoadedModel(*load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {}), file.format)
+        parts = load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {})
+        return LoadedModel(*parts, file.format, file.saved)
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)
     main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))
@@ -95,7 +99,7 @@ def choose_entry(
     from_signature = outputs is None and signature is not None
     if outputs is None:
         outputs = list(output_keys) if signature else [] if targets else list(map(str, graph.likely_outputs()))
-    entry.outputs = [_port(graph, name, output_keys, "Output") for name in outputs]
+    entry.outputs = [_port(graph, name, output_keys, "Output") for name in _with_parts(outputs, output_keys)]
     pinned = [(_port(graph, name, input_keys, "Constant"), value) for name, value in constants.items()]
     entry.constants = {TensorName.parse(p.tensor): pinned_value(p.name, value, p.type) for p, value in pinned}
     if inputs is None:
@@ -109,7 +113,7 @@ def choose_entry(
             entry.inputs = [port for port in entry.inputs if port.tensor in read]
         entry.inputs = [*entry.inputs, *(_port(graph, str(name), {}, "Input") for name in graph.placeholders(needed))]
     else:
-        entry.inputs = [_port(graph, name, input_keys, "Input") for name in inputs]
+        entry.inputs = [_port(graph, name, input_keys, "Input") for name in _with_parts(inputs, input_keys)]
     seen = set(map(str, entry.constants))
     for port in entry.inputs:
         if port.tensor in seen:
@@ -117,6 +121,15 @@ def choose_entry(
         seen.add(port.tensor)
     entry.inputs = _with_shapes(entry.inputs, shapes)
     return entry
+
+
+def _with_parts(names: Sequence[str], keys: Mapping[str, str]) -> list[str]:
+    """The key of a sparse or ragged tensor stands for those of its parts."""
+
+    def parts(name: str) -> list[str]:
+        return [] if name in keys else [key for key in keys if key.rpartition(".")[0] == name]
+
+    return [part for name in names for part in parts(name) or [name]]
 
 
 def _port(graph: GraphIndex, name: str, keys: Mapping[str, str], role: str) -> Port:

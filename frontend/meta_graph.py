@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.graph_index import GraphIndex
+from graphkiln.frontend.ports import SPARSE_PARTS, ragged_parts
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 
 _DEFAULT_SIGNATURE = "serving_default"
 _INIT_SIGNATURE = "__saved_model_init_op"
+_SPARSE_SPEC, _RAGGED_SPEC = 1, 3
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,15 @@ def _tensors(infos: Proto) -> dict[str, str]:
     for key in sorted(infos):
         info = infos[key]
         if info.HasField("coo_sparse"):
-            for part in ("indices", "values", "dense_shape"):
+            for part in SPARSE_PARTS:
                 tensors[f"{key}.{part}"] = getattr(info.coo_sparse, f"{part}_tensor_name")
         elif info.HasField("composite_tensor"):
-            tensors |= _tensors({f"{key}.{i}": part for i, part in enumerate(info.composite_tensor.components)})
+            components, kind = info.composite_tensor.components, info.composite_tensor.type_spec.type_spec_class
+            names = {_SPARSE_SPEC: SPARSE_PARTS, _RAGGED_SPEC: ragged_parts(len(components) - 1)}.get(kind, ())
+            for position, component in enumerate(components):
+                tensors |= _tensors(
+                    {f"{key}.{names[position] if len(names) == len(components) else position}": component}
+                )
         else:
             tensors[key] = info.name
     return tensors

@@ -18,6 +18,8 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, TensorType, format_shape
 
 _UNKNOWN_EXTENTS = ("?", "-1", "none", "null")
+SPARSE_PARTS = ("indices", "values", "dense_shape")
+RAGGED_VALUES = "flat_values"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Port:
     tensor: str
     """The graph's name for it, as `node:port`."""
     type: TensorType
+
+
+def ragged_parts(ragged_rank: int) -> tuple[str, ...]:
+    """What a ragged tensor's ports are called after its key and a dot. The outermost splits come first."""
+    return (RAGGED_VALUES, *(f"row_splits_{level}" for level in range(ragged_rank)))
 
 
 def find_port(ports: Sequence[Port], name: str, option: str) -> int:

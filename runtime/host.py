@@ -19,9 +19,9 @@ from graphkiln.runtime import (
 )
 from graphkiln.runtime.callbacks import bind_callback
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host_ops import bind_host_op, is_host_op
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor, Specialized
-from graphkiln.runtime.strings import bind_string_length
 
 
 @dataclass
@@ -44,8 +44,8 @@ class Host:
                 return boxes.HANDLERS[name]
             case "py_func":
                 return bind_callback(call, self.py_funcs)
-            case "string_length":
-                return bind_string_length(call)
+            case name if is_host_op(name):
+                return bind_host_op(call, self.resources)
             case "factorize":
                 return factorizations.bind_factorization(call)
             case "random_counter":

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from graphkiln.ir.errors import ERRORS_BY_NAME, InvalidArgumentError, OpError
 from graphkiln.ir.kinds import kind_named
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime import memory
-from graphkiln.runtime.executable import Handler, HostBinder
+from graphkiln.runtime.executable import Handler, HostBinder, HostCall
+from graphkiln.runtime.host_ops import is_host_op
 from graphkiln.runtime.program import Check, HostSite, Port, Word
 
 COPY_HANDLER = "copy"
@@ -37,7 +39,7 @@ def _fill_in(template: Any, words: Sequence[int]) -> Any:
         if template.kind == "f":
             return f"{struct.unpack('d', struct.pack('q', word))[0]:g}"
         return word % (1 << 64) if template.kind == "u" else word
-    return tuple(_fill_in(item, words) for item in template) if isinstance(template, tuple) else template
+    return tuple([_fill_in(item, words) for item in template]) if isinstance(template, tuple) else template
 
 
 def failure(check: Check, words: Sequence[int]) -> OpError:
@@ -45,73 +47,109 @@ def failure(check: Check, words: Sequence[int]) -> OpError:
 
 
 class HostFunction:
-    """One site with its handler. `values` holds what lives on the host, by slot."""
+    """One site with its handler. `values` holds what lives on the host, by slot.
+
+    A text model makes dozens of host calls, so all that the types decide is decided here, once.
+    """
 
     def __init__(self, site: HostSite, bind_host: HostBinder) -> None:
         self._site = site
         self.handler: Handler | None = None if site.is_primitive else bind_host(site.call)
+        lends = site.is_primitive or is_host_op(site.call.handler)  # they neither change nor keep their operands
+        sizes = (1 + len(extents_of(port.type)) for port in (*site.operands, *site.results))
+        starts = itertools.accumulate(sizes, initial=site.first_word)
+        self._readers = [_reader(port, start, lends) for port, start in zip(site.operands, starts)]
+        self._writers = [_writer(port, start) for port, start in zip(site.results, starts)]
+        self._evaluate: Any = _evaluator(site.call) if site.is_primitive else None
 
-    def __call__(self, words: list[int], values: dict[int, Any]) -> None:
-        site = self._site
-        rest = iter(words[site.first_word :])
-        operands = [_read(port, rest, values) for port in site.operands]
+    def __call__(self, words: Sequence[int], values: dict[int, Any]) -> None:
+        operands = [read(words, values) for read in self._readers]
         try:
-            results = self.handler(*operands) if self.handler else [self._evaluator(words)(*operands)]
-            if len(results) != len(site.results):
-                raise InvalidArgumentError(f"expected {len(site.results)} results, got {len(results)}")
-            for port, result in zip(site.results, results):
-                _write(port, rest, values, result)
+            results = self.handler(*operands) if self.handler else [self._evaluate(words, operands)]
+            if len(results) != len(self._writers):
+                raise InvalidArgumentError(f"expected {len(self._writers)} results, got {len(results)}")
+            for write, result in zip(self._writers, results):
+                write(words, values, result)
         except OpError as error:
-            error.location = error.location or site.call.location
+            error.location = error.location or self._site.call.location
             raise
 
-    def _evaluator(self, words: list[int]) -> Callable[..., Any]:
-        call = self._site.call
-        if call.handler == COPY_HANDLER:
-            return lambda value: value
-        primitive, (result,) = kind_named(call.handler), call.result_types
-        assert isinstance(primitive, Primitive)
-        attrs = {name: _fill_in(value, words) for name, value in call.attrs.items()}
-        if isinstance(result, TensorType):
-            return lambda *operands: np.asarray(primitive.evaluate(*operands, **attrs), result.dtype.numpy)
-        return lambda *operands: primitive.evaluate(*operands, **attrs)
+
+def _holds_word(template: Any) -> bool:
+    return isinstance(template, Word) or (isinstance(template, tuple) and any(map(_holds_word, template)))
 
 
-def _take(port: Port, words: Iterator[int]) -> tuple[int, list[int]]:
-    return next(words), [next(words) for _ in extents_of(port.type)]
+def _evaluator(call: HostCall) -> Any:
+    """A function of the words and the operands, for a primitive on values that only the host can hold."""
+    if call.handler == COPY_HANDLER:
+        return lambda words, operands: operands[0]
+    primitive, (result,) = kind_named(call.handler), call.result_types
+    assert isinstance(primitive, Primitive)
+    varying = [(name, value) for name, value in call.attrs.items() if _holds_word(value)]
+    dtype = result.dtype.numpy if isinstance(result, TensorType) else None
+
+    def evaluate(words: Sequence[int], operands: Sequence[Any]) -> Any:
+        attrs = dict(call.attrs)
+        for name, template in varying:
+            attrs[name] = _fill_in(template, words)
+        value = primitive.evaluate(*operands, **attrs)
+        return value if dtype is None else np.asarray(value, dtype)
+
+    return evaluate
 
 
-def _read(port: Port, words: Iterator[int], values: dict[int, Any]) -> Any:
-    address, extents = _take(port, words)
-    if port.slot is not None:
-        return unshared(values[port.slot])
-    if isinstance(port.type, ListType):
-        return memory.read_list(memory.buffers_at(address, 1)[0], extents[0], port.type.element.dtype)
-    assert isinstance(port.type, TensorType)
-    return memory.view(address, extents, port.type.dtype.numpy).copy()
+def _reader(port: Port, start: int, lends: bool) -> Callable[[Sequence[int], dict[int, Any]], Any]:
+    """The words from `start` on are the value's address and its extents."""
+    type_, slot, view = port.type, port.slot, memory.view
+    if slot is not None:
+        return (lambda _, values: values[slot]) if lends else (lambda _, values: unshared(values[slot]))
+    if isinstance(type_, ListType):
+        element = type_.element.dtype
+        return lambda words, _: memory.read_list(memory.buffers_at(words[start], 1)[0], words[start + 1], element)
+    assert isinstance(type_, TensorType)
+    extents, dtype = slice(start + 1, start + 1 + len(type_.dims())), type_.dtype.numpy
+    if lends:
+        return lambda words, _: view(words[start], words[extents], dtype)
+    return lambda words, _: view(words[start], words[extents], dtype).copy()
 
 
-def _write(port: Port, words: Iterator[int], values: dict[int, Any], result: Any) -> None:
-    """`address` is that of the data for a static tensor, and of a buffer for anything else."""
-    address, extents = _take(port, words)
-    type_ = port.type
-    if isinstance(type_, TensorType) and (type_.dtype.is_numeric or isinstance(result, np.ndarray)):
-        result = checked_result(result, type_, extents)
-        if port.slot is None and type_.is_static:
-            memory.view(address, extents, result.dtype)[...] = result
+def _writer(port: Port, start: int) -> Callable[[Sequence[int], dict[int, Any], Any], None]:
+    """The address at `start` is that of the data for a static tensor, and of a buffer for anything else."""
+    type_, slot, rank = port.type, port.slot, len(extents_of(port.type))
+    extents = slice(start + 1, start + 1 + rank)
+
+    def write_other(words: Sequence[int], values: dict[int, Any], result: Any) -> None:
+        if slot is None:
+            memory.write_list(memory.buffers_at(words[start], 1)[0], result)
             return
-    buffer = memory.buffers_at(address, 1)[0]
-    if port.slot is not None:
-        values[port.slot] = result
-        if extents:
-            memory.describe(buffer, (len(result),) if isinstance(type_, ListType) else result.shape)
-    elif isinstance(type_, ListType):
-        memory.write_list(buffer, result)
-    else:
-        memory.write_tensor(buffer, result)
+        values[slot] = result
+        if rank:
+            memory.describe_at(words[start], (len(result),))
+
+    if not isinstance(type_, TensorType):
+        return write_other
+    is_numeric, is_static, dtype = type_.dtype.is_numeric, type_.is_static, type_.dtype.numpy
+
+    def write_tensor(words: Sequence[int], values: dict[int, Any], result: Any) -> None:
+        if type(result) is np.ndarray and result.dtype == dtype and result.ndim == rank:
+            for want, got in zip(words[extents], result.shape):
+                if want != got and want >= 0:
+                    checked_result(result, type_, words[extents])
+        elif is_numeric or isinstance(result, np.ndarray):
+            result = checked_result(result, type_, words[extents])
+        if slot is not None:
+            values[slot] = result
+            if rank:
+                memory.describe_at(words[start], result.shape)
+        elif is_static:
+            memory.view(words[start], result.shape, dtype)[...] = result
+        else:
+            memory.write_tensor_at(words[start], result)
+
+    return write_tensor
 
 
-def checked_result(result: Any, type_: TensorType, extents: list[int]) -> Array:
+def checked_result(result: Any, type_: TensorType, extents: Sequence[int]) -> Array:
     """A host call's result, if it has this type. An extent of -1 may be any."""
     array = np.asarray(result)
     if array.dtype != type_.dtype.numpy:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
 import mmap
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -20,6 +19,14 @@ Items: TypeAlias = tuple[Array | None, ...]
 
 _HUGE_PAGE = 2 << 20
 _BUFFER_BYTES = 8 * BUFFER_WORDS
+
+_ORIGIN = 8
+_BYTES = memoryview((ctypes.c_char * (1 << 62)).from_address(_ORIGIN)).cast("B")
+"""The whole address space. A ctypes array for each view would cost ten times as much as the view."""
+_WORDS = _BYTES.cast("q")
+_DATA, _CAPACITY, _SIZE, _AXES = (
+    field - _ORIGIN // 8 for field in (Buffer.DATA, Buffer.CAPACITY, Buffer.SIZE, Buffer.AXES)
+)
 
 _libc = ctypes.CDLL(None)
 _libc.realloc.restype = ctypes.c_void_p
@@ -58,8 +65,7 @@ def address_of(array: Array) -> int:
 
 def view(address: int, shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
     """The memory at `address`, not a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)) if size else None)
+    return np.ndarray(shape, dtype, _BYTES, address - _ORIGIN) if address else np.empty(shape, dtype)
 
 
 def buffers_at(address: int, count: int) -> Array:
@@ -67,10 +73,16 @@ def buffers_at(address: int, count: int) -> Array:
 
 
 def describe(buffer: Array, shape: Sequence[int]) -> None:
+    describe_at(address_of(buffer), shape)
+
+
+def describe_at(buffer: int, shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK:
         raise UnimplementedError(f"a tensor that enters or leaves compiled code can have at most {MAX_RANK} axes")
-    buffer[Buffer.AXES] = len(shape) + 1
-    buffer[Buffer.EXTENTS : Buffer.EXTENTS + len(shape)] = shape
+    field = buffer // 8 + _AXES
+    _WORDS[field] = len(shape) + 1
+    for position, extent in enumerate(shape, field + 1):
+        _WORDS[position] = extent
 
 
 def read_tensor(buffer: Array, dtype: DType) -> Array:
@@ -83,11 +95,13 @@ def read_list(buffer: Array, length: int, dtype: DType) -> Items:
     return tuple(read_tensor(item, dtype) if item[Buffer.AXES] else None for item in items)
 
 
-def write_tensor(buffer: Array, array: Array) -> None:
-    describe(buffer, array.shape)
-    _reserve(buffer, max(array.nbytes, ALIGNMENT))
-    buffer[Buffer.SIZE] = array.nbytes
-    view(int(buffer[Buffer.DATA]), array.shape, array.dtype)[...] = array
+def write_tensor_at(buffer: int, array: Array) -> None:
+    describe_at(buffer, array.shape)
+    fields, size = buffer // 8, array.nbytes
+    if size >= _WORDS[fields + _CAPACITY]:
+        _reserve(buffers_at(buffer, 1)[0], max(size, ALIGNMENT))
+    _WORDS[fields + _SIZE] = size
+    view(_WORDS[fields + _DATA], array.shape, array.dtype)[...] = array
 
 
 def write_list(buffer: Array, items: Items) -> None:
@@ -99,7 +113,7 @@ def write_list(buffer: Array, items: Items) -> None:
     for element, item in zip(elements, items):
         element[Buffer.AXES] = 0
         if item is not None:
-            write_tensor(element, np.asarray(item))
+            write_tensor_at(address_of(element), np.asarray(item))
 
 
 def _reserve(buffer: Array, size: int) -> None:

@@ -44,6 +44,16 @@ class Resources:
             resource: R = self._named[key]
         return resource
 
+    def keys_of(self, family: str) -> set[Hashable]:
+        """Those that are tuples beginning with `family`."""
+        return {key for key in self._named if isinstance(key, tuple) and key[0] == family}
+
+    def held(self, key: Hashable) -> Any:
+        return self._named[key]
+
+    def discard(self, key: Hashable) -> None:
+        del self._named[key]
+
     def close(self) -> None:
         """Wake with `CancelledError` every call that waits for another."""
         with self._lock:

@@ -16,7 +16,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.ir.types import I64, DType, ListType, TensorType
+from graphkiln.ir.types import I64, STRING, DType, ListType, TensorType
 
 Items: TypeAlias = tuple[Array | None, ...]
 
@@ -81,7 +81,7 @@ def _get_type(items: Value, *, index: Dim, shape: Shape, dtype: DType) -> Tensor
 def _get(items: Items, *, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
     item = items[index]
     require(item is None or item.shape == shape, SHAPE_MISMATCH)
-    return np.zeros(shape, dtype.numpy) if item is None else item
+    return np.full(shape, b"" if dtype == STRING else 0, dtype.numpy) if item is None else item
 
 
 LIST_GET = Primitive("list_get", _get_type, _get)
@@ -95,7 +95,7 @@ def _stack_type(items: Value, *, shape: Shape, dtype: DType) -> TensorType:
 def _stack(items: Items, *, shape: tuple[int, ...], dtype: DType) -> Array:
     result = np.empty((len(items), *shape), dtype.numpy)
     for index in range(len(items)):
-        result[index] = _get(items, index=index, shape=shape, dtype=dtype)
+        result[index, ...] = _get(items, index=index, shape=shape, dtype=dtype)
     return result
 
 

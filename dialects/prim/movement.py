@@ -59,6 +59,8 @@ def _gather_type(x: Value, indices: Value, *, axis: int, batch_dims: int) -> Ten
 
 
 def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Array:
+    if not batch_dims and indices.ndim and x.size:
+        return x.take(indices.astype(np.int64, copy=False), axis, mode="clip")
     result = np.empty(x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :], x.dtype)
     if result.size:
         for batch in np.ndindex(x.shape[:batch_dims]):

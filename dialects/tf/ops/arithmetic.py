@@ -12,10 +12,11 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import lists
 from graphkiln.dialects.tf.ops.common import along, conjugated, stack, take, widened, zeros_like
+from graphkiln.dialects.tf.ops.strings import string_join, strings_equal
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
-from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, U8, U16, U32, U64, DType, ListType
+from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, STRING, U8, U16, U32, U64, DType, ListType
 
 _LARGEST_UNROLLED_POWER = 8
 UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}
@@ -46,6 +47,8 @@ _PRIMITIVES = {
 
 
 def elementwise(b: TfBuilder, *operands: Value, scalar: scalars.Scalar) -> Value:
+    if operands[0].dtype == STRING and scalar is scalars.ADD:
+        return string_join(b, b.broadcast_all(operands), separator="")
     if not operands[0].dtype.is_numeric:
         raise UnimplementedError(f"elements of type {dtypes.tf_name(operands[0].dtype)} are not supported")
     return b.apply(scalar, *operands)
@@ -71,7 +74,7 @@ def equal(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar, incompati
             static = zip(reversed(b.static_shape(x)), reversed(b.static_shape(y)))
             if any(m != n and 1 not in (m, n) for m, n in static):
                 return b.constant(scalar is scalars.NE)
-    return b.apply(scalar, x, y)
+    return strings_equal(b, x, y, wanted=scalar is scalars.EQ) if x.dtype == STRING else b.apply(scalar, x, y)
 
 
 @lowers("ApproximateEqual")

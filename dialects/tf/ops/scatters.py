@@ -108,7 +108,7 @@ def dynamic_stitch(b: TfBuilder, indices: list[Value], data: list[Value]) -> Val
     return b.scatter(zeros_like(b, data[0], (count_to_cover(b, rows), *row)), rows, b.concat(parts, 0))
 
 
-def _weights_or_ones(b: TfBuilder, values: Value, weights: Value) -> Value:
+def weights_or_ones(b: TfBuilder, values: Value, weights: Value) -> Value:
     """Empty weights stand for ones."""
     count = size_of(weights)
     b.require_zero(
@@ -117,7 +117,7 @@ def _weights_or_ones(b: TfBuilder, values: Value, weights: Value) -> Value:
     return b.reshape(b.pad(flattened(b, weights), (0,), (size_of(values),), 1), values.shape)
 
 
-def _bin_count(b: TfBuilder, size: Value) -> Dim:
+def bin_count(b: TfBuilder, size: Value) -> Dim:
     count = b.as_dim(b.require_rank(size, 0, what="size"))
     return b.require_extent(count, "size (", count, ") must be non-negative")
 
@@ -125,20 +125,20 @@ def _bin_count(b: TfBuilder, size: Value) -> Dim:
 @lowers("Bincount")
 def bincount(b: TfBuilder, values: Value, size: Value, weights: Value) -> Value:
     b.check(b.le(0, values), "Input arr must be non-negative!")
-    zeros = b.full((_bin_count(b, size),), 0, weights.dtype)
-    return scatter_rows(b, zeros, values, _weights_or_ones(b, values, weights), "add")
+    zeros = b.full((bin_count(b, size),), 0, weights.dtype)
+    return scatter_rows(b, zeros, values, weights_or_ones(b, values, weights), "add")
 
 
 @lowers("DenseBincount")
 def dense_bincount(b: TfBuilder, values: Value, size: Value, weights: Value, *, binary_output: bool) -> Value:
     require(values.rank <= 2, f"Shape must be at most rank 2 but is rank {values.rank}")
     b.check(b.le(0, values), "Input arr must be non-negative!")
-    count = _bin_count(b, size)
+    count = bin_count(b, size)
     shape, bins = (*values.shape[:-1], count), b.cast(values, I64)
     if values.rank == 2:
         bins = b.select(b.lt(bins, count), b.add(b.mul(b.iota(values.shape), count), bins), -1)
     zeros = b.full((dims.product(shape),), 0, weights.dtype)
-    added = b.full(values.shape, 1, weights.dtype) if binary_output else _weights_or_ones(b, values, weights)
+    added = b.full(values.shape, 1, weights.dtype) if binary_output else weights_or_ones(b, values, weights)
     return b.reshape(scatter_rows(b, zeros, bins, added, "assign" if binary_output else "add"), shape)
 
 

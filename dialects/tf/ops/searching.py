@@ -21,11 +21,12 @@ from graphkiln.dialects.tf.ops.common import (
     within,
 )
 from graphkiln.dialects.tf.ops.gathers import element_name
+from graphkiln.dialects.tf.ops.host_calls import as_ranks
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import BOOL, F32, I32, I64, U8, DType
+from graphkiln.ir.types import BOOL, F32, I32, I64, STRING, U8, DType
 
 
 def true_positions(b: TfBuilder, mask: Value) -> Value:
@@ -57,21 +58,35 @@ def dynamic_partition(b: TfBuilder, data: Value, partitions: Value, *, num_parti
     return [b.gather(rows, true_positions(b, b.eq(numbers, number))) for number in range(num_partitions)]
 
 
-def _sortable(b: TfBuilder, x: Value) -> Value:
+def sortable(b: TfBuilder, x: Value) -> Value:
+    if x.dtype == STRING:
+        return as_ranks(b, x)
     if x.dtype.kind not in "biuf":
         raise UnimplementedError(f"elements of type {dtypes.tf_name(x.dtype)} are not supported")
     return b.cast(x, U8) if x.dtype == BOOL else x
 
 
-def first_occurrences(b: TfBuilder, rows: Value) -> Value:
-    """For each row of a matrix, the position of the first row that equals it."""
+def lexical_order(b: TfBuilder, rows: Value) -> Value:
+    """The positions that sort the rows of a matrix. Equal rows keep their order."""
     count, width = rows.shape[0], rows.shape[1]
     order = b.iota((count,))
     for column in reversed(range(width if isinstance(width, int) else b.static_shape(rows)[1])):
         order = b.gather(order, b.argsort(b.gather(take(b, rows, 1, column), order)))
+    return order
+
+
+def sorted_runs(b: TfBuilder, rows: Value) -> tuple[Value, Value]:
+    """The lexical order of the rows, and whether each row in that order is the first of its value."""
+    order = lexical_order(b, rows)
     in_order = b.gather(rows, order)
-    starts_run = b.reduce(b.ne(in_order, b.pad(in_order, (1, 0), rows.shape)), [1], "or")
-    run_starts = b.scan(b.select(starts_run, b.iota((count,)), 0), 0, "max")
+    differs = b.reduce(b.ne(in_order, b.pad(in_order, (1, 0), rows.shape)), [1], "or")
+    return order, b.or_(differs, b.eq(b.iota(order.shape), 0))
+
+
+def first_occurrences(b: TfBuilder, rows: Value) -> Value:
+    """For each row of a matrix, the position of the first row that equals it."""
+    order, starts_run = sorted_runs(b, rows)
+    run_starts = b.scan(b.select(starts_run, b.iota(order.shape), 0), 0, "max")
     return b.scatter(order, order, b.gather(order, run_starts))
 
 
@@ -84,7 +99,7 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
     axis = normal_axis(chosen[0], x.rank) if chosen else 0
     if x.rank > 1:
         b.static_shape(x)
-    rows = b.move_axis(_sortable(b, x), axis, 0)
+    rows = b.move_axis(sortable(b, x), axis, 0)
     firsts = first_occurrences(b, b.reshape(rows, (rows.shape[0], dims.product(rows.shape[1:]))))
     is_first = b.eq(firsts, b.iota(firsts.shape))
     kept = true_positions(b, is_first)
@@ -98,7 +113,7 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
 @lowers("ListDiff")
 def list_diff(b: TfBuilder, x: Value, y: Value, *, out_idx: DType) -> list[Value]:
     x, y = b.require_rank(x, 1), b.require_rank(y, 1)
-    firsts = first_occurrences(b, expanded(b, _sortable(b, b.concat([y, x], 0)), 1))
+    firsts = first_occurrences(b, expanded(b, sortable(b, b.concat([y, x], 0)), 1))
     kept = true_positions(b, b.ge(b.slice_axis(firsts, 0, y.shape[0], x.shape[0]), y.shape[0]))
     return [b.gather(x, kept), b.cast(kept, out_idx)]
 

@@ -1,0 +1,74 @@
+"""The host's share of the ops on strings, tables and encoded data, one module a family.
+
+A host call named `family.function` runs that function with the call's operands, and its attributes as keywords.
+A family, and the libraries that it needs, are imported when a graph first uses it.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.resources import Resources
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FAMILIES = frozenset(
+    [
+        "audio",
+        "crosses",
+        "examples",
+        "formatting",
+        "hashing",
+        "images",
+        "numbers",
+        "records",
+        "regexes",
+        "sequences",
+        "strings",
+        "tables",
+        "unicode",
+        "variants",
+    ]
+)
+_BINDERS: dict[str, Callable[..., Handler]] = {}
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+
+
+def host_op(function: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
+    """Decorator for `function(*operands, **attributes)`, which must not change its operands."""
+    _BINDERS[_name_of(function)] = lambda _, **attrs: functools.partial(function, **attrs)
+    return function
+
+
+def prepared_host_op(binder: F) -> F:
+    """Decorator for `binder(resources, **attributes)`, which runs once for each site and gives the handler."""
+    _BINDERS[_name_of(binder)] = binder
+    return binder
+
+
+def is_host_op(handler: str) -> bool:
+    return handler.partition(".")[0] in _FAMILIES and "." in handler
+
+
+def is_stateless(call: HostCall) -> bool:
+    """Whether this is one of these ops that needs nothing but its operands and attributes."""
+    return is_host_op(call.handler) and bool(call.attrs.get("pure")) and call.handler != "tables.open_table"
+
+
+def bind_host_op(call: HostCall, resources: Resources) -> Handler:
+    importlib.import_module(f"{__name__}.{call.handler.partition('.')[0]}")
+    if call.handler not in _BINDERS:
+        raise InvalidArgumentError(f"there is no host handler named '{call.handler}'", call.location)
+    try:
+        return _BINDERS[call.handler](resources, **{k: v for k, v in call.attrs.items() if k != "pure"})
+    except OpError as error:
+        error.location = error.location or call.location
+        raise

@@ -1,0 +1,79 @@
+"""What the families share: arrays of strings, rows of uneven length, and text in messages."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+
+_LONGEST_QUOTED = 80
+
+
+def items_of(array: Array) -> list[Any]:
+    items: list[Any] = array.ravel().tolist()
+    return items
+
+
+def objects(items: Iterable[Any], shape: tuple[int, ...] | int = -1) -> Array:
+    """An array of these very objects. `np.array` would look inside sequences."""
+    return np.fromiter(items, object).reshape(shape)
+
+
+def mapped(function: Callable[[Any], Any], array: Array, dtype: DTypeLike = object) -> Array:
+    return np.fromiter(map(function, items_of(array)), dtype, array.size).reshape(array.shape)
+
+
+def only_item(array: Array, what: str) -> Any:
+    if array.size != 1 or array.ndim > 1:
+        raise InvalidArgumentError(f"{what} must be a scalar, got shape {list(array.shape)}")
+    return array.item()
+
+
+def splits_of(lengths: Array, dtype: DTypeLike = np.int64) -> Array:
+    """Where each row begins, and where the last one ends."""
+    splits = np.zeros(len(lengths) + 1, dtype)
+    lengths.cumsum(out=splits[1:])
+    return splits
+
+
+def positions_in_rows(lengths: Array) -> tuple[Array, Array]:
+    """The row and the column of each value, for rows of these lengths."""
+    rows = np.arange(len(lengths)).repeat(lengths)
+    return rows, np.arange(len(rows)) - splits_of(lengths)[rows]
+
+
+def sparse_rows(lengths: Array, values: Array) -> list[Array]:
+    """The indices, values and shape of the sparse matrix that has these rows, each from column 0."""
+    indices = np.empty((len(values), 2), np.int64)
+    indices[:, 0], indices[:, 1] = positions_in_rows(lengths)
+    return [indices, values, np.array([len(lengths), lengths.max(initial=0)], np.int64)]
+
+
+def checked_splits(splits: Array, count: int, what: str) -> Array:
+    """Row splits as int64, if they divide `count` values."""
+    if splits.ndim != 1 or not splits.size:
+        raise InvalidArgumentError(f"{what} must be a vector with at least one element, got shape {list(splits.shape)}")
+    if splits[0] != 0 or splits[-1] != count or (splits[1:] < splits[:-1]).any():
+        raise InvalidArgumentError(f"{what} must rise from 0 to the number of values, {count}; got {splits}")
+    return splits.astype(np.int64)
+
+
+def quoted(raw: bytes) -> str:
+    """Any bytes as one short line for a message."""
+    text = raw[:_LONGEST_QUOTED].decode("utf-8", "backslashreplace")
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return shown + "..." * (len(raw) > _LONGEST_QUOTED)
+
+
+def optional_library(module: str, purpose: str, requirement: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UnimplementedError(f"{purpose} needs a package that is missing: pip install '{requirement}'") from None

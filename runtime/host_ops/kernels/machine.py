@@ -1,0 +1,61 @@
+"""What a kernel may call beside other kernels: memory, and a few functions of the C library and of CPython."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+Address: TypeAlias = int
+"""As the type of a kernel's parameter: Python passes a contiguous array, and the kernel gets its first element's."""
+
+
+class Builtin(NamedTuple):
+    """A "load" or "store" of `bits` bits, or a "call" to `symbol` that gives that many."""
+
+    action: str
+    bits: int
+    symbol: str = ""
+
+    def __call__(self, *arguments: int) -> NoReturn:
+        raise TypeError("only compiled kernels can call this")
+
+
+def _builtin(*fields: Any) -> Callable[..., int]:
+    return Builtin(*fields)
+
+
+load8, load32, load64 = (_builtin("load", bits) for bits in (8, 32, 64))
+store8, store32, store64 = (_builtin("store", bits) for bits in (8, 32, 64))
+copy = _builtin("call", 64, "memmove")
+compare = _builtin("call", 32, "memcmp")
+new_string = _builtin("call", 64, "PyBytes_FromStringAndSize")
+text_of = _builtin("call", 64, "PyBytes_AsString")
+_size_of = _builtin("call", 64, "PyBytes_Size")
+retain = _builtin("call", 0, "Py_IncRef")
+_release = _builtin("call", 0, "Py_DecRef")
+
+
+def word(array: Address, position: int) -> int:
+    """An element of an array of int64 or of objects."""
+    return load64(array + 8 * position)
+
+
+def set_word(array: Address, position: int, value: int) -> None:
+    store64(array + 8 * position, value)
+
+
+def size_of(string: Address) -> int:
+    """For an object that is not `bytes` this is 0, and Python raises TypeError when the kernel returns."""
+    size = _size_of(string)
+    return size if size > 0 else 0
+
+
+def put(strings: Address, position: int, string: Address) -> None:
+    """Hand a new reference to an array of objects. A null, after which Python raises MemoryError, is left out."""
+    if string:
+        _release(word(strings, position))
+        set_word(strings, position, string)
+
+
+def same_text(a: Address, a_size: int, b: Address, b_size: int) -> int:
+    return a_size == b_size and (a_size == 0 or compare(a, b, a_size) == 0)
