@@ -74,22 +74,25 @@ def _is_plain(sample: bytes) -> bool:
     return len(sample.translate(None, _CONTROL_BYTES)) == len(sample)
 
 
+def encoding_of(data: bytes) -> str | None:
+    """The Unicode encoding that the first bytes suggest; None if they are binary."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    sample = data[:_SAMPLE_BYTES].rstrip(b"\x1a")
+    if _is_plain(sample):
+        return "utf-8"
+    if not any(sample[1:32:2]) and _is_plain(sample[0:32:2]):  # UTF-16 with no mark
+        return "utf-16-le"
+    return "utf-16-be" if not any(sample[0:32:2]) and _is_plain(sample[1:32:2]) else None
+
+
 def as_text(data: bytes) -> str | None:
     """The text that `data` holds, with Unix line ends; None if it is binary.
 
     Bytes that are not UTF-8, as in a comment saved in a legacy encoding, are kept as surrogate escapes.
     """
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None:
-        sample = data[:_SAMPLE_BYTES].rstrip(b"\x1a")
-        if _is_plain(sample):
-            encoding = "utf-8"
-        elif not any(sample[1:32:2]) and _is_plain(sample[0:32:2]):  # UTF-16 with no mark
-            encoding = "utf-16-le"
-        elif not any(sample[0:32:2]) and _is_plain(sample[1:32:2]):
-            encoding = "utf-16-be"
-        else:
-            return None
+    if (encoding := encoding_of(data)) is None:
+        return None
     text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -16,14 +16,16 @@ from graphkiln._spec import TensorSpec
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.text import as_text, decompressed, read_file
 from graphkiln.ir.attributes import Array, bytes_to_text
-from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from graphkiln.ir.types import format_shape
 from graphkiln.tools.streams import output_file
 from graphkiln.tools.tables import read_table
 
 GENERATED = ("random", "zeros", "ones")
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
-_LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|wav)\Z")
+_IMAGE = re.compile(rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|gif|bmp|webp|tiff?|wav)\Z")
 
 
 def literal(text: str) -> Any:
@@ -100,16 +102,40 @@ def _read_file(path: str, spec: TensorSpec) -> Any:
     data = decompressed(raw, path)
     if data.startswith((_NPY, _NPZ)):
         return _pick(_load_numpy(data, path), spec, path)
+    if _IMAGE.match(data):
+        return _pixels(data, spec, path)
     text = as_text(data)
     if text is None or not text.strip():
         found = "empty" if text is not None else "not a file of numbers"
-        raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV or plain text")
+        raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV, text or an image")
     if spec.dtype == object or text.lstrip().startswith(("[", "{")):
         try:
             return _pick(json.loads(text), spec, path)
         except json.JSONDecodeError as error:
             raise InvalidArgumentError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
     return _shaped(read_table(text, path), spec, path)
+
+
+def _pixels(data: bytes, spec: TensorSpec, path: str) -> Array:
+    """The samples as they are stored, neither scaled nor resized, with the axes and the channels of the input."""
+    try:
+        from PIL import Image
+    except ImportError:
+        raise UnimplementedError(f"{path}: reading an image needs Pillow: pip install 'graphkiln[images]'") from None
+    shape = (None,) * 4 if spec.shape is None else spec.shape
+    try:
+        image = Image.open(io.BytesIO(data))
+        is_flat = len(shape) < 3 or (len(shape) == 3 and shape[1:] == (image.height, image.width) and shape[0] != 3)
+        is_planar = (
+            not is_flat and shape[-3] in _MODES and shape[-1] not in _MODES and (len(shape) > 3 or bool(shape[-1]))
+        )
+        mode = "L" if is_flat else _MODES.get(shape[-3 if is_planar else -1] or 3, "RGB")
+        is_deep = image.mode.startswith(("I", "F"))  # converting would clip to 8 bits
+        pixels = np.atleast_3d(np.asarray(image if is_deep else image.convert(mode)))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InvalidArgumentError(f"{path}: cannot read this image: {error}") from None
+    pixels = pixels[..., 0] if is_flat else pixels.transpose(2, 0, 1) if is_planar else pixels
+    return pixels.reshape(1, -1) if shape[1:] == (pixels.size,) else np.array(pixels, ndmin=len(shape))
 
 
 def _pick(content: Any, spec: TensorSpec, path: str) -> Any:
@@ -148,10 +174,10 @@ def write_results(path: str, names: Sequence[str], results: Sequence[Array]) -> 
         elif suffix == "npy":
             if len(arrays) != 1:
                 raise InvalidArgumentError(f"{path} can hold one array, not {len(arrays)}; write a .npz file")
-            np.save(stream, _storable(arrays)[names[0]])
+            np.save(stream, storable(arrays)[names[0]])
         else:
             with zipfile.ZipFile(stream, "w") as archive:  # np.savez would take a result named `file` for its argument
-                for name, array in _storable(arrays).items():
+                for name, array in storable(arrays).items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, array)
 
@@ -160,7 +186,7 @@ def _plain(value: bytes | complex) -> Any:
     return bytes_to_text(value) if isinstance(value, bytes) else [value.real, value.imag]
 
 
-def _storable(arrays: Mapping[str, Array]) -> dict[str, Array]:
+def storable(arrays: Mapping[str, Array]) -> dict[str, Array]:
     for name, array in arrays.items():
         if array.dtype == object and any(not isinstance(item, bytes) or item.endswith(b"\0") for item in array.flat):
             raise InvalidArgumentError(f"a NumPy file would cut the zero bytes off the strings of '{name}'; use .json")

@@ -48,17 +48,18 @@ def command(
 ) -> None:  # fmt: skip
     """Check MODEL's results, and name the first node that diverges. Inputs that are not given are random."""
     how = {name: options.pop(name) for name in _HOW if name in options}
+    files = {name: options.pop(name) for name in ("allow_read", "allow_write") if name in options}
     against = against or ("tensorflow" if has_tensorflow() else "reference")
     if against == "reference" == how.get("target") and not recorded:
         raise click.UsageError("the reference backend cannot be checked against itself; give --recorded")
     given, records = given_inputs(inputs), read_archive(recorded) if recorded else {}
     file = read_model(read_source(model) if model == "-" else Path(model))
     options["inputs"] = list(given) or None
-    compiled = graphkiln.compile(file, **options, **how)
-    loaded = prepared_model(file, **options)
+    compiled = graphkiln.compile(file, **options, **how, **files)
+    loaded = prepared_model(file, **options, **files)
     given = given or {port.name: records.get(f"in_{i}", "random") for i, port in enumerate(loaded.inputs)}
     arrays = [as_feed(x, port.type, port.name) for x, port in zip(read_feeds(compiled, given).values(), loaded.inputs)]
-    check = _Check(file, loaded, arrays, options, how, against, Tolerance(rtol, atol))
+    check = _Check(file, loaded, arrays, options, how, files, against, Tolerance(rtol, atol))
     got = compiled.run(dict(zip(given, arrays)))
     expected = _recorded_results(recorded, records, loaded) if recorded else check.expected()
     differences = [check.tolerance.difference(*pair) for pair in zip(got, expected)]
@@ -89,6 +90,7 @@ class _Check:
     arrays: list[Array]
     selection: dict[str, Any]
     how: dict[str, Any]
+    files: dict[str, Any]
     against: str
     tolerance: Tolerance
 
@@ -130,5 +132,5 @@ class _Check:
         return run_in_tensorflow(file, dict(zip(self._probed["inputs"], self.arrays)), [PROBE])[0]
 
     def _run(self, file: ModelFile, selection: Mapping[str, Any], how: Mapping[str, Any]) -> list[Array]:
-        model = graphkiln.compile(file, **selection, **how)
+        model = graphkiln.compile(file, **selection, **how, **self.files)
         return model.run({spec.name: array for spec, array in zip(model.inputs, self.arrays)})

@@ -1,0 +1,61 @@
+"""Reads numbers as people and spreadsheets write them. A spelling with two readings is refused, not guessed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+_PLAIN = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)")
+_DRESSED = re.compile(r"(?a)([-+(]?) *[$€£¥₹]? *(-?)([\d.,][\d.,' ]*?)(e[-+]?\d+)? *(%|[$€£¥₹]?) *([-)]?)")
+_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ", "\u200b\u200e\u200f\ufeff")
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_DIGITS = {
+    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{2,3}}\2)*\d{{3}})(?:[{mark}](\d*))?")
+    for mark, other in (".,", ",.")
+}
+
+
+class Ambiguous(ValueError):
+    """The number depends on which mark is the decimal one."""
+
+
+def read_number(text: str, marks: str = ".,") -> int | float:
+    """`marks` are those that may be the decimal one. With two, `1.234` is a fraction if the point comes first."""
+    written, text = text.strip()[:40], text.translate(_LOOKALIKES).strip().lower().removeprefix("'")
+    if text in _TRUTHS:
+        return _TRUTHS[text]
+    if _PLAIN.fullmatch(text) and (marks[0] == "." or "." not in text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    readings = {reading for mark in marks if (reading := _with_mark(text, mark)) is not None}
+    if len(readings) > 1:
+        raise Ambiguous(f"{written!r} could mean thousands or a fraction")
+    if not readings:
+        raise ValueError(f"{written!r} is not a number" + (f" with the decimal mark '{marks}'" if marks == "," else ""))
+    return readings.pop()
+
+
+def _with_mark(text: str, mark: str) -> int | float | None:
+    dressed = _DRESSED.fullmatch(text)
+    digits = dressed and _DIGITS[mark].fullmatch(dressed[3].strip())
+    if not dressed or not digits or not (digits[1] or digits[3]):
+        return None
+    opening, minus, _, exponent, unit, closing = dressed.groups()
+    signs = opening + minus + closing
+    if signs not in ("", "+", "-", "()"):
+        return None
+    whole, sign = re.sub(r"\D", "", digits[1]) or "0", "-" if signs in ("-", "()") else ""
+    if digits[3] is None and not exponent and unit != "%":
+        return int(sign + whole)
+    number = float(f"{sign}{whole}.{digits[3] or 0}{exponent or ''}")
+    return float(Decimal(repr(number)).scaleb(-2)) if unit == "%" else number
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that some of these numbers must have as their decimal one, unless others must have the other."""
+    shown = set()
+    for cell in cells:
+        text = cell.translate(_LOOKALIKES).strip().lower()
+        if len(possible := [mark for mark in ".," if _with_mark(text, mark) is not None]) == 1:
+            shown.update(possible)
+    return shown.pop() if len(shown) == 1 else None

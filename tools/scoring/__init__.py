@@ -1,0 +1,1 @@
+"""`graphkiln run --records`: streams files of records through a model."""

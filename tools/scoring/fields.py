@@ -1,0 +1,133 @@
+"""What a model needs of each record, and the names under which files have it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphkiln._model import Model
+from graphkiln._spec import TensorSpec
+from graphkiln.dialects.tf.kinds import grouped_operands, op_type_of, resolved_attrs
+from graphkiln.ir.attributes import Array, bytes_to_text
+from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.errors import InvalidArgumentError
+
+
+@dataclass(frozen=True)
+class Field:
+    """An input of the model, or a feature of the examples that it parses."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    """That of one record's value."""
+    is_optional: bool = False
+
+    @property
+    def size(self) -> int | None:
+        known = [extent for extent in self.shape or () if extent is not None]
+        return math.prod(known) if self.shape is not None and len(known) == len(self.shape) else None
+
+
+@dataclass
+class Needs:
+    """`inputs` are those that the records feed. `renamed` gives the columns of a field, and `kept` are copied."""
+
+    model: Model
+    inputs: Sequence[TensorSpec]
+    renamed: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    kept: Sequence[str] = ()
+
+    @functools.cached_property
+    def is_batched(self) -> bool:
+        return all(spec.shape != () for spec in self.inputs)
+
+    @functools.cached_property
+    def tensors(self) -> list[Field]:
+        first = int(self.is_batched)
+        return [Field(spec.name or "", spec.dtype, spec.shape and spec.shape[first:]) for spec in self.inputs]
+
+    @property
+    def takes_one_string(self) -> bool:
+        return len(self.tensors) == 1 and self.tensors[0].dtype == object and self.tensors[0].size in (1, None)
+
+    @functools.cached_property
+    def features(self) -> list[Field]:
+        """Empty unless the model's one input is of serialised examples."""
+        if not self.takes_one_string:
+            return []
+        parsers = (op for op in self.model._module_of().walk() if op_type_of(op) in ("ParseExample", "ParseExampleV2"))
+        return list({feature.name: feature for op in parsers for feature in _features_of(op)}.values())
+
+    def fields_for(self, names: Sequence[str]) -> list[Field]:
+        """What to read from a file that has these columns or keys."""
+        first = self.tensors[0]
+        is_given = first.name in self.renamed or plain(first.name) in map(plain, names)
+        wanted = self.tensors if is_given else self.features or self.tensors
+        if strangers := self.renamed.keys() - {each.name for each in wanted}:
+            known = ", ".join(each.name for each in wanted)
+            raise InvalidArgumentError(f"--column names '{min(strangers)}', but the model takes {known}")
+        return wanted
+
+    def positions(self, wanted: Field, names: Sequence[str]) -> list[int]:
+        """The column with the field's name, or else those named like `x_0` and `x[1]`, by their numbers."""
+        if wanted.name in self.renamed:
+            found = [position_of(name, names) for name in self.renamed[wanted.name]]
+            return [] if None in found else [position for position in found if position is not None]
+        if (position := position_of(wanted.name, names)) is not None:
+            return [position]
+        pattern = re.compile(re.escape(plain(wanted.name)) + r"(\d+)")
+        numbered = sorted(
+            (int(match[1]), i) for i, name in enumerate(names) if (match := pattern.fullmatch(plain(name)))
+        )
+        numbers = [number for number, _ in numbered]
+        is_run = len(numbers) > 1 and numbers[0] < 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+        return [position for _, position in numbered] if is_run and not wanted.is_optional else []
+
+    def describe(self, wanted: Field) -> str:
+        return ", ".join(map(repr, self.renamed.get(wanted.name, [wanted.name])))
+
+
+@functools.lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """Without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).strip().removesuffix(":0").casefold())
+
+
+def position_of(name: str, names: Sequence[str]) -> int | None:
+    found = [i for i, other in enumerate(names) if other == name]
+    found = found or [i for i, other in enumerate(names) if plain(other) == plain(name) != ""]
+    if len(found) > 1:
+        raise InvalidArgumentError(f"both '{names[found[0]]}' and '{names[found[1]]}' could be '{name}'; rename one")
+    return found[0] if found else None
+
+
+def _constant(value: Value) -> Array | None:
+    while value.op is not None and op_type_of(value.op) in ("Identity", "Reshape"):
+        value = value.op.operands[0]
+    return value.op.attrs["value"] if value.op is not None and op_type_of(value.op) == "Const" else None
+
+
+def _keys(group: Value | list[Value]) -> list[str]:
+    arrays = map(_constant, group if isinstance(group, list) else [group])
+    return [bytes_to_text(key) for array in arrays if array is not None for key in array.flat]
+
+
+def _features_of(op: Operation) -> Iterator[Field]:
+    attrs, (_, _, sparse, dense, *ragged, defaults) = resolved_attrs(op), grouped_operands(op)
+    lists = [
+        *zip(_keys(sparse), attrs["sparse_types"]),
+        *zip(_keys(ragged[0] if ragged else []), attrs.get("ragged_value_types", ())),
+    ]
+    yield from (Field(key, dtype.numpy, None, is_optional=True) for key, dtype in lists)
+    for key, default, shape in zip(_keys(dense), defaults if isinstance(defaults, list) else [], attrs["dense_shapes"]):
+        extents = tuple(extent if isinstance(extent, int) else None for extent in shape.dims or ())
+        is_required = (known := _constant(default)) is not None and not known.size and None not in extents
+        yield Field(key, default.dtype.numpy, extents, is_optional=not is_required)
