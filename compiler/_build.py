@@ -28,7 +28,7 @@ from graphkiln.runtime.profile import Profile
 from graphkiln.runtime.resources import Resources
 
 _LARGEST_KEPT_BYTES = 16 << 20
-"""A model with more weights than this reads its file again for `ir()` and `save()`, rather than keep them unpacked too."""
+"""With more weights, a model reads its file again for `ir()` and `save()`, rather than keep them unpacked too."""
 
 
 def compile_with(
@@ -43,7 +43,7 @@ def compile_with(
     stamp = _stamp(path) if path else None
     with COMPILING:
         loaded = load(file)
-    reads_only_keyed_files = file.kind in (GRAPH_DEF, SAVED_MODEL)
+    reads_only_keyed_files = file.kind in (GRAPH_DEF, SAVED_MODEL) or file.saved is not None
     del file  # the parsed message is a copy of the weights
     module = loaded.module
     report = None if driver.amp is None else mix_precision(loaded, driver, driver.amp, source)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
-from graphkiln.runtime.container import read_container, write_container
+from graphkiln.runtime.container import Container, write_container
 
 FOLDER_SETTING, SIZE_SETTING = "GRAPHKILN_CACHE_DIR", "GRAPHKILN_CACHE_MIB"
 _DEFAULT_MIB = 2048
@@ -42,15 +42,15 @@ class CacheFolder:
         path = os.path.expanduser(os.environ.get(FOLDER_SETTING) or os.path.join(home, "graphkiln"))
         return CacheFolder(Path(path), int(size) << 20) if int(size) and not path.startswith("~") else None
 
-    def read(self, key: str) -> dict[str, Any] | None:
+    def read(self, key: str) -> Container | None:
         try:
             with open(self.path / (key + _ENTRY), "rb") as file:
                 if not (_is_private(os.fstat(file.fileno())) and _is_private(self.path.stat())):
                     return None
                 with contextlib.suppress(OSError):  # the folder may be read-only
                     os.utime(file.fileno())
-                return read_container(file)
-        except (OSError, DataLossError):
+                return Container.read(file, file.name)
+        except (OSError, DataLossError, InvalidArgumentError):
             return None
 
     def write(self, key: str, contents: Mapping[str, Any]) -> None:

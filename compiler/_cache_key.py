@@ -110,17 +110,23 @@ def _plain(value: Any) -> Any:
 
 
 @functools.cache
-def _toolchain() -> object:
-    """A digest of our source stands in for a version, so that an edited checkout never meets stale code."""
+def source_digest() -> str:
+    """It stands in for a version, so that an edited checkout never meets stale code."""
     folders = [Path(__file__).parent]
     for package in _PACKAGES:
         spec = importlib.util.find_spec(f"graphkiln.{package}")
         folders += map(Path, spec.submodule_search_locations or () if spec else ())
     source = hashlib.sha256()
-    files = (file for folder in folders for file in folder.rglob("*.*") if file.suffix in (".py", ".jsonl"))
-    for file in sorted(set(files)):
-        source.update(file.read_bytes())
+    files = {file for folder in folders for file in folder.rglob("*.*") if file.suffix in (".py", ".jsonl")}
+    tools = Path(__file__).parent / "tools"  # installed, it lies among the others, but makes no code
+    for digest in sorted(hashlib.sha256(file.read_bytes()).digest() for file in files if tools not in file.parents):
+        source.update(digest)
+    return source.hexdigest()
+
+
+@functools.cache
+def _toolchain() -> object:
     caches = [size.read_text() for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size"))]
     processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), sorted(llvm.get_host_cpu_features().items())
     versions = sys.version, llvmlite.__version__, np.__version__
-    return source.hexdigest(), processor, caches, versions
+    return source_digest(), processor, caches, versions

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
-import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,21 +21,18 @@ from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import TensorType, Type
 from graphkiln.passes.dce import reachable_functions
+from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.host import Host
+from graphkiln.runtime.locks import COMPILING as COMPILING
 from graphkiln.runtime.queue_handlers import Withdrawing
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor
 
 GPU_TARGETS = ("cuda", "ptx-sim")
 TARGETS = ("cpu", *GPU_TARGETS, "reference")
-
-COMPILING = threading.RLock()
-"""The IR's registries and interned dims are not made for threads, and LLVM takes one global lock anyway."""
-# A child would inherit locks that no thread of its own could release.
-os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 
 
 @dataclass
@@ -74,8 +68,7 @@ class Driver:
             raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
         if batching is not None:
             raise UnimplementedError("batching= is not supported yet; a graph's own batch ops are")
-        if threads is not None and not (hasattr(threads, "__index__") and threads >= 1):
-            raise InvalidArgumentError(f"threads must be a positive integer, got {threads!r}")
+        threads = checked_threads(threads)
         if not isinstance(py_funcs, Mapping | None):
             raise InvalidArgumentError(f"py_funcs must map tokens or op types to functions, got {py_funcs!r}")
         for token, function in (py_funcs or {}).items():
@@ -84,7 +77,6 @@ class Driver:
         mixed = None if amp is None else as_amp(amp)
         if target == "cuda":
             _open_gpu(target)
-        threads = threads and operator.index(threads)
         return Driver(target, threads, dict(py_funcs or {}), soft_placement, mixed, resources=Resources(files))
 
     def prepare(self, module: Module, source: object = None) -> None:

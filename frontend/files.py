@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import re
 from dataclasses import dataclass, field
@@ -16,12 +17,15 @@ from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.other_formats import reject_other_formats
+from graphkiln.frontend.saved import Saved, is_kiln
 from graphkiln.frontend.streaming import stream_graph_def
 from graphkiln.frontend.text import as_text, decompressed, read_file
 from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
+from graphkiln.runtime.container import MAGIC, Container
+from graphkiln.runtime.file_access import reporting
 
 GRAPH_DEF, META_GRAPH, SAVED_MODEL, MLIR = "GraphDef", "MetaGraphDef", "SavedModel", "MLIR"
 
@@ -46,9 +50,13 @@ class ModelFile:
     path: Path | None = None
     values: dict[str, Array | OpaqueTensor] = field(default_factory=dict)
     """By node name, the values of the large Consts that were taken out of `content` as it was read."""
+    saved: Saved | None = None
+    """The rest of the .kiln file that the text came from. Its machine code is never read here."""
 
     @property
     def format(self) -> str:
+        if self.saved:
+            return "graphkiln (.kiln)"
         return self.kind if self.kind == MLIR else f"{self.kind} ({'text' if self.is_text else 'binary'})"
 
     @functools.cached_property
@@ -75,6 +83,9 @@ def read_model(source: Any, *, split_weights: bool = False) -> ModelFile:
         return parse_text(source, "<text>")
     if isinstance(source, str | os.PathLike):
         path = _model_path(Path(os.fsdecode(source)))
+        if is_kiln(path):
+            with reporting(str(path)), open(path, "rb") as stream:
+                return of_saved(Saved.of(Container.map(stream, str(path))), str(path), path)
         if streamed := stream_graph_def(path) if split_weights else None:
             return ModelFile(str(path), GRAPH_DEF, streamed[0], path=path, values=streamed[1])
         model = parse_bytes(read_file(path), str(path))
@@ -92,6 +103,10 @@ def read_model(source: Any, *, split_weights: bool = False) -> ModelFile:
     if not isinstance(message, message_class(kind)):
         message = message_class(kind).FromString(message.SerializeToString())
     return ModelFile(f"<{kind}>", kind, message)
+
+
+def of_saved(saved: Saved, label: str, path: Path | None = None) -> ModelFile:
+    return ModelFile(label, MLIR, saved.text, is_text=True, path=path, saved=saved)
 
 
 def _model_path(path: Path) -> Path:
@@ -117,6 +132,8 @@ def parse_bytes(data: bytes, label: str) -> ModelFile:
     data = decompressed(data, label)
     if not data:
         raise InvalidArgumentError(f"{label}: the file is empty")
+    if data.startswith(MAGIC):
+        return of_saved(Saved.of(Container.read(io.BytesIO(data), label)), label)
     reject_other_formats(data, label)
     if (text := as_text(data)) is not None:
         return parse_text(text, label)

@@ -56,6 +56,8 @@ def load_model(
     file = read_model(source, split_weights=True)
     inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
     if file.kind == MLIR:
+        if file.saved and all_variables:
+            raise InvalidArgumentError(f"{file.label}: a .kiln file is one function, not a graph; use graphkiln.load")
         if init or targets:
             raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
         parts = load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from graphkiln.dialects.tf import dtypes
@@ -12,8 +13,9 @@ from graphkiln.dialects.tf.size import check_size
 from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, find_port, fits, given_shape, pinned_value
+from graphkiln.frontend.saved import CONSTANTS, SavedPort
 from graphkiln.ir.core import Function, Module, Operation, Value
-from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import TensorType, format_shape
 
 
@@ -21,7 +23,8 @@ def parse_mlir(file: ModelFile) -> Module:
     from graphkiln.dialects.prim import builder  # noqa: F401 - its kinds register themselves
     from graphkiln.ir.parser import parse_module  # lark is slow to import, and most sources do not need it
 
-    module = parse_module(file.content, file.label, folder=file.path.parent if file.path else None)
+    folder = {CONSTANTS: file.saved.constants} if file.saved else file.path.parent if file.path else None
+    module = parse_module(file.content, file.label, folder=folder)
     check_size(module)
     return module
 
@@ -44,6 +47,8 @@ def load_mlir(
     main = _choose_main(module, signature, file.label)
     arguments = list(main.arguments)
     offered, given = ports_of(main, "inputs"), ports_of(main, "outputs")
+    if file.saved:
+        offered, given = _as_saved(offered, file.saved.inputs), _as_saved(given, file.saved.outputs)
     if shapes or constants:
         if not all(op.name.startswith(("tf.", "func.")) for op in module.walk()):
             raise InvalidArgumentError(f"{file.label}: shapes and constants apply only to text of the tf dialect")
@@ -71,7 +76,23 @@ def load_mlir(
         "control_outputs": "",
     }
     remove_unused_functions(module)
-    return module, ports_of(main, "inputs"), ports_of(main, "outputs")
+    return (
+        module,
+        _selected([offered[position] for position in order], inputs, main.arguments),
+        _selected([given[position] for position in chosen], outputs, main.results),
+    )
+
+
+def _as_saved(ports: Sequence[Port], saved: Sequence[SavedPort]) -> list[Port]:
+    if len(ports) != len(saved):
+        raise DataLossError(f"the file names {len(saved)} tensors where its function has {len(ports)}")
+    return [replace(port, **names._asdict()) for port, names in zip(ports, saved)]
+
+
+def _selected(ports: Sequence[Port], names: Sequence[str] | None, values: Sequence[Value]) -> list[Port]:
+    """Each under the name that the user gave it."""
+    named = zip(ports, names or [port.name for port in ports], values)
+    return [replace(port, name=name, type=value.tensor_type.erased()) for port, name, value in named]
 
 
 def _choose_main(module: Module, name: str | None, label: str) -> Function:

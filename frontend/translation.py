@@ -43,6 +43,8 @@ class Request:
 def translate(file: ModelFile, request: Request) -> Module:
     """The raw import. A SavedModel's signatures are a function each, the default one `@main`, unless one is chosen."""
     shapes = {**_shapes(request), **request.shapes}
+    if file.saved and (file.saved.variables or file.saved.files):
+        warnings.warn(f"{file.label}: the text leaves out the file's saved variables and assets", stacklevel=2)
     if file.kind == MLIR:
         choices = (request.signature, request.inputs, request.outputs)
         if choices == (None, None, None) and not shapes and not request.constants:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import Trait, kind_named
 from graphkiln.ir.location import Location
 from graphkiln.ir.printer import print_type
+from graphkiln.ir.side_file import Folder
 from graphkiln.ir.syntax import FunctionType, OperationText, RegionText, read_text
 from graphkiln.ir.verifier import verify
 
 
-def parse_module(text: str, file: str = "<text>", *, folder: Path | None = None) -> Module:
+def parse_module(text: str, file: str = "<text>", *, folder: Folder = None) -> Module:
     """The verified module that `text` spells. Errors are `InvalidArgumentError`, with line and column.
 
     `folder` is where the text's file of constants is, if it has one.

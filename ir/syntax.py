@@ -7,7 +7,6 @@ import re
 import threading
 from dataclasses import dataclass, field
 from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import lark
@@ -18,7 +17,7 @@ from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, Parti
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
 from graphkiln.ir.printer import SIGNED_SYMBOL_PREFIX, print_type
-from graphkiln.ir.side_file import load_stored
+from graphkiln.ir.side_file import Folder, load_stored
 from graphkiln.ir.types import (
     BOOL,
     F64,
@@ -101,7 +100,7 @@ def _require_tensor(type_: Type) -> TensorType:
 class _Reader(lark.Transformer[lark.Token, Any]):
     """One method for each rule of `grammar.lark`. A `ValueError` from one becomes a syntax error."""
 
-    def reset(self, file: str, folder: Path | None) -> None:
+    def reset(self, file: str, folder: Folder) -> None:
         self.file, self._folder = file, folder
         self.places = Places()
         self._symbols: dict[str, dims.Symbol] = {}
@@ -313,7 +312,7 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar, parser="lalr", transformer=_reader)
 
 
-def read_text(text: str, file: str, folder: Path | None) -> tuple[list[OperationText], Places]:
+def read_text(text: str, file: str, folder: Folder) -> tuple[list[OperationText], Places]:
     """The top-level operations of `text`, and its location aliases."""
     limits.check("nesting", _depth(text), f"{file}: brackets are {{}} deep")
     with _reading:

@@ -6,19 +6,23 @@ One checksum covers the JSON and another the data.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import io
 import json
+import mmap
+import os
 import struct
 import zlib
-from collections.abc import Mapping
-from io import BufferedReader
+from collections.abc import Iterator, Mapping
+from io import BufferedIOBase
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from graphkiln.ir.attributes import Array, PartialShape, bytes_to_text, text_to_bytes
 from graphkiln.ir.dims import DYNAMIC, Expr
-from graphkiln.ir.errors import DataLossError, UnimplementedError
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_named, dtype_of
 from graphkiln.runtime import memory
@@ -27,13 +31,11 @@ from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.program import Check, HostSite, Port, Program, Word
 from graphkiln.runtime.weights import share
 
-_MAGIC = b"\x89kiln\r\n\x01"
-"""Its last byte is the format's version."""
-_HEADER = struct.Struct("<8sQQII")
-"""The magic, the lengths of the JSON and of the data, and their checksums."""
+MAGIC = b"\x89kiln\r\n"
+_VERSION = 1
+_HEADER = struct.Struct("<7sBQQII")
+"""The magic, the version, the lengths of the JSON and of the data, and their checksums."""
 _PAGE = 4096
-_READ_AT_ONCE = 1 << 20
-"""Small enough that a piece is still in the cache when its checksum is taken."""
 
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
@@ -97,56 +99,108 @@ class _Encoder:
         raise UnimplementedError(f"a program that holds a {name} cannot be stored")
 
 
-def _decode(item: Any, data: Array) -> Any:
+def _decode(item: Any, data: Array, records: Mapping[str, Any]) -> Any:
     match item:
         case ["unknown"]:
             return DYNAMIC
         case ["scalar", array]:
-            return _decode(array, data)[()]
+            return _decode(array, data, records)[()]
         case ["dtype", name]:
             return dtype_named(name)
-        case ["bytes", start, length]:
+        case ["bytes", int(start), int(length)] if 0 <= start <= start + length <= len(data):
             return data[start : start + length].tobytes()
         case ["strings", shape, texts]:
             return np.array([text_to_bytes(text) for text in texts], object).reshape(shape)
-        case ["array", shape, name, start]:
+        case ["array", shape, name, int(start)] if start >= 0 and dtype_named(name).is_numeric:
             return share(np.ndarray(shape, dtype_named(name).numpy, data, start))
         case ["tuple", *items]:
-            return tuple(_decode(inner, data) for inner in items)
+            return tuple(_decode(inner, data, records) for inner in items)
         case ["dict", entries]:
-            return {key: _decode(inner, data) for key, inner in entries.items()}
+            return {key: _decode(inner, data, records) for key, inner in entries.items()}
         case [name, *fields]:
-            return _RECORDS[name](*(_decode(field, data) for field in fields))
+            return records[name](*(_decode(field, data, records) for field in fields))
     return item
+
+
+def can_store(value: Any) -> bool:
+    try:
+        _Encoder().encode(value)
+    except UnimplementedError:
+        return False
+    return True
 
 
 def write_container(file: BinaryIO, contents: Mapping[str, Any]) -> None:
     """Store programs, types, arrays, and tuples and dicts of them. Symbolic extents are read back as `?`."""
     encoder = _Encoder()
-    text = json.dumps(encoder.encode(contents), separators=(",", ":")).encode()
+    text = json.dumps({key: encoder.encode(value) for key, value in contents.items()}, separators=(",", ":")).encode()
     text = text.ljust(_rounded_up(_HEADER.size + len(text), _PAGE) - _HEADER.size)
     checksum = 0
     for piece in encoder.pieces:
         checksum = zlib.crc32(piece, checksum)
-    file.write(_HEADER.pack(_MAGIC, len(text), encoder.size, zlib.crc32(text), checksum) + text)
-    file.writelines(encoder.pieces)
+    file.write(_HEADER.pack(MAGIC, _VERSION, len(text), encoder.size, zlib.crc32(text), checksum) + text)
+    for piece in encoder.pieces:
+        file.write(piece)
 
 
-def read_container(file: BufferedReader) -> dict[str, Any]:
-    """The data is copied rather than mapped, since only anonymous memory gets huge pages."""
-    damaged = DataLossError(f"{file.name}: not a compiled program of this format, or damaged")
-    size = file.seek(0, 2)
-    file.seek(0)
-    magic, text_size, data_size, text_checksum, data_checksum = _HEADER.unpack(
-        file.read(_HEADER.size).ljust(_HEADER.size)
-    )
-    if magic != _MAGIC or _HEADER.size + text_size + data_size != size:
-        raise damaged
-    text, data, checksum = file.read(text_size), memory.allocate(data_size), 0
-    for start in range(0, data_size, _READ_AT_ONCE):
-        piece = data[start : start + _READ_AT_ONCE].data
-        file.readinto(piece)
-        checksum = zlib.crc32(piece, checksum)
-    if (zlib.crc32(text), checksum) != (text_checksum, data_checksum):
-        raise damaged
-    return dict(_decode(json.loads(text), data))
+class Container:
+    """A file whose checksums are right. An entry is decoded on request, since it may be another release's."""
+
+    def __init__(self, content: Array, label: str) -> None:
+        """`content` is the whole file as aligned bytes, which arrays then refer to."""
+        self.label = label
+        header = content[: _HEADER.size].tobytes()
+        if not header.startswith(MAGIC):
+            raise InvalidArgumentError(
+                f"{label}: this is not a .kiln file; graphkiln.compile reads TensorFlow's models"
+            )
+        _, version, text_size, data_size, *checksums = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+        if version > _VERSION:
+            raise DataLossError(
+                f"{label}: this release reads .kiln files up to version {_VERSION}, but the file says {version}: "
+                "upgrade graphkiln, unless the file is damaged"
+            )
+        if _HEADER.size + text_size + data_size != len(content):
+            raise self.damaged(f"it has {len(content):,} bytes instead of {_HEADER.size + text_size + data_size:,}")
+        text, self._data = content[_HEADER.size : _HEADER.size + text_size], content[_HEADER.size + text_size :]
+        if not version or [zlib.crc32(part.data) for part in (text, self._data)] != checksums:
+            raise self.damaged("a checksum is wrong")
+        with self.decoding():
+            self._entries = dict(json.loads(text.tobytes()))
+
+    @staticmethod
+    def read(stream: BufferedIOBase, label: str) -> Container:
+        """A copy in anonymous memory, which alone gets huge pages."""
+        content = memory.allocate(stream.seek(0, os.SEEK_END))
+        stream.seek(0)
+        return Container(content[: stream.readinto(content.data)], label)
+
+    @staticmethod
+    def map(stream: BufferedIOBase, label: str) -> Container:
+        """Processes that map one file share its pages."""
+        if not os.fstat(stream.fileno()).st_size:  # empty, or a pipe
+            return Container.read(io.BytesIO(stream.read()), label)
+        pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        container = Container(np.frombuffer(pages, np.uint8), label)
+        pages.madvise(mmap.MADV_DONTNEED)  # the checksums have touched parts that may never be used
+        return container
+
+    def data(self, key: str) -> Any:
+        """An entry of plain data, as a file that is not trusted may give it; None if there is none."""
+        with self.decoding():
+            return _decode(self._entries.get(key), self._data, {})
+
+    def code(self, key: str) -> Any:
+        """An entry that may hold programs and types."""
+        with self.decoding():
+            return _decode(self._entries.get(key), self._data, _RECORDS)
+
+    def damaged(self, how: str) -> DataLossError:
+        return DataLossError(f"{self.label}: the file is truncated or damaged: {how}")
+
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+            raise self.damaged(f"its table of contents is malformed ({str(error)[:100]})") from None

@@ -4,8 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import os
 from pathlib import Path
+from typing import Any
+
+from graphkiln.ir.errors import InvalidArgumentError
+
+
+def checked_threads(threads: Any) -> int | None:
+    """The user's `threads=`."""
+    if threads is not None and not (hasattr(threads, "__index__") and threads >= 1):
+        raise InvalidArgumentError(f"threads must be a positive integer, got {threads!r}")
+    return None if threads is None else operator.index(threads)
 
 
 def usable_cores() -> int:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import io
 import os
 import re
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 from graphkiln.ir import errors
@@ -27,13 +28,21 @@ class FileAccess:
         self._writable = tuple(map(os.path.realpath, writable))
         self._readable = (*map(os.path.realpath, readable), *self._writable)
         self.was_used = False
-        self.paths_read: set[str] = set()
+        self.embedded: Mapping[str, bytes] = {}
+        """Files that came inside the model, by name. They take the place of any on disk."""
+        self.names_read: set[str] | None = None
+        """While this is a set, it gains the name of each file that is opened."""
 
     @staticmethod
     def for_model(source: object, allow_read: Folders = None, allow_write: Folders = None) -> FileAccess:
         """The folders that the caller allows, and the model's own if it is on disk."""
         readable = [*_own_folder(source), *_folders(allow_read, "allow_read")]
         return FileAccess(readable, _folders(allow_write, "allow_write"))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What gives another model the same access."""
+        return {"allow_read": self._readable, "allow_write": self._writable}
 
     def readable_path(self, name: PathName) -> str:
         """The real path of a file or folder that the model may read, whether or not it exists."""
@@ -43,11 +52,14 @@ class FileAccess:
         return self._allowed(name, self._writable, "write")
 
     def open(self, name: PathName) -> BinaryIO:
+        if self.names_read is not None:
+            self.names_read.add(os.fsdecode(name))
+        if (content := self.embedded.get(os.fsdecode(name))) is not None:
+            return io.BytesIO(content)
         path = self.readable_path(name)
         with reporting(name):
             if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe or a device could block for ever
                 raise errors.FailedPreconditionError(f"{_shown(name)} is not a regular file")
-            self.paths_read.add(path)
             return open(path, "rb", opener=_open_no_link)
 
     def read(self, name: PathName) -> bytes:
@@ -59,16 +71,10 @@ class FileAccess:
         """A stream that becomes the file if the block ends well. Missing folders are made."""
         path = self.writable_path(name)
         folder = self.writable_path(os.path.dirname(path))
-        draft = os.path.join(folder, f".graphkiln-{secrets.token_hex(6)}")
         with reporting(name):
             os.makedirs(folder, exist_ok=True)
-            try:
-                with open(draft, "xb") as stream:
-                    yield stream
-                os.replace(draft, path)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft)
+            with replacing(path) as stream:
+                yield stream
 
     @contextlib.contextmanager
     def append(self, name: PathName) -> Iterator[BinaryIO]:
@@ -100,6 +106,26 @@ class FileAccess:
                 f"if you trust it, name the folder in allow_{verb}= (--allow-{verb})"
             )
         return path
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe, which must not be replaced
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".graphkiln-{secrets.token_hex(6)}")
+    try:
+        with open(draft, "xb") as stream:
+            yield stream
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
 @contextlib.contextmanager

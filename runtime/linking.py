@@ -11,6 +11,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+import graphkiln.runtime.locks  # noqa: F401 - makes a fork wait for LLVM
+
 SUPPORT_SYMBOLS = (
     "gk_parallel",
     "gk_forget_workers",

@@ -64,3 +64,5 @@ class Program:
     """The entry only hands its arguments to a function that is compiled on first use, and may be bypassed."""
     given_bytes: int = 0
     """Of the constants in its source, on which the limit on allocation depends."""
+    machine: str = ""
+    """The processor and the features that the code is for."""

@@ -46,6 +46,11 @@ class VariableStore:
             self.writes += 1
         return True
 
+    def values(self) -> dict[VariableKey, Array]:
+        """Of all variables that have one, at one moment."""
+        with self._lock:
+            return {key: held.value for key, held in list(self._snapshots.items()) if held.value is not None}
+
     def mark_reshaped(self, key: VariableKey) -> None:
         with self._lock:
             self.reshaped |= {key}
@@ -53,6 +58,10 @@ class VariableStore:
     @property
     def is_empty(self) -> bool:
         return not self._snapshots
+
+    def forget(self, key: VariableKey) -> None:
+        """Free one value. It takes no lock, since the garbage collector may call it while this thread holds that."""
+        self._snapshots.pop(key, None)
 
     def keep_only(self, keys: Collection[VariableKey]) -> None:
         """Free the values that nothing will read again."""

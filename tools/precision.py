@@ -8,6 +8,7 @@ from graphkiln._amp import Amp
 from graphkiln._build import mix_precision
 from graphkiln._driver import Driver
 from graphkiln.dialects.tf import dtypes
+from graphkiln.frontend.load import LoadedModel
 from graphkiln.frontend.mlir_model import ports_of
 from graphkiln.ir.core import Module
 from graphkiln.ir.types import F32
@@ -16,7 +17,7 @@ from graphkiln.passes.auto_mixed_precision import Report
 
 def convert(module: Module, amp: Amp) -> Report:
     """The guard measures on the CPU."""
-    return mix_precision(module, ports_of(module.main, "inputs"), Driver(), amp, None)
+    return mix_precision(LoadedModel(module, ports_of(module.main, "inputs"), [], ""), Driver(), amp, None)
 
 
 def describe(report: Report) -> Iterator[str]:

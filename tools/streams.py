@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +12,7 @@ from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
 from graphkiln.frontend.text import read_whole
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import text_to_bytes
+from graphkiln.runtime.file_access import replacing
 
 STDIN = "<stdin>"
 
@@ -31,20 +29,8 @@ def output_file(name: str) -> Iterator[BinaryIO]:
         sys.stdout.buffer.flush()
         return
     try:
-        if os.path.exists(name) and not os.path.isfile(name):  # a device or a pipe, which must not be replaced
-            with open(name, "wb") as stream:
-                yield stream
-            return
-        target = Path(os.path.realpath(name))
-        draft = target.with_name(f".graphkiln-{secrets.token_hex(6)}")
-        try:
-            with open(draft, "xb") as stream:
-                yield stream
-            with suppress(FileNotFoundError):
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(name) as stream:
+            yield stream
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -103,6 +103,7 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),
         profiled=tuple(writer.profiled),
+        machine=str(frame.isa.machine),
         given_bytes=function.attrs.get(WEIGHT_BYTES, 0),
         only_calls_host=_only_specializes(function),
     )

@@ -1,6 +1,7 @@
 """The disk cache of compiled models."""
 
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -184,3 +185,21 @@ def test_a_saved_models_checkpoint_is_in_the_key(cache, tmp_path):
     for file in (tmp_path / "other" / "variables").iterdir():
         file.replace(tmp_path / "saved" / "variables" / file.name)
     assert gk.compile(tmp_path / "saved")([1.0]).tolist() == [3]
+
+
+@pytest.mark.parametrize("mishap", ["signal.SIG_IGN", "signal.SIG_DFL"], ids=["full disk", "killed"])
+def test_a_write_that_is_cut_short_leaves_no_entry(cache, path, mishap):
+    """Past the limit on a file's size, a write fails, or the process dies if it does not ignore the signal."""
+    script = f"""
+import resource, signal, sys, graphkiln as gk
+sys.dont_write_bytecode = True
+signal.signal(signal.SIGXFSZ, {mishap})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+print(gk.compile({str(path)!r})([[1, 0, 0]]))
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    is_killed = mishap == "signal.SIG_DFL"
+    assert (ran.returncode, ran.stdout) == ((-signal.SIGXFSZ, "") if is_killed else (0, "[[1. 2.]]\n"))
+    assert [file.suffix for file in cache.iterdir()] == [".kiln-partial"] * is_killed
+    assert [load(path)[1] for _ in range(2)] == [False, True]

@@ -1,0 +1,74 @@
+"""A compiled model as the cache and .kiln files store it. Reviving one imports neither the parsers nor the passes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from graphkiln._model import Model, Origin
+from graphkiln.frontend.ports import Port
+from graphkiln.ir.errors import InternalError
+from graphkiln.runtime import boxes
+from graphkiln.runtime.container import can_store
+from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.file_access import FileAccess
+from graphkiln.runtime.host import Host
+from graphkiln.runtime.host_ops import is_stateless
+from graphkiln.runtime.native import NativeExecutable
+from graphkiln.runtime.resources import Resources
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.saved import Saved
+    from graphkiln.ir.core import Module
+
+_SELF_CONTAINED_HANDLERS = frozenset({"identity", "factorize", "random_counter", *boxes.HANDLERS})
+"""The others need variables, Python functions, or IR to compile later, none of which a program holds."""
+
+
+def stored_form(executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any] | None:
+    """None if the model is more than its machine code and weights."""
+    if not isinstance(executable, NativeExecutable):
+        return None
+    program = executable.program
+    calls = (site.call for site in program.host_sites if not site.is_primitive)
+    if not all(call.handler in _SELF_CONTAINED_HANDLERS or is_stateless(call) for call in calls):
+        return None
+    stored = {"program": program, "inputs": tuple(map(_fields, inputs)), "outputs": tuple(map(_fields, outputs))}
+    return stored if can_store(stored) else None
+
+
+def _fields(port: Port) -> tuple[Any, ...]:
+    return tuple(getattr(port, field.name) for field in dataclasses.fields(port))
+
+
+def revive(stored: dict[str, Any], threads: int | None, files: FileAccess, origin: Origin) -> Model:
+    if any(site.is_primitive for site in stored["program"].host_sites):
+        importlib.import_module("graphkiln.dialects.prim.builder")  # registers their evaluators
+    executable = NativeExecutable(stored["program"], Host(Resources(files), {}, _no_compiler), threads)
+    inputs, outputs = ([Port(*fields) for fields in stored[side]] for side in ("inputs", "outputs"))
+    return Model(executable, inputs, outputs, origin)
+
+
+def _no_compiler(callee: object) -> NoReturn:
+    raise InternalError("a stored program asked for a function to be compiled")
+
+
+class Deferred:
+    """The `Origin` of a revived model, which holds only the last stage: the others come from compiling it again."""
+
+    def __init__(self, compile_again: Callable[[], Model], options: dict[str, Any], saved: Saved | None = None) -> None:
+        self.options = options
+        self._compiled = functools.cache(compile_again)
+        self._saved = saved
+
+    def text(self, stage: str) -> str:
+        return self._compiled().ir(stage)
+
+    def prepared(self) -> Module:
+        return self._compiled()._origin.prepared()
+
+    def saved(self) -> Saved:
+        return self._saved or self._compiled()._origin.saved()
