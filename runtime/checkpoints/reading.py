@@ -74,7 +74,7 @@ class CheckpointReader:
         if not dtype.is_numeric and dtype != STRING:
             raise UnimplementedError(f"{file}: {name} has the type {dtypes.tf_name(dtype)}, which cannot be restored")
         with self._open(file) as stream:
-            if not 0 <= entry.offset <= entry.offset + entry.size <= os.fstat(stream.fileno()).st_size:
+            if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, os.SEEK_END):
                 raise DataLossError(f"{file}: the checkpoint is truncated: it ends before {name} does")
             stream.seek(entry.offset)
             raw = stream.read(entry.size)

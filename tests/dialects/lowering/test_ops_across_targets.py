@@ -5,30 +5,23 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.dialects.tf.signatures import signature_of
-from support.graph_builder import Graph, element
+from support.graph_builder import Graph
 from support.op_draws import DRAWS, Dice, Fixed
 from support.op_draws.compare import assert_close
-
-
-def attribute(value):
-    return element(value) if isinstance(value, np.dtype) else tuple(value) if isinstance(value, list) else value
+from support.op_draws.graphs import add_draw
 
 
 def outcome(op_type, operands, attrs, target):
     graph, feeds = Graph(), {}
 
     def tensor(operand):
-        if isinstance(operand, list):
-            return [tensor(item) for item in operand]
         if isinstance(operand, Fixed):
             return graph.const(operand.array, operand.array.dtype)
         name = f"x{len(feeds)}"
         array = feeds[name] = np.asarray(operand)
         return graph.placeholder(name, [None] * array.ndim if target == "cpu" else array.shape, array.dtype)
 
-    renamed = {"squeeze_dims" if op_type == "Squeeze" else name: attribute(value) for name, value in attrs.items()}
-    results = graph.op(op_type, *map(tensor, operands), **renamed)
-    outputs = [result.name for result in (results if isinstance(results, list) else [results])]
+    outputs = [result.name for result in add_draw(graph, op_type, operands, attrs, tensor)]
     try:
         return gk.compile(graph.proto, inputs=list(feeds), outputs=outputs, target=target).run(feeds)
     except gk.errors.OpError as error:
