@@ -194,6 +194,44 @@ def _unique_slices(b: TfBuilder, x: Value, axis: Value) -> list[PartialShape]:
     return [_of_rank(x.rank), _of_rank(1), _of_rank(1)]
 
 
+# The ranks of the results of ops whose lowerings need a sparse tensor's rank, or another that a graph may leave open.
+_RESULT_RANKS = {
+    "SparseAdd SparseConcat SparseSlice SparseReduceSumSparse SparseReduceMaxSparse RaggedTensorToSparse "
+    "DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation "
+    "DenseCountSparseOutput SparseCountSparseOutput RaggedCountSparseOutput": (2, 1, 1),
+    "SparseReorder SparseSparseMaximum SparseSparseMinimum": (2, 1),
+    "SparseFillEmptyRows": (2, 1, 1, 1),
+    "SparseSoftmax SparseSliceGrad SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv": (1,),
+    "SparseAddGrad": (1, 1),
+    "RaggedBincount": (2,),
+}
+
+
+def _of_ranks(b: TfBuilder, *operands: Value, ranks: Sequence[int]) -> list[PartialShape]:
+    return list(map(_of_rank, ranks))
+
+
+for _op_types, _ranks in _RESULT_RANKS.items():
+    _RULES.update(dict.fromkeys(_op_types.split(), Rule(_of_ranks, {"ranks": _ranks})))
+
+
+@_shapes_of("SparseReshape")
+def _reshaped_indices(b: TfBuilder, indices: Value, sizes: Value, new_sizes: Value) -> list[PartialShape]:
+    count, rank = (x.shape[0] if _is_ranked(x) and x.rank else -1 for x in (indices, new_sizes))
+    return [_shape(count, rank), _shape(rank)]
+
+
+@_shapes_of("SparseSplit")
+def _sparse_parts(b: TfBuilder, *operands: Value, num_split: int) -> list[PartialShape]:
+    rank = operands[3].shape[0] if _is_ranked(operands[3]) and operands[3].rank else -1
+    return [_shape(-1, rank)] * num_split + [_of_rank(1)] * num_split + [_shape(rank)] * num_split
+
+
+@_shapes_of("RaggedGather")
+def _ragged_splits(b: TfBuilder, *operands: Value, OUTPUT_RAGGED_RANK: int) -> list[PartialShape]:
+    return [_of_rank(1)] * OUTPUT_RAGGED_RANK
+
+
 @_shapes_of("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "Variable", "VariableV2", "TemporaryVariable")
 def _declared(b: TfBuilder, *operands: Value, shape: PartialShape) -> PartialShape:
     return shape

@@ -49,13 +49,6 @@ def positions_in_rows(lengths: Array) -> tuple[Array, Array]:
     return rows, np.arange(len(rows)) - splits_of(lengths)[rows]
 
 
-def sparse_rows(lengths: Array, values: Array) -> list[Array]:
-    """The indices, values and shape of the sparse matrix that has these rows, each from column 0."""
-    indices = np.empty((len(values), 2), np.int64)
-    indices[:, 0], indices[:, 1] = positions_in_rows(lengths)
-    return [indices, values, np.array([len(lengths), lengths.max(initial=0)], np.int64)]
-
-
 def checked_splits(splits: Array, count: int, what: str) -> Array:
     """Row splits as int64, if they divide `count` values."""
     if splits.ndim != 1 or not splits.size:

@@ -14,9 +14,9 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import F32, I64, STRING, DType
 from graphkiln.runtime.host_ops import host_op
-from graphkiln.runtime.host_ops.arrays import items_of, objects, positions_in_rows, quoted, splits_of
+from graphkiln.runtime.host_ops.arrays import items_of, objects, quoted, splits_of
 from graphkiln.runtime.host_ops.hashing import hashes
-from graphkiln.runtime.host_ops.kernels import wire
+from graphkiln.runtime.host_ops.kernels import text, wire
 
 _KINDS = {STRING: wire.BYTES_LIST, F32: wire.FLOAT_LIST, I64: wire.INT64_LIST}
 _DTYPES = {kind: dtype for dtype, kind in _KINDS.items()}
@@ -161,19 +161,20 @@ def _fixed(
 
 
 def read_features(batch: Batch, wanted: Wanted, defaults: Sequence[Array]) -> list[Array]:
-    """The results of ParseExampleV2. Work that is the same for all features is done for all at once."""
+    """The indices of all sparse features as one matrix, each feature's longest list, the values, and the row splits.
+
+    Each result costs more to hand over than to make, so what can be is made for all features at once.
+    """
     size, count = batch.size, len(wanted.dtypes)
     lists = batch.read(batch.spans, np.arange(count * size + 1))
     lengths, values, offsets = lists.lengths.reshape(count, size), lists.values, lists.offsets
     longest = lengths.max(1, initial=0)
-    results: list[Array] = []
-    if sparse := len(wanted.sparse):
-        indices, shapes = np.empty((offsets[sparse], 2), np.int64), np.empty((sparse, 2), np.int64)
-        rows, indices[:, 1] = positions_in_rows(lists.lengths[: sparse * size])
-        indices[:, 0], shapes[:, 0], shapes[:, 1] = rows % (size or 1), size, longest[:sparse]
-        if batch.is_single:
-            indices, shapes = indices[:, 1:], shapes[:, 1:]
-        results = [*(indices[offsets[key] : offsets[key + 1]] for key in range(sparse)), *values[:sparse], *shapes]
+    sparse = len(wanted.sparse)
+    indices = np.empty((offsets[sparse], 2), np.int64)
+    if sparse:
+        text.index_rows(lists.lengths, sparse * size, indices)
+        indices[:, 0] %= size or 1
+    results = [indices, longest, *values[:sparse]]
     most = longest.tolist()
     for key, shape, default in zip(wanted.dense, wanted.dense_shapes, defaults):
         if shape and shape[0] < 0:
@@ -193,7 +194,4 @@ def read_features(batch: Batch, wanted: Wanted, defaults: Sequence[Array]) -> li
 @host_op
 def parse(serialized: Array, names: Array, keys: Array, *defaults: Array, features: tuple[object, ...]) -> list[Array]:
     wanted = Wanted._make(features)
-    results = read_features(Batch(serialized, names, keys, wanted, FEATURES), wanted, defaults)
-    if not serialized.ndim:  # TensorFlow leaves the row splits of a single record empty
-        results[len(results) - len(wanted.ragged) :] = (np.empty(0, dtype.numpy) for dtype in wanted.splits_dtypes)
-    return results
+    return read_features(Batch(serialized, names, keys, wanted, FEATURES), wanted, defaults)

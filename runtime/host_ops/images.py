@@ -59,7 +59,7 @@ def _png(contents: bytes, channels: int, is_deep: bool) -> Array:
     else:
         pixels = _png_samples(contents)
     has_16_bits, has_alpha = contents[_PNG_DEPTH] == 16, pixels.shape[2] % 2 == 0
-    channels, opaque = channels or pixels.shape[2], 65535 if has_16_bits else 255
+    channels, opaque = channels or pixels.shape[2], (1 << contents[_PNG_DEPTH]) - 1  # even below 8 bits
     colors, alpha = (
         (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, np.full_like(pixels[..., :1], opaque))
     )
@@ -137,7 +137,7 @@ def decode(
         pixels = pixels if frames == "all" else pixels[0]
     if dtype.is_float:
         return [pixels * np.float32(1 / np.iinfo(pixels.dtype).max)]
-    return [pixels * np.uint16(257) if pixels.dtype != dtype.numpy else pixels]
+    return [pixels * np.uint16(256) if pixels.dtype != dtype.numpy else pixels]
 
 
 @host_op

@@ -122,11 +122,17 @@ def decode_padded_raw(strings: Array, length: Array, *, dtype: DType, little_end
     return [_numbers(rows, strings.shape, size, dtype, little_endian)]
 
 
-def tensor_bytes(x: Array) -> bytes:
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def tensor_bytes(x: Array, *, packs_strings: bool = False) -> bytes:
     """The TensorProto that TensorFlow writes, byte for byte."""
     proto = message_class("TensorProto")(dtype=to_number(dtype_of(x.dtype)))
     write_shape(proto.tensor_shape, x.shape)
-    if x.dtype == object:
+    if x.dtype == object and packs_strings:
+        proto.tensor_content = b"".join([*(_varint(len(string)) for string in x.flat), *x.flat])
+    elif x.dtype == object:
         proto.string_val.extend(x.flat)
     else:
         proto.tensor_content = x.tobytes()

@@ -69,7 +69,7 @@ def parse(
     serialized: Array, names: Array, context_keys: Array, list_keys: Array, may_be_missing: Array, *defaults: Array,
     context: tuple[object, ...], lists: tuple[object, ...],
 ) -> list[Array]:  # fmt: skip
-    """The results of ParseSequenceExampleV2."""
+    """What `read_features` gives of the context, then the results of ParseSequenceExampleV2 for the lists."""
     features, feature_lists = Wanted._make(context), Wanted._make(lists)
     return [
         *read_features(Batch(serialized, names, context_keys, features, FEATURES), features, defaults),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import functools
-import math
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -13,20 +13,19 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import DType
-from graphkiln.runtime.host_ops import host_op
+from graphkiln.ir.limits import check_allocation
+from graphkiln.runtime.executable import Handler
+from graphkiln.runtime.host_ops import host_op, prepared_host_op
 from graphkiln.runtime.host_ops.arrays import (
     checked_splits,
     items_of,
     mapped,
     objects,
     only_item,
-    positions_in_rows,
     quoted,
-    sparse_rows,
-    splits_of,
 )
 from graphkiln.runtime.host_ops.kernels import text
+from graphkiln.runtime.resources import Resources
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
@@ -71,17 +70,10 @@ def ranks(strings: Array) -> list[Array]:
     return [mapped(places.__getitem__, strings, np.int64)]
 
 
-def joined_runs(strings: Array, starts: Array, ends: Array, separator: bytes) -> Array:
-    """`separator.join(strings[start:end])` for each pair of int64 bounds, which the caller has checked."""
-    joined = np.empty(len(starts), object)
-    text.join_runs(strings.ravel(), starts.ravel(), ends.ravel(), len(starts), objects([separator]), joined)
-    return joined
-
-
 def joined_last_axis(strings: Array, separator: bytes) -> Array:
-    *shape, width = strings.shape
-    bounds = np.arange(math.prod(shape) + 1) * width
-    return joined_runs(strings, bounds[:-1], bounds[1:], separator).reshape(shape)
+    joined = np.empty(strings.shape[:-1], object)
+    text.join_rows(strings.ravel(), joined.size, strings.shape[-1], objects([separator]), joined)
+    return joined
 
 
 @host_op
@@ -103,11 +95,20 @@ def join_last_axis(strings: Array, *, separator: bytes) -> list[Array]:
 @host_op
 def join_segments(rows: Array, ids: Array, count: Array, *, separator: bytes) -> list[Array]:
     """`rows` is a matrix, and each of `ids` is below `count`."""
-    splits = splits_of(np.bincount(ids, minlength=int(count)))
-    columns = rows[ids.argsort(kind="stable")].T
-    offsets = np.arange(len(columns)) * len(rows)
-    starts, ends = (np.add.outer(bounds, offsets) for bounds in (splits[:-1], splits[1:]))
-    return [joined_runs(columns, starts.ravel(), ends.ravel(), separator).reshape(starts.shape)]
+    joined = np.full((int(count), rows.shape[1]), b"", object)
+    for column, strings in enumerate(rows.T.tolist()):
+        segments: dict[int, list[bytes]] = {}
+        for segment, string in zip(ids.tolist(), strings):
+            if string or segment in segments:  # TensorFlow puts no separator after nothing
+                segments.setdefault(segment, []).append(string)
+        joined[list(segments), column] = objects(map(separator.join, segments.values()))
+    return [joined]
+
+
+def _sparse_rows(lengths: Array, tokens: Array) -> list[Array]:
+    """The indices, values and shape of the sparse matrix that has rows of these lengths."""
+    indices = np.empty((len(tokens), 2), np.int64)
+    return [indices, tokens, np.array((len(lengths), text.index_rows(lengths, len(lengths), indices)), np.int64)]
 
 
 @functools.lru_cache(64)
@@ -122,7 +123,7 @@ def _split_at_bytes(strings: Array, delimiters: bytes, *, skip_empty: bool) -> l
     arguments = (strings.ravel(), len(strings), _byte_set(delimiters), skip_empty, lengths)
     tokens = np.empty(text.split_at_bytes(*arguments, lengths, 0), object)
     text.split_at_bytes(*arguments, tokens, len(tokens))
-    return sparse_rows(lengths, tokens)
+    return _sparse_rows(lengths, tokens)
 
 
 @host_op
@@ -130,64 +131,58 @@ def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> list[
     """Each byte of the delimiter is one. With none, each byte of a string is a token."""
     if delimiters := only_item(delimiter, "delimiter"):
         return _split_at_bytes(strings, delimiters, skip_empty=skip_empty)
-    tokens = _SINGLE_BYTES.take(np.frombuffer(b"".join(strings.tolist()), np.uint8))
-    return sparse_rows(mapped(len, strings, np.int64), tokens)
+    items = strings.tolist()
+    tokens = _SINGLE_BYTES.take(np.frombuffer(b"".join(items), np.uint8))
+    return _sparse_rows(np.fromiter(map(len, items), np.int64, len(items)), tokens)
+
+
+def _words(string: bytes, most_splits: int) -> list[bytes]:
+    words = string.split(None, most_splits) if most_splits else [string]
+    # Unlike Python, TensorFlow keeps what follows the last split that it may make, even if that is nothing.
+    return [*words, b""] if len(words) == most_splits else words
 
 
 @host_op
 def split(strings: Array, separator: Array, *, most_splits: int) -> list[Array]:
-    """As `bytes.split`, except that a limit of 0 is none."""
-    between = only_item(separator, "sep") or None
-    rows = [string.split(between, most_splits if most_splits > 0 else -1) for string in strings.tolist()]
-    return sparse_rows(np.fromiter(map(len, rows), np.int64, len(rows)), objects(t for row in rows for t in row))
+    if between := only_item(separator, "sep"):
+        rows = [string.split(between, most_splits) for string in strings.tolist()]
+    else:
+        rows = [_words(string, most_splits) for string in strings.tolist()]
+    return _sparse_rows(np.fromiter(map(len, rows), np.int64, len(rows)), objects(itertools.chain.from_iterable(rows)))
 
 
-def _padded_rows(tokens: Array, lengths: Array, width: int, pads: Sequence[bytes]) -> Array:
-    """Each row between `width` left and right pads."""
-    rows, _ = positions_in_rows(lengths)
-    runs = np.stack([lengths + width, np.full_like(lengths, width)], 1).ravel()
-    padded = np.tile(objects(pads), len(lengths)).repeat(runs)
-    padded[np.arange(len(tokens)) + (2 * rows + 1) * width] = tokens
-    return padded
-
-
-@host_op
+@prepared_host_op
 def ngrams(
-    tokens: Array, splits: Array, *, separator: bytes, widths: Sequence[int], pads: Sequence[bytes], pad_width: int,
-    keeps_short: bool, splits_dtype: DType,
-) -> list[Array]:  # fmt: skip
-    """Every n-gram is a run of the tokens with their rows padded for the widest. A row's go width by width."""
-    bounds = checked_splits(splits, len(tokens), "data_splits")
-    lengths, sizes = bounds[1:] - bounds[:-1], np.array(widths, np.int64)
-    if not len(tokens):  # TensorFlow then makes no n-grams of padding alone
-        return [tokens, np.zeros(len(bounds), splits_dtype.numpy)]
-    margins = sizes - 1 if pad_width < 0 else np.minimum(sizes - 1, pad_width)
-    counts = np.maximum(lengths[:, None] + (2 * margins - sizes + 1), 0)
-    sizes, margins = np.broadcast_arrays(sizes, margins, counts)[:2] if keeps_short else (sizes, margins)
-    if keeps_short:  # one more width for each row: all of it, if it has no other n-gram
-        is_short = (lengths > 0) & ~counts.any(1)
-        if pad_width < 0 and is_short.any():
+    _: Resources, *, texts: Sequence[bytes], widths: Sequence[int], pad_width: int, keeps_short: bool
+) -> Handler:
+    """`texts` are the separator and the left and right pads."""
+    options = (np.array([*widths, 0], np.int64), pad_width, keeps_short, objects(texts))
+
+    def handler(tokens: Array, bounds: Array) -> list[Array]:
+        splits, wide = np.zeros(len(bounds), np.int64), bounds.astype(np.int64)
+        if not (len(bounds) and wide[0] == 0 and wide[-1] == len(tokens)):
+            checked_splits(bounds, len(tokens), "data_splits")
+        arguments = (tokens.ravel(), wide, len(wide) - 1, *options, splits)
+        # With no tokens at all, TensorFlow makes no n-grams of padding alone.
+        if (count := text.make_ngrams(*arguments, splits, 0) if len(tokens) else 0) < 0:
+            checked_splits(bounds, len(tokens), "data_splits")
             raise InvalidArgumentError("Pad width should be >= 0 when preserve_short_sequences is True")
-        margin = max(pad_width, 0)
-        extras = (is_short, lengths + 2 * margin, np.full_like(lengths, margin))
-        counts, sizes, margins = (np.column_stack(pair) for pair in zip((counts, sizes, margins), extras))
-    firsts = bounds[:-1, None] - margins
-    if widest := int(margins.max(initial=0)):
-        tokens = _padded_rows(tokens, lengths, widest, pads)
-        firsts += (2 * np.arange(len(lengths))[:, None] + 1) * widest
-    flat = counts.ravel()
-    offsets = splits_of(flat)
-    starts = (firsts.ravel() - offsets[:-1]).repeat(flat) + np.arange(offsets[-1])
-    ends = starts + (sizes if sizes.size == 1 else np.broadcast_to(sizes, counts.shape).ravel().repeat(flat))
-    return [joined_runs(tokens, starts, ends.ravel(), separator), splits_of(counts.sum(1), splits_dtype.numpy)]
+        check_allocation(8 * count, "the n-grams")
+        grams = np.empty(count, object)
+        if count:
+            text.make_ngrams(*arguments, grams, count)
+        return [grams, splits.astype(bounds.dtype, copy=False)]
+
+    return handler
 
 
 def _substring(string: bytes, position: int, size: int, in_characters: bool) -> bytes:
+    """In TensorFlow a negative size takes the rest of the bytes, but no characters."""
     units = _CHARACTER.findall(string) if in_characters else string
     start = position + len(units) if position < 0 else position
-    if not 0 <= start <= len(units):
+    if not 0 <= start <= len(units) or (in_characters and position < 0 and size < 0):
         raise InvalidArgumentError(f"pos {position} out of range for string b'{quoted(string)}'")
-    part = units[start:] if size < 0 else units[start : start + size]
+    part = units[start:] if size < 0 and not in_characters else units[start : start + max(size, 0)]
     return part if isinstance(part, bytes) else b"".join(part)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphkiln.dialects.tf.dtypes import tf_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import I64, STRING, DType
+from graphkiln.ir.types import I32, I64, STRING, DType
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_ops import host_op, prepared_host_op
 from graphkiln.runtime.host_ops.arrays import objects, only_item, quoted
@@ -131,7 +131,8 @@ def load_text(resources: Resources, *, columns: Sequence[int], count: int, delim
             texts = [row[column] for row in rows]
         if dtype == STRING:
             return objects(texts)
-        return parse_numbers(texts, dtype, lambda i: f"Field {quoted(texts[i])} in {place(i)} is not a valid {dtype}.")
+        numbers = parse_numbers(texts, dtype, lambda i: f"Field {quoted(texts[i])} in {place(i)} is not an {dtype}.")
+        return numbers + offset if dtype == I32 else numbers  # as TensorFlow does, though not to int64
 
     def handler(handle: Array, filename: Array) -> list[Array]:
         table = _table_in(handle)

@@ -96,7 +96,7 @@ def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype
 
 
 def _packed(parts: Sequence[Array], as_text: bool) -> list[object]:
-    return [tensor_bytes(part) if as_text else part.copy() for part in parts]
+    return [tensor_bytes(part, packs_strings=True) if as_text else part.copy() for part in parts]
 
 
 @host_op

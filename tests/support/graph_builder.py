@@ -49,7 +49,7 @@ class Graph:
             flat += tensors
             if argument.type_list_attr:
                 attrs.setdefault(argument.type_list_attr, tuple(tensor.dtype for tensor in tensors))
-            elif argument.type_attr:
+            elif argument.type_attr and tensors:
                 attrs.setdefault(argument.type_attr, tensors[0].dtype)
             if argument.number_attr:
                 attrs[argument.number_attr] = len(tensors)

@@ -36,7 +36,9 @@ def _cross(
     """How many crosses each record has, and the crosses."""
     require(bool(columns), "a cross needs at least one column")
     operands = [*options, *(tensor for _, tensors in columns for tensor in tensors)]
-    types = [vector_type(I64), vector_type(STRING if handler == "joined" else I64)]
+    heights = [tensors[-1].shape[0] - (kind == "R") for kind, tensors in columns if kind != "S"]
+    height = next((height for height in heights if isinstance(height, int) and height >= 0), DYNAMIC)
+    types = [vector_type(I64, height), vector_type(STRING if handler == "joined" else I64)]
     return pure_call(b, f"crosses.{handler}", operands, types, layout="".join(kind for kind, _ in columns), **attrs)
 
 

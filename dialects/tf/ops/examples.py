@@ -11,11 +11,12 @@ import numpy as np
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import flattened
+from graphkiln.dialects.tf.ops.common import flattened, take
 from graphkiln.dialects.tf.ops.host_calls import pure_call, sparse_types, text_constant, vector_type
+from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Shape
-from graphkiln.ir.types import BOOL, I64, DType, TensorType
+from graphkiln.ir.types import I64, DType, TensorType
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,30 @@ class _Features:
         dense = (TensorType(outer + shape, dtype) for shape, dtype in zip(self.shapes, self.dense))
         return [*(triple[part] for part in range(3) for triple in triples), *dense]
 
+    def read_types(self, batch: Shape) -> list[TensorType]:
+        """Of what the handlers give for a map of plain features."""
+        longest = vector_type(I64, len(self.sparse) + len(self.dense) + len(self.ragged))
+        dense = self.padded_types(batch)[3 * len(self.sparse) :]
+        values = [*map(vector_type, self.sparse), *dense, *map(vector_type, self.ragged)]
+        return [TensorType((DYNAMIC, 2), I64), longest, *values, *self.splits_types(batch)]
+
+    def splits_types(self, batch: Shape) -> list[TensorType]:
+        return [vector_type(dtype, dims.product(batch) + 1) for dtype in self.splits]
+
+    def results(self, b: TfBuilder, batch: Shape, read: Sequence[Value]) -> list[Value]:
+        """In the op's order, with each sparse feature's indices cut from those of all."""
+        (pooled, longest, *values), indices, shapes, start = read, [], [], dims.total(())
+        for key, own in enumerate(values[: len(self.sparse)]):
+            indices.append(b.slice(pooled, (start, 1 - len(batch)), (own.shape[0], 1 + len(batch))))
+            shapes.append(b.dims([*batch, b.name_extent(b.as_dim(take(b, longest, 0, key)))]))
+            start += own.shape[0]
+        return [*indices, *values[: len(self.sparse)], *shapes, *values[len(self.sparse) :]]
+
+    def blank_splits(self, b: TfBuilder, results: list[Value], shape: tuple[int, ...], after: int = 0) -> None:
+        """For a single record, TensorFlow leaves the splits between records unfilled. `after` results follow them."""
+        end = len(results) - after
+        results[end - len(self.splits) : end] = (b.constant(np.zeros(shape, dtype.numpy)) for dtype in self.splits)
+
 
 def _batch_of(serialized: Value) -> Shape:
     require(serialized.rank <= 1, f"Expected serialized to be a scalar or vector, got rank {serialized.rank}")
@@ -64,9 +89,11 @@ def _keys(b: TfBuilder, *groups: Value | Sequence[Value]) -> Value:
 
 def _parse(b: TfBuilder, serialized: Value, names: Value, keys: Value, defaults: Sequence[Value]) -> list[Value]:
     features, batch = _Features.of(b, "", "Tdense"), _batch_of(serialized)
-    splits = (vector_type(dtype, batch[0] + 1 if batch else 0) for dtype in features.splits)
-    types = [*features.padded_types(batch), *map(vector_type, features.ragged), *splits]
-    return pure_call(b, "examples.parse", [serialized, names, keys, *defaults], types, features=features.attribute)
+    operands, types = [serialized, names, keys, *defaults], features.read_types(batch)
+    results = features.results(b, batch, pure_call(b, "examples.parse", operands, types, features=features.attribute))
+    if not batch:
+        features.blank_splits(b, results, (0,))
+    return results
 
 
 @lowers("ParseExample")
@@ -96,13 +123,15 @@ def _parse_sequences(b: TfBuilder, *operands: Value, with_lengths: bool = True) 
     batch = _batch_of(operands[0])
     context = _Features.of(b, "context_", "Tcontext_dense")
     lists = _Features.of(b, "feature_list_", "feature_list_dense_types")
-    bounds = batch[0] + 1 if batch else 2
-    leading = [*context.padded_types(batch), *map(vector_type, context.ragged)]
-    leading += [*(vector_type(dtype, bounds) for dtype in context.splits), *lists.padded_types((*batch, DYNAMIC))]
-    types = [*leading, *[TensorType(batch, I64)] * len(lists.dense), *map(vector_type, lists.ragged)]
-    types += [*(vector_type(dtype, bounds) for dtype in lists.splits), *map(vector_type, lists.splits)]
-    results = pure_call(b, "sequences.parse", operands, types, context=context.attribute, lists=lists.attribute)
-    return results if with_lengths else results[: len(leading)]
+    leading, padded = context.read_types(batch), lists.padded_types((*batch, DYNAMIC))
+    types = [*leading, *padded, *[TensorType(batch, I64)] * len(lists.dense), *map(vector_type, lists.ragged)]
+    types += [*lists.splits_types(batch), *map(vector_type, lists.splits)]
+    read = pure_call(b, "sequences.parse", operands, types, context=context.attribute, lists=lists.attribute)
+    of_context, of_lists = context.results(b, batch, read[: len(leading)]), read[len(leading) :]
+    if not batch:
+        context.blank_splits(b, of_context, ())
+        lists.blank_splits(b, of_lists, (), after=len(lists.splits))
+    return of_context + (of_lists if with_lengths else of_lists[: len(padded)])
 
 
 @lowers("ParseSequenceExampleV2")
@@ -130,7 +159,7 @@ def parse_single_sequence_example(
     list_sparse: list[Value], list_dense: list[Value], defaults: list[Value], name: Value,
 ) -> list[Value]:  # fmt: skip
     dense, optional = _keys(b, list_dense), b.require_rank(optional, 1)
-    flags = b.reduce(b.cast(b.eq(b.reshape(dense, (*dense.shape, 1)), optional), BOOL), [1], "or")
+    flags = b.reduce(b.eq(b.reshape(dense, (*dense.shape, 1)), optional), [1], "or")
     keys = _keys(b, context_sparse, context_dense), _keys(b, list_sparse, list_dense)
     serialized = b.require_rank(serialized, 0, what="serialized")
     return _parse_sequences(b, serialized, name, *keys, flags, *defaults, with_lengths=False)

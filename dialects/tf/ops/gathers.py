@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.shape_builder import MessagePart, NotStatic
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
@@ -29,6 +30,16 @@ def element_name(b: TfBuilder, name: str, shape: Shape) -> list[MessagePart | Va
     return [name, "[", *positions[1:], "]"] if shape else [name]
 
 
+def remember_distinct(b: TfBuilder, x: Value, distinct: Value, numbers: Value) -> None:
+    """Note that the vector `x` is `distinct[numbers]`, and has every element of `distinct`.
+
+    TensorFlow looks embeddings up by their distinct ids and then spreads the rows again. Knowing this,
+    `checked_gather` takes the rows straight from the table, and nothing is left that needs the `Unique`.
+    """
+    b.remember(("distinct from", distinct), x)
+    b.remember(("numbers into", numbers), distinct)
+
+
 def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
     """`tf.gather` along an axis that is counted from the front."""
     batch_dims += indices.rank * (batch_dims < 0)
@@ -36,9 +47,12 @@ def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_
     require(batch_dims <= axis, f"batch_dims ({batch_dims}) must be less than or equal to axis ({axis}).")
     batch = tuple(b.require_equal(m, n) for m, n in zip(x.shape[:batch_dims], indices.shape))
     x, indices = (b.require_shape(value, batch + value.shape[batch_dims:]) for value in (x, indices))
-    extent = x.shape[axis]
-    name = element_name(b, "indices", indices.shape)
-    b.check(within(b, indices, extent), *name, " = ", indices, " is not in [0, ", extent, ")")
+    distinct, inner = b.recall(("numbers into", indices)), x.defined_by(GATHER)
+    if inner and inner.operands[1] is distinct and axis == batch_dims == inner.attrs["axis"] == 0:
+        return b.gather(inner.operands[0], b.recall(("distinct from", distinct)))
+    extent, checked = x.shape[axis], b.recall(("distinct from", indices)) or indices
+    name = element_name(b, "indices", checked.shape)
+    b.check(within(b, checked, extent), *name, " = ", checked, " is not in [0, ", extent, ")")
     if extent == 0:  # the check lets only empty indices pass
         return zeros_like(b, x, x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :])
     return b.gather(x, indices, axis, batch_dims)

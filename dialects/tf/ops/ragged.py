@@ -77,8 +77,9 @@ def to_sparse(b: TfBuilder, nested: list[Value], values: Value) -> list[Value]:
 
 
 def _partition(b: TfBuilder, kind: str, tensor: Value, count: Dim) -> tuple[Value, Value]:
-    """The row and the column of each of `count` items."""
+    """The row and the column of each of `count` items, or of as many as the partition has."""
     if kind == "ROW_SPLITS":
+        count = total_of(b, tensor) if count is DYNAMIC else count
         return rows_and_columns(b, checked_splits(b, tensor, count), count)
     require(kind == "VALUE_ROWIDS", f"Cannot handle {kind} in this dimension of a ragged tensor")
     rows = b.cast(b.require_shape(tensor, (count,)), I64)
@@ -115,9 +116,8 @@ def to_tensor(
         b.require_equal(extent(axis, own), own, "rt_input.shape and shape=", tuple(requested), " are incompatible")
     shape = [extent(0, height)]
     targets = b.select(b.lt(b.iota((height,)), shape[0]), b.iota((height,)), -1)
-    counts = [b.name_extent(tensor.shape[0] - (kind == "ROW_SPLITS")) for kind, tensor in levels[1:]]
-    for (kind, tensor), count in zip(levels, [*counts, values.shape[0]]):
-        rows, columns = _partition(b, kind, tensor, count)
+    for level, (kind, tensor) in enumerate(levels, 1):
+        rows, columns = _partition(b, kind, tensor, values.shape[0] if level == len(levels) else DYNAMIC)
         b.check(
             b.lt(rows, targets.shape[0]), "value ", b.iota(rows.shape), " is in none of the ", targets.shape[0], " rows"
         )

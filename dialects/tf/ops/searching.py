@@ -20,13 +20,17 @@ from graphkiln.dialects.tf.ops.common import (
     take,
     within,
 )
-from graphkiln.dialects.tf.ops.gathers import element_name
+from graphkiln.dialects.tf.ops.gathers import element_name, remember_distinct
 from graphkiln.dialects.tf.ops.host_calls import as_ranks
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import BOOL, F32, I32, I64, STRING, U8, DType
+from graphkiln.ir.types import BOOL, F32, I32, I64, STRING, U8, U64, DType
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_LONGEST_SORTED = 64
+"""So few keys may be a shape tensor, and a sort folds at compile time where a loop does not."""
 
 
 def true_positions(b: TfBuilder, mask: Value) -> Value:
@@ -83,8 +87,31 @@ def sorted_runs(b: TfBuilder, rows: Value) -> tuple[Value, Value]:
     return order, b.or_(differs, b.eq(b.iota(order.shape), 0))
 
 
+def _first_by_hashing(b: TfBuilder, keys: Value) -> Value:
+    """In linear time. In each round the earliest key in a slot settles all that equal it, and the rest hash anew."""
+    count, positions = keys.shape[0], b.iota(keys.shape)
+    slots = 2 * count + 1
+
+    def settle(carried: list[Value]) -> list[Value]:
+        firsts, factor = carried
+        # The high half of a product mixes well, and multiplying scales it to the table without a division.
+        mixed = b.apply(scalars.SHIFT_RIGHT, b.mul(b.cast(keys, U64), factor), 32)
+        slot = b.cast(b.apply(scalars.SHIFT_RIGHT, b.mul(mixed, slots), 32), I64)
+        is_open = b.lt(firsts, 0)
+        earliest = b.gather(
+            b.scatter(b.full((slots,), count, I64), b.select(is_open, slot, -1), positions, "min"), slot
+        )
+        is_settled = b.and_(is_open, b.eq(b.gather(keys, earliest), keys))
+        return [b.select(is_settled, earliest, firsts), b.mul(factor, _GOLDEN_RATIO)]
+
+    start = [b.full(keys.shape, -1, I64), b.constant(_GOLDEN_RATIO, U64)]
+    return b.while_loop(start, lambda carried: b.reduce(b.lt(carried[0], 0), [0], "or"), settle)[0]
+
+
 def first_occurrences(b: TfBuilder, rows: Value) -> Value:
     """For each row of a matrix, the position of the first row that equals it."""
+    if rows.shape[1] == 1 and rows.dtype.is_integer and not dims.known_le(rows.shape[0], _LONGEST_SORTED):
+        return _first_by_hashing(b, flattened(b, rows))
     order, starts_run = sorted_runs(b, rows)
     run_starts = b.scan(b.select(starts_run, b.iota(order.shape), 0), 0, "max")
     return b.scatter(order, order, b.gather(order, run_starts))
@@ -105,6 +132,8 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
     kept = true_positions(b, is_first)
     numbers = b.gather(b.sub(b.scan(b.cast(is_first, out_idx), 0), 1), firsts)
     results = [b.gather(x, kept, axis), numbers]
+    if x.rank == 1:
+        remember_distinct(b, x, *results)
     if counts:
         results.append(b.scatter(b.full(kept.shape, 0, out_idx), numbers, b.full(numbers.shape, 1, out_idx), "add"))
     return results

@@ -55,6 +55,8 @@ def set_operation(
     b: TfBuilder, *operands: Value, set_operation: str, validate_indices: bool, first_parts: int
 ) -> list[Value]:
     require(set_operation.lower() in _KEPT, f"Invalid set_operation {set_operation}.")
+    if first_parts == 1 and len(operands) > 2:  # the dense operand tells the sparse one's rank
+        operands = (*operands[:-1], b.require_shape(operands[-1], (operands[0].rank,)))
     x, y = (_as_sets(b, parts, validate_indices) for parts in (operands[:first_parts], operands[first_parts:]))
     require(len(x.shape) == len(y.shape), f"Mismatched ranks {len(x.shape)} vs {len(y.shape)}")
     for m, n in zip(x.shape[:-1], y.shape):

@@ -103,12 +103,10 @@ def ngrams(
 ) -> list[Value]:  # fmt: skip
     require(all(width > 0 for width in ngram_widths), "ngram_widths must contain positive values")
     tokens, splits = b.require_rank(tokens, 1, what="data"), b.require_rank(splits, 1, what="data_splits")
-    return pure_call(
-        b, "strings.ngrams", [tokens, splits], [vector_type(STRING), splits.tensor_type],
-        separator=text_to_bytes(separator), widths=tuple(ngram_widths),
-        pads=(text_to_bytes(left_pad), text_to_bytes(right_pad)), pad_width=pad_width,
-        keeps_short=preserve_short_sequences, splits_dtype=splits.dtype,
-    )  # fmt: skip
+    texts = tuple(map(text_to_bytes, (separator, left_pad, right_pad)))
+    attrs = {"widths": tuple(ngram_widths), "pad_width": pad_width, "keeps_short": preserve_short_sequences}
+    types = [vector_type(STRING), splits.tensor_type]
+    return pure_call(b, "strings.ngrams", [tokens, splits], types, texts=texts, **attrs)
 
 
 @lowers("Substr")

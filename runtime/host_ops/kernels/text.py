@@ -56,21 +56,72 @@ def _append(at: Address, string: Address) -> Address:
 
 
 @Kernel
-def join_runs(
-    strings: Address, starts: Address, ends: Address, count: int, separator: Address, joined: Address
-) -> None:
-    """Each result is `separator[0].join(strings[start:end])`."""
-    between = word(separator, 0)
+def index_rows(lengths: Address, count: int, indices: Address) -> int:
+    """Write the row and the column of each value in rows of these lengths. Gives the greatest length."""
+    longest = 0
+    for row in range(count):
+        for column in range(word(lengths, row)):
+            set_word(indices, 0, row)
+            set_word(indices, 1, column)
+            indices += 16
+        longest = word(lengths, row) if word(lengths, row) > longest else longest
+    return longest
+
+
+def _piece(tokens: Address, count: int, position: int, texts: Address) -> Address:
+    return word(texts, 1) if position < 0 else word(tokens, position) if position < count else word(texts, 2)
+
+
+def _joined(tokens: Address, count: int, start: int, end: int, texts: Address) -> Address:
+    """A new string of these tokens. `texts` has the separator, and what stands for tokens before 0 and from `count`."""
+    between = word(texts, 0)
     gap = size_of(between)
-    for run in range(count):
-        start, end = word(starts, run), word(ends, run)
-        size = gap * (end - start - 1) if end > start else 0
-        for position in range(start, end):
-            size += size_of(word(strings, position))
-        made = new_string(0, size)
-        if not made:
-            return
+    size = gap * (end - start - 1) if end > start else 0
+    for position in range(start, end):
+        size += size_of(_piece(tokens, count, position, texts))
+    made = new_string(0, size)
+    if made:
         at = text_of(made)
         for position in range(start, end):
-            at = _append(_append(at, between) if position > start else at, word(strings, position))
-        put(joined, run, made)
+            at = _append(
+                _append(at, between) if gap and position > start else at, _piece(tokens, count, position, texts)
+            )
+    return made
+
+
+@Kernel
+def join_rows(strings: Address, rows: int, width: int, separator: Address, joined: Address) -> None:
+    for row in range(rows):
+        put(joined, row, _joined(strings + 8 * row * width, width, 0, width, separator))
+
+
+@Kernel
+def make_ngrams(
+    tokens: Address, bounds: Address, rows: int, widths: Address, pad_width: int, keeps_short: int, texts: Address,
+    splits: Address, grams: Address, room: int,
+) -> int:  # fmt: skip
+    """Gives the number of n-grams, and makes them if there is any `room`. `widths` ends with a 0.
+
+    Gives -1 if a short row is to be kept with no fixed padding, and -2 if the bounds fall.
+    """
+    total = 0
+    for row in range(rows):
+        own, count = tokens + 8 * word(bounds, row), word(bounds, row + 1) - word(bounds, row)
+        if count < 0:
+            return -2
+        before, next_width = total, widths
+        while word(next_width, 0):
+            width = word(next_width, 0)
+            margin = pad_width if pad_width >= 0 and pad_width < width else width - 1
+            made = count + 2 * margin - width + 1
+            for position in range(made if room else 0):
+                put(grams, total + position, _joined(own, count, position - margin, position - margin + width, texts))
+            total, next_width = total + (made if made > 0 else 0), next_width + 8
+        if keeps_short and count and total == before:
+            if pad_width < 0:
+                return -1
+            if room:
+                put(grams, total, _joined(own, count, -pad_width, count + pad_width, texts))
+            total += 1
+        set_word(splits, row + 1, total)
+    return total

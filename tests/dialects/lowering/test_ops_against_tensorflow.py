@@ -32,10 +32,10 @@ def build(op_type, operands, attrs, knowledge):
         if isinstance(operand, list):
             return [tensor(item) for item in operand]
         if isinstance(operand, Fixed) and knowledge != "fed":
-            return tf.constant(operand.array)
+            return tf.constant(operand.array, tf.as_dtype(operand.array.dtype))
         array = operand.array if isinstance(operand, Fixed) else np.asarray(operand)
         shape = {"symbolic": [None] * array.ndim, "unranked": None}.get(knowledge, array.shape)
-        placeholder = tf.compat.v1.placeholder(array.dtype, shape)
+        placeholder = tf.compat.v1.placeholder(tf.as_dtype(array.dtype), shape)
         feeds[placeholder.name] = array
         return placeholder
 
@@ -75,7 +75,7 @@ def check_draw(op_type, seed, knowledge):
         else:
             got = gk.compile(graph, inputs=list(feeds), outputs=outputs, target=target).run(feeds)
             for ours, theirs in zip(got, want, strict=True):
-                assert_close(ours, np.asarray(theirs))
+                assert_close(ours, np.asarray(theirs, object if isinstance(theirs, bytes) else None))
     if not isinstance(want, Exception):
         contradictions, vaguer = compare_shapes(graph, {name: np.shape(x) for name, x in zip(outputs, want)})
         assert not contradictions, contradictions
