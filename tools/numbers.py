@@ -9,6 +9,7 @@ from decimal import Decimal
 _PLAIN = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)")
 _DRESSED = re.compile(r"(?a)([-+(]?) *[$€£¥₹]? *(-?)([\d.,][\d.,' ]*?)(e[-+]?\d+)? *(%|[$€£¥₹]?) *([-)]?)")
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ", "\u200b\u200e\u200f\ufeff")
+_LOOKALIKES |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # the full-width forms
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _DIGITS = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{2,3}}\2)*\d{{3}})(?:[{mark}](\d*))?")

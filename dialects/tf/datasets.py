@@ -18,6 +18,7 @@ _KINDS = {
     "text_lines": "TextLineDataset",
     "tf_records": "TFRecordDataset TFRecordDatasetV2",
     "fixed_length_records": "FixedLengthRecordDataset FixedLengthRecordDatasetV2",
+    "csv": "CSVDataset CSVDatasetV2",
     "matching_files": "MatchingFilesDataset",
     "map": "MapDataset ParallelMapDataset ParallelMapDatasetV2",
     "scan": "ScanDataset",

@@ -66,7 +66,8 @@ def _fixed_length_records(node: Node) -> Dataset:
 
     def read(blocks: Iterator[bytes], name: str, _: int) -> Stream:
         if not _compression(node):
-            body = os.path.getsize(node.resources.files.readable_path(name)) - header - footer
+            with node.resources.files.open(name) as file:
+                body = file.seek(0, os.SEEK_END) - header - footer
             if body % size:
                 raise InvalidArgumentError(
                     f'Excluding the header ({header} bytes) and footer ({footer} bytes), input file "{name}" has '

@@ -13,7 +13,7 @@ from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array, FunctionRef
 from graphkiln.ir.errors import InvalidArgumentError, OutOfRangeError
 from graphkiln.ir.types import TensorType, dtype_of
-from graphkiln.runtime.data import batching, caching, files, mapping, nesting, sequencing, shuffling, sources
+from graphkiln.runtime.data import batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, require_compatible
@@ -24,7 +24,7 @@ from graphkiln.runtime.specialization import CompileFor
 
 MAKERS = {
     kind: make
-    for family in (batching, caching, files, mapping, nesting, sequencing, shuffling, sources)
+    for family in (batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources)
     for kind, make in family.MAKERS.items()
 }
 
@@ -93,6 +93,11 @@ def _single_element(types: Sequence[TensorType], dataset: Array) -> Element:
     return _checked(found[0], types)
 
 
+def _all_elements(types: Sequence[TensorType], dataset: Array) -> Element:
+    elements = [_checked(raised(outcome), types) for outcome in dataset_in(dataset)]
+    return [np.array([x[i].item() for x in elements], type_.dtype.numpy) for i, type_ in enumerate(types)]
+
+
 def _start_pass(types: Sequence[TensorType], dataset: Array) -> list[Array]:
     iterator = DatasetIterator(types)
     iterator.start(dataset_in(dataset))
@@ -103,6 +108,7 @@ _ON_ELEMENTS: dict[str, Callable[..., Sequence[Any]]] = {
     "get_next": _get_next,
     "get_optional": _get_optional,
     "single_element": _single_element,
+    "all_elements": _all_elements,
     "start_pass": _start_pass,
 }
 """These take their operands by position, since they are called for each element."""

@@ -92,6 +92,7 @@ TABLES = {
     "header again": table([*ROWS[:2], ROWS[0], ROWS[2]]),
     "decimal commas": "name;unit_price;count\nZoë;1,5;2\nb c;-1.234,25;1.000\n",
     "dressed numbers": 'name,unit_price,count\nZoë,150%,2.0\nb c,"($1,234.25)","1,000"\n',
+    "pasted from Markdown": f"```csv\n{table()}```\n",
     "gzip": gzip.compress(table().encode()),
 }
 JSONS = {
@@ -100,6 +101,7 @@ JSONS = {
     "key case": "\n".join([LINES[0].replace("unit_price", "Unit Price"), LINES[1].replace("name", "NAME")]),
     "empty rows": "\n" + "\n\n \n".join(LINES) + "\n\n",
     "title": "\n".join(["Orders of May", "// a comment", *LINES]),
+    "pasted from Markdown": f"```json\n{json.dumps(OBJECTS)}\n```\n",
     "list": json.dumps(OBJECTS),
     "indented list": json.dumps({"instances": OBJECTS}, indent=2),
     "indented objects": "\n".join(json.dumps(record, indent=2) for record in OBJECTS),
@@ -147,6 +149,11 @@ def test_an_empty_cell_takes_the_default_of_its_feature():
 @pytest.mark.parametrize("model", ["rows", "fixed"])
 def test_columns_make_a_row_of_one_input(model, content, flags):
     assert scores(content, flags, model=model) == [{"y:0": [-1, -2.5]}, {"y:0": [-3, -4]}]
+
+
+def test_what_may_be_a_mistake_gets_a_warning():
+    assert "row of totals" in run(table([*ROWS, ["Total", "1", "2"]])).stderr
+    assert "has no records" in run(table(ROWS[:1])).stderr
 
 
 def test_records_of_different_lengths():

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -95,9 +96,12 @@ class Job:
                     yield block
                     advance(len(block))
 
+        before = scorer.scored + scorer.skipped
         try:
             if source := open_source(label, blocks(), scorer.needs, self.reading):
                 scorer.score(source)
+            if scorer.scored + scorer.skipped == before:
+                warnings.warn(f"{label} has no records", stacklevel=1)
         except UnicodeError as error:
             raise InvalidArgumentError(f"{label} cannot be decoded ({error}); name its --encoding") from None
 

@@ -22,9 +22,9 @@ from graphkiln.tools.scoring.values import feeds_of
 
 _BLOCK = 1 << 18
 _LONGEST_RECORD = 1 << 26
-_COMMENTS = r"(?:\s|(?:#|//).*)*+"
+_COMMENTS = r"(?:\s|(?:#|//|```).*)*+"
 _OPENS_A_LIST = re.compile(_COMMENTS + r'(?:\{\s*"(?:instances|examples|records)"\s*:\s*)?\[')
-_BETWEEN = re.compile(r"(?:[\s,\x1e\x1a\ufeff]|(?:#|//).*\n)*+")
+_BETWEEN = re.compile(r"(?:[\s,\x1e\x1a\ufeff]|(?:#|//|```).*\n)*+")
 _TITLE = re.compile(r'(?!true|false|null|NaN|Infinity)[^\d"\-{}\[\]][^{}\[\]]*')
 
 
@@ -118,7 +118,7 @@ class JsonSource(_Objects):
                 record = decode(line)
             except (ValueError, RecursionError):
                 line = line.strip(" \t\r\n,\x1e\x1a\xa0\ufeff")
-                if not line or line.startswith(("#", "//")) or (not has_begun and _TITLE.fullmatch(line)):
+                if not line or line.startswith(("#", "//", "```")) or (not has_begun and _TITLE.fullmatch(line)):
                     continue
                 try:
                     record = decode(line)

@@ -7,6 +7,7 @@ import io
 import itertools
 import operator
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from graphkiln.tools.scoring.values import feeds_of
 
 _DELIMITERS = ",\t;| "
 _DECLARED = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\s*')
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 _LINES_SEARCHED = 50
 _LINES_SAMPLED = 1000
 _LONGEST_CELL = 1 << 26
@@ -148,7 +150,7 @@ class TableSource(Source):
         is_spaced = is_padded or any(f'{layout.delimiter} "' in line for line in self._sample[: layout.first_line])
         reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=is_spaced, strict=not is_padded)
         start, width, header = layout.first_line + 1, layout.width, layout.header
-        line = start
+        line, row = start, [""]
         while True:
             try:
                 for row in reader:
@@ -158,6 +160,10 @@ class TableSource(Source):
                     elif (record := self._irregular(row)) is not None:
                         yield record, line
                     line = start + reader.line_num
+                if any(plain(cell) in _TOTALS for cell in row[:2]):
+                    warnings.warn(
+                        f"{self.name} seems to end in a row of totals, which is taken as a record", stacklevel=1
+                    )
                 return
             except csv.Error as error:
                 yield Bad(InvalidArgumentError(f"the quotes are not balanced ({error})")), line
@@ -167,7 +173,7 @@ class TableSource(Source):
         """None for an empty row, a comment or the header again."""
         layout = self._layout
         filled = [cell for cell in row if cell.strip(" \t\x1a\xa0")]
-        is_comment = len(filled) == 1 < layout.width and row[0].lstrip().startswith("# ")
+        is_comment = len(filled) == 1 < layout.width and row[0].lstrip().startswith(("# ", "```"))
         if not filled or is_comment or (len(row) < layout.width and row[0].startswith("# ")):
             return None
         if layout.header and list(map(plain, row[: layout.width])) == list(map(plain, layout.header)):

@@ -129,6 +129,16 @@ def reduce(b: TfBuilder, dataset: Value, initial: list[Value], captured: list[Va
     return b.cells.while_loop([fetch(), *initial], lambda values: optionals.has_value(b, values[0]), step)[1:]
 
 
+@lowers("InitializeTableFromDataset")
+def fill_table(b: TfBuilder, table: Value, dataset: Value) -> None:
+    declared = types_of(dataset.op.attrs.get("element_types", ())) if dataset.op is not None else ()
+    if len(declared) != 2:
+        raise UnimplementedError("a table needs a dataset that is made beside it, of pairs of a key and a value")
+    columns = [TensorType((DYNAMIC,), type_.dtype) for type_ in declared]
+    pairs = declare(TensorType((), type_.dtype) for type_ in declared)
+    b.host("tables.load", [table, *b.host("data.all_elements", [dataset], columns, element_types=pairs)], [])
+
+
 @lowers("WrapDatasetVariant", "UnwrapDatasetVariant")
 def same_dataset(b: TfBuilder, dataset: Value) -> Value:
     return dataset
