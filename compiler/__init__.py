@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphkiln import errors
     from graphkiln._amp import Amp
     from graphkiln._artifact import load
+    from graphkiln._batching import Batching
     from graphkiln._compile import compile
     from graphkiln._composites import RaggedTensor, SparseTensor
     from graphkiln._convert import convert_graph_def, import_graphdef
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Amp",
+    "Batching",
     "Limits",
     "Model",
     "RaggedTensor",
@@ -43,6 +45,7 @@ __all__ = [
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
 _HOMES = {
     "Amp": "_amp",
+    "Batching": "_batching",
     "Limits": "ir.limits",
     "Model": "_model",
     "RaggedTensor": "_composites",

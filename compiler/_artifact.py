@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from graphkiln._cache_key import source_digest
 from graphkiln._model import Model
@@ -19,6 +19,9 @@ from graphkiln.runtime.container import Container, write_container
 from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.file_access import FileAccess, Folders, replacing, reporting
 
+if TYPE_CHECKING:
+    from graphkiln._batching import BatchedModel, Batching
+
 
 def _runs_on(machine: str) -> str:
     """Machine code is used only where all of this is the same. The layout of a program is not a stable format."""
@@ -29,6 +32,8 @@ def save(model: Model, file: str | os.PathLike[str] | BinaryIO) -> None:
     contents: dict[str, Any] = {ENTRY: model._origin.saved().as_entry()}
     if stored := stored_form(model._executable, model._ports, model._output_ports):
         contents |= {"runs_on": _runs_on(stored["program"].machine), "compiled": stored}
+    if model.batching is not None:
+        contents |= cast("BatchedModel", model)._batching_entries()
     if isinstance(file, str | os.PathLike):
         with reporting(str(file)), replacing(os.path.expanduser(file)) as stream:
             write_container(stream, contents)
@@ -42,6 +47,7 @@ def load(
     source: str | os.PathLike[str] | bytes,
     *,
     target: str = "cpu",
+    batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
     allow_read: Folders = None,
@@ -50,7 +56,7 @@ def load(
     """The model in a .kiln file, or in its bytes. The options are those of `graphkiln.compile`.
 
     This runs the file's machine code, so trust it as you would a program. `graphkiln.compile` reads only its IR, and
-    so does this on another processor or release.
+    so does this on another processor or release. A model that was saved with `batching` keeps it, unless it is given.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         container = Container.read(io.BytesIO(source), "<bytes>")
@@ -70,11 +76,21 @@ def load(
         driver = _driver.Driver.from_options(target, None, None, py_funcs, threads, files=files)
         return _build.compile_with(driver, of_saved(saved, label), None, None)
 
-    if target != "cpu" or container.data("runs_on") != _runs_on(str(host_isa().machine)):
-        return compile_again()
-    files.embedded = saved.files
-    origin = Deferred(compile_again, {"threads": threads, **files.options}, saved)
-    return revive(container.code("compiled"), threads, files, origin)
+    def revived() -> Model:
+        files.embedded = saved.files
+        origin = Deferred(compile_again, {"threads": threads, **files.options}, saved)
+        return revive(container.code("compiled"), threads, files, origin)
+
+    has_code = target == "cpu" and container.data("runs_on") == _runs_on(str(host_isa().machine))
+    if batching is None and container.data("batching") is None:
+        return revived() if has_code else compile_again()
+    from graphkiln._batching import BatchedModel, as_saved, checked_batching
+
+    saved_batching, rows = as_saved(container)
+    batching = checked_batching(saved_batching if batching is None else batching)
+    if has_code and rows is not None:
+        return BatchedModel(revived(), batching, rows)
+    return BatchedModel(compile_again(), batching)
 
 
 def unpickle(content: bytes, options: dict[str, Any]) -> Model:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.file_access import FileAccess, Folders
+
+if TYPE_CHECKING:
+    from graphkiln._batching import Batching
 
 
 def compile(
@@ -23,7 +26,7 @@ def compile(
     init: Iterable[str] | None = None,
     target: str = "cpu",
     amp: object = None,
-    batching: object = None,
+    batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
     allow_read: Folders = None,
@@ -41,6 +44,7 @@ def compile(
     init: the nodes to run once, before the first call.
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
     amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
+    batching: a `graphkiln.Batching`, to gather concurrent calls into batches where that is proved safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
     allow_read, allow_write: the folders where the model's ops may do that. Otherwise they read only in the model's
@@ -61,10 +65,10 @@ def compile(
     def build(entry: CacheEntry | None, progress: Callable[[str], None] | None) -> Model:
         from graphkiln import _build, _driver  # only now, since a model from the cache needs no compiler
 
-        driver = _driver.Driver.from_options(target, amp, batching, py_funcs, threads, files=files)
+        driver = _driver.Driver.from_options(target, amp, None, py_funcs, threads, files=files)
         return _build.compile_with(driver, source, progress, entry, **selection)
 
-    is_plain = target == "cpu" and init is None and py_funcs is None and batching is None
+    is_plain = target == "cpu" and init is None and py_funcs is None
     precision = None
     if amp is not None:
         from graphkiln import _amp
@@ -72,6 +76,11 @@ def compile(
         amp = mixed = _amp.as_amp(amp)
         _amp.warn_if_no_faster(mixed, target)
         precision = _amp.cache_facts(mixed)
+    if batching is not None:  # the proof needs the IR, which the cache does not keep
+        from graphkiln._batching import BatchedModel, checked_batching
+
+        batching = checked_batching(batching)
+        return BatchedModel(build(None, progress), batching)
     entry = CacheEntry.of(source, {**selection, "amp": precision, "threads": threads}) if is_plain else None
     return (entry and entry.load(threads, files, lambda: build(None, None))) or build(entry, progress)
 

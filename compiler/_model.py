@@ -20,6 +20,7 @@ from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch, Executable
 
 if TYPE_CHECKING:
+    from graphkiln._batching import Batching
     from graphkiln.frontend.ports import Port
     from graphkiln.frontend.saved import Saved
     from graphkiln.ir.core import Module
@@ -45,6 +46,10 @@ class Origin(Protocol):
 
 class Model:
     """What `graphkiln.compile` returns. It may be called from several threads at once."""
+
+    batching: Batching | None = None
+    why_unbatched: str | None = None
+    """If there is `batching` but calls run apart, the reason."""
 
     def __init__(self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], origin: Origin) -> None:
         self._origin = origin
@@ -89,6 +94,12 @@ class Model:
             except ArgumentMismatch:
                 pass
         return self._convert_and_call(arguments)
+
+    async def run_async(self, feeds: Mapping[Any, Any] = _NO_FEEDS, timeout: float | None = None) -> list[Array]:
+        """As `run`, without blocking the event loop. If it is cancelled or times out first, the call does not run."""
+        from graphkiln.runtime.request_queue import call_on_thread
+
+        return await call_on_thread(lambda: self.run(feeds), timeout)
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Takes inputs in the order of `inputs`, or by name. Gives the only output, or a list of several.
@@ -144,9 +155,12 @@ class Model:
         if (tracing := sys.modules.get("graphkiln._tracing.calls")) and tracing.is_traced(values):
             traced: list[Any] = tracing.call_model(self, values)
             return traced
+        return self._call(*self._converted(values))
+
+    def _converted(self, values: Sequence[Any]) -> list[Any]:
         is_kept = getattr(self._executable, "takes_as_it_is", lambda _: False)
         pairs = zip(values, self._ports)
-        return self._call(*[value if is_kept(value) else as_feed(value, port.type, port.name) for value, port in pairs])
+        return [value if is_kept(value) else as_feed(value, port.type, port.name) for value, port in pairs]
 
     def __repr__(self) -> str:
         return f"<graphkiln.Model inputs={self.inputs} outputs={self.outputs}>"

@@ -22,6 +22,7 @@ from graphkiln.runtime.tickets import Ticket
 
 _IDLE_SECONDS = 2.0
 """How long a thread without work lives, so that a dropped model leaves none behind."""
+_FULL = "The batch scheduling queue to which this task was submitted is full"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Task:
     captured: Sequence[Any]
     process: Callable[[Batch], None]
     ticket: Ticket = field(default_factory=Ticket)
+    group: Hashable = None
+    """Only tasks of one group share a batch."""
 
     @property
     def size(self) -> int:
@@ -76,7 +79,7 @@ class Task:
 @dataclass(slots=True, eq=False)
 class Batch:
     options: QueueOptions
-    row_types: Hashable = None
+    row_types: object = None
     deadline: float = 0
     tasks: list[Task] = field(default_factory=list)
     size: int = 0
@@ -134,13 +137,9 @@ class Batcher:
 
     def submit(self, queue_name: str, options: QueueOptions, task: Task) -> Ticket:
         """Returns at once. A queue keeps the options of its first user."""
-        if self._process_id != os.getpid():  # threads do not survive a fork
-            self._reset()
-        row_types = tuple((tensor.dtype, tensor.shape[1:]) for tensor in task.tensors)
-        with self._changed:
-            if self._closed:
-                raise CancelledError("the session has been closed")
-            queue = self._queues.get(queue_name) or self._queues.setdefault(queue_name, _Queue(options))
+        row_types = task.group, [(tensor.dtype, tensor.shape[1:]) for tensor in task.tensors]
+        with self._lock():
+            queue = self._queue(queue_name, options)
             if task.size > queue.options.max_batch_size:
                 limit = queue.options.max_batch_size
                 raise InvalidArgumentError(f"Task size {task.size} is larger than maximum input batch size {limit}")
@@ -150,13 +149,32 @@ class Batcher:
         run_alone(task, queue.options)
         return task.ticket
 
-    def _enqueue(self, queue: _Queue, task: Task, row_types: Hashable) -> Ticket:
+    def submit_apart(self, queue_name: str, options: QueueOptions, task: Task) -> None:
+        """Queue `task` as a batch of its own, whatever its tensors."""
+        with self._lock():
+            queue = self._queue(queue_name, options)
+            if len(queue.batches) >= max(queue.options.max_enqueued_batches, 1):
+                raise UnavailableError(_FULL)
+            queue.batches.append(Batch(queue.options, tasks=[task], closed=True))
+            self._wake()
+
+    def _lock(self) -> threading.Condition:
+        if self._process_id != os.getpid():  # threads do not survive a fork
+            self._reset()
+        return self._changed
+
+    def _queue(self, name: str, options: QueueOptions) -> _Queue:
+        if self._closed:
+            raise CancelledError("the session has been closed")
+        return self._queues.get(name) or self._queues.setdefault(name, _Queue(options))
+
+    def _enqueue(self, queue: _Queue, task: Task, row_types: object) -> Ticket:
         options, batches = queue.options, queue.batches
         batch = next((b for b in reversed(batches) if not b.closed and b.row_types == row_types), None)
         room = options.execution_size - batch.size if batch else 0
         free_batches = max(options.max_enqueued_batches, 1) - len(batches)
         if task.size > room + free_batches * options.execution_size or (task.size > room and free_batches <= 0):
-            raise UnavailableError("The batch scheduling queue to which this task was submitted is full")
+            raise UnavailableError(_FULL)
         pieces = _split(task, room, options.execution_size) if options.splits else [task]
         must_wake = False
         for piece in pieces:
