@@ -16,7 +16,7 @@ from graphkiln.ir.limits import Limits, parse_limits, set_limits
 from graphkiln.tools.diagnostics import format_error
 
 # Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
-_COMMANDS = ("run", "inspect", "bench", "verify", "compile", "translate", "opt")
+_COMMANDS = ("run", "inspect", "bench", "verify", "compile", "serve", "translate", "opt")
 
 
 def _set_limits(context: click.Context, option: click.Parameter, given: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""TensorFlow Serving's wire formats: its protobuf messages and its JSON."""

@@ -1,0 +1,56 @@
+"""The tensors in gRPC requests and replies."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from graphkiln._protocol.json_requests import HIGHEST_RANK
+from graphkiln.dialects.tf import dtypes, tensors
+from graphkiln.dialects.tf.schema import Proto, varint
+from graphkiln.ir import types
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.types import DType, dtype_of, format_shape
+
+# The wire tags of the fields whose packed form is the array's own bytes.
+_PACKED_TAGS = {types.F32: b"\x2a", types.F64: b"\x32", types.C64: b"\x4a", types.C128: b"\x62"}
+
+
+def read_input(proto: Proto, name: str, dtype: DType, most_bytes: int) -> Array:
+    """`most_bytes` bounds the array, since one listed value may stand for a tensor of any size."""
+    if proto.dtype != dtypes.to_number(dtype):
+        found = dtypes.tf_name(dtypes.from_number(proto.dtype))
+        raise InvalidArgumentError(f"Expects arg '{name}' to be {dtypes.tf_name(dtype)} but {found} is provided")
+    problem = f"tensor parsing error: {name}"
+    if len(proto.tensor_shape.dim) > HIGHEST_RANK:
+        raise InvalidArgumentError(f"{problem}: it has more than {HIGHEST_RANK} axes")
+    shape = [dim.size for dim in proto.tensor_shape.dim]
+    if proto.tensor_shape.unknown_rank or min(shape, default=0) < 0:
+        raise InvalidArgumentError(f"{problem}: its shape must be fully known")
+    element_bytes = dtype.size + max(map(len, proto.string_val[-1:]), default=0) * (
+        len(proto.string_val) < math.prod(shape)
+    )
+    if math.prod(filter(None, shape)) * element_bytes > most_bytes:
+        raise InvalidArgumentError(f"{problem}: the shape {format_shape(shape)} is past the limit of a request's size")
+    try:
+        array = tensors.read_tensor(proto)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{problem}: {error.reason}") from None
+    if not isinstance(array, np.ndarray):
+        raise UnimplementedError(f"{problem}: a tensor of {dtypes.tf_name(dtype)} cannot be sent")
+    return array
+
+
+def write_output(proto: Proto, array: Array, *, as_content: bool) -> None:
+    """The elements go in the repeated field of their type, unless `as_content`."""
+    dtype = dtype_of(array.dtype)
+    proto.dtype = dtypes.to_number(dtype)
+    tensors.write_shape(proto.tensor_shape, array.shape)
+    if as_content and dtype.is_numeric:
+        proto.tensor_content = array.tobytes()
+    elif tag := _PACKED_TAGS.get(dtype):
+        proto.MergeFromString(b"".join((tag, varint(array.nbytes), array.tobytes())))
+    else:
+        tensors.list_elements(proto, array.reshape(-1))

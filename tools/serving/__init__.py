@@ -1,0 +1,1 @@
+"""The server behind `graphkiln serve`. Nothing here is public."""
