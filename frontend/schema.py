@@ -1,1 +1,0 @@
-from graphkiln.dialects.tf.schema import *  # noqa: F403

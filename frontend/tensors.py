@@ -1,1 +1,0 @@
-from graphkiln.dialects.tf.tensors import *  # noqa: F403
