@@ -11,6 +11,7 @@ from typing import Any, Self
 from graphkiln import _tensorflow
 from graphkiln._amp import warn_if_no_faster
 from graphkiln._amp_guard import policy_of
+from graphkiln._composites import from_parts
 from graphkiln._custom_ops import CALLBACK_OPS
 from graphkiln._driver import COMPILING, Driver, keep_only_main
 from graphkiln._fetches import flat_feeds, map_nested, name_of
@@ -115,7 +116,7 @@ class Session:
             self._timeout = timeout
         self._speaks_tensorflow = _tensorflow.is_live_graph(self._graph)
         if self._speaks_tensorflow:
-            self.__class__ = _tensorflow.as_session_class(type(self))
+            _tensorflow.make_acceptable(self)
         if init is not None or self._graph_size() is None:  # a graph that can still grow may be empty now
             module = self._load(init=init, all_variables=True).module
             self._driver.prepare(module, self._graph)
@@ -154,7 +155,7 @@ class Session:
                 _tensorflow.make_catchable(error)
             raise
         values = iter([_unwrapped(next(results)) if _is_tensor(name) else None for name in names])
-        return map_nested(lambda _: next(values), fetches)
+        return map_nested(lambda _: next(values), fetches, from_parts)
 
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
         """A function that runs `fetches`, given a value for each tensor of `feed_list`."""

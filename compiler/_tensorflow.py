@@ -34,9 +34,14 @@ def as_default_session(session: object) -> contextlib.AbstractContextManager[Any
     return enter(session) if enter else contextlib.nullcontext()
 
 
+def make_acceptable(session: object) -> None:
+    """Give it a class that `tf.train.Saver` and the queue runners accept as that of a session."""
+    own: Any = type(session)
+    session.__class__ = _with_interface(own)
+
+
 @functools.cache
-def as_session_class(own: type) -> Any:
-    """A subclass that `tf.train.Saver` and the queue runners accept as a session."""
+def _with_interface(own: type) -> type:
     interface = _find("client.session", "SessionInterface")
     if interface is None or issubclass(own, interface):
         return own
@@ -45,15 +50,16 @@ def as_session_class(own: type) -> Any:
 
 def make_catchable(error: OpError) -> None:
     """Make it one of `tf.errors` too, so that a program's `except tf.errors.OutOfRangeError` ends its loop."""
-    error.__class__ = _with_both_bases(type(error))
+    if ERRORS_BY_NAME.get(type(error).__name__) is type(error):
+        error.__class__ = _with_both_bases(type(error).__name__)
 
 
 @functools.cache
-def _with_both_bases(own: type[OpError]) -> type[OpError]:
-    theirs = _find("framework.errors_impl", own.__name__)
-    if theirs is None or ERRORS_BY_NAME.get(own.__name__) is not own:
+def _with_both_bases(name: str) -> type[OpError]:
+    own, theirs = ERRORS_BY_NAME[name], _find("framework.errors_impl", name)
+    if theirs is None:
         return own
-    members = {
+    members: dict[str, Any] = {
         "__module__": own.__module__,
         "__reduce__": lambda error: (own, (error.reason, error.location)),
         **dict.fromkeys(("op", "node_def")),

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from graphkiln.dialects.tf.kinds import graph_of, op_type_of, tf_kind
-from graphkiln.dialects.tf.queues import QUEUES
+from graphkiln.dialects.tf.queues import QUEUES, READERS
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.verifier import function_references
 
-_NAMED = frozenset({*QUEUES, "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
+_NAMED = frozenset({*QUEUES, *READERS, "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
 
 
 @register_pass("name-resources")
 def name_resources(module: Module) -> None:
-    """Give each queue and iterator that has no `shared_name` that of its node, before other passes copy or move it.
+    """Name each queue, reader and iterator that has no `shared_name` after its node, before other passes move it.
 
     Two functions may use one node name for different resources. An iterator that is made for another device is
     new each time, since `copy_to_device` makes one for each pass.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import format_shape
 
 Element: TypeAlias = Sequence[Array]
@@ -70,8 +72,10 @@ def padded(column: Sequence[Array], sizes: Sequence[int], filler: Array) -> Arra
                 f"expected rank {len(sizes)} but got an element of shape {format_shape(item.shape)}"
             )
     longest = [max(extents) for extents in zip(*(item.shape for item in column))] or [0] * len(sizes)
-    batch = np.empty((len(column), *(most if size < 0 else size for size, most in zip(sizes, longest))), filler.dtype)
+    shape = len(column), *(most if size < 0 else size for size, most in zip(sizes, longest))
+    check_allocation(math.prod(shape) * filler.itemsize, "a padded batch")
+    batch = np.empty(shape, filler.dtype)
     batch[...] = filler
     for position, item in enumerate(column):
-        batch[(position, *map(slice, item.shape), ...)] = item
+        batch[position, ...][tuple(map(slice, item.shape))] = item if item.ndim else item[()]
     return batch

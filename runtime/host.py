@@ -66,6 +66,10 @@ class Host:
                 return io_handlers.bind(call, self.resources.files)
             case name if name.startswith("queue."):
                 return queue_handlers.bind(call, self.resources)
+            case name if name.startswith("reader."):
+                from graphkiln.runtime import readers
+
+                return readers.bind(call, self.resources)
             case name if name.startswith("data."):
                 from graphkiln.runtime.data import handlers  # only now, since most models have no datasets
 

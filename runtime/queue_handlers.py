@@ -13,7 +13,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, DeadlineExceededError, InvalidArgumentError, OpError
-from graphkiln.ir.types import DType, TensorType, format_shape
+from graphkiln.ir.types import STRING, DType, TensorType, format_shape
 from graphkiln.runtime.deadlines import deadline_in, seconds_left
 from graphkiln.runtime.elements import Element, fits, held_by, only_value, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.executable import Executable, Handler, HostCall
@@ -82,7 +82,8 @@ class Withdrawing:
 def bind(call: HostCall, resources: Resources) -> Handler:
     match call.handler:
         case "queue.open":
-            return lambda: [np.broadcast_to(scalar_of(_open(call, resources)), call.result_types[0].dims()).copy()]
+            shape = (2,) if call.result_types[0].dims() else ()
+            return lambda: [np.full(shape, scalar_of(_open(call, resources)))]
         case "queue.size":
             return lambda handle: [np.array(_queue_in(handle).size, np.int32)]
         case "queue.is_closed":
@@ -164,6 +165,13 @@ def _enqueue(call: HostCall, queue: Queue, *tensors: Array) -> _Waiting | Ticket
 def _dequeue(call: HostCall, queue: Queue) -> _Waiting:
     _require_types(queue, call.attrs["component_types"])
     return _submit(call, queue, Attempt(wanted=1), lambda elements: elements[0])
+
+
+def dequeue_string(call: HostCall, handle: Array) -> bytes:
+    """Wait for the next element of a queue of names."""
+    _require_types(queue := _queue_in(handle), [STRING])
+    (name,) = _submit(call, queue, Attempt(wanted=1), lambda elements: elements[0]).results()
+    return held_by(name, bytes, "one string in each element of the queue")
 
 
 def _dequeue_many(call: HostCall, queue: Queue, n: Array) -> _Waiting | Ticket:

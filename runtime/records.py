@@ -98,7 +98,8 @@ def tf_records(blocks: Iterable[bytes], name: str, offset: int = 0) -> Iterator[
 
 def _split(data: bytes) -> tuple[list[bytes], list[bytes], int, int]:
     """The whole records, their checksums, the bytes that they take, and what the next needs: 0 if it is damaged."""
-    records, checksums = [], []
+    records: list[bytes] = []
+    checksums: list[bytes] = []
     lengths: dict[bytes, int] = {}  # most headers repeat, and are checked once
     position, size, header_bytes = 0, len(data), _HEADER.size
     while (start := position + header_bytes) <= size:
@@ -138,3 +139,21 @@ def text_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
         begun.append(rest)
     if last := b"".join(begun):
         yield last
+
+
+def after(blocks: Iterable[bytes], skipped: int) -> Iterator[bytes]:
+    for block in blocks:
+        yield block[skipped:]
+        skipped = max(skipped - len(block), 0)
+
+
+def fixed_length_records(blocks: Iterable[bytes], header: int, size: int, footer: int, hop: int = 0) -> Iterator[bytes]:
+    """`hop` is from the start of one to that of the next, unless it is 0. A last part that is too short is left."""
+    if size <= 0 or min(header, footer, hop) < 0:
+        raise InvalidArgumentError("`record_bytes` must be > 0, and the sizes of the header, footer and hop >= 0")
+    data, start = b"", header
+    for block in blocks:
+        data, start = data[start:] + block, max(start - len(data), 0)
+        while start + size + footer <= len(data):
+            yield data[start : start + size]
+            start += hop or size

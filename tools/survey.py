@@ -16,6 +16,7 @@ from graphkiln.dialects.tf.lowering import unsupported_ops
 from graphkiln.frontend.files import MLIR, ModelFile
 from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.meta_graph import select_graph, select_signature, signatures
+from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import OpError
@@ -26,6 +27,10 @@ from graphkiln.ir.types import TensorType
 # Tried in turn for unknown extents other than a batch's, and for unknown ranks.
 _TRIAL_EXTENTS = (32, 224, 1)
 _TRIAL_RANKS = (2, 4, 1, 3, 0)
+_FILLS = {"MakeIterator": 1} | dict.fromkeys(
+    ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2"), 0
+)
+"""The ops that initialise a resource, and which of their inputs it is."""
 _MOST_TRIALS = 30
 
 
@@ -100,11 +105,15 @@ def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, An
 
 
 def _initializers(file: ModelFile, module: Module, options: Mapping[str, Any]) -> list[str]:
-    """The nodes that give a graph's variables their first values, if nothing else does."""
+    """The nodes that initialise a graph's variables, tables and iterators, if nothing else does."""
     if file.kind == MLIR or "init" in module.functions:
         return []
     graph, _ = select_graph(file, options.get("tags"))
     names = [f"{op.location.node}/Assign" for op in module.main.body.walk() if op_type_of(op) in VARIABLES]
+    used = {op.location.node for op in module.main.body.walk()}
+    fillers = (node for node in graph.protos.values() if node.op in _FILLS and node.name not in used)
+    fillers = (node for node in fillers if len(node.input) > 1)
+    names += (node.name for node in fillers if TensorName.parse(node.input[_FILLS[node.op]]).node in used)
     return [name for name in names if name in graph.protos and not graph.placeholders(graph.needed((), [name], ()))]
 
 

@@ -48,7 +48,7 @@ def command(
 ) -> None:  # fmt: skip
     """Check MODEL's results, and name the first node that diverges. Inputs that are not given are random."""
     how = {name: options.pop(name) for name in _HOW if name in options}
-    files = {name: options.pop(name) for name in ("allow_read", "allow_write") if name in options}
+    files: dict[str, Any] = {name: options.pop(name) for name in ("allow_read", "allow_write") if name in options}
     against = against or ("tensorflow" if has_tensorflow() else "reference")
     if against == "reference" == how.get("target") and not recorded:
         raise click.UsageError("the reference backend cannot be checked against itself; give --recorded")

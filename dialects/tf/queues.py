@@ -1,4 +1,4 @@
-"""TensorFlow's queue ops, and `queue.start`, which begins one that may block. `batch.await` takes its ticket."""
+"""TensorFlow's queues and readers, and `queue.start`, which begins an op that may block."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ def both_versions(*op_types: str) -> list[str]:
 
 
 QUEUES = both_versions("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
+READERS = [f"{kind}ReaderV2" for kind in ("TextLine", "TFRecord", "FixedLengthRecord", "WholeFile", "Identity")]
 BLOCKING = both_versions(
     "QueueEnqueue", "QueueEnqueueMany", "QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo", "QueueClose"
 )
 
 START = OpKind("queue.start")
-"""Has the operands and attributes of the op that its attribute `op_type` names."""
+"""Has the operands and attributes of the op that its attribute `op_type` names. `batch.await` takes its ticket."""
 register_kind(START)

@@ -89,7 +89,7 @@ def assemble(wanted: Slice, dtype: DType, saved: Iterable[Slice], read: Callable
     for piece in saved:
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(piece.box, wanted.box)]
         if all(common):
-            result[(*within(common, wanted.box), ...)] = read(piece)[(*within(common, piece.box), ...)]
+            result[within(common, wanted.box)] = read(piece)[within(common, piece.box)]
             filled += math.prod(map(len, common))
     if filled != result.size:
         raise DataLossError(f"the saved slices of {what} do not cover it")

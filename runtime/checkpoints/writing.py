@@ -106,7 +106,10 @@ def _append(stream: BinaryIO, value: Array) -> Proto:
 def _add(entries: dict[bytes, Proto], key: bytes, entry: Proto) -> None:
     if not key:
         raise InvalidArgumentError("a tensor in a checkpoint needs a name")
-    if (known := entries.setdefault(key, entry)) is not entry:
+    if key not in entries:
+        entries[key] = entry
+    else:
+        known = entries[key]
         if not (known.slices and entry.slices and (known.dtype, known.shape) == (entry.dtype, entry.shape)):
             raise InvalidArgumentError(f"Adding duplicate key: {bytes_to_text(key)}")
         known.slices.extend(entry.slices)

@@ -92,7 +92,7 @@ def _stored(reader: CheckpointReader, prefix: str) -> Stream:
 
 def _fingerprint(node: Node, digest: Any) -> None:
     """Of the ops that led here and of all that they were given. Other resources count by their identity."""
-    digest.update(node.call.location.node.encode())
+    digest.update(ascii((node.call.location.node, node.attrs["callees"])).encode())
     for array in (array for group in node.operands.values() for array in group):
         digest.update(repr(array.shape).encode() + (b"" if array.dtype == object else array.tobytes()))
         for item in array.flat if array.dtype == object else ():

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from graphkiln.ir.attributes import bytes_to_text
-from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.runtime import records
 from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream, raised
 from graphkiln.runtime.elements import scalar_of
@@ -38,12 +38,6 @@ def _strings(items: Iterable[bytes]) -> Stream:
     return ([scalar_of(item)] for item in items)
 
 
-def _after(blocks: Iterable[bytes], skipped: int) -> Iterator[bytes]:
-    for block in blocks:
-        yield block[skipped:]
-        skipped = max(skipped - len(block), 0)
-
-
 def _tf_records(node: Node) -> Dataset:
     offsets = node.operands["byte_offsets"][0].ravel().tolist() if "byte_offsets" in node.operands else []
     if offsets and (len(offsets) != node.operands["filenames"][0].size or min(offsets) < 0):
@@ -51,7 +45,7 @@ def _tf_records(node: Node) -> Dataset:
 
     def read(blocks: Iterator[bytes], name: str, number: int) -> Stream:
         offset = offsets[number] if offsets else 0
-        for run in records.tf_records(_after(blocks, offset), name, offset):
+        for run in records.tf_records(records.after(blocks, offset), name, offset):
             if isinstance(run, OpError):
                 raise run
             yield from _strings(run)
@@ -61,26 +55,21 @@ def _tf_records(node: Node) -> Dataset:
 
 def _fixed_length_records(node: Node) -> Dataset:
     header, size, footer = node.scalar("header_bytes"), node.positive("record_bytes"), node.scalar("footer_bytes")
-    if min(header, footer) < 0:
-        raise InvalidArgumentError("`header_bytes` and `footer_bytes` must be >= 0")
 
     def read(blocks: Iterator[bytes], name: str, _: int) -> Stream:
-        if not _compression(node):
-            with node.resources.files.open(name) as file:
-                body = file.seek(0, os.SEEK_END) - header - footer
-            if body % size:
-                raise InvalidArgumentError(
-                    f'Excluding the header ({header} bytes) and footer ({footer} bytes), input file "{name}" has '
-                    f"body length {body} bytes, which is not an exact multiple of the record length ({size} bytes)."
-                )
-        data = b""
-        for block in _after(blocks, header):
-            data += block
-            end = max(len(data) - footer, 0) // size * size
-            yield from _strings(data[start : start + size] for start in range(0, end, size))
-            data = data[end:]
-        if len(data) > footer:
-            raise DataLossError(f"{name}: the last record has {len(data) - footer} bytes, not {size}")
+        with node.resources.files.open(name) as file:
+            sizes = (
+                map(len, records.blocks_of(file, name, _compression(node)))
+                if _compression(node)
+                else [file.seek(0, os.SEEK_END)]
+            )
+            body = sum(sizes) - header - footer
+        if body % size:
+            raise InvalidArgumentError(
+                f'Excluding the header ({header} bytes) and footer ({footer} bytes), input file "{name}" has '
+                f"body length {body} bytes, which is not an exact multiple of the record length ({size} bytes)."
+            )
+        return _strings(records.fixed_length_records(blocks, header, size, footer))
 
     return from_files(node, read)
 

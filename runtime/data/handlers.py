@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array, FunctionRef
-from graphkiln.ir.errors import InvalidArgumentError, OutOfRangeError
+from graphkiln.ir.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
 from graphkiln.ir.types import TensorType, dtype_of
 from graphkiln.runtime.data import batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
@@ -31,6 +31,10 @@ MAKERS = {
 
 def bind(call: HostCall, resources: Resources, compiler_of: Callable[[FunctionRef], CompileFor]) -> Handler:
     kind = call.handler.removeprefix("data.")
+    if kind == "stage":  # no reduce took it in
+        raise UnimplementedError(
+            "a dataset can hold a TensorArray or an optional only on its way to a reduce", call.location
+        )
     if kind in _ON_ELEMENTS:
         step, types = _ON_ELEMENTS[kind], types_of(call.attrs["element_types"])
         return lambda *operands: step(types, *operands)
@@ -122,7 +126,7 @@ def _with_deleter(node: Node, resource: object) -> list[Array]:
 def _iterator(node: Node) -> list[Array]:
     def make() -> DatasetIterator:
         factory = node.function("dataset_factory") if node.functions else None
-        start = factory and (lambda: dataset_in(raised(factory(()))[0]))
+        start = None if factory is None else lambda: dataset_in(raised(factory(()))[0])
         return DatasetIterator(node.types, len(node.attrs.get("devices", "1")), start)
 
     if "shared_name" not in node.attrs:

@@ -9,7 +9,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OpError
+from graphkiln.ir.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    ResourceExhaustedError,
+)
 from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.runtime.data.dataset import Dataset, Outcome, Stream
 
@@ -59,8 +65,10 @@ class DatasetIterator:
             try:
                 while not own and (outcome := next(stream, None)) is not None:
                     next(self._turns).append(outcome)
-            except BaseException:  # such as Ctrl-C, after which the generators would seem to have ended
+            except BaseException as error:  # such as Ctrl-C, after which the generators would seem to have ended
                 self._stream, self._problem = None, _INTERRUPTED
+                if isinstance(error, RecursionError):
+                    raise ResourceExhaustedError("the dataset has too many steps inside one another") from None
                 raise
             return own.popleft() if own else None
 

@@ -104,6 +104,26 @@ def test_a_shuffle_queue_has_the_same_order():
     assert_like_tensorflow(lambda s: [outcome(s, step) for step in steps], ("cpu", "reference", "ptx-sim"))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: v1.TextLineReader(1),
+        v1.TFRecordReader,
+        lambda: v1.FixedLengthRecordReader(70, 2, 3, 90),
+        v1.WholeFileReader,
+        v1.IdentityReader,
+    ],
+)
+def test_a_reader_takes_its_files_from_a_queue(tmp_path, make):
+    with tf.io.TFRecordWriter(path := str(tmp_path / "file")) as writer:
+        for record in STRINGS:
+            writer.write(record + b"\n")
+    names, reader = tf.queue.FIFOQueue(9, tf.string), make()
+    steps = [names.enqueue_many([[path] * 3]), names.close(), reader.read(names), reader.num_records_produced()]
+    steps += [reader.read_up_to(names, 2)] * 7
+    assert_like_tensorflow(lambda s: [outcome(s, step) for step in steps], allow_read=tmp_path)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_queue_runners_feed_a_training_loop():
     (row,) = v1.train.slice_input_producer([np.arange(20).reshape(10, 2)], num_epochs=2, seed=3)

@@ -81,7 +81,7 @@ class TableSource(Source):
 
     def _by_names(self, delimiters: str) -> _Layout | None:
         """The first line that names most of the fields. Blanks are the last resort, since a title has them too."""
-        layouts = []
+        layouts: list[_Layout] = []
         for delimiter, index, cells in self._candidates(delimiters):
             try:
                 positions = {field: self.needs.positions(field, cells) for field in self.needs.fields_for(cells)}

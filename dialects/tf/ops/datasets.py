@@ -9,23 +9,22 @@ from typing import Any
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.datasets import KIND_OF, PARSERS, captures, input_ranges, spellings
-from graphkiln.dialects.tf.declared_types import declare, types_of
+from graphkiln.dialects.tf.declared_types import declare
 from graphkiln.dialects.tf.example_parser import example_parser
 from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops import optionals
+from graphkiln.dialects.tf.ops.dataset_loops import declared_types, fetch_optional, needs_stage, stage
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.ir.types import STRING, DType, ListType, TensorType
+from graphkiln.ir.types import STRING, DType, TensorType
 
 _READ_AT_RUN_TIME = (
     "container", "shared_name", "devices", "drop_remainder", "log_warning", "preserve_cardinality",
     "rerandomize_each_iteration", "reshuffle_each_iteration", "stop_on_empty_dataset",
 )  # fmt: skip
-_OPTIONAL = ListType(TensorType((), dtypes.VARIANT), DYNAMIC)
 
 
 def _element_types(output_types: Sequence[DType], output_shapes: Sequence[PartialShape]) -> tuple[TensorType, ...]:
@@ -52,8 +51,8 @@ def _on_host(
     b: TfBuilder, kind: str, groups: Mapping[str, Sequence[Value]], functions: Sequence[tuple[str, FunctionRef, str]]
 ) -> list[Value]:
     attrs, operands = resolved_attrs(b.op), list(itertools.chain(*groups.values()))
-    if any(isinstance(value.type, ListType) for value in operands):
-        raise UnimplementedError("a dataset cannot hold or capture a tensor list or an optional")
+    if needs_stage(operands):
+        return stage(b, kind, groups)
     if b.infers_types:  # nothing will run, so the module gains no functions
         functions = ()
     calls = [_function(b, name, f, group, groups.get(group, ())) for name, f, group in functions]
@@ -100,38 +99,12 @@ def take_element(
 def next_optional(
     b: TfBuilder, iterator: Value, *, output_types: Sequence[DType], output_shapes: Sequence[PartialShape]
 ) -> Value:
-    types = _element_types(output_types, output_shapes)
-    return b.host("data.get_optional", [iterator], [_OPTIONAL], element_types=declare(types))[0]
-
-
-@lowers("ReduceDataset")
-def reduce(b: TfBuilder, dataset: Value, initial: list[Value], captured: list[Value], *, f: FunctionRef) -> list[Value]:
-    """A compiled loop, whose state may be anything that a loop carries."""
-    arguments = b.module.function(f.name).arguments
-    taken = arguments[len(initial) : len(arguments) - len(captured)]
-    types = tuple(TensorType(None, dtypes.element_of(argument.type)) for argument in taken)
-    declared = types_of(dataset.op.attrs.get("element_types", ())) if dataset.op is not None else ()
-    if [type_.dtype for type_ in declared] == [type_.dtype for type_ in types]:
-        types = declared
-    (iterator,) = b.host("data.start_pass", [dataset], [TensorType((), dtypes.RESOURCE)], element_types=declare(types))
-
-    def fetch() -> Value:
-        return b.host("data.get_optional", [iterator], [_OPTIONAL], element_types=declare(types))[0]
-
-    def step(values: list[Value]) -> list[Value]:
-        shapes, kinds = [PartialShape(type_.shape) for type_ in types], [type_.dtype for type_ in types]
-        element = optionals.get_value(b, values[0], output_types=kinds, output_shapes=shapes)
-        state = b.call(f, [*values[1:], *element, *captured])
-        if len(state) != len(initial):
-            raise InvalidArgumentError(f"the reducer gives {len(state)} values for a state of {len(initial)}")
-        return [fetch(), *state]
-
-    return b.cells.while_loop([fetch(), *initial], lambda values: optionals.has_value(b, values[0]), step)[1:]
+    return fetch_optional(b, iterator, _element_types(output_types, output_shapes))
 
 
 @lowers("InitializeTableFromDataset")
 def fill_table(b: TfBuilder, table: Value, dataset: Value) -> None:
-    declared = types_of(dataset.op.attrs.get("element_types", ())) if dataset.op is not None else ()
+    declared = declared_types(dataset)
     if len(declared) != 2:
         raise UnimplementedError("a table needs a dataset that is made beside it, of pairs of a key and a value")
     columns = [TensorType((DYNAMIC,), type_.dtype) for type_ in declared]

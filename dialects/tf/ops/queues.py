@@ -1,4 +1,4 @@
-"""Queues, which live on the host and are shared by the threads of a session."""
+"""Queues and their readers, which live on the host and are shared by the threads of a session."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import declare, types_of
 from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, START, both_versions
+from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, READERS, START, both_versions
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import BOOL, I32, I64, DType, TensorType
+from graphkiln.ir.types import BOOL, I32, I64, STRING, DType, TensorType
 
 
 @lowers(*QUEUES)
@@ -83,3 +83,27 @@ def start(b: TfBuilder, *operands: Value, op_type: str) -> Value:
 @lowers(*both_versions("QueueIsClosed"), handler="queue.is_closed", dtype=BOOL)
 def query(b: TfBuilder, handle: Value, *, handler: str, dtype: DType) -> Value:
     return b.host(handler, [handle], [TensorType((), dtype)])[0]
+
+
+@lowers(*READERS)
+def reader(b: TfBuilder, *, container: str, shared_name: str) -> Value:
+    read = (
+        "compression_type",
+        "encoding",
+        "skip_header_lines",
+        "header_bytes",
+        "record_bytes",
+        "footer_bytes",
+        "hop_bytes",
+    )
+    options = {name: value for name, value in resolved_attrs(b.op).items() if name in read}
+    options |= {"kind": op_type_of(b.op).removesuffix("V2"), "name": (container, shared_name or b.location.node)}
+    return b.host("reader.open", [], [TensorType((), dtypes.RESOURCE)], pure=True, **options)[0]
+
+
+@lowers("ReaderReadV2", handler="reader.read", gives=[TensorType((), STRING)] * 2)
+@lowers("ReaderReadUpToV2", handler="reader.read_up_to", gives=[TensorType((DYNAMIC,), STRING)] * 2)
+@lowers("ReaderNumRecordsProducedV2", handler="reader.produced", gives=[TensorType((), I64)])
+@lowers("ReaderResetV2", handler="reader.reset", gives=[])
+def use_reader(b: TfBuilder, *operands: Value, handler: str, gives: Sequence[TensorType]) -> list[Value]:
+    return b.host(handler, operands, gives)

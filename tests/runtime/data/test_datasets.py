@@ -4,11 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln.dialects.tf.datasets import KIND_OF
 from graphkiln.runtime.data import handlers
 from graphkiln.runtime.philox import random_words
+from graphkiln.tools.cli import main
 from support.engines import ENGINES, TARGETS, session_on
 from support.graph_builder import Graph, element, shape_attr
 
@@ -74,6 +76,13 @@ def test_an_interrupted_iterator_does_not_seem_to_have_ended(target):
             session.run(item)
         with pytest.raises(gk.errors.FailedPreconditionError, match="interrupted"):
             session.run(item)
+
+
+def test_inspect_finds_the_initializer(tmp_path):
+    g = Graph()
+    start, _ = iterated(g, counted(g, 3))
+    (path := tmp_path / "m.pb").write_bytes(g.proto.SerializeToString())
+    assert f"--init {start}" in CliRunner().invoke(main, ["inspect", str(path), "--output", "next"]).output
 
 
 def test_philox_gives_its_published_first_block():

@@ -309,7 +309,7 @@ def test_loops_over_datasets_in_a_function():
         for x in D.range(n).shuffle(9, seed=1):
             if x > 4:
                 break
-            total += x
+            kept, total = kept.write(kept.size(), x), total + x
         iterator = iter(D.range(n).map(lambda x: (x, "s")))
         for x, _ in iterator:
             total += x * 10
