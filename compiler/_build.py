@@ -53,6 +53,9 @@ def compile_with(
         imported = functools.partial(_copy_of, _copy_of(loaded))
     else:
         imported = functools.partial(_read_again, path, stamp, load, driver)
+    if entry is not None and path is not None:  # a link out of the model's folder keeps a path that is not listed
+        folder = path.parent.resolve()
+        driver.resources.files.keyed = frozenset(str(folder / f.parent.name / f.name) for f in entry.key.files[1:])
     initialized = settle(loaded, driver, source)
     if not has_own_init and not (loaded.saved and loaded.saved.variables):
         initialized.frozen = {}

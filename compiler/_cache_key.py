@@ -63,7 +63,7 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
 
 
 def _files_of(source: object) -> Iterator[Path]:
-    """The model's file, then the checkpoint that a SavedModel there would restore."""
+    """The model's file, then the checkpoint and the assets that a SavedModel there would read."""
     if not isinstance(source, str | os.PathLike) or "\0" in os.fsdecode(source):
         raise _Unkeyable
     path = Path(os.fsdecode(source)).absolute()
@@ -72,6 +72,7 @@ def _files_of(source: object) -> Iterator[Path]:
         raise _Unkeyable
     yield path
     yield from sorted(file for file in path.parent.glob("variables/*") if file.is_file())
+    yield from sorted(file for file in path.parent.glob("assets/*") if file.is_file())
 
 
 def _stamps(files: tuple[Path, ...]) -> object:

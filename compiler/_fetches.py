@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from graphkiln._composites import parts_of
 from graphkiln.ir.errors import InvalidArgumentError
 
 
@@ -23,17 +24,22 @@ def name_of(element: Any) -> str:
     return name
 
 
-def map_nested(change: Callable[[Any], Any], nest: Any) -> Any:
-    """`nest`, in the same containers, with `change` applied to each leaf in a repeatable order."""
+def map_nested(change: Callable[[Any], Any], nest: Any, assemble: Callable[[Any], Any] = dict) -> Any:
+    """`nest`, in the same containers, with `change` applied to each leaf in a repeatable order.
+
+    The changed parts of a sparse or ragged tensor go to `assemble`, by name.
+    """
     if isinstance(nest, str):
         return change(nest)
     if isinstance(nest, list | tuple):
-        items = [map_nested(change, item) for item in nest]
+        items = [map_nested(change, item, assemble) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
     if isinstance(nest, Mapping):
         changed = copy.copy(nest) if isinstance(nest, dict) else {}
-        changed.update({key: map_nested(change, item) for key, item in nest.items()})
+        changed.update({key: map_nested(change, item, assemble) for key, item in nest.items()})
         return changed
+    if parts := parts_of(nest):
+        return assemble({name: change(part) for name, part in parts.items()})
     return change(nest)
 
 
@@ -48,6 +54,8 @@ def flat_feeds(feed_dict: Mapping[Any, Any] | None) -> dict[str, Any]:
             if not hasattr(value, "__len__") or len(value) != len(key):
                 raise InvalidArgumentError(f"the feed for a tuple of {len(key)} tensors must have as many values")
             pending += zip(key, value)
+        elif not isinstance(key, str) and (parts := parts_of(key)):
+            pending.append((tuple(parts.values()), tuple(given.values()) if (given := parts_of(value)) else value))
         elif (name := name_of(key)) in flat:
             raise InvalidArgumentError(f"the tensor {name} is fed more than once")
         else:

@@ -153,7 +153,8 @@ class Operation:
         if any(result.users for result in self.results):
             raise InternalError(f"cannot erase {self.name}: its results are in use", self.location)
         self.detach()
-        for op in self.walk():
+        for op in list(self.walk()):
+            op.parent = None  # by which a worklist knows that a nested op is gone too
             op.set_operands(())
             op.attrs = {}  # an op and its results form a cycle, which would keep large constants until the next GC
 

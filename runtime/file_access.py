@@ -28,6 +28,8 @@ class FileAccess:
         self._writable = tuple(map(os.path.realpath, writable))
         self._readable = (*map(os.path.realpath, readable), *self._writable)
         self.was_used = False
+        self.keyed: frozenset[str] = frozenset()
+        """Paths whose contents the compile cache's key covers, so that reading them does not count as a use."""
         self.embedded: Mapping[str, bytes] = {}
         """Files that came inside the model, by name. They take the place of any on disk."""
         self.names_read: set[str] | None = None
@@ -97,8 +99,8 @@ class FileAccess:
         return sorted(map(os.fsencode, found))
 
     def _allowed(self, name: PathName, folders: tuple[str, ...], verb: str) -> str:
-        self.was_used = True
         path = os.path.realpath(_local(name))
+        self.was_used |= verb != "read" or path not in self.keyed
         if not _is_within(path, folders):
             allowed = f"only in {', '.join(map(_shown, folders))}" if folders else "no files"
             raise errors.PermissionDeniedError(

@@ -57,45 +57,57 @@ def emit_scan(launcher: Launcher, op: Operation) -> None:
 
 
 def emit_argsort(launcher: Launcher, op: Operation) -> None:
-    """A heapsort, which needs no memory of its own. Ties go by position, so the result is that of a stable sort."""
+    """A stable merge sort. It needs no memory of its own: the positions go to and fro between the halves of the
+    result as 32-bit numbers. Runs that are in order already are only copied, and sparse tensors' mostly are.
+    """
     (x,) = op.operands
-    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(100 * x.shape[-1]))
+    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(50 * x.shape[-1]))
     f, count = task.f, task.dim(x.shape[-1])
-    sift = _sift_down(launcher, x.dtype, op.attrs["descending"])
+    merge = _merge(launcher, x.dtype, op.attrs["descending"])
     with f.loop(task.begin, task.end) as row:
         keys, order = _operands(task, op)[0].at(row * count * x.dtype.size), task.output.at(row * count, "i64")
         with f.loop(0, count) as position:
-            order.set_word(position, position)
-        with f.loop(0, count // 2) as step:
-            f.call(sift, "void", keys, order, count // 2 - 1 - step, count)
-        with f.loop(1, count) as step:
-            top, last = order.word(0), order.word(count - step)
-            order.set_word(count - step, top)
-            order.set_word(0, last)
-            f.call(sift, "void", keys, order, 0, count - step)
+            order.at(position, "i32").store(position.resize("i32", signed=False))
+        offset, width = Variable(f.const(0)), Variable(f.const(1))
+        with f.forever() as done:
+            f.jump(done, width.get() >= count)
+            source, target, run = order.at(offset.get(), "i32"), order.at(count - offset.get(), "i32"), width.get()
+            with f.loop(0, count, run * 2) as start:
+                f.call(
+                    merge, "void", keys, source, target, start, (start + run).min(count), (start + run * 2).min(count)
+                )
+            offset.set(count - offset.get())
+            width.set(run * 2)
+        # Widening moves away from the half that holds the positions, so it overwrites none that is still to be read.
+        with f.loop(0, count) as step:
+            position = offset.get().eq(0).select(count - 1 - step, step)
+            order.set_word(position, _position(order, offset.get() + position))
 
 
-def _sift_down(launcher: Launcher, dtype: DType, descending: bool) -> str:
-    f: Function = launcher.module.define(f"{launcher.f.name}.sift", "void", ["ptr", "ptr", "i64", "i64"])
-    keys, order, start, count = f.arguments
+def _position(positions: Val, index: Val) -> Val:
+    return positions.at(index, "i32").load("i32").resize("i64", signed=False)
+
+
+def _merge(launcher: Launcher, dtype: DType, descending: bool) -> str:
+    f: Function = launcher.module.define(f"{launcher.f.name}.merge", "void", ["ptr"] * 3 + ["i64"] * 3)
+    keys, source, target, start, middle, end = f.arguments
     element = formats.memory_type(dtype)
 
     def precedes(i: Val, j: Val) -> Val:
         a, b = (formats.from_memory(keys.at(position, element).load(element), dtype) for position in (i, j))
-        before, after = (
-            apply_scalar("lt", (y, x) if descending else (x, y), dtype, BOOL) | (x.eq(x) & y.ne(y))
-            for x, y in ((a, b), (b, a))
-        )
-        return before | (~after & (i < j))
+        return apply_scalar("lt", (b, a) if descending else (a, b), dtype, BOOL) | (a.eq(a) & b.ne(b))
 
-    hole, moving = Variable(start), order.word(start)
-    with f.forever() as placed:
-        left = hole.get() * 2 + 1
-        f.jump(placed, left >= count)
-        right = (left + 1).min(count - 1)
-        child = precedes(order.word(left), order.word(right)).select(right, left)
-        f.jump(placed, precedes(order.word(child), moving))
-        order.set_word(hole.get(), order.word(child))
-        hole.set(child)
-    order.set_word(hole.get(), moving)
+    left, right = Variable(start), Variable(middle)
+    overlaps = (middle < end) & precedes(_position(source, middle.min(end - 1)), _position(source, middle - 1))
+    with f.when(overlaps), f.forever() as exhausted:
+        i, j = left.get(), right.get()
+        f.jump(exhausted, i.eq(middle) | j.eq(end))
+        first, second = _position(source, i), _position(source, j)
+        takes_right = precedes(second, first)
+        target.at(i + j - middle, "i32").store(takes_right.select(second, first).resize("i32", signed=False))
+        left.set(takes_right.select(i, i + 1))
+        right.set(takes_right.select(j + 1, j))
+    i, j = left.get(), right.get()
+    f.copy(target.at(i + j - middle, "i32"), source.at(i, "i32"), (middle - i) * 4)
+    f.copy(target.at(j, "i32"), source.at(j, "i32"), (end - j) * 4)
     return f.name

@@ -14,7 +14,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Expr
-from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.types import BOOL, I64, DType
 
 Operand: TypeAlias = "Value | float | complex | Expr"
@@ -213,6 +213,7 @@ class PrimBuilder(ControlBuilder):
         return self.emit(reductions.SCAN, x, axis=axis, combine=combine)
 
     def argsort(self, x: Value, *, descending: bool = False) -> Value:
+        self.require_le(x.shape[-1], 1 << 32, "cannot sort ", x.shape[-1], " elements", error=UnimplementedError)
         return self.emit(reductions.ARGSORT, x, descending=descending)
 
     def matmul(self, a: Value, b: Value) -> Value:

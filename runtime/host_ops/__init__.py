@@ -11,6 +11,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from graphkiln.ir.attributes import text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
@@ -42,15 +43,25 @@ def _name_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
 
+def _as_declared(function: Callable[..., Any], attrs: dict[str, Any]) -> dict[str, Any]:
+    """The IR spells any bytes as text. A parameter that is declared as bytes gets them back."""
+    converters: dict[Any, Callable[[Any], Any]] = {
+        "bytes": text_to_bytes,
+        "Sequence[bytes]": lambda texts: tuple(map(text_to_bytes, texts)),
+    }
+    hints = function.__annotations__
+    return {name: converters.get(hints.get(name), lambda same: same)(value) for name, value in attrs.items()}
+
+
 def host_op(function: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
     """Decorator for `function(*operands, **attributes)`, which must not change its operands."""
-    _BINDERS[_name_of(function)] = lambda _, **attrs: functools.partial(function, **attrs)
+    _BINDERS[_name_of(function)] = lambda _, **attrs: functools.partial(function, **_as_declared(function, attrs))
     return function
 
 
 def prepared_host_op(binder: F) -> F:
     """Decorator for `binder(resources, **attributes)`, which runs once for each site and gives the handler."""
-    _BINDERS[_name_of(binder)] = binder
+    _BINDERS[_name_of(binder)] = lambda resources, **attrs: binder(resources, **_as_declared(binder, attrs))
     return binder
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import objects, only_item, quoted
 
@@ -49,7 +50,9 @@ def decode_wav(contents: Array, *, channels: int, samples: int) -> list[Array]:
         raise InvalidArgumentError(f"Bad WAV header: {frame_bytes} bytes per sample for {stored_channels} channels")
     frames = len(chunks[b"data"]) // frame_bytes
     stored = np.frombuffer(chunks[b"data"], "<i2", frames * stored_channels).reshape(frames, stored_channels)
-    audio = np.zeros((frames if samples < 0 else samples, stored_channels if channels < 0 else channels), np.float32)
+    shape = (frames if samples < 0 else samples, stored_channels if channels < 0 else channels)
+    check_allocation(4 * shape[0] * shape[1], "the decoded sound", given=stored.nbytes)
+    audio = np.zeros(shape, np.float32)
     audio[:frames] = stored[: len(audio)].take(np.arange(audio.shape[1]), 1, mode="clip")
     audio *= 1 / _FULL_SCALE
     return [audio, np.array(rate).astype(np.int32)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import checked_splits, mapped, only_item, positions_in_rows, splits_of
 from graphkiln.runtime.host_ops.hashing import hashes, keyed_hashes
@@ -34,6 +35,7 @@ def _columns(operands: Iterator[Array], layout: str) -> Iterator[_Column]:
             rows, values, count = next(operands)[:, 0], next(operands), int(next(operands)[0])
             if count < 0 or ((np.diff(rows, prepend=0, append=count - 1) < 0).any() and len(rows)):
                 raise InvalidArgumentError(f"the rows of a sparse input must be in order and in [0, {count})")
+            check_allocation(8 * count, "the rows of a sparse input")
             yield _Column(values, np.bincount(rows, minlength=count))
 
 
@@ -41,7 +43,9 @@ def _combinations(columns: Sequence[_Column]) -> tuple[Array, list[Array]]:
     """How many each record has, and for each column the value that each takes. The last column varies fastest."""
     if len(sizes := {len(column.lengths) for column in columns}) != 1:
         raise InvalidArgumentError(f"inputs must all have the same batch dimension size, got {sorted(sizes)}")
-    counts = np.prod([column.lengths for column in columns], 0)
+    lengths = [column.lengths for column in columns]
+    check_allocation(int(min(8 * np.prod(lengths, 0, float).sum(), 2.0**64)), "the crosses")
+    counts = np.prod(lengths, 0)
     rows, remaining = positions_in_rows(counts)
     picks = []
     for column in reversed(columns):

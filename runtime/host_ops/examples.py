@@ -12,6 +12,7 @@ import numpy as np
 from graphkiln.dialects.tf.dtypes import tf_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import F32, I64, STRING, DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import items_of, objects, quoted, splits_of
@@ -122,6 +123,7 @@ class Batch:
 
 
 def padded_rows(values: Array, lengths: Array, width: int, fill: object) -> Array:
+    check_allocation(len(lengths) * width * values.itemsize, "a padded feature", given=values.nbytes)
     rows = np.full((len(lengths), width), fill, values.dtype)
     rows[np.arange(width) < lengths[:, None]] = values
     return rows

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import objects, only_item, optional_library, quoted
@@ -34,6 +35,7 @@ def _opened(contents: bytes, format_: str) -> Iterator[Any]:
     pillow = _pillow()
     try:
         with pillow.open(io.BytesIO(contents), formats=[format_]) as image:
+            check_allocation(4 * image.width * image.height * getattr(image, "n_frames", 1), "the decoded image")
             yield image
     except (OSError, SyntaxError, ValueError, EOFError, struct.error, pillow.DecompressionBombError) as error:
         reason = "its header is damaged" if isinstance(error, pillow.UnidentifiedImageError) else error
@@ -165,7 +167,7 @@ def encode_png(images: Array, *, compression: int) -> list[Array]:
 
 
 @host_op
-def encode_jpeg(image: Array, quality: Array, **options: Any) -> list[Array]:
+def encode_jpeg(image: Array, quality: Array, *, xmp: bytes = b"", **options: Any) -> list[Array]:
     if not 0 <= (level := only_item(quality, "quality")) <= 100:
         raise InvalidArgumentError(f"quality must be in [0,100], got {level}")
-    return [objects([_encoded(image, "JPEG", quality=level, **options)], ())]
+    return [objects([_encoded(image, "JPEG", quality=level, xmp=xmp, **options)], ())]

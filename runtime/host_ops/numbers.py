@@ -12,6 +12,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import F32, DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import items_of, mapped, quoted
@@ -89,6 +90,7 @@ def _printed(number: float, flag: bytes, width: bytes, conversion: bytes) -> byt
 @host_op
 def to_strings(x: Array, *, flag: bytes, width: bytes, conversion: bytes) -> list[Array]:
     """The attributes are the parts of a printf format."""
+    check_allocation(x.size * (int(width or 0) + int(conversion[1:-1] or 0)), "the padded numbers")
     if x.dtype == bool:
         return [mapped((b"false", b"true").__getitem__, x)]
     if x.dtype == object or x.dtype.kind in "iu":

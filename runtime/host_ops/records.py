@@ -16,6 +16,7 @@ from graphkiln.dialects.tf.schema import message_class
 from graphkiln.dialects.tf.tensors import read_tensor, write_shape
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import STRING, DType, dtype_of
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_ops import host_op, prepared_host_op
@@ -24,6 +25,7 @@ from graphkiln.runtime.host_ops.numbers import parse_numbers
 from graphkiln.runtime.resources import Resources
 
 _QUOTED_FIELD = re.compile(rb'"((?:[^"]|"")*+)"')
+_INFLATED_AT_ONCE = 1 << 20
 
 
 @prepared_host_op
@@ -118,6 +120,7 @@ def decode_raw(strings: Array, *, dtype: DType, little_endian: bool) -> list[Arr
 def decode_padded_raw(strings: Array, length: Array, *, dtype: DType, little_endian: bool) -> list[Array]:
     if (size := only_item(length, "fixed_length")) <= 0:
         raise InvalidArgumentError(f"fixed_length ({size}) must be greater than zero.")
+    check_allocation(size * strings.size, "the padded records")
     rows = [row[:size].ljust(size, b"\0") for row in items_of(strings)]
     return [_numbers(rows, strings.shape, size, dtype, little_endian)]
 
@@ -148,6 +151,7 @@ def tensor_from(serialized: bytes, dtype: DType) -> Array:
     tensor = read_tensor(proto) if proto.dtype == to_number(dtype) else None
     if not isinstance(tensor, np.ndarray):
         raise InvalidArgumentError(f"Type mismatch between parsed tensor and dtype ({tf_name(dtype)})")
+    check_allocation(tensor.nbytes, "the parsed tensor", given=len(serialized))
     return np.array(tensor, order="C")
 
 
@@ -182,11 +186,14 @@ def _decompressed(data: bytes, method: str) -> bytes:
             return bytes(cramjam.zstd.decompress(data))
         except cramjam.DecompressionError as error:
             raise DataLossError(f"the data is not valid ZSTD: {error}") from None
-    parts = []
+    parts, size = [], 0
     while data:  # a gzip file may have several members
         stream = zlib.decompressobj(zlib.MAX_WBITS + 16 * (method == "GZIP"))
         try:
-            parts.append(stream.decompress(data))
+            while part := stream.decompress(data, _INFLATED_AT_ONCE):
+                parts.append(part)
+                size, data = size + len(part), stream.unconsumed_tail
+                check_allocation(size, "the decompressed data")
         except zlib.error as error:
             raise DataLossError(f"the data is not valid {method}: {error}") from None
         data = stream.unused_data if method == "GZIP" else b""

@@ -95,6 +95,7 @@ def join_last_axis(strings: Array, *, separator: bytes) -> list[Array]:
 @host_op
 def join_segments(rows: Array, ids: Array, count: Array, *, separator: bytes) -> list[Array]:
     """`rows` is a matrix, and each of `ids` is below `count`."""
+    check_allocation(8 * int(count) * rows.shape[1], "the joined segments")
     joined = np.full((int(count), rows.shape[1]), b"", object)
     for column, strings in enumerate(rows.T.tolist()):
         segments: dict[int, list[bytes]] = {}

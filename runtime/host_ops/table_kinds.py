@@ -13,6 +13,7 @@ import numpy as np
 from graphkiln.dialects.tf.dtypes import tf_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType, dtype_of
 from graphkiln.runtime.host_ops.arrays import items_of, objects
 from graphkiln.runtime.host_ops.hashing import hashes
@@ -175,6 +176,7 @@ class DenseTable(Table):
     def export(self) -> tuple[Array, Array]:
         keys, values = self.contents()
         keys, count = keys.reshape(len(keys), self._empty.size), self._buckets
+        check_allocation(8 * count * (self._empty.size + math.prod(self.value_shape)), "the table's buckets")
         taken: dict[int, None] = {}
         for bucket in (_bucket_hashes(keys) % np.uint64(count)).tolist():
             probes = itertools.count(1)

@@ -11,10 +11,14 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import I64, DType
 from graphkiln.runtime.host_ops import host_op
-from graphkiln.runtime.host_ops.arrays import checked_splits, items_of, objects, splits_of
+from graphkiln.runtime.host_ops.arrays import checked_splits, items_of, mapped, objects, splits_of
 from graphkiln.runtime.host_ops.records import tensor_bytes, tensor_from
+
+_BYTES_A_ROW = 200
+"""About what the three objects of an empty sparse row take."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,7 @@ def unpack_ragged(encoded: Array, *, ragged_rank: int, dtype: DType, splits_dtyp
 @host_op
 def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype: DType) -> list[Array]:
     """An element that holds nothing stands for zeros."""
+    check_allocation(math.prod(shape.tolist()) * dtype.size, "the gradient")
     gradient = np.zeros(shape.tolist(), dtype.numpy)
     bounds = splits.tolist() if encoded.ndim and splits.size else range(encoded.size + 1)
     for item, (start, end) in zip(items_of(encoded), itertools.pairwise(bounds)):
@@ -93,6 +98,27 @@ def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype
                 raise InvalidArgumentError(f"a gradient has {item.values.size} values, expected {target.size}")
             target[...] = item.values.reshape(target.shape)
     return [gradient]
+
+
+@host_op
+def zeros_like(encoded: Array) -> list[Array]:
+    def zeroed(item: object) -> object:
+        return RaggedValue(item.splits, np.zeros_like(item.values)) if isinstance(item, RaggedValue) else 0
+
+    return [mapped(zeroed, encoded)]
+
+
+def _sum(*terms: object) -> object:
+    ragged = [term for term in terms if isinstance(term, RaggedValue)]
+    if len({term.values.shape for term in ragged}) > 1:
+        raise InvalidArgumentError("ragged tensors of different shapes cannot be added")
+    return RaggedValue(ragged[0].splits, np.sum([term.values for term in ragged], 0)) if ragged else 0
+
+
+@host_op
+def add(*terms: Array) -> list[Array]:
+    """An element that holds nothing stands for zeros."""
+    return [objects(map(_sum, *map(items_of, terms)), terms[0].shape)]
 
 
 def _packed(parts: Sequence[Array], as_text: bool) -> list[object]:
@@ -108,6 +134,7 @@ def pack_sparse(indices: Array, values: Array, shape: Array, *, as_text: bool, b
     rows, count = indices[:, 0], int(shape[0])
     if count < 0 or ((indices < 0) | (indices >= shape)).any() or (np.diff(rows) < 0).any():
         raise InvalidArgumentError(f"the indices must be in order and within the shape {shape.tolist()}")
+    check_allocation(_BYTES_A_ROW * count, "the serialised rows")
     bounds = itertools.pairwise(splits_of(np.bincount(rows, minlength=count)).tolist())
     packed = (_packed((indices[start:end, 1:], values[start:end], shape[1:]), as_text) for start, end in bounds)
     return [objects(itertools.chain.from_iterable(packed), (count, 3))]

@@ -11,7 +11,7 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import lists
-from graphkiln.dialects.tf.ops.common import along, conjugated, stack, take, widened, zeros_like
+from graphkiln.dialects.tf.ops.common import along, conjugated, stack, sum_of, take, widened, zeros_like
 from graphkiln.dialects.tf.ops.strings import string_join, strings_equal
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -87,8 +87,7 @@ def approximate_equal(b: TfBuilder, x: Value, y: Value, *, tolerance: float) -> 
 def add_n(b: TfBuilder, terms: list[Value]) -> Value:
     if isinstance(terms[0].type, ListType):
         return functools.reduce(functools.partial(lists.add, b), terms)
-    terms = b.require_same_shape(terms)
-    return b.cast(functools.reduce(b.add, (widened(b, term) for term in terms)), terms[0].dtype)
+    return sum_of(b, terms)
 
 
 def _with_checked_divisor(b: TfBuilder, x: Value, y: Value, error: type[OpError]) -> list[Value]:

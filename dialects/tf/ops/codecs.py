@@ -36,8 +36,8 @@ def decode_csv(
     require(ascending, "select_cols should be strictly increasing indices, and not negative")
     types = [TensorType(records.tensor_type.shape, default.dtype) for default in defaults]
     return pure_call(
-        b, "records.decode_csv", [records, *defaults], types, delimiter=text_to_bytes(field_delim),
-        quotes=use_quote_delim, missing=text_to_bytes(na_value), selected=tuple(select_cols),
+        b, "records.decode_csv", [records, *defaults], types, delimiter=field_delim,
+        quotes=use_quote_delim, missing=na_value, selected=tuple(select_cols),
     )  # fmt: skip
 
 
@@ -171,5 +171,5 @@ def encode_jpeg(
     return encode_jpeg_at(
         b, image, b.dims(quality), progressive=progressive, optimize=optimize_size,
         subsampling=-1 if chroma_downsampling else 0, dpi=(x_density * per_inch, y_density * per_inch),
-        xmp=text_to_bytes(xmp_metadata),
+        xmp=xmp_metadata,
     )  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.builder import Operand
 from graphkiln.dialects.prim.numerics import compute_dtype, float_limits, highest, lowest
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.dtypes import VARIANT
 from graphkiln.dialects.tf.lowering import TfBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
@@ -117,7 +119,16 @@ def within(b: TfBuilder, indices: Value, limit: Dim | Value) -> Value:
 
 def zeros_like(b: TfBuilder, x: Value, shape: Iterable[Dim] | None = None) -> Value:
     """Zeros, false or empty strings, of the type of `x`."""
+    if x.dtype == VARIANT and shape is None:  # the elements hold ragged tensors, as a gradient's do
+        return b.host("variants.zeros_like", [x], [x.type], pure=True)[0]
     return b.broadcast(b.constant(0 if x.dtype.is_numeric else b"", x.dtype), x.shape if shape is None else shape)
+
+
+def sum_of(b: TfBuilder, terms: Sequence[Value]) -> Value:
+    terms = b.require_same_shape(terms)
+    if terms[0].dtype == VARIANT:
+        return b.host("variants.add", terms, [terms[0].type], pure=True)[0]
+    return b.cast(functools.reduce(b.add, (widened(b, term) for term in terms)), terms[0].dtype)
 
 
 def for_each(b: TfBuilder, count: Dim, state: Sequence[Value], step: Callable[..., Sequence[Value]]) -> list[Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 from graphkiln.dialects.prim import folding, lists
 from graphkiln.dialects.prim.lists import list_type
@@ -13,7 +13,7 @@ from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.boxes import boxed, is_box, unboxed
-from graphkiln.dialects.tf.ops.common import for_each, take, within
+from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
@@ -325,4 +325,4 @@ def add(b: TfBuilder, first: Value, second: Value) -> Value:
     b.require_equal(*lengths, "Trying to add two lists of tensors with different lengths")
     if list_type(first).vacant or list_type(second).vacant:
         return second if list_type(first).vacant else first
-    return _map(b, [first, second], lambda *terms: reduce(b.add, b.require_same_shape(terms)))
+    return _map(b, [first, second], lambda *terms: sum_of(b, terms))

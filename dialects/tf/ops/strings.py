@@ -11,7 +11,6 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import flattened, normal_axis, size_of, within
 from graphkiln.dialects.tf.ops.host_calls import each_element, pure_call, sparse_types, text_constant, vector_type
 from graphkiln.ir import dims
-from graphkiln.ir.attributes import text_to_bytes
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, I32, I64, STRING, U8, DType, TensorType
 
@@ -54,7 +53,7 @@ def string_join(b: TfBuilder, parts: list[Value], *, separator: str) -> Value:
     shaped = [part for part in parts if part.tensor_type.shape]
     is_ranked = all(part.tensor_type.shape is not None for part in parts)
     shape = b.require_same_shape(shaped, "Input shapes do not match")[0].shape if shaped else () if is_ranked else None
-    return pure_call(b, "strings.join", parts, [TensorType(shape, STRING)], separator=text_to_bytes(separator))[0]
+    return pure_call(b, "strings.join", parts, [TensorType(shape, STRING)], separator=separator)[0]
 
 
 @lowers("ReduceJoin")
@@ -66,7 +65,7 @@ def reduce_join(b: TfBuilder, x: Value, axes: Value, *, keep_dims: bool, separat
     shape = tuple(x.shape[axis] for axis in kept)
     rows = b.reshape(b.transpose(x, kept + joined[::-1]), (*shape, dims.product(x.shape[axis] for axis in joined)))
     types = [TensorType(shape, STRING)]
-    (result,) = pure_call(b, "strings.join_last_axis", [rows], types, separator=text_to_bytes(separator))
+    (result,) = pure_call(b, "strings.join_last_axis", [rows], types, separator=separator)
     return b.reshape(result, (1 if axis in joined else n for axis, n in enumerate(x.shape))) if keep_dims else result
 
 
@@ -77,7 +76,7 @@ def segment_join(b: TfBuilder, x: Value, ids: Value, num_segments: Value, *, sep
     b.check(within(b, ids, count), "segment id ", ids, " is not in [0, ", count, ")")
     operands = [b.reshape(x, (size_of(ids), dims.product(row))), flattened(b, ids), b.dims(count)]
     types = [TensorType((count, dims.product(row)), STRING)]
-    (rows,) = pure_call(b, "strings.join_segments", operands, types, separator=text_to_bytes(separator))
+    (rows,) = pure_call(b, "strings.join_segments", operands, types, separator=separator)
     return b.reshape(rows, (count, *row))
 
 
@@ -103,7 +102,7 @@ def ngrams(
 ) -> list[Value]:  # fmt: skip
     require(all(width > 0 for width in ngram_widths), "ngram_widths must contain positive values")
     tokens, splits = b.require_rank(tokens, 1, what="data"), b.require_rank(splits, 1, what="data_splits")
-    texts = tuple(map(text_to_bytes, (separator, left_pad, right_pad)))
+    texts = (separator, left_pad, right_pad)
     attrs = {"widths": tuple(ngram_widths), "pad_width": pad_width, "keeps_short": preserve_short_sequences}
     types = [vector_type(STRING), splits.tensor_type]
     return pure_call(b, "strings.ngrams", [tokens, splits], types, texts=texts, **attrs)
@@ -157,12 +156,12 @@ def as_string(
         conversion = f".{precision}" * (precision >= 0) + ("g" if shortest else "e" if scientific else "f")
     flag = "" if x.dtype.kind == "u" and fill in "+ " else fill
     parts = {"flag": flag, "width": str(width) * (width > 0), "conversion": conversion}
-    return each_element(b, "numbers.to_strings", x, STRING, **{key: text.encode() for key, text in parts.items()})
+    return each_element(b, "numbers.to_strings", x, STRING, **parts)
 
 
 @lowers("StringFormat")
 def string_format(b: TfBuilder, tensors: list[Value], *, template: str, placeholder: str, summarize: int) -> Value:
-    pieces = tuple(map(text_to_bytes, template.split(placeholder) if placeholder else template))
+    pieces = tuple(template.split(placeholder) if placeholder else [template])
     require(len(pieces) == len(tensors) + 1, f"the template has {len(pieces) - 1} places for {len(tensors)} tensors")
     types = [TensorType((), STRING)]
     return pure_call(b, "formatting.fill_template", tensors, types, pieces=pieces, summarize=summarize)[0]

@@ -115,7 +115,7 @@ def load_text(
     offset: int,
 ) -> None:  # fmt: skip
     require(len(text_to_bytes(delimiter)) == 1, "delimiter should be only 1 char")
-    attrs = {"columns": (key_index, value_index), "count": vocab_size, "delimiter": text_to_bytes(delimiter)}
+    attrs = {"columns": (key_index, value_index), "count": vocab_size, "delimiter": delimiter}
     b.host("tables.load_text", [handle, filename], [], offset=offset, **attrs)
 
 

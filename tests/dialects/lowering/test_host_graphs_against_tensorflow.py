@@ -329,3 +329,14 @@ def test_encoded_images_decode_alike():
     pytest.importorskip("PIL")
     image = np.random.default_rng(2).integers(0, 256, (9, 12, 3), np.uint8)
     agree(lambda x: [tf.io.decode_png(tf.io.encode_png(x)), tf.io.decode_jpeg(tf.io.encode_jpeg(x))], image)
+
+
+def test_a_session_feeds_and_fetches_sparse_and_ragged_tensors():
+    with tf.Graph().as_default() as graph:
+        x = v1.sparse_placeholder(tf.float32)
+        y = v1.ragged.placeholder(tf.string, 1, [])
+        fetches = {"x": tf.sparse.reorder(x), "y": [tf.strings.length(y)]}
+    feeds = {x: v1.SparseTensorValue([[1], [0]], [1, 2], [3]), y: gk.RaggedTensor.from_rows([["ab"], []])}
+    with gk.Session(graph) as session:
+        got = session.run(fetches, feeds)
+    assert (got["x"].values.tolist(), got["y"][0].to_list()) == ([2, 1], [[2], []])

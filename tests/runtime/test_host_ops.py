@@ -1,0 +1,369 @@
+"""Strings, tables, records, and sparse and ragged values, without TensorFlow. The known values are TensorFlow's."""
+
+import io
+import pickle
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import graphkiln as gk
+from graphkiln.dialects.tf.schema import message_class
+from graphkiln.ir.parser import parse_module
+from graphkiln.ir.printer import print_module
+from graphkiln.ir.types import F32, I32, I64, STRING
+from support.engines import together
+from support.graph_builder import Graph, shape_attr
+from support.op_draws.records import feature, feature_map
+
+ALL_TARGETS = ["cpu", "reference", "ptx-sim"]
+seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+texts = st.lists(st.lists(st.sampled_from([b"a", b",", b" ", b"\0", b"\xff", "é".encode()]), max_size=8).map(b"".join))
+
+
+def compiled(build, dtype=object, **options):
+    """A model of `build(graph, x)`, where `x` is a vector."""
+    g = Graph()
+    results = build(g, g.placeholder("x", [None], dtype))
+    outputs = [result.name for result in (results if isinstance(results, list) else [results])]
+    return gk.compile(g.proto, ["x"], outputs, **options)
+
+
+def first(g, x):
+    return g.op("Reshape", x, g.const([], np.int32))
+
+
+def strings(items):
+    return np.array(items, object)
+
+
+def parse(g, x, names=()):
+    """A sparse feature `s`, a required dense one `d`, and a ragged one `r`."""
+    keys = [g.const([key], object) for key in (b"s", b"d", b"r")]
+    return g.op(
+        "ParseExampleV2", x, g.const(names, object), *keys, [g.const([], np.float32)], name="parse", num_sparse=1,
+        sparse_types=(STRING,), dense_shapes=(shape_attr([]),), ragged_value_types=(I64,), ragged_split_types=(I64,),
+    )  # fmt: skip
+
+
+def example(s=(), d=(1.5,), r=(), **options):
+    lists = (("s", s, object), ("d", d, np.float32), ("r", r, np.int64))
+    return feature_map(
+        1, [(key, feature(values, dtype, **options)) for key, values, dtype in lists if values is not None]
+    )
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attrs", "buckets"),
+    [
+        ("StringToHashBucketFast", {}, [397263, 692700, 664279, 508201, 822577, 402508, 613558, 624599]),
+        ("StringToHashBucket", {}, [283899, 861713, 756929, 465984, 904701, 986555, 185755, 763291]),
+        ("StringToHashBucketStrong", {"key": (1, 2)}, [117435, 457472, 906057, 118243, 290823, 393844, 64137, 700994]),
+    ],
+)
+def test_buckets_for_each_range_of_lengths(op_type, attrs, buckets):
+    model = compiled(lambda g, x: g.op(op_type, x, num_buckets=10**6, **attrs))
+    assert model([bytes(range(256 - size, 256)) for size in (0, 3, 7, 16, 32, 64, 65, 200)]).tolist() == buckets
+
+
+def test_properties_of_strings():
+    def build(g, x):
+        split = g.op("StringSplit", x, g.const(b", ", object))
+        there_and_back = g.op("DecodeBase64", g.op("EncodeBase64", x))
+        splits, points = g.op("UnicodeDecode", x, input_encoding="UTF-8")
+        repaired = g.op("UnicodeEncode", points, splits, output_encoding="UTF-8")
+        return [*split[:2], there_and_back, repaired, g.op("Add", x, x), g.op("Unique", x)[0]]
+
+    model = compiled(build)
+
+    @seeded
+    @given(texts)
+    def check(items):
+        indices, tokens, decoded, repaired, doubled, distinct = (x.tolist() for x in model(strings(items)))
+        rows = [re.findall(rb"[^, ]+", item) for item in items]
+        assert tokens == [token for row in rows for token in row]
+        assert indices == [[i, j] for i, row in enumerate(rows) for j in range(len(row))]
+        assert (decoded, doubled) == (items, [item * 2 for item in items])
+        assert repaired == [item.decode(errors="replace").encode() for item in items]
+        assert distinct == list(dict.fromkeys(items))
+
+    check()
+
+
+def test_examples_give_back_what_was_put_in():
+    model, integers = compiled(parse), st.lists(st.integers(-(2**63), 2**63 - 1), max_size=4)
+
+    @seeded
+    @given(
+        st.lists(
+            st.tuples(st.none() | texts, st.floats(width=32, allow_nan=False), st.none() | integers, st.booleans())
+        )
+    )
+    def check(records):
+        serialized = [example(s, [d], r, packed=packed) for s, d, r, packed in records]
+        indices, values, shape, dense, flat, splits = model(strings(serialized))
+        sparse = gk.SparseTensor(indices, values, shape).to_dense()
+        assert [row[: len(s or ())].tolist() for row, (s, *_) in zip(sparse, records)] == [s or [] for s, *_ in records]
+        assert dense.tolist() == [record[1] for record in records]
+        assert gk.RaggedTensor(flat, splits).to_list() == [record[2] or [] for record in records]
+
+    check()
+
+
+def test_a_damaged_example_is_refused_or_read_as_protobuf_reads_it():
+    model, rng, whole = compiled(parse), np.random.default_rng(0), example([b"ab", b""], [2], [1, -2, 300])
+    outcomes = set()
+    for _ in range(3000):
+        record = bytearray(whole[: rng.integers(len(whole))] if rng.random() < 0.1 else whole)
+        for place in rng.integers(len(record), size=rng.integers(1, 3)) if record else ():
+            record[place] = rng.choice([0, 1, 8, 10, 127, 128, 255, rng.integers(256)])
+        try:
+            flat = model([bytes(record)])[4]
+            theirs = message_class("Example").FromString(bytes(record)).features.feature["r"].int64_list.value
+        except gk.errors.InvalidArgumentError as error:
+            outcomes.add("refused")
+            assert "'parse'" in error.message
+        except Exception as error:  # protobuf also checks what we skip, such as the UTF-8 of keys
+            assert type(error).__name__ == "DecodeError"
+        else:
+            outcomes.add("read")
+            assert not theirs or flat.tolist() == list(theirs)
+    assert outcomes == {"read", "refused"}
+
+
+def test_concatenated_examples_merge_and_the_last_feature_wins():
+    assert compiled(parse)([example(d=[1], r=[7]) + example(d=[2], r=None)])[3:5] == [[2], [7]]
+
+
+def test_keys_are_sorted_and_made_distinct_at_any_size():
+    model = compiled(lambda g, x: [*g.op("Unique", x), g.op("TopKV2", x, g.op("Size", x))[1]], np.int64)
+    rng = np.random.default_rng(0)
+    for size in [*range(20), 65, 1000, 4097]:
+        for keys in (rng.integers(-3, size + 1, size), np.arange(size) << 40, rng.integers(-(2**63), 2**63, size)):
+            distinct, numbers, order = model(keys)
+            assert distinct.tolist() == list(dict.fromkeys(keys.tolist()))
+            assert np.array_equal(distinct[numbers], keys)
+            assert np.array_equal(order, np.argsort(~keys, kind="stable"))
+
+
+def csv(g, x):
+    return g.op("DecodeCSV", x, [g.const([], np.int32), g.const([b"-"], object)], name="parse")
+
+
+def single(op_type, *constants, scalar=False, **attrs):
+    def build(g, x):
+        return g.op(
+            op_type, first(g, x) if scalar else x, *(g.const(c, object) for c in constants), name="parse", **attrs
+        )
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("build", "records", "message"),
+    [
+        (parse, [example(), b"\x0a\x05ab"], r"Could not parse example input 1, value: '\\n\\x05ab'"),
+        (parse, [example(), example(d=None)], r"Feature: d \(data type: float\) is required .* Index: 1"),
+        (parse, [example(d=[1, 2])], r"Key: d, Index: 0.* Values size: 2 but output shape: \[\]"),
+        (lambda g, x: parse(g, x, [b"ann"]), [feature_map(1, [("d", feature([1], np.int64))])], "Name: ann.*int64 but"),
+        (csv, [b"1,a", b"1;a"], "Expect 2 fields but have 1 in record 1"),
+        (csv, [b"1,a", b",a"], "Field 0 is required but missing in record 1"),
+        (csv, [b"1,a", b"1.5,a"], "Field 0 in record 1 is not a valid int32: 1.5"),
+        (csv, [b'1,"a'], "has to end with quote in record 0"),
+        (single("StringToNumber", out_type=I32), [b"1", b"\xff\n"], r"string: \\xff\\n \(element 1\)"),
+        (single("StringToNumber", out_type=I32), [b"2147483648"], "2147483648"),
+        (single("RegexFullMatch", b"(a"), [b"a"], r"Invalid pattern: \(a, error: missing \)"),
+        (single("StaticRegexReplace", pattern="(?=a)", rewrite=""), [b"a"], "Invalid pattern"),
+        (single("DecodeBase64"), [b"a+b/"], "web-safe"),
+        (single("DecodeRaw", out_type=F32), [b"abcd", b"abc"], "element 1 has size 3"),
+        (single("UnicodeDecode", input_encoding="UTF-8", errors="strict"), [b"\xff"], "Invalid formatting"),
+        (single("UnicodeDecode", input_encoding="rot13"), [b"a"], "Could not create converter"),
+        (single("DecodeWav", scalar=True), [b"OggS"], "Expected RIFF but found OggS"),
+        (single("DecodeJpeg", scalar=True), [b"<html>"], "Unknown image file format.*begins '<html>'"),
+        (single("DecodeBmp", scalar=True), [b"BM"], "Invalid BMP header"),
+        (single("ParseTensor", scalar=True, out_type=F32), [b"\xff"], "as TensorProto"),
+    ],
+)
+def test_bad_input_names_the_node_and_the_record(build, records, message):
+    with pytest.raises(gk.errors.InvalidArgumentError, match=f"node 'parse'.*{message}"):
+        compiled(build)(records)
+
+
+def test_an_image_cut_short_is_invalid():
+    image_module, stream = pytest.importorskip("PIL.Image"), io.BytesIO()
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+    image_module.fromarray(pixels).save(stream, "PNG")
+    model = compiled(single("DecodePng", scalar=True))
+    assert np.array_equal(model([stream.getvalue()]), pixels)
+    for size in (10, 200):
+        with pytest.raises(gk.errors.InvalidArgumentError, match=f"Invalid PNG data, size {size}"):
+            model([stream.getvalue()[:size]])
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    with pytest.raises(gk.errors.UnimplementedError, match=r"pip install 'graphkiln\[images\]'"):
+        compiled(single("DecodePng", scalar=True))([b"\x89PNG\r\n\x1a\n"])
+
+
+def test_libraries_are_imported_only_for_ops_that_need_them():
+    g = Graph()
+    g.op("StringToHashBucketFast", g.const([b"a"], object), num_buckets=3)
+    code = (
+        f"import sys, graphkiln as gk; gk.compile({g.proto.SerializeToString()!r}).run();"
+        "assert not {'re2', 'PIL', 'siphashc'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def lookup(g, x, keys=(b"cat", b"\0"), values=(4, 5)):
+    table = g.op("HashTableV2", name="table", key_dtype=x.dtype, value_dtype=I64)
+    g.op("LookupTableImportV2", table, g.const(keys, x.dtype.numpy), g.const(values, np.int64), name="fill")
+    return g.op("LookupTableFindV2", table, x, g.const(-1, np.int64), name="find")
+
+
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_text_to_embeddings_in_a_loop(target):
+    """Each trip splits one line, looks its words up, and adds their mean embedding to a total."""
+
+    def body(g, i, total, lines, table):
+        line = g.op("GatherV2", lines, g.op("Pack", [i]), g.const(0, np.int32))
+        indices, words, shape = g.op("StringSplitV2", line, g.const(b"", object))
+        ids = g.op("LookupTableFindV2", table, words, g.const(0, np.int64))
+        indices, ids, *_ = g.op("SparseFillEmptyRows", indices, ids, shape, g.const(3, np.int64))
+        rows = g.op("GatherV2", indices, g.const(0, np.int32), g.const(1, np.int32))
+        distinct, numbers = g.op("Unique", ids)
+        weights = g.op("GatherV2", g.const([[1], [10], [100], [1000]]), distinct, g.const(0, np.int32))
+        mean = g.op("SparseSegmentMean", weights, numbers, rows)
+        return [g.op("AddV2", i, g.const(1, np.int32)), g.op("AddV2", total, mean), lines, table]
+
+    def build(g, x):
+        table = g.op("HashTableV2", key_dtype=STRING, value_dtype=I64)
+        g.op("LookupTableImportV2", table, g.const([b"a", b"\xff"], object), g.const([1, 2], np.int64), name="fill")
+        carried = [g.const(0, np.int32), g.const([[0]]), x, table]
+        dtypes = [value.dtype for value in carried]
+        test = g.function("test", dtypes, lambda g, i, total, lines, table: g.op("Less", i, g.op("Size", lines)))
+        return g.op("While", carried, cond=test, body=g.function("step", dtypes, body))[1]
+
+    model = compiled(build, init=["fill"], target=target)
+    assert model([b"a \xff", b"", b"dog"]).tolist() == [[55 + 1000 + 1]]
+    assert model.ir("prim").count("prim.while") == 1  # Unique, which would be another, is gone
+
+
+def test_a_table_that_is_only_read_is_frozen_and_integer_keys_need_no_host():
+    words = compiled(lookup, init=["fill"])
+    assert pickle.loads(pickle.dumps(words))([b"\0", b"", b"cat"]).tolist() == [5, -1, 4]
+    numbers = compiled(lambda g, x: lookup(g, x, keys=[70, -3]), np.int64, init=["fill"])
+    assert numbers([-3, 0, 70, 71]).tolist() == [5, -1, 4, -1]
+    assert "prim.host" not in numbers.ir("prim")
+
+
+def test_the_ir_of_host_calls_prints_and_parses():
+    text = compiled(
+        lambda g, x: [*parse(g, g.op("StringJoin", [x, x], separator="\udcff\0")), lookup(g, x)], init=["fill"]
+    ).ir("prim")
+    assert print_module(parse_module(text)) == text
+
+
+def test_tables_that_cannot_be_used_say_why():
+    with pytest.raises(gk.errors.FailedPreconditionError, match=r"'find'.*not initialized.*init="):
+        compiled(lookup)([b"cat"])
+    with pytest.raises(gk.errors.FailedPreconditionError, match=r"'fill'.*Key b'a' has 4 and trying to add value 5"):
+        compiled(lambda g, x: lookup(g, x, keys=[b"a", b"a"]), init=["fill"])
+
+
+def test_threads_share_a_mutable_table():
+    g = Graph()
+    table, x = g.op("MutableHashTableV2", key_dtype=I64, value_dtype=I64), g.placeholder("x", [None], np.int64)
+    insert, size = g.op("LookupTableInsertV2", table, x, x), g.op("LookupTableSizeV2", table)
+    with gk.Session(g.proto) as session:
+        together(*(lambda i=i: session.run(insert, {"x": np.arange(i, 4000, 4)}) for i in range(4)))
+        assert session.run(size) == 4000
+
+
+def saved_with_vocabulary(folder):
+    g, model = Graph(), message_class("SavedModel")()
+    table, path = g.op("HashTableV2", key_dtype=STRING, value_dtype=I64), g.const(b"/elsewhere", object, name="path")
+    fill = g.op("InitializeTableFromTextFileV2", table, path, key_index=-2, value_index=-1)
+    parts = [
+        g.placeholder(name, shape, dtype)
+        for name, shape, dtype in (("i", [None, 2], np.int64), ("v", [None], object), ("s", [2], np.int64))
+    ]
+    ids = g.op("LookupTableFindV2", table, parts[1], g.const(-1, np.int64))
+    splits = g.op("Pack", [g.const(0, np.int64), g.op("Size", ids, out_type=I64)])
+    meta = model.meta_graphs.add(graph_def=g.proto)
+    meta.collection_def["legacy_init_op"].node_list.value.append(fill)
+    meta.asset_file_def.add(filename="words.txt").tensor_info.name = path.name
+    signature = meta.signature_def["serving_default"]
+    for info, values in ((signature.inputs["words"], parts[1]), (signature.outputs["ids"], ids)):
+        coo = info.coo_sparse
+        coo.indices_tensor_name, coo.values_tensor_name, coo.dense_shape_tensor_name = "i:0", values.name, "s:0"
+    ragged = signature.outputs["row"].composite_tensor
+    ragged.type_spec.type_spec_class = 3
+    for part in (ids, splits):
+        ragged.components.add(name=part.name)
+    (folder / "assets").mkdir(parents=True)
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    return folder / "assets" / "words.txt"
+
+
+WORDS = gk.SparseTensor([[0, 1], [1, 0]], ["the", "cat"], [2, 2])
+
+
+def test_sparse_and_ragged_signatures(tmp_path):
+    saved_with_vocabulary(tmp_path).write_bytes(b"cat\r\nthe")
+    model = gk.compile(tmp_path)
+    assert [spec.name for spec in model.outputs][2:] == ["ids.dense_shape", "row.flat_values", "row.row_splits_0"]
+    for ids, row in (model(WORDS), model(words=WORDS)):
+        assert (ids.to_dense(-5).tolist(), row.to_list()) == ([[-5, 1], [0, -5]], [[1, 0]])
+    assert model.run({"words": WORDS})[1].tolist() == [1, 0]
+    assert gk.compile(tmp_path, ["words"], ["row"])(WORDS).to_list() == [[1, 0]]
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"has the parts flat_values.*takes words\.indices"):
+        model(words=gk.RaggedTensor.from_rows([["cat"]]))
+
+
+def test_a_model_with_assets_is_cached_until_one_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHKILN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("GRAPHKILN_CACHE_MIB")
+    vocabulary = saved_with_vocabulary(tmp_path / "model")
+    for content, is_compiled, ids in (
+        (b"cat\nthe\n", True, [1, 0]),
+        (None, False, [1, 0]),
+        (b"the\ncat\n", True, [0, 1]),
+    ):
+        stages = []
+        if content:
+            vocabulary.write_bytes(content)
+        assert gk.compile(tmp_path / "model", progress=stages.append)(WORDS)[0].values.tolist() == ids
+        assert bool(stages) == is_compiled
+
+
+def test_a_bad_vocabulary_is_named_with_its_line(tmp_path):
+    vocabulary = saved_with_vocabulary(tmp_path / "model")
+    with pytest.raises(gk.errors.NotFoundError, match=r"words\.txt"):
+        gk.compile(tmp_path / "model")
+    vocabulary.write_bytes(b"cat\n\nthe\n")
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"words\.txt: line 2 is empty"):
+        gk.compile(tmp_path / "model")
+
+
+def test_an_asset_that_links_out_of_the_folder_needs_permission_every_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHKILN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("GRAPHKILN_CACHE_MIB")
+    vocabulary = saved_with_vocabulary(tmp_path / "model")
+    (tmp_path / "outside.txt").write_bytes(b"cat\n")
+    vocabulary.symlink_to(tmp_path / "outside.txt")
+    assert gk.compile(tmp_path / "model", allow_read=tmp_path)(WORDS)[0].values.tolist() == [-1, 0]
+    with pytest.raises(gk.errors.PermissionDeniedError):
+        gk.compile(tmp_path / "model")
+
+
+def test_values_that_are_not_sparse_or_ragged_tensors():
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"got indices \[1, 2\], values \[2\]"):
+        gk.SparseTensor([[0, 0]], [1, 2], [2, 2])
+    with pytest.raises(gk.errors.InvalidArgumentError, match="rise from 0 to 2"):
+        gk.RaggedTensor([1, 2], [0, 3])
