@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -33,6 +34,27 @@ class _Counter:
         """Nothing ever waits on a counter."""
 
 
+class _Scope(threading.local):
+    """In TensorFlow, each iterator starts the random numbers of each of its dataset's functions afresh."""
+
+    counters: dict[Hashable, _Counter] | None = None
+    """Those of the iterator that is computing an element."""
+    function: Hashable = None
+
+
+SCOPE = _Scope()
+
+
 def bind_random_counter(call: HostCall, resources: Resources) -> Handler:
     seeds = call.attrs["seed"], call.attrs["seed2"]
-    return resources.shared(("random", call.attrs["node"], seeds), lambda: _Counter(*seeds)).reserve
+    key = ("random", call.attrs["node"], seeds)
+    shared = resources.shared(key, lambda: _Counter(*seeds))
+
+    def reserve(blocks: Array) -> list[Array]:
+        if (counters := SCOPE.counters) is None or SCOPE.function is None:
+            return shared.reserve(blocks)
+        if (own := (SCOPE.function, key)) not in counters:
+            counters[own] = _Counter(*seeds)
+        return counters[own].reserve(blocks)
+
+    return reserve

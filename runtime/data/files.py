@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from graphkiln.ir.attributes import bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.runtime import records
-from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream, raised
+from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
+from graphkiln.runtime.data.iterators import one_pass
 from graphkiln.runtime.elements import scalar_of
 from graphkiln.runtime.file_access import reporting
 
@@ -88,7 +89,7 @@ def _matching_files(node: Node) -> Dataset:
 
 def write_tf_records(node: Node) -> None:
     def framed() -> Iterator[bytes]:
-        for element in map(raised, node.input):
+        for element in one_pass(node.input):
             if len(element) != 1 or element[0].ndim or not isinstance(record := element[0].item(), bytes):
                 raise InvalidArgumentError("a dataset must be of scalar strings to be written as records")
             yield records.framed(record)

@@ -15,6 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import DType, TensorType
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.elements import Element, fits
+from graphkiln.runtime.random_counters import SCOPE
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor, Specialized
 
@@ -53,6 +54,7 @@ class ElementFunction:
         by_shapes: dict[tuple[tuple[int, ...], ...], Specialized] = {}
 
         def call(element: Element) -> Element | OpError:
+            outer, SCOPE.function = SCOPE.function, self
             try:
                 require_running(self._resources)
                 shapes = tuple([x.shape for x in element])
@@ -63,6 +65,8 @@ class ElementFunction:
                 return version(*element, *passed)
             except OpError as error:
                 return error
+            finally:
+                SCOPE.function = outer
 
         return call
 

@@ -16,7 +16,7 @@ from graphkiln.ir.types import TensorType, dtype_of
 from graphkiln.runtime.data import batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
-from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, require_compatible
+from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, one_pass, require_compatible
 from graphkiln.runtime.elements import Element, fits, held_by, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
@@ -91,14 +91,14 @@ def _get_optional(types: Sequence[TensorType], handle: Array) -> list[Any]:
 
 
 def _single_element(types: Sequence[TensorType], dataset: Array) -> Element:
-    found = list(map(raised, itertools.islice(dataset_in(dataset), 2)))
+    found = list(itertools.islice(one_pass(dataset_in(dataset)), 2))
     if len(found) != 1:
         raise InvalidArgumentError("Dataset had more than one element." if found else "Dataset was empty.")
     return _checked(found[0], types)
 
 
 def _all_elements(types: Sequence[TensorType], dataset: Array) -> Element:
-    elements = [_checked(raised(outcome), types) for outcome in dataset_in(dataset)]
+    elements = [_checked(element, types) for element in one_pass(dataset_in(dataset))]
     return [np.array([x[i].item() for x in elements], type_.dtype.numpy) for i, type_ in enumerate(types)]
 
 

@@ -6,7 +6,8 @@ import itertools
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.errors import (
@@ -17,7 +18,9 @@ from graphkiln.ir.errors import (
     ResourceExhaustedError,
 )
 from graphkiln.ir.types import TensorType, format_shape
-from graphkiln.runtime.data.dataset import Dataset, Outcome, Stream
+from graphkiln.runtime.data.dataset import Dataset, Outcome, Stream, raised
+from graphkiln.runtime.elements import Element
+from graphkiln.runtime.random_counters import SCOPE
 
 _NOT_INITIALIZED = (
     "GetNext() failed because the iterator has not been initialized. Ensure that you have run the initializer "
@@ -41,6 +44,7 @@ class DatasetIterator:
         self._problem = _NOT_INITIALIZED
         self._dealt: list[deque[Outcome]] = [deque() for _ in range(shards)]
         self._turns = itertools.cycle(self._dealt)
+        self._counters: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     def start(self, dataset: Dataset) -> int:
@@ -49,6 +53,7 @@ class DatasetIterator:
         with self._lock:
             self._dealt = [deque() for _ in self._dealt]
             self._stream, self._turns = iter(dataset), itertools.cycle(self._dealt)
+            self._counters = {}
             self.incarnation += 1
             return self.incarnation
 
@@ -62,6 +67,7 @@ class DatasetIterator:
             if self._stream is None:
                 raise FailedPreconditionError(self._problem)
             stream, own = self._stream, self._dealt[shard]
+            outer, SCOPE.counters = SCOPE.counters, self._counters
             try:
                 while not own and (outcome := next(stream, None)) is not None:
                     next(self._turns).append(outcome)
@@ -70,6 +76,8 @@ class DatasetIterator:
                 if isinstance(error, RecursionError):
                     raise ResourceExhaustedError("the dataset has too many steps inside one another") from None
                 raise
+            finally:
+                SCOPE.counters = outer
             return own.popleft() if own else None
 
     def destroy(self) -> None:
@@ -79,6 +87,14 @@ class DatasetIterator:
 
     def close(self) -> None:
         self._stream, self._factory, self._problem = None, None, _NOT_INITIALIZED
+
+
+def one_pass(dataset: Dataset) -> Iterator[Element]:
+    """For an op that reads a dataset itself. The first error is raised."""
+    iterator = DatasetIterator(dataset.types)
+    iterator.start(dataset)
+    while (outcome := iterator.next()) is not None:
+        yield raised(outcome)
 
 
 class StringHandles:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable
 
 from graphkiln.ir import errors
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError
@@ -41,29 +40,36 @@ def _take(node: Node) -> Dataset:
     )
 
 
-def _at_positions(source: Dataset, is_kept: Callable[[int], bool]) -> Stream:
-    position = 0
-    for outcome in source:
-        if isinstance(outcome, OpError) or is_kept(position):
-            yield outcome
-        position += not isinstance(outcome, OpError)
-
-
 def _skip(node: Node) -> Dataset:
     source, count = node.input, node.scalar("count")
     if count < 0:
         return Dataset(lambda: iter(()), derived(source.cardinality, lambda _: 0))
-    return lazily(
-        _at_positions, source, count.__le__, cardinality=derived(source.cardinality, lambda n: max(n - count, 0))
-    )
+
+    def stream() -> Stream:
+        outcomes, left = iter(source), count
+        while left and (outcome := next(outcomes, None)) is not None:
+            left -= 1
+            if isinstance(outcome, OpError):
+                left = count  # TensorFlow starts counting again
+                yield outcome
+        yield from outcomes
+
+    return Dataset(stream, derived(source.cardinality, lambda n: max(n - count, 0)))
 
 
 def _shard(node: Node) -> Dataset:
     source, shards, index = node.input, node.positive("num_shards"), node.scalar("index")
     if not 0 <= index < shards:
         raise InvalidArgumentError(f"Index must be between 0 and {shards - 1} (currently index = {index}).")
-    cardinality = derived(source.cardinality, lambda n: len(range(index, n, shards)))
-    return lazily(_at_positions, source, lambda position: position % shards == index, cardinality=cardinality)
+
+    def stream() -> Stream:
+        position = 0
+        for outcome in source:
+            if isinstance(outcome, OpError) or position % shards == index:
+                yield outcome
+            position += not isinstance(outcome, OpError)
+
+    return Dataset(stream, derived(source.cardinality, lambda n: len(range(index, n, shards))))
 
 
 def repeated(node: Node, source: Dataset) -> Dataset:

@@ -37,6 +37,9 @@ def _element_types(output_types: Sequence[DType], output_shapes: Sequence[Partia
 def _function(b: TfBuilder, name: str, callee: FunctionRef, group: str, captured: Sequence[Value]) -> tuple[Any, ...]:
     """How the host calls a function. Captured constants move into it, where they are weights that can be packed."""
     function = b.module.function(callee.name)
+    if name == "next_func":  # a multi-device iterator adds a capture that no argument takes, to keep itself alive
+        state = b.module.function(b.op.attrs["init_func"].name).results
+        captured = captured[: max(len(function.arguments) - len(state), 0)]
     first = len(function.arguments) - len(captured)
     if first < 0:
         raise InvalidArgumentError(f"the function '{callee.name}' cannot take {len(captured)} captured tensors")

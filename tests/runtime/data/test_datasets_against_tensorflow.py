@@ -124,6 +124,9 @@ PIPELINES = {
     "py_func": lambda: D.range(3).map(lambda n: tf.numpy_function(np.arange, [n], tf.int64)).map(tf.reduce_sum),
     "parse": parsed,
     "goes on after an error": failing,
+    "error while skipping": lambda: failing(12).skip(5),
+    "error while interleaving": lambda: D.range(3).interleave(lambda _: failing(5), 2, 2),
+    "random ops": lambda: D.zip(*(D.range(2).map(lambda _: tf.random.uniform([], seed=3)) for _ in "ab")).repeat(2),
     "error in a batch": lambda: failing().batch(2),
     "ignored errors": lambda: failing().ignore_errors().batch(3),
     "cardinality": lambda: D.range(6).filter(lambda x: x < 3).apply(X.assert_cardinality(3)).batch(2),
@@ -279,6 +282,18 @@ def test_a_multi_device_iterator_deals_in_turn():
         return [outcome(session, x) for x in (second, first, first, second, first, second)]
 
     assert_like_tensorflow(scenario)
+
+
+def test_a_function_owns_a_multi_device_iterator():
+    from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+
+    @tf.function
+    def program():
+        iterator = OwnedMultiDeviceIterator(D.range(9), ["/cpu:0", "/cpu:1"])
+        return iterator.get_next(), iterator.get_next()
+
+    results = program()
+    assert_like_tensorflow(lambda session: [session.run(results), session.run(results)])
 
 
 def test_a_function_sees_and_changes_variables():
