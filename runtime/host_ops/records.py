@@ -12,7 +12,7 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf.dtypes import tf_name, to_number
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln.dialects.tf.schema import message_class, varint
 from graphkiln.dialects.tf.tensors import read_tensor, write_shape
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
@@ -125,16 +125,12 @@ def decode_padded_raw(strings: Array, length: Array, *, dtype: DType, little_end
     return [_numbers(rows, strings.shape, size, dtype, little_endian)]
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
 def tensor_bytes(x: Array, *, packs_strings: bool = False) -> bytes:
     """The TensorProto that TensorFlow writes, byte for byte."""
     proto = message_class("TensorProto")(dtype=to_number(dtype_of(x.dtype)))
     write_shape(proto.tensor_shape, x.shape)
     if x.dtype == object and packs_strings:
-        proto.tensor_content = b"".join([*(_varint(len(string)) for string in x.flat), *x.flat])
+        proto.tensor_content = b"".join([*(varint(len(string)) for string in x.flat), *x.flat])
     elif x.dtype == object:
         proto.string_val.extend(x.flat)
     else:
