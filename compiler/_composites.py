@@ -21,6 +21,18 @@ def _as_values(values: Any) -> Array:
     return as_strings(values) if array.dtype.kind in "SUO" else array
 
 
+def _is_traced(*parts: Any) -> bool:
+    return any(getattr(part, "is_traced", False) for part in parts)
+
+
+def _hold_traced(composite: Any, **parts: tuple[Any, Any]) -> None:
+    """In a traced function the parts are tensors, whose values cannot be checked yet."""
+    from graphkiln.ops import convert_to_tensor
+
+    for name, (part, dtype) in parts.items():
+        object.__setattr__(composite, name, part if isinstance(part, RaggedTensor) else convert_to_tensor(part, dtype))
+
+
 @dataclass(frozen=True, init=False, eq=False)
 class SparseTensor:
     """`values[i]` is at `indices[i]` in a tensor of shape `dense_shape`."""
@@ -30,6 +42,9 @@ class SparseTensor:
     dense_shape: Array
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
+        if _is_traced(indices, values, dense_shape):
+            _hold_traced(self, indices=(indices, np.int64), values=(values, None), dense_shape=(dense_shape, np.int64))
+            return
         places, items, shape = np.asarray(indices, np.int64), _as_values(values), np.asarray(dense_shape, np.int64)
         places = places if places.size or items.size else places.reshape(0, shape.size)
         if items.ndim != 1 or shape.ndim != 1 or places.shape != (items.size, shape.size):
@@ -59,6 +74,11 @@ class RaggedTensor:
     row_splits: Array
 
     def __init__(self, values: Any, row_splits: Any) -> None:
+        if _is_traced(values.flat_values if isinstance(values, RaggedTensor) else values, row_splits):
+            _hold_traced(
+                self, values=(values, None), row_splits=(row_splits, None if hasattr(row_splits, "dtype") else np.int64)
+            )
+            return
         items, splits = values if isinstance(values, RaggedTensor) else _as_values(values), np.asarray(row_splits)
         count = len(items) if isinstance(items, RaggedTensor) or items.ndim else -1
         is_vector = splits.ndim == 1 and splits.size > 0 and splits.dtype.kind in "iu"

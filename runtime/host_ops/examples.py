@@ -124,7 +124,8 @@ class Batch:
 
 def padded_rows(values: Array, lengths: Array, width: int, fill: object) -> Array:
     check_allocation(len(lengths) * width * values.itemsize, "a padded feature", given=values.nbytes)
-    rows = np.full((len(lengths), width), fill, values.dtype)
+    rows = np.empty((len(lengths), width), values.dtype)
+    rows.fill(fill)  # `np.full` would drop a string's trailing NULs
     rows[np.arange(width) < lengths[:, None]] = values
     return rows
 

@@ -109,6 +109,8 @@ def transcode(
     strings: Array, *, encoding: str, errors: str, replacement: int, replace_controls: bool, output: str
 ) -> list[Array]:
     def convert(string: bytes) -> bytes:
+        if errors == "strict" and replace_controls and _CONTROL.search(_marked(string, encoding, errors)):
+            raise InvalidArgumentError(f"Invalid formatting on input string '{quoted(string)}': a control character")
         return _repaired(_marked(string, encoding, errors), errors, replacement, replace_controls).encode(
             output, "replace"
         )

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphkiln.dialects.prim.lists import SHAPE_MISMATCH
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
-from graphkiln.ir.types import I64, DType
+from graphkiln.ir.types import I64, STRING, DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import checked_splits, items_of, mapped, objects, splits_of
 from graphkiln.runtime.host_ops.records import tensor_bytes, tensor_from
@@ -66,8 +67,13 @@ def _ragged_items(encoded: Array, ragged_rank: int, dtype: DType) -> list[Ragged
 
 
 @host_op
-def unpack_ragged(encoded: Array, *, ragged_rank: int, dtype: DType, splits_dtype: DType) -> list[Array]:
-    """`ragged_rank` is the result's. Each axis of `encoded` adds one to that of its elements."""
+def unpack_ragged(
+    encoded: Array, *, ragged_rank: int, dtype: DType, splits_dtype: DType, inner_shape: Sequence[int]
+) -> list[Array]:
+    """`ragged_rank` is the result's. Each axis of `encoded` adds one to that of its elements.
+
+    `inner_shape` is for the values when there is no element to tell.
+    """
     inner_rank = ragged_rank - encoded.ndim if ragged_rank else 0
     items = _ragged_items(encoded, inner_rank, dtype)
     if not encoded.ndim:
@@ -75,7 +81,7 @@ def unpack_ragged(encoded: Array, *, ragged_rank: int, dtype: DType, splits_dtyp
     parts = [item.values if ragged_rank else item.values[None] for item in items]
     if len({part.shape[1:] for part in parts}) > 1 or not all(part.ndim for part in parts):
         raise InvalidArgumentError("All flat_values must have compatible shapes")
-    values = np.concatenate(parts) if parts else np.empty(0, dtype.numpy)
+    values = np.concatenate(parts) if parts else np.empty((0, *inner_shape), dtype.numpy)
     if not ragged_rank:
         return [values]
     lengths = [np.full(math.prod(encoded.shape[:axis]), encoded.shape[axis]) for axis in range(1, encoded.ndim)]
@@ -119,6 +125,22 @@ def _sum(*terms: object) -> object:
 def add(*terms: Array) -> list[Array]:
     """An element that holds nothing stands for zeros."""
     return [objects(map(_sum, *map(items_of, terms)), terms[0].shape)]
+
+
+@host_op
+def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]:
+    """Each wrapper is a tuple of one tensor, or 0 for zeros. `asked` is their shape, with -1 for what is not known."""
+    tensors = {place: wrapper[0] for place, wrapper in np.ndenumerate(wrappers) if wrapper}
+    shapes = {tensor.shape for tensor in tensors.values()}
+    if not shapes and (asked < 0).any():
+        raise InvalidArgumentError("Tried to read an uninitialized tensor but element_shape is not fully defined")
+    shape = shapes.pop() if shapes else tuple(asked.tolist())
+    if shapes or (asked.ndim and (len(asked) != len(shape) or ((asked >= 0) & (asked != shape)).any())):
+        raise InvalidArgumentError(SHAPE_MISMATCH)
+    stacked = np.full(wrappers.shape + shape, b"" if dtype == STRING else 0, dtype.numpy)
+    for place, tensor in tensors.items():
+        stacked[*place, ...] = tensor
+    return [stacked]
 
 
 def _packed(parts: Sequence[Array], as_text: bool) -> list[object]:

@@ -135,6 +135,26 @@ def test_a_damaged_example_is_refused_or_read_as_protobuf_reads_it():
     assert outcomes == {"read", "refused"}
 
 
+def test_padding_keeps_its_nul_bytes():
+    def build(g, x):
+        padded = g.op(
+            "ParseExampleV2",
+            x,
+            *(g.const(k, object) for k in ([], [], [b"s"], [])),
+            [g.const(b"\0", object)],
+            num_sparse=0,
+            sparse_types=(),
+            dense_shapes=(shape_attr([None]),),
+            ragged_value_types=(),
+            ragged_split_types=(),
+        )
+        return [padded, g.op("DecodeCSV", g.const([b","], object), [g.const([b"\0"], object)] * 2)[0]]
+
+    padded, field = compiled(build)([example([b"a\0"]), example()])
+    assert (padded.tolist(), field.tolist()) == ([[b"a\0"], [b"\0"]], [b"\0"])
+    assert gk.SparseTensor([[1]], [b"a\0"], [2]).to_dense(b"\0").tolist() == [b"\0", b"a\0"]
+
+
 def test_concatenated_examples_merge_and_the_last_feature_wins():
     assert compiled(parse)([example(d=[1], r=[7]) + example(d=[2], r=None)])[3:5] == [[2], [7]]
 

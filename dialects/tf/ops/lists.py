@@ -12,6 +12,7 @@ from graphkiln.dialects.prim.sources import IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops import loose_lists
 from graphkiln.dialects.tf.ops.boxes import boxed, is_box, unboxed
 from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within
 from graphkiln.ir import dims
@@ -36,7 +37,7 @@ def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> 
 
 
 def _require_dtype(items: Value, dtype: DType) -> None:
-    held = list_type(items).element.dtype
+    held = loose_lists.held_dtype(items)
     held, dtype = (dtypes.VARIANT if is_box(either) else either for either in (held, dtype))
     require(
         held == dtype,
@@ -84,6 +85,13 @@ def _storable(b: TfBuilder, items: Value, x: Value) -> Value:
     )
 
 
+def _set(b: TfBuilder, items: Value, x: Value, index: Dim) -> Value:
+    if loose_lists.must_be_loose(items, x):
+        _require_dtype(items, x.dtype)
+        return loose_lists.set_item(b, items, x, index)
+    return b.emit(lists.LIST_SET, items, _storable(b, items, x), index=index)
+
+
 def _require_index(b: TfBuilder, index: Dim, length: Dim, verb: str) -> None:
     for low, high in ((0, index), (index + 1, length)):
         b.require_le(low, high, f"Trying to {verb} element ", index, " in a list with ", length, " elements.")
@@ -116,7 +124,7 @@ def length(b: TfBuilder, items: Value) -> Value:
 
 @lowers("TensorListElementShape")
 def element_shape_of(b: TfBuilder, items: Value, *, shape_type: DType) -> Value:
-    shape = list_type(items).element.shape
+    shape = None if loose_lists.is_loose(items) else list_type(items).element.shape
     return b.dims(-1 if shape is None else [-1 if extent is DYNAMIC else extent for extent in shape], shape_type)
 
 
@@ -131,6 +139,9 @@ def resize(b: TfBuilder, items: Value, size: Value) -> Value:
 
 def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
     _require_index(b, index, list_type(items).length, "access")
+    if loose_lists.is_loose(items):
+        wrapper = b.emit(lists.LIST_GET, items, index=index, shape=(), dtype=list_type(items).element.dtype)
+        return loose_lists.unwrapped(b, items, wrapper, asked)
     shape = _element_shape(b, items, asked, index)
     if split := items.defined_by(lists.LIST_SPLIT):
         return unboxed(b, take(b, split.operands[0], 0, index))
@@ -145,17 +156,17 @@ def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, 
 
 @lowers("TensorListSetItem")
 def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool) -> Value:
-    x, position = _storable(b, items, x), b.as_dim(index)
+    position = b.as_dim(index)
     if resize_if_index_out_of_bounds:
         items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, position + 1)))
     _require_index(b, position, list_type(items).length, "modify")
-    return b.emit(lists.LIST_SET, items, x, index=position)
+    return _set(b, items, x, position)
 
 
 @lowers("TensorListPushBack")
 def push_back(b: TfBuilder, items: Value, x: Value) -> Value:
-    x, count = _storable(b, items, x), list_type(items).length
-    return b.emit(lists.LIST_SET, _resized(b, items, count + 1), x, index=count)
+    count = list_type(items).length
+    return _set(b, _resized(b, items, count + 1), x, count)
 
 
 @lowers("TensorListPopBack")
@@ -168,6 +179,9 @@ def pop_back(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype:
 
 
 def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
+    if loose_lists.is_loose(items):
+        wrappers = b.emit(lists.LIST_STACK, items, shape=(), dtype=list_type(items).element.dtype)
+        return loose_lists.unwrapped(b, items, wrappers, asked)
     shape = _element_shape(b, items, asked, 0)
     if split := items.defined_by(lists.LIST_SPLIT):
         return split.operands[0]
@@ -180,7 +194,10 @@ def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DT
     stacked = _stacked(b, items, _asked_shape(b, element_shape))
     if num_elements < 0:
         return stacked
-    expected = (f"Operation expected a list with {num_elements} elements but got a list with ", stacked.shape[0])
+    expected = (f"Operation expected a list with {num_elements} elements but got a list with ", list_type(items).length)
+    if stacked.tensor_type.shape is None:
+        b.require_equal(list_type(items).length, num_elements, *expected, " elements.")
+        return stacked
     return b.require_shape(stacked, (num_elements, *stacked.shape[1:]), *expected, " elements.")
 
 
@@ -201,6 +218,9 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
     shape = list_type(items).element.shape
     if _counts_up(indices):
         return _stacked(b, _resized(b, items, indices.shape[0]), asked)
+    if loose_lists.is_loose(items):
+        wrappers = b.emit(lists.LIST_STACK, items, shape=(), dtype=list_type(items).element.dtype)
+        return loose_lists.unwrapped(b, items, b.gather(wrappers, indices), asked)
     if shape is not None and DYNAMIC not in shape:
         return b.gather(_stacked(b, items, asked), indices)
 
@@ -225,8 +245,7 @@ def scatter_into(b: TfBuilder, items: Value, x: Value, indices: Value) -> Value:
     items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, needed)))
 
     def store(position: Dim, items: Value) -> list[Value]:
-        row = _storable(b, items, take(b, x, 0, position))
-        return [b.emit(lists.LIST_SET, items, row, index=b.as_dim(take(b, indices, 0, position)))]
+        return [_set(b, items, take(b, x, 0, position), b.as_dim(take(b, indices, 0, position)))]
 
     return for_each(b, x.shape[0], [items], store)[0]
 
@@ -258,6 +277,8 @@ def split(b: TfBuilder, x: Value, element_shape: Value, lengths: Value) -> Value
 def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value]:
     """The elements joined along their first axis, and the extent of each along it."""
     type_ = list_type(items)
+    if loose_lists.is_loose(items):
+        raise UnimplementedError("concatenating a list needs the rank of its elements; give it an element_shape")
     shape = type_.element.shape if type_.element.shape is not None else asked
     require(shape is not None and len(shape) > 0, "Concat requires elements to be at least vectors, of known rank")
     if type_.element.shape and type_.element.shape[0] is not DYNAMIC:

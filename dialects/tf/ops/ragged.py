@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.kinds import data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.broadcasting import broadcast_to
 from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, stack, take, within
@@ -111,9 +112,11 @@ def to_tensor(
         is_given = dims.nonzero(dims.maximum(requested[axis] + 1, 0))
         return b.name_extent(is_given * requested[axis] + (1 - is_given) * natural)
 
+    inner = (extent(axis, own) for axis, own in enumerate(values.shape[1:], len(levels) + 1))
+    values = b.require_shape(
+        values, (DYNAMIC, *inner), "rt_input.shape and shape=", tuple(requested), " are incompatible"
+    )
     row = values.shape[1:]
-    for axis, own in enumerate(row, len(levels) + 1):
-        b.require_equal(extent(axis, own), own, "rt_input.shape and shape=", tuple(requested), " are incompatible")
     shape = [extent(0, height)]
     targets = b.select(b.lt(b.iota((height,)), shape[0]), b.iota((height,)), -1)
     for level, (kind, tensor) in enumerate(levels, 1):
@@ -143,11 +146,13 @@ def to_variant(b: TfBuilder, nested: list[Value], values: Value, *, batched_inpu
 def from_variant(
     b: TfBuilder, encoded: Value, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType
 ) -> list[Value]:
-    """The graph says nothing of the values' inner axes, so they have no known rank."""
+    """Only a shape that the graph has recorded can tell the rank of the values."""
+    recorded = data_results(b.op)[-1].tensor_type.shape
     if input_ragged_rank >= 0 and output_ragged_rank:
         encoded = b.require_rank(encoded, output_ragged_rank - input_ragged_rank, what="encoded_ragged")
-    types = [*[vector_type(Tsplits)] * output_ragged_rank, TensorType(None, Tvalues)]
+    types = [*[vector_type(Tsplits)] * output_ragged_rank, TensorType(recorded and (DYNAMIC,) * len(recorded), Tvalues)]
     attrs = {"ragged_rank": output_ragged_rank, "dtype": Tvalues, "splits_dtype": Tsplits}
+    attrs["inner_shape"] = tuple(n if isinstance(n, int) else 0 for n in (recorded or ())[1:])
     return pure_call(b, "variants.unpack_ragged", [encoded], types, **attrs)
 
 

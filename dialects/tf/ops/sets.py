@@ -1,10 +1,10 @@
-"""Set operations, in which the last axis of a dense or a sparse tensor holds the members."""
+"""Ops for which the last axis of a dense or a sparse tensor holds a set, or a sequence."""
 
 from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, flattened, stack
+from graphkiln.dialects.tf.ops.common import expanded, flattened, for_each, stack
 from graphkiln.dialects.tf.ops.coordinates import (
     Groups,
     Sparse,
@@ -19,7 +19,8 @@ from graphkiln.dialects.tf.ops.gathers import flat_rows
 from graphkiln.dialects.tf.ops.searching import lexical_order, sortable, true_positions
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import I32, I64
+from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.types import F32, I32, I64
 
 _FIRST, _SECOND = 1, 2
 _KEPT = {"a-b": _FIRST, "b-a": _SECOND, "intersection": _FIRST | _SECOND, "union": None}
@@ -80,3 +81,40 @@ def set_size(b: TfBuilder, *operands: Value, validate_indices: bool) -> Value:
     (sets, groups), shape = _members(b, x), x.shape[:-1]
     rows, _ = flat_rows(b, b.gather(sets, groups.firsts), shape, checked=False)
     return b.reshape(b.scatter(b.full((dims.product(shape),), 0, I32), rows, b.full(rows.shape, 1, I32), "add"), shape)
+
+
+def _sequences(b: TfBuilder, x: Sparse, codes: Value, batch: Shape) -> tuple[Value, Value]:
+    """The codes of each sequence as a row of a matrix, and the rows' lengths."""
+    sequences, count = columns_of(b, x.indices, range(len(batch))), dims.product(batch)
+    rows, columns = flat_rows(b, sequences, batch)[0], places_in_runs(b, sequences)
+    b.check(b.le(b.pad(rows, (1,), rows.shape), rows), "the indices are out of order")
+    lengths = b.scatter(b.full((count,), 0, I64), rows, b.full(rows.shape, 1, I64), "add")
+    width = longest(b, lengths)
+    flat = b.scatter(b.full((count * width,), 0, codes.dtype), b.add(b.mul(rows, width), columns), codes)
+    return b.reshape(flat, (count, width)), lengths
+
+
+@lowers("EditDistance")
+def edit_distance(b: TfBuilder, *operands: Value, normalize: bool) -> Value:
+    """Levenshtein's table for all pairs at once, one row of it for each element of the hypotheses."""
+    x, y = as_sparse(b, *operands[:3]), as_sparse(b, *operands[3:])
+    require(len(x.shape) == len(y.shape) >= 2, "hypothesis and truth must have the same rank, of at least 2")
+    batch, split = tuple(map(dims.maximum, x.shape[:-1], y.shape)), x.values.shape[0]
+    codes = b.concat([x.values, y.values], 0)
+    codes = codes if codes.dtype.is_numeric else sortable(b, codes)
+    guesses, guessed = _sequences(b, x, b.slice_axis(codes, 0, 0, split), batch)
+    truths, lengths = _sequences(b, y, b.slice_axis(codes, 0, split, y.values.shape[0]), batch)
+    count, width = truths.shape
+    columns = b.iota((count, width + 1), 1)
+
+    def advance(position: Dim, row: Value) -> list[Value]:
+        costs = b.cast(b.ne(b.slice_axis(guesses, 1, position, 1), truths), I64)
+        replaced = b.pad(b.add(b.slice_axis(row, 1, 0, width), costs), (0, 1), row.shape, position + 1)
+        # Insertions give row[j] = min over i <= j of best[i] + j - i, which is a running minimum.
+        following = b.add(b.scan(b.sub(b.min(b.add(row, 1), replaced), columns), 1, "min"), columns)
+        return [b.select(b.lt(position, expanded(b, guessed, 1)), following, row)]
+
+    distances = b.cast(b.gather(for_each(b, guesses.shape[1], [columns], advance)[0], lengths, 1, 1), F32)
+    if normalize:
+        distances = b.select(b.eq(distances, 0), distances, b.div(distances, b.cast(lengths, F32)))
+    return b.reshape(distances, batch)

@@ -25,13 +25,12 @@ def _builtin(*fields: Any) -> Callable[..., int]:
 
 
 load8, load32, load64 = (_builtin("load", bits) for bits in (8, 32, 64))
-store8, store32, store64 = (_builtin("store", bits) for bits in (8, 32, 64))
+store8, store64 = (_builtin("store", bits) for bits in (8, 64))
 copy = _builtin("call", 64, "memmove")
 compare = _builtin("call", 32, "memcmp")
 new_string = _builtin("call", 64, "PyBytes_FromStringAndSize")
 text_of = _builtin("call", 64, "PyBytes_AsString")
 _size_of = _builtin("call", 64, "PyBytes_Size")
-retain = _builtin("call", 0, "Py_IncRef")
 _release = _builtin("call", 0, "Py_DecRef")
 
 

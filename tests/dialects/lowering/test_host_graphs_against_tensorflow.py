@@ -155,9 +155,19 @@ def round_trips(x):
     )
 
 
+def elements_of_unknown_rank(x):
+    packed = tf.map_fn(lambda line: tf.io.serialize_tensor(tf.strings.length([line, line + "!"])), x)
+    parsed = tf.map_fn(lambda record: tf.io.parse_tensor(record, tf.int32) * 2, packed, fn_output_signature=tf.int32)
+    words = tf.TensorArray(tf.string, 3, clear_after_read=False).write(
+        2, tf.io.parse_tensor(tf.io.serialize_tensor(x), tf.string)
+    )
+    return parsed, words.read(2), words.gather([2, 2]), words.stack(), tf.strings.format("{}", tf.strings.split(x))
+
+
 @pytest.mark.parametrize(
     "build",
     [
+        elements_of_unknown_rank,
         string_arithmetic,
         strings_in_lists,
         text_to_embeddings,

@@ -56,6 +56,8 @@ def tensorflow_answer(graph, feeds, outputs):
             return session.run(outputs, {name: x.copy() for name, x in feeds.items()})  # some ops work in place
         except tf.errors.OpError as error:
             return error
+        except UnicodeDecodeError:  # its message quotes a string that is not text
+            return None
 
 
 def check_draw(op_type, seed, knowledge):

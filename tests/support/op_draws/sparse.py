@@ -124,6 +124,13 @@ def sets(d):
     return *operand(first), *operand(second), {"set_operation": d.pick("a-b", "b-a", "intersection", "union")}
 
 
+@draws("EditDistance")
+def edit_distance(d):
+    batch, dtype = extents(d, 1, 2), d.pick(*REALS, object)
+    pair = [part for _ in range(2) for part in sparse(d, [*batch, d.int(1, 7)], dtype, low=0, high=2)]
+    return *pair, {"normalize": d.flag()}
+
+
 @draws("SerializeSparse SerializeManySparse")
 def serialize(d):
     return *sparse(d, extents(d, 2), d.pick(*MOVABLE)), {}
