@@ -125,40 +125,50 @@ class Registry:
 
     def _update(self, config: ModelConfig) -> None:
         before = self._served.get(config.name, _Served(config, {}))
-        loaded = dict(before.versions) if before.config.base_path == config.base_path else {}
-        found = find_versions(config.base_path)
-        wanted = sorted(found if config.specific is None else config.specific & found.keys(), reverse=True)
-        needs = {name for servable in loaded.values() for name in servable.signatures}
-        versions: dict[int, Servable] = {}
-        failures: list[OpError] = []
-        for number in wanted:  # the newest that work, so a broken one is passed over
-            if len(versions) == config.latest:
-                break
-            try:
-                versions[number] = loaded.get(number) or self._load(config.name, number, found[number], needs)
-            except OpError as error:
-                failures.append(type(error)(f"version {number}: {error}"))
-        missing = sorted((config.specific or frozenset()) - found.keys())
-        failures += [NotFoundError(f"version {number} is not in {config.base_path}") for number in missing]
-        if failures or not versions:  # what was meant to replace the old ones is not all there
-            versions = loaded | versions if config.specific is not None or not versions else versions
+        loaded = before.versions if before.config.base_path == config.base_path else {}
+        versions, failures = self._load_wanted(config, loaded)
+        # A version that was named has no stand-in, so those that it was to replace stay.
+        is_short = bool(failures) and config.specific is not None
+        versions = {**loaded, **versions} if is_short else versions
         try:
             if not versions and (failures or before.versions):
                 raise failures[0] if failures else NotFoundError(f"there are no versions in {config.base_path}")
             self._check_labels(config, versions, before)
         except OpError:
-            self._retire([servable for servable in versions.values() if servable not in before.versions.values()])
-            for number in before.versions:
-                self._set_status(config.name, number, VersionStatus("AVAILABLE"))
+            self._settle(before, versions)
             raise
-        self._served[config.name] = _Served(config, versions)
-        self._retire([servable for servable in before.versions.values() if servable not in versions.values()])
-        for number, servable in versions.items():
-            if before.versions.get(number) is not servable:
-                self._set_status(config.name, number, VersionStatus("AVAILABLE"))
-                log.info("%s is available", servable.label)
-        if failures and config.specific is not None:
+        self._served[config.name] = served = _Served(config, versions)
+        self._settle(served, before.versions)
+        if is_short:
             raise failures[0]
+
+    def _load_wanted(
+        self, config: ModelConfig, loaded: Mapping[int, Servable]
+    ) -> tuple[dict[int, Servable], list[OpError]]:
+        """The newest that the policy wants and that work. Each must serve the signatures that are being served."""
+        found = find_versions(config.base_path)
+        required = {name for servable in loaded.values() for name in servable.signatures}
+        versions: dict[int, Servable] = {}
+        failures: list[OpError] = []
+        for number in sorted(found if config.specific is None else config.specific, reverse=True):
+            if len(versions) == config.latest:
+                break
+            try:
+                if number not in found:
+                    raise NotFoundError(f"it is not in {config.base_path}")
+                versions[number] = loaded.get(number) or self._load(config.name, number, found[number], required)
+            except OpError as error:
+                failures.append(type(error)(f"version {number}: {error}"))
+        return versions, failures
+
+    def _settle(self, served: _Served, others: Mapping[int, Servable]) -> None:
+        """Retire those of the `others` that are not `served`, and bring the statuses up to date."""
+        name = served.config.name
+        self._retire([servable for servable in others.values() if servable not in served.versions.values()])
+        for number, servable in served.versions.items():
+            if self._statuses[name][number].state != "AVAILABLE":
+                self._set_status(name, number, VersionStatus("AVAILABLE"))
+                log.info("%s is available", servable.label)
 
     def _check_labels(self, config: ModelConfig, versions: Collection[int], before: _Served) -> None:
         """Only a label that is being assigned is checked, so that one left behind does not hold up new versions."""
@@ -170,7 +180,7 @@ class Registry:
                     "which is not currently available for inference"
                 )
 
-    def _load(self, name: str, number: int, path: Path, needs: Collection[str]) -> Servable:
+    def _load(self, name: str, number: int, path: Path, required: Collection[str]) -> Servable:
         """One that failed is tried again as soon as its files change, and otherwise a few times at intervals."""
         stamp, failure = stamp_of(path), self._failures.get((name, path))
         failure = failure if failure and failure.stamp == stamp else None
@@ -180,7 +190,7 @@ class Registry:
             raise CancelledError("the server is stopping")
         self._set_status(name, number, VersionStatus("LOADING"))
         try:
-            servable = self.load(name, number, path, needs)
+            servable = self.load(name, number, path, required)
             if stamp_of(path) != stamp:
                 raise UnavailableError(f"the files in {path} changed while they were being loaded")
         except Exception as cause:  # whatever a model does to the loader, the other versions must go on serving

@@ -49,9 +49,7 @@ class RunnerMaker:
     most_waiting: int
     observe: Observer
 
-    def compiled(self, source: Path, options: Mapping[str, Any], shapes: Shapes | None = None) -> Runner:
-        if shapes:
-            options = {**options, "shapes": {**options.get("shapes", {}), **shapes}}
+    def compiled(self, source: Path, options: Mapping[str, Any]) -> Runner:
         return self.of_model(graphkiln.compile(source, batching=self.batching, **options))
 
     def of_model(self, model: graphkiln.Model) -> Runner:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -19,13 +18,13 @@ from graphkiln.frontend.files import MLIR, read_model
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.load import choose_entry
 from graphkiln.frontend.saved import is_kiln
-from graphkiln.ir.errors import InvalidArgumentError, OpError, PermissionDeniedError
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError, PermissionDeniedError
 from graphkiln.tools.serving import effects
 from graphkiln.tools.serving.config import read_batching
 from graphkiln.tools.serving.metrics import Metrics
-from graphkiln.tools.serving.runners import Runner, RunnerMaker
+from graphkiln.tools.serving.runners import Runner, RunnerMaker, Shapes
 from graphkiln.tools.serving.signatures import Recompile, Signature
-from graphkiln.tools.serving.versions import model_in
+from graphkiln.tools.serving.versions import model_in, stamp_of
 
 log = logging.getLogger(__package__)
 
@@ -141,8 +140,15 @@ class _Loader:
 
     def _compile(self, signature: str, options: Mapping[str, Any]) -> tuple[Runner, Recompile | None]:
         """A model with state is compiled only once, since each compilation has variables of its own."""
-        compiled = functools.partial(self._maker(signature).compiled, self.source, options)
-        return compiled(), None if self.servable.may_have_effects else compiled
+        maker, source, stamp = self._maker(signature), self.source, stamp_of(self.source)
+
+        def recompile(shapes: Shapes) -> Runner:
+            runner = maker.compiled(source, {**options, "shapes": {**options.get("shapes", {}), **shapes}})
+            if stamp_of(source) != stamp:
+                raise FailedPreconditionError(f"{source} has changed since this version was loaded")
+            return runner
+
+        return maker.compiled(source, options), None if self.servable.may_have_effects else recompile
 
     def _add_only(self, runner: Runner, recompile: Recompile | None) -> None:
         """For a source without signatures."""

@@ -1,0 +1,85 @@
+"""A real server under load, as its versions and its config change, and as it stops."""
+
+import socket
+
+import grpc
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from graphkiln._protocol.messages import serving_class
+from support.serving import HOST, MODELS, PREDICTION, Server, predict_request, wait_until, write_version
+from support.serving_stress import NAME, Stress, tagged_model
+
+FEEDS = {"x": [[5]], "ids": [2]}
+
+
+def test_each_request_gets_its_own_outcome_while_versions_are_swapped(tmp_path):
+    write_version(tmp_path, 1, tagged_model(1))
+    flags = [f"--model_name={NAME}", "--enable_batching", "--file_system_poll_wait_seconds=0.05"]
+    with Server(tmp_path, *flags) as server:
+        stress = Stress(server, tmp_path, requests=1000, swaps=2).run(clients=64)
+        assert stress.versions_seen == {1, 2, 3}
+        assert stress.outcomes.keys() == {"OK", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED"}
+        assert server.metric("graphkiln_queue_wait_seconds_count") > server.metric("graphkiln_run_seconds_count")
+
+
+def test_a_full_queue_is_503_and_sigterm_answers_what_is_in_flight(tmp_path):
+    """The one batch that may wait leaves only when its third row comes, which is after the signal."""
+    write_version(tmp_path / "m", 1, tagged_model(1))
+    parameters = tmp_path / "batching"
+    parameters.write_text(
+        "max_batch_size {value: 3} max_enqueued_batches {value: 1} batch_timeout_micros {value: 99999999}"
+    )
+    flags = ["--enable_batching", f"--batching_parameters_file={parameters}"]
+    with Server(tmp_path / "m", *flags) as server:
+        bodies = {1: b'{"inputs": {"x": [[ 7 ]], "ids": [1]}}', 2: b'{"inputs": {"x": [[7,7]], "ids": [1]}}'}
+        slow = socket.create_connection((HOST, server.rest_port))
+        slow.sendall(
+            b"POST /v1/models/default:predict HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n" % len(bodies[1])
+        )
+        predict = server.channel.unary_unary(PREDICTION + "Predict")
+        # Of two requests that cannot share a batch, the later is refused, and then the other is known to be waiting.
+        requests = {width: predict_request("default", {"x": [[5] * width] * 2, "ids": [2, 2]}) for width in bodies}
+        sent = {width: predict.future(request.SerializeToString()) for width, request in requests.items()}
+        refused = wait_until(lambda: next((width for width, call in sent.items() if call.done()), None))
+        assert sent.pop(refused).code() == grpc.StatusCode.UNAVAILABLE
+        status, reply = server.rest("default:predict", {"inputs": {"x": [[1] * 9], "ids": [1]}})
+        assert (status, reply["error"]) == (503, "The batch scheduling queue to which this task was submitted is full")
+
+        ((width, waiting),) = sent.items()
+        server.process.terminate()
+        wait_until(lambda: "draining" in server.log)
+        slow.sendall(bodies[width])
+        answer = slow.makefile("rb").read()
+        assert answer.startswith(b"HTTP/1.1 200") and b'"z:0":[3]' in answer
+        assert serving_class("PredictResponse").FromString(waiting.result()).outputs["z:0"].int64_val == [6, 6]
+        assert server.process.wait(60) == 0
+
+
+def test_reloading_by_file_and_by_grpc_and_compiled_files(tmp_path):
+    root, config = tmp_path / "models", tmp_path / "config"
+    write_version(root / "a", 1, tagged_model(1))
+    gk.compile(tagged_model(2).proto).save(root / "b.kiln")
+    write_version(tmp_path / "outside", 1, tagged_model(3))
+    (root / "link").symlink_to(tmp_path / "outside")
+    config.write_text('model_config_list { config { name: "a" base_path: "models/a" } }')
+    flags = ["--model_config_file_poll_wait_seconds=0.05", f"--config_reload_folder={root}", "--allow_kiln_files"]
+    with Server(f"--model_config_file={config}", *flags, "--enable_serialization_as_tensor_content") as server:
+        config.write_text('model_config_list { config { name: "b" base_path: "models/b.kiln" } }')
+        wait_until(lambda: server.states("b") == {1: "AVAILABLE"} and not server.states("a"))
+        config.write_text("model_config_list { config { name")
+        wait_until(lambda: "not a valid ModelServerConfig" in server.log)
+        response = server.call(PREDICTION + "Predict", predict_request("b", FEEDS), "PredictResponse")
+        assert response.outputs["y:0"].tensor_content == np.int64(7).tobytes()
+
+        def reload(base_path):
+            listed = {"model_config_list": {"config": [{"name": "c", "base_path": base_path}]}}
+            request = serving_class("ReloadConfigRequest")(config=listed)
+            return server.call(MODELS + "HandleReloadConfigRequest", request, "ReloadConfigResponse")
+
+        for escape in ("../outside", str(tmp_path / "outside"), "link"):
+            with pytest.raises(grpc.RpcError, match="outside --config_reload_folder"):
+                reload(escape)
+        assert reload(str(root / "a")).status.error_code == 0
+        assert (server.predict("c", FEEDS)["y:0"].item(), server.states("b")) == (6, {})
