@@ -10,7 +10,6 @@ import numpy as np
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
-from graphkiln.dialects.prim.views import BROADCAST
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Function, Operation, Region, Value
@@ -126,7 +125,7 @@ class ReferenceExecutable:
         if op.kind is READ_DIM:
             frame.bind(op.binds[0], int(operands[0]))
         elif isinstance(op.kind, Primitive):
-            if op.results and op.kind is not BROADCAST:
+            if op.results:
                 frame.check_size(op.result.type)
             item = op.kind.evaluate(*operands, **(map_exprs(op.attrs, frame.resolve) if is_symbolic else op.attrs))
             for result in op.results:

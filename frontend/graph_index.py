@@ -42,9 +42,13 @@ class GraphIndex:
         self.graph_def = graph_def
         self.library = Library(graph_def)
         self.protos = index_nodes(graph_def.node)
+        self._last_read: tuple[str, Node] | None = None
 
     def node(self, name: str) -> Node:
-        return self.library.read_node(self.protos[name], {}, self.values.get(name))
+        last = self._last_read
+        if last is None or last[0] != name:  # each of a node's results may be asked about in turn
+            last = self._last_read = name, self.library.read_node(self.protos[name], {}, self.values.get(name))
+        return last[1]
 
     def find_node(self, name: str, role: str) -> str:
         """`name`, without any `^` or port, if the graph has that node. `role` begins the error if it does not."""

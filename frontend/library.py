@@ -12,6 +12,7 @@ from graphkiln.dialects.tf.kinds import TfOp, check_attribute_type, check_attrib
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import LEGACY_CALL, Argument, AttributeSpec, Signature
 from graphkiln.frontend.attributes import read_attribute, read_attributes
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Attributes, FunctionRef, PartialShape
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
@@ -124,6 +125,8 @@ class Library:
             stored = {name: value for name, value in complete.items() if name not in implied}
             self._modernise(op_type, location.node, stored)
         inputs, outputs = signature.input_dtypes(complete), signature.output_dtypes(complete)
+        if dtypes.UNKNOWN in (*inputs, *outputs):
+            raise InvalidArgumentError("one of its types is DT_INVALID")
         return Node(location, kind, stored | placement, signature, complete, inputs, outputs, recorded)
 
     def _modernise(self, op_type: str, name: str, attrs: Attributes) -> None:
@@ -147,6 +150,8 @@ def complete_attributes(signature: Signature, attrs: Mapping[str, Any]) -> Attri
             raise InvalidArgumentError(f"{signature.name} does not declare its attr '{name}'")
         if specs[name].type == "int" and not 0 <= complete[name] <= _MOST_TENSORS_IN_A_LIST:
             raise InvalidArgumentError(f"the attr '{name}' cannot count {complete[name]} tensors")
+        if specs[name].type == "int":
+            limits.check("nodes", complete[name], f"the attr '{name}' counts {{}} tensors")
     return complete
 
 

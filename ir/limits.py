@@ -17,6 +17,8 @@ from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, Re
 SETTING = "GRAPHKILN_LIMITS"
 GROWTH = 64
 """Beyond `allocation_bytes`, a model may take this many bytes for each of its weights' and its inputs'."""
+TERMS_FOR_A_BYTE = 1024
+"""One kernel may add up this many terms for each byte that it may allocate."""
 WEIGHT_BYTES = "gk.weight_bytes"
 """An attribute of a function: the bytes of the constants that its source really held."""
 _FOLDING_GROWTH = 16

@@ -1,8 +1,10 @@
-"""The time limit of the call that this thread is in. Compiled loops and host ops that wait look at it."""
+"""The time by which this thread's call must end. Loops and waits look at it; a kernel that has begun runs on."""
 
 from __future__ import annotations
 
 import contextlib
+import math
+import numbers
 import threading
 import time
 from collections.abc import Iterator
@@ -11,33 +13,32 @@ from graphkiln.ir.errors import DeadlineExceededError, InvalidArgumentError
 
 
 class _Current(threading.local):
-    deadline: float | None = None
+    ends = math.inf
 
 
-_CURRENT = _Current()
+_current = _Current()
 
 
 @contextlib.contextmanager
 def deadline_in(seconds: float | None) -> Iterator[None]:
-    """None sets no limit. An outer limit that ends sooner still holds."""
-    outer = _CURRENT.deadline
+    """None sets no limit. An outer deadline that comes sooner still holds."""
+    if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) >= 0):
+        raise InvalidArgumentError(f"timeout must be a number of seconds, or None; got {seconds!r}")
+    outer = _current.ends
     if seconds is not None:
-        if not (hasattr(seconds, "__float__") and seconds >= 0):
-            raise InvalidArgumentError(f"timeout must be a number of seconds, got {seconds!r}")
-        own = time.monotonic() + seconds
-        _CURRENT.deadline = own if outer is None else min(outer, own)
+        _current.ends = min(outer, time.monotonic() + seconds)
     try:
         yield
     finally:
-        _CURRENT.deadline = outer
+        _current.ends = outer
 
 
 def seconds_left() -> float | None:
-    """None if there is no limit."""
-    deadline = _CURRENT.deadline
-    return None if deadline is None else max(deadline - time.monotonic(), 0)
+    """None if there is no deadline."""
+    left = _current.ends - time.monotonic()
+    return None if left > threading.TIMEOUT_MAX else max(left, 0.0)
 
 
 def check_deadline() -> None:
     if seconds_left() == 0:
-        raise DeadlineExceededError("the call did not finish within its timeout")
+        raise DeadlineExceededError("the call did not end within its timeout")

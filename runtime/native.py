@@ -144,7 +144,9 @@ class _Loaded:
         if status == Status.OUT_OF_MEMORY:
             raise ResourceExhaustedError("a tensor does not fit in memory")
         if status == Status.PAST_THE_LIMIT:
-            raise limits.refusal("allocation_bytes", "a tensor would be far larger than the model and its inputs")
+            raise limits.refusal(
+                "allocation_bytes", "a tensor or a sum would be far larger than the model and its inputs"
+            )
         if status == Status.CANCELLED:
             raise CancelledError("the call was cancelled")
         raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())

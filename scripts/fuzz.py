@@ -1,14 +1,17 @@
 """Fuzz one target with atheris: fuzz.py TARGET FOLDER [SECONDS [libFuzzer's flags]]
 
-FOLDER gets the corpus, and one input for each kind of failure. The run goes on after an exception, and stops at a
-crash, at 20 s for one input, or at 3 GiB. It exits 1 if it found anything. Once a failure is fixed, its input goes
-into tests/fuzz_findings/TARGET under a name that says what it is.
+FOLDER gets the corpus, and one input for each kind of failure: a foreign exception, a crash, 5 s of CPU time, or an
+allocation that no limit refused first. The run goes on after each, and exits 1 if there was any. Once a failure is
+fixed, its input goes into tests/fuzz_findings/TARGET under a name that says what it is.
 """
 
 import hashlib
 import os
 import random
+import resource
+import signal
 import sys
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -16,6 +19,17 @@ from pathlib import Path
 import atheris
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+
+MOST_SECONDS, MOST_BYTES = 5, 2 << 30
+
+
+class Hang(BaseException):
+    pass
+
+
+def hang(*_: object) -> None:
+    raise Hang
 
 
 def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
@@ -33,11 +47,12 @@ def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
 
     @atheris.instrument_func
     def run(data: bytes) -> None:
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         try:
             target.run(data)
-        except Exception as error:
-            cause = error.__cause__ or error
-            frame = traceback.extract_tb(cause.__traceback__)[-1]
+        except (Exception, Hang) as error:
+            cause = error.__cause__ or error.__context__ or error
+            frame = traceback.extract_tb(cause.__traceback__)[-1 - isinstance(cause, Hang)]
             if (kind := f"{type(cause).__name__}-{Path(frame.filename).stem}-{frame.lineno}") not in seen:
                 seen.add(kind)
                 (folder / f"found-{kind}").write_bytes(data)
@@ -47,12 +62,18 @@ def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
         rng = random.Random(seed)
         return target.mutate(rng.choice(seeds), rng)
 
-    limits = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=3072", "-max_len=30000"]
-    arguments = [sys.argv[0], *limits, f"-artifact_prefix={folder}/found-", *flags, str(folder / "corpus")]
-    if child := os.fork():  # libFuzzer ends the process itself
-        sys.exit(bool(os.waitpid(child, 0)[1] or any(folder.glob("found-*"))))
-    atheris.Setup(arguments, run, **({"custom_mutator": mutate} if target.mutate else {}))
-    atheris.Fuzz()
+    ends = time.monotonic() + float(seconds)
+    while (left := round(ends - time.monotonic())) > 0:
+        if child := os.fork():  # libFuzzer ends the process itself
+            os.waitpid(child, 0)
+            continue
+        signal.signal(signal.SIGPROF, hang)
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+        limits = [f"-max_total_time={left}", f"-timeout={4 * MOST_SECONDS}", "-max_len=30000"]
+        arguments = [sys.argv[0], *limits, f"-artifact_prefix={folder}/found-", *flags, str(folder / "corpus")]
+        atheris.Setup(arguments, run, **({"custom_mutator": mutate} if target.mutate else {}))
+        atheris.Fuzz()
+    sys.exit(any(folder.glob("found-*")))
 
 
 if __name__ == "__main__":

@@ -16,17 +16,23 @@ from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
+from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
+from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
+from graphkiln.ir.limits import TERMS_FOR_A_BYTE
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
+
+_POINTER_BYTES = 8
+_FEW_TERMS = 1 << 28
 
 _Extents = dict[tuple[int, int], Variable]
 """The extents that vary among the values that flow into a loop or out of a branch, by position and axis."""
@@ -93,6 +99,9 @@ class EntryWriter:
     def _kernel(self, op: Operation) -> None:
         f, frame = self._f, self.frame
         name, extents = self._kernels.launcher_for(op)
+        for factors in sums_of(op):  # nothing can interrupt a kernel, so one that would take days must not start
+            if not dims.known_le(dims.product(factors), _FEW_TERMS):
+                frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
         started = read_clock(frame) if self._profile else None
         with contextlib.ExitStack() as stack:
@@ -147,6 +156,8 @@ class EntryWriter:
         attrs = {name: value for name, value in op.attrs.items() if name != "binds" and "." not in name}
         handler = attrs.pop("handler") if op.kind is HOST_CALL else op.name
         is_primitive = op.kind is not HOST_CALL
+        for result in op.results if is_primitive and not op.binds else ():
+            frame.require_allowed(frame.product_of((*extents_of(result.type), _POINTER_BYTES)))
         frame.call_host(
             handler, attrs, op.operands, op.results, op.location, is_primitive=is_primitive, unknown=op.binds
         )

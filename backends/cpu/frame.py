@@ -99,12 +99,13 @@ class Frame:
             self.reserve(self.buffer(value), like or value)
         return self.locate(value)
 
+    def product_of(self, factors: Iterable[Dim]) -> Val:
+        """As a double: extents may come from data, and their product must not wrap around to a small number."""
+        doubles = (self.dim(factor).convert("uitofp", "double") for factor in factors)
+        return math.prod(doubles, start=self.f.const(1, "double"))
+
     def bytes_of(self, value: Value) -> Val:
-        """As a double: extents may come from data, and their product must not wrap around to a small size."""
-        return math.prod(
-            (self.dim(extent).convert("uitofp", "double") for extent in value.shape),
-            start=self.f.const(value.dtype.size, "double"),
-        )
+        return self.product_of((*value.shape, value.dtype.size))
 
     def allow_for(self, arguments: Iterable[Value]) -> None:
         """Raise the limit on allocation by what these tensors earn."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV
 from graphkiln.dialects.prim.contractions import CONV, DOT
@@ -12,7 +12,7 @@ from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.views import SLICE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.kinds import OpKind
 
 # How many products go into each element of a contraction's result.
@@ -52,3 +52,12 @@ def bytes_of(kernel: Operation) -> Dim:
 
     written = dims.total(_elements(result) * result.dtype.size for result in kernel.results)
     return written + dims.total(read(x) * x.dtype.size for x in kernel.regions[0].arguments)
+
+
+def sums_of(kernel: Operation) -> Iterator[Shape]:
+    """For each of its sums, factors whose product is the number of terms. Only these can outgrow its memory."""
+    for op in kernel.regions[0]:
+        if op.kind in _DEPTHS:
+            yield (_DEPTHS[op.kind](op), *op.result.shape)
+        elif op.kind is REDUCE:
+            yield op.operands[0].shape

@@ -18,9 +18,12 @@ from graphkiln.ir.attributes import Attributes, attribute_key
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Dim, Expr
-from graphkiln.ir.errors import InternalError
+from graphkiln.ir.errors import InternalError, InvalidArgumentError, UnimplementedError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
-from graphkiln.ir.types import I64, DType, TensorType
+from graphkiln.ir.types import I64, DType, TensorType, format_shape
+
+_HIGHEST_RANK = 32
+"""Some of NumPy's functions, which fold constants, take no more."""
 
 
 class Emitter(Builder):
@@ -67,6 +70,10 @@ class Emitter(Builder):
         type_ = primitive.infer(*operands, **attrs)
         if type_ is None:
             raise InternalError(f"{primitive.name} has no result")
+        if len(type_.dims()) > _HIGHEST_RANK:
+            raise UnimplementedError(f"a tensor can have at most {_HIGHEST_RANK} axes, not {len(type_.dims())}")
+        if any(isinstance(extent, int) and extent < 0 for extent in type_.dims()):
+            raise InvalidArgumentError(f"a tensor cannot have the shape {format_shape(type_.dims())}")
         if isinstance(type_, TensorType) and (folded := self.fold(primitive, operands, attrs, type_)):
             return folded
         key = (primitive, operands, attribute_key(attrs))

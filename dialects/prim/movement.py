@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
-from graphkiln.dialects.prim.reductions import COMBINERS
+from graphkiln.dialects.prim.reductions import COMBINERS, check_combiner
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
@@ -73,7 +73,8 @@ GATHER = Primitive("gather", _gather_type, _gather, symbolic=_gather)
 
 
 def _scatter_type(x: Value, indices: Value, updates: Value, *, combine: str) -> TensorType:
-    require(combine == "assign" or combine in COMBINERS, f"'{combine}' is not a way to combine")
+    if combine != "assign":
+        check_combiner(combine, x.dtype)
     require(x.rank > 0 and indices.rank == 1 and indices.dtype.is_integer, "scatter takes rows and a vector of indices")
     require_same("the element types", (x.dtype, updates.dtype))
     require_same("the updates' shape and the rows named", (updates.shape, indices.shape + x.shape[1:]))

@@ -35,7 +35,7 @@ COMBINERS = {
 }
 
 
-def _check_combiner(combine: str, dtype: DType) -> None:
+def check_combiner(combine: str, dtype: DType) -> None:
     require(combine in COMBINERS, f"'{combine}' is not one of {', '.join(COMBINERS)}")
     require((combine in ("and", "or")) == (dtype.kind == "b"), f"cannot combine {dtype} by {combine}")
     COMBINERS[combine].scalar.result_dtype(dtype, dtype)
@@ -44,7 +44,7 @@ def _check_combiner(combine: str, dtype: DType) -> None:
 def _reduce_type(x: Value, *, axes: tuple[int, ...], combine: str) -> TensorType:
     ascending = list(axes) == sorted(set(axes) & set(range(x.rank)))
     require(ascending, f"axes must be ascending and below {x.rank}, got {list(axes)}")
-    _check_combiner(combine, x.dtype)
+    check_combiner(combine, x.dtype)
     return TensorType(tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes), x.dtype)
 
 
@@ -68,7 +68,7 @@ REDUCE = Primitive("reduce", _reduce_type, _reduce, symbolic=_reduce_dims)
 
 def _scan_type(x: Value, *, axis: int, combine: str) -> TensorType:
     require(0 <= axis < x.rank, f"axis {axis} is not one of {x.rank} axes")
-    _check_combiner(combine, x.dtype)
+    check_combiner(combine, x.dtype)
     require(not combine.endswith("_number"), f"scan does not combine by {combine}")
     return x.tensor_type
 

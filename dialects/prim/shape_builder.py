@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
-
-import numpy as np
 
 from graphkiln.dialects.prim import checks, folding, scalars, views
 from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.emitter import Emitter
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.sources import READ_DIM
-from graphkiln.ir import dims
+from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
@@ -144,7 +143,9 @@ class ShapeBuilder(Emitter):
 
     def as_ints(self, x: Value) -> list[int]:
         """The elements of `x` in order, for axes and the like, which must be known at compile time."""
-        return [int(item) for item in self.as_array(x).flat]
+        array = self.as_array(x)
+        _require_short(array.size)
+        return [int(item) for item in array.flat]
 
     def static_shape(self, x: Value) -> tuple[int, ...]:
         if x.tensor_type.shape is None:
@@ -155,7 +156,7 @@ class ShapeBuilder(Emitter):
 
     def as_dims(self, x: Value) -> list[Dim]:
         """The elements of an integer tensor in order. Those that only data decides are read at run time."""
-        count = int(np.prod(self.static_shape(x)))
+        _require_short(count := math.prod(self.static_shape(x)))
         if (array := folding.constant_value(x)) is not None:
             return [int(item) for item in array.flat]
         if (elements := folding.symbolic_value(x)) is not None:
@@ -185,3 +186,7 @@ class ShapeBuilder(Emitter):
             self.create(READ_DIM, [x], attrs={"binds": (symbol,)})
             self.remember(("dim", x), symbol)
         return symbol
+
+
+def _require_short(count: int) -> None:
+    limits.check("nodes", count, "a tensor of axes or sizes has {} elements")

@@ -10,7 +10,7 @@ from graphkiln.dialects.tf.kinds import data_operands, data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowering_of
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
-from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
+from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.kinds import RETURN
 
 
@@ -76,5 +76,7 @@ class Lowerer(TfBuilder):
             raise
         declared = data_results(op)
         if len(results) != len(declared):
-            raise InternalError(f"the lowering gave {len(results)} results, not {len(declared)}", op.location)
+            raise InvalidArgumentError(
+                f"its attributes ask for both {len(results)} and {len(declared)} results", op.location
+            )
         values.update(zip(declared, results))

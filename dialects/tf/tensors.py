@@ -29,7 +29,7 @@ _FIELDS: dict[DType, tuple[str, type]] = {
     types.C128: ("dcomplex_val", np.float64),
     types.STRING: ("string_val", object),
 }
-_HIGHEST_RANK = 64  # NumPy's limit
+_HIGHEST_RANK = 32  # some of NumPy's functions take no more
 
 
 def read_shape(proto: Proto) -> Shape | None:

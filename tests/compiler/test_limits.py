@@ -90,6 +90,12 @@ GRAPHS = {
         "allocation_bytes",
         lambda g: g.op("Cumsum", g.op("Fill", fed_size(g), g.const(1)), g.const(0, np.int32)),
     ),
+    "window": (
+        "allocation_bytes",
+        lambda g: g.op(
+            "MaxPool", g.placeholder("x", [1, 2, 2, 1]), ksize=(1, 2**30, 2**30, 1), strides=(1,) * 4, padding="SAME"
+        ),
+    ),
     "listed": ("allocation_bytes", long_list),
     "transform": ("constant_bytes", lambda g: g.op("RFFT", g.placeholder("x", [None]), ints(g, 10**9 + 7))),
     "calls": ("nodes", lambda g: nested(g, 60, lambda f, inner, x: once(f, inner, once(f, inner, x)))),

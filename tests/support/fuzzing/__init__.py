@@ -12,7 +12,7 @@ from support.fuzzing import graphs, parsers
 FINDINGS = Path(__file__).parents[2] / "fuzz_findings"
 """Has a folder for each target, with the inputs that once broke it."""
 
-_SMALL_LIMITS = "allocation_bytes=4MiB,constant_bytes=4MiB,nodes=5000"
+_SMALL_LIMITS = "allocation_bytes=512KiB,constant_bytes=4MiB,nodes=5000"
 
 
 class Target(NamedTuple):
@@ -25,10 +25,12 @@ class Target(NamedTuple):
         with mock.patch.dict(os.environ, GRAPHKILN_LIMITS=_SMALL_LIMITS, GRAPHKILN_CACHE_MIB="0"):
             try:
                 self.read(data)
-            except gk.errors.InternalError:
-                raise
+            except gk.errors.InternalError as error:
+                if error.reason != "Integer division by zero":  # TensorFlow's TruncateDiv has this class
+                    raise
             except gk.errors.OpError as error:
-                str(error)
+                if "out of memory" in error.message or "not fit in memory" in error.message:
+                    raise  # a limit should have refused it first
 
 
 TARGETS = {

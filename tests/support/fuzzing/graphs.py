@@ -116,7 +116,7 @@ def _retype(nodes, rng):
 def _mutate_attribute(node, name, rng):
     value = node.attr[name]
     choices = {"i": _INTEGERS, "f": _FLOATS, "b": [False, True], "s": _WORDS, "type": _DTYPE_NUMBERS}
-    match value.WhichOneof("value"):
+    match next((field.name for field, _ in value.ListFields()), None):
         case kind if kind in choices:
             setattr(value, kind, rng.choice(choices[kind]))
         case "list":
