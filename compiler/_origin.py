@@ -103,22 +103,7 @@ class Source:
             return loaded.module
 
     def text(self, stage: str) -> str:
-        if stage in ("tf", "prim"):
-            with COMPILING:
-                module = self.prepared()
-                if stage == "prim":
-                    lower(module)
-                return print_module(module)
-        target, executable = self.driver.target, self.executable
-        if stage in _GPU_STAGES and target not in GPU_TARGETS:
-            raise InvalidArgumentError(f"the target '{target}' has no stage '{stage}'; compile for 'cuda' or 'ptx-sim'")
-        if stage not in _BACKEND_STAGES:
-            known = ", ".join(("tf", "prim", *_BACKEND_STAGES))
-            raise InvalidArgumentError(f"there is no stage {stage!r}; the stages are {known}")
-        text: Callable[[str], str] | None = getattr(executable, "text", None)
-        if text is None:
-            raise InvalidArgumentError(f"the target '{target}' stops at prim, so it has no stage '{stage}'")
-        return text(stage)
+        return stage_text(self.prepared, self.executable, self.driver.target, stage)
 
     def saved(self) -> Saved:
         with COMPILING:
@@ -157,3 +142,21 @@ def _asset_names(module: Module) -> Iterator[str]:
             and re.fullmatch(rb"/[^\0]*/assets/[^\0]+", name)
         ):
             yield os.fsdecode(name)
+
+
+def stage_text(prepared: Callable[[], Module], executable: Executable | None, target: str, stage: str) -> str:
+    if stage in ("tf", "prim"):
+        with COMPILING:
+            module = prepared()
+            if stage == "prim":
+                lower(module)
+            return print_module(module)
+    if stage in _GPU_STAGES and target not in GPU_TARGETS:
+        raise InvalidArgumentError(f"the target '{target}' has no stage '{stage}'; compile for 'cuda' or 'ptx-sim'")
+    if stage not in _BACKEND_STAGES:
+        known = ", ".join(("tf", "prim", *_BACKEND_STAGES))
+        raise InvalidArgumentError(f"there is no stage {stage!r}; the stages are {known}")
+    text: Callable[[str], str] | None = getattr(executable, "text", None)
+    if text is None:
+        raise InvalidArgumentError(f"the target '{target}' stops at prim, so it has no stage '{stage}'")
+    return text(stage)

@@ -20,7 +20,7 @@ from graphkiln.dialects.tf.kinds import (
     resolved_attrs,
 )
 from graphkiln.dialects.tf.schema import Proto, message_class
-from graphkiln.dialects.tf.signatures import LEGACY_CALL
+from graphkiln.dialects.tf.signatures import LEGACY_CALL, signature_of
 from graphkiln.frontend.attributes import write_attributes
 from graphkiln.frontend.importer import OUTPUT_NAMES
 from graphkiln.frontend.library import GRAPH_DEF_VERSION
@@ -35,23 +35,38 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>\\-]|^[^A-Za-z0-9.]")
 _COLOCATION, _COLOCATED_WITH = "_class", "loc:@"
 
 
-def export_graph_def(module: Module) -> Proto:
-    """Nodes keep the names in their locations. Inputs and outputs get those that their function gives them."""
+def export_graph_def(module: Module, *, strip_defaults: bool = False) -> Proto:
+    """Nodes keep the names in their locations. Inputs and outputs get those that their function gives them.
+
+    `strip_defaults` leaves out the attributes that have their default values, which an older runtime may not know.
+    """
     graph_def = message_class("GraphDef")()
     versions = module.attrs.get("tf.versions", {"producer": GRAPH_DEF_VERSION})
     graph_def.versions.producer = int(versions.get("producer", 0))
     graph_def.versions.min_consumer = int(versions.get("min_consumer", 0))
     graph_def.versions.bad_consumers.extend(map(int, versions.get("bad_consumers", ())))
-    effects, names = Effects(module), _Names()
+    effects, names = Effects(module), NodeNames()
     for function in module.functions.values():
         if function.private:
             _FunctionWriter(function, effects, graph_def.library).write()
         else:
             _EntryWriter(function, effects, graph_def.node, names).write()
+    if strip_defaults:
+        for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+            for node in nodes:
+                _strip_defaults(node)
     return graph_def
 
 
-class _Names:
+def _strip_defaults(node: Proto) -> None:
+    if (signature := signature_of(node.op)) is not None:
+        defaults = message_class("NodeDef")().attr
+        write_attributes(defaults, signature.defaults)
+        for name in [name for name in defaults if name in node.attr and node.attr[name] == defaults[name]]:
+            del node.attr[name]
+
+
+class NodeNames:
     def __init__(self) -> None:
         self._next_number: dict[str, int] = {}
 
@@ -68,7 +83,7 @@ class _Names:
 class _Writer:
     """Writes the operations of one function as nodes."""
 
-    def __init__(self, function: Function, effects: Effects, nodes: Proto, names: _Names) -> None:
+    def __init__(self, function: Function, effects: Effects, nodes: Proto, names: NodeNames) -> None:
         self._function, self._effects, self._nodes, self._names = function, effects, nodes, names
         self._ops = [op for op in function.body.walk() if op.kind not in (GRAPH, FETCH, RETURN)]
         for op in self._ops:
@@ -186,7 +201,7 @@ class _EntryWriter(_Writer):
 class _FunctionWriter(_Writer):
     def __init__(self, function: Function, effects: Effects, library: Proto) -> None:
         self._library, self._proto = library, library.function.add()
-        super().__init__(function, effects, self._proto.node_def, _Names())
+        super().__init__(function, effects, self._proto.node_def, NodeNames())
 
     def write(self) -> None:
         function, signature = self._function, self._proto.signature

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphkiln.ir.pass_manager import register_pipeline
 from graphkiln.passes import (  # noqa: F401
+    apply_transforms,
     auto_mixed_precision,
     canonicalize,
     check_placement,
@@ -28,11 +29,13 @@ from graphkiln.passes import (  # noqa: F401
     pack_weights,
     plan_buffers,
     prune_graph,
+    raise_to_tf,
     resolve_handles,
     split_queue_ops,
     split_reductions,
     spread_reductions,
     tile_contractions,
+    use_older_ops,
 )
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.
@@ -51,6 +54,7 @@ register_pipeline(
         "inline",
         "lower-ref-variables",
         "resolve-handles",
+        "attach-derivatives",
     ],
 )
 
@@ -58,6 +62,7 @@ register_pipeline(
 register_pipeline(
     "prim-cleanup",
     [
+        "apply-transforms",
         "cse",
         "canonicalize",
         "fold-scales",
@@ -71,3 +76,21 @@ register_pipeline(
 )
 
 register_pipeline("tf-to-prim", ["tf-prepare", "lower-to-prim", "prim-cleanup"])
+
+# From a traced function that asks for gradients or maps, to TensorFlow ops that compute them.
+register_pipeline(
+    "tf-export-transforms",
+    [
+        "inline",
+        "resolve-handles",
+        "infer-shapes",
+        "attach-derivatives",
+        "keep-host-ops",
+        "lower-to-prim",
+        "apply-transforms",
+        "cse",
+        "canonicalize",
+        "dce",
+        "raise-to-tf",
+    ],
+)

@@ -110,7 +110,7 @@ class ControlBuilder(ShapeBuilder):
             outside = [_seen_from_outside(values, region) for region, values in yielded.items()]
             types = [reduce(_join, column) for column in zip(*outside)]
             for region in regions:
-                values = yielded.get(region) or self._fill(region, lambda: map(self._unreachable, types))
+                values = yielded.get(region) or self._fill(region, lambda: map(self.any_value, types))
                 self._yield(region, values, types)
             binds: list[Symbol] = []
             result_types = with_symbols(types, binds)
@@ -128,8 +128,8 @@ class ControlBuilder(ShapeBuilder):
             region.insert(Operation(CHECK_DIMS, attrs=attrs, location=error.location or self.location))
             return error
 
-    def _unreachable(self, type_: Type) -> Value:
-        """Any value of the type, for after a check that always fails."""
+    def any_value(self, type_: Type) -> Value:
+        """Some value of the type, for a place that nothing will read."""
         settled = type_.map_dims(lambda dim: 0 if dim is DYNAMIC else dim)
         if lives_on_host(settled) or not isinstance(settled, TensorType | ListType):
             return self.host("identity", [], [settled])[0]

@@ -64,9 +64,11 @@ _MESSAGES = {
     "SavedModel": "saved_model_schema_version:int64=1 meta_graphs:*MetaGraphDef=2",
     "MetaGraphDef": """meta_info_def:MetaInfoDef=1 graph_def:GraphDef=2 saver_def:SaverDef=3
         collection_def:string>CollectionDef=4 signature_def:string>SignatureDef=5 asset_file_def:*AssetFileDef=6""",
-    "MetaInfoDef": "stripped_op_list:OpList=2 tags:*string=4 tensorflow_version:string=5",
-    "SaverDef": "filename_tensor_name:string=1 save_tensor_name:string=2 restore_op_name:string=3",
-    "CollectionDef": "node_list:|NodeList=1 any_list:|AnyList=5",
+    "MetaInfoDef": "stripped_op_list:OpList=2 tags:*string=4 tensorflow_version:string=5 stripped_default_attrs:bool=7",
+    "SaverDef": "filename_tensor_name:string=1 save_tensor_name:string=2 restore_op_name:string=3 version:CheckpointFormatVersion=7",
+    "CollectionDef": "node_list:|NodeList=1 bytes_list:|BytesList=2 any_list:|AnyList=5",
+    "VariableDef": """variable_name:string=1 initializer_name:string=2 snapshot_name:string=3 is_resource:bool=5
+        initial_value_name:string=6 trainable:bool=7""",
     "NodeList": "value:*string=1",
     "AnyList": "value:*Packed=1",
     "Packed": "type_url:string=1 value:bytes=2",
@@ -107,6 +109,7 @@ _FULL_TYPES = """UNSET=0 VAR=1 ANY=2 PRODUCT=3 NAMED=4 FOR_EACH=20 CALLABLE=100 
 
 _ENUMS = {
     "DataType": ENUM_NUMBERS,
+    "CheckpointFormatVersion": {"LEGACY": 0, "V1": 1, "V2": 2},
     "FullTypeId": {f"TFT_{name}": int(number) for name, number in re.findall(r"(\w+)=(\d+)", _FULL_TYPES)},
 }
 

@@ -13,6 +13,9 @@ IS_REF = "gk.ref"
 MAY_RESHAPE = "gk.may_reshape"
 """On a `VarHandleOp` whose variable may hold a value that does not have the declared shape."""
 
+IS_LOCAL = "gk.local"
+"""On a `VarHandleOp` whose variable lives only during a call, which first assigns to it. It lowers to SSA values."""
+
 
 class VariableKey(NamedTuple):
     """Names a variable. At run time a resource handle is one of these."""

@@ -124,7 +124,6 @@ def _gradient_of(b: TfBuilder, layout: Layout, dy: Value, batch: Dim, path: Swee
 @lowers("Conv2DBackpropInput", "Conv3DBackpropInputV2", depthwise=False)
 @lowers("DepthwiseConv2dNativeBackpropInput", depthwise=True)
 def backprop_input(b: TfBuilder, sizes: Value, w: Value, dy: Value, *, data_format: str, depthwise: bool) -> Value:
-    """Convolves the gradient, spread out by the strides, with the filter flipped and transposed."""
     layout = Layout.of(data_format)
     w = b.require_rank(w, layout.rank, what="filter")
     image = as_shape(b, sizes)
@@ -135,7 +134,12 @@ def backprop_input(b: TfBuilder, sizes: Value, w: Value, dy: Value, *, data_form
     kernel, groups = _as_grouped(b, image[-1], w.shape, depthwise=depthwise)
     path = _sweep(b, layout, image, kernel)
     dy = _gradient_of(b, layout, dy, image[0], path, kernel[-1])
-    *window, per_group, filters = kernel
+    return layout.leave(b, input_gradient(b, b.reshape(w, kernel), dy, path, groups, image))
+
+
+def input_gradient(b: TfBuilder, w: Value, dy: Value, path: Sweep, groups: Dim, image: Shape) -> Value:
+    """Convolves the gradient, spread out by the strides, with the filter flipped and transposed."""
+    *window, per_group, filters = w.shape
     count = len(window)
     w = b.reshape(flipped(b, w, range(count)), (*window, per_group, groups, filters // groups))
     w = b.transpose(w, (*range(count), count + 2, count + 1, count))
@@ -144,21 +148,25 @@ def backprop_input(b: TfBuilder, sizes: Value, w: Value, dy: Value, *, data_form
     spread = b.pad(dy, (0,) * dy.rank, spread_shape, 0, (1, *path.strides, 1))
     low = tuple((taps - 1) * dilation - before for taps, dilation, before in zip(window, path.dilations, path.low))
     backwards = Sweep(path.window, (1,) * count, path.dilations, low, image[1:-1])
-    return layout.leave(b, b.require_shape(_convolve(b, spread, w, backwards, groups), image))
+    return b.require_shape(_convolve(b, spread, w, backwards, groups), image)
 
 
 @lowers("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", depthwise=False)
 @lowers("DepthwiseConv2dNativeBackpropFilter", depthwise=True)
 def backprop_filter(b: TfBuilder, x: Value, sizes: Value, dy: Value, *, data_format: str, depthwise: bool) -> Value:
-    """For each group, the product of its patches, transposed, with the gradient."""
     layout = Layout.of(data_format)
     declared = as_shape(b, b.require_shape(sizes, (layout.rank,)))
     x = layout.enter(b, x)
     kernel, groups = _as_grouped(b, x.shape[-1], declared, depthwise=depthwise)
     path = _sweep(b, layout, x.shape, kernel)
     dy = _gradient_of(b, layout, dy, x.shape[0], path, kernel[-1])
+    return b.reshape(filter_gradient(b, x, dy, path, groups, kernel), declared)
+
+
+def filter_gradient(b: TfBuilder, x: Value, dy: Value, path: Sweep, groups: Dim, kernel: Shape) -> Value:
+    """For each group, the product of its patches, transposed, with the gradient."""
     patches = b.transpose(_grouped_patches(b, x, path, groups, kernel[-2]), (0, 2, 1))
-    return b.reshape(b.transpose(b.matmul(patches, _by_group(b, dy, groups)), (1, 0, 2)), declared)
+    return b.reshape(b.transpose(b.matmul(patches, _by_group(b, dy, groups)), (1, 0, 2)), kernel)
 
 
 def image_patches(b: TfBuilder, x: Value, path: Sweep, fill: float = 0) -> Value:

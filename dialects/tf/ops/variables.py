@@ -10,9 +10,10 @@ from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering_cells import Cell
 from graphkiln.dialects.tf.ops.common import flattened, within
 from graphkiln.dialects.tf.ops.gathers import element_name, flat_rows, merged_rows
-from graphkiln.dialects.tf.variables import MAY_RESHAPE, key_of
+from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import UnknownRank, Value
@@ -25,6 +26,11 @@ from graphkiln.ir.types import BOOL, I64, DType, TensorType
 def var_handle(b: TfBuilder, *, dtype: DType, shape: PartialShape) -> Value:
     if dtype == dtypes.VARIANT:
         raise UnimplementedError("variables that hold variants are not supported")
+    if b.op.attrs.get(IS_LOCAL):
+        if (handle := b.recall(key_of(b.op))) is None:
+            b.remember(key_of(b.op), handle := b.cells.make_handle(Cell(b.op.attrs)))
+        local: Value = handle
+        return local
     attrs = {"variables": (tuple(key_of(b.op)),), "shape": shape, "may_reshape": bool(b.op.attrs.get(MAY_RESHAPE))}
     return b.host("variable_handle", [], [TensorType((), dtypes.RESOURCE)], pure=True, **attrs)[0]
 
@@ -53,6 +59,8 @@ def _access(
 
 @lowers("ReadVariableOp")
 def read_variable(b: TfBuilder, handle: Value, *, dtype: DType) -> Value:
+    if b.cells.is_handle(handle):
+        return b.cells.read(b.cells.named_by(handle))
     return _access(b, "read_variable", [handle], [], [TensorType(_trusted_shape(handle), dtype)])[0]
 
 
@@ -63,8 +71,17 @@ def is_initialized(b: TfBuilder, handle: Value) -> Value:
 
 @lowers("AssignVariableOp")
 def assign_variable(b: TfBuilder, handle: Value, value: Value, *, validate_shape: bool) -> None:
+    if b.cells.is_handle(handle):
+        return _assign_local(b, handle, value)
     declared = _declaration(handle).get("shape", PartialShape(None))
     _access(b, "assign_variable", [handle], [value], [], shape=declared, validate_shape=validate_shape)
+    return None
+
+
+def _assign_local(b: TfBuilder, handle: Value, value: Value) -> None:
+    cell = b.cells.named_by(handle)
+    shape = cell.attrs["shape"].dims
+    b.cells.write(cell, b.require_shape(value, shape, "the value assigned must have the variable's shape, ", shape))
 
 
 @lowers("DestroyResourceOp")
@@ -85,6 +102,11 @@ def update_variables(
     It tries again if another thread wrote in between, so no lock is held while compiled code runs or fails.
     `rank` is for variables that declare none.
     """
+    if any(map(b.cells.is_handle, handles)):
+        results = compute(*(read_variable(b, handle, dtype=dtype) for handle in handles))
+        for handle, value in zip(handles, results):
+            assign_variable(b, handle, value, validate_shape=False)
+        return list(results[len(handles) :])
     shapes = [_trusted_shape(handle) for handle in handles]
     types = [TensorType((DYNAMIC,) * rank if shape is None else shape, dtype) for shape in shapes]
 
@@ -123,8 +145,8 @@ def _scatter_rows(b: TfBuilder, table: Value, rows: Value, updates: Value, combi
     return b.scatter(table, flat, b.reshape(updates, (*flat.shape, *table.shape[1:])), combine)
 
 
-def _rank_to_update(handle: Value, from_operands: int | None) -> int:
-    shape = _trusted_shape(handle)
+def _rank_to_update(b: TfBuilder, handle: Value, from_operands: int | None) -> int:
+    shape = b.cells.named_by(handle).attrs["shape"].dims if b.cells.is_handle(handle) else _trusted_shape(handle)
     if shape is not None:
         return len(shape)
     if from_operands is None:
@@ -148,7 +170,7 @@ def scatter(b: TfBuilder, handle: Value, indices: Value, updates: Value, *, comb
         return [_scatter_rows(b, table, indices, rows, combine)]
 
     rank = updates.rank - indices.rank + 1
-    update_variables(b, [handle], updates.dtype, _rank_to_update(handle, rank if updates.rank else None), compute)
+    update_variables(b, [handle], updates.dtype, _rank_to_update(b, handle, rank if updates.rank else None), compute)
 
 
 @lowers("ResourceScatterNdUpdate", combine="assign")

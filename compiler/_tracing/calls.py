@@ -1,0 +1,97 @@
+"""Calls a compiled model from a traced function."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from graphkiln._driver import COMPILING, keep_only_main
+from graphkiln._model import Model
+from graphkiln._spec import TensorSpec, shapes_fit, spec_of
+from graphkiln._tracing import tape
+from graphkiln._tracing.concrete import call_traced
+from graphkiln._tracing.dispatch import apply, as_tensor
+from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.trace import Traced, state, unique_name
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.ir.attributes import FunctionRef
+from graphkiln.ir.core import Module, Operation
+from graphkiln.ir.types import TensorType
+
+_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
+_inlined: weakref.WeakKeyDictionary[Model, Traced | None] = weakref.WeakKeyDictionary()
+
+
+def is_traced(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, Operand) and (state.trace is not None or not hasattr(x, "read_value")) for x in values)
+
+
+def call_model(model: Model, values: Sequence[Any]) -> list[Any]:
+    """The model's ops join the trace, so that they are optimised and differentiated with the rest.
+
+    A model with state of its own is called through Python instead.
+    """
+    if state.trace is None:
+        again = functools.partial(_call_with, model)
+        return tape.run(lambda *arrays: model._convert_and_call(arrays), list(map(as_tensor, values)), model, again)
+    tensors = [_fitted(value, port.type, port.name) for value, port in zip(values, model._ports)]
+    with COMPILING:
+        if model not in _inlined:
+            module = model._module_of()
+            _inlined[model] = None if any(map(_has_state, module.walk())) else as_traced(module, "model")
+    if (traced := _inlined[model]) is not None:
+        return call_traced(traced, tensors)
+    from graphkiln._tracing.callbacks import numpy_function
+
+    specs = [TensorSpec(spec.shape, spec.dtype) for spec in model.outputs]
+    results: list[Any] = numpy_function(lambda *arrays: model._convert_and_call(arrays), tensors, specs, name="model")
+    return results
+
+
+def _call_with(model: Model, *values: Any) -> list[Any]:
+    return call_model(model, values)
+
+
+def _fitted(value: Any, type_: TensorType, name: str) -> Any:
+    tensor, spec = as_tensor(value, type_.dtype), spec_of(type_)
+    if tensor.dtype != spec.dtype or not shapes_fit(tensor.shape, spec.shape):
+        raise misuse(
+            f"the model's input '{name}' must have shape {spec.shape} and dtype {spec.dtype}, got shape {tensor.shape} "
+            f"and dtype {tensor.dtype}"
+        )
+    is_known = TensorSpec.from_tensor(tensor).is_subtype_of(spec)
+    return tensor if is_known else apply("EnsureShape", tensor, shape=spec.shape)
+
+
+def _has_state(op: Operation) -> bool:
+    op_type = op_type_of(op)
+    if op_type.startswith(("TensorArray", "Stack")):
+        return False
+    holds = any(isinstance(y.type, TensorType) and dtypes.element_of(y.type) == dtypes.RESOURCE for y in op.results)
+    reads_files = op_type in ("ReadFile", "MatchingFiles", "WriteFile", "RestoreV2", "SaveV2")
+    return holds or reads_files or op_type in _CALLBACKS or op.name.startswith("batch.") or "shared_name" in op.attrs
+
+
+def as_traced(module: Module, stem: str) -> Traced:
+    """The module as a function that others may call. Its functions get names that no others have."""
+    keep_only_main(module)
+    names = {name: unique_name(name if name != "main" else stem) for name in module.functions}
+
+    def renamed(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return tuple(map(renamed, item))
+        return (
+            FunctionRef(names[item.name], item.attrs) if isinstance(item, FunctionRef) and item.name in names else item
+        )
+
+    main = module.main
+    for op in module.walk():
+        op.attrs = {name: renamed(item) for name, item in op.attrs.items()}
+    for function in module.functions.values():
+        function.name, function.private, function.attrs = names[function.name], True, {}
+    return Traced(main, [], {function.name: function for function in module.functions.values() if function is not main})

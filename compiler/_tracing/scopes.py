@@ -1,0 +1,30 @@
+"""Scopes that say something about the ops traced inside them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from graphkiln._tracing.trace import setting, state
+
+
+@contextlib.contextmanager
+def amp_scope(enabled: bool = True) -> Iterator[None]:
+    """With False, the ops traced inside stay float32 under mixed precision, and so do their gradients."""
+    with setting(allows_half=bool(enabled)):
+        yield
+
+
+@contextlib.contextmanager
+def name_scope(name: str) -> Iterator[None]:
+    """Put `name/` before the names of the ops traced inside, as errors, exports and `Amp(keep_float32=)` see them."""
+    with setting(scope=f"{state.scope}{re.sub(r'[^A-Za-z0-9_./-]', '_', name).strip('/')}/"):
+        yield
+
+
+@contextlib.contextmanager
+def init_scope() -> Iterator[None]:
+    """Step out of the trace: ops inside run at once, on arrays."""
+    with setting(trace=None):
+        yield

@@ -1,0 +1,42 @@
+"""TensorFlow's everyday functions, under its names and with its arguments.
+
+In a traced function they add to the trace. Elsewhere they take arrays and give arrays, by compiled code.
+"""
+
+# ruff: noqa: F403
+from __future__ import annotations
+
+from graphkiln._tracing.gradients import stop_gradient
+from graphkiln._tracing.scopes import init_scope, name_scope
+from graphkiln.ops import (
+    _arranging,
+    _control,
+    _making,
+    _sequences,
+    image,
+    linalg,
+    math,
+    nn,
+    random,
+    raw,
+    signal,
+    strings,
+)
+from graphkiln.ops._arranging import *
+from graphkiln.ops._control import *
+from graphkiln.ops._making import *
+from graphkiln.ops._sequences import *
+from graphkiln.ops.linalg import einsum, matmul, norm, tensordot
+from graphkiln.ops.math import *
+
+newaxis = None
+
+__all__ = [
+    "einsum", "image", "init_scope", "linalg", "math", "matmul", "name_scope", "newaxis", "nn", "norm", "random", "raw",
+    "signal", "stop_gradient", "strings", "tensordot",
+]  # fmt: skip
+__all__ += _arranging.__all__
+__all__ += _control.__all__
+__all__ += _making.__all__
+__all__ += _sequences.__all__
+__all__ += math.__all__

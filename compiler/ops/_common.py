@@ -1,0 +1,105 @@
+"""What the op families share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from graphkiln._spec import element_type
+from graphkiln._tracing.conversion import firmness, natural_dtype
+from graphkiln._tracing.dispatch import apply, as_tensor, known_value
+from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.scopes import name_scope
+from graphkiln.ir.types import DType
+
+Tensor: TypeAlias = Any
+"""Taken: a traced tensor, a variable, an array or Python numbers. Given: a traced tensor in a trace, else an array."""
+
+_NAME = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
+
+
+def op(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a function the keyword `name`, which TensorFlow's all have. It is a name scope for the ops made."""
+
+    @functools.wraps(function)
+    def named(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        if name is None:
+            return function(*args, **kwargs)
+        with name_scope(name):
+            return function(*args, **kwargs)
+
+    signature = inspect.signature(function)
+    parameters = sorted([*signature.parameters.values(), _NAME], key=lambda parameter: parameter.kind)
+    vars(named)["__signature__"] = signature.replace(parameters=parameters)
+    return named
+
+
+def _described(function: Callable[..., Any], op_type: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = op_type
+    function.__doc__ = f"TensorFlow's `{op_type}`."
+    return function
+
+
+def unary(op_type: str) -> Callable[..., Any]:
+    return op(_described(lambda x: apply(op_type, x), op_type))
+
+
+def activation(op_type: str) -> Callable[..., Any]:
+    return op(_described(lambda features: apply(op_type, features), op_type))
+
+
+def of_input(op_type: str) -> Callable[..., Any]:
+    return op(_described(lambda input: apply(op_type, input), op_type))
+
+
+def binary(op_type: str) -> Callable[..., Any]:
+    return op(_described(lambda x, y: apply(op_type, x, y), op_type))
+
+
+def dtype_of(x: Tensor) -> DType:
+    return element_type(x.dtype)
+
+
+def alike(*values: Any) -> list[Tensor]:
+    """Tensors, of which those that had no dtype of their own take that of the others."""
+    dtype = natural_dtype(max(values, key=firmness))
+    return [as_tensor(value, dtype) for value in values]
+
+
+def rank_of(x: Tensor) -> int:
+    if x.shape is None:
+        raise misuse("this op needs the rank of its operand; say it with gk.ops.ensure_shape, or in the signature")
+    return len(x.shape)
+
+
+def extents(x: Tensor) -> list[Any]:
+    """Each extent as a Python integer if it is known, and otherwise as a scalar tensor."""
+    if rank_of(x) and None in x.shape:
+        sizes = apply("Shape", x)
+        return [sizes[axis] if extent is None else extent for axis, extent in enumerate(x.shape)]
+    return list(x.shape)
+
+
+def fixed(value: Any, what: str) -> Any:
+    """Python numbers for something that must be known while tracing."""
+    if (known := known_value(value)) is None:
+        raise misuse(f"{what} must be known when the function is traced; pass a Python number")
+    return known.tolist()
+
+
+def axis_in(axis: Any, rank: int) -> int:
+    number = int(fixed(axis, "the axis"))
+    if not -rank <= number < rank:
+        raise misuse(f"the axis must be in [{-rank}, {rank}), got {number}")
+    return number % rank
+
+
+def moved(x: Tensor, sources: Sequence[int], start: int) -> Tensor:
+    """`x` with these axes put, in order, at `start`."""
+    rank = rank_of(x)
+    chosen = [axis % rank for axis in sources]
+    others = [axis for axis in range(rank) if axis not in chosen]
+    perm = [*others[:start], *chosen, *others[start:]]
+    return x if perm == sorted(perm) else apply("Transpose", x, perm)

@@ -1,0 +1,62 @@
+"""Every op that TensorFlow registers, under its own name and with the arguments of `tf.raw_ops`."""
+
+from __future__ import annotations
+
+import collections
+import difflib
+import inspect
+import keyword
+from collections.abc import Callable
+from typing import Any
+
+from graphkiln._tracing.dispatch import apply_all, results_by_output
+from graphkiln._tracing.errors import misuse
+from graphkiln.dialects.tf.signatures import Signature, registered_ops, signature_of
+from graphkiln.ops._common import op
+
+
+def _spelled(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
+
+
+def _function(signature: Signature) -> Callable[..., Any]:
+    """Inputs may be given by position too. Attributes that the inputs imply are not arguments."""
+    implied = {name for argument in signature.inputs for name in (argument.type_attr, argument.length_attr)}
+    attrs = [name for name in signature.attrs if name not in implied]
+    parameters = [
+        inspect.Parameter(_spelled(a.name), inspect.Parameter.POSITIONAL_OR_KEYWORD) for a in signature.inputs
+    ]
+    for name in attrs:
+        default = None if name in signature.defaults else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(_spelled(name), inspect.Parameter.KEYWORD_ONLY, default=default))
+    declared = inspect.Signature(parameters)
+    results: Any = collections.namedtuple(signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True)  # type: ignore[misc]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            given = declared.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise misuse(f"the call does not fit {signature.name}{declared}: {error}") from None
+        chosen = {name: value for name in attrs if (value := given.get(_spelled(name))) is not None}
+        flat = apply_all(signature.name, *(given[_spelled(a.name)] for a in signature.inputs), **chosen)
+        outputs = results_by_output(signature, flat, chosen)
+        return results(*outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+    call.__name__ = call.__qualname__ = signature.name
+    vars(call)["__signature__"] = declared
+    return op(call)
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    signature = None if name.startswith("__") else signature_of(name)
+    if signature is None:
+        near = [] if name.startswith("__") else difflib.get_close_matches(name, registered_ops())
+        raise AttributeError(
+            f"TensorFlow has no op named '{name}'" + (f"; did you mean {' or '.join(near)}?" if near else "")
+        )
+    globals()[name] = function = _function(signature)
+    return function
+
+
+def __dir__() -> list[str]:
+    return [name for name in registered_ops() if not name.startswith("_")]

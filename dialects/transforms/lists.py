@@ -1,0 +1,95 @@
+"""The rules of lists. A list's gradient is a list, in which an unset element is zero; a mapped list's elements have rows."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.prim import lists
+from graphkiln.dialects.prim.lists import list_type
+from graphkiln.dialects.transforms.rules import CannotVectorize, Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape
+from graphkiln.ir.types import DType, ListType, TensorType
+
+
+def unset_like(b: RuleBuilder, type_: ListType) -> Value:
+    # Each has storage of its own, so it is not looked up among those made before.
+    attrs = {"element": type_.element, "length": type_.length}
+    return b.create(lists.LIST_NEW, (), [ListType(type_.element, type_.length, vacant=True)], attrs).result
+
+
+def with_length(b: RuleBuilder, items: Value, length: Dim) -> Value:
+    return items if list_type(items).length == length else b.emit(lists.LIST_RESIZE, items, length=length)
+
+
+def add_element(b: RuleBuilder, items: Value, index: Dim, x: Value) -> Value:
+    """The gradient of `list_get`, added to what its list has had so far. It changes one element, in place."""
+    if not list_type(items).vacant:
+        x = b.add(b.emit(lists.LIST_GET, items, index=index, shape=x.shape, dtype=x.dtype), x)
+    return b.emit(lists.LIST_SET, items, x, index=index)
+
+
+@derivative(lists.LIST_GET)
+def _get(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    return add_element(b, unset_like(b, list_type(op.operands[0])), op.attrs["index"], dy)
+
+
+@derivative(lists.LIST_SET)
+def _set(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    x = op.operands[1]
+    if position:
+        return b.emit(lists.LIST_GET, dy, index=op.attrs["index"], shape=x.shape, dtype=x.dtype)
+    return b.emit(lists.LIST_SET, dy, b.full(x.shape, 0, x.dtype), index=op.attrs["index"])
+
+
+@derivative(lists.LIST_RESIZE)
+def _resize(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    return with_length(b, dy, list_type(op.operands[0]).length)
+
+
+@derivative(lists.LIST_SPLIT)
+def _split(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    x = op.operands[0]
+    return b.emit(lists.LIST_STACK, dy, shape=x.shape[1:], dtype=x.dtype)
+
+
+@derivative(lists.LIST_STACK)
+def _stack(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    return b.emit(lists.LIST_SPLIT, dy)
+
+
+def spread_list(b: RuleBuilder, items: Lanes, rows: Dim) -> Value:
+    """The list with a leading axis on each element."""
+    type_ = list_type(items.value)
+    shape, dtype = type_.element.shape, type_.element.dtype
+    if items.mapped:
+        return items.value
+    if type_.vacant:
+        return unset_like(b, ListType(TensorType(None if shape is None else (rows, *shape), dtype), type_.length))
+    if shape is None or DYNAMIC in shape:
+        raise CannotVectorize
+    stacked = b.emit(lists.LIST_STACK, items.value, shape=shape, dtype=dtype)
+    return b.emit(lists.LIST_SPLIT, b.move_axis(Lanes(stacked, False).spread(b, rows), 0, 1))
+
+
+@vectorizes(lists.LIST_RESIZE)
+def _resize_rows(b: RuleBuilder, rows: Dim, items: Lanes, *, length: Dim) -> Value:
+    return with_length(b, items.value, length)
+
+
+@vectorizes(lists.LIST_SET)
+def _set_rows(b: RuleBuilder, rows: Dim, items: Lanes, x: Lanes, *, index: Dim) -> Value:
+    return b.emit(lists.LIST_SET, spread_list(b, items, rows), x.spread(b, rows), index=index)
+
+
+@vectorizes(lists.LIST_GET)
+def _get_rows(b: RuleBuilder, rows: Dim, items: Lanes, *, index: Dim, shape: Shape, dtype: DType) -> Value:
+    return b.emit(lists.LIST_GET, items.value, index=index, shape=(rows, *shape), dtype=dtype)
+
+
+@vectorizes(lists.LIST_SPLIT)
+def _split_rows(b: RuleBuilder, rows: Dim, x: Lanes) -> Value:
+    return b.emit(lists.LIST_SPLIT, b.move_axis(x.value, 0, 1))
+
+
+@vectorizes(lists.LIST_STACK)
+def _stack_rows(b: RuleBuilder, rows: Dim, items: Lanes, *, shape: Shape, dtype: DType) -> Value:
+    return b.move_axis(b.emit(lists.LIST_STACK, items.value, shape=(rows, *shape), dtype=dtype), 0, 1)

@@ -1,0 +1,83 @@
+"""The rules of reductions, running totals and sorting."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.prim import reductions
+from graphkiln.dialects.tf.ops.common import conjugated, flipped, replaced, widened
+from graphkiln.dialects.transforms.movement import scatter_along
+from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.ir import dims
+from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.dims import Dim
+from graphkiln.ir.types import I32, I64
+
+
+def _product_of_others(b: RuleBuilder, x: Value, axes: tuple[int, ...]) -> Value:
+    """The product of what comes before each element times that of what comes after, which no zero upsets."""
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    moved, last = b.transpose(x, order), x.rank - len(axes)
+    rows = b.reshape(moved, (*moved.shape[:last], dims.product(moved.shape[last:])))
+
+    def before(rows: Value) -> Value:
+        return b.scan(b.pad(rows, (*(0,) * last, 1), rows.shape, 1), last, "mul")
+
+    others = b.mul(before(rows), flipped(b, before(flipped(b, rows, [last])), [last]))
+    return b.transpose(b.reshape(others, moved.shape), map(order.index, range(x.rank)))
+
+
+def _is_first(b: RuleBuilder, marks: Value, axes: tuple[int, ...]) -> Value:
+    count = dims.product(marks.shape[axis] for axis in axes)
+    dtype = I32 if dims.bounds(count)[1] < 2**31 else I64
+    grid = [extent if axis in axes else 1 for axis, extent in enumerate(marks.shape)]
+    order = b.reshape(b.iota((count,), 0, dtype), grid)
+    return b.eq(order, b.reduce(b.select(marks, order, count), axes, "min", keep_dims=True))
+
+
+@derivative(reductions.REDUCE)
+def _reduce(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    """Ties share the gradient of `max` and `min`. Pooling uses `max_number`, where the first takes all."""
+    x, axes, combine = op.operands[0], op.attrs["axes"], op.attrs["combine"]
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    dy = b.reshape(dy, kept)
+    if combine == "add":
+        return b.broadcast(dy, x.shape)
+    if combine == "mul":
+        return b.mul(dy, conjugated(b, _product_of_others(b, x, axes)))
+    is_extreme = b.eq(x, b.reshape(op.result, kept))
+    if combine.endswith("_number"):
+        return b.select(_is_first(b, is_extreme, axes), dy, 0)
+    wide = widened(b, dy)
+    shares = b.cast(is_extreme, wide.dtype)
+    return b.cast(b.mul(b.div(shares, b.reduce(shares, axes, keep_dims=True)), wide), dy.dtype)
+
+
+@derivative(reductions.SCAN)
+def _scan(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
+    x, axis, combine = op.operands[0], op.attrs["axis"], op.attrs["combine"]
+
+    def sums_from_here(terms: Value) -> Value:
+        return flipped(b, b.scan(flipped(b, terms, [axis]), axis), [axis])
+
+    if combine == "add":
+        return sums_from_here(dy)
+    if combine == "mul":  # as in TensorFlow, a factor of zero gets no gradient
+        return b.node("DivNoNan", sums_from_here(b.mul(dy, conjugated(b, op.result))), conjugated(b, x))
+    earlier = b.pad(op.result, replaced((0,) * x.rank, axis, 1), x.shape)
+    sources = b.scan(b.select(b.ne(earlier, op.result), b.iota(x.shape, axis), 0), axis, "max")
+    dy, sources = (b.move_axis(value, axis, -1) for value in (dy, sources))
+    return b.move_axis(scatter_along(b, dy, sources, dy.shape, x.rank - 1, x.rank - 1), -1, axis)
+
+
+@vectorizes(reductions.REDUCE)
+def _reduce_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, axes: tuple[int, ...], combine: str) -> Value:
+    return b.reduce(x.value, (axis + 1 for axis in axes), combine)
+
+
+@vectorizes(reductions.SCAN)
+def _scan_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, axis: int, combine: str) -> Value:
+    return b.scan(x.value, axis + 1, combine)
+
+
+@vectorizes(reductions.ARGSORT)
+def _sort_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, descending: bool) -> Value:
+    return b.argsort(x.value, descending=descending)

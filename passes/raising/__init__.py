@@ -1,0 +1,1 @@
+"""The parts of `raise-to-tf`. Private."""
