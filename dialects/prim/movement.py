@@ -84,10 +84,13 @@ def _scatter_type(x: Value, indices: Value, updates: Value, *, combine: str) -> 
 def _scatter(x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
     result = x.copy()
     pending = np.flatnonzero((indices >= 0) & (indices < len(x)))
+    if combine == "assign":  # NumPy also keeps the last update of a row
+        result[indices[pending]] = updates[pending]
+        return result
     while pending.size:  # each round applies the earliest remaining update of every row
         rows, firsts = np.unique(indices[pending], return_index=True)
         new = updates[pending[firsts]]
-        result[rows] = new if combine == "assign" else COMBINERS[combine].scalar.evaluate(result[rows], new)
+        result[rows] = COMBINERS[combine].scalar.evaluate(result[rows], new)
         pending = np.delete(pending, firsts)
     return result
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.runtime.host_ops.kernels.chroma import smooth_to_rgb
 
-_ROUNDING = {(2, 1): (1, 2), (1, 2): (1, 2), (2, 2): (8, 7)}
-"""What libjpeg adds to even and odd pixels before it divides, by how much chroma is stretched across and down."""
+_SMOOTHED = ((2, 1), (1, 2), (2, 2))
+"""The stretches of chroma, across and down, that libjpeg smooths."""
 
 
 def _load(image: Any, mode: str, ratio: int, *, is_quick: bool) -> Array:
@@ -24,37 +25,13 @@ def _load(image: Any, mode: str, ratio: int, *, is_quick: bool) -> Array:
     return np.atleast_3d(np.asarray(image))
 
 
-def _doubled(x: Array, axis: int, rounding: tuple[int, int] = (0, 0)) -> Array:
-    """Each sample twice, as 3 parts of itself and 1 of its neighbour on that side."""
-    places = np.arange(x.shape[axis])
-    halves = [3 * x + x.take(places + side, axis, mode="clip") + added for side, added in zip((-1, 1), rounding)]
-    return np.stack(halves, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
-
-
-def _smoothed(blocky: Array, across: int, down: int) -> Array:
-    """libjpeg's "fancy" upsampling of a plane whose samples were merely repeated."""
-    plane, rounding = blocky[::down, ::across].astype(np.int16), _ROUNDING[across, down]
-    if across == down:
-        smooth = _doubled(_doubled(plane, 0), 1, rounding) >> 4
-    else:
-        smooth = _doubled(plane, across - 1, rounding) >> 2
-    return smooth[: blocky.shape[0], : blocky.shape[1]]
-
-
-def _to_rgb(luma: Array, blue: Array, red: Array) -> Array:
-    """JFIF's conversion, in libjpeg's 16-bit fixed point."""
-    blue, red = (plane.astype(np.int32) - 128 for plane in (blue, red))
-    offsets = (91881 * red, -22554 * blue - 46802 * red, 116130 * blue)
-    return np.stack([(luma + (offset + 32768 >> 16)).clip(0, 255).astype(np.uint8) for offset in offsets], -1)
-
-
 def _chroma_stretch(image: Any, ratio: int) -> tuple[int, int] | None:
     """By how much smoothing would stretch the chroma, if libjpeg would do any."""
     (_, across, down, _), *chroma = image.layer
     is_scaled_whole = ratio == 8 or (ratio > 1 and across == down)  # by the inverse DCT itself
     is_narrow = across == 2 and -(-image.width // (2 * ratio)) <= 2
     is_plain = all(layer[1:3] == (1, 1) for layer in chroma)
-    return (across, down) if is_plain and (across, down) in _ROUNDING and not (is_scaled_whole or is_narrow) else None
+    return (across, down) if is_plain and (across, down) in _SMOOTHED and not (is_scaled_whole or is_narrow) else None
 
 
 def jpeg_pixels(image: Any, channels: int, *, ratio: int = 1, smooth: bool = True, accurate: bool = False) -> Array:
@@ -72,5 +49,7 @@ def jpeg_pixels(image: Any, channels: int, *, ratio: int = 1, smooth: bool = Tru
     stretch = _chroma_stretch(image, ratio) if smooth and not accurate else None
     if stretch is None:
         return _load(image, "RGB", ratio, is_quick=not accurate)
-    luma, *chroma = np.moveaxis(_load(image, "YCbCr", ratio, is_quick=True), -1, 0)
-    return _to_rgb(luma, *(_smoothed(plane, *stretch) for plane in chroma))
+    blocky = _load(image, "YCbCr", ratio, is_quick=True)
+    pixels = np.empty(blocky.shape, np.uint8)
+    smooth_to_rgb(blocky.ravel(), *blocky.shape[:2], *stretch, pixels)
+    return pixels

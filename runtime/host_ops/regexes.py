@@ -13,6 +13,10 @@ from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import mapped, only_item, optional_library, quoted
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_ASCII_ESCAPE = rb"\\[ -/:-@\[-`{-~sdwtnr]"
+_ASCII_SET = re.compile(rb"(?:\[(?!\^)(?:[ -Z^-~]|%s)+\]|%s)(\+?)" % (_ASCII_ESCAPE, _ASCII_ESCAPE))
+"""One set of ASCII characters, or runs of it: how text is usually cleaned. Python's `re` then needs no call for each
+match, and cannot backtrack; RE2 still says what is in the set."""
 _ONE_CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
     rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}|.",
@@ -55,6 +59,12 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
     highest = max((int(part) for part in _ESCAPE.findall(rewrite) if part.isdigit()), default=0)
     if highest > regex.groups or not (is_valid or everywhere):
         return lambda string: string
+    if (found := _ASCII_SET.fullmatch(pattern)) and all(isinstance(piece, bytes) for piece in pieces):
+        members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
+        literal = b"".join(piece for piece in pieces if isinstance(piece, bytes)).replace(b"\\", b"\\\\")
+        return functools.partial(
+            re.compile(b"[%s]%s" % (re.escape(members), found[1])).sub, literal, count=not everywhere
+        )
     search = regex.search
 
     def replace(string: bytes) -> bytes:

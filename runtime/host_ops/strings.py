@@ -177,21 +177,32 @@ def ngrams(
     return handler
 
 
-def _substring(string: bytes, position: int, size: int, in_characters: bool) -> bytes:
-    """In TensorFlow a negative size takes the rest of the bytes, but no characters."""
-    units = _CHARACTER.findall(string) if in_characters else string
-    start = position + len(units) if position < 0 else position
-    if not 0 <= start <= len(units) or (in_characters and position < 0 and size < 0):
-        raise InvalidArgumentError(f"pos {position} out of range for string b'{quoted(string)}'")
-    part = units[start:] if size < 0 and not in_characters else units[start : start + max(size, 0)]
-    return part if isinstance(part, bytes) else b"".join(part)
+def pieces_of(strings: Array, starts: Array, ends: Array) -> Array:
+    """`string[start:end]` for int64 bounds that are within it. A single string serves all of them."""
+    pieces = np.empty(starts.shape, object)
+    text.cut_pieces(strings.ravel(), strings.size != 1, starts.ravel(), ends.ravel(), pieces.size, pieces)
+    return pieces
 
 
 @host_op
 def substring(strings: Array, positions: Array, sizes: Array, *, unit: str) -> list[Array]:
-    """The operands have one shape."""
-    triples = zip(items_of(strings), items_of(positions), items_of(sizes))
-    return [objects((_substring(*triple, unit != "BYTE") for triple in triples), strings.shape)]
+    """The operands have one shape. In TensorFlow a negative size takes the rest of the bytes, but no characters."""
+    shape, in_bytes = strings.shape, unit == "BYTE"
+    strings, positions, sizes = strings.ravel(), positions.ravel(), sizes.ravel()
+    units = strings if in_bytes else mapped(_CHARACTER.findall, strings)
+    lengths = mapped(len, units, np.int64)
+    starts = positions + lengths * (positions < 0)
+    if (is_bad := (starts < 0) | (starts > lengths) | ((positions < 0) & (sizes < 0) & (not in_bytes))).any():
+        bad = int(is_bad.argmax())
+        raise InvalidArgumentError(
+            f"pos {positions[bad]} out of range for string '{quoted(strings[bad])}' at index {bad}"
+        )
+    ends = starts + np.minimum(np.where(sizes < 0, lengths * in_bytes, sizes), lengths - starts)
+    if in_bytes:
+        return [pieces_of(strings, starts, ends).reshape(shape)]
+    return [
+        objects((b"".join(row[start:end]) for row, start, end in zip(units, starts.tolist(), ends.tolist())), shape)
+    ]
 
 
 @host_op

@@ -25,11 +25,13 @@ from graphkiln.runtime.host_ops.arrays import (
     splits_of,
 )
 from graphkiln.runtime.host_ops.scripts import SCRIPT_CODES, UNKNOWN_SCRIPT
+from graphkiln.runtime.host_ops.strings import pieces_of
 
 _CONTROL = re.compile("[\x00-\x1f]")
 _BYTE_ORDER_MARK = "\ufeff"
 _BAD = "\ud800"
 """Stands for bytes that are no character. No codec gives a lone surrogate."""
+_LONGER_IN_UTF8 = (0x80, 0x800, 0x10000)
 _MARK_BAD = "graphkiln.mark"
 
 
@@ -74,6 +76,11 @@ def _repaired(text: str, errors: str, replacement: int, replace_controls: bool) 
     return text.replace(_BAD, "" if errors == "ignore" else chr(replacement))
 
 
+def _utf8_bounds(points: Array) -> Array:
+    """Where each code point begins in UTF-8, and where the last ends."""
+    return splits_of(np.digitize(points, _LONGER_IN_UTF8) + 1)
+
+
 def _byte_starts(string: bytes, encoding: str) -> Iterator[int]:
     """Where each character, good or bad, begins."""
     rest, codec = _without_mark(string, _codec_named(encoding))
@@ -97,7 +104,10 @@ def decode(
     texts = [_repaired(text, errors, replacement, replace_controls) for text in marked]
     points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
     results = [splits_of(np.fromiter(map(len, texts), np.int64), splits_dtype.numpy), points]
-    if with_offsets:
+    if with_offsets and texts == marked and _codec_named(encoding) == "utf-8":
+        bounds, splits = _utf8_bounds(points), results[0]
+        results.append(bounds[:-1] - bounds[splits[:-1]].repeat(np.diff(splits)))
+    elif with_offsets:
         starts = itertools.chain.from_iterable(_byte_starts(string, encoding) for string in items_of(strings))
         is_kept = (bool(_repaired(character, errors, replacement, replace_controls)) for character in "".join(marked))
         results.append(np.fromiter(itertools.compress(starts, is_kept) if errors == "ignore" else starts, np.int64))
@@ -120,12 +130,17 @@ def transcode(
 
 @host_op
 def encode(points: Array, splits: Array, *, errors: str, replacement: int, output: str) -> list[Array]:
-    bounds = checked_splits(splits, len(points), "input_splits").tolist()
+    bounds = checked_splits(splits, len(points), "input_splits")
     is_bad = (points < 0) | (points > 0x10FFFF) | (points >> 11 == 0xD800 >> 11)
     if errors == "strict" and is_bad.any():
         raise InvalidArgumentError(f"Code point is out of range for Unicode, or is a surrogate: {points[is_bad][0]}")
     text = np.where(is_bad, ord(_BAD), points).astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    rows = (_repaired(text[start:end], errors, replacement, False) for start, end in itertools.pairwise(bounds))
+    if output == "UTF-8" and not is_bad.any():
+        cuts = _utf8_bounds(points)[bounds]
+        return [pieces_of(objects([text.encode()]), cuts[:-1], cuts[1:])]
+    rows = (
+        _repaired(text[start:end], errors, replacement, False) for start, end in itertools.pairwise(bounds.tolist())
+    )
     return [objects(row.encode(output, "replace") for row in rows)]
 
 

@@ -26,7 +26,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import BOOL, F32, I32, I64, STRING, U8, U64, DType
+from graphkiln.ir.types import BOOL, F32, F64, I32, I64, STRING, U8, U64, DType
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _LONGEST_SORTED = 64
@@ -73,10 +73,28 @@ def sortable(b: TfBuilder, x: Value) -> Value:
 def lexical_order(b: TfBuilder, rows: Value) -> Value:
     """The positions that sort the rows of a matrix. Equal rows keep their order."""
     count, width = rows.shape[0], rows.shape[1]
-    order = b.iota((count,))
-    for column in reversed(range(width if isinstance(width, int) else b.static_shape(rows)[1])):
-        order = b.gather(order, b.argsort(b.gather(take(b, rows, 1, column), order)))
-    return order
+    columns = [take(b, rows, 1, i) for i in range(width if isinstance(width, int) else b.static_shape(rows)[1])]
+
+    def column_by_column() -> list[Value]:
+        order = b.iota((count,))
+        for column in reversed(columns):
+            order = b.gather(order, b.argsort(b.gather(column, order)))
+        return [order]
+
+    if len(columns) < 2 or rows.dtype != I64 or dims.known_le(count, _LONGEST_SORTED):
+        return column_by_column()[0]
+    # Indices usually fit in one number. Then one sort does, and it finds the runs that are in order already.
+    highest = b.reduce(rows, [0], "max")
+
+    def as_one_number() -> list[Value]:
+        keys = columns[0]
+        for axis, column in enumerate(columns[1:], 1):
+            keys = b.add(b.mul(keys, b.add(take(b, highest, 0, axis), 1)), column)
+        return [b.argsort(keys)]
+
+    span = b.reduce(b.add(b.cast(highest, F64), 1), [0], "mul")
+    fits = b.and_(b.reduce(b.le(0, rows), [0, 1], "and"), b.lt(span, 2.0**62))
+    return b.case(b.cast(fits, I32), [column_by_column, as_one_number])[0]
 
 
 def sorted_runs(b: TfBuilder, rows: Value) -> tuple[Value, Value]:

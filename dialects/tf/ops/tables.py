@@ -33,7 +33,7 @@ def open_table(
     require(0 < max_load_factor < 1, f"max_load_factor must be between 0 and 1, got: {max_load_factor}")
     is_power = initial_num_buckets >= 4 and initial_num_buckets.bit_count() == 1
     require(is_power, f"Number of buckets must be at least 4 and a power of 2, got: {initial_num_buckets}")
-    attrs = {"dtypes": (key_dtype, value_dtype), "value_shape": shape}
+    attrs: dict[str, Any] = {"dtypes": (key_dtype, value_dtype), "value_shape": shape}
     if FROZEN_KEYS in b.op.attrs:
         contents = {"keys": b.op.attrs[FROZEN_KEYS], "values": b.op.attrs[FROZEN_VALUES]}
         return pure_call(b, "tables.open_frozen", [], _HANDLE, **contents, **attrs)[0]

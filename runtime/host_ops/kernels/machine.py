@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 Address: TypeAlias = int
 """As the type of a kernel's parameter: Python passes a contiguous array, and the kernel gets its first element's."""
@@ -16,12 +16,10 @@ class Builtin(NamedTuple):
     bits: int
     symbol: str = ""
 
-    def __call__(self, *arguments: int) -> NoReturn:
-        raise TypeError("only compiled kernels can call this")
-
 
 def _builtin(*fields: Any) -> Callable[..., int]:
-    return Builtin(*fields)
+    """To a type checker it is a function; only `jit` can make code for a call of it."""
+    return cast(Callable[..., int], Builtin(*fields))
 
 
 load8, load32, load64 = (_builtin("load", bits) for bits in (8, 32, 64))

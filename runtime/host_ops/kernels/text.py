@@ -125,3 +125,11 @@ def make_ngrams(
             total += 1
         set_word(splits, row + 1, total)
     return total
+
+
+@Kernel
+def cut_pieces(strings: Address, step: int, starts: Address, ends: Address, count: int, pieces: Address) -> None:
+    """Each is `string[start:end]`, within bounds that the caller has checked. A step of 0 repeats one string."""
+    for position in range(count):
+        text, start = text_of(word(strings, position * step)), word(starts, position)
+        put(pieces, position, new_string(text + start, word(ends, position) - start))

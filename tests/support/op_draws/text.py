@@ -108,6 +108,10 @@ def substr(d):
 
 
 PATTERNS = [
+    r"[,\"\\a-b]",
+    r"[\t^Z]+",
+    r"\w",
+    r"\\+",
     "a+",
     "",
     "b*",
