@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphkiln._model import _NO_FEEDS, Model
 from graphkiln.ir.attributes import Array
+from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.batch_scheduler import QueueOptions
-from graphkiln.runtime.request_queue import RequestQueue, RowLayout, checked_timeout
+from graphkiln.runtime.request_queue import LayoutsByRank, RequestQueue, RowLayout, checked_timeout
 
 if TYPE_CHECKING:
     from graphkiln.ir.core import Module
@@ -56,19 +58,24 @@ def queue_options(batching: Batching) -> QueueOptions:
     return QueueOptions(batching.max_batch_size, batching.timeout_micros, batching.max_enqueued_batches)
 
 
-def prove_rows(model: Model) -> RowLayout | str:
-    """Where the model's rows are, or why they may not be independent."""
-    for spec in model.inputs:
-        if spec.shape is None:
-            return f"the input '{spec.name}' has no known rank; give it one with shapes="
-    batched = tuple(bool(spec.shape and spec.shape[0] is None) for spec in model.inputs)
+def prove_rows(model: Model, ranks: Sequence[int] | None = None) -> RowLayout | str:
+    """Where the model's rows are, or why they may not be independent. `ranks` settles those that inputs leave open."""
+    shapes = []
+    for position, port in enumerate(model._ports):
+        if port.type.shape is None and ranks is None:
+            return f"the input '{port.name}' has no known rank; give it one with shapes="
+        shapes.append((DYNAMIC,) * ranks[position] if port.type.shape is None and ranks else port.type.dims())
+    batched = tuple(bool(shape) and not isinstance(shape[0], int) for shape in shapes)
     if not any(batched):
         return "no input leaves its first extent open; shapes= can open it"
-    axes = _result_axes(model._module_of())
+    try:
+        axes = _result_axes(model._module_of(), shapes)
+    except OpError as error:
+        return f"the proof could not be made: {error}"
     return axes if isinstance(axes, str) else RowLayout(batched, axes)
 
 
-def _result_axes(module: Module) -> tuple[int | None, ...] | str:
+def _result_axes(module: Module, shapes: Sequence[Shape]) -> tuple[int | None, ...] | str:
     from graphkiln._driver import COMPILING, lower, weight_bytes
     from graphkiln.ir.limits import compiling
     from graphkiln.passes.rows.analysis import RowsMix, assume_one_batch, result_row_axes
@@ -77,14 +84,12 @@ def _result_axes(module: Module) -> tuple[int | None, ...] | str:
         return "the model's source is lowered already, and the proof starts from the tf dialect"
     try:
         with COMPILING, compiling(weight_bytes(module)):
-            count = assume_one_batch(module.main)
+            count = assume_one_batch(module.main, shapes)
             lower(module)
             try:
                 return tuple(result_row_axes(module.main, count))
             except RowsMix as mix:
                 return str(mix)
-    except OpError as error:
-        return f"the model fails if its inputs have equally many rows: {error}"
     finally:
         for function in module.functions.values():  # frees the weights now, not at the next collection
             function.body.clear()
@@ -96,14 +101,22 @@ class BatchedModel(Model):
     def __init__(self, model: Model, batching: Batching, rows: RowLayout | str | None = None) -> None:
         """`rows` is what `prove_rows` gives, if that is known."""
         super().__init__(model._executable, model._ports, model._output_ports, model._origin)
-        self.batching, self._rows = batching, prove_rows(model) if rows is None else rows
+        self.batching = batching
+        self._rows: RowLayout | LayoutsByRank | str
+        if any(port.type.shape is None for port in model._ports):
+            self._rows = LayoutsByRank(functools.partial(prove_rows, model), self._report)
+        else:
+            self._rows = prove_rows(model) if rows is None else rows
         self._queue: RequestQueue | None = None
         if isinstance(self._rows, str):
-            self.why_unbatched = self._rows
-            warnings.warn(f"calls will run unbatched: {self._rows}", UnbatchedWarning, stacklevel=3)
+            self._report(self._rows)
         else:
             self._queue = RequestQueue(self._call, self._rows, queue_options(batching), batching.num_batch_threads)
             self._call, self._checks_all = self._queue.call, False
+
+    def _report(self, reason: str) -> None:
+        self.why_unbatched = reason
+        warnings.warn(f"calls will run unbatched: {reason}", UnbatchedWarning, stacklevel=4)
 
     async def run_async(self, feeds: Mapping[Any, Any] = _NO_FEEDS, timeout: float | None = None) -> list[Array]:
         if self._queue is None:
@@ -112,7 +125,7 @@ class BatchedModel(Model):
 
     def _batching_entries(self) -> dict[str, Any]:
         """For a .kiln file. The proof holds for the stored code, and is made again whenever that is."""
-        rows = self._rows if isinstance(self._rows, str) else dataclasses.astuple(self._rows)
+        rows = dataclasses.astuple(self._rows) if isinstance(self._rows, RowLayout) else self.why_unbatched
         return {"batching": dataclasses.asdict(self.batching), "rows": rows}
 
 

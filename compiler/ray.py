@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln._batching import BatchedModel, prove_rows
+from graphkiln._batching import prove_rows
 from graphkiln._model import Model
 from graphkiln._protocol.json_replies import error_reply, http_status, predict_reply
 from graphkiln._protocol.json_requests import parse_predict
@@ -77,10 +77,8 @@ def score(
     shipped = _Shipped.of(model, num_cpus)
     if unknown := (columns or {}).keys() - {name for spec in model.inputs for name in _spellings(spec.name)}:
         raise InvalidArgumentError(f"'{min(unknown)}' in columns is not an input of the model")
-    if not _takes_one_row(model):
-        rows = model._rows if isinstance(model, BatchedModel) else prove_rows(model)
-        if isinstance(rows, str):
-            warnings.warn(f"the scores may depend on how Ray cuts the dataset into batches: {rows}", stacklevel=2)
+    if not _takes_one_row(model) and isinstance(rows := prove_rows(model), str):
+        warnings.warn(f"the scores may depend on how Ray cuts the dataset into batches: {rows}", stacklevel=2)
     return dataset.map_batches(
         _Scorer,
         fn_constructor_args=(shipped, dict(columns or {}), keep),

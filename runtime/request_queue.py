@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ Observer: TypeAlias = Callable[[int | None, Sequence[float], float], None]
 
 _Outcome: TypeAlias = list[Any] | Exception
 _EXPIRED = "the request did not finish within its timeout"
+_MOST_RANK_COMBINATIONS = 16
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,34 @@ class RowLayout:
     """The axis along which a result is dealt out, or None if every request gets all of it."""
 
 
+class LayoutsByRank:
+    """For a function with inputs of unknown rank: a layout for each combination of ranks, found when it first comes."""
+
+    def __init__(self, prove: Callable[[Sequence[int]], RowLayout | str], report: Callable[[str], None]) -> None:
+        """`report` is told why, each time that `prove` gives a reason rather than a layout."""
+        self._prove, self.report = prove, report
+        self._known: dict[tuple[int, ...], RowLayout | None] = {}
+        self._proving = threading.Lock()
+
+    def is_settled(self, ranks: tuple[int, ...]) -> bool:
+        return ranks in self._known or len(self._known) >= _MOST_RANK_COMBINATIONS
+
+    def find(self, ranks: tuple[int, ...]) -> RowLayout | None:
+        if not self.is_settled(ranks):
+            with self._proving:
+                if not self.is_settled(ranks):
+                    found = self._prove(ranks)
+                    self._known[ranks] = None if isinstance(found, str) else found
+                    if isinstance(found, str):
+                        self.report(found)
+        return self._known.get(ranks)
+
+
 @dataclass(slots=True, eq=False)
 class _Request(Task):
     """Its `captured` are all the arguments, and its `tensors` those with rows, if it can join a batch."""
 
+    layout: RowLayout | None = None
     arrived: float = 0
     ends: float = math.inf
     future: asyncio.Future[list[Any]] | None = None
@@ -52,7 +78,7 @@ class RequestQueue:
     def __init__(
         self,
         run: Callable[..., list[Any]],
-        layout: RowLayout | None,
+        layout: RowLayout | LayoutsByRank | None,
         options: QueueOptions,
         threads: int,
         observe: Observer | None = None,
@@ -62,13 +88,12 @@ class RequestQueue:
 
     def call(self, *arguments: Any) -> list[Any]:
         """Waits no longer than this thread's deadline. A request that can join no batch runs on this thread."""
-        left = seconds_left()
-        request = self._request(arguments, left)
+        request = self._request(arguments, seconds_left())
         if not request.tensors:
             return self._run(*arguments)
         self._batcher.submit("", self._options, request)
         try:
-            if not request.ticket.wait(-1 if left is None else left):
+            if not request.ticket.wait(-1 if (left := seconds_left()) is None else left):
                 raise DeadlineExceededError(_EXPIRED)
         finally:
             request.ends = 0  # if the wait was interrupted, nobody wants the answer
@@ -77,6 +102,10 @@ class RequestQueue:
     async def call_async(self, arguments: Sequence[Any], timeout: float | None) -> list[Any]:
         """If it is cancelled before its batch starts, the request does not run."""
         loop = asyncio.get_running_loop()
+        if isinstance(layouts := self._layout, LayoutsByRank) and not layouts.is_settled(ranks := _ranks(arguments)):
+            started = time.monotonic()
+            await call_on_thread(lambda: [layouts.find(ranks)], timeout)
+            timeout = timeout and timeout - (time.monotonic() - started)
         request = self._request(arguments, timeout)
         request.future = future = loop.create_future()
         submit = self._batcher.submit if request.tensors else self._batcher.submit_apart
@@ -95,14 +124,15 @@ class RequestQueue:
         request = _Request(
             (), arguments, self._process, arrived=now, ends=math.inf if timeout is None else now + timeout
         )
+        layout = self._layout.find(_ranks(arguments)) if isinstance(self._layout, LayoutsByRank) else self._layout
         # The proof assumed that no extent is zero.
-        if self._layout is not None and all(type(x) is np.ndarray and x.size for x in arguments):
-            pairs = list(zip(arguments, self._layout.batched_inputs))
+        if layout is not None and all(type(x) is np.ndarray and x.size for x in arguments):
+            pairs = list(zip(arguments, layout.batched_inputs))
             tensors = [x for x, is_batched in pairs if is_batched]
             rows = len(tensors[0])
             if rows <= self._options.max_batch_size and all(len(x) == rows for x in tensors):
-                request.tensors = tensors
-                request.group = tuple([_content(x) for x, is_batched in pairs if not is_batched])
+                request.tensors, request.layout = tensors, layout
+                request.group = layout, *[_content(x) for x, is_batched in pairs if not is_batched]
         return request
 
     def _process(self, batch: Batch) -> None:
@@ -142,12 +172,13 @@ class RequestQueue:
             self._run_isolating(requests[len(requests) // 2 :], outcomes)
 
     def _run_together(self, requests: Sequence[_Request]) -> list[list[Any]]:
-        if self._layout is None or len(requests) == 1:
+        layout = requests[0].layout
+        if layout is None or len(requests) == 1:
             return [self._run(*request.captured) for request in requests]
-        columns = zip(zip(*(request.captured for request in requests)), self._layout.batched_inputs)
+        columns = zip(zip(*(request.captured for request in requests)), layout.batched_inputs)
         results = self._run(*[np.concatenate(parts) if is_batched else parts[0] for parts, is_batched in columns])
         sizes = [request.size for request in requests]
-        dealt = [_deal(result, axis, sizes) for result, axis in zip(results, self._layout.result_axes)]
+        dealt = [_deal(result, axis, sizes) for result, axis in zip(results, layout.result_axes)]
         return [[parts[position] for parts in dealt] for position in range(len(requests))]
 
 
@@ -170,6 +201,10 @@ async def call_on_thread(run: Callable[[], list[Any]], timeout: float | None) ->
 def checked_timeout(timeout: float | None) -> float:
     with deadline_in(timeout):  # which refuses anything but seconds
         return math.inf if timeout is None else timeout
+
+
+def _ranks(arguments: Sequence[Any]) -> tuple[int, ...]:
+    return tuple([len(x.shape) for x in arguments])
 
 
 def _content(x: Array) -> Hashable:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from graphkiln.dialects.prim import checks, control, folding, lists, movement, reductions, scalars, sources, views
 from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Symbol
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.types import ListType, TensorType
 from graphkiln.passes.rows import host_calls
 from graphkiln.passes.rows.facts import SHARED, VACANT, Fact, Mixed, Mixes, Rows, aligned
@@ -23,8 +23,8 @@ class RowsMix(Exception):
     """The proof failed. The message names the operation that is the cause."""
 
 
-def assume_one_batch(function: Function) -> Symbol:
-    """Before lowering: make every unknown first extent the number of rows, and assume that no extent is zero."""
+def assume_one_batch(function: Function, shapes: Sequence[Shape]) -> Symbol:
+    """Before lowering: give the arguments these shapes, with the number of rows first and no unknown extent zero."""
 
     def extent(dim: Dim) -> Dim:
         if isinstance(dim, int):
@@ -35,10 +35,9 @@ def assume_one_batch(function: Function) -> Symbol:
 
     count = Symbol("rows")
     count.bounds = (1, math.inf)
-    for argument in function.arguments:
-        if shape := argument.tensor_type.shape:
-            first = shape[0] if isinstance(shape[0], int) else count
-            argument.type = TensorType((first, *map(extent, shape[1:])), argument.dtype)
+    for argument, shape in zip(function.arguments, shapes, strict=True):
+        first = [dim if isinstance(dim, int) else count for dim in shape[:1]]
+        argument.type = TensorType((*first, *map(extent, shape[1:])), argument.dtype)
     return count
 
 

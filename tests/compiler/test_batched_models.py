@@ -131,6 +131,19 @@ def test_a_sum_over_the_rows_is_named_and_runs_unbatched():
     assert [y.tolist() for (y,) in answers] == [[[0, -1], [-tag, 0]] for tag in range(4)]
 
 
+def test_inputs_of_unknown_rank_are_proved_for_the_ranks_that_come():
+    g = Graph()
+    g.op("Mul", g.op("Cumsum", g.placeholder("x"), g.const(-1, np.int32), name="running"), g.placeholder("scale"))
+    model = gk.compile(g.proto, batching=gk.Batching(2, FOREVER))
+    shapes = watched(model)
+    answers = gathered(model, [{"x": [[tag, 1]], "scale": 2} for tag in (1, 2)])
+    assert (shapes, [y.tolist() for (y,) in answers]) == ([(2, 2)], [[[2, 4]], [[4, 6]]])
+    assert model.why_unbatched is None
+    with pytest.warns(UserWarning, match="'running'.* combines the rows"):
+        assert model([5], 1).tolist() == [5]
+    assert pickle.loads(pickle.dumps(model)).why_unbatched is None
+
+
 def test_any_model_has_an_async_call_with_a_timeout():
     model = gk.compile(endless_loop().proto)
     started = time.monotonic()

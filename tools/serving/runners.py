@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from graphkiln.frontend.meta_graph import SignatureDef
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.attributes import Array
 from graphkiln.runtime.batch_scheduler import QueueOptions
-from graphkiln.runtime.request_queue import Observer, RequestQueue, RowLayout
+from graphkiln.runtime.request_queue import LayoutsByRank, Observer, RequestQueue, RowLayout
 
 log = logging.getLogger(__package__)
 
@@ -69,12 +70,17 @@ class RunnerMaker:
         queue = self._queue(run, "the model's signatures share state that they change")
         return Runner(entry.inputs, entry.outputs, run, queue, selects=True)
 
-    def _queue(self, run: Callable[..., list[Array]], rows: RowLayout | str) -> RequestQueue:
+    def _queue(self, run: Callable[..., list[Array]], rows: RowLayout | LayoutsByRank | str) -> RequestQueue:
         batching, most_waiting = self.batching, self.most_waiting
         if batching is not None:
-            if isinstance(rows, RowLayout):
+            report = functools.partial(log.warning, "%s: requests run unbatched: %s", self.label)
+            if isinstance(rows, LayoutsByRank):
+                rows.report = report
+                log.info("%s: an input has no known rank, so the first requests will settle its batching", self.label)
+            elif isinstance(rows, RowLayout):
                 log.info("%s: its rows are independent, so requests are batched", self.label)
+            if not isinstance(rows, str):
                 return RequestQueue(run, rows, queue_options(batching), batching.num_batch_threads, self.observe)
-            log.warning("%s: requests run unbatched: %s", self.label, rows)
+            report(rows)
             most_waiting = min(most_waiting, batching.max_enqueued_batches * batching.max_batch_size)
         return RequestQueue(run, None, QueueOptions(1, 0, most_waiting), self.threads, self.observe)
