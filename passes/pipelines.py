@@ -2,41 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
+
+from graphkiln import passes
 from graphkiln.ir.pass_manager import register_pipeline
-from graphkiln.passes import (  # noqa: F401
-    apply_transforms,
-    auto_mixed_precision,
-    canonicalize,
-    check_placement,
-    count_iterations,
-    cse,
-    dce,
-    flatten_graph,
-    fold_casts,
-    fold_scales,
-    fuse,
-    fuse_attention,
-    hoist_invariants,
-    hoist_projections,
-    hoist_strides,
-    infer_shapes,
-    inline,
-    lift_control_flow,
-    lower_batch_ops,
-    lower_ref_variables,
-    lower_to_prim,
-    name_resources,
-    pack_weights,
-    plan_buffers,
-    prune_graph,
-    raise_to_tf,
-    resolve_handles,
-    split_queue_ops,
-    split_reductions,
-    spread_reductions,
-    tile_contractions,
-    use_older_ops,
-)
+
+# A sub-package holds the parts of a pass, which imports it.
+for _module in pkgutil.iter_modules(passes.__path__):
+    if not _module.ispkg:
+        importlib.import_module(f"{passes.__name__}.{_module.name}")
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.
 register_pipeline("tf-standard-pipeline", ["prune-graph", "flatten-graph", "inline", "infer-shapes"])
