@@ -33,7 +33,7 @@ class Location(NamedTuple):
         if self.node:
             traced_at = f"{self.file}:{self.line}: " if self.line else ""
             return f"{traced_at}node '{self.node}'" + (f" ({self.op_type})" if self.op_type else "")
-        return f"{self.file}:{self.line}:{self.column}" if self.line else ""
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "") if self.line else ""
 
 
 UNKNOWN_LOCATION = Location()

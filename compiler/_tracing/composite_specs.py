@@ -11,7 +11,7 @@ import numpy as np
 from graphkiln._composites import RaggedTensor, SparseTensor
 from graphkiln._spec import Shape, TensorSpec, TypeSpec, UsageError, as_shape, common_shape, element_type, shapes_fit
 from graphkiln._tracing import nest
-from graphkiln._tracing.conversion import natural_dtype
+from graphkiln._tracing.conversion import is_list_of_numbers, natural_dtype
 from graphkiln._tracing.dispatch import apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operators import Operand
@@ -132,7 +132,9 @@ class Optional:
 
     @staticmethod
     def from_value(value: Any) -> Optional:
-        return Optional(as_tensor(True), nest.map_leaves(as_tensor, value))
+        return Optional(
+            as_tensor(True), as_tensor(value) if is_list_of_numbers(value) else nest.map_leaves(as_tensor, value)
+        )
 
     @staticmethod
     def empty(element_spec: Any) -> Optional:

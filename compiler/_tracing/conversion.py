@@ -30,6 +30,13 @@ def holds_tensors(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(isinstance(item, Operand) for item in scalars_in(value))
 
 
+def is_list_of_numbers(value: Any) -> bool:
+    """Where a structure is expected, such a list is still one tensor."""
+    return isinstance(value, list) and all(
+        isinstance(x, int | float | complex | str | bytes) for x in scalars_in(value)
+    )
+
+
 def firmness(value: Any) -> int:
     """How surely a value has its dtype. Among the operands of one op, the surest decides for the others."""
     if isinstance(value, list | tuple):
@@ -64,8 +71,9 @@ def natural_dtype(value: Any) -> DType:
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:
     """An array in the form that compiled code takes, which may be `value` itself. No float becomes an integer."""
-    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.flags.c_contiguous and value.flags.aligned:
-        if value.dtype.isnative if dtype is None else value.dtype == dtype.numpy:
+    if type(value) is np.ndarray and value.flags.c_contiguous and value.flags.aligned:
+        is_wanted = value.dtype.isnative if dtype is None else value.dtype == dtype.numpy
+        if is_wanted and value.dtype.kind in "biufc":
             return value
     if value is None:
         raise misuse("None cannot be made into a tensor")
@@ -77,7 +85,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
             raise InvalidArgumentError(dtypes.python_name(natural))
         return as_feed(value, TensorType(None, dtype), "")
     except InvalidArgumentError as error:
-        shown = repr(value) if isinstance(value, int | float | str | bytes) else f"a {type(value).__name__}"
+        shown = repr(value) if isinstance(value, int | float | str | bytes) else f"this {type(value).__name__}"
         if natural == STRING and not isinstance(next(iter(np.ravel(np.asarray(value, object))), b""), str | bytes):
             raise misuse(f"{shown} cannot be made into a tensor") from None
         found = error.reason.rpartition(", got ")[2]

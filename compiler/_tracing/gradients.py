@@ -12,6 +12,7 @@ import numpy as np
 from graphkiln._spec import element_type, shapes_fit
 from graphkiln._tracing import nest, tape
 from graphkiln._tracing.concrete import traced_results
+from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function, name_of
@@ -175,7 +176,7 @@ def value_and_grad(
 
 def stop_gradient(input: Any, name: str | None = None) -> Any:
     """The same values, which count as constants in a gradient."""
-    if isinstance(input, list | tuple) and not any(map(is_tensor, nest.flatten(input)[0])):
+    if is_list_of_numbers(input):
         return apply("StopGradient", input)
     return nest.map_leaves(lambda x: apply("StopGradient", x), input)
 

@@ -34,18 +34,29 @@ class Parameters:
         self._name = name
         self._positional = [p.name for p in every if p.kind in _POSITIONAL]
         self._rest = next((p.name for p in every if p.kind is p.VAR_POSITIONAL), None)
+        self._defaults = {p.name: p.default for p in every if p.default is not p.empty}
+        self._layouts: dict[tuple[Any, ...], tuple[list[str], list[str]]] = {}
         self.is_needy = any(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in every)
         self.arity = -1 if any(p.kind is p.KEYWORD_ONLY for p in every) else len(self._positional)
         """A call with this many arguments and no keywords is spelled that way already."""
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The positional arguments, then a `Keywords` if there are others."""
+        positional, named = self._layouts.get(spelling := (len(args), *kwargs)) or self._layout(spelling)
+        known = self._defaults | kwargs
+        values = (*args, *[known[name] for name in positional])
+        return (*values, Keywords({name: known[name] for name in named})) if named else values
+
+    def _layout(self, spelling: tuple[Any, ...]) -> tuple[list[str], list[str]]:
+        """The parameters that come after so many positional arguments, given these keywords."""
+        count, *keywords = spelling
         try:
-            bound = self._signature.bind(*args, **kwargs)
+            bound = self._signature.bind(*range(count), **dict.fromkeys(keywords))
         except TypeError as error:
             raise misuse(f"the call does not fit {self._name}{self._signature}: {error}") from None
         bound.apply_defaults()
-        return (*bound.args, Keywords(named)) if (named := bound.kwargs) else bound.args
+        self._layouts[spelling] = self._positional[count:], list(bound.kwargs)
+        return self._layouts[spelling]
 
     def given(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[int | str, Any]:
         """Only what a call spells out, by position where it has one."""
@@ -150,7 +161,14 @@ def key_of(values: Sequence[Any], tensors: list[Any]) -> list[Hashable]:
         if type(value) is np.ndarray:
             key.append((value.dtype, value.shape))
             tensors.append(value)
-        elif type(value) in _BY_VALUE or (parts := nest.split(value)) is None:
+        elif type(value) in _BY_VALUE:
+            key.append((type(value), value))
+        elif type(value) is float:
+            key.append((float, value.hex()))
+        elif isinstance(value, np.number):
+            key.append((value.dtype, ()))
+            tensors.append(np.asarray(value))
+        elif (parts := nest.split(value)) is None:
             if not is_tensor(value):
                 key.append(fixed_key(value))
                 continue

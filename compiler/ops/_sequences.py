@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln._spec import TensorSpec, element_type, shapes_fit
 from graphkiln._tracing import nest
+from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse, user_location
 from graphkiln._tracing.trace import state
@@ -143,8 +144,7 @@ nest.COMPOSITES[TensorArray] = nest.Composite(
 
 def _rows_of(elems: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
     """The number of rows, and the means to take one from each tensor."""
-    is_one = isinstance(elems, list) and not any(hasattr(x, "dtype") for x in nest.flatten(elems)[0])
-    leaves, structure = ([elems], None) if is_one else nest.flatten(elems)
+    leaves, structure = ([elems], None) if is_list_of_numbers(elems) else nest.flatten(elems)
     tensors = list(map(as_tensor, leaves))
     if not tensors or not all(map(rank_of, tensors)) or len({x.shape[0] for x in tensors} - {None}) > 1:
         raise misuse(f"elems must be tensors with equally many rows, got shapes {[x.shape for x in tensors]}")
@@ -184,10 +184,9 @@ def map_fn(
     """`fn` of each row in turn, stacked. `fn_output_signature` has the results' dtypes if they are not those of `elems`."""
     count, row_at = _rows_of(elems)
     declared = dtype if fn_output_signature is None else fn_output_signature
-    is_one = (
-        declared is None and isinstance(elems, list) and not any(hasattr(x, "dtype") for x in nest.flatten(elems)[0])
+    leaves, structure = nest.flatten(
+        declared if declared is not None else as_tensor(elems) if is_list_of_numbers(elems) else elems
     )
-    leaves, structure = nest.flatten(as_tensor(elems) if is_one else elems if declared is None else declared)
     types = [x if isinstance(x, type | str | np.dtype) else x.dtype for x in leaves]
 
     def step(position: Tensor, nothing: None) -> tuple[None, Any]:

@@ -6,39 +6,50 @@ import collections
 import difflib
 import inspect
 import keyword
+import typing  # not its names, since `Any` is an op
 from collections.abc import Callable
-from typing import Any
 
 from graphkiln._tracing.dispatch import apply_all, results_by_output
 from graphkiln._tracing.errors import misuse
 from graphkiln.dialects.tf.signatures import Signature, registered_ops, signature_of
 from graphkiln.ops._common import op
 
+_AXES = {"reduction_indices": "axis", "split_dim": "axis", "squeeze_dims": "axis"}
+_RENAMED = {"ExpandDims": {"dim": "axis"}, "Select": {"t": "x", "e": "y"}, "Where": {"input": "condition"}}
+_RENAMED |= dict.fromkeys(
+    ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum", "Split", "SplitV", "Squeeze"), _AXES
+)
+"""The arguments that TensorFlow's Python names differently from its registry."""
 
-def _spelled(name: str) -> str:
+
+def _spelled(signature: Signature, name: str) -> str:
+    name = _RENAMED.get(signature.name, {}).get(name, name)
     return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
 
 
-def _function(signature: Signature) -> Callable[..., Any]:
+def _function(signature: Signature) -> Callable[..., typing.Any]:
     """Inputs may be given by position too. Attributes that the inputs imply are not arguments."""
     implied = {name for argument in signature.inputs for name in (argument.type_attr, argument.length_attr)}
     attrs = [name for name in signature.attrs if name not in implied]
     parameters = [
-        inspect.Parameter(_spelled(a.name), inspect.Parameter.POSITIONAL_OR_KEYWORD) for a in signature.inputs
+        inspect.Parameter(_spelled(signature, a.name), inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        for a in signature.inputs
     ]
     for name in attrs:
         default = None if name in signature.defaults else inspect.Parameter.empty
-        parameters.append(inspect.Parameter(_spelled(name), inspect.Parameter.KEYWORD_ONLY, default=default))
+        parameters.append(inspect.Parameter(_spelled(signature, name), inspect.Parameter.KEYWORD_ONLY, default=default))
     declared = inspect.Signature(parameters)
-    results: Any = collections.namedtuple(signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True)  # type: ignore[misc]
+    results: typing.Any = collections.namedtuple(
+        signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True
+    )  # type: ignore[misc]
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: typing.Any, **kwargs: typing.Any) -> typing.Any:
         try:
             given = declared.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise misuse(f"the call does not fit {signature.name}{declared}: {error}") from None
-        chosen = {name: value for name in attrs if (value := given.get(_spelled(name))) is not None}
-        flat = apply_all(signature.name, *(given[_spelled(a.name)] for a in signature.inputs), **chosen)
+        chosen = {name: value for name in attrs if (value := given.get(_spelled(signature, name))) is not None}
+        flat = apply_all(signature.name, *(given[_spelled(signature, a.name)] for a in signature.inputs), **chosen)
         outputs = results_by_output(signature, flat, chosen)
         return results(*outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
@@ -47,7 +58,7 @@ def _function(signature: Signature) -> Callable[..., Any]:
     return op(call)
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Callable[..., typing.Any]:
     signature = None if name.startswith("__") else signature_of(name)
     if signature is None:
         near = [] if name.startswith("__") else difflib.get_close_matches(name, registered_ops())

@@ -45,6 +45,13 @@ def _bessel_i1_slope(b: RuleBuilder, x: Value, y: Value, *, scaled: bool) -> Val
     return b.select(is_tiny, 0.5, b.sub(slope, b.mul(b.node("Sign", x), y)) if scaled else slope)
 
 
+_by_slope("Elu", lambda b, x, y: b.exp(b.min(x, 0)))
+_by_slope(
+    "Selu",
+    lambda b, x, y: b.select(
+        b.lt(x, 0), b.mul(b.exp(b.min(x, 0)), activations.SELU_SCALE_ALPHA), activations.SELU_SCALE
+    ),
+)
 _by_slope("Softplus", lambda b, x, y: b.apply(scalars.SIGMOID, x))
 _by_slope(
     "Digamma", lambda b, x, y: b.cast(b.node("Polygamma", b.constant(1, widened(b, x).dtype), widened(b, x)), x.dtype)
@@ -64,8 +71,6 @@ def _from_result(op_type: str, gradient: Callable[[RuleBuilder, Value, Value], V
 
 _from_result("Relu", activations.relu_grad)
 _from_result("Relu6", activations.relu6_grad)
-_from_result("Elu", activations.elu_grad)
-_from_result("Selu", activations.selu_grad)
 _from_result("Rsqrt", lambda b, dy, y: b.node("RsqrtGrad", y, dy))
 
 

@@ -60,8 +60,12 @@ def _scan(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
     if combine == "add":
         return sums_from_here(dy)
-    if combine == "mul":  # as in TensorFlow, a factor of zero gets no gradient
-        return b.node("DivNoNan", sums_from_here(b.mul(dy, conjugated(b, op.result))), conjugated(b, x))
+    if combine == "mul":  # only the first zero can change a product, and it is left out rather than divided by
+        is_zero = b.eq(x, 0)
+        is_first = b.and_(is_zero, b.eq(b.scan(b.cast(is_zero, I64), axis), 1))
+        products = op.result, b.scan(b.select(is_first, 1, x), axis, "mul")
+        plain, past_zero = (sums_from_here(b.mul(dy, conjugated(b, product))) for product in products)
+        return b.select(is_first, past_zero, b.node("DivNoNan", plain, conjugated(b, x)))
     earlier = b.pad(op.result, replaced((0,) * x.rank, axis, 1), x.shape)
     sources = b.scan(b.select(b.ne(earlier, op.result), b.iota(x.shape, axis), 0), axis, "max")
     dy, sources = (b.move_axis(value, axis, -1) for value in (dy, sources))

@@ -47,7 +47,7 @@ def _raises(*kinds: OpKind) -> Callable[[F], F]:
 def _elementwise(r: Raiser, op: Operation, *operands: Value, **attrs: Any) -> Value:
     assert isinstance(op.kind, scalars.Scalar)
     name, dtype, given = op.kind.mnemonic, operands[-1].dtype, list(operands)
-    broadcasts = [x.defined_by(views.BROADCAST) for x in op.operands]
+    broadcasts = [x.defined_by(views.BROADCAST) if x.op and x.op.parent is op.parent else None for x in op.operands]
     if not all(broadcasts):  # one operand has the whole shape, so the op can broadcast the others itself
         given = [r.values[source.operands[0]] if source else x for source, x in zip(broadcasts, operands)]
     if name.endswith("_number"):

@@ -15,9 +15,10 @@ from graphkiln.dialects.prim.primitive import View
 from graphkiln.dialects.prim.shape_builder import with_symbols
 from graphkiln.dialects.tf.ops.common import for_each, size_of, take
 from graphkiln.dialects.transforms.lists import unset_like
-from graphkiln.dialects.transforms.rules import NoDerivativeError, RuleBuilder
+from graphkiln.dialects.transforms.rules import RuleBuilder
+from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in
-from graphkiln.ir.core import Operation, Region, Value
+from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, symbols_of
 from graphkiln.ir.types import I64, ListType, TensorType, Type
 from graphkiln.passes.transforms.replay import Replayer, captured_by, symbols_used_by
@@ -29,7 +30,10 @@ _Load: TypeAlias = Callable[[Replayer, Dim], Value]
 class Residuals:
     """What `backward` and its `outputs` need of `region`. Making one changes the operation that owns the region."""
 
-    def __init__(self, op: Operation, region: Region, backward: Region, outputs: Sequence[Value]) -> None:
+    def __init__(
+        self, module: Module, op: Operation, region: Region, backward: Region, outputs: Sequence[Value]
+    ) -> None:
+        self._module = module
         self._op, self._region, self._backward = op, region, backward
         self._inner = {*op.binds, *(symbol for inner in region for symbol in inner.binds)}
         if not region.arguments:  # the symbols of a branch's results are those that its backward code starts from
@@ -61,10 +65,7 @@ class Residuals:
 
     def _is_free_to_redo(self, op: Operation) -> bool:
         """Whether building it again is better than saving its result."""
-        if op.kind in (
-            views.SLICE,
-            lists.LIST_GET,
-        ):  # a part is smaller than its whole, unless that outlives the region
+        if op.kind is views.SLICE:  # a part is smaller than its whole, unless that outlives the region anyway
             return not self._is_inside(op.operands[0])
         return isinstance(op.kind, View) or op.kind in (sources.CONSTANT, sources.DIMS, sources.IOTA)
 
@@ -81,8 +82,10 @@ class Residuals:
                 kept[value] = None
         return list(kept), copied
 
-    def _inside(self) -> PrimBuilder:
-        return PrimBuilder(self._region, self._region.terminator, self._op.location)
+    def _inside(self) -> RuleBuilder:
+        b = RuleBuilder(self._region, self._region.terminator, self._op.location)
+        b.module = self._module
+        return b
 
     def _from_outside(self, type_: Type) -> Type:
         return type_.map_dims(lambda dim: dim if self._inner.isdisjoint(symbols_of(dim)) else DYNAMIC)
@@ -96,12 +99,15 @@ class Residuals:
         result = self._op.add_result(_bound_by(self._op, type_))
         return lambda replayer, _: result
 
-    def _save_rows(self, value: Value) -> _Load:
+    def _save_rows(self, value: Value, *, any_size: bool = False) -> _Load:
         """A tensor, so that an enclosing loop can save it in turn. Rows of different sizes are flattened and padded."""
-        if not isinstance(value.type, TensorType) or value.type.shape is None:
-            raise NoDerivativeError(
-                "a gradient through a loop needs the rank of this tensor; give it one with gk.ops.ensure_shape",
-                (value.op or self._op).location,
+        if value.tensor_type.shape is None:
+            inside = self._inside()
+            parts = inside.node("Reshape", value, inside.constant([-1])), inside.node("Shape", value)
+            self._inner.update(symbol for op in self._region for symbol in op.binds)
+            loads = [self._save_rows(part, any_size=True) for part in parts]
+            return lambda replayer, iteration: replayer.b.node(
+                "Reshape", *(load(replayer, iteration) for load in loads)
             )
         after = _beside(self._op, self._op.next)
         if self._from_outside(value.type) == value.type:
@@ -123,8 +129,13 @@ class Residuals:
         padded = after.emit(lists.LIST_STACK, done, shape=(widest,), dtype=value.dtype)
 
         def load(replayer: Replayer, iteration: Dim) -> Value:
-            b, shape = replayer.b, tuple(map(replayer.dim, value.shape))
-            return b.reshape(b.slice(padded, (iteration, 0), (1, replayer.dim(size_of(value)))), shape)
+            b = replayer.b
+            shape = (
+                (b.name_extent(b.as_dim(take(b, sizes, 0, iteration))),)
+                if any_size
+                else tuple(map(replayer.dim, value.shape))
+            )
+            return b.reshape(b.slice(padded, (iteration, 0), (1, dims.product(shape))), shape)
 
         return load
 

@@ -119,7 +119,7 @@ class _Reversal:
             return [replayer.value(own[value]) if value in own else self.zeros(value) for value in outer]
 
         branches = [
-            partial(replay, Residuals(op, region, backward, list(own.values())), own)
+            partial(replay, Residuals(b.module, op, region, backward, list(own.values())), own)
             for region, backward, own in zip(op.regions, backwards, reached)
         ]
         for value, gradient in zip(outer, b.case(op.operands[0], branches)):
@@ -148,7 +148,7 @@ class _Reversal:
         with b.inside(backward):
             following = [own.get(x) or self.zeros(x) for x in carried]
         summed = [x for x in own if x not in carried]
-        residuals = Residuals(op, body, backward, [*following, *(own[x] for x in summed)])
+        residuals = Residuals(b.module, op, body, backward, [*following, *(own[x] for x in summed)])
 
         def step(state: list[Value]) -> list[Value]:
             iteration, totals = b.sub(state[0], 1), state[1 + len(carried) :]

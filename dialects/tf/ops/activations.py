@@ -12,8 +12,8 @@ from graphkiln.dialects.tf.ops.common import expanded, widened, within
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import I64
 
-_SELU_SCALE = 1.0507009873554804934193349852946
-_SELU_SCALE_ALPHA = 1.7580993408473768599402175208123
+SELU_SCALE = 1.0507009873554804934193349852946
+SELU_SCALE_ALPHA = 1.7580993408473768599402175208123
 
 
 @lowers("Relu")
@@ -38,7 +38,7 @@ def elu(b: TfBuilder, x: Value) -> Value:
 
 @lowers("Selu")
 def selu(b: TfBuilder, x: Value) -> Value:
-    return b.select(b.lt(x, 0), b.mul(b.apply(scalars.EXPM1, x), _SELU_SCALE_ALPHA), b.mul(x, _SELU_SCALE))
+    return b.select(b.lt(x, 0), b.mul(b.apply(scalars.EXPM1, x), SELU_SCALE_ALPHA), b.mul(x, SELU_SCALE))
 
 
 @lowers("Softplus")
@@ -83,7 +83,7 @@ def elu_grad(b: TfBuilder, dy: Value, y: Value) -> Value:
 @lowers("SeluGrad")
 def selu_grad(b: TfBuilder, dy: Value, y: Value) -> Value:
     dy, y = b.require_same_shape([dy, y])
-    return b.mul(dy, b.select(b.lt(y, 0), b.add(y, _SELU_SCALE_ALPHA), _SELU_SCALE))
+    return b.mul(dy, b.select(b.lt(y, 0), b.add(y, SELU_SCALE_ALPHA), SELU_SCALE))
 
 
 @lowers("SoftplusGrad")

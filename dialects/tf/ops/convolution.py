@@ -15,6 +15,8 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.types import I32
 
+_FEW_CHANNELS = 8
+
 
 def _sweep(b: TfBuilder, layout: Layout, image: Shape, kernel: Shape) -> Sweep:
     """The geometry that the attributes of the op being lowered give a channels-last image."""
@@ -172,6 +174,15 @@ def filter_gradient(b: TfBuilder, x: Value, dy: Value, path: Sweep, groups: Dim,
 def image_patches(b: TfBuilder, x: Value, path: Sweep, fill: float = 0) -> Value:
     """The windows of a channels-last image, as `[batch, *positions, *window, channels]`."""
     batch, channels = x.shape[0], x.shape[-1]
+    shape = (batch, *path.size, *path.window, channels)
+    if isinstance(channels, int) and 1 < channels < _FEW_CHANNELS and path.dilations[-1] == 1:
+        # Pixels and channels as one axis make each row of a window one run, which fills more of a vector.
+        lines = b.reshape(x, (*x.shape[:-2], x.shape[-2] * channels))
+        window, strides, low = ((*items[:-1], items[-1] * channels) for items in (path.window, path.strides, path.low))
+        cells = b.windows(
+            lines, (1, *window), (1, *strides), (1, *path.dilations), (0, *low), (batch, *path.size), fill
+        )
+        return b.reshape(cells, shape)
     cells = b.windows(
         x,
         (1, *path.window, channels),
@@ -181,7 +192,7 @@ def image_patches(b: TfBuilder, x: Value, path: Sweep, fill: float = 0) -> Value
         (batch, *path.size, 1),
         fill,
     )
-    return b.reshape(cells, (batch, *path.size, *path.window, channels))
+    return b.reshape(cells, shape)
 
 
 @lowers("ExtractImagePatches", "ExtractVolumePatches")

@@ -85,5 +85,9 @@ def check_numerics(b: TfBuilder, x: Value, *, message: str) -> Value:
 
 @lowers("PyFunc", "PyFuncStateless", eager=False)
 @lowers("EagerPyFunc", eager=True)
-def py_func(b: TfBuilder, inputs: list[Value], *, token: str, Tout: Sequence[DType], eager: bool) -> list[Value]:
-    return b.host("py_func", inputs, [TensorType(None, dtype) for dtype in Tout], token=token, eager=eager)
+def py_func(
+    b: TfBuilder, inputs: list[Value], *, token: str, Tout: Sequence[DType], eager: bool, _gk_taped: bool = False
+) -> list[Value]:
+    """The first result of a traced function's own callback is a scalar, which names its tape."""
+    types = [TensorType(() if _gk_taped and not position else None, dtype) for position, dtype in enumerate(Tout)]
+    return b.host("py_func", inputs, types, token=token, eager=eager)
