@@ -93,11 +93,9 @@ class RequestQueue:
             return self._run(*arguments)
         self._batcher.submit("", self._options, request)
         try:
-            if not request.ticket.wait(-1 if (left := seconds_left()) is None else left):
-                raise DeadlineExceededError(_EXPIRED)
+            return list(request.ticket.results())
         finally:
             request.ends = 0  # if the wait was interrupted, nobody wants the answer
-        return list(request.ticket.results())
 
     async def call_async(self, arguments: Sequence[Any], timeout: float | None) -> list[Any]:
         """If it is cancelled before its batch starts, the request does not run."""
@@ -107,7 +105,8 @@ class RequestQueue:
             await call_on_thread(lambda: [layouts.find(ranks)], timeout)
             timeout = timeout and timeout - (time.monotonic() - started)
         request = self._request(arguments, timeout)
-        request.future = future = loop.create_future()
+        future: asyncio.Future[list[Any]] = loop.create_future()
+        request.future = future
         submit = self._batcher.submit if request.tensors else self._batcher.submit_apart
         submit("", self._options, request)
         timer = None if timeout is None or math.isinf(timeout) else loop.call_later(timeout, _expire, future)

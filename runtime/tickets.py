@@ -7,7 +7,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from graphkiln.ir.errors import OpError
+from graphkiln.ir.errors import DeadlineExceededError, OpError
+from graphkiln.runtime.deadlines import seconds_left
 
 
 class Ticket:
@@ -32,8 +33,9 @@ class Ticket:
         return bool(self._outcomes) or self._pending.acquire(timeout=timeout)
 
     def results(self) -> Sequence[Any]:
-        """Wait, then return the results or raise the error."""
-        self.wait()
+        """Wait, then return the results or raise the error. It waits no longer than this thread's deadline."""
+        if not self.wait(-1 if (left := seconds_left()) is None else left):
+            raise DeadlineExceededError("the call did not end within its timeout")
         outcome = self._outcomes[0]
         if isinstance(outcome, OpError):
             # One error can reach a whole batch, and raising an exception writes to it.

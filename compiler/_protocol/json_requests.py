@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import orjson
 
-from graphkiln._protocol.messages import serving_class
+from graphkiln._protocol.bounds import HIGHEST_RANK, MOST_CONTAINERS
+from graphkiln._protocol.messages import DEFAULT_SIGNATURE, serving_class
+from graphkiln._protocol.tensor_protos import example_batch
 from graphkiln._spec import TensorSpec
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto
@@ -22,7 +24,6 @@ from graphkiln.ir.types import DType, dtype_of
 
 Document: TypeAlias = dict[str, Any]
 
-HIGHEST_RANK = 32
 _TOO_DEEP = f"JSON Parse error: The document is nested too deeply; a tensor may have at most {HIGHEST_RANK} axes"
 _SHOWN_CHARACTERS = 256
 _TYPES_BY_KIND: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}, "O": {str, dict}}
@@ -41,7 +42,22 @@ def parse_predict(body: bytes, signature: Sequence[TensorSpec]) -> PredictBody:
     return predict_body(read_document(body), signature)
 
 
+def parse_predict_for(body: bytes, signatures: Mapping[str, Sequence[TensorSpec]]) -> tuple[str, PredictBody]:
+    """The name of the signature that the body asks for, and its feeds; there are none if `signatures` lacks it."""
+    document = read_document(body)
+    name = _signature_name(document)
+    return name, predict_body(document, signatures[name]) if name in signatures else PredictBody({}, by_rows=False)
+
+
+def parse_example_request(body: bytes, most_bytes: int) -> tuple[str, Array]:
+    """The name of the signature that a classify or regress body asks for, and its input."""
+    document = read_document(body)
+    return _signature_name(document), example_batch(*parse_examples(document), most_bytes)
+
+
 def read_document(body: bytes) -> Document:
+    if len(body) > MOST_CONTAINERS and body.count(b"[") + body.count(b"{") > MOST_CONTAINERS:
+        raise InvalidArgumentError(f"JSON Parse error: The document has more than {MOST_CONTAINERS} lists and objects")
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -68,11 +84,11 @@ def _read_leniently(body: bytes) -> Any:
         raise InvalidArgumentError("JSON Parse error: Number too big to be stored in double") from None
 
 
-def signature_name_in(document: Document) -> str:
+def _signature_name(document: Document) -> str:
     name = document.get("signature_name", "")
     if not isinstance(name, str):
         raise _bad_value(document, "not formatted correctly. 'signature_name' key must be a string value.")
-    return name
+    return name or DEFAULT_SIGNATURE
 
 
 def predict_body(document: Document, signature: Sequence[TensorSpec]) -> PredictBody:

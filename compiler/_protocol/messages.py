@@ -12,6 +12,8 @@ from google.protobuf.message import DecodeError
 from graphkiln.dialects.tf.schema import Proto, class_in, pool_with
 from graphkiln.ir.errors import ERRORS_BY_NAME, InvalidArgumentError
 
+DEFAULT_SIGNATURE = "serving_default"
+
 # An Example in a request is declared as bytes, which is how the model takes it.
 _MESSAGES = {
     "Int64Value": "value:int64=1",

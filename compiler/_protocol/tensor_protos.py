@@ -1,12 +1,13 @@
-"""The tensors in gRPC requests and replies."""
+"""The tensors and examples in requests and replies."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from graphkiln._protocol.json_requests import HIGHEST_RANK
+from graphkiln._protocol.bounds import HIGHEST_RANK, MOST_STRINGS
 from graphkiln.dialects.tf import dtypes, tensors
 from graphkiln.dialects.tf.schema import Proto, varint
 from graphkiln.ir import types
@@ -29,9 +30,12 @@ def read_input(proto: Proto, name: str, dtype: DType, most_bytes: int) -> Array:
     shape = [dim.size for dim in proto.tensor_shape.dim]
     if proto.tensor_shape.unknown_rank or min(shape, default=0) < 0:
         raise InvalidArgumentError(f"{problem}: its shape must be fully known")
-    element_bytes = dtype.size + max(map(len, proto.string_val[-1:]), default=0) * (
-        len(proto.string_val) < math.prod(shape)
-    )
+    element_bytes = dtype.size
+    if dtype == types.STRING:
+        listed, count = proto.string_val, math.prod(shape)
+        if max(len(listed), count) > MOST_STRINGS:
+            raise InvalidArgumentError(f"{problem}: it has more than {MOST_STRINGS} strings")
+        element_bytes += len(listed[-1]) if 0 < len(listed) < count else 0  # the last one repeats
     if math.prod(filter(None, shape)) * element_bytes > most_bytes:
         raise InvalidArgumentError(f"{problem}: the shape {format_shape(shape)} is past the limit of a request's size")
     try:
@@ -41,6 +45,17 @@ def read_input(proto: Proto, name: str, dtype: DType, most_bytes: int) -> Array:
     if not isinstance(array, np.ndarray):
         raise UnimplementedError(f"{problem}: a tensor of {dtypes.tf_name(dtype)} cannot be sent")
     return array
+
+
+def example_batch(examples: Sequence[bytes], context: bytes, most_bytes: int) -> Array:
+    """Serialised messages merge when they are joined, and an example's own features then replace the context's."""
+    if not examples:
+        raise InvalidArgumentError("Input is empty.")
+    if len(examples) > MOST_STRINGS:
+        raise InvalidArgumentError(f"a request may have at most {MOST_STRINGS} examples, got {len(examples)}")
+    if len(context) * len(examples) > most_bytes:
+        raise InvalidArgumentError("the context, repeated for each example, is past the limit of a request's size")
+    return np.array([context + example for example in examples], object)
 
 
 def write_output(proto: Proto, array: Array, *, as_content: bool) -> None:

@@ -144,6 +144,15 @@ def test_inputs_of_unknown_rank_are_proved_for_the_ranks_that_come():
     assert pickle.loads(pickle.dumps(model)).why_unbatched is None
 
 
+def test_a_timeout_ends_the_wait_in_a_graphs_own_batch_op():
+    g = Graph()
+    g.batch_function(lambda f, x: f.op("Neg", x), [g.placeholder("x", [None])], batch_timeout_micros=FOREVER)
+    with pytest.warns(UserWarning, match="does its own batching"):
+        model = gk.compile(g.proto, batching=gk.Batching())
+    with pytest.raises(gk.errors.DeadlineExceededError):
+        model.run({"x": [1]}, timeout=0.01)
+
+
 def test_any_model_has_an_async_call_with_a_timeout():
     model = gk.compile(endless_loop().proto)
     started = time.monotonic()

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from graphkiln.ir.errors import CancelledError, InternalError, OpError, ResourceExhaustedError
 from graphkiln.tools.serving.metrics import Metrics
 from graphkiln.tools.serving.registry import Registry
 
 log = logging.getLogger(__package__)
-
-T = TypeVar("T")
-
-_LARGE_BYTES = 1 << 18
 
 
 @dataclass(slots=True)
@@ -35,7 +27,6 @@ class Call:
 class Calls:
     registry: Registry
     metrics: Metrics
-    _codec_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "graphkiln-codec"))
 
     def succeeded(self, call: Call) -> None:
         self._count(call, 0)
@@ -53,13 +44,9 @@ class Calls:
             log.error("a %s request failed", call.api, exc_info=cause)
             error = InternalError(f"this is a bug in graphkiln: {type(cause).__name__}; the server's log has more")
         self._count(call, error.error_code)
+        # Its frames hold the request, often in a cycle, and the collector does not know what a body weighs.
+        cause.__traceback__ = cause.__context__ = None
         return error
-
-    async def convert(self, size: int, work: Callable[[], T]) -> T:
-        """Large bodies take turns on a thread, so that small requests pass them and only one is unpacked at a time."""
-        if size < _LARGE_BYTES:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._codec_thread, work)
 
     def _count(self, call: Call, code: int) -> None:
         model = call.model if self.registry.knows(call.model) else ""

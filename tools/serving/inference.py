@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from graphkiln._protocol.messages import DEFAULT_SIGNATURE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from graphkiln.ir.types import F32, STRING, DType, dtype_of, format_shape
-from graphkiln.tools.serving.servable import DEFAULT_SIGNATURE, Servable
+from graphkiln.tools.serving.servable import Servable
 from graphkiln.tools.serving.signatures import Signature
 
 
@@ -29,15 +30,6 @@ def example_signature(servable: Servable, name: str) -> Signature:
     return find_signature(
         servable, name, lambda key: InvalidArgumentError(f"No signature was found with the name: {key}")
     )
-
-
-def example_batch(examples: Sequence[bytes], context: bytes, most_bytes: int) -> Array:
-    """Serialised messages merge when they are joined, and an example's own features then replace the context's."""
-    if not examples:
-        raise InvalidArgumentError("Input is empty.")
-    if len(context) * len(examples) > most_bytes:
-        raise InvalidArgumentError("the context, repeated for each example, is past the limit of a request's size")
-    return np.array([context + example for example in examples], object)
 
 
 async def classify(signature: Signature, examples: Array, timeout: float | None) -> tuple[Array, Array]:

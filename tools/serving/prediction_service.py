@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 from graphkiln._protocol.json_requests import full_name
 from graphkiln._protocol.messages import serving_class
-from graphkiln._protocol.tensor_protos import read_input, write_output
+from graphkiln._protocol.tensor_protos import example_batch, read_input, write_output
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
@@ -15,6 +16,7 @@ from graphkiln.tools.serving.servable import CLASSIFY, REGRESS, Servable
 from graphkiln.tools.serving.signatures import Signature
 
 _SIGNATURES_FIELD = "signature_def"
+_MOST_EXTRAS_NAMED = 100
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class PredictionService:
 
     def _feeds(self, signature: Signature, request: Proto) -> dict[str, Array]:
         inputs = signature.inputs
-        given = {full_name(key, inputs): tensor for key, tensor in request.inputs.items()}
+        listed = islice(request.inputs.items(), len(signature.proto.inputs) + _MOST_EXTRAS_NAMED)
+        given = {full_name(key, inputs): tensor for key, tensor in listed}
         if given.keys() != inputs.keys():
             given = dict(signature.proto.defaults) | given
             extra = given.keys() - inputs.keys() - signature.proto.inputs.keys()
@@ -99,8 +102,9 @@ class PredictionService:
     async def metadata(self, servable: Servable, request: Proto, timeout: float | None) -> Proto:
         if not request.metadata_field:
             raise InvalidArgumentError("GetModelMetadataRequest must specify at least one metadata_field")
-        if unknown := set(request.metadata_field) - {_SIGNATURES_FIELD}:
-            raise InvalidArgumentError(f"Metadata field {min(unknown)} is not supported")
+        for name in request.metadata_field:
+            if name != _SIGNATURES_FIELD:
+                raise InvalidArgumentError(f"Metadata field {name} is not supported")
         response = serving_class("GetModelMetadataResponse")()
         _describe(response.model_spec, servable, "")
         packed = response.metadata[_SIGNATURES_FIELD]
@@ -110,7 +114,7 @@ class PredictionService:
 
     def _examples(self, request: Proto) -> Array:
         listed = getattr(request.input, request.input.WhichOneof("kind") or "example_list")
-        return inference.example_batch(listed.examples, listed.context, self.most_bytes)
+        return example_batch(listed.examples, listed.context, self.most_bytes)
 
 
 def signature_map(servable: Servable) -> Proto:

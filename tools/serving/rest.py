@@ -7,6 +7,7 @@ import contextlib
 import re
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,21 +16,23 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from google.protobuf import json_format
 
-from graphkiln._protocol import json_replies, json_requests
+from graphkiln._protocol import json_replies
+from graphkiln._protocol.json_requests import parse_example_request, parse_predict_for
 from graphkiln._protocol.messages import CODE_NAMES
-from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError, ResourceExhaustedError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError, ResourceExhaustedError, UnavailableError
 from graphkiln.tools.serving import inference
 from graphkiln.tools.serving.calls import Call, Calls
+from graphkiln.tools.serving.codec_process import LARGE_BYTES, CodecProcess
 from graphkiln.tools.serving.prediction_service import signature_map
 from graphkiln.tools.serving.servable import Servable
-from graphkiln.tools.serving.signatures import Signature
 
 _MODEL = r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"
 _ROUTES = {
     "POST": re.compile(_MODEL + r"(?::|%3A)(?P<api>predict|classify|regress)", re.IGNORECASE),
     "GET": re.compile(_MODEL + r"(?:/(?P<api>metadata))?", re.IGNORECASE),
 }
+_MOST_BODIES_WAITING = 8
+"""Of the largest size, or more of smaller ones."""
 _CORS_HEADERS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "POST, GET",
@@ -57,7 +60,7 @@ class RestApi:
         application = web.Application(client_max_size=self.most_bytes + 1)
         application.router.add_route("*", "/{path:(?s:.*)}", self._handle)
         self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        self._active = 0
+        self._codec, self._active = CodecProcess(), 0
         self._idle: asyncio.Event | None = None
         """Made when the server starts to drain."""
 
@@ -118,14 +121,18 @@ class RestApi:
         if call.api == "metadata":
             return _metadata(self.calls.registry.find(*spec))
         body = await self._body(request)
+        if len(body) >= LARGE_BYTES and self._codec.waiting_bytes >= _MOST_BODIES_WAITING * self.most_bytes:
+            raise UnavailableError("the queue of large requests is full")
         servable = self.calls.registry.find(*spec)
         if call.api == "predict":
             return await self._predict(servable, body, call)
-        signature, examples = await self.calls.convert(len(body), lambda: self._read_examples(servable, body))
+        name, examples = await self._codec.run(len(body), partial(parse_example_request, body, self.most_bytes))
+        signature = inference.example_signature(servable, name)
         if call.api == "regress":
-            return json_replies.regress_reply(await inference.regress(signature, examples, self._time_left(call)))
+            values = await inference.regress(signature, examples, self._time_left(call))
+            return await self._codec.run(values.nbytes, partial(json_replies.regress_reply, values))
         labels, scores = await inference.classify(signature, examples, self._time_left(call))
-        return await self.calls.convert(scores.nbytes, lambda: json_replies.classify_reply(labels, scores))
+        return await self._codec.run(labels.nbytes, partial(json_replies.classify_reply, labels, scores))
 
     async def _body(self, request: web.Request) -> bytes:
         too_large = f"the request is larger than the limit of {self.most_bytes} bytes"
@@ -144,15 +151,16 @@ class RestApi:
             raise InvalidArgumentError("the request's body is cut short, or not encoded as its headers say") from None
 
     async def _predict(self, servable: Servable, body: bytes, call: Call) -> bytes:
-        signature, (feeds, by_rows) = await self.calls.convert(len(body), lambda: _read_predict(servable, body))
+        specs = {name: signature.specs for name, signature in servable.signatures.items()}
+        name, (feeds, by_rows) = await self._codec.run(len(body), partial(parse_predict_for, body, specs))
+        signature = inference.find_signature(
+            servable,
+            name,
+            lambda key: InvalidArgumentError(f'Serving signature name: "{key}" not found in signature def'),
+        )
         outputs = await signature.run(feeds, self._time_left(call))
         size = sum(array.nbytes for array in outputs.values())
-        return await self.calls.convert(size, lambda: json_replies.predict_reply(outputs, by_rows=by_rows))
-
-    def _read_examples(self, servable: Servable, body: bytes) -> tuple[Signature, Array]:
-        document = json_requests.read_document(body)
-        signature = inference.example_signature(servable, json_requests.signature_name_in(document))
-        return signature, inference.example_batch(*json_requests.parse_examples(document), self.most_bytes)
+        return await self._codec.run(size, partial(json_replies.predict_reply, outputs, by_rows=by_rows))
 
     def _time_left(self, call: Call) -> float | None:
         return None if self.timeout is None else call.started + self.timeout - time.monotonic()
@@ -167,16 +175,6 @@ class RestApi:
             for number, status in self.calls.registry.statuses(name, version, label).items()
         ]
         return _indented({"model_version_status": listed})
-
-
-def _read_predict(servable: Servable, body: bytes) -> tuple[Signature, json_requests.PredictBody]:
-    document = json_requests.read_document(body)
-    signature = inference.find_signature(
-        servable,
-        json_requests.signature_name_in(document),
-        lambda name: InvalidArgumentError(f'Serving signature name: "{name}" not found in signature def'),
-    )
-    return signature, json_requests.predict_body(document, signature.specs)
 
 
 def _metadata(servable: Servable) -> bytes:

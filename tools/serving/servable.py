@@ -10,7 +10,7 @@ from typing import Any
 
 import graphkiln
 from graphkiln._batching import Batching
-from graphkiln._protocol.messages import serving_class
+from graphkiln._protocol.messages import DEFAULT_SIGNATURE, serving_class
 from graphkiln.dialects.tf import dtypes, tensors
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.frontend import meta_graph
@@ -28,7 +28,6 @@ from graphkiln.tools.serving.versions import model_in, stamp_of
 
 log = logging.getLogger(__package__)
 
-DEFAULT_SIGNATURE = "serving_default"
 PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{method}" for method in ("predict", "classify", "regress"))
 
 _BATCH_OPS = frozenset({"Batch", "BatchFunction"})

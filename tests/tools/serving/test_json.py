@@ -74,6 +74,7 @@ def test_named_inputs_are_stacked_and_may_leave_out_the_port():
         ('{"instances": [{"z": 1}]}', np.float32, "does not have named input: z"),
         ('{"inputs": {"b64": "!"}}', object, "Unable to base64 decode"),
         ('{"inputs": ' + "[" * 33 + "]" * 33 + "}", np.float32, "nested too deeply"),
+        ("[]" * 5_000_000, np.float32, "more than 4194304 lists and objects"),
         ("[" * 200_000, np.float32, "nested too deeply"),
         ('{"inputs": ' + "9" * 5000 + "}", np.float32, "Number too big"),
     ],

@@ -103,7 +103,7 @@ def test_rest_predict(server):
     assert both == (200, {"predictions": [{"y": [4.0], "negated": [-4.0]}]})
     zipped = server.rest("half:predict", gzip.compress(b'{"inputs": [[0]]}'), headers={"Content-Encoding": "gzip"})
     assert zipped == (200, {"outputs": [[3.0]]})
-    assert server.rest("half:predict", {"inputs": [[2]] * 100_000}) == (200, {"outputs": [[4.0]] * 100_000})
+    assert server.rest("half:predict", {"inputs": [[2]] * 200_000}) == (200, {"outputs": [[4.0]] * 200_000})
 
 
 def test_rest_classify_and_regress_with_a_context(server):
