@@ -56,7 +56,8 @@ class Survey:
     def has_unset_variables(self) -> bool:
         """Whether it reads variables that nothing assigns."""
         used = set(map(op_type_of, self.module.walk()))
-        return not used.isdisjoint(VARIABLES) and used.isdisjoint(("Assign", "AssignVariableOp"))
+        reads = any(op_type_of(op) in VARIABLES and op.results[0].users for op in self.module.walk())
+        return reads and used.isdisjoint(("Assign", "AssignVariableOp"))
 
     def op_counts(self) -> Counter[str]:
         ops = (op for op in self.module.walk() if op.kind not in (GRAPH, FETCH, RETURN))
