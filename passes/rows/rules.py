@@ -102,6 +102,8 @@ def _reshape(op: Operation, operands: Operands, count: Symbol) -> Rows:
     if old_below == new_below and old[x.axis] == new[axis]:
         return Rows(axis, x.run)
     old_run = _divided(old[x.axis], count) if x.run is None else x.run
+    if old_run * count == old[x.axis] and dims.product(old[: x.axis]) == dims.product(new[:axis]):
+        return Rows(axis, _divided(new[axis], count))  # each row's elements stay together, however they are counted
     run = _divided(old_run * old_below, new_below)
     _divided(_divided(new[axis], count), run)
     return Rows(axis, run)

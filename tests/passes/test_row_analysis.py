@@ -140,6 +140,16 @@ def test_the_op_that_mixes_rows_is_named(name):
     assert "culprit" in prove_rows(compiled(MIXING[name]))
 
 
+def test_dilation_by_space_to_batch_is_proved_for_any_length():
+    g = Graph()
+    block, none = ints(g, [2]), ints(g, [[0, 0]])
+    spread = g.op("SpaceToBatchND", g.placeholder("x", [None, None, 3]), block, none)
+    g.op("BatchToSpaceND", g.op("Cumsum", spread, ints(g, 1)), block, none)
+    model = gk.compile(g.proto, target="reference")
+    assert prove_rows(model) == RowLayout((True,), (0,))
+    assert_rows_are_independent(model, prove_rows(model))
+
+
 def test_a_variable_that_is_written_is_not_batched():
     g = Graph()
     x, calls = g.placeholder("x", [None]), g.resource_variable("calls", 0)
