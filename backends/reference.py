@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import control
+from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
-from graphkiln.ir.errors import InvalidArgumentError, OpError, ResourceExhaustedError
+from graphkiln.ir.errors import SLIPS, InvalidArgumentError, OpError, as_op_error
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
@@ -50,7 +51,10 @@ class _Frame:
         self._given_bytes += sum(item.nbytes for item in items if isinstance(item, np.ndarray))
 
     def check_size(self, type_: Type) -> None:
-        count = dims.product(map(self.resolve, type_.dims()))
+        shape = tuple(map(self.resolve, (type_.length,) if isinstance(type_, ListType) else type_.dims()))
+        count = dims.product(shape)
+        if count == 0 and nonzero_size(shape) > MOST_ELEMENTS:
+            raise limits.refusal("allocation_bytes", f"a tensor would have the shape {format_shape(shape)}")
         if isinstance(count, int) and count > _NEVER_PAST_A_LIMIT:
             size = type_.dtype.numpy.itemsize if isinstance(type_, TensorType) else 8
             limits.check_allocation(count * size, "a tensor", given=self._given_bytes)
@@ -114,8 +118,8 @@ class ReferenceExecutable:
             except OpError as error:
                 error.location = error.location or op.location
                 raise
-            except MemoryError as error:
-                raise ResourceExhaustedError(f"out of memory: {error}", op.location) from None
+            except SLIPS as slip:
+                raise as_op_error(slip, op.location) from slip
             for value in last_uses:
                 del values[value]
         return [values[value] for value in region.terminator.operands]
@@ -152,6 +156,8 @@ class ReferenceExecutable:
             carried = self._run_region(body, frame)
 
     def _run_host(self, op: Operation, operands: list[Any], frame: _Frame) -> None:
+        for empty in (x for x in operands if isinstance(x, np.ndarray) and not x.size):
+            limits.check_allocation(nonzero_size(empty.shape), "going through the other axes of an empty tensor")
         # A handler may keep or change its operands, so it gets arrays of its own.
         items = list(self._handlers[op](*(a.copy() if isinstance(a, np.ndarray) else a for a in operands)))
         if len(items) != len(op.results):

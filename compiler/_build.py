@@ -35,7 +35,8 @@ def compile_with(
     driver: Driver, source: Any, progress: Callable[[str], None] | None, entry: CacheEntry | None, **selection: Any
 ) -> Model:
     """`selection` is what `load_model` takes. The result is stored in `entry`, if it follows from the key alone."""
-    load: Callable[[Any], LoadedModel] = functools.partial(load_model, **selection)
+    readable = driver.resources.files.options["allow_read"]
+    load: Callable[[Any], LoadedModel] = functools.partial(load_model, allow_read=readable, **selection)
     if progress is not None:
         progress("reading the model")
     file = read_model(source, split_weights=True)
@@ -105,7 +106,7 @@ def prepared_model(
     files = FileAccess.for_model(source, allow_read, allow_write)
     driver = Driver.from_options("reference" if amp is None else "cpu", amp, None, None, None, files=files)
     with COMPILING:
-        loaded = load_model(source, **selection)
+        loaded = load_model(source, allow_read=allow_read, **selection)
     if driver.amp is not None:
         mix_precision(loaded, driver, driver.amp, source)
     settle(loaded, driver, source)

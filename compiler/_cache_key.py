@@ -71,8 +71,12 @@ def _files_of(source: object) -> Iterator[Path]:
     if not path.is_file():  # a pipe can be read only once
         raise _Unkeyable
     yield path
-    yield from sorted(file for file in path.parent.glob("variables/*") if file.is_file())
-    yield from sorted(file for file in path.parent.glob("assets/*") if file.is_file())
+    own_folders = path.parent.resolve(), path.resolve().parent
+    for pattern in ("variables/*", "assets/*"):
+        for file in sorted(filter(Path.is_file, path.parent.glob(pattern))):
+            if not any(map(file.resolve().is_relative_to, own_folders)):  # the model may not be allowed to read it
+                raise _Unkeyable
+            yield file
 
 
 def _stamps(files: tuple[Path, ...]) -> object:

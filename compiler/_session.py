@@ -224,7 +224,7 @@ class Session:
         with COMPILING:
             return load_model(
                 self._file[1], inputs=feeds, outputs=outputs, tags=self._tags, shapes=shapes, constants=constants,
-                **options,
+                allow_read=self._driver.resources.files.options["allow_read"], **options,
             )  # fmt: skip
 
     def _graph_size(self) -> object:

@@ -15,10 +15,12 @@ from graphkiln.frontend.names import TensorName, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.restore import import_with_state
 from graphkiln.frontend.saved import Saved
+from graphkiln.frontend.trust import require_trust
 from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
+from graphkiln.runtime.file_access import Folders
 
 __all__ = ["LoadedModel", "Port", "choose_entry", "load_model"]
 
@@ -48,6 +50,7 @@ def load_model(
     init: Iterable[str] | None = None,
     targets: Iterable[str] = (),
     all_variables: bool = False,
+    allow_read: Folders = None,
 ) -> LoadedModel:
     """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest.
 
@@ -61,13 +64,14 @@ def load_model(
         if init or targets:
             raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
         parts = load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {})
+        require_trust(parts[0], file.label)
         return LoadedModel(*parts, file.format, file.saved)
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)
     main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))
     if not main.outputs and not main.targets and outputs is None:
         raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
-    module = import_with_state(file, graph, meta, [main], init, all_variables=all_variables)
+    module = import_with_state(file, graph, meta, [main], init, all_variables=all_variables, allow_read=allow_read)
     return LoadedModel(
         module,
         [replace(port, type=value.tensor_type) for port, value in zip(main.inputs, module.main.arguments)],

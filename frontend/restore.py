@@ -31,6 +31,7 @@ from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
+from graphkiln.runtime.file_access import FileAccess, Folders
 
 INIT = "init"
 _RESTORE = "restore_checkpoint"
@@ -46,6 +47,7 @@ def import_with_state(
     prune: bool = True,
     all_variables: bool = False,
     must_run: bool = True,
+    allow_read: Folders = None,
 ) -> Module:
     """Import `entries`, with an `@init` if there is anything to do first.
 
@@ -73,7 +75,10 @@ def import_with_state(
         stages.insert(0, Entry(_RESTORE, targets=[target], constants={**pinned, filename: np.array(b"", object)}))
     module = import_graph(graph, [*entries, *stages], whole=None if prune else entries[0])
     if prefix is not None:
-        _Restorer(module, Checkpoint(prefix), variables).rewrite(module.function(_RESTORE), {})
+        # In a store whose files are all links, as a download cache's are, the checkpoint is where the graph really is.
+        graph_folders = [os.path.dirname(os.path.realpath(file.path))] if file.path else []
+        files = FileAccess([*graph_folders, *FileAccess.for_model(file, allow_read).options["allow_read"]])
+        _Restorer(module, Checkpoint(prefix, files), variables).rewrite(module.function(_RESTORE), {})
     _join(module, [module.function(stage.name) for stage in stages])
     return module
 

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
+from graphkiln.ir.errors import ResourceExhaustedError
+
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -23,6 +25,8 @@ Bounds: TypeAlias = tuple[float, float]
 
 _serials = itertools.count()
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
+_MOST_FACTORS = 1 << 16
+"""In a product of polynomials, which could otherwise double with each op of a graph."""
 
 
 class Expr:
@@ -52,6 +56,10 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
             return self
+        if isinstance(other, Expr) and _factors_in_product(self, other) > _MOST_FACTORS:
+            raise ResourceExhaustedError(
+                "a size depends on the unknown extents in too intricate a way; fix some of them with shapes="
+            )
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -142,6 +150,15 @@ class Call(Atom):
         # Calls share their arguments, so spelling a nest out in full could take exponential space.
         shown = (format_dim(a, lambda atom: atom.name if isinstance(atom, Symbol) else "...") for a in self.arguments)
         return f"{self.function}({', '.join(shown)})"
+
+
+def factor_count(dim: Dim) -> int:
+    """How long the polynomial is, when it is written out."""
+    return sum(map(len, terms_of(dim)))
+
+
+def _factors_in_product(a: Expr, b: Expr) -> int:
+    return sum(map(len, a.terms)) * len(b.terms) + sum(map(len, b.terms)) * len(a.terms)
 
 
 def _serial(atom: Atom) -> int:

@@ -127,4 +127,14 @@ class UnauthenticatedError(OpError):
     error_code = 16
 
 
+SLIPS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+"""What our own code raises where it has overlooked something. A signal handler's exception is seldom one of them."""
+
+
+def as_op_error(slip: Exception, location: Location) -> OpError:
+    if isinstance(slip, MemoryError):
+        return ResourceExhaustedError(f"out of memory: {slip}".removesuffix(": "), location)
+    return InternalError(f"this is a bug in graphkiln: {type(slip).__name__}: {slip}", location)
+
+
 ERRORS_BY_NAME: dict[str, type[OpError]] = {kind.__name__: kind for kind in OpError.__subclasses__()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.types import DType
 
@@ -35,31 +37,45 @@ class SideFileWriter:
         return offset, zlib.crc32(raw)
 
 
-def load_stored(folder: Folder, name: str, offset: int, crc: int, shape: tuple[int, ...], dtype: DType) -> Array:
-    """The array that the text in `folder` refers to. Errors are `ValueError`."""
-    if folder is None:
-        raise ValueError(f"this constant is in the file {name}, so the text must be read from its own file too")
-    size = math.prod(shape) * dtype.size
-    if isinstance(folder, Path):
-        label, raw = str(folder / name), _read(folder, name, offset, size)
-    else:
-        label, raw = name, folder[name][offset : offset + size] if name in folder else np.zeros(0, np.uint8)
-    if len(raw) < size:
-        raise ValueError(f"the file of constants {label} is too short")
-    if zlib.crc32(raw.data) != crc:
-        raise ValueError(f"the file of constants {label} is damaged, or was written for another text")
-    return np.frombuffer(raw.data, dtype.numpy).reshape(shape)
+class SideFileReader:
+    """Reads the arrays that one text in `folder` refers to. Errors are `ValueError`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._unread: dict[str, int] = {}
+
+    def load(self, name: str, offset: int, crc: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        folder, size = self._folder, math.prod(shape) * dtype.size
+        if folder is None:
+            raise ValueError(f"this constant is in the file {name}, so the text must be read from its own file too")
+        label = str(folder / name) if isinstance(folder, Path) else name
+        try:
+            file, length = _find(folder, name)
+            if offset + size > length:
+                raise ValueError(f"the file of constants {label} is too short")
+            unread = self._unread[file] = self._unread.get(file, length) - size
+            if unread < 0:
+                limits.make_constant(size, f"reading a part of {label} again")
+            if isinstance(folder, Path):
+                raw = np.fromfile(file, np.uint8, size, offset=offset)
+            else:
+                raw = folder[name][offset : offset + size]
+        except OSError as error:
+            raise ValueError(f"cannot read the file of constants {label}: {error.strerror}") from None
+        if zlib.crc32(raw.data) != crc:
+            raise ValueError(f"the file of constants {label} is damaged, or was written for another text")
+        array = (raw != 0 if dtype.kind == "b" else np.frombuffer(raw.data.toreadonly(), dtype.numpy)).reshape(shape)
+        if unread < 0:
+            limits.mark_inflated(array)
+        return array
 
 
-def _read(folder: Path, name: str, offset: int, size: int) -> Array:
-    path = folder / name
-    if Path(name).is_absolute() or ".." in Path(name).parts:
+def _find(folder: Path | Mapping[str, Array], name: str) -> tuple[str, int]:
+    """The file's one true name, and its length: -1 for a pipe or a device, which could block for ever."""
+    if not isinstance(folder, Path):
+        return name, len(folder[name]) if name in folder else -1
+    path = Path(os.path.realpath(folder / name))
+    if not path.is_relative_to(os.path.realpath(folder)):
         raise ValueError(f"the file of constants {name} must be in the text's folder, or below it")
-    try:
-        if offset + size > path.stat().st_size:
-            return np.zeros(0, np.uint8)
-        with open(path, "rb") as stream:
-            stream.seek(offset)
-            return np.frombuffer(stream.read(size), np.uint8)
-    except OSError as error:
-        raise ValueError(f"cannot read the file of constants {path}: {error.strerror}") from None
+    status = path.stat()
+    return str(path), status.st_size if path.is_file() else -1

@@ -17,7 +17,7 @@ from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, Parti
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
 from graphkiln.ir.printer import SIGNED_SYMBOL_PREFIX, print_type
-from graphkiln.ir.side_file import Folder, load_stored
+from graphkiln.ir.side_file import Folder, SideFileReader
 from graphkiln.ir.types import (
     BOOL,
     F64,
@@ -37,6 +37,7 @@ _QUOTED = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//.*|->')
 _STEPS = bytes.maketrans(b"([{<)]}>", bytes([1] * 4 + [255] * 4))
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<)]}>"))
 _SIGNED_SYMBOL = re.compile(rf"{SIGNED_SYMBOL_PREFIX}\d+\Z")
+_MOST_PARTS_OF_AN_ALIAS = 64
 
 
 class FunctionType(NamedTuple):
@@ -65,13 +66,18 @@ class Places:
     """Location aliases. They may be defined after their uses, so a `loc(...)` is resolved once all is read."""
 
     aliases: dict[str, Any] = field(default_factory=dict)
+    _resolved: dict[str, Location | None] = field(default_factory=dict)
 
-    def resolve(self, place: Any, depth: int = 0) -> Location | None:
-        if isinstance(place, str) and depth < len(self.aliases):
-            return self.resolve(self.aliases.get(place), depth + 1)
+    def resolve(self, place: Any) -> Location | None:
+        if isinstance(place, str):
+            if place not in self._resolved:
+                self._resolved[place] = None  # what an alias that leads back to itself finds
+                found = self.resolve(self.aliases.get(place))
+                self._resolved[place] = found and found._replace(parts=found.parts[:_MOST_PARTS_OF_AN_ALIAS])
+            return self._resolved[place]
         if not isinstance(place, list):
             return place if isinstance(place, Location) else None
-        parts = [self.resolve(part, depth) or UNKNOWN_LOCATION for part in place]
+        parts = [self.resolve(part) or UNKNOWN_LOCATION for part in place]
         if len(parts) == 2 and parts[0].node.endswith(":"):  # TensorFlow's fused["Op:", "name"]
             return Location(parts[1].node, parts[0].node[:-1])
         return Location.fuse(parts)
@@ -101,7 +107,8 @@ class _Reader(lark.Transformer[lark.Token, Any]):
     """One method for each rule of `grammar.lark`. A `ValueError` from one becomes a syntax error."""
 
     def reset(self, file: str, folder: Folder) -> None:
-        self.file, self._folder = file, folder
+        self.file, self._side_files = file, SideFileReader(folder)
+        self._aliased_items = 0
         self.places = Places()
         self._symbols: dict[str, dims.Symbol] = {}
 
@@ -126,7 +133,10 @@ class _Reader(lark.Transformer[lark.Token, Any]):
     def alias_use(self, items: list[Any]) -> Any:
         if items[0] not in self.places.aliases:
             raise ValueError(f"{items[0]} is not defined")
-        return self.places.aliases[items[0]]
+        value = self.places.aliases[items[0]]
+        self._aliased_items += _items_in(value)
+        limits.check("nodes", self._aliased_items, f"{self.file}: its aliases stand for at least {{}} items")
+        return value
 
     def module(self, items: list[Any]) -> OperationText:
         body, position = RegionText([], items[1:-1]), Location(file=self.file, line=1, column=1)
@@ -240,7 +250,7 @@ class _Reader(lark.Transformer[lark.Token, Any]):
         shape = tuple(dim for dim in _require_tensor(type_).dims() if isinstance(dim, int))
         if not (type_.is_static and type_.dtype.is_numeric):
             raise ValueError("a stored constant needs a static shape and a numeric element type")
-        return load_stored(self._folder, _text(name), int(offset), int(crc, 16), shape, type_.dtype)
+        return self._side_files.load(_text(name), int(offset), int(crc, 16), shape, type_.dtype)
 
     def opaque_tensor(self, items: list[Any]) -> OpaqueTensor:
         type_ = _require_tensor(items[1])
@@ -266,7 +276,10 @@ class _Reader(lark.Transformer[lark.Token, Any]):
         return items[0] - items[1]
 
     def dim_multiply(self, items: list[Any]) -> Any:
-        return items[0] * items[1]
+        product = items[0] * items[1]
+        if isinstance(product, int) and product.bit_length() > 64:
+            raise ValueError("this product does not fit in 64 bits")
+        return product
 
     def dim_integer(self, items: list[Any]) -> int:
         return int(items[0])
@@ -296,6 +309,13 @@ class _Reader(lark.Transformer[lark.Token, Any]):
 
     def aliased_place(self, items: list[Any]) -> str:
         return str(items[0])
+
+
+def _items_in(value: Any) -> int:
+    """Those that lists and dictionaries hold, however deeply."""
+    inner = value.attrs if isinstance(value, FunctionRef) else value
+    items = inner.values() if isinstance(inner, dict) else inner if isinstance(inner, tuple) else ()
+    return len(items) + sum(map(_items_in, items))
 
 
 def _as_attribute(value: Any) -> Any:

@@ -99,27 +99,40 @@ class _Encoder:
         raise UnimplementedError(f"a program that holds a {name} cannot be stored")
 
 
-def _decode(item: Any, data: Array, records: Mapping[str, Any]) -> Any:
-    match item:
-        case ["unknown"]:
-            return DYNAMIC
-        case ["scalar", array]:
-            return _decode(array, data, records)[()]
-        case ["dtype", name]:
-            return dtype_named(name)
-        case ["bytes", int(start), int(length)] if 0 <= start <= start + length <= len(data):
-            return data[start : start + length].tobytes()
-        case ["strings", shape, texts]:
-            return np.array([text_to_bytes(text) for text in texts], object).reshape(shape)
-        case ["array", shape, name, int(start)] if start >= 0 and dtype_named(name).is_numeric:
-            return share(np.ndarray(shape, dtype_named(name).numpy, data, start))
-        case ["tuple", *items]:
-            return tuple(_decode(inner, data, records) for inner in items)
-        case ["dict", entries]:
-            return {key: _decode(inner, data, records) for key, inner in entries.items()}
-        case [name, *fields]:
-            return records[name](*(_decode(field, data, records) for field in fields))
-    return item
+class _Decoder:
+    def __init__(self, data: Array, records: Mapping[str, Any]) -> None:
+        self._data, self._records, self._unused = data, records, len(data)
+
+    def _use(self, size: int) -> None:
+        """Each byte is stored for one value. Values that shared them could fill any memory with copies."""
+        self._unused -= size
+        if self._unused < 0:
+            raise ValueError("its values overlap")
+
+    def decode(self, item: Any) -> Any:
+        match item:
+            case ["unknown"]:
+                return DYNAMIC
+            case ["scalar", array]:
+                return self.decode(array)[()]
+            case ["dtype", name]:
+                return dtype_named(name)
+            case ["bytes", int(start), int(length)] if 0 <= start <= start + length <= len(self._data):
+                self._use(length)
+                return self._data[start : start + length].tobytes()
+            case ["strings", shape, texts]:
+                return np.array([text_to_bytes(text) for text in texts], object).reshape(shape)
+            case ["array", shape, name, int(start)] if start >= 0 and dtype_named(name).is_numeric:
+                array = np.ndarray(shape, dtype_named(name).numpy, self._data, start)
+                self._use(array.nbytes)
+                return share(array)
+            case ["tuple", *items]:
+                return tuple(map(self.decode, items))
+            case ["dict", entries]:
+                return {key: self.decode(inner) for key, inner in entries.items()}
+            case [name, *fields]:
+                return self._records[name](*map(self.decode, fields))
+        return item
 
 
 def can_store(value: Any) -> bool:
@@ -188,12 +201,12 @@ class Container:
     def data(self, key: str) -> Any:
         """An entry of plain data, as a file that is not trusted may give it; None if there is none."""
         with self.decoding():
-            return _decode(self._entries.get(key), self._data, {})
+            return _Decoder(self._data, {}).decode(self._entries.get(key))
 
     def code(self, key: str) -> Any:
         """An entry that may hold programs and types."""
         with self.decoding():
-            return _decode(self._entries.get(key), self._data, _RECORDS)
+            return _Decoder(self._data, _RECORDS).decode(self._entries.get(key))
 
     def damaged(self, how: str) -> DataLossError:
         return DataLossError(f"{self.label}: the file is truncated or damaged: {how}")

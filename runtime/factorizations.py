@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.prim.numerics import nonzero_size
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.executable import Handler, HostCall
 
@@ -67,6 +69,10 @@ def bind_factorization(call: HostCall) -> Handler:
     dtypes = [type_.dtype.numpy for type_ in call.result_types if isinstance(type_, TensorType)]
 
     def factorize(*operands: Any) -> list[Array]:
+        *batch, rows, columns = operands[0].shape
+        widest = max(rows, columns) if options.get("full") else operands[-1].shape[-1] if len(operands) > 1 else 1
+        size = nonzero_size((*batch, max(rows, columns), widest)) * operands[0].itemsize
+        check_allocation(size, "the factors", given=sum(operand.nbytes for operand in operands))
         with np.errstate(all="ignore"):
             if name in _BATCHED:
                 results = _BATCHED[name](*operands)

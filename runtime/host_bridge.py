@@ -12,7 +12,7 @@ import numpy as np
 from graphkiln.dialects.prim.checks import join_message
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import ERRORS_BY_NAME, InvalidArgumentError, OpError
+from graphkiln.ir.errors import ERRORS_BY_NAME, SLIPS, InvalidArgumentError, OpError, as_op_error
 from graphkiln.ir.kinds import kind_named
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime import memory
@@ -73,6 +73,8 @@ class HostFunction:
         except OpError as error:
             error.location = error.location or self._site.call.location
             raise
+        except SLIPS as slip:
+            raise as_op_error(slip, self._site.call.location) from slip
 
 
 def _holds_word(template: Any) -> bool:

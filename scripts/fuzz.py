@@ -45,6 +45,9 @@ def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
     for seed in [] if target.mutate else seeds:
         (folder / "corpus" / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
 
+    for seed in seeds[:: len(seeds) // 10 + 1]:  # imports must not count as a hang
+        target.run(seed)
+
     @atheris.instrument_func
     def run(data: bytes) -> None:
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)

@@ -74,6 +74,7 @@ class EntryWriter:
         for position, value in enumerate(function.results):
             if on_host(value.type):
                 continue
+            frame.require_few_if_empty(value, is_walked=False)
             buffer = frame.results.at(position * BUFFER_WORDS, "i64")
             if isinstance(value.type, ListType):
                 take_list(frame, buffer, function.body.terminator, position)
@@ -158,6 +159,8 @@ class EntryWriter:
         is_primitive = op.kind is not HOST_CALL
         for result in op.results if is_primitive and not op.binds else ():
             frame.require_allowed(frame.product_of((*extents_of(result.type), _POINTER_BYTES)))
+        for value in (*op.operands, *op.results) if is_primitive and not op.binds else op.operands:
+            frame.require_few_if_empty(value, is_walked=not is_primitive)
         frame.call_host(
             handler, attrs, op.operands, op.results, op.location, is_primitive=is_primitive, unknown=op.binds
         )

@@ -12,6 +12,7 @@ from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.dialects.prim.numerics import MOST_ELEMENTS
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import map_exprs
 from graphkiln.ir.core import Value
@@ -65,10 +66,11 @@ class Frame:
         self.f.ret(self._status.get())
 
     def dim(self, dim: Dim) -> Val:
-        return emit_dim(self.f, dim)
+        return emit_dim(self.f, dim, saturating=True)
 
     def size_of(self, value: Value) -> Val:
-        return self.dim(dims.product(value.shape) * value.dtype.size)
+        """Of a tensor that is allowed, so that the product cannot wrap around."""
+        return math.prod(map(self.dim, value.shape), start=self.f.const(value.dtype.size))
 
     def leave(self, status: Operand) -> None:
         self._status.set(status)
@@ -116,6 +118,16 @@ class Frame:
     def require_allowed(self, size: Val) -> None:
         with self.f.when(size > self._most_bytes.get()):
             self.leave(Status.PAST_THE_LIMIT)
+
+    def require_few_if_empty(self, value: Value, *, is_walked: bool) -> None:
+        """No memory backs the other extents of an empty tensor, yet NumPy counts them, and a handler may walk them."""
+        shape = extents_of(value.type)
+        if len(shape) > 1 and not all(dims.known_le(1, extent) for extent in shape):
+            others = self.product_of(dims.maximum(extent, 1) for extent in shape)
+            with self.f.when(others > MOST_ELEMENTS):
+                self.leave(Status.PAST_THE_LIMIT)
+            if is_walked:
+                self.require_allowed(self.product_of(shape).eq(0).select(others, 0))
 
     def reserve(self, buffer: Val, like: Value) -> None:
         self.require_allowed(size := self.bytes_of(like))

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.prim import folding
-from graphkiln.dialects.prim.numerics import compact
+from graphkiln.dialects.prim.numerics import HIGHEST_RANK, MOST_ELEMENTS, compact, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive
-from graphkiln.dialects.prim.sources import CONSTANT, DIMS
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS, as_int64
 from graphkiln.dialects.prim.views import BROADCAST
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import Attributes, attribute_key
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Operation, Region, Value
@@ -21,9 +22,6 @@ from graphkiln.ir.dims import Dim, Expr
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, UnimplementedError
 from graphkiln.ir.location import UNKNOWN_LOCATION, Location
 from graphkiln.ir.types import I64, DType, TensorType, format_shape
-
-_HIGHEST_RANK = 32
-"""Some of NumPy's functions, which fold constants, take no more."""
 
 
 class Emitter(Builder):
@@ -70,10 +68,12 @@ class Emitter(Builder):
         type_ = primitive.infer(*operands, **attrs)
         if type_ is None:
             raise InternalError(f"{primitive.name} has no result")
-        if len(type_.dims()) > _HIGHEST_RANK:
-            raise UnimplementedError(f"a tensor can have at most {_HIGHEST_RANK} axes, not {len(type_.dims())}")
+        if len(type_.dims()) > HIGHEST_RANK:
+            raise UnimplementedError(f"a tensor can have at most {HIGHEST_RANK} axes, not {len(type_.dims())}")
         if any(isinstance(extent, int) and extent < 0 for extent in type_.dims()):
             raise InvalidArgumentError(f"a tensor cannot have the shape {format_shape(type_.dims())}")
+        if nonzero_size(type_.dims()) > MOST_ELEMENTS:
+            raise limits.refusal("allocation_bytes", f"a tensor would have the shape {format_shape(type_.dims())}")
         if isinstance(type_, TensorType) and (folded := self.fold(primitive, operands, attrs, type_)):
             return folded
         key = (primitive, operands, attribute_key(attrs))
@@ -97,7 +97,10 @@ class Emitter(Builder):
 
     def constant(self, value: Any, dtype: DType | None = None) -> Value:
         """A constant. An array that repeats along an axis is stored once and broadcast."""
-        array = np.asarray(value, None if dtype is None else dtype.numpy)
+        try:
+            array = np.asarray(value, None if dtype is None else dtype.numpy)
+        except OverflowError:
+            raise InvalidArgumentError(f"the number {value} does not fit in the type {dtype}") from None
         if array.size <= folding.LARGEST_SHAPE_TENSOR and (array.dtype.kind in "biu" or not array.size):
             return self.emit(CONSTANT, value=array)
         stored = compact(array)
@@ -109,5 +112,5 @@ class Emitter(Builder):
         """A tensor of dims: a scalar, or nested sequences of them."""
         array = np.array(values, object)
         if not any(isinstance(item, Expr) for item in array.flat):
-            return self.constant(array.astype(np.int64).astype(dtype.numpy))
+            return self.constant(as_int64(array).astype(dtype.numpy))
         return self.emit(DIMS, values=tuple(array.flat), shape=array.shape, dtype=dtype)

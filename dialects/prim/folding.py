@@ -10,11 +10,11 @@ import numpy as np
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.movement import GATHER, SCATTER
-from graphkiln.dialects.prim.numerics import compact
+from graphkiln.dialects.prim.numerics import compact, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE, WINDOWS
-from graphkiln.ir import limits
+from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array, Attributes, exprs_in
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, TensorType
@@ -22,6 +22,8 @@ from graphkiln.ir.types import BOOL, TensorType
 LARGEST_SHAPE_TENSOR = 64
 _ALWAYS_FOLDED = 1 << 16
 _GREATEST_GROWTH = 4
+_LONGEST_MULTIPLIED_DIM = 64
+_LARGEST_FACTOR = 1 << 40
 
 
 def constant_value(value: Value) -> Array | None:
@@ -81,7 +83,7 @@ def fold_constants(
     if attrs.get("inserted") and stored > 1:  # left to `fold-casts`, so that weights are scaled before they round
         return None
     free = isinstance(primitive, View) and primitive not in (RESHAPE, WINDOWS)
-    work = max([size, *(array.size for array in arrays)])
+    work = max(map(nonzero_size, (shape, *(array.shape for array in arrays))))
     if not free and work > min(limit, _ALWAYS_FOLDED + _GREATEST_GROWTH * stored):
         return None
     is_view = primitive in (SLICE, TRANSPOSE) or (primitive is RESHAPE and arrays[0].flags.c_contiguous)
@@ -107,9 +109,25 @@ def fold_symbolic(
         return None
     if primitive is scalars.CAST:
         return None if result.dtype == BOOL else arrays[0]
+    if not isinstance(primitive, View) and not all(
+        map(_is_short, (x for a in arrays if a is not None for x in a.flat))
+    ):
+        return None
     rule = _ON_FLAGS.get(primitive) if result.dtype == BOOL and primitive in _ON_FLAGS else primitive.symbolic
     folded = None if rule is None else rule(*arrays, **attrs)
-    return None if folded is None else np.asarray(folded, object)
+    if folded is None:
+        return None
+    elements = np.asarray(folded, object)
+    return None if isinstance(primitive, scalars.Scalar) and any(map(_may_wrap, elements.flat)) else elements
+
+
+def _may_wrap(dim: dims.Dim) -> bool:
+    """Arithmetic on tensors wraps around, and that on dims does not."""
+    return isinstance(dim, dims.Expr) and any(abs(factor) > _LARGEST_FACTOR for factor in dim.terms.values())
+
+
+def _is_short(dim: dims.Dim) -> bool:
+    return not isinstance(dim, dims.Expr) or dims.factor_count(dim) <= _LONGEST_MULTIPLIED_DIM
 
 
 _ON_FLAGS: dict[Primitive, Callable[..., Any]] = {

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.types import BF16, F16, F32, DType, dtype_of
+
+HIGHEST_RANK = 32
+"""Some of NumPy's functions, which fold constants, take no more."""
+MOST_ELEMENTS = 1 << 58
+"""The bytes of more might not be countable in 63 bits."""
 
 
 def compute_dtype(dtype: DType) -> DType:
@@ -64,3 +70,8 @@ def float_limits(dtype: DType) -> np.finfo[Any]:
 def compact(array: Array) -> Array:
     """`array` with extent 1 along each axis that only repeats."""
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)], array.dtype)
+
+
+def nonzero_size(shape: Iterable[Any]) -> int:
+    """The product of the known extents that are not 0. Work on an empty tensor may still go through its other axes."""
+    return math.prod(extent for extent in shape if isinstance(extent, int) and extent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from graphkiln.dialects.prim.primitive import Primitive, require
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape, Symbol
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import Trait
 from graphkiln.ir.types import DType, TensorType, dtype_of
 
@@ -27,8 +29,15 @@ def _dims_type(*, values: Shape, shape: tuple[int, ...], dtype: DType) -> Tensor
     return TensorType(shape, dtype)
 
 
+def as_int64(sizes: Any) -> Array:
+    try:
+        return np.array(sizes, np.int64)
+    except OverflowError:
+        raise InvalidArgumentError("a size or a position does not fit in 64 bits") from None
+
+
 def _dims(*, values: tuple[int, ...], shape: tuple[int, ...], dtype: DType) -> Array:
-    return np.array(values, np.int64).astype(dtype.numpy).reshape(shape)
+    return as_int64(values).astype(dtype.numpy).reshape(shape)
 
 
 DIMS = Primitive("dims", _dims_type, _dims)
@@ -42,6 +51,8 @@ def _iota_type(*, shape: Shape, axis: int, dtype: DType) -> TensorType:
 
 
 def _iota(*, shape: tuple[int, ...], axis: int, dtype: DType) -> Array:
+    if 0 in shape:
+        return np.empty(shape, dtype.numpy)
     steps = np.arange(shape[axis]).astype(dtype.numpy)
     return np.broadcast_to(steps.reshape((-1,) + (1,) * (len(shape) - axis - 1)), shape)
 

@@ -152,7 +152,9 @@ def _windows_type(x: Value, *, window: Shape, strides: Shape, dilations: Shape, 
 
 def _windows(x: Array, **attrs: tuple[int, ...]) -> Array:
     steps = [step * size for name in ("strides", "dilations") for step, size in zip(attrs[name], x.strides)]
-    return np.lib.stride_tricks.as_strided(x, attrs["counts"] + attrs["window"], steps, writeable=False)
+    shape = attrs["counts"] + attrs["window"]
+    steps = [step if extent > 1 and all(shape) else 0 for step, extent in zip(steps, shape)]  # unused ones may be huge
+    return np.lib.stride_tricks.as_strided(x, shape, steps, writeable=False)
 
 
 def _windows_index(op: Operation, index: Index) -> Index:

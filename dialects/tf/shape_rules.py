@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from graphkiln.dialects.prim.numerics import HIGHEST_RANK
 from graphkiln.dialects.prim.shape_builder import NotStatic
 from graphkiln.dialects.tf.kinds import data_results, op_type_of
 from graphkiln.dialects.tf.lowering import Rule, TfBuilder
@@ -47,7 +48,7 @@ def _shape(*extents: Dim) -> PartialShape:
 
 
 def _of_rank(rank: int) -> PartialShape:
-    return _shape(*[-1] * rank) if rank >= 0 else _UNRANKED
+    return _shape(*[-1] * rank) if 0 <= rank <= HIGHEST_RANK else _UNRANKED
 
 
 def _is_ranked(x: Value) -> bool:

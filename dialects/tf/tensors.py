@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 
+from graphkiln.dialects.prim.numerics import HIGHEST_RANK
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, read_varint
 from graphkiln.ir import limits, types
@@ -29,7 +30,6 @@ _FIELDS: dict[DType, tuple[str, type]] = {
     types.C128: ("dcomplex_val", np.float64),
     types.STRING: ("string_val", object),
 }
-_HIGHEST_RANK = 32  # some of NumPy's functions take no more
 
 
 def read_shape(proto: Proto) -> Shape | None:
@@ -51,7 +51,7 @@ def read_tensor(proto: Proto) -> Array | OpaqueTensor:
     shape = tuple([dim.size for dim in proto.tensor_shape.dim])
     if dtype not in _FIELDS:
         return OpaqueTensor(tuple(max(dim, 0) for dim in shape), dtype, proto.SerializeToString(deterministic=True))
-    too_large = math.prod(filter(None, shape)) * dtype.size > sys.maxsize or len(shape) > _HIGHEST_RANK
+    too_large = math.prod(filter(None, shape)) * dtype.size > sys.maxsize or len(shape) > HIGHEST_RANK
     if too_large or any(dim < 0 for dim in shape):
         raise InvalidArgumentError(f"a constant cannot have the shape {format_shape(shape)}")
     if content := proto.tensor_content:

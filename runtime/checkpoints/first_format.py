@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class
-from graphkiln.dialects.tf.slice_specs import Slice, assemble, wanted_slice
+from graphkiln.dialects.tf.slice_specs import Slice, assemble, saved_shape, wanted_slice
 from graphkiln.dialects.tf.tensors import list_elements, read_tensor, write_shape
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
@@ -62,7 +62,7 @@ class FirstFormatReader:
         if key not in self._described:
             raise NotFoundError(f'Tensor name "{bytes_to_text(key)}" not found in checkpoint files {self._pattern}')
         first = self._described[key][0]
-        shape = tuple(dim.size for dim in first.shape.dim)
+        shape = saved_shape(first.shape, key)
 
         def read_piece(piece: Slice) -> Array:
             try:
@@ -75,4 +75,5 @@ class FirstFormatReader:
             return np.asarray(read_tensor(data))
 
         saved = [Slice.from_proto(shape, piece) for tensor in self._described[key] for piece in tensor.slice]
-        return assemble(wanted_slice(slice_spec, shape, key), dtypes.from_number(first.type), saved, read_piece, what)
+        wanted, stored = wanted_slice(slice_spec, shape, key), sum(map(len, self._entries.values()))
+        return assemble(wanted, dtypes.from_number(first.type), saved, read_piece, what, stored)

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class
-from graphkiln.dialects.tf.slice_specs import Slice, assemble, wanted_slice, within
+from graphkiln.dialects.tf.slice_specs import Slice, assemble, saved_shape, wanted_slice, within
 from graphkiln.dialects.tf.tensors import from_bytes
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
@@ -43,6 +43,12 @@ class CheckpointReader:
         if header.endianness:
             raise UnimplementedError(f"{self._index}: the checkpoint was written by a big-endian machine")
         self.shards: int = header.num_shards
+        self._shard_bytes: dict[int, int] = {}
+
+    @property
+    def opened_bytes(self) -> int:
+        """Of the data files that have been looked into."""
+        return sum(self._shard_bytes.values())
 
     @property
     def keys(self) -> list[bytes]:
@@ -51,14 +57,16 @@ class CheckpointReader:
     def read(self, key: bytes, slice_spec: str = "") -> Array:
         """The tensor saved under `key`, or the part that a spec such as `200 2 100,100:-` names."""
         entry = self.entry(key)
-        shape = tuple(dim.size for dim in entry.shape.dim)
+        shape = saved_shape(entry.shape, key)
         wanted = wanted_slice(slice_spec, shape, key)
         if not entry.slices:
             whole = self._data(entry, key)
-            return whole[within(wanted.box, Slice.whole(shape).box)] if slice_spec else whole
+            return whole[(*within(wanted.box, Slice.whole(shape).box), ...)].copy() if slice_spec else whole
         saved = [Slice.from_proto(shape, piece) for piece in entry.slices]
         what, dtype = f"{bytes_to_text(key)} in {self._index}", dtypes.from_number(entry.dtype)
-        return assemble(wanted, dtype, saved, lambda piece: self._data(self.entry(piece.key(key)), key), what)
+        entries = {piece: self.entry(piece.key(key)) for piece in saved if piece.meets(wanted)}
+        stored = sum(map(self._size_of, {piece.shard_id for piece in entries.values()}))
+        return assemble(wanted, dtype, saved, lambda piece: self._data(entries[piece], key), what, stored)
 
     def entry(self, key: bytes) -> Proto:
         if key not in self._entries:
@@ -68,19 +76,25 @@ class CheckpointReader:
         except DecodeError:
             raise DataLossError(f"{self._index}: the entry of {bytes_to_text(key)} is damaged") from None
 
+    def _size_of(self, shard: int) -> int:
+        if shard not in self._shard_bytes:
+            with self._open(data_file(self._prefix, shard, self.shards)) as stream:
+                self._shard_bytes[shard] = stream.seek(0, os.SEEK_END)
+        return self._shard_bytes[shard]
+
     def _data(self, entry: Proto, key: bytes) -> Array:
         file = data_file(self._prefix, entry.shard_id, self.shards)
         name, dtype = bytes_to_text(key), dtypes.from_number(entry.dtype)
         if not dtype.is_numeric and dtype != STRING:
             raise UnimplementedError(f"{file}: {name} has the type {dtypes.tf_name(dtype)}, which cannot be restored")
+        if not 0 <= entry.offset <= entry.offset + entry.size <= self._size_of(entry.shard_id):
+            raise DataLossError(f"{file}: the checkpoint is truncated: it ends before {name} does")
         with self._open(file) as stream:
-            if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, os.SEEK_END):
-                raise DataLossError(f"{file}: the checkpoint is truncated: it ends before {name} does")
             stream.seek(entry.offset)
             raw = stream.read(entry.size)
         damaged = DataLossError(f"{file}: the checkpoint is damaged: the checksum of {name} does not match")
         try:
-            array = from_bytes(raw, tuple(dim.size for dim in entry.shape.dim), dtype, gap=_CRC_BYTES)
+            array = from_bytes(raw, saved_shape(entry.shape, key), dtype, gap=_CRC_BYTES)
         except InvalidArgumentError:
             raise damaged from None
         if dtype == STRING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
@@ -15,6 +16,10 @@ TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
 _TRAILER = struct.Struct("<BI")
 _BLOCK_BYTES = 1 << 18
+_SNAPPY_GROWTH = 22
+"""Its densest element makes 64 bytes out of 3."""
+_KEY_GROWTH = 16 * _SNAPPY_GROWTH
+"""TensorFlow spells out every 16th key in full."""
 
 
 def read_table(data: bytes) -> dict[bytes, bytes]:
@@ -24,25 +29,35 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     footer = data[-_FOOTER_BYTES:]
     try:
         _, position = read_varint(footer, read_varint(footer, 0)[1])
-        return dict(entry for _, handle in _block(data, footer[position:]) for entry in _block(data, handle))
+        blocks = [_extent(handle) for _, handle in _block(data, *_extent(footer[position:]))]
+        if any(start < end for (_, end), (start, _) in itertools.pairwise(blocks)):
+            raise ValueError("the blocks overlap")
+        return dict(entry for start, end in blocks for entry in _block(data, start, end))
     except (IndexError, struct.error, cramjam.DecompressionError) as error:
         raise ValueError(error) from None
 
 
-def _block(data: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _extent(handle: bytes) -> tuple[int, int]:
     start, position = read_varint(handle, 0)
-    end = start + read_varint(handle, position)[0]
+    return start, start + read_varint(handle, position)[0]
+
+
+def _block(data: bytes, start: int, end: int) -> Iterator[tuple[bytes, bytes]]:
     compression, crc = _TRAILER.unpack(data[end : end + _TRAILER.size])
     if masked_crc(data[start : end + 1]) != crc:
         raise ValueError("wrong checksum")
+    if compression and read_varint(data, start)[0] > _SNAPPY_GROWTH * (end - start):
+        raise ValueError("a block claims more than it can hold")
     block = bytes(cramjam.snappy.decompress_raw(data[start:end])) if compression else data[start:end]
     (restarts,) = struct.unpack("<I", block[-4:])
-    key, position = b"", 0
+    key, position, key_bytes_left = b"", 0, _KEY_GROWTH * (end - start)
     while position < len(block) - 4 * (restarts + 1):
         shared, position = read_varint(block, position)
         unshared, position = read_varint(block, position)
         size, position = read_varint(block, position)
         key = key[:shared] + block[position : position + unshared]
+        if (key_bytes_left := key_bytes_left - len(key)) < 0:
+            raise ValueError("the keys share too much")
         position += unshared + size
         yield key, block[position - size : position]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -103,7 +104,7 @@ def _windows(source: Dataset, size: int, shift: int, stride: int, drops: bool) -
     span, outcomes = (size - 1) * stride + 1, iter(source)
     ahead: deque[Outcome] = deque()
     while True:
-        ahead.extend(itertools.islice(outcomes, span - len(ahead)))
+        ahead.extend(itertools.islice(outcomes, min(span - len(ahead), sys.maxsize)))
         if not ahead or (drops and len(ahead) < span):
             return
         yield list(itertools.islice(ahead, 0, None, stride))

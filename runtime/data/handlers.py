@@ -17,7 +17,7 @@ from graphkiln.runtime.data import batching, caching, csv_files, files, mapping,
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, one_pass, require_compatible
-from graphkiln.runtime.elements import Element, fits, held_by, scalar_of
+from graphkiln.runtime.elements import Element, fits, held_by, only_value, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor
@@ -74,7 +74,7 @@ def _checked(element: Element, types: Sequence[TensorType]) -> Element:
 def _get_next(types: Sequence[TensorType], handle: Array, *shard_and_incarnation: Array) -> Element:
     iterator, shard = _iterator_in(handle), 0
     if shard_and_incarnation:
-        shard, incarnation = (int(x.item()) for x in shard_and_incarnation)
+        shard, incarnation = map(only_value, shard_and_incarnation, ("shard_num", "incarnation_id"))
         if incarnation != iterator.incarnation and iterator.incarnation:
             raise InvalidArgumentError(
                 f"Invalid incarnation id. Provided: {incarnation}; Expected: {iterator.incarnation}"

@@ -94,7 +94,9 @@ def unpack_ragged(
 @host_op
 def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype: DType) -> list[Array]:
     """An element that holds nothing stands for zeros."""
-    check_allocation(math.prod(shape.tolist()) * dtype.size, "the gradient")
+    if (shape < 0).any() or (encoded.ndim and (splits.ndim != 1 or not shape.size)):
+        raise InvalidArgumentError(f"row_splits of shape {list(splits.shape)} cannot split values of shape {shape}")
+    check_allocation(math.prod(filter(None, shape.tolist())) * dtype.size, "the gradient")
     gradient = np.zeros(shape.tolist(), dtype.numpy)
     bounds = splits.tolist() if encoded.ndim and splits.size else range(encoded.size + 1)
     for item, (start, end) in zip(items_of(encoded), itertools.pairwise(bounds)):

@@ -85,11 +85,15 @@ def test_a_deep_chain_needs_no_recursion():
 
 
 @pytest.mark.parametrize("level", ["tf", "prim", "loop"])
-def test_text_of_every_level_runs(tmp_path, level):
+def test_text_of_every_level_runs(tmp_path, level, monkeypatch):
     g = Graph()
     weights = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
     g.op("Relu", g.op("MatMul", g.placeholder("x", [None, 3]), g.const(weights)), name="y")
     (tmp_path / "m.mlir").write_text(gk.compile(g.proto).ir(level))
+    if level != "tf":
+        with pytest.raises(gk.errors.PermissionDeniedError, match="GRAPHKILN_TRUST_IR=1"):
+            gk.compile(tmp_path / "m.mlir")
+        monkeypatch.setenv("GRAPHKILN_TRUST_IR", "1")
     x = np.arange(15, dtype=np.float32).reshape(5, 3)
     np.testing.assert_array_equal(gk.compile(tmp_path / "m.mlir").run({"x:0": x})[0], np.maximum(x @ weights, 0))
 

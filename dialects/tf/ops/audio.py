@@ -57,7 +57,7 @@ def mfcc(
     rate, bins = as_int(b, sample_rate, "sample_rate"), (power := b.require_rank(power, 3)).shape[2]
     bins = bins if isinstance(bins, int) else b.static_shape(power)[2]
     lowest, highest, count = float(lower_frequency_limit), float(upper_frequency_limit), filterbank_channel_count
-    valid = bins > 1 and rate > 0 and 0 <= lowest < highest and 0 < dct_coefficient_count <= count
+    valid = bins > 1 and rate > 0 and 0 <= lowest < highest < np.inf and 0 < dct_coefficient_count <= count
     require(valid, f"Mfcc initialization failed for channel count {bins} and sample rate {rate}")
     limits.make_constant(8 * count * (bins + dct_coefficient_count), "the filter bank")
     energies = b.matmul(b.sqrt(b.cast(power, F64)), b.constant(_mel_filters(bins, rate, lowest, highest, count)))

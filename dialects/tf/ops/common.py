@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.builder import Operand
-from graphkiln.dialects.prim.numerics import compute_dtype, float_limits, highest, lowest
+from graphkiln.dialects.prim.numerics import HIGHEST_RANK, compute_dtype, float_limits, highest, lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.dtypes import VARIANT
 from graphkiln.dialects.tf.lowering import TfBuilder
@@ -49,6 +49,12 @@ def as_scalar(b: TfBuilder, x: Value, what: str = "Shape") -> Value:
     if x.tensor_type.shape is not None and x.rank == 1:
         return b.reshape(b.require_shape(x, (1,), what, " must be a scalar, but has shape ", x.shape), ())
     return b.require_rank(x, 0, what=what)
+
+
+def unknown_extents(rank: int) -> Shape:
+    """For a rank that the extent of some tensor gives."""
+    require(rank <= HIGHEST_RANK, f"a tensor can have at most {HIGHEST_RANK} axes, not {rank}")
+    return (dims.DYNAMIC,) * rank
 
 
 def with_partial_shape(b: TfBuilder, x: Value, shape: PartialShape) -> Value:

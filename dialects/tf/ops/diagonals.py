@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, size_of, within, zeros_like
+from graphkiln.dialects.tf.ops.common import as_int, flattened, gather_or_fill, size_of, within, zeros_like
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
@@ -71,7 +71,7 @@ def matrix_diag(b: TfBuilder, packed: Value, k: Value | None = None, *rest: Valu
     if lower != upper:
         b.require_equal(packed.shape[-2], upper - lower + 1, "The number of diagonals does not match the range of k")
     least = longest - min(upper, 0), longest + max(lower, 0)
-    asked = [b.as_ints(size)[0] for size in rest[:2]] or [-1, -1]
+    asked = [as_int(b, size, "num_rows and num_cols each") for size in rest[:2]] or [-1, -1]
     rows, columns = (
         dims.maximum(*least) if asked == [-1, -1] else n if size == -1 else size for size, n in zip(asked, least)
     )

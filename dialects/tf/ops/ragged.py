@@ -10,7 +10,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.broadcasting import broadcast_to
-from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, stack, take, within
+from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, stack, take, unknown_extents, within
 from graphkiln.dialects.tf.ops.coordinates import (
     checked_splits,
     lengths_of,
@@ -158,7 +158,8 @@ def from_variant(
 
 @lowers("RaggedTensorToVariantGradient")
 def to_variant_grad(b: TfBuilder, encoded: Value, splits: Value, sizes: Value, *, Tvalues: DType) -> Value:
+    sizes = b.require_rank(sizes, 1, what="dense_values_shape")
     is_known = sizes.tensor_type.is_static and folding.symbolic_value(sizes) is not None
-    shape = tuple(map(b.require_extent, b.as_dims(sizes))) if is_known else (DYNAMIC,) * b.static_shape(sizes)[0]
+    shape = tuple(map(b.require_extent, b.as_dims(sizes))) if is_known else unknown_extents(b.static_shape(sizes)[0])
     operands, types = [encoded, splits, sizes], [TensorType(shape, Tvalues)]
     return pure_call(b, "variants.unpack_ragged_gradient", operands, types, dtype=Tvalues)[0]

@@ -11,13 +11,13 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering_cells import Cell
-from graphkiln.dialects.tf.ops.common import flattened, within
+from graphkiln.dialects.tf.ops.common import flattened, unknown_extents, within
 from graphkiln.dialects.tf.ops.gathers import element_name, flat_rows, merged_rows
 from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import UnknownRank, Value
-from graphkiln.ir.dims import DYNAMIC, Shape
+from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import OutOfRangeError, UnimplementedError
 from graphkiln.ir.types import BOOL, I64, DType, TensorType
 
@@ -108,7 +108,7 @@ def update_variables(
             assign_variable(b, handle, value, validate_shape=False)
         return list(results[len(handles) :])
     shapes = [_trusted_shape(handle) for handle in handles]
-    types = [TensorType((DYNAMIC,) * rank if shape is None else shape, dtype) for shape in shapes]
+    types = [TensorType(unknown_extents(rank) if shape is None else shape, dtype) for shape in shapes]
 
     def attempt() -> list[Value]:
         *values, versions = _access(b, "begin_update", handles, [], [*types, TensorType((len(handles),), I64)])
