@@ -7,6 +7,7 @@ It needs no TensorFlow. If that is installed, it loads the export, and the predi
 
 import importlib
 import importlib.util
+import itertools
 import sys
 import tempfile
 from typing import Any
@@ -39,7 +40,7 @@ class Network:
     def __init__(self, m: Any, variable: Any, size: int = SIZE, channels: tuple[int, ...] = (1, 16, 32)) -> None:
         rng, self.m = np.random.default_rng(1), m
         features = (size >> (len(channels) - 1)) ** 2 * channels[-1]
-        shapes = [*((3, 3, before, after) for before, after in zip(channels, channels[1:])), (features, CLASSES)]
+        shapes = [*((3, 3, before, after) for before, after in itertools.pairwise(channels)), (features, CLASSES)]
         scaled = (rng.normal(0, np.sqrt(2 / np.prod(shape[:-1])), shape).astype(np.float32) for shape in shapes)
         self.weights = [variable(x) for w in scaled for x in (w, np.zeros(w.shape[-1], np.float32))]
         self.velocities = [variable(np.zeros(w.shape, np.float32)) for w in self.weights]

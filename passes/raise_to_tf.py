@@ -37,12 +37,12 @@ def keep_host_ops(module: Module) -> None:
         has_strings = any(dtypes.element_of(x.type) == STRING for x in (*op.operands, *op.results))
         if (op.kind.has_own_effects or has_strings) and not op.kind.op_type.startswith(_LOWERED_WITHOUT_THE_HOST):
             is_pure = op.kind.is_pure or op.kind.op_type == "VarHandleOp"
-            op.kind, op.attrs = OPAQUE, {"op": op.kind.op_type, "options": op.attrs, "pure": is_pure}
+            op.kind, op.attrs = OPAQUE, {"op": op_type_of(op), "options": op.attrs, "pure": is_pure}
 
 
 @register_pass("raise-to-tf")
 def raise_to_tf(module: Module) -> None:
-    """Rewrite the entry points from primitives to TensorFlow ops. Loops and branches become functions of the library."""
+    """Rewrite the entry points from primitives to TensorFlow ops. Loops and branches become library functions."""
     for function in module.entry_points():
         _hoist_handles(function.body.first, [op for op in function.body.walk() if op.attrs.get("op") == "VarHandleOp"])
         r = Raiser(module, (argument.type for argument in function.arguments))

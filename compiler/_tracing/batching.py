@@ -30,7 +30,7 @@ def batch_function(
     autograph: bool = True,
     enable_large_batch_splitting: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorator that joins the rows of concurrent calls, runs the function once on them all, and shares out its results.
+    """Decorator that joins the rows of concurrent calls, runs the function once on them, and shares out its results.
 
     The function takes tensors by position, and each of its results has one row for each row of theirs.
     """

@@ -17,6 +17,7 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operators import Operand
 from graphkiln._tracing.trace import Traced, state, unique_name
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.callers import caller_of
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Operation
@@ -46,7 +47,7 @@ def call_model(model: Model, values: Sequence[Any]) -> list[Any]:
             _inlined[model] = None if any(map(_has_state, module.walk())) else as_traced(module, "model")
     if (traced := _inlined[model]) is not None:
         return call_traced(traced, tensors)
-    from graphkiln._tracing.callbacks import numpy_function
+    from graphkiln._tracing.callbacks import numpy_function  # which is built on `gk.function`
 
     specs = [TensorSpec(spec.shape, spec.dtype) for spec in model.outputs]
     results: list[Any] = numpy_function(lambda *arrays: model._convert_and_call(arrays), tensors, specs, name="model")
@@ -72,7 +73,10 @@ def _has_state(op: Operation) -> bool:
     op_type = op_type_of(op)
     if op_type.startswith(("TensorArray", "Stack")):
         return False
-    holds = any(isinstance(y.type, TensorType) and dtypes.element_of(y.type) == dtypes.RESOURCE for y in op.results)
+    made, given = (
+        [x for x in side if dtypes.element_of(x.type) == dtypes.RESOURCE] for side in (op.results, op.operands)
+    )
+    holds = bool(made) and not given and caller_of(op) is None
     reads_files = op_type in ("ReadFile", "MatchingFiles", "WriteFile", "RestoreV2", "SaveV2")
     return holds or reads_files or op_type in _CALLBACKS or op.name.startswith("batch.") or "shared_name" in op.attrs
 

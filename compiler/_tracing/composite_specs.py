@@ -254,8 +254,12 @@ def spec_of_value(value: Any) -> TypeSpec:
     return TensorSpec(value.shape if hasattr(value, "shape") else np.shape(value), natural_dtype(value))
 
 
-nest.COMPOSITES.update({
-    SparseTensor: nest.Composite(lambda x: (None, [x.indices, x.values, x.dense_shape]), lambda _, parts: SparseTensor(*parts)),
-    RaggedTensor: nest.Composite(lambda x: (None, [x.values, x.row_splits]), lambda _, parts: RaggedTensor(*parts)),
-    Optional: nest.Composite(lambda x: (None, [x._has_value, x._value]), lambda _, parts: Optional(*parts)),
-})  # fmt: skip
+nest.COMPOSITES.update(
+    {
+        SparseTensor: nest.Composite(
+            lambda x: (None, [x.indices, x.values, x.dense_shape]), lambda _, parts: SparseTensor(*parts)
+        ),
+        RaggedTensor: nest.Composite(lambda x: (None, [x.values, x.row_splits]), lambda _, parts: RaggedTensor(*parts)),
+        Optional: nest.Composite(lambda x: (None, [x._has_value, x._value]), lambda _, parts: Optional(*parts)),
+    }
+)

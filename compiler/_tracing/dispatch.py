@@ -75,7 +75,7 @@ def apply_all(op_type: str, *inputs: Any, **attrs: Any) -> list[Any]:
 
 
 def _converted(signature: Signature, inputs: Sequence[Any], attrs: Attributes) -> list[list[Any]]:
-    """The tensors of each input. Those that share a type attribute get the type of the one that is surest of its own."""
+    """The tensors of each input. Those that share a type attribute get the type of the surest among them."""
     groups = [
         list(given) if argument.length_attr else [given]
         for argument, given in zip(signature.inputs, inputs, strict=True)

@@ -75,7 +75,8 @@ def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) 
         handles = handles_by_variable(module)
         if written := [v.name for v in concrete.variables if not is_read_only(handles.get(v._key, ()))]:
             raise misuse(
-                f"{concrete.name} assigns to the variable '{written[0]}', which a GraphDef cannot hold; use gk.export_saved_model"
+                f"{concrete.name} assigns to the variable '{written[0]}', which a GraphDef cannot hold; "
+                "use gk.export_saved_model"
             )
         freeze_variables(handles, {key: value for key in handles if (value := VARIABLES.read(key).value) is not None})
         names = {role: ",".join(f"{spec.name}:0" for spec in getattr(concrete, role)) for role in ("inputs", "outputs")}

@@ -152,9 +152,9 @@ class Function:
             self._warnings += 1
             where, count = user_location(), self._calls - self._traced_at[0] + 1
             message = (
-                f"{_TOO_MANY_TRACES} out of the last {count} calls to {self.__name__} triggered retracing, which is slow. "
-                "Pass arrays rather than Python numbers or new objects, and for shapes that vary give an "
-                "input_signature with Nones, or reduce_retracing=True"
+                f"{_TOO_MANY_TRACES} out of the last {count} calls to {self.__name__} triggered retracing, "
+                "which is slow. Pass arrays rather than Python numbers or new objects, and for shapes that vary "
+                "give an input_signature with Nones, or reduce_retracing=True"
             )
             self._traced_at.clear()
             warnings.warn_explicit(message, RetracingWarning, where.file, where.line)

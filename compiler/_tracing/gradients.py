@@ -33,7 +33,7 @@ def _is_inexact(x: Any) -> bool:
 
 
 def _reached(ys: Iterable[Tensor], stops: Sequence[Tensor]) -> set[Value | int]:
-    """The values that a gradient may reach, and the ids of such variables. A call is taken to pass it to all operands."""
+    """The values that a gradient may reach, and the ids of such variables. A call counts as passing it all on."""
     stopped = {x._value for x in stops}
     reached: set[Value | int] = set()
     pending: list[tuple[Trace, Value]] = [(y._trace, y._value) for y in ys]

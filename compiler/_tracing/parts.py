@@ -18,10 +18,11 @@ def trace_part(
     types: Sequence[TensorType] = (),
     like: Sequence[Tensor] = (),
 ) -> tuple[Traced, nest.Structure]:
-    """`function` takes a tensor of each type. `like` are the tensors of the current trace that it will first be given."""
+    """`function` takes a tensor of each type. `like` are the outer tensors that it will first be given."""
     trace = Trace(role, is_part=True)
+    outers: Sequence[Tensor | None] = like or [None for _ in types]
     with trace.active():
-        arguments = [trace.argument(type_, outer) for type_, outer in zip(types, like or [None] * len(types))]
+        arguments = [trace.argument(type_, outer) for type_, outer in zip(types, outers)]
         results, structure = traced_results(function(*arguments), role)
         return trace.finish(results), structure
 

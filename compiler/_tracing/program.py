@@ -112,7 +112,7 @@ def _with_tapes(run: Callable[..., list[Any]], keeps: bool) -> Callable[..., lis
 def _with_variables(
     run: Callable[..., list[Any]], read: Sequence[Any], written: Sequence[Any]
 ) -> Callable[..., list[Any]]:
-    """A call that assigns takes effect as a whole. It runs again if something else has assigned to the same meanwhile."""
+    """A call that assigns takes effect as a whole. It runs again if another has assigned meanwhile."""
     snapshot_of, lock, count = VARIABLES.read, threading.RLock(), len(written)
     positions = [read.index(key) for key in written]
 

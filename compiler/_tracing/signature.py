@@ -126,7 +126,7 @@ class _ByIdentity:
 
 
 def fixed_key(value: Any) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _BY_VALUE:
         return kind, value
     if kind is float:
@@ -156,7 +156,7 @@ def is_tensor(leaf: Any) -> bool:
 
 def key_of(values: Sequence[Any], tensors: list[Any]) -> list[Hashable]:
     """Equal for calls that one trace is sure to serve. Their tensors are added to `tensors`."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for value in values:
         if type(value) is np.ndarray:
             key.append((value.dtype, value.shape))

@@ -285,7 +285,7 @@ class Trace:
             if not needed.isdisjoint(op.results):
                 body.insert(op.clone(copies))
         body.insert(Operation(RETURN, [copies[tensor._value]]))
-        captures = [self.captured.get(argument, self.given.get(argument)) for argument in taken]
+        captures: list[Any] = [self.captured.get(argument, self.given.get(argument)) for argument in taken]
         return replace(
             Traced(Function(unique_name(self.name), body, private=True), captures),
             callees=self.callees(),

@@ -46,8 +46,9 @@ class Variable(Operand):
         if state.trace is not None:
             if not state.trace.owner.may_create:
                 raise misuse(
-                    f"a gk.Variable may be created only when a function is first traced, but '{state.trace.owner.name}' "
-                    "creates one on a later trace. Create it outside the function, or only if it does not exist yet"
+                    "a gk.Variable may be created only when a function is first traced, but "
+                    f"'{state.trace.owner.name}' creates one on a later trace. Create it outside the function, or "
+                    "only if it does not exist yet"
                 )
             state.trace.owner.has_created = True
         if callable(initial_value):
@@ -111,6 +112,13 @@ class Variable(Operand):
     def scatter_nd_sub(self, indices: Any, updates: Any) -> Variable:
         return self._scatter("ResourceScatterNdSub", indices, updates)
 
+    def __getitem__(self, index: Any) -> Any:
+        """The elements now, which also have `assign`, as in `variable[1:].assign(values)`."""
+        found = super().__getitem__(index)
+        part: Any = _TracedSlice(found._trace, found._value) if isinstance(found, Tensor) else found.view(_Slice)
+        part._of = self, index
+        return part
+
     def _scatter(self, op_type: str, indices: Any, updates: Any) -> Variable:
         apply_all(op_type, self, indices, self._of_own_dtype(updates))
         return self
@@ -168,16 +176,39 @@ class Variable(Operand):
         handle[()] = self._key
         return handle
 
-    def __iadd__(self, other: Any) -> Any:
+    def _refuse_in_place(self, other: Any) -> Any:
         raise misuse("`+=` and its like would replace the variable by a tensor. Use assign_add, assign_sub or assign")
 
-    __isub__ = __imul__ = __itruediv__ = __iadd__
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_in_place
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (np.array(self), self.trainable, self.name, self.shape)
 
     def __repr__(self) -> str:
         return f"<graphkiln.Variable '{self.name}' shape={self.shape} dtype={self.dtype} {self._stored()}>"
+
+
+class _Assignable:
+    _of: tuple[Variable, Any]
+
+    def assign(self, value: Any) -> Variable:
+        from graphkiln.ops._indexing import with_slice_replaced
+
+        variable, index = self._of
+        return variable.assign(with_slice_replaced(variable, index, variable._of_own_dtype(value)))
+
+
+class _TracedSlice(Tensor, _Assignable):
+    pass
+
+
+class _Slice(np.ndarray[Any, Any], _Assignable):
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is a plain array."""
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 def _restored(value: Array, trainable: bool, name: str, shape: Shape | None) -> Variable:

@@ -15,10 +15,10 @@ from graphkiln.ops._making import as_sizes, range, shape
 
 __all__ = [
     "argsort", "boolean_mask", "broadcast_to", "concat", "dynamic_partition", "dynamic_stitch", "expand_dims", "gather",
-    "gather_nd", "pad", "repeat", "reshape", "reverse", "reverse_sequence", "roll", "scatter_nd", "searchsorted", "slice",
-    "sort", "split", "squeeze", "stack", "strided_slice", "tensor_scatter_nd_add", "tensor_scatter_nd_max",
-    "tensor_scatter_nd_min", "tensor_scatter_nd_sub", "tensor_scatter_nd_update", "tile", "transpose", "unique", "unstack",
-    "where",
+    "gather_nd", "pad", "repeat", "reshape", "reverse", "reverse_sequence", "roll", "scatter_nd", "searchsorted",
+    "slice", "sort", "split", "squeeze", "stack", "strided_slice", "tensor_scatter_nd_add", "tensor_scatter_nd_max",
+    "tensor_scatter_nd_min", "tensor_scatter_nd_sub", "tensor_scatter_nd_update", "tile", "transpose", "unique",
+    "unstack", "where",
 ]  # fmt: skip
 
 

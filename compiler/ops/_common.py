@@ -12,6 +12,7 @@ from graphkiln._tracing.conversion import firmness, natural_dtype
 from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.scopes import name_scope
+from graphkiln._tracing.trace import state
 from graphkiln.ir.types import DType
 
 Tensor: TypeAlias = Any
@@ -21,14 +22,18 @@ _NAME = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
 def op(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives a function the keyword `name`, which TensorFlow's all have. It is a name scope for the ops made."""
+    """Gives a function TensorFlow's keyword `name`. It names the last op, and scopes the rest."""
 
     @functools.wraps(function)
     def named(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
         if name is None:
             return function(*args, **kwargs)
         with name_scope(name):
-            return function(*args, **kwargs)
+            scope, result = state.scope, function(*args, **kwargs)
+        last = result._value.op if state.trace is not None and getattr(result, "is_traced", False) else None
+        if last is not None and state.trace is not None and last.location.node.startswith(scope):
+            last.location = last.location._replace(node=state.trace.claim(scope[:-1]))
+        return result
 
     signature = inspect.signature(function)
     parameters = sorted([*signature.parameters.values(), _NAME], key=lambda parameter: parameter.kind)

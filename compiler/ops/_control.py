@@ -55,7 +55,7 @@ def _branch(op_type: str, selector: Tensor, functions: Sequence[Callable[[], Any
         if found != types[0]:
             shown = " and ".join(str([dtypes.python_name(dtype) for dtype in side]) for side in (types[0], found))
             raise misuse(f"the branches must return the same dtypes, got {shown}; use gk.ops.cast")
-    inputs = [trace.value_of(selector), shared_captures(parts)]
+    inputs = [[trace.value_of(selector)], shared_captures(parts)]
     results = trace.add(new_op(op_type, inputs, {"Tout": types[0], **attrs(*map(trace.refer_to, parts))}))
     return nest.rebuild(structures[0], results)
 
@@ -76,9 +76,9 @@ def cond(pred: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) 
 
 @op
 def switch_case(branch_index: Tensor, branch_fns: Any, default: Callable[[], Any] | None = None) -> Any:
-    """`branch_fns` is a list, a dict by index, or a list of pairs. An index out of range picks `default`, or the last."""
+    """`branch_fns` is a list, a dict by index or a list of pairs. An index out of range picks `default` or the last."""
     items = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
-    by_index = dict(enumerate(items)) if all(map(callable, items)) else dict(items)
+    by_index: dict[int, Any] = dict(enumerate(items)) if all(map(callable, items)) else dict(items)
     if not items or sorted(by_index) != list(range(len(items))):
         raise misuse(f"the branches must be numbered from 0 without gaps, got {sorted(by_index)}")
     functions = [*(by_index[index] for index in sorted(by_index)), *([default] if default else [])]
@@ -115,7 +115,7 @@ def while_loop(
         invariants = None if shape_invariants is None else [shape_invariants]
         return while_loop(cond, lambda x: [body(x)], [loop_vars], invariants, maximum_iterations=maximum_iterations)[0]
     leaves, structure = nest.flatten(loop_vars)
-    initial = [x if isinstance(x, list) else as_tensor(x) for x in leaves]
+    initial: list[Tensor] = [x if isinstance(x, list) else as_tensor(x) for x in leaves]
 
     def step(values: Sequence[Tensor]) -> list[Tensor]:
         returned = body(*nest.rebuild(structure, values))

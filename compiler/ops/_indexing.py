@@ -34,7 +34,14 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return _gathered(x, items) if any(map(_is_array, items)) else _sliced(x, items)
 
 
-def _sliced(x: Tensor, items: list[Any]) -> Tensor:
+def with_slice_replaced(x: Tensor, index: Any, value: Tensor) -> Tensor:
+    items = list(index) if isinstance(index, tuple) else [index]
+    if any(map(_is_array, items)):
+        raise misuse("only a slice of a variable can be assigned to; for arrays of indices use scatter_nd_update")
+    return _sliced(x, items or [...], value)
+
+
+def _sliced(x: Tensor, items: list[Any], *replacement: Tensor) -> Tensor:
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
     places: list[tuple[Any, Any, Any]] = []
     for position, item in enumerate(items):
@@ -55,13 +62,14 @@ def _sliced(x: Tensor, items: list[Any]) -> Tensor:
     vectors = (
         [apply("Cast", p, DstT=dtype) if isinstance(p, Operand) else int(p) for p in column] for column in zip(*places)
     )
+    op_type = "TensorStridedSliceUpdate" if replacement else "StridedSlice"
     return apply(
-        "StridedSlice", x, *(as_tensor(v, dtype) for v in vectors), **{f"{k}_mask": v for k, v in masks.items()}
+        op_type, x, *(as_tensor(v, dtype) for v in vectors), *replacement, **{f"{k}_mask": v for k, v in masks.items()}
     )
 
 
 def _gathered(x: Tensor, items: list[Any]) -> Tensor:
-    """The arrays, and the integers among them, broadcast together. Their axes stay in place if they are side by side."""
+    """The arrays, and the integers among them, broadcast together. Their axes stay in place if they are adjacent."""
     is_advanced = [not (item is None or item is ... or isinstance(item, slice)) for item in items]
     places = [position for position, flag in enumerate(is_advanced) if flag]
     are_adjacent = places[-1] - places[0] == len(places) - 1

@@ -16,8 +16,9 @@ from graphkiln.ir.types import BOOL, F32, I32, STRING
 from graphkiln.ops._common import Tensor, alike, dtype_of, op
 
 __all__ = [
-    "bitcast", "cast", "constant", "convert_to_tensor", "ensure_shape", "eye", "fill", "identity", "linspace", "meshgrid",
-    "one_hot", "ones", "ones_like", "range", "rank", "sequence_mask", "shape", "size", "zeros", "zeros_like",
+    "bitcast", "cast", "constant", "convert_to_tensor", "ensure_shape", "eye", "fill", "identity", "linspace",
+    "meshgrid", "one_hot", "ones", "ones_like", "range", "rank", "sequence_mask", "shape", "size", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 

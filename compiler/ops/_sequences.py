@@ -154,7 +154,7 @@ def _rows_of(elems: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
 def _collected(
     count: Tensor, step: Callable[[Tensor, Any], tuple[Any, Any]], start: Any, types: Sequence[Any], first: int = 0
 ) -> tuple[Any, list[Tensor]]:
-    """`state, rows = step(position, state)` for each position from `first`. Gives the last state and the stacked rows."""
+    """`state, rows = step(position, state)` for each position from `first`. Gives the last state and the stacks."""
     shapes: list[Any] = []
 
     def body(position: Tensor, carried: Any, arrays: list[TensorArray]) -> tuple[Any, ...]:
@@ -181,7 +181,7 @@ def map_fn(
     fn_output_signature: Any = None,
     parallel_iterations: int | None = None,
 ) -> Any:
-    """`fn` of each row in turn, stacked. `fn_output_signature` has the results' dtypes if they are not those of `elems`."""
+    """`fn` of each row in turn, stacked. `fn_output_signature` has its dtypes if they are not those of `elems`."""
     count, row_at = _rows_of(elems)
     declared = dtype if fn_output_signature is None else fn_output_signature
     leaves, structure = nest.flatten(
@@ -209,7 +209,7 @@ def scan(
     reverse: bool = False,
     parallel_iterations: int = 10,
 ) -> Any:
-    """Each value that `accumulator = fn(accumulator, row)` takes, stacked. It starts from `initializer` or the first row."""
+    """Each value that `accumulator = fn(accumulator, row)` takes, stacked. It starts as `initializer` or row 0."""
     count, row_at = _rows_of(elems)
 
     def place(position: Tensor) -> Tensor:

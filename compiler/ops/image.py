@@ -78,8 +78,8 @@ def non_max_suppression(
 
 @op
 def non_max_suppression_with_scores(
-    boxes: Tensor, scores: Tensor, max_output_size: Tensor, iou_threshold: Tensor = 0.5, score_threshold: Tensor = -np.inf,
-    soft_nms_sigma: Tensor = 0.0,
+    boxes: Tensor, scores: Tensor, max_output_size: Tensor, iou_threshold: Tensor = 0.5,
+    score_threshold: Tensor = -np.inf, soft_nms_sigma: Tensor = 0.0,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     limits = iou_threshold, score_threshold, soft_nms_sigma
     indices, kept, _ = apply_all("NonMaxSuppressionV5", as_tensor(boxes, F32), scores, max_output_size, *limits)
@@ -88,9 +88,9 @@ def non_max_suppression_with_scores(
 
 @op
 def non_max_suppression_padded(
-    boxes: Tensor, scores: Tensor, max_output_size: Tensor, iou_threshold: Tensor = 0.5, score_threshold: Tensor = -np.inf,
-    pad_to_max_output_size: bool = False, *, sorted_input: bool = False, canonicalized_coordinates: bool = False,
-    tile_size: int = 512,
+    boxes: Tensor, scores: Tensor, max_output_size: Tensor, iou_threshold: Tensor = 0.5,
+    score_threshold: Tensor = -np.inf, pad_to_max_output_size: bool = False, *, sorted_input: bool = False,
+    canonicalized_coordinates: bool = False, tile_size: int = 512,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The indices of the boxes kept, and their number. There may be batch axes if the indices are padded.
 

@@ -17,9 +17,9 @@ from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fix
 from graphkiln.ops._making import eye
 
 __all__ = [
-    "adjoint", "band_part", "cholesky", "cholesky_solve", "cross", "det", "diag", "diag_part", "eigh", "eigvalsh", "einsum",
-    "eye", "global_norm", "inv", "logdet", "matmul", "matrix_transpose", "matvec", "norm", "qr", "set_diag", "slogdet",
-    "solve", "svd", "tensordot", "trace", "triangular_solve",
+    "adjoint", "band_part", "cholesky", "cholesky_solve", "cross", "det", "diag", "diag_part", "eigh", "eigvalsh",
+    "einsum", "eye", "global_norm", "inv", "logdet", "matmul", "matrix_transpose", "matvec", "norm", "qr", "set_diag",
+    "slogdet", "solve", "svd", "tensordot", "trace", "triangular_solve",
 ]  # fmt: skip
 
 _GUESSED_EXTENT = 32

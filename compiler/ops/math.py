@@ -8,26 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
+from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
 from graphkiln.ir.types import BOOL, C64, C128, F32, F64, STRING
 from graphkiln.ops._common import Tensor, activation, alike, axis_in, binary, dtype_of, moved, op, rank_of, unary
 from graphkiln.ops._making import cast
 
 __all__ = [
     "abs", "acos", "acosh", "add", "add_n", "angle", "argmax", "argmin", "asin", "asinh", "atan", "atan2", "atanh",
-    "bessel_i0", "bessel_i0e", "bessel_i1", "bessel_i1e", "betainc", "bincount", "bitwise_and", "bitwise_or", "bitwise_xor",
-    "ceil", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "conj", "cos", "cosh", "count_nonzero",
-    "cumprod", "cumsum", "digamma", "divide", "divide_no_nan", "equal", "erf", "erfc", "erfinv", "exp", "expm1", "floor",
-    "floordiv", "floormod", "greater", "greater_equal", "igamma", "igammac", "imag", "in_top_k", "invert", "is_finite",
-    "is_inf", "is_nan", "l2_normalize", "less", "less_equal", "lgamma", "log", "log1p", "log_sigmoid", "log_softmax",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "multiply_no_nan",
-    "ndtri", "negative", "not_equal", "polygamma", "pow", "real", "realdiv", "reciprocal", "reduce_all", "reduce_any",
-    "reduce_euclidean_norm", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_std",
-    "reduce_sum", "reduce_variance", "rint", "round", "rsqrt", "segment_max", "segment_mean", "segment_min", "segment_prod",
-    "segment_sum", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "softsign", "sqrt", "square",
-    "squared_difference", "subtract", "tan", "tanh", "top_k", "truediv", "truncatediv", "truncatemod", "unsorted_segment_max",
-    "unsorted_segment_mean", "unsorted_segment_min", "unsorted_segment_prod", "unsorted_segment_sum", "xdivy", "xlog1py",
-    "xlogy", "zeta",
+    "bessel_i0", "bessel_i0e", "bessel_i1", "bessel_i1e", "betainc", "bincount", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "ceil", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "conj", "cos", "cosh",
+    "count_nonzero", "cumprod", "cumsum", "digamma", "divide", "divide_no_nan", "equal", "erf", "erfc", "erfinv", "exp",
+    "expm1", "floor", "floordiv", "floormod", "greater", "greater_equal", "igamma", "igammac", "imag", "in_top_k",
+    "invert", "is_finite", "is_inf", "is_nan", "l2_normalize", "less", "less_equal", "lgamma", "log", "log1p",
+    "log_sigmoid", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
+    "mod", "multiply", "multiply_no_nan", "ndtri", "negative", "not_equal", "polygamma", "pow", "real", "realdiv",
+    "reciprocal", "reduce_all", "reduce_any", "reduce_euclidean_norm", "reduce_logsumexp", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance", "rint", "round", "rsqrt", "segment_max",
+    "segment_mean", "segment_min", "segment_prod", "segment_sum", "sigmoid", "sign", "sin", "sinh", "softmax",
+    "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract", "tan", "tanh", "top_k", "truediv",
+    "truncatediv", "truncatemod", "unsorted_segment_max", "unsorted_segment_mean", "unsorted_segment_min",
+    "unsorted_segment_prod", "unsorted_segment_sum", "xdivy", "xlog1py", "xlogy", "zeta",
 ]  # fmt: skip
 
 negative, sign, square, sqrt, rsqrt, reciprocal = map(unary, ("Neg", "Sign", "Square", "Sqrt", "Rsqrt", "Reciprocal"))
@@ -231,6 +231,12 @@ def _along_last(op_type: str, logits: Tensor, axis: Tensor) -> Tensor:
     x = as_tensor(logits)
     if axis is None or (isinstance(axis, int) and axis == -1):
         return apply(op_type, x)
+    if x.shape is None or known_value(axis) is None:
+        axes = apply("Range", 0, (rank := apply("Rank", x)), 1)
+        chosen, final = floormod(cast(axis, np.int32), rank), subtract(rank, 1)
+        swap = apply("SelectV2", equal(axes, chosen), final, apply("SelectV2", equal(axes, final), chosen, axes))
+        y = apply("Transpose", apply(op_type, apply("Transpose", x, swap)), swap)
+        return y if x.shape is None else apply("EnsureShape", y, shape=x.shape)
     along, last = axis_in(axis, rank_of(x)), len(x.shape) - 1
     return moved(apply(op_type, moved(x, [along], last)), [last], along)
 

@@ -18,8 +18,8 @@ from graphkiln.ops._common import Tensor, op
 from graphkiln.ops._making import as_sizes
 
 __all__ = [
-    "categorical", "gamma", "normal", "poisson", "set_seed", "shuffle", "stateless_normal", "stateless_truncated_normal",
-    "stateless_uniform", "truncated_normal", "uniform",
+    "categorical", "gamma", "normal", "poisson", "set_seed", "shuffle", "stateless_normal",
+    "stateless_truncated_normal", "stateless_uniform", "truncated_normal", "uniform",
 ]  # fmt: skip
 
 _MODULUS = 2**31 - 1

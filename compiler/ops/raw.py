@@ -39,9 +39,8 @@ def _function(signature: Signature) -> Callable[..., typing.Any]:
         default = None if name in signature.defaults else inspect.Parameter.empty
         parameters.append(inspect.Parameter(_spelled(signature, name), inspect.Parameter.KEYWORD_ONLY, default=default))
     declared = inspect.Signature(parameters)
-    results: typing.Any = collections.namedtuple(
-        signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True
-    )  # type: ignore[misc]
+    make: typing.Any = collections.namedtuple
+    results = make(signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True)
 
     def call(*args: typing.Any, **kwargs: typing.Any) -> typing.Any:
         try:

@@ -17,9 +17,9 @@ from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, fixed, mov
 from graphkiln.ops._making import cast, range
 
 __all__ = [
-    "fft", "fft2d", "fft3d", "fftshift", "frame", "hamming_window", "hann_window", "ifft", "ifft2d", "ifft3d", "ifftshift",
-    "inverse_stft", "inverse_stft_window_fn", "irfft", "irfft2d", "irfft3d", "overlap_and_add", "rfft", "rfft2d", "rfft3d",
-    "stft",
+    "fft", "fft2d", "fft3d", "fftshift", "frame", "hamming_window", "hann_window", "ifft", "ifft2d", "ifft3d",
+    "ifftshift", "inverse_stft", "inverse_stft_window_fn", "irfft", "irfft2d", "irfft3d", "overlap_and_add", "rfft",
+    "rfft2d", "rfft3d", "stft",
 ]  # fmt: skip
 
 fft, fft2d, fft3d, ifft, ifft2d, ifft3d = map(of_input, ("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D"))
@@ -43,7 +43,9 @@ def _real_transform(count: int, *, inverse: bool) -> Callable[..., Any]:
         if rank_of(x) < count:
             raise misuse(f"the transform needs at least {count} axes, got shape {x.shape}")
         *lengths, last = (
-            extents(x)[-count:] if fft_length is None else [int(n) if np.isscalar(n) else n for n in fft_length]
+            extents(x)[-count:]
+            if fft_length is None
+            else [int(n) if isinstance(n, np.integer) else n for n in fft_length]
         )
         if inverse and fft_length is None:
             last = max(2 * (last - 1), 0) if isinstance(last, int) else math.maximum(2 * (last - 1), 0)

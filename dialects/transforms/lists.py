@@ -1,4 +1,4 @@
-"""The rules of lists. A list's gradient is a list, in which an unset element is zero; a mapped list's elements have rows."""
+"""The rules of lists. A list's gradient is a list whose unset elements are zero. In a map, each element has rows."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from graphkiln.dialects.transforms.op_rules import Gradients
 from graphkiln.dialects.transforms.rules import Gradient, NoDerivativeError, RuleBuilder, op_rule
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC
+from graphkiln.ir.types import I32
 
 _GAP_GUARD = 1e-20
 """TensorFlow's guard against dividing by the gap between two equal eigenvalues."""
@@ -60,6 +62,31 @@ def _solve(b: RuleBuilder, g: Gradient) -> Gradients:
     d_sides = b.node("MatrixTriangularSolve" if shape else "MatrixSolve", x, g.dy, adjoint=not is_adjoint, **shape)
     dx = b.neg(b.matmul(y, adjoint(b, d_sides)) if is_adjoint else b.matmul(d_sides, adjoint(b, y)))
     return [_triangle(b, dx, **shape) if shape else dx, d_sides]
+
+
+@op_rule("MatrixSolveLs")
+def _least_squares(b: RuleBuilder, g: Gradient) -> Gradients:
+    """From the normal equations, in whichever of their two forms has the smaller matrix."""
+    x, sides, penalty = g.inputs
+    sides, y, transposed = b.require_shape(sides, (*x.shape[:-1], DYNAMIC)), g.outputs[0], adjoint(b, x)
+    weight = b.cast(penalty, x.dtype) if g.options["fast"] else b.constant(0, x.dtype)
+
+    def solved(gram: Value, right: Value) -> Value:
+        return b.node("MatrixSolve", b.add(gram, _diagonal_matrix(b, b.broadcast(weight, gram.shape[-1:]))), right)
+
+    def tall() -> list[Value]:
+        z = solved(b.matmul(transposed, x), g.dy)
+        d_sides = b.matmul(x, z)
+        return [b.sub(b.matmul(b.sub(sides, b.matmul(x, y)), adjoint(b, z)), b.matmul(d_sides, adjoint(b, y))), d_sides]
+
+    def wide() -> list[Value]:
+        gram = b.matmul(x, transposed)
+        d_sides = solved(gram, b.matmul(x, g.dy))
+        rest = adjoint(b, b.sub(g.dy, b.matmul(transposed, d_sides)))
+        return [b.sub(b.matmul(solved(gram, sides), rest), b.matmul(d_sides, adjoint(b, y))), d_sides]
+
+    found = b.case(b.dims(dims.is_negative(x.shape[-2] - x.shape[-1]), I32), [tall, wide])
+    return [b.require_shape(dx, like.shape) for dx, like in zip(found, g.inputs)]
 
 
 @op_rule("Cholesky")

@@ -138,6 +138,45 @@ def _complex_abs(b: RuleBuilder, g: Gradient) -> Gradients:
     return [b.mul(x, b.cast(b.node("DivNoNan", g.dy, g.outputs[0]), x.dtype))]
 
 
+@op_rule("TensorScatterUpdate")
+def _scatter_update(b: RuleBuilder, g: Gradient) -> Gradients:
+    """Updates of one place all get its gradient, as in TensorFlow, which does not say which of them wins."""
+    _, indices, updates = g.inputs
+    places = expanded(b, indices, 1) if indices.rank == 1 and updates.rank == g.dy.rank else indices
+    found = b.node("GatherNd", g.dy, places, bad_indices_policy=g.options["bad_indices_policy"])
+    return [
+        b.node("TensorScatterUpdate", g.dy, indices, b.node("ZerosLike", updates), **g.options),
+        None,
+        b.require_shape(found, updates.shape),
+    ]
+
+
+@op_rule("CropAndResize")
+def _crop(b: RuleBuilder, g: Gradient) -> Gradients:
+    """Boxes get the gradient of bilinear sampling whatever the method, as in TensorFlow."""
+    image, boxes, indices, _ = g.inputs
+    options = {"T": image.dtype, "method": g.options["method"]}
+    sizes = b.node("Shape", image)
+    d_image = b.node("CropAndResizeGradImage", g.dy, boxes, indices, sizes, **options) if image.dtype.is_float else None
+    d_boxes = b.node("CropAndResizeGradBoxes", g.dy, image, boxes, indices)
+    return [d_image and b.require_shape(d_image, image.shape), b.require_shape(d_boxes, boxes.shape)]
+
+
+def _block_lstm(op_type: str, gradient_op: str) -> None:
+    """As in TensorFlow, clipping the cell does not stop its gradient, and only the cells and the outputs have one."""
+
+    def rule(b: RuleBuilder, g: Gradient) -> Gradients:
+        seeds = [g.dys[i] or b.node("ZerosLike", g.outputs[i]) for i in (1, 6)]
+        found = b.nodes(gradient_op, *g.inputs, *g.outputs, *seeds, use_peephole=g.options["use_peephole"])
+        return [None, *(b.require_shape(dx, x.shape) for dx, x in zip(found, g.inputs[1:]))]
+
+    OP_RULES[op_type] = rule
+
+
+_block_lstm("BlockLSTM", "BlockLSTMGrad")
+_block_lstm("BlockLSTMV2", "BlockLSTMGradV2")
+
+
 @op_rule("Polygamma")
 def _polygamma(b: RuleBuilder, g: Gradient) -> Gradients:
     return [None, b.mul(g.dy, b.node("Polygamma", b.add(g.inputs[0], 1), g.inputs[1]))]
@@ -188,8 +227,8 @@ REPLAY_TOKEN = "graphkiln_gradient"
 def _callback(b: RuleBuilder, g: Gradient) -> Gradients:
     if not g.options.get(TAPED):
         raise NoDerivativeError(
-            "Python code that does not use gk.ops has no derivative; use gk.py_function with gk.ops in its body, "
-            "give it a gk.custom_gradient, or put it behind gk.stop_gradient"
+            "a numpy_function, or a model with state of its own, has no derivative; give it a gk.custom_gradient, "
+            "put it behind gk.stop_gradient, or use gk.py_function with gk.ops in its body"
         )
     reached = b.constant([dy is not None for dy in g.dys[1:]])
     inexact = [x for x in g.inputs if x.dtype.kind in "fc"]

@@ -1,4 +1,4 @@
-"""Each primitive as TensorFlow ops. Where a primitive cannot fail but the op would, the operands are made safe first."""
+"""Each primitive as TensorFlow ops. Where a primitive cannot fail but the op would, the operands are made safe."""
 
 from __future__ import annotations
 

@@ -72,11 +72,8 @@ class Raiser(Assembler):
                 "GatherV2", self.node("Shape", self.values[old], out_type=I64), self.const(axis), self.const(0)
             )
         if not isinstance(dim, Call):
-            terms = [
-                [self.dim(factor) for factor in (*([n] if n != 1 or not term else []), *term)]
-                for term, n in dim.terms.items()
-            ]
-            return self._folded("AddV2", [self._folded("Mul", factors) for factors in terms])
+            products: list[list[Dim]] = [[*term] if n == 1 and term else [n, *term] for term, n in dim.terms.items()]
+            return self._folded("AddV2", [self._folded("Mul", list(map(self.dim, factors))) for factors in products])
         arguments = list(map(self.dim, dim.arguments))
         if dim.function == "nonzero":
             return self.cast(self.node("NotEqual", arguments[0], self.dim(0)), I64)

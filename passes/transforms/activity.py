@@ -1,4 +1,4 @@
-"""Finds the operations between a gradient's sources and its outputs, and the values there that depend on the sources."""
+"""Finds the operations between a gradient's sources and its outputs, and the values that depend on the sources."""
 
 from __future__ import annotations
 

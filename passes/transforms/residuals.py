@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 from graphkiln.dialects.prim import lists, sources, views
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.primitive import View
+from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.shape_builder import with_symbols
 from graphkiln.dialects.tf.ops.common import for_each, size_of, take
+from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, WATCH
 from graphkiln.dialects.transforms.lists import unset_like
 from graphkiln.dialects.transforms.rules import RuleBuilder
 from graphkiln.ir import dims
@@ -38,6 +39,10 @@ class Residuals:
         self._inner = {*op.binds, *(symbol for inner in region for symbol in inner.binds)}
         if not region.arguments:  # the symbols of a branch's results are those that its backward code starts from
             self._inner.difference_update(op.binds)
+        self._invariants: set[Operation] = set()
+        for inner in region:
+            if self._is_invariant(inner):
+                self._invariants.add(inner)
         kept, copied = self._sort([*captured_by(backward), *outputs])
         self._copied = [inner for inner in region if inner in copied]
         mentioned = symbols_used_by([*backward, *self._copied])
@@ -63,8 +68,19 @@ class Residuals:
     def _is_inside(self, value: Value) -> bool:
         return value.op.parent is self._region if value.op else value in self._region.arguments
 
+    def _is_invariant(self, op: Operation) -> bool:
+        """Whether it gives the same in every iteration, as a read of a variable that the loop does not assign does."""
+        is_plain = isinstance(op.kind, Primitive) or op.kind is CUSTOM_GRADIENT
+        if op.binds or not (op.kind is WATCH or (is_plain and self._region.arguments)):
+            return False
+        if any(isinstance(x.type, ListType) for x in (*op.operands, *op.results)) or op.symbols() & self._inner:
+            return False
+        return all(x.op in self._invariants or not self._is_inside(x) for x in op.operands)
+
     def _is_free_to_redo(self, op: Operation) -> bool:
         """Whether building it again is better than saving its result."""
+        if op in self._invariants:
+            return True
         if op.kind is views.SLICE:  # a part is smaller than its whole, unless that outlives the region anyway
             return not self._is_inside(op.operands[0])
         return isinstance(op.kind, View) or op.kind in (sources.CONSTANT, sources.DIMS, sources.IOTA)

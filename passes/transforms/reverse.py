@@ -95,8 +95,8 @@ class _Reversal:
                 self.add(found, operand, gradient)
         elif op.kind is lists.LIST_GET and (items := op.operands[0]) in found:
             found[items] = add_element(b, found[items], op.attrs["index"], dy)
-        else:
-            for position, operand in enumerate(op.operands):
+        else:  # backwards, so that an element of a list's gradient is read before it is cleared in place
+            for position, operand in reversed(list(enumerate(op.operands))):
                 if operand in self.active:
                     self.add(found, operand, DERIVATIVES[op.kind](b, op, dy, position))
 
@@ -128,7 +128,7 @@ class _Reversal:
             backward.clear()
 
     def _loop(self, op: Operation, dys: Sequence[Value | None], found: Gradients) -> None:
-        """A second loop goes back through the iterations. It carries the gradients of what the first carries or captures."""
+        """A second loop goes back through the iterations, with the gradients of what the first carries or captures."""
         b, body = self.b, op.regions[1]
         splits = self._take_rows_from_lists(op)
         outer_lists = [x for x in captured_by(body) if isinstance(x.type, ListType) and x in self.active]
@@ -159,7 +159,7 @@ class _Reversal:
             return [iteration, *map(replayer.value, following), *sums.values()]
 
         initial = [(dys[slot] if slot < len(dys) else None) or self.zeros(op.results[slot]) for slot in slots]
-        initial += [found.pop(x, None) or self.zeros(x) for x in (*outer_lists, *summed)]
+        initial += [found.pop(x) if x in found else self.zeros(x) for x in (*outer_lists, *summed)]
         _, *results = b.while_loop([count_iterations(op), *initial], lambda state: b.gt(state[0], 0), step)
         backward.clear()
         for value, gradient in zip((*(op.operands[slot] for slot in slots), *outer_lists, *summed), results):
@@ -167,7 +167,7 @@ class _Reversal:
         self.sweep(splits, found)
 
     def _take_rows_from_lists(self, loop: Operation) -> list[Operation]:
-        """Have the body read rows of outer tensors from lists, so that a step adds to one row of a gradient, not to all.
+        """Have the body read rows of outer tensors from lists, so that a step adds to just one row of a gradient.
 
         `canonicalize` turns the forward reads back into slices.
         """

@@ -156,8 +156,8 @@ class _Vectorizer(Replayer):
                 raise CannotVectorize
             scalar = {"floordiv": scalars.FLOOR_DIV, "min": scalars.MIN, "max": scalars.MAX}[dim.function]
             return b.apply(scalar, *arguments)
-        terms = dims.terms_of(dim).items()
-        return functools.reduce(b.add, (functools.reduce(b.mul, map(self._vector, (n, *term))) for term, n in terms))
+        terms: list[list[Dim]] = [[n, *term] for term, n in dims.terms_of(dim).items()]
+        return functools.reduce(b.add, (functools.reduce(b.mul, map(self._vector, term)) for term in terms))
 
     def _at_own_places(self, op: Operation) -> list[Value]:
         """An operation whose attributes differ between rows, such as a slice at a mapped index."""

@@ -90,9 +90,13 @@ for layout, shape in {"NHWC": (2, 3, 2, 4), "NCHW": (2, 4, 3, 2)}.items():
         )
         program(
             f"batch norm inference {layout} {rows}",
-            lambda m, *xs, f=layout: fused_batch_norm(m, *xs, floats(0, 1, 2, 3), floats(1, 2, 3, 4), data_format=f, is_training=False),
-            (rows, *shape[1:]), (4,), (4,),
-        )  # fmt: skip
+            lambda m, *xs, f=layout: fused_batch_norm(
+                m, *xs, floats(0, 1, 2, 3), floats(1, 2, 3, 4), data_format=f, is_training=False
+            ),
+            (rows, *shape[1:]),
+            (4,),
+            (4,),
+        )
 program("moments", lambda m, x, s: m.nn.batch_normalization(x, *m.nn.moments(x, [0]), None, s, 1e-3), (5, 3), (3,))
 program("softmax", lambda m, x: m.nn.softmax(x, axis=1) + m.nn.log_softmax(x), (2, 3, 4))
 program("cross entropy", lambda m, x, z: m.nn.softmax_cross_entropy_with_logits(m.abs(z), x), (2, 3, 4), (2, 3, 4))

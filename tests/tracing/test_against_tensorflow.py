@@ -108,15 +108,45 @@ WORDS = np.array([[b"a bc", b""], [b" Dd e f", b"12"]], object)
 NUMBERS = np.arange(-5, 7, dtype=np.int32).reshape(3, 4)
 CALLS = {
     "suppression": (lambda m, *xs: m.image.non_max_suppression_padded(*xs, 30, 0.5, 0.2), *boxes_and_scores()),
-    "padded suppression": (lambda m, *xs: m.image.non_max_suppression_padded(*xs, 30, 0.25, 0.3, True), *boxes_and_scores(2)),
-    "strings": (lambda m, x: m.strings.join([m.strings.upper(x), m.strings.regex_replace(x, "[a-c]", "_")], "-"), WORDS),
+    "padded suppression": (
+        lambda m, *xs: m.image.non_max_suppression_padded(*xs, 30, 0.25, 0.3, True),
+        *boxes_and_scores(2),
+    ),
+    "strings": (
+        lambda m, x: m.strings.join([m.strings.upper(x), m.strings.regex_replace(x, "[a-c]", "_")], "-"),
+        WORDS,
+    ),
     "split": (lambda m, x: (m.strings.split(x).flat_values, m.strings.split(x).nested_row_splits), WORDS),
     "hashes": (lambda m, x: m.strings.as_string(m.strings.to_hash_bucket_fast(m.strings.reduce_join(x, 1), 97)), WORDS),
-    "integers": (lambda m, x: (m.divide(x, 2), m.math.floordiv(x, 3), m.argsort(m.abs(x), stable=True), m.math.bincount(m.abs(x))), NUMBERS),
-    "making": (lambda m, x: (m.linspace(0.0, 1.0, 4), m.sequence_mask(x[2]), m.meshgrid(x[0], x[:, 0]), m.range(2, 5.0), m.repeat(x, [1, 0, 2], 0)), NUMBERS),
-    "seeded": (lambda m, x: (m.random.uniform([3], seed=4), m.nn.dropout(m.cast(x, np.float32), 0.5, seed=1), m.random.normal([2])), NUMBERS),
+    "integers": (
+        lambda m, x: (
+            m.divide(x, 2),
+            m.math.floordiv(x, 3),
+            m.argsort(m.abs(x), stable=True),
+            m.math.bincount(m.abs(x)),
+        ),
+        NUMBERS,
+    ),
+    "making": (
+        lambda m, x: (
+            m.linspace(0.0, 1.0, 4),
+            m.sequence_mask(x[2]),
+            m.meshgrid(x[0], x[:, 0]),
+            m.range(2, 5.0),
+            m.repeat(x, [1, 0, 2], 0),
+        ),
+        NUMBERS,
+    ),
+    "seeded": (
+        lambda m, x: (
+            m.random.uniform([3], seed=4),
+            m.nn.dropout(m.cast(x, np.float32), 0.5, seed=1),
+            m.random.normal([2]),
+        ),
+        NUMBERS,
+    ),
     "stateless": (lambda m, x: m.random.stateless_normal([3], x[2, :2]), NUMBERS),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("is_traced", [False, True])

@@ -279,6 +279,12 @@ def test_a_callback_sees_the_assignments_before_it():
     assert f() == 6 and seen == [2]
 
 
+@pytest.mark.parametrize("wrap", [gk.function, lambda f: f])
+def test_a_slice_of_a_variable_can_be_assigned_to(wrap):
+    v = gk.Variable(X)
+    assert wrap(lambda: v[1:].assign(v[:2] * 10)[2] + 1)() == 21 and v.numpy().tolist() == [1, 10, 20]
+
+
 def test_a_variable_whose_shape_may_change():
     v = gk.Variable([1], shape=[None])
     grow = gk.function(lambda: v.assign(ops.concat([v, v], 0)))

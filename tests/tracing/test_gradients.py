@@ -5,6 +5,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import ops
+from graphkiln.ir.types import F32
+from support.graph_builder import Graph
 from support.traced_programs import PROGRAMS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -125,6 +127,23 @@ def test_a_variable_gets_the_gradient_of_each_read_but_not_through_assignments_o
         return gk.gradients(looped + v * v, v)[0], given
 
     assert f() == (2 * 3 + 2 * 6, 30)
+
+
+def test_a_loop_saves_no_copy_of_its_weights_and_changes_its_lists_in_place():
+    w = gk.Variable(np.eye(7))
+    f = gk.function(lambda xs: gk.gradients(ops.scan(lambda h, x: ops.tanh(h @ w + x), xs, np.zeros((2, 7))), [w, xs]))
+    lines = f.get_concrete_function(np.ones((5, 2, 7))).ir("loop").splitlines()
+    writes = [line for line in lines if '"prim.list_set"' in line]
+    assert writes and all("loop.consumes = [0" in line and "7x7" not in line for line in writes)
+
+
+def test_an_imported_model_with_tensor_arrays():
+    g = Graph()
+    x = g.placeholder("x", [3])
+    handle, flow = g.op("TensorArrayV3", g.const(3, np.int32), dtype=F32, name="array")
+    flow = g.op("TensorArrayScatterV3", handle, g.const([2, 0, 1], np.int32), g.op("Square", x), flow)
+    g.op("TensorArrayReadV3", g.op("Identity", handle), g.const(0, np.int32), flow, dtype=F32, name="y")
+    assert grad(gk.compile(g.proto, outputs=["y"]))(X.astype(np.float32)).tolist() == [0, -2, 0]
 
 
 def test_random_numbers_in_a_loop_are_not_drawn_again_for_the_gradient():

@@ -76,6 +76,12 @@ def test_programs_give_the_same_on_arrays(name):
     np.testing.assert_allclose(function(ops, *arrays), traced(*arrays), atol=1e-5, rtol=1e-5, strict=True)
 
 
+def test_softmax_on_an_axis_of_a_tensor_of_unknown_rank_and_names():
+    f = gk.function(lambda x: ops.nn.softmax(x, 0, name="shares"), [gk.TensorSpec(None)], target="reference")
+    np.testing.assert_allclose(f(A / 9), np.exp(A / 9) / np.exp(A / 9).sum(0), rtol=1e-5)
+    assert {"shares", "shares/Softmax"} <= {node.name for node in gk.export_graph_def(f).node}
+
+
 def test_raw_ops_take_the_arguments_of_tf_raw_ops():
     top = ops.raw.TopKV2(input=[1.0, 3.0, 2.0], k=2)
     assert top.values.tolist() == [3, 2] and top.indices.tolist() == [1, 2]
