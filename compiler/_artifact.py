@@ -73,7 +73,7 @@ def load(
         from graphkiln import _build, _driver
         from graphkiln.frontend.files import of_saved
 
-        driver = _driver.Driver.from_options(target, None, None, py_funcs, threads, files=files)
+        driver = _driver.Driver.from_options(target, None, py_funcs, threads, files=files)
         return _build.compile_with(driver, of_saved(saved, label), None, None)
 
     def revived() -> Model:

@@ -65,7 +65,7 @@ def compile(
     def build(entry: CacheEntry | None, progress: Callable[[str], None] | None) -> Model:
         from graphkiln import _build, _driver  # only now, since a model from the cache needs no compiler
 
-        driver = _driver.Driver.from_options(target, amp, None, py_funcs, threads, files=files)
+        driver = _driver.Driver.from_options(target, amp, py_funcs, threads, files=files)
         return _build.compile_with(driver, source, progress, entry, **selection)
 
     is_plain = target == "cpu" and init is None and py_funcs is None

@@ -57,7 +57,6 @@ class Driver:
     def from_options(
         target: str,
         amp: object,
-        batching: object,
         py_funcs: Any,
         threads: Any,
         soft_placement: bool = True,
@@ -66,8 +65,6 @@ class Driver:
         """Checks what the user gave, before any slow work."""
         if target not in TARGETS:
             raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
-        if batching is not None:
-            raise UnimplementedError("batching= is not supported yet; a graph's own batch ops are")
         threads = checked_threads(threads)
         if not isinstance(py_funcs, Mapping | None):
             raise InvalidArgumentError(f"py_funcs must map tokens or op types to functions, got {py_funcs!r}")

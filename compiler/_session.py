@@ -94,7 +94,7 @@ class Session:
         timeout: float | None = None,
     ) -> None:
         files = FileAccess.for_model(graph, allow_read, allow_write)
-        self._driver = Driver.from_options(target, amp, None, py_funcs, threads, soft_placement, files)
+        self._driver = Driver.from_options(target, amp, py_funcs, threads, soft_placement, files)
         if (mixed := self._driver.amp) is not None:
             if mixed.samples:
                 raise InvalidArgumentError(

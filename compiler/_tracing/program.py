@@ -42,7 +42,7 @@ class Options:
     allow_write: Any = None
 
     def driver(self, traced: Traced | None = None) -> Driver:
-        driver = Driver.from_options(self.target, self.amp, None, traced and traced.callbacks, self.threads)
+        driver = Driver.from_options(self.target, self.amp, traced and traced.callbacks, self.threads)
         return replace(driver, resources=SharedResources(FileAccess.for_model(None, self.allow_read, self.allow_write)))
 
 
