@@ -87,11 +87,15 @@ def _scatter(x: Array, indices: Array, updates: Array, *, combine: str) -> Array
     if combine == "assign":  # NumPy also keeps the last update of a row
         result[indices[pending]] = updates[pending]
         return result
-    while pending.size:  # each round applies the earliest remaining update of every row
-        rows, firsts = np.unique(indices[pending], return_index=True)
-        new = updates[pending[firsts]]
-        result[rows] = COMBINERS[combine].scalar.evaluate(result[rows], new)
-        pending = np.delete(pending, firsts)
+    if x.dtype.kind in "iu":
+        COMBINERS[combine].ufunc.at(result, indices[pending], updates[pending])
+        return result
+    pending = pending[np.argsort(indices[pending], kind="stable")]
+    rows, starts, counts = np.unique(indices[pending], return_index=True, return_counts=True)
+    while rows.size:  # each round applies the earliest remaining update of every row
+        result[rows] = COMBINERS[combine].scalar.evaluate(result[rows], updates[pending[starts]])
+        has_more = counts > 1
+        rows, starts, counts = rows[has_more], starts[has_more] + 1, counts[has_more] - 1
     return result
 
 

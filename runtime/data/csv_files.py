@@ -49,7 +49,7 @@ def _csv_rows(node: Node) -> Dataset:
     ):
         raise InvalidArgumentError("select_cols must be one increasing index for each output, without exclude_cols")
     if excluded:
-        selected = [i for i in range(len(defaults) + len(excluded)) if i not in excluded][: len(defaults)]
+        selected = sorted(set(range(len(defaults) + len(excluded))).difference(excluded))[: len(defaults)]
 
     def decoded(rows: list[bytes]) -> Stream:
         columns = decode_csv(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.data.functions import ElementFunction
+from graphkiln.runtime.deadlines import seconds_left
 from graphkiln.runtime.elements import Element, held_by, only_value
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.resources import Resources
@@ -21,6 +23,11 @@ Stream: TypeAlias = Iterator[Outcome]
 """An error is yielded in the place of its element, not raised: an iterator goes on after one, a generator does not."""
 
 INFINITE, UNKNOWN = -1, -2
+_ELEMENTS_UNWATCHED = 256
+
+
+class OutOfTime(Exception):
+    """Ends a pass. As an outcome it would take no element's place, and so put the others out of step."""
 
 
 @dataclass(eq=False)
@@ -31,10 +38,15 @@ class Dataset:
     cardinality: int = UNKNOWN
     origin: Node | None = None
 
+    def __post_init__(self) -> None:
+        self.cardinality = min(self.cardinality, sys.maxsize)
+
     def __iter__(self) -> Stream:
         location = self.origin.call.location if self.origin else None
         try:
-            for outcome in self.stream():
+            for count, outcome in enumerate(self.stream(), 1):
+                if not count % _ELEMENTS_UNWATCHED and seconds_left() == 0:  # a later step may never give any
+                    raise OutOfTime
                 if isinstance(outcome, OpError) and outcome.location is None:
                     outcome.location = location
                 yield outcome

@@ -163,7 +163,7 @@ _ACTIONS: dict[str, Callable[[Node], Sequence[Array] | None]] = {
     "initialize": _initialize,
     "to_string": _to_string,
     "from_string": _from_string,
-    "cardinality": lambda node: [np.array(min(node.input.cardinality, np.iinfo(np.int64).max), np.int64)],
+    "cardinality": lambda node: [np.array(node.input.cardinality, np.int64)],
     "write_records": files.write_tf_records,
     "dummy": lambda node: [scalar_of(None)],
     "memory": lambda node: _with_deleter(node, caching.Memory()),

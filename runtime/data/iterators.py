@@ -18,7 +18,8 @@ from graphkiln.ir.errors import (
     ResourceExhaustedError,
 )
 from graphkiln.ir.types import TensorType, format_shape
-from graphkiln.runtime.data.dataset import Dataset, Outcome, Stream, raised
+from graphkiln.runtime.data.dataset import Dataset, Outcome, OutOfTime, Stream, raised
+from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.elements import Element
 from graphkiln.runtime.random_counters import SCOPE
 
@@ -73,6 +74,8 @@ class DatasetIterator:
                     next(self._turns).append(outcome)
             except BaseException as error:  # such as Ctrl-C, after which the generators would seem to have ended
                 self._stream, self._problem = None, _INTERRUPTED
+                if isinstance(error, OutOfTime):
+                    check_deadline()
                 if isinstance(error, RecursionError):
                     raise ResourceExhaustedError("the dataset has too many steps inside one another") from None
                 raise

@@ -29,6 +29,8 @@ def _range(node: Node) -> Dataset:
     if not step:
         raise InvalidArgumentError("step must be a non-zero integer.")
     dtype = node.types[0].dtype.numpy
+    if dtype.kind == "O":
+        raise InvalidArgumentError("a range can only be of numbers")
     largest = np.iinfo(np.int64).max
 
     def stream() -> Stream:

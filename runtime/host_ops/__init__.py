@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 from graphkiln.ir.attributes import text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.types import STRING, TensorType
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host_ops.arrays import check_text, text_bytes
 from graphkiln.runtime.resources import Resources
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +38,17 @@ _FAMILIES = frozenset(
         "variants",
     ]
 )
+_COPYING_NO_TEXT = (
+    "tables.",
+    "hashing.",
+    "crosses.",
+    "strings.length",
+    "strings.equal",
+    "strings.ranks",
+    "strings.ngrams",
+    "regexes.full_match",
+)
+_MEASURING_THEIR_OWN = ("strings.join", "strings.join_last_axis")
 _BINDERS: dict[str, Callable[..., Handler]] = {}
 
 
@@ -79,7 +92,24 @@ def bind_host_op(call: HostCall, resources: Resources) -> Handler:
     if call.handler not in _BINDERS:
         raise InvalidArgumentError(f"there is no host handler named '{call.handler}'", call.location)
     try:
-        return _BINDERS[call.handler](resources, **{k: v for k, v in call.attrs.items() if k != "pure"})
+        handler = _BINDERS[call.handler](resources, **{k: v for k, v in call.attrs.items() if k != "pure"})
     except OpError as error:
         error.location = error.location or call.location
         raise
+    texts = [i for i, type_ in enumerate(call.operand_types) if isinstance(type_, TensorType) and type_.dtype == STRING]
+    if not texts or call.handler.startswith(_COPYING_NO_TEXT) or call.handler in _MEASURING_THEIR_OWN:
+        return handler
+    return _within_limits(handler, texts)
+
+
+def _within_limits(handler: Handler, texts: Sequence[int]) -> Handler:
+    """Elements may all be one long string, so a tensor that was cheap to make can be too large to copy."""
+
+    def checked(*operands: Any) -> Sequence[Any]:
+        size = 0
+        for position in texts:
+            size += text_bytes(operands[position])
+        check_text(size)
+        return handler(*operands)
+
+    return checked

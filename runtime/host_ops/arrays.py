@@ -12,8 +12,10 @@ from numpy.typing import DTypeLike
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.limits import check_allocation
 
 _LONGEST_QUOTED = 80
+NEVER_PAST_A_LIMIT = 1 << 16
 
 
 def items_of(array: Array) -> list[Any]:
@@ -28,6 +30,18 @@ def objects(items: Iterable[Any], shape: tuple[int, ...] | int = -1) -> Array:
 
 def mapped(function: Callable[[Any], Any], array: Array, dtype: DTypeLike = object) -> Array:
     return np.fromiter(map(function, items_of(array)), dtype, array.size).reshape(array.shape)
+
+
+def text_bytes(strings: Array) -> int:
+    try:
+        return sum(map(len, strings.ravel().tolist()))
+    except TypeError:
+        raise InvalidArgumentError("expected strings, got a tensor that holds a handle or a variant") from None
+
+
+def check_text(size: int) -> None:
+    if size > NEVER_PAST_A_LIMIT:
+        check_allocation(size, "the strings of this op")
 
 
 def only_item(array: Array, what: str) -> Any:

@@ -51,7 +51,7 @@ def decode_wav(contents: Array, *, channels: int, samples: int) -> list[Array]:
     frames = len(chunks[b"data"]) // frame_bytes
     stored = np.frombuffer(chunks[b"data"], "<i2", frames * stored_channels).reshape(frames, stored_channels)
     shape = (frames if samples < 0 else samples, stored_channels if channels < 0 else channels)
-    check_allocation(4 * shape[0] * shape[1], "the decoded sound", given=stored.nbytes)
+    check_allocation(4 * max(shape[0], 2) * shape[1], "the decoded sound", given=stored.nbytes)
     audio = np.zeros(shape, np.float32)
     audio[:frames] = stored[: len(audio)].take(np.arange(audio.shape[1]), 1, mode="clip")
     audio *= 1 / _FULL_SCALE

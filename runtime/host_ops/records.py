@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import zlib
 from collections.abc import Sequence
@@ -175,14 +174,25 @@ def decode_json_example(texts: Array) -> list[Array]:
     return [mapped(_example_from_json, texts)]
 
 
-def _decompressed(data: bytes, method: str) -> bytes:
-    if method == "ZSTD":
-        cramjam = optional_library("cramjam", "Zstandard", "cramjam")
+def _from_zstandard(data: bytes, size: int) -> bytes:
+    """Its frames need not say how long they are, so it tries ever larger buffers."""
+    cramjam, room = optional_library("cramjam", "Zstandard", "cramjam"), 8 * len(data) + 1024
+    while True:
+        buffer = np.empty(room, np.uint8)
         try:
-            return bytes(cramjam.zstd.decompress(data))
+            return buffer[: cramjam.zstd.decompress_into(data, buffer)].tobytes()
         except cramjam.DecompressionError as error:
-            raise DataLossError(f"the data is not valid ZSTD: {error}") from None
-    parts, size = [], 0
+            if "whole buffer" not in str(error):
+                raise DataLossError(f"the data is not valid ZSTD: {error}") from None
+        check_allocation(size + room, "the decompressed data")
+        room *= 2
+
+
+def _decompressed(data: bytes, method: str, size: int) -> bytes:
+    """`size` is that of the op's earlier results."""
+    if method == "ZSTD":
+        return _from_zstandard(data, size)
+    parts = []
     while data:  # a gzip file may have several members
         stream = zlib.decompressobj(zlib.MAX_WBITS + 16 * (method == "GZIP"))
         try:
@@ -198,4 +208,8 @@ def _decompressed(data: bytes, method: str) -> bytes:
 
 @host_op
 def decompress(strings: Array, *, method: str) -> list[Array]:
-    return [mapped(functools.partial(_decompressed, method=method), strings)]
+    results, size = [], 0
+    for data in items_of(strings):
+        results.append(_decompressed(data, method, size))
+        check_allocation(size := size + len(results[-1]), "the decompressed data")
+    return [objects(results, strings.shape)]

@@ -9,8 +9,17 @@ from typing import Any
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.host_ops import host_op
-from graphkiln.runtime.host_ops.arrays import mapped, only_item, optional_library, quoted
+from graphkiln.runtime.host_ops.arrays import (
+    check_text,
+    items_of,
+    mapped,
+    only_item,
+    optional_library,
+    quoted,
+    text_bytes,
+)
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _ASCII_ESCAPE = rb"\\[ -/:-@\[-`{-~sdwtnr]"
@@ -88,4 +97,11 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
 
 @host_op
 def replace(strings: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> list[Array]:
-    return [mapped(_replacer(only_item(pattern, "Pattern"), only_item(rewrite, "Rewrite"), everywhere), strings)]
+    old, new = only_item(pattern, "Pattern"), only_item(rewrite, "Rewrite")
+    if len(new) > 1:
+        size = text_bytes(strings)
+        kept, matches = size * (1 + new.count(b"\\")), strings.size + size * everywhere
+        if everywhere and kept + matches * len(new) > get_limits().allocation_bytes:
+            matches = sum(1 for string in items_of(strings) for _ in _compiled(old).finditer(string))
+        check_text(kept + matches * len(new))
+    return [mapped(_replacer(old, new, everywhere), strings)]

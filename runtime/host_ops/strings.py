@@ -17,6 +17,8 @@ from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_ops import host_op, prepared_host_op
 from graphkiln.runtime.host_ops.arrays import (
+    NEVER_PAST_A_LIMIT,
+    check_text,
     checked_splits,
     items_of,
     mapped,
@@ -30,6 +32,7 @@ from graphkiln.runtime.resources import Resources
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 _WEB_SAFE_BASE64 = re.compile(rb"[A-Za-z0-9_-]*")
+_WIDEST_NGRAM = 1 << 32
 _SINGLE_BYTES = objects(bytes([value]) for value in range(256))
 
 
@@ -72,7 +75,10 @@ def ranks(strings: Array) -> list[Array]:
 
 def joined_last_axis(strings: Array, separator: bytes) -> Array:
     joined = np.empty(strings.shape[:-1], object)
-    text.join_rows(strings.ravel(), joined.size, strings.shape[-1], objects([separator]), joined)
+    arguments = (strings.ravel(), joined.size, strings.shape[-1], objects([separator]), joined)
+    if (size := text.join_rows(*arguments, NEVER_PAST_A_LIMIT)) > NEVER_PAST_A_LIMIT:
+        check_text(size)
+        text.join_rows(*arguments, size)
     return joined
 
 
@@ -95,7 +101,7 @@ def join_last_axis(strings: Array, *, separator: bytes) -> list[Array]:
 @host_op
 def join_segments(rows: Array, ids: Array, count: Array, *, separator: bytes) -> list[Array]:
     """`rows` is a matrix, and each of `ids` is below `count`."""
-    check_allocation(8 * int(count) * rows.shape[1], "the joined segments")
+    check_allocation(8 * max(int(count), 1) * max(rows.shape[1], 1) + rows.size * len(separator), "the joined segments")
     joined = np.full((int(count), rows.shape[1]), b"", object)
     for column, strings in enumerate(rows.T.tolist()):
         segments: dict[int, list[bytes]] = {}
@@ -157,6 +163,11 @@ def ngrams(
     _: Resources, *, texts: Sequence[bytes], widths: Sequence[int], pad_width: int, keeps_short: bool
 ) -> Handler:
     """`texts` are the separator and the left and right pads."""
+    if (widest := max((*widths, 2 * pad_width * keeps_short), default=0)) > _WIDEST_NGRAM or pad_width > _WIDEST_NGRAM:
+        raise InvalidArgumentError(
+            f"ngram_widths and pad_width must fit in 32 bits, got {list(widths)} and {pad_width}"
+        )
+    filler = 1 + len(texts[0]) + max(map(len, texts[1:]))
     options = (np.array([*widths, 0], np.int64), pad_width, keeps_short, objects(texts))
 
     def handler(tokens: Array, bounds: Array) -> list[Array]:
@@ -168,7 +179,8 @@ def ngrams(
         if (count := text.make_ngrams(*arguments, splits, 0) if len(tokens) else 0) < 0:
             checked_splits(bounds, len(tokens), "data_splits")
             raise InvalidArgumentError("Pad width should be >= 0 when preserve_short_sequences is True")
-        check_allocation(8 * count, "the n-grams")
+        copies = min(sum(widths) + 1, count)  # of any one token
+        check_text(count * (8 + widest * filler) + copies * text.total_size(arguments[0], len(tokens)))
         grams = np.empty(count, object)
         if count:
             text.make_ngrams(*arguments, grams, count)

@@ -139,6 +139,11 @@ def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]
     shape = shapes.pop() if shapes else tuple(asked.tolist())
     if shapes or (asked.ndim and (len(asked) != len(shape) or ((asked >= 0) & (asked != shape)).any())):
         raise InvalidArgumentError(SHAPE_MISMATCH)
+    check_allocation(
+        8 * math.prod(filter(None, wrappers.shape + shape)),
+        "the stacked list",
+        given=sum(x.nbytes for x in tensors.values()),
+    )
     stacked = np.full(wrappers.shape + shape, b"" if dtype == STRING else 0, dtype.numpy)
     for place, tensor in tensors.items():
         stacked[*place, ...] = tensor

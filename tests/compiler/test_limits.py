@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 
+import cramjam
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -80,7 +81,48 @@ def long_list(g):
     return g.op("TensorListStack", items, ints(g, 1), element_dtype=kind)
 
 
+def text(g, *shape):
+    """A long string, as often as the shape says."""
+    long = g.op("AsString", g.const(1, np.int32), width=10**6)
+    return g.op("BroadcastTo", long, ints(g, *shape)) if shape else long
+
+
+def doubling_text(g):
+    x = text(g)
+    for _ in range(40):
+        x = g.op("StringJoin", [x, x])
+    return x
+
+
+def decompressed(g, method, compress, copies, members):
+    return g.op(
+        "DecodeCompressed",
+        g.const([bytes(compress(bytes(1 << 24))) * members] * copies, object),
+        compression_type=method,
+    )
+
+
+def long_ngrams(g):
+    pads = {"separator": "", "left_pad": "", "right_pad": "", "pad_width": -1, "preserve_short_sequences": False}
+    return g.op("StringNGrams", text(g, 1), ints(g, 0, 1), ngram_widths=(10**4,), **pads)[0]
+
+
 GRAPHS = {
+    "joined": ("allocation_bytes", doubling_text),
+    "copied": ("allocation_bytes", lambda g: g.op("StringUpper", text(g, 10**5))),
+    "replaced": (
+        "allocation_bytes",
+        lambda g: g.op("RegexReplace", g.const(b"a" * 10**4, object), g.const(b"a", object), text(g)),
+    ),
+    "ngrams": ("allocation_bytes", long_ngrams),
+    "zstandard": ("allocation_bytes", lambda g: decompressed(g, "ZSTD", cramjam.zstd.compress, 1, 1000)),
+    "inflating": ("allocation_bytes", lambda g: decompressed(g, "GZIP", gzip.compress, 200, 1)),
+    "factors": (
+        "allocation_bytes",
+        lambda g: g.op(
+            "Qr", g.op("Fill", g.op("Minimum", fed_size(g), ints(g, 10**5, 1)), g.const(1)), full_matrices=True
+        )[0],
+    ),
     "repeating": ("constant_bytes", repeating_constant),
     "splat": ("allocation_bytes", lambda g: g.op("Cumsum", repeating_constant(g, [1]), g.const(0, np.int32))),
     "inflated": ("allocation_bytes", lambda g: g.op("Tile", repeating_constant(g, size=10**7), ints(g, 50))),

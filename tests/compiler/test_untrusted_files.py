@@ -17,7 +17,7 @@ from graphkiln.runtime.checkpoints import sorted_table
 from graphkiln.runtime.checkpoints.writing import write_checkpoint
 from graphkiln.runtime.checksums import masked_crc
 from graphkiln.runtime.container import MAGIC, Container
-from support.graph_builder import Graph, element
+from support.graph_builder import Graph, element, shape_attr
 
 GREATEST = 2**63 - 1
 WEIGHTS = np.arange(1000, dtype=np.float32)
@@ -214,3 +214,20 @@ def test_compiling_an_artifact_never_decodes_its_code(monkeypatch):
     assert gk.compile(saved.getvalue())(2) == -2
     with pytest.raises(ZeroDivisionError):
         gk.load(saved.getvalue())
+
+
+def test_a_timeout_ends_a_dataset_that_gives_nothing():
+    g, elements = Graph(), {"output_types": (element(np.int64),), "output_shapes": (shape_attr([]),)}
+    numbers = g.op("RangeDataset", *(g.const(n, np.int64) for n in (0, GREATEST, 1)), **elements)
+    g.op("DatasetToSingleElement", g.op("SkipDataset", numbers, g.const(2**62, np.int64), **elements), **elements)
+    with pytest.raises(gk.errors.DeadlineExceededError):
+        gk.compile(g.proto, target="reference").run(timeout=0.05)
+
+
+def test_an_assertion_shows_the_start_of_a_huge_constant():
+    g = Graph()
+    text = g.const(b"a", object)
+    g.proto.node[-1].attr["value"].tensor.tensor_shape.dim.add(size=2**40)
+    g.op("Identity", g.const(0), after=[g.op("Assert", g.placeholder("holds", [], bool), [text], summarize=2)])
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"\[a a\.\.\.\]"):
+        gk.compile(g.proto, target="reference")(False)

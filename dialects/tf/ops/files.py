@@ -46,7 +46,7 @@ def make_string(b: TfBuilder, *inputs: Value | list[Value]) -> list[Value]:
 def _restored_types(specs: Value | None, dtypes: Sequence[DType]) -> list[TensorType]:
     """Only the spec of a slice tells a shape."""
     known = None if specs is None else folding.constant_value(specs)
-    texts = [b""] * len(dtypes) if known is None else list(known.flat)
+    texts = [b""] * len(dtypes) if known is None else known.flat
     if len(texts) != len(dtypes):
         raise InvalidArgumentError(f"Got {len(texts)} shapes and slices, but {len(dtypes)} expected dtypes.")
     return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from graphkiln.ir.attributes import Array, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import DType, TensorType
+
+_MOST_SHOWN = 1000
 
 
 @lowers("Const", "HostConst")
@@ -63,11 +66,11 @@ def _summary(b: TfBuilder, x: Value, limit: int) -> Sequence[MessagePart | Value
     """The first elements of `x` for a message; `...` stands for those that compiled code cannot show."""
     if not isinstance(x.type, TensorType) or not x.type.is_static:
         return ["..."]
-    size = int(np.prod(b.static_shape(x)))
-    count = min(size, folding.LARGEST_SHAPE_TENSOR if limit < 0 else limit)
+    size = math.prod(b.static_shape(x))
+    count = min(size, folding.LARGEST_SHAPE_TENSOR if limit < 0 else limit, _MOST_SHOWN)
     shown: list[MessagePart | Value]
     if (known := folding.constant_value(x)) is not None:
-        shown = [i.decode(errors="replace") if isinstance(i, bytes) else str(i) for i in known.ravel()[:count]]
+        shown = [i.decode(errors="replace") if isinstance(i, bytes) else str(i) for i in known.flat[:count]]
     elif x.dtype.kind in "biuf":
         shown = [take(b, flattened(b, x), 0, position) for position in range(count)]
     else:

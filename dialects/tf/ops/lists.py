@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from graphkiln.dialects.prim import folding, lists
 from graphkiln.dialects.prim.lists import list_type
+from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.sources import IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE
@@ -206,7 +209,9 @@ def _counts_up(indices: Value) -> bool:
     while respelled := indices.defined_by(ASSUME_SHAPE):
         indices = respelled.operands[0]
     known = folding.constant_value(indices)
-    return indices.defined_by(IOTA) is not None if known is None else known.tolist() == list(range(len(known)))
+    if known is None:
+        return indices.defined_by(IOTA) is not None
+    return compact(known).shape == known.shape and np.array_equal(known, np.arange(known.size))
 
 
 @lowers("TensorListGather")

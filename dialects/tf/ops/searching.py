@@ -22,13 +22,14 @@ from graphkiln.dialects.tf.ops.common import (
 )
 from graphkiln.dialects.tf.ops.gathers import element_name, remember_distinct
 from graphkiln.dialects.tf.ops.host_calls import as_ranks
-from graphkiln.ir import dims
+from graphkiln.ir import dims, limits
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import BOOL, F32, F64, I32, I64, STRING, U8, U64, DType
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_OPS_FOR_A_COLUMN = 10
 _LONGEST_SORTED = 64
 """So few keys may be a shape tensor, and a sort folds at compile time where a loop does not."""
 
@@ -73,7 +74,9 @@ def sortable(b: TfBuilder, x: Value) -> Value:
 def lexical_order(b: TfBuilder, rows: Value) -> Value:
     """The positions that sort the rows of a matrix. Equal rows keep their order."""
     count, width = rows.shape[0], rows.shape[1]
-    columns = [take(b, rows, 1, i) for i in range(width if isinstance(width, int) else b.static_shape(rows)[1])]
+    width = width if isinstance(width, int) else b.static_shape(rows)[1]
+    limits.check("nodes", width * _OPS_FOR_A_COLUMN, "sorting rows of this length would take {} ops")
+    columns = [take(b, rows, 1, i) for i in range(width)]
 
     def column_by_column() -> list[Value]:
         order = b.iota((count,))

@@ -41,12 +41,8 @@ def custom_gradient(b: TfBuilder, *operands: Value, targets: int, rule: str = ""
 @lowers(kinds.MAP.name)
 def map_rows(b: TfBuilder, *operands: Value, body: FunctionRef, rows: int) -> list[Value]:
     tensors = [b.require_rank(x, at_least=1, what="elems") for x in operands[:rows]]
-    count = tensors[0].shape[0]
-    for x in tensors:
-        count = b.require_equal(
-            count, x.shape[0], "elems must have equally many rows, got ", count, " and ", x.shape[0]
-        )
-    tensors = [b.require_shape(x, (count, *x.shape[1:])) for x in tensors]
+    (count,) = b.broadcast_shapes(*(x.shape[:1] for x in tensors))
+    tensors = [b.broadcast(x, (count, *x.shape[1:])) for x in tensors]
     region = Region(TensorType(x.shape[1:], x.dtype) for x in tensors)
     with b.inside(region):
         results = b.create(YIELD, b.call(body, [*region.arguments, *operands[rows:]])).operands

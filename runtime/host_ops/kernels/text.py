@@ -89,10 +89,25 @@ def _joined(tokens: Address, count: int, start: int, end: int, texts: Address) -
     return made
 
 
+def _total_size(strings: Address, count: int) -> int:
+    size = 0
+    for position in range(count):
+        size += size_of(word(strings, position))
+    return size
+
+
 @Kernel
-def join_rows(strings: Address, rows: int, width: int, separator: Address, joined: Address) -> None:
-    for row in range(rows):
+def total_size(strings: Address, count: int) -> int:
+    return _total_size(strings, count)
+
+
+@Kernel
+def join_rows(strings: Address, rows: int, width: int, separator: Address, joined: Address, room: int) -> int:
+    """Gives about how many bytes the results have, and makes them if that is no more than `room`."""
+    size = _total_size(strings, rows * width) + size_of(word(separator, 0)) * rows * width
+    for row in range(rows if size <= room else 0):
         put(joined, row, _joined(strings + 8 * row * width, width, 0, width, separator))
+    return size
 
 
 @Kernel
