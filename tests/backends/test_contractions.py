@@ -44,6 +44,7 @@ def with_epilogue(b, y, rng):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(2)
 def test_a_random_matmul(seed, monkeypatch):
     use_isa(monkeypatch, ISAS[seed % 3])
     rng = random.Random(seed)

@@ -108,6 +108,7 @@ STEPS += [arithmetic] * 3
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(2)
 def test_a_random_program(seed, monkeypatch):
     use_isa(monkeypatch, ISAS[seed % 3])
     rng, numbers = random.Random(seed), np.random.default_rng(seed)

@@ -16,6 +16,7 @@ ROUNDED_ONCE = {"add", "sub", "mul", "div", "sqrt"}
 
 @pytest.mark.parametrize("isa", ["", "baseline"])
 @pytest.mark.parametrize("dtype", NUMERIC, ids=str)
+@pytest.mark.sampled(3)
 def test_scalars_agree_with_numpy(dtype, isa, monkeypatch):
     use_isa(monkeypatch, isa)
     x, y = map(np.ascontiguousarray, np.array([*itertools.product(awkward(dtype), repeat=2)], dtype.numpy).T)
@@ -38,6 +39,7 @@ def test_scalars_agree_with_numpy(dtype, isa, monkeypatch):
 
 @pytest.mark.parametrize("isa", ["", "baseline"])
 @pytest.mark.parametrize("source", NUMERIC, ids=str)
+@pytest.mark.sampled(3)
 def test_every_cast(source, isa, monkeypatch):
     use_isa(monkeypatch, isa)
     x = awkward(source)

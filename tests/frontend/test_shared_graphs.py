@@ -19,6 +19,7 @@ from graphkiln.ir.types import format_shape
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.skipif(not (SHARED / "graphs").is_dir(), reason="needs the shared graphs"),
     pytest.mark.filterwarnings("ignore:.*are not registered"),
 ]

@@ -139,6 +139,7 @@ def test_weights_that_are_also_a_result_are_not_fused(driver):
 
 @pytest.mark.parametrize("capability", [75, 86])
 @pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
+@pytest.mark.sampled(3)
 def test_older_and_smaller_cards(capability, dtype):
     simulator = Simulator(capability)
     check(simulator, convolution(), [(1, 9, 9, 16), (3, 3, 16, 8)], dtype)

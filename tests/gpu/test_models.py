@@ -54,6 +54,7 @@ def test_mixed_precision_runs_on_tensor_cores(target, name):
     assert ("attention_f16_mma" in kernels_of(model._executable)) == (name == "bert")
 
 
+@pytest.mark.long
 def test_the_benchmark_runs_on_the_simulator():
     script = Path(__file__).parents[2] / "benchmarks/gpu.py"
     done = subprocess.run([sys.executable, script, "--simulate"], capture_output=True, text=True)

@@ -29,6 +29,7 @@ def outcome(op_type, operands, attrs, target):
 
 
 @pytest.mark.parametrize("op_type", sorted(DRAWS))
+@pytest.mark.sampled(5)
 def test_op(op_type):
     for seed in range(1000, 1020):
         *operands, attrs = DRAWS[op_type](Dice(op_type, seed))
