@@ -23,6 +23,14 @@ class Shape(tuple[int | None, ...]):
 
     __slots__ = ()
 
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     @property
     def rank(self) -> int:
         return len(self)

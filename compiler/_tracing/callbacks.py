@@ -60,6 +60,11 @@ def _replay(number: Recorded, reached: Recorded, *tensors: Recorded) -> list[Any
     if calls.tapes is None or int(number) < 0:
         raise FailedPreconditionError("the py_function ran on another thread, so there is no record to differentiate")
     tape, flags = calls.tapes[int(number)], tuple(reached.array.tolist())
+    if tape.has_escaped and any(flag and position is None for flag, position in zip(flags, tape.outputs)):
+        raise NotImplementedError(
+            "a result that the py_function computes with NumPy has no derivative; compute it with gk.ops, "
+            "put it behind gk.stop_gradient, or give it a gk.custom_gradient"
+        )
     if (backward := _replays.get(key := (tape.key, flags))) is None:
 
         def gradient(xs: list[Any], data: list[Any], dys: list[Any]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import threading
 import warnings
@@ -16,6 +15,7 @@ from graphkiln._spec import TypeSpec, UsageError
 from graphkiln._tracing import calls, nest  # noqa: F401 - a model looks for `calls` when it is given tensors
 from graphkiln._tracing.concrete import ConcreteFunction
 from graphkiln._tracing.errors import RetracingWarning, misuse, user_location
+from graphkiln._tracing.methods import Method, WeaklyBound
 from graphkiln._tracing.program import Options
 from graphkiln._tracing.signature import Fixed, Parameters, Pattern, is_tensor, key_of
 from graphkiln._tracing.trace import Tensor
@@ -54,7 +54,7 @@ class Function:
         self._declared = None if self.input_signature is None else Pattern.of(self.input_signature)
         self._by_key: dict[Hashable, ConcreteFunction] = {}
         self._traces: dict[Pattern, ConcreteFunction] = {}
-        self._methods: dict[int, Function] = {}
+        self._methods: weakref.WeakValueDictionary[int, Function] = weakref.WeakValueDictionary()
         self._lock = threading.RLock()
         self._calls = self._tracing_count = self._warnings = self._depth = 0
         self._traced_at: deque[int] = deque(maxlen=_TOO_MANY_TRACES)
@@ -141,6 +141,8 @@ class Function:
                 self._tracing_count, self._may_create = self._tracing_count + 1, False
                 if not found._has_created:
                     self._traces[pattern] = found
+                    if found._traced.callbacks and isinstance(self.python_function, WeaklyBound):
+                        self.python_function.hand_over(self)
                     return found
         finally:
             self._depth -= 1
@@ -166,11 +168,10 @@ class Function:
         if (method := self._methods.get(id(instance))) is None:
             with self._lock:
                 if (method := self._methods.get(id(instance))) is None:
-                    bound = _WeaklyBound(self.python_function, instance, self._methods)
-                    method = self._methods[id(instance)] = Function(
-                        bound, self.input_signature, self._reduces, self._options
-                    )
-        return _Method(method, instance, self)
+                    bound = WeaklyBound(self.python_function, instance, self.__name__)
+                    method = Function(bound, self.input_signature, self._reduces, self._options)
+                    bound.register(method, self._methods)
+        return Method(method, instance, self)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if its module has it, and otherwise as its Python function and its options. Traces are made anew."""
@@ -213,51 +214,6 @@ def _is_usable(trace: ConcreteFunction) -> bool:
     if any(isinstance(leaf, Fixed) and leaf.is_dead for leaf in trace._pattern.leaves):
         return False
     return all(x._trace.is_open for x in trace._traced.captures if isinstance(x, Tensor))
-
-
-class _WeaklyBound:
-    """A method that does not keep its instance alive. When that goes, so does the entry for it in `methods`."""
-
-    def __init__(self, function: Callable[..., Any], instance: Any, methods: dict[int, Function]) -> None:
-        self._function, self.__name__, self.__doc__ = function, name_of(function), function.__doc__
-        self.__signature__ = inspect.signature(functools.partial(function, None))
-        try:
-            self._instance = weakref.ref(instance)
-        except TypeError:
-            raise misuse(
-                f"{type(instance).__name__} needs '__weakref__' in its __slots__ to have a traced method"
-            ) from None
-        weakref.finalize(instance, methods.pop, id(instance), None).atexit = False
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(self._instance(), *args, **kwargs)
-
-
-class _Method:
-    """A `Function` of one instance, which it keeps alive as a bound method does."""
-
-    __slots__ = ("__func__", "__self__", "_function")
-
-    def __init__(self, function: Function, instance: Any, unbound: Function) -> None:
-        self._function, self.__self__, self.__func__ = function, instance, unbound
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        return self._function.get_concrete_function(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Method) and self._function is other._function
-
-    def __hash__(self) -> int:
-        return id(self._function)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self.__self__, self.__func__.__name__)
 
 
 @overload

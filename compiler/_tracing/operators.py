@@ -11,6 +11,8 @@ import numpy as np
 from graphkiln._spec import Shape
 from graphkiln._tracing.errors import misuse
 
+AS_ARRAY = "as a NumPy array"
+
 _UFUNCS = {"add": "add", "subtract": "subtract", "multiply": "multiply", "divide": "truediv", "power": "pow"}
 _UFUNCS |= {"floor_divide": "floordiv", "remainder": "floormod", "matmul": "matmul"}
 _UFUNCS |= {name: name for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")}
@@ -57,7 +59,7 @@ class Operand:
         return np.array(self)[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        array = self._concrete("as a NumPy array", "Use gk.ops in place of NumPy, or move the code to gk.py_function")
+        array = self._concrete(AS_ARRAY, "Use gk.ops in place of NumPy, or move the code to gk.py_function")
         return np.array(array, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

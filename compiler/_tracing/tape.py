@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln._spec import Shape
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operators import AS_ARRAY, Operand
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.types import dtype_of
 
@@ -33,6 +33,7 @@ class Recorded(Operand):
         return self.array.dtype
 
     def _concrete(self, use: str, advice: str) -> Array:
+        self.tape.has_escaped |= self.position >= 0 and use == AS_ARRAY
         return self.array
 
     def __repr__(self) -> str:
@@ -52,6 +53,8 @@ class Tape:
 
     def __init__(self) -> None:
         self.size = 0
+        self.has_escaped = False
+        """Whether NumPy has been given a value that the tape follows."""
         self.inputs: list[int] = []
         self.data: dict[int, Array] = {}
         self.outputs: list[int | None] = []

@@ -6,6 +6,9 @@ In a traced function they add to the trace. Elsewhere they take arrays and give 
 # ruff: noqa: F403
 from __future__ import annotations
 
+from typing import Any
+
+from graphkiln._spec import element_type
 from graphkiln._tracing.gradients import stop_gradient
 from graphkiln._tracing.scopes import init_scope, name_scope
 from graphkiln.ops import (
@@ -40,3 +43,13 @@ __all__ += _control.__all__
 __all__ += _making.__all__
 __all__ += _sequences.__all__
 __all__ += math.__all__
+
+_DTYPES = {"bool", "string", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"}
+_DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+def __getattr__(name: str) -> Any:
+    """`ops.float32` and its like are NumPy's dtypes. bfloat16 is slow to import, so they are made on demand."""
+    if name not in _DTYPES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'; gk.ops.raw has all of TensorFlow's ops")
+    return element_type(name).numpy

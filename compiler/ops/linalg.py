@@ -142,7 +142,7 @@ def tensordot(a: Tensor, b: Tensor, axes: Any) -> Tensor:
     axes = fixed(axes, "axes") if not isinstance(axes, list | tuple) else axes
     if isinstance(axes, int) and not 0 <= axes <= min(rank_of(a), rank_of(b)):
         raise misuse(f"axes must be between 0 and the ranks of the operands, got {axes}")
-    pairs = (range(rank_of(a) - axes, rank_of(a)), range(axes)) if isinstance(axes, int) else map(np.ravel, axes)
+    pairs: Any = (range(rank_of(a) - axes, rank_of(a)), range(axes)) if isinstance(axes, int) else map(np.ravel, axes)
     left, right = ([axis_in(axis, rank_of(x)) for axis in side] for x, side in zip((a, b), pairs, strict=True))
     if len(left) != len(right):
         raise misuse(f"Different number of contraction axes: {len(left)} != {len(right)}")

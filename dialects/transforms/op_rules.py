@@ -13,8 +13,10 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.tf.ops import activations
 from graphkiln.dialects.tf.ops.common import conjugated, expanded, widened
 from graphkiln.dialects.tf.ops.normalization import fused_batch_norm, fused_batch_norm_grad
+from graphkiln.dialects.tf.ops.special import incomplete_gamma
 from graphkiln.dialects.transforms.rules import OP_RULES, Gradient, NoDerivativeError, RuleBuilder, op_rule
 from graphkiln.ir.core import Value
+from graphkiln.ir.types import F64
 
 Gradients = Sequence[Value | None]
 
@@ -29,7 +31,7 @@ def _prevent(b: RuleBuilder, g: Gradient) -> Gradients:
     raise NoDerivativeError(f"Gradient explicitly disabled. Reason: {g.options['message']}")
 
 
-@op_rule("RandomGamma", "Lu")
+@op_rule("Lu")
 def _undefined(b: RuleBuilder, g: Gradient) -> Gradients:
     raise NoDerivativeError("the op has no derivative; put it behind gk.stop_gradient, or in a gk.custom_gradient")
 
@@ -119,17 +121,46 @@ def _mul_no_nan(b: RuleBuilder, g: Gradient) -> Gradients:
     return [b.node("MulNoNan", g.dy, y), b.node("MulNoNan", x, g.dy)]
 
 
-def _zero_when_x_is(op_type: str, slope: Callable[[RuleBuilder, Value, Value], Value]) -> None:
-    def rule(b: RuleBuilder, g: Gradient) -> Gradients:
-        x, y = (conjugated(b, value) for value in g.inputs)
-        return [b.mul(g.dy, b.node(op_type, b.cast(b.ne(x, 0), x.dtype), y)), b.mul(g.dy, slope(b, x, y))]
-
-    OP_RULES[op_type] = rule
+@op_rule("Xlogy")
+def _xlogy(b: RuleBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.mul(g.dy, b.log(y)), b.mul(g.dy, b.node("Xdivy", x, y))]
 
 
-_zero_when_x_is("Xlogy", lambda b, x, y: b.node("Xdivy", x, y))
-_zero_when_x_is("Xlog1py", lambda b, x, y: b.node("Xdivy", x, b.add(y, 1)))
-_zero_when_x_is("Xdivy", lambda b, x, y: b.node("Xdivy", b.neg(x), b.mul(y, y)))
+@op_rule("Xlog1py")
+def _xlog1py(b: RuleBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.mul(g.dy, b.apply(scalars.LOG1P, y)), b.mul(g.dy, b.node("Xdivy", x, b.add(y, 1)))]
+
+
+@op_rule("Xdivy")
+def _xdivy(b: RuleBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    slopes = b.node("Xdivy", b.cast(b.ne(x, 0), x.dtype), y), b.node("Xdivy", b.neg(x), b.mul(y, y))
+    return [b.mul(g.dy, slope) for slope in slopes]
+
+
+def _gamma_slopes(b: RuleBuilder, a: Value, x: Value) -> tuple[Value, Value]:
+    """Those of the lower incomplete gamma function, in f64. That along `a` has no closed form."""
+    a, x = b.broadcast_all([b.cast(value, F64) for value in (a, x)])
+    is_flat = b.or_(b.eq(x, 0), b.eq(x, math.inf))
+    # For a whole `a` the continued fraction ends before its derivative has, so that is taken just to either side.
+    beside = b.mul(expanded(b, a, -1), b.constant([1 - 1e-6, 1 + 1e-6], F64))
+    slopes = b.slope(lambda a: incomplete_gamma(b, a, expanded(b, b.select(is_flat, 1, x), -1), upper=False), beside)
+    along_a = b.mul(b.reduce(slopes, [a.rank]), 0.5)
+    density = b.exp(b.sub(b.sub(b.node("Xlogy", b.sub(a, 1), x), x), b.node("Lgamma", a)))
+    return b.select(is_flat, 0, along_a), density
+
+
+OP_RULES["Igamma"] = lambda b, g: [b.mul(g.dy, b.cast(slope, g.dy.dtype)) for slope in _gamma_slopes(b, *g.inputs)]
+OP_RULES["Igammac"] = lambda b, g: OP_RULES["Igamma"](b, g._replace(dys=[b.neg(g.dy)]))
+
+
+@op_rule("RandomGamma")
+def _gamma_sample(b: RuleBuilder, g: Gradient) -> Gradients:
+    """How a sample must move with `alpha` to stay at its quantile."""
+    along_a, density = _gamma_slopes(b, g.inputs[1], g.outputs[0])
+    return [None, b.mul(g.dy, b.cast(b.node("DivNoNan", b.neg(along_a), density), g.dy.dtype))]
 
 
 @op_rule("ComplexAbs")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from graphkiln.dialects.tf.assembly import Input, new_op
 from graphkiln.dialects.tf.kinds import data_operands, data_results, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering_driver import Lowerer
-from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, is_differentiable
+from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, GRADIENTS, WATCH, is_differentiable
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import Dim
@@ -64,6 +64,13 @@ class RuleBuilder(Lowerer):
 
     def node(self, op_type: str, *inputs: Input, **attrs: Any) -> Value:
         return self.nodes(op_type, *inputs, **attrs)[0]
+
+    def slope(self, function: Callable[[Value], Value], x: Value) -> Value:
+        """The derivative of an elementwise function, from its primitives. Only the rule of an op may ask for one."""
+        watched = self.create(WATCH, [x], [x.type]).result
+        y = function(watched)
+        operands = [y, self.full(y.shape, 1, y.dtype), watched, watched]
+        return self.create(GRADIENTS, operands, [x.type], {"ys": 1, "variables": ("",)}).result
 
 
 Derivative: TypeAlias = Callable[[RuleBuilder, Operation, Value, int], "Value | None"]

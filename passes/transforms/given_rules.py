@@ -38,7 +38,7 @@ def of_marker(
         outputs, inputs, own = operands[:count], operands[count:][: len(targets)], [found.get(i) for i in range(count)]
         if "backward" in op.attrs:
             seeds = [dy or b.node("ZerosLike", y) for dy, y in zip(own, outputs)]
-            returned = _called(b, op.attrs["backward"], [*operands, *seeds], expand)
+            returned = b.call(op.attrs["backward"], [*operands, *seeds])
             reached[:] = op.attrs["returned"]
             return [checked(b, dx, inputs[i], "a custom gradient") for i, dx in zip(reached, returned)]
         gradients = OP_RULES[op.attrs["rule"]](b, Gradient(inputs, outputs, own, op.attrs["options"]))
@@ -47,7 +47,7 @@ def of_marker(
 
     def within(levels: Sequence[Sequence[bool]], values: list[Value]) -> list[Value]:
         if not levels:
-            return for_one_row(values)
+            return _expanded(b, lambda: for_one_row(values), expand)
         flags = [*levels[0], *(True for _ in given)]
         stacked = map_rows(b, list(map(Lanes, values, flags)), lambda rows: within(levels[1:], rows))
         return [dx if flags[count + i] else b.reduce(dx, [0]) for i, dx in zip(reached, stacked)]
@@ -63,12 +63,11 @@ def _fitted(b: RuleBuilder, dx: Value, x: Value) -> Value:
     return unbroadcast(b, dx, x.shape)
 
 
-def _called(
-    b: RuleBuilder, callee: FunctionRef, arguments: list[Value], expand: Callable[[Region], None]
-) -> list[Value]:
+def _expanded(b: RuleBuilder, build: Callable[[], list[Value]], expand: Callable[[Region], None]) -> list[Value]:
+    """What `build` gives, with the gradients and maps that it asks for already in place."""
     region = Region()
     with b.inside(region):
-        end = b.create(YIELD, b.call(callee, arguments))
+        end = b.create(YIELD, build())
     expand(region)
     results = list(end.operands)
     end.erase()

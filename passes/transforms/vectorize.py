@@ -21,7 +21,8 @@ from graphkiln.ir.errors import ERRORS_BY_NAME
 from graphkiln.ir.types import I64, ListType, TensorType, Type
 from graphkiln.passes.transforms.replay import Replayer, body_of, captured_by, symbols_used_by
 
-_SAME_FOR_EVERY_ROW = frozenset({"read_variable", "variable_handle", "identity"})
+_SAME_FOR_EVERY_ROW = frozenset({"read_variable", "variable_handle", "identity", "ReadVariableOp"})
+"""Handlers, and the ops that an export has kept whole."""
 _IN_ANY_ORDER = _SAME_FOR_EVERY_ROW | {"random_counter"}
 
 
@@ -63,7 +64,7 @@ def map_rows(b: RuleBuilder, lanes: Sequence[Lanes], build: Callable[[list[Value
 
 
 def _has_effect(op: Operation, harmless: frozenset[str]) -> bool:
-    return op.kind is HOST_CALL and not op.attrs.get("pure") and op.attrs["handler"] not in harmless
+    return op.kind is HOST_CALL and not op.attrs.get("pure") and op.attrs.get("op", op.attrs["handler"]) not in harmless
 
 
 class _MoreAreMapped(Exception):

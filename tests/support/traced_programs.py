@@ -156,6 +156,7 @@ program(
     lambda m, x: m.nn.gelu(x) + m.nn.gelu(x, True) + m.nn.silu(x) + m.nn.softsign(x) + m.math.l2_normalize(x),
     (7,),
 )
+program("whole gamma", lambda m, a, x: m.math.igammac(a, x), floats(1, 2, 0.5, 30, 1), floats(0, 0, 200, 35, 3))
 program("conv2d", lambda m, x, w: m.nn.conv2d(x, w, 1, "SAME"), (2, 6, 5, 16), (3, 3, 16, 16))
 program(
     "conv2d strided",

@@ -59,7 +59,9 @@ def expected(name, order):
 def assert_close(found, wanted):
     for position, (a, b) in enumerate(zip(found, wanted, strict=True)):
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
-        np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-5 * np.abs(b).max(initial=1), err_msg=f"result {position}")
+        np.testing.assert_allclose(
+            a, b, rtol=1e-4, atol=2e-5 * np.abs(b[np.isfinite(b)]).max(initial=1), err_msg=f"result {position}"
+        )
 
 
 def run_in_tensorflow(concrete, arrays):

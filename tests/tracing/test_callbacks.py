@@ -32,6 +32,13 @@ def test_a_py_function_runs_once_a_call_and_is_differentiable_along_the_way_that
     assert calls == [(2 * X).tolist(), (-2 * X).tolist()]
 
 
+def test_what_a_py_function_computes_with_numpy_has_no_derivative():
+    with pytest.raises(gk.errors.UnimplementedError, match=f"(?s){__file__}.*compute it with gk.ops"):
+        gk.value_and_grad(lambda x: gk.py_function(np.sin, [x], np.float32))(X)
+    constant = gk.value_and_grad(lambda x: gk.py_function(lambda x: x if x[0] < 0 else X, [x], np.float32))
+    assert constant(X)[1].tolist() == [0, 0, 0]
+
+
 def test_a_py_function_in_a_loop_and_as_a_decorator():
     squared = gk.py_function(Tout=gk.TensorSpec([3]))(gk.function(lambda x: x * x))
     unranked = gk.py_function(Tout=np.float32)(ops.sin)

@@ -95,6 +95,26 @@ def test_tensorflow_trains_a_saved_model_whose_signatures_share_their_variables(
     assert [v.trainable for v in loaded.variables] == [True, False]
 
 
+@pytest.mark.oracle
+def test_tensorflow_runs_older_ops_strings_and_per_example_gradients(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    w, arrays = gk.Variable(X.T), (X, np.array([b"baa"], object))
+
+    @gk.function
+    def f(x, words):
+        return [*with_newer_ops(x, words), gk.vectorized_map(lambda row: gk.gradients(ops.sin(row[None] @ w), w)[0], x)]
+
+    with compat.forward_compatibility_horizon(2018, 1, 1):
+        plain, raised = (g.get_concrete_function(*arrays) for g in (gk.function(with_newer_ops), f))
+    gk.export_saved_model({"plain": plain, "raised": raised}, tmp_path)
+    assert not {node.op for node in nodes(raised.as_graph_def())} & {"While", *NEWER}
+    loaded = tf.saved_model.load(tmp_path)
+    for key, concrete in {"plain": plain, "raised": raised}.items():
+        found = loaded.signatures[key](x=arrays[0], words=tf.constant(arrays[1]))
+        for position, wanted in enumerate(concrete(*arrays)):
+            np.testing.assert_allclose(found[f"output_{position}"], wanted, atol=1e-5)
+
+
 def test_the_horizon(monkeypatch):
     assert compat.forward_compatible(2020, 1, 1) and not compat.forward_compatible(2100, 1, 1)
     with compat.forward_compatibility_horizon(2018, 8, 2):

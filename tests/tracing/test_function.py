@@ -173,6 +173,28 @@ def test_each_instance_has_its_own_state_and_goes_without_the_collector():
         gc.enable()
 
 
+class Logger:
+    def note(self, x):
+        self.last = float(x)
+
+    @gk.function
+    def run(self, x):
+        gk.py_function(self.note, [x], [])
+
+
+def test_an_instance_that_its_own_callback_refers_to_can_be_copied_and_collected():
+    logger = Logger()
+    logger.run(np.float32(1))
+    other = pickle.loads(pickle.dumps(logger))
+    other.run(np.float32(2))
+    logger.run(np.float32(3))
+    assert (logger.last, other.last, logger.run.tracing_count) == (3, 2, 1)
+    reference = weakref.ref(logger)
+    del logger
+    gc.collect()
+    assert reference() is None
+
+
 def test_an_object_argument_is_not_kept_alive():
     f, counter = gk.function(lambda owner, x: x + 1), Counter()
     f(counter, X), f(counter, X)

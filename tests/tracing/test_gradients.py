@@ -83,6 +83,8 @@ def test_maps_nest_broadcast_and_draw_apart():
         lambda pair: {"y": gk.vectorized_map(lambda b: pair[0] * b + pair[1], X)}, (X, np.ones(1))
     )
     np.testing.assert_allclose(table["y"], np.outer(X, X) + 1)
+    any_rows = gk.function(lambda *xs: gk.vectorized_map(sum, xs), [gk.TensorSpec([None])] * 2)
+    assert any_rows([1, 2], [10]).tolist() == any_rows([10, 10], [1, 2]).tolist() == [11, 12]
     assert len(set(gk.vectorized_map(lambda x: ops.random.uniform([]), X).tolist())) == 3
     total = gk.Variable(0.0, dtype=np.float64)
     assert gk.vectorized_map(lambda x: total.assign_add(x), X).tolist() == np.cumsum(X).tolist()

@@ -19,8 +19,8 @@ ROUNDS = int(os.environ.get("GRAPHKILN_TEST_DRAWS", "1"))
 INEXACT = [np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")]
 # Their vectors' signs are not defined, so test_against_tensorflow.py compares them squared.
 UP_TO_SIGN = {"Svd", "SelfAdjointEigV2", "Qr"}
-# TensorFlow's gradient is not the derivative, or we have none. docs/gradients.md lists these.
-NOT_AS_IN_TENSORFLOW = {"ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "SparseSoftmax", "RandomGamma"}
+# TensorFlow's gradient is not the derivative. docs/gradients.md lists these.
+NOT_AS_IN_TENSORFLOW = {"ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "SparseSoftmax", "BlockLSTMV2"}
 NOT_AS_IN_TENSORFLOW |= {"MatrixDiagV2", "MatrixDiagPartV2", "MatrixSetDiagV2", "FusedBatchNormGradV3"}
 NOT_FOR_COMPLEX_NUMBERS = {"EuclideanNorm", "MatrixSolveLs", "SquaredDifference"}
 # TensorFlow passes no gradient from the other results.
@@ -61,6 +61,7 @@ def compare(op_type, seed):
         return False
     if op_type in NOT_FOR_COMPLEX_NUMBERS and arrays[0].dtype.kind == "c":
         return False
+    tf.random.set_seed(None)  # which has seeded ops start over
     try:
         with tf.GradientTape() as tape:
             tape.watch(xs := list(map(tf.constant, arrays)))

@@ -58,6 +58,7 @@ def test_python_numbers_become_what_they_do_in_tensorflow():
         ops.sqrt(4),
     ]
     assert [x.dtype.name for x in found] == ["int32", "float32", "float64", "int64", "float64", "float32"]
+    assert ops.cast(1, ops.bfloat16).dtype.name == "bfloat16" and gk.TensorSpec([2], ops.string).shape == [2]
     with pytest.raises(TypeError, match="cannot be used as int64"):
         ops.multiply(np.arange(2), 0.5)
 
