@@ -1,7 +1,8 @@
 """Throughput and latency of `graphkiln serve` over gRPC and REST, with and without batching.
 
 32 clients each send one row at a time through four 2048 x 2048 layers, which is bound by reading the weights.
-The clients run on the same machine, and take their share of its cores.
+Batches leave as soon as they can, which is the default, or wait up to 10 ms for 32 rows. The clients run on
+the same machine, and take their share of its cores.
 """
 
 import asyncio
@@ -24,8 +25,8 @@ from graphkiln._protocol.messages import serving_class
 from support.graph_builder import Graph
 from support.serving import DIRECT, HOST, PREDICTION, Server, outputs_of, predict_request, write_version
 
-WIDTH, LAYERS, CLIENTS, ROUNDS, SECONDS = 2048, 4, 32, 3, 4.0
-MODES = {"unbatched": [], "batched": ["--enable_batching"]}
+WIDTH, LAYERS, CLIENTS, ROUNDS, SECONDS = 2048, 4, 32, 3, 3.0
+WAITING = "max_batch_size { value: 32 } batch_timeout_micros { value: 10000 }"
 
 Send = Callable[[], Awaitable[bytes]]
 
@@ -81,17 +82,22 @@ def main() -> None:
     graph, x, expected = network()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         write_version(Path(folder), 1, graph)
-        servers = {mode: stack.enter_context(Server(folder, *flags)) for mode, flags in MODES.items()}
-        print(f"{'':16} {'requests/s':>10} {'p50 ms':>8} {'p99 ms':>8}")
+        (parameters := Path(folder, "batching")).write_text(WAITING)
+        modes = {
+            "unbatched": [],
+            "batched": ["--enable_batching"],
+            "waiting": ["--enable_batching", f"--batching_parameters_file={parameters}"],
+        }
+        servers = {mode: stack.enter_context(Server(folder, *flags)) for mode, flags in modes.items()}
+        print(f"{'':16} {'requests/s':>10} {'p50 ms':>8} {'p99 ms':>8}   gain by round")
         for protocol, measure in (("gRPC", over_grpc), ("REST", over_rest)):
             # The modes take turns, so that a noisy machine slows both.
             rounds = [{m: asyncio.run(measure(s, x, expected)) for m, s in servers.items()} for _ in range(ROUNDS)]
-            for mode in MODES:
+            for mode in modes:
                 rate = statistics.median(each[mode][0] for each in rounds)
                 p50, p99 = np.percentile([t for each in rounds for t in each[mode][1]], [50, 99]) * 1e3
-                print(f"{protocol} {mode:11} {rate:10,.0f} {p50:8.1f} {p99:8.1f}")
-            ratios = (each["batched"][0] / each["unbatched"][0] for each in rounds)
-            print(f"{protocol} batched over unbatched, by round:", *(f"{ratio:.1f}x" for ratio in ratios))
+                gains = (f"{each[mode][0] / each['unbatched'][0]:.1f}x" for each in rounds)
+                print(f"{protocol} {mode:11} {rate:10,.0f} {p50:8.1f} {p99:8.1f}  ", *gains)
 
 
 if __name__ == "__main__":
