@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import reductions
+from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.dialects.tf.ops.common import conjugated, flipped, replaced, widened
 from graphkiln.dialects.transforms.movement import scatter_along
 from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
@@ -10,6 +11,9 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import I32, I64
+
+_MOST_UNROLLED_CELLS = 27
+"""A pooling window up to this size is searched cell by cell, in the kernel that pools it."""
 
 
 def _product_of_others(b: RuleBuilder, x: Value, axes: tuple[int, ...]) -> Value:
@@ -25,29 +29,38 @@ def _product_of_others(b: RuleBuilder, x: Value, axes: tuple[int, ...]) -> Value
     return b.transpose(b.reshape(others, moved.shape), map(order.index, range(x.rank)))
 
 
-def _is_first(b: RuleBuilder, marks: Value, axes: tuple[int, ...]) -> Value:
-    count = dims.product(marks.shape[axis] for axis in axes)
+def _to_first_extreme(b: RuleBuilder, x: Value, y: Value, dy: Value, axes: tuple[int, ...]) -> Value:
+    """`dy` at the first cell that equals `y`. The cells' axes are put in front, to leave the lanes to the channels."""
+    order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
+    cells = b.transpose(x, order)
+    grid = cells.shape[: len(axes)]
+    count = dims.product(grid)
     dtype = I32 if dims.bounds(count)[1] < 2**31 else I64
-    grid = [extent if axis in axes else 1 for axis, extent in enumerate(marks.shape)]
-    order = b.reshape(b.iota((count,), 0, dtype), grid)
-    return b.eq(order, b.reduce(b.select(marks, order, count), axes, "min", keep_dims=True))
+    numbers = b.reshape(b.iota((count,), 0, dtype), (*grid, *(1,) * y.rank))
+    if isinstance(count, int) and count <= _MOST_UNROLLED_CELLS:
+        first = b.constant(count, dtype)
+        for number in reversed(range(count)):
+            cell = b.slice(cells, (*unflatten_index(number, grid), *(0,) * y.rank), (*(1,) * len(axes), *y.shape))
+            first = b.select(b.eq(b.reshape(cell, y.shape), y), number, first)
+    else:
+        first = b.reduce(b.select(b.eq(cells, y), numbers, count), range(len(axes)), "min")
+    return b.transpose(b.select(b.eq(numbers, first), dy, 0), map(order.index, range(x.rank)))
 
 
 @derivative(reductions.REDUCE)
 def _reduce(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
     """Ties share the gradient of `max` and `min`. Pooling uses `max_number`, where the first takes all."""
     x, axes, combine = op.operands[0], op.attrs["axes"], op.attrs["combine"]
+    if combine.endswith("_number"):
+        return _to_first_extreme(b, x, op.result, dy, axes)
     kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
     dy = b.reshape(dy, kept)
     if combine == "add":
         return b.broadcast(dy, x.shape)
     if combine == "mul":
         return b.mul(dy, conjugated(b, _product_of_others(b, x, axes)))
-    is_extreme = b.eq(x, b.reshape(op.result, kept))
-    if combine.endswith("_number"):
-        return b.select(_is_first(b, is_extreme, axes), dy, 0)
     wide = widened(b, dy)
-    shares = b.cast(is_extreme, wide.dtype)
+    shares = b.cast(b.eq(x, b.reshape(op.result, kept)), wide.dtype)
     return b.cast(b.mul(b.div(shares, b.reduce(shares, axes, keep_dims=True)), wide), dy.dtype)
 
 

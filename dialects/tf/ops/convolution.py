@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 from graphkiln.dialects.tf.kinds import resolved_attrs
@@ -15,7 +17,8 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.types import I32
 
-_FEW_CHANNELS = 8
+_FEW_CHANNELS = 16
+_MOST_PHASES = 9
 
 
 def _sweep(b: TfBuilder, layout: Layout, image: Shape, kernel: Shape) -> Sweep:
@@ -143,6 +146,9 @@ def input_gradient(b: TfBuilder, w: Value, dy: Value, path: Sweep, groups: Dim, 
     """Convolves the gradient, spread out by the strides, with the filter flipped and transposed."""
     *window, per_group, filters = w.shape
     count = len(window)
+    is_plain = groups == 1 and set(path.dilations) == {1} and all(isinstance(taps, int) for taps in window)
+    if is_plain and 1 < math.prod(path.strides) <= _MOST_PHASES and all(dims.known_le(0, low) for low in path.low):
+        return _input_gradient_by_phase(b, w, dy, path, image)
     w = b.reshape(flipped(b, w, range(count)), (*window, per_group, groups, filters // groups))
     w = b.transpose(w, (*range(count), count + 2, count + 1, count))
     w = b.reshape(w, (*window, filters // groups, groups * per_group))
@@ -151,6 +157,28 @@ def input_gradient(b: TfBuilder, w: Value, dy: Value, path: Sweep, groups: Dim, 
     low = tuple((taps - 1) * dilation - before for taps, dilation, before in zip(window, path.dilations, path.low))
     backwards = Sweep(path.window, (1,) * count, path.dilations, low, image[1:-1])
     return b.require_shape(_convolve(b, spread, w, backwards, groups), image)
+
+
+def _input_gradient_by_phase(b: TfBuilder, w: Value, dy: Value, path: Sweep, image: Shape) -> Value:
+    """Padded position `stride * q + r` is reached only by the taps `r, r + stride, ...`.
+
+    So each phase `r` is a gradient of stride 1 with those taps, and none of the zeros between is multiplied.
+    """
+    batch, *extents, channels = image
+    count, ones = len(extents), (1,) * len(extents)
+    steps = [dims.ceildiv(low + extent, stride) for low, extent, stride in zip(path.low, extents, path.strides)]
+    shape, phases = (batch, *steps, channels), []
+    for phase in itertools.product(*map(range, path.strides)):
+        taps = tuple(dims.ceildiv(k - r, stride) for k, r, stride in zip(w.shape, phase, path.strides))
+        if 0 in taps:
+            phases.append(b.full(shape, 0, dy.dtype))
+        else:
+            own = b.slice(w, (*phase, 0, 0), (*taps, *w.shape[-2:]), (*path.strides, 1, 1))
+            phases.append(input_gradient(b, own, dy, Sweep(taps, ones, ones, (0,) * count, path.size), 1, shape))
+    apart = b.reshape(b.concat(phases, count + 1), (batch, *steps, *path.strides, channels))
+    woven = b.transpose(apart, (0, *(1 + axis + side for axis in range(count) for side in (0, count)), apart.rank - 1))
+    padded = b.reshape(woven, (batch, *(n * stride for n, stride in zip(steps, path.strides)), channels))
+    return b.slice(padded, (0, *path.low, 0), image)
 
 
 @lowers("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", depthwise=False)
