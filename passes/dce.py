@@ -51,12 +51,17 @@ class _Liveness:
     def __init__(self, body: Region) -> None:
         self._owners: dict[Value, Operation] = {}
         self._binders: dict[Symbol, Operation] = {}
+        self._carriers: dict[tuple[Operation, Symbol], list[Value]] = {}
         self._live: set[Operation | Value | Symbol] = set()
         pending: list[Operation | Value | Symbol] = [body.terminator]
         for op in body.walk():
             if _must_run(op):
                 pending.append(op)
             self._binders.update(dict.fromkeys(op.binds, op))
+            arguments = (argument for region in op.regions for argument in region.arguments)
+            for value in (*op.results, *arguments) if op.binds else ():
+                for symbol in _symbols_in(value):
+                    self._carriers.setdefault((op, symbol), []).append(value)
             if op.kind is WHILE:
                 self._owners.update((argument, op) for region in op.regions for argument in region.arguments)
         while pending:
@@ -76,8 +81,7 @@ class _Liveness:
             binder = self._binders.get(item)
             if binder is None:
                 return []
-            carriers = (*binder.results, *(argument for region in binder.regions for argument in region.arguments))
-            return [binder, *(value for value in carriers if item in _symbols_in(value))]
+            return [binder, *self._carriers.get((binder, item), ())]
         needs: list[Operation | Value | Symbol] = []
         if item.parent is not None and item.parent.parent is not None:
             needs.append(item.parent.parent)

@@ -85,7 +85,7 @@ def _start_and_await(b: Builder, op: Operation, module: Module) -> tuple[Operati
     attrs: Attributes = {name: given[name] for name in (*_QUEUE_ATTRS, "shared_name") if name in given}
     kind: OpKind = {"Unbatch": batch.UNBATCH, "UnbatchGrad": batch.UNBATCH_GRAD}.get(op_type, batch.ENQUEUE)
     if kind is batch.ENQUEUE:
-        callee = given.get("f")
+        callee = given["f"] if op_type == "BatchFunction" else None
         count = len(given["Tin" if callee else "T"])
         program = module.add(_program(op, count, callee))
         attrs |= {"program": FunctionRef(program.name), "batched": count, "whole": callee is None}

@@ -7,6 +7,7 @@ import numpy as np
 from graphkiln.dialects.prim.movement import PAD
 from graphkiln.dialects.prim.numerics import arithmetic
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
+from graphkiln.dialects.prim.scalars import MUL
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape
@@ -15,7 +16,7 @@ from graphkiln.ir.types import TensorType
 
 def _dot_type(a: Value, b: Value) -> TensorType:
     require(a.rank >= 2 and b.rank in (2, a.rank), f"cannot multiply matrices of rank {a.rank} and {b.rank}")
-    require_same("the element types", (a.dtype, b.dtype))
+    MUL.result_dtype(a.dtype, b.dtype)
     require_same("the inner extents", (a.shape[-1], b.shape[-2]))
     if b.rank > 2:
         require_same("the batch extents", (a.shape[:-2], b.shape[:-2]))
@@ -30,7 +31,7 @@ def _conv_type(
     x: Value, w: Value, *, strides: tuple[int, ...], dilations: tuple[int, ...], low: Shape, size: Shape, groups: int
 ) -> TensorType:
     require_same("the spatial ranks", (x.rank - 2, w.rank - 2, *map(len, (strides, dilations, low, size))))
-    require_same("the element types", (x.dtype, w.dtype))
+    MUL.result_dtype(x.dtype, w.dtype)
     require_same("the input's channels and the filter's", (x.shape[-1], w.shape[-2] * groups))
     require(groups > 0 and w.shape[-1] % groups == 0, f"{groups} groups do not divide {w.shape[-1]} filters")
     return TensorType((x.shape[0], *size, w.shape[-1]), x.dtype)
@@ -42,12 +43,14 @@ def _conv(x: Array, w: Array, *, groups: int, **attrs: tuple[int, ...]) -> Array
     batch, (channels, filters) = len(x), w.shape[-2:]
     result = np.zeros((batch, *size, groups, filters // groups), x.dtype)
     if result.size and w.size:
-        reach = [(n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(size, strides, w.shape, dilations)]
-        shape = (batch, *reach, x.shape[-1])
-        x = PAD.evaluate(x, np.zeros((), x.dtype), low=(0, *attrs["low"], 0), step=(1,) * x.ndim, shape=shape)
+        zero, shape = np.zeros((), x.dtype), (batch, *size, x.shape[-1])
         for tap in np.ndindex(w.shape[:-2]):
-            cuts = (slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, n, s in zip(tap, dilations, size, strides))
-            rows = x[(slice(None), *cuts)].reshape(-1, groups, channels)
+            # Each tap is padded alone, since a large stride or dilation would make the padded input huge.
+            starts = [k * d - low for k, d, low in zip(tap, dilations, attrs["low"])]
+            skips = [max(-(start // s), 0) for start, s in zip(starts, strides)]
+            cuts = (slice(start + skip * s, None, s) for start, skip, s in zip(starts, skips, strides))
+            read = PAD.evaluate(x[(slice(None), *cuts)], zero, low=(0, *skips, 0), step=(1,) * x.ndim, shape=shape)
+            rows = read.reshape(-1, groups, channels)
             weights = w[tap].reshape(channels, groups, -1)
             if channels == 1:
                 result += (rows * weights[0]).reshape(result.shape)

@@ -231,3 +231,30 @@ def test_an_assertion_shows_the_start_of_a_huge_constant():
     g.op("Identity", g.const(0), after=[g.op("Assert", g.placeholder("holds", [], bool), [text], summarize=2)])
     with pytest.raises(gk.errors.InvalidArgumentError, match=r"\[a a\.\.\.\]"):
         gk.compile(g.proto, target="reference")(False)
+
+
+def test_a_huge_dilation_reads_only_padding():
+    g = Graph()
+    options = {"strides": (1, 1, 1, 1), "dilations": (1, 2**30, 2**30, 1), "padding": "SAME"}
+    g.op("Conv2D", g.placeholder("x", [1, 1, 2, 1]), g.const(np.arange(9).reshape(3, 3, 1, 1)), **options)
+    assert gk.compile(g.proto, target="reference")([[[[1], [2]]]]).ravel().tolist() == [4, 8]
+
+
+def test_a_shape_cannot_have_a_thousand_axes():
+    g = Graph()
+    g.op("Reshape", g.placeholder("x", [None]), g.placeholder("sizes", [1000], np.int32))
+    with pytest.raises(gk.errors.UnimplementedError, match="at most 32 axes"):
+        gk.compile(g.proto)
+
+
+def test_strings_cannot_be_multiplied():
+    g = Graph()
+    g.op("Einsum", [g.placeholder("x", [2, 2], object)] * 2, equation="ab,bc->ac")
+    with pytest.raises(gk.errors.InvalidArgumentError, match="does not take elements"):
+        gk.compile(g.proto)
+
+
+def test_an_attribute_of_another_op_is_ignored():
+    g = Graph()
+    g.op("Identity", g.batch([g.placeholder("x", [None])], f=g.function("f", [], lambda f: f.const(0)))[0])
+    assert gk.compile(g.proto, target="reference")([1, 2]).tolist() == [1, 2]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import I64, DType
 
 T = TypeVar("T")
@@ -41,7 +43,18 @@ def as_axis(b: TfBuilder, x: Value, rank: int) -> int:
 def as_shape(b: TfBuilder, x: Value) -> Shape:
     """The extents in a shape tensor, none of which may be negative."""
     require(x.tensor_type.shape is None or x.rank <= 1, "a shape must be a vector")
-    return tuple(b.require_extent(size) for size in b.as_dims(x))
+    return tuple(b.require_extent(size) for size in sizes_in(b, x))
+
+
+def sizes_in(b: TfBuilder, x: Value) -> Shape:
+    """The elements of a tensor that has one for each axis of another."""
+    _require_possible_rank(math.prod(b.static_shape(x)))
+    return tuple(b.as_dims(x))
+
+
+def _require_possible_rank(rank: int) -> None:
+    if rank > HIGHEST_RANK:
+        raise UnimplementedError(f"a tensor can have at most {HIGHEST_RANK} axes, not {rank}")
 
 
 def as_scalar(b: TfBuilder, x: Value, what: str = "Shape") -> Value:
@@ -53,7 +66,7 @@ def as_scalar(b: TfBuilder, x: Value, what: str = "Shape") -> Value:
 
 def unknown_extents(rank: int) -> Shape:
     """For a rank that the extent of some tensor gives."""
-    require(rank <= HIGHEST_RANK, f"a tensor can have at most {HIGHEST_RANK} axes, not {rank}")
+    _require_possible_rank(rank)
     return (dims.DYNAMIC,) * rank
 
 

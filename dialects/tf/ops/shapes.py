@@ -15,6 +15,7 @@ from graphkiln.dialects.tf.ops.common import (
     expanded,
     normal_axis,
     size_of,
+    sizes_in,
     within,
 )
 from graphkiln.ir import dims
@@ -52,7 +53,7 @@ def rank(b: TfBuilder, x: Value) -> Value:
 def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
     have = size_of(x)
     require(sizes.rank <= 1, "sizes input must be 1-D")
-    wanted = tuple(b.as_dims(sizes))
+    wanted = sizes_in(b, sizes)
     for extent in wanted:
         b.require_le(-1, extent, "Size must be non-negative or -1, not ", extent)
     inferred = [dims.is_negative(extent) for extent in wanted]

@@ -12,7 +12,7 @@ from support.fuzzing import graphs, mutations, parsers
 FINDINGS = Path(__file__).parents[2] / "fuzz_findings"
 """Has a folder for each target, with the inputs that once broke it."""
 
-_SMALL_LIMITS = "allocation_bytes=512KiB,constant_bytes=4MiB,nodes=5000"
+_SMALL_LIMITS = "allocation_bytes=512KiB,constant_bytes=4MiB,nodes=900"
 
 
 class Target(NamedTuple):

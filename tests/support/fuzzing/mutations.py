@@ -86,13 +86,18 @@ def _mutate_text(text, rng):
 
 
 def _mutate_wiring(nodes, node, rng):
-    match rng.randrange(4):
+    match rng.randrange(5):
         case 0:
             node.op = rng.choice(sorted(DRAWS))
         case 1 if node.input:
             node.input[rng.randrange(len(node.input))] = rng.choice(nodes).name + rng.choice(["", "", ":1"])
         case 2:
             _mutate_list(node.input, [f"^{rng.choice(nodes).name}", rng.choice(nodes).name], rng)
+        case 3:  # an attribute that means something on another op, or inside the compiler
+            other = rng.choice(nodes)
+            if other is not node and other.attr:
+                name = rng.choice(sorted(other.attr))
+                node.attr[rng.choice([name, "binds", "value", "f", "handler"])].CopyFrom(other.attr[name])
         case _:
             _retype(nodes, rng)
 
@@ -107,6 +112,8 @@ def _retype(nodes, rng):
         if value.HasField("tensor") and value.tensor.dtype == old:
             value.tensor.dtype = new
             value.tensor.ClearField("tensor_content")
+        value_types = value.list.type if value.HasField("list") else []
+        value_types[:] = [new if number == old else number for number in value_types]
 
 
 def _mutate_attribute(node, name, rng):
