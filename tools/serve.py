@@ -19,7 +19,7 @@ from graphkiln.tools.model_options import Command, assignments, compile_options,
 if TYPE_CHECKING:
     from graphkiln.tools.serving.server import Settings
 
-_LIBRARIES = ("aiohttp", "grpc", "orjson", "prometheus_client")
+_LIBRARIES = ("aiohttp", "grpc", "msgspec", "prometheus_client")
 _FEWEST_RUN_THREADS = 4
 """So that one slow request does not hold up the others, even on one core."""
 

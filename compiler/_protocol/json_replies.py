@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
@@ -34,7 +34,7 @@ def message_of(error: OpError) -> str:
 
 
 def error_reply(error: OpError) -> bytes:
-    return orjson.dumps({"error": message_of(error)})
+    return msgspec.json.encode({"error": message_of(error)})
 
 
 def predict_reply(outputs: Mapping[str, Array], *, by_rows: bool) -> bytes:
@@ -72,7 +72,7 @@ def _require_rows(outputs: Mapping[str, Array]) -> None:
 def _dumped(document: Mapping[str, Any], *arrays: Array) -> bytes:
     """The quick writer would turn NaN and the infinities into null."""
     if all(array.dtype.kind in "biuO" or np.isfinite(array).all() for array in arrays):
-        return orjson.dumps(document)
+        return msgspec.json.encode(document)
     return json.dumps(document, separators=(",", ":")).encode()
 
 

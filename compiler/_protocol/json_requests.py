@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
-import orjson
 
 from graphkiln._protocol.bounds import HIGHEST_RANK, MOST_CONTAINERS
 from graphkiln._protocol.messages import DEFAULT_SIGNATURE, serving_class
@@ -59,8 +59,8 @@ def read_document(body: bytes) -> Document:
     if len(body) > MOST_CONTAINERS and body.count(b"[") + body.count(b"{") > MOST_CONTAINERS:
         raise InvalidArgumentError(f"JSON Parse error: The document has more than {MOST_CONTAINERS} lists and objects")
     try:
-        document = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        document = msgspec.json.decode(body)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         document = _read_leniently(body)
     if not isinstance(document, dict):
         raise _bad_value(document, "Is not object")
