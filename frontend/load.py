@@ -64,7 +64,7 @@ def load_model(
         if init or targets:
             raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
         parts = load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {})
-        require_trust(parts[0], file.label)
+        require_trust(parts[0], file)
         return LoadedModel(*parts, file.format, file.saved)
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from graphkiln.frontend.files import ModelFile
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import PermissionDeniedError
 from graphkiln.ir.kinds import RETURN
@@ -15,11 +16,14 @@ from graphkiln.ir.types import CONTROL, DType, TensorType, Type
 SETTING = "GRAPHKILN_TRUST_IR"
 
 
-def require_trust(module: Module, label: str) -> None:
-    if os.environ.get(SETTING) != "1" and (found := next(_beyond_tensorflow(module), None)):
+def require_trust(module: Module, file: ModelFile) -> None:
+    """Unless the setting decides, lower text runs only where the caller sees that it is text: by name, or a str."""
+    is_plainly_text = file.label == "<text>" or (file.path is not None and file.path.suffix.lower() == ".mlir")
+    is_trusted = {"0": False, "1": True}.get(os.environ.get(SETTING, ""), is_plainly_text)
+    if (file.saved or not is_trusted) and (found := next(_beyond_tensorflow(module), None)):
         raise PermissionDeniedError(
-            f"{label}: {found} is not of the tf dialect, and such text can read and write any memory when it runs; "
-            f"if you trust it as you would a program, set {SETTING}=1"
+            f"{file.label}: {found} is not of the tf dialect, and such text can read and write any memory when it runs"
+            + ("" if file.saved else f"; if you trust it as you would a program, set {SETTING}=1")
         )
 
 

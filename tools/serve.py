@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import graphkiln
+from graphkiln.frontend import trust
 from graphkiln.runtime.cores import usable_cores
 from graphkiln.tools.model_options import Command, assignments, compile_options, split_names
 
@@ -121,6 +122,7 @@ def command(model: str | None, inputs: tuple[str, ...], options: dict[str, Any],
         raise click.ClickException(f"the server needs {error.name}: pip install 'graphkiln[serve]'") from None
     from graphkiln._batching import UnbatchedWarning
 
+    os.environ.setdefault(trust.SETTING, "0")
     warnings.simplefilter("ignore", UnbatchedWarning)  # the log says it, with the model's name
     for name in (*_IDLE_SWITCHES, *_IDLE_VALUES):
         if flags[name] is not None:

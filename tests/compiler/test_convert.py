@@ -1,5 +1,7 @@
 """`import_graphdef`, against what TensorFlow's does."""
 
+import shutil
+
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -92,8 +94,10 @@ def test_text_of_every_level_runs(tmp_path, level, monkeypatch):
     (tmp_path / "m.mlir").write_text(gk.compile(g.proto).ir(level))
     if level != "tf":
         with pytest.raises(gk.errors.PermissionDeniedError, match="GRAPHKILN_TRUST_IR=1"):
+            gk.compile(shutil.copy(tmp_path / "m.mlir", tmp_path / "m.pb"))
+        with monkeypatch.context() as patch, pytest.raises(gk.errors.PermissionDeniedError):
+            patch.setenv("GRAPHKILN_TRUST_IR", "0")
             gk.compile(tmp_path / "m.mlir")
-        monkeypatch.setenv("GRAPHKILN_TRUST_IR", "1")
     x = np.arange(15, dtype=np.float32).reshape(5, 3)
     np.testing.assert_array_equal(gk.compile(tmp_path / "m.mlir").run({"x:0": x})[0], np.maximum(x @ weights, 0))
 

@@ -196,7 +196,7 @@ def test_aliases_cannot_double_for_ever(monkeypatch):
 )
 def test_text_with_our_own_types_must_be_trusted(type_):
     with pytest.raises(gk.errors.PermissionDeniedError, match="GRAPHKILN_TRUST_IR"):
-        gk.compile(f"func.func @main() {{\nreturn\n}}\nfunc.func @init(%a: {type_}) {{\nreturn\n}}")
+        gk.compile(f"func.func @main() {{\nreturn\n}}\nfunc.func @init(%a: {type_}) {{\nreturn\n}}".encode())
 
 
 def test_the_values_of_an_artifact_cannot_share_bytes():
