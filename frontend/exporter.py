@@ -31,6 +31,9 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.types import TensorType
 
+RESULTS_WAIT = "gk.results_wait"
+"""On a function whose results must wait for its effects. TensorFlow 2 drops those of a call that only gives outputs."""
+
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>\\-]|^[^A-Za-z0-9.]")
 _COLOCATION, _COLOCATED_WITH = "_class", "loc:@"
 
@@ -214,6 +217,10 @@ class _FunctionWriter(_Writer):
             name = f"output_{position}"
             signature.output_arg.add(name=name, type=dtypes.to_number(dtypes.element_of(result.type)))
             self._proto.ret[name] = self._reference(result)
+            if self._must_run and function.attrs.get(RESULTS_WAIT):
+                node, dtype = self._names.claim("result"), dtypes.element_of(result.type)
+                self._add(node, "Identity", [result], self._must_run, {"T": dtype})
+                self._proto.ret[name] = f"{node}:output:0"
         for position, op in enumerate(self._must_run):
             signature.control_output.append(f"effect_{position}")
             self._proto.control_ret[f"effect_{position}"] = self._node_names[op]

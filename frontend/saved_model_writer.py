@@ -13,7 +13,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.dialects.tf.tensors import write_shape
 from graphkiln.frontend.attributes import write_attributes
-from graphkiln.frontend.exporter import NodeNames, export_graph_def
+from graphkiln.frontend.exporter import RESULTS_WAIT, NodeNames, export_graph_def
 from graphkiln.ir.attributes import Array, FunctionRef, PartialShape
 from graphkiln.ir.core import Module
 from graphkiln.ir.types import STRING, TensorType
@@ -52,6 +52,8 @@ def write_saved_model(
     meta = model.meta_graphs.add()
     meta.meta_info_def.tags.extend(tags)
     meta.meta_info_def.stripped_default_attrs = True
+    for signature in signatures.values():
+        library.function(signature.function).attrs[RESULTS_WAIT] = True
     meta.graph_def.CopyFrom(export_graph_def(library, strip_defaults=True))
     graph = _Graph(meta)
     handles = graph.add_variables(variables)

@@ -96,6 +96,28 @@ def test_tensorflow_trains_a_saved_model_whose_signatures_share_their_variables(
 
 
 @pytest.mark.oracle
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_tensorflow_runs_the_assignments_that_no_output_needs(tmp_path, has_gradient):
+    tf = pytest.importorskip("tensorflow")
+    v = gk.Variable(1.0)
+    nested = gk.function(lambda x: [v.assign_add(x), x][1])
+
+    @gk.function(input_signature=[gk.TensorSpec([])])
+    def f(x):
+        before = v * 1
+        ops.while_loop(
+            lambda i: i < 2, lambda i: ops.cond(x > 0, lambda: [v.assign(v * 2), i + 1][1], lambda: i + 1), [0]
+        )
+        nested(gk.gradients(x * x, x)[0] if has_gradient else 2 * x)
+        return before
+
+    gk.export_saved_model(f, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    found = [float(loaded.signatures["serving_default"](x=tf.constant(3.0))["output_0"]) for _ in range(3)]
+    assert found == [f(3) for _ in range(3)] == [1, 10, 46]
+
+
+@pytest.mark.oracle
 def test_tensorflow_runs_older_ops_strings_and_per_example_gradients(tmp_path):
     tf = pytest.importorskip("tensorflow")
     w, arrays = gk.Variable(X.T), (X, np.array([b"baa"], object))
