@@ -16,7 +16,7 @@ from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
 from graphkiln.ir.errors import SLIPS, InvalidArgumentError, OpError, as_op_error
-from graphkiln.ir.types import ListType, TensorType, Type, format_shape
+from graphkiln.ir.types import ListType, TensorType, Type, erased, format_shape
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
 
@@ -169,11 +169,14 @@ class ReferenceExecutable:
 
 
 def _host_call(op: Operation) -> HostCall:
-    def erased(values: Sequence[Value]) -> tuple[Type, ...]:
-        return tuple(v.type.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for v in values)
-
     attrs = {name: value for name, value in op.attrs.items() if name not in ("handler", "binds")}
-    return HostCall(op.attrs["handler"], attrs, erased(op.operands), erased(op.results), op.location)
+    return HostCall(
+        op.attrs["handler"],
+        attrs,
+        tuple(erased(x.type) for x in op.operands),
+        tuple(erased(x.type) for x in op.results),
+        op.location,
+    )
 
 
 def _checked(item: Any, expected: Type) -> Any:

@@ -19,8 +19,8 @@ from graphkiln.ir.attributes import Array, FunctionRef
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
+from graphkiln.ir.references import reachable_functions, remove_unused_functions
 from graphkiln.ir.types import TensorType, Type
-from graphkiln.passes.dce import reachable_functions
 from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
@@ -171,5 +171,4 @@ def extract(module: Module, name: str) -> Module:
 
 def keep_only_main(module: Module) -> None:
     """Remove every function that `main` does not need."""
-    for name in module.functions.keys() - reachable_functions(module, ["main"]):
-        module.functions.pop(name).body.clear()
+    remove_unused_functions(module, ["main"])

@@ -15,14 +15,13 @@ import numpy as np
 from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.frontend.load import LoadedModel
-from graphkiln.frontend.ports import fits
 from graphkiln.frontend.saved import CONSTANTS, Saved, SavedPort, SavedVariable
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
 from graphkiln.ir.printer import print_module
 from graphkiln.ir.side_file import SideFileWriter
-from graphkiln.ir.types import dtype_of
+from graphkiln.ir.types import dtype_of, fits
 from graphkiln.passes.freeze_tables import freeze_tables
 from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.executable import Executable

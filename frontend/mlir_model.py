@@ -7,16 +7,17 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names, remove_unused_functions
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names
 from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
 from graphkiln.dialects.tf.size import check_size
 from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import canonical_name
-from graphkiln.frontend.ports import Port, find_port, fits, given_shape, pinned_value
+from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.saved import CONSTANTS, SavedPort
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
-from graphkiln.ir.types import TensorType, format_shape
+from graphkiln.ir.references import remove_unused_functions
+from graphkiln.ir.types import TensorType, fits, format_shape
 
 
 def parse_mlir(file: ModelFile) -> Module:

@@ -15,7 +15,7 @@ from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import STRING, TensorType, format_shape
+from graphkiln.ir.types import STRING, TensorType, fits, format_shape
 
 _UNKNOWN_EXTENTS = ("?", "-1", "none", "null")
 SPARSE_PARTS = ("indices", "values", "dense_shape")
@@ -97,9 +97,3 @@ def pinned_value(name: str, value: Any, type_: TensorType) -> Array:
             f"the constant '{name}' must have the shape {format_shape(shape)}, got {format_shape(array.shape)}"
         )
     return array
-
-
-def fits(shape: Shape, declared: Shape) -> bool:
-    """Whether a tensor could have both shapes."""
-    known = ((a, b) for a, b in zip(shape, declared) if isinstance(a, int) and isinstance(b, int))
-    return len(shape) == len(declared) and all(a == b for a, b in known)

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -116,8 +116,7 @@ class TensorType(Type):
         return TensorType(tuple(map(change, self.shape)), self.dtype) if self.shape else self
 
     def erased(self) -> TensorType:
-        """This type with `?` for each symbolic extent."""
-        return self.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+        return cast(TensorType, erased(self))
 
 
 def extents_named(text: str) -> Shape | None:
@@ -175,6 +174,24 @@ def format_shape(shape: Iterable[Dim | None] | None) -> str:
     if shape is None:
         return "<unknown>"
     return "[" + ",".join(str(dim) if isinstance(dim, int) else "?" for dim in shape) + "]"
+
+
+def on_host(type_: Type) -> bool:
+    """`lives_on_host`, or a list of such values."""
+    return not type_.element.dtype.is_numeric if isinstance(type_, ListType) else lives_on_host(type_)
+
+
+def erased(type_: Type) -> Type:
+    """With `?` for each symbolic extent."""
+    return type_.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+
+
+def fits(shape: Shape, declared: Shape | None) -> bool:
+    """Whether a tensor could have both shapes."""
+    if declared is None or shape == declared:
+        return True
+    known = ((a, b) for a, b in zip(shape, declared) if isinstance(a, int) and isinstance(b, int))
+    return len(shape) == len(declared) and all(a == b for a, b in known)
 
 
 def static_bytes(type_: Type) -> int:

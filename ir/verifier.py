@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from graphkiln.ir.attributes import Attributes, FunctionRef, exprs_in
+from graphkiln.ir.attributes import exprs_in
 from graphkiln.ir.core import Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN, Trait
+from graphkiln.ir.references import function_references
 
 
 def verify(module: Module) -> None:
@@ -58,13 +59,3 @@ def _verify_operation(module: Module, op: Operation, visible: set[Value], symbol
     for region in op.regions:
         _verify_region(module, region, set() if Trait.ISOLATED in op.kind.traits else visible, symbols)
     op.kind.verify(op)
-
-
-def function_references(op: Operation) -> list[FunctionRef]:
-    """The module's functions that the attributes of `op` name."""
-    return references_in(op.attrs)
-
-
-def references_in(attrs: Attributes) -> list[FunctionRef]:
-    items = (item for value in attrs.values() for item in (value if isinstance(value, tuple) else (value,)))
-    return [item for item in items if isinstance(item, FunctionRef) and item.is_defined]

@@ -14,8 +14,8 @@ from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER, hal
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.kinds import Trait
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import function_references
 from graphkiln.ir.types import DType
-from graphkiln.ir.verifier import function_references
 from graphkiln.passes.precision.painting import Painting, Policy
 from graphkiln.passes.precision.rewriting import rewrite
 from graphkiln.passes.precision.scopes import kept_nodes, matches

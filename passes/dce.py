@@ -8,7 +8,7 @@ from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.kinds import Trait
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.verifier import function_references
+from graphkiln.ir.references import remove_unused_functions
 
 
 @register_pass("dce")
@@ -17,20 +17,7 @@ def eliminate_dead_code(module: Module) -> None:
     for function in module.functions.values():
         liveness = _Liveness(function.body)
         liveness.sweep(function.body)
-    reached = reachable_functions(module, [function.name for function in module.entry_points()])
-    for name in module.functions.keys() - reached:
-        module.functions.pop(name).body.clear()
-
-
-def reachable_functions(module: Module, roots: list[str]) -> set[str]:
-    """The names of `roots` and of all that they refer to, directly or not."""
-    reached: set[str] = set()
-    pending = list(roots)
-    while pending:
-        if (name := pending.pop()) not in reached:
-            reached.add(name)
-            pending += (ref.name for op in module.function(name).body.walk() for ref in function_references(op))
-    return reached
+    remove_unused_functions(module)
 
 
 def _must_run(op: Operation) -> bool:

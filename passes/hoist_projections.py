@@ -23,7 +23,7 @@ def hoist_projections(module: Module) -> None:
     for loop in [op for op in module.walk() if op.kind is WHILE]:
         body = loop.regions[1]
         counters = {position for position in range(len(loop.operands)) if _counts_trips(loop, position)}
-        limits = _trip_limits(loop.regions[0], counters)
+        limits = _trip_limits(loop, counters)
         trips = {
             op.binds[0] for op in body if op.kind is sources.READ_DIM and _is_among(op.operands[0], body, counters)
         }
@@ -51,8 +51,9 @@ def _counts_trips(loop: Operation, position: int) -> bool:
     return any(x is body.arguments[position] and _scalar_dim(y) == 1 for x, y in ((left, right), (right, left)))
 
 
-def _trip_limits(condition: Region, counters: set[int]) -> list[Dim]:
+def _trip_limits(loop: Operation, counters: set[int]) -> list[Dim]:
     """The `n` of each term, if the condition is a conjunction of `counter < n`; otherwise nothing."""
+    condition = loop.regions[0]
     limits: list[Dim] = []
     terms = list(condition.terminator.operands)
     for term in terms:
@@ -61,7 +62,7 @@ def _trip_limits(condition: Region, counters: set[int]) -> list[Dim]:
             continue
         less = term.defined_by(scalars.LT)
         limit = _scalar_dim(less.operands[1]) if less and _is_among(less.operands[0], condition, counters) else None
-        if limit is None or any(set(op.binds) & dims.symbols_of(limit) for op in (condition.parent, *condition)):
+        if limit is None or any(set(op.binds) & dims.symbols_of(limit) for op in (loop, *condition)):
             return []
         limits.append(limit)
     return limits

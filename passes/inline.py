@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.graph import CALLS, remove_unused_functions
+from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import GRAPH, op_type_of
 from graphkiln.dialects.tf.size import check_size
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import remove_unused_functions
 
 
 @register_pass("inline")

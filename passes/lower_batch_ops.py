@@ -23,8 +23,8 @@ from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import RETURN, OpKind
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import function_references
 from graphkiln.ir.types import I32, I64, TensorType
-from graphkiln.ir.verifier import function_references
 from graphkiln.passes.overlap_waits import expose_waits, overlap_waits, replace_by_pair
 
 _BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import Caller, caller_of
-from graphkiln.dialects.tf.graph import remove_unused_functions
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs, tf_kind
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.dialects.tf.variables import IS_REF, MAY_RESHAPE
@@ -15,6 +14,7 @@ from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import TensorType
 
 _HANDLE = TensorType((), dtypes.RESOURCE)

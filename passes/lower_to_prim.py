@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.tf.lowering import reachable_functions, require_supported
+from graphkiln.dialects.tf.lowering import require_supported
 from graphkiln.dialects.tf.lowering_driver import lower_function
 from graphkiln.ir.core import Module
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import reachable_functions
 
 
 @register_pass("lower-to-prim")
@@ -20,6 +21,6 @@ def lower_to_prim(module: Module) -> None:
     for function, body in bodies.items():
         function.body.clear()
         function.body = body
-    kept = set(reachable_functions(module))
+    kept = set(map(module.function, reachable_functions(module)))
     for function in [function for function in module.functions.values() if function not in kept]:
         module.functions.pop(function.name).body.clear()

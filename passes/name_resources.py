@@ -6,7 +6,7 @@ from graphkiln.dialects.tf.kinds import graph_of, op_type_of, tf_kind
 from graphkiln.dialects.tf.queues import QUEUES, READERS
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.verifier import function_references
+from graphkiln.ir.references import function_references
 
 _NAMED = frozenset({*QUEUES, *READERS, "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
 

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Collection
 
 from graphkiln.dialects import batch
-from graphkiln.dialects.tf.graph import dataflow_type, producers, remove_unused_functions
+from graphkiln.dialects.tf.graph import dataflow_type, producers
 from graphkiln.dialects.tf.kinds import (
     GRAPH,
     Effects,
@@ -21,6 +21,7 @@ from graphkiln.dialects.tf.kinds import (
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.kinds import Trait
+from graphkiln.ir.references import remove_unused_functions
 
 _CALLS = frozenset({LEGACY_CALL, "PartitionedCall", "StatefulPartitionedCall"})
 

@@ -11,8 +11,8 @@ from graphkiln.dialects.tf.lowering_outline import KEEP_WHOLE
 from graphkiln.dialects.tf.variables import IS_LOCAL, VariableKey
 from graphkiln.dialects.transforms.kinds import MAP
 from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.references import reachable_functions
 from graphkiln.ir.types import TensorType
-from graphkiln.passes.dce import reachable_functions
 from graphkiln.passes.freeze_variables import handles_by_variable, is_read_only
 
 _ACCESSES = ("ReadVariableOp", "Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")

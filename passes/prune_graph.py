@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.tf.graph import remove_unneeded_nodes, remove_unused_functions
+from graphkiln.dialects.tf.graph import remove_unneeded_nodes
 from graphkiln.dialects.tf.kinds import GRAPH, Effects
 from graphkiln.ir.core import Module
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import remove_unused_functions
 
 
 @register_pass("prune-graph")

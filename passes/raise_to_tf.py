@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import caller_of
-from graphkiln.dialects.tf.graph import CALLS, remove_unused_functions
+from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of
 from graphkiln.dialects.transforms.kinds import OPAQUE
 from graphkiln.ir.attributes import exprs_in
@@ -12,6 +12,7 @@ from graphkiln.ir.core import Module, Operation
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import STRING
 from graphkiln.passes.raising import primitives  # noqa: F401 - it registers the rules
 from graphkiln.passes.raising.raiser import Raiser

@@ -9,7 +9,6 @@ import numpy as np
 
 from graphkiln.dialects.tf.callers import Caller, caller_of
 from graphkiln.dialects.tf.datasets import captures, input_ranges
-from graphkiln.dialects.tf.graph import remove_unused_functions
 from graphkiln.dialects.tf.kinds import op_type_of, tf_kind
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.dialects.tf.variables import handle_op, key_of
@@ -17,6 +16,7 @@ from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import TensorType
 
 _READERS = {"ResourceGather": "GatherV2", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}

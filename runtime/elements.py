@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import format_shape
@@ -35,12 +34,6 @@ def only_value(array: Array, name: str) -> Any:
     if array.ndim:
         raise InvalidArgumentError(f"{name} must be a scalar, got shape {format_shape(array.shape)}")
     return array.item()
-
-
-def fits(shape: tuple[int, ...], declared: Shape | None) -> bool:
-    if declared is None or shape == declared:
-        return True
-    return len(shape) == len(declared) and all(not isinstance(d, int) or d == n for n, d in zip(shape, declared))
 
 
 def rows_of(tensors: Element, what: str) -> int:

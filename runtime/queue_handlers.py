@@ -13,9 +13,9 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, DeadlineExceededError, InvalidArgumentError, OpError
-from graphkiln.ir.types import STRING, DType, TensorType, format_shape
+from graphkiln.ir.types import STRING, DType, TensorType, fits, format_shape
 from graphkiln.runtime.deadlines import deadline_in, seconds_left
-from graphkiln.runtime.elements import Element, fits, held_by, only_value, padded, rows_of, scalar_of, stacked
+from graphkiln.runtime.elements import Element, held_by, only_value, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.executable import Executable, Handler, HostCall
 from graphkiln.runtime.philox import chosen_seeds, random_words
 from graphkiln.runtime.queues import Attempt, PriorityQueue, Queue, ShuffleQueue

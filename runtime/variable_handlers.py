@@ -11,8 +11,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from graphkiln.ir.types import TensorType, Type, dtype_of, format_shape, lives_on_host
-from graphkiln.runtime.elements import fits
+from graphkiln.ir.types import TensorType, Type, dtype_of, fits, format_shape, lives_on_host
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.variables import Snapshot, VariableStore
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 
-from graphkiln.backends.cpu.frame import Frame, on_host
+from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels import KernelLibrary
@@ -27,7 +27,7 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
 from graphkiln.ir.limits import TERMS_FOR_A_BYTE
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import F64, I64, DType, ListType
+from graphkiln.ir.types import F64, I64, DType, ListType, on_host
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
 

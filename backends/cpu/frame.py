@@ -16,11 +16,11 @@ from graphkiln.dialects.prim.numerics import MOST_ELEMENTS
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import map_exprs
 from graphkiln.ir.core import Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
+from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.limits import GROWTH
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
+from graphkiln.ir.types import TensorType, Type, erased, on_host
 from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.host_bridge import extents_of
@@ -30,14 +30,6 @@ _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000
 """A poll may wait 5 ms for the GIL."""
 _MOST_TRIPS_UNWATCHED = 128
-
-
-def on_host(type_: Type) -> bool:
-    return not type_.element.dtype.is_numeric if isinstance(type_, ListType) else lives_on_host(type_)
-
-
-def erased(type_: Type) -> Type:
-    return type_.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
 
 
 class Frame:

@@ -89,7 +89,7 @@ def log(x: Val) -> Val:
     return ((x > 0.0) & (x < math.inf)).select(result, special)
 
 
-def log1p(x: Val) -> Val:
+def log1p(x: Val, log: Callable[[Val], Val] = log) -> Val:
     # The quotient undoes the rounding of 1 + x.
     u = x + 1.0
     return (u.eq(1.0) | x.eq(math.inf)).select(x, log(u) * (x / (u - 1.0)))

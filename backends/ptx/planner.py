@@ -15,13 +15,13 @@ from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array, map_exprs
 from graphkiln.ir.core import Function, Operation, Region, Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Symbol
+from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
-from graphkiln.ir.types import ListType, Type
+from graphkiln.ir.types import ListType, erased, on_host
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.memory import ALIGNMENT
-from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step, on_host
+from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.host_bridge import extents_of
 from graphkiln.runtime.program import Check, Word
@@ -46,10 +46,6 @@ def _only_reads_on_the_host(op: Operation) -> bool:
 
 def _own_attrs(op: Operation) -> dict[str, Any]:
     return {name: value for name, value in op.attrs.items() if name not in ("binds", "handler") and "." not in name}
-
-
-def _erased(values: Sequence[Value]) -> tuple[Type, ...]:
-    return tuple(value.type.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for value in values)
 
 
 class _Planner:
@@ -168,7 +164,13 @@ class _Planner:
 
     def _host(self, op: Operation) -> None:
         handler = op.attrs["handler"] if op.kind is HOST_CALL else op.name
-        call = HostCall(handler, _own_attrs(op), _erased(op.operands), _erased(op.results), op.location)
+        call = HostCall(
+            handler,
+            _own_attrs(op),
+            tuple(erased(x.type) for x in op.operands),
+            tuple(erased(x.type) for x in op.results),
+            op.location,
+        )
         operands, results = self._refs(op.operands), self._refs(op.results)
         self._steps.append(plan.CallHost(call, op.kind is not HOST_CALL, operands, results, op.binds))
 

@@ -20,7 +20,7 @@ from graphkiln._tracing.resources import VARIABLES
 from graphkiln._tracing.trace import HANDLE, Tensor
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon
-from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, remove_unused_functions
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
 from graphkiln.frontend import exporter
@@ -28,6 +28,7 @@ from graphkiln.frontend.saved_model_writer import SavedSignature, SavedVariable,
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
+from graphkiln.ir.references import remove_unused_functions
 from graphkiln.passes.freeze_variables import freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.file_access import FileAccess
 

@@ -77,7 +77,9 @@ def _conv_type(
     return TensorType((x.shape[0], *size, groups * columns), compute_dtype(x.dtype))
 
 
-def _conv(x: Array, packed: Array, *, window: Shape, columns: int, skips_padding: bool = False, **attrs: Any) -> Any:
+def _conv(
+    x: Array, packed: Array, *, window: tuple[int, ...], columns: int, skips_padding: bool = False, **attrs: Any
+) -> Any:
     groups = len(packed)
     filters = np.moveaxis(_unpack(packed, columns), 0, 1).reshape(*window, x.shape[-1] // groups, groups * columns)
     return CONV.evaluate(_widened(x), filters, groups=groups, **attrs)

@@ -7,9 +7,8 @@ from typing import Literal
 
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
-from graphkiln.ir.core import Function, Module, Operation, Region, Value
+from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.verifier import function_references, references_in
 
 ENTRY_FUNCTION = "tf.entry_function"
 """The attribute of an entry point that names its `inputs`, `outputs` and `control_outputs`, joined by commas."""
@@ -103,18 +102,3 @@ def topological_order(region: Region) -> list[Operation]:
                 del path[stack.pop()]
                 placed[op] = None
     return list(placed)
-
-
-def remove_unused_functions(module: Module) -> None:
-    """Delete the private functions that no entry point can reach."""
-    pending = module.entry_points()
-    used = {function.name for function in pending}
-    while pending:
-        function = pending.pop()
-        inner = (reference for op in function.body.walk() if op.attrs for reference in function_references(op))
-        for reference in (*references_in(function.attrs), *inner):
-            if reference.name not in used:
-                used.add(reference.name)
-                pending.append(module.function(reference.name))
-    for name in module.functions.keys() - used:
-        module.functions.pop(name).body.clear()

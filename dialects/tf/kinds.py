@@ -17,8 +17,8 @@ from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, Parti
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind, Trait, kind_named, register_dialect, register_kind
+from graphkiln.ir.references import function_references
 from graphkiln.ir.types import CONTROL, DType, OpaqueType, TensorType
-from graphkiln.ir.verifier import function_references
 
 # TensorFlow registers these as stateless, though each call meets others in a shared queue.
 _BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})

@@ -15,9 +15,9 @@ from graphkiln.dialects.tf import ops
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering_cells import Cells
 from graphkiln.ir.attributes import FunctionRef
-from graphkiln.ir.core import Function, Module, Operation, Value
+from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.errors import InternalError, UnimplementedError
-from graphkiln.ir.verifier import function_references, references_in
+from graphkiln.ir.references import reachable_functions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -106,21 +106,8 @@ def lowering_of(op: Operation) -> Rule | None:
     return lowerings().get(op_type_of(op) or op.name)
 
 
-def reachable_functions(module: Module) -> list[Function]:
-    """The entry points, and the functions that they refer to however indirectly."""
-    found = module.entry_points()
-    names = {function.name for function in found}
-    for function in found:
-        inner = (reference for op in function.body.walk() for reference in function_references(op))
-        for reference in (*references_in(function.attrs), *inner):
-            if reference.name not in names:
-                names.add(reference.name)
-                found.append(module.function(reference.name))
-    return found
-
-
 def _without_lowering(module: Module) -> Iterator[Operation]:
-    needed = (op for function in reachable_functions(module) for op in function.body.walk())
+    needed = (op for name in reachable_functions(module) for op in module.functions[name].body.walk())
     return (op for op in needed if isinstance(op.kind, TfOp) and lowering_of(op) is None)
 
 

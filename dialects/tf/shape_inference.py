@@ -14,8 +14,8 @@ from graphkiln.dialects.tf.shape_rules import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.references import function_references
 from graphkiln.ir.types import ListType, TensorType, Type
-from graphkiln.ir.verifier import function_references
 
 _FOLD_LIMIT = 1 << 12
 # These have lowerings, but what one gives holds only as long as nobody feeds them.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from graphkiln.dialects.tf.callers import caller_of
 from graphkiln.ir import limits
 from graphkiln.ir.core import Function, Module
-from graphkiln.ir.verifier import references_in
+from graphkiln.ir.references import references_in
 
 
 def check_size(module: Module) -> None:

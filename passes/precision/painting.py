@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER, WITHOUT_KERNEL
 from graphkiln.ir.core import Operation
+from graphkiln.ir.references import function_references
 from graphkiln.ir.types import DType
-from graphkiln.ir.verifier import function_references
 from graphkiln.passes.precision.tensor_lists import find_clusters
 from graphkiln.passes.precision.type_graph import TypeGraph, Vertex, flood
 

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 from typing import BinaryIO
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphkiln.dialects.tf import dtypes
@@ -61,7 +62,7 @@ class CheckpointReader:
         wanted = wanted_slice(slice_spec, shape, key)
         if not entry.slices:
             whole = self._data(entry, key)
-            return whole[(*within(wanted.box, Slice.whole(shape).box), ...)].copy() if slice_spec else whole
+            return np.array(whole[within(wanted.box, Slice.whole(shape).box)], whole.dtype) if slice_spec else whole
         saved = [Slice.from_proto(shape, piece) for piece in entry.slices]
         what, dtype = f"{bytes_to_text(key)} in {self._index}", dtypes.from_number(entry.dtype)
         entries = {piece: self.entry(piece.key(key)) for piece in saved if piece.meets(wanted)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.ir.types import TensorType, format_shape
+from graphkiln.ir.types import TensorType, fits, format_shape, on_host
 from graphkiln.runtime.cuda import transfers
 from graphkiln.runtime.cuda.driver import Driver
 from graphkiln.runtime.cuda.interop import Borrowed, DeviceArray, borrow, is_on_device
 from graphkiln.runtime.cuda.interpreter import Interpreter
 from graphkiln.runtime.cuda.memory import Allocation, when_dropped
-from graphkiln.runtime.cuda.plan import Plan, Ref, on_host
+from graphkiln.runtime.cuda.plan import Plan, Ref
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 
@@ -98,7 +97,11 @@ def _is_dense(ref: Ref) -> bool:
 
 def _take_resident(space: Workspace, ref: Ref, array: Borrowed) -> None:
     type_ = ref.type
-    if not isinstance(type_, TensorType) or array.dtype != type_.dtype.numpy or not _fits(array.shape, type_):
+    if (
+        not isinstance(type_, TensorType)
+        or array.dtype != type_.dtype.numpy
+        or not fits(tuple(array.shape), type_.shape)
+    ):
         wanted = "a host value"
         if isinstance(type_, TensorType):
             wanted = f"dtype {dtypes.python_name(type_.dtype)} and shape {format_shape(type_.shape)}"
@@ -114,12 +117,6 @@ def _take_resident(space: Workspace, ref: Ref, array: Borrowed) -> None:
         space.borrowed[ref.place] = array.address
     else:
         space.copy(space.reserve(ref.place, size), array.address, size)
-
-
-def _fits(shape: Sequence[int], type_: TensorType) -> bool:
-    if type_.shape is None:
-        return True
-    return len(shape) == len(type_.shape) and all(not isinstance(a, int) or a == b for a, b in zip(type_.shape, shape))
 
 
 def _leave_resident(space: Workspace, ref: Ref) -> DeviceArray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import ListType, Type, lives_on_host
+from graphkiln.ir.types import Type
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.program import Check
 
@@ -28,10 +28,6 @@ STATUS = Place("status", 0)
 class Ref(NamedTuple):
     place: Place
     type: Type
-
-
-def on_host(type_: Type) -> bool:
-    return not type_.element.dtype.is_numeric if isinstance(type_, ListType) else lives_on_host(type_)
 
 
 class Reserve(NamedTuple):

@@ -12,9 +12,9 @@ from graphkiln.ir.attributes import map_exprs
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import kind_named
-from graphkiln.ir.types import ListType, TensorType, Type
+from graphkiln.ir.types import ListType, TensorType, Type, on_host
 from graphkiln.runtime.cuda.lists import download_list, upload_list
-from graphkiln.runtime.cuda.plan import CallHost, Ref, on_host
+from graphkiln.runtime.cuda.plan import CallHost, Ref
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_bridge import checked_result, extents_of, unshared

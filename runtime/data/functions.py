@@ -12,9 +12,9 @@ from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.ir.types import DType, TensorType
+from graphkiln.ir.types import DType, TensorType, fits
 from graphkiln.runtime.deadlines import check_deadline
-from graphkiln.runtime.elements import Element, fits
+from graphkiln.runtime.elements import Element
 from graphkiln.runtime.random_counters import SCOPE
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor, Specialized

@@ -12,12 +12,12 @@ import numpy as np
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array, FunctionRef
 from graphkiln.ir.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
-from graphkiln.ir.types import TensorType, dtype_of
+from graphkiln.ir.types import TensorType, dtype_of, fits
 from graphkiln.runtime.data import batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, one_pass, require_compatible
-from graphkiln.runtime.elements import Element, fits, held_by, only_value, scalar_of
+from graphkiln.runtime.elements import Element, held_by, only_value, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 from graphkiln._spec import TensorSpec, spec_of
 from graphkiln.dialects.tf.schema import Proto
-from graphkiln.frontend.ports import fits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import DeadlineExceededError, OpError
+from graphkiln.ir.types import fits
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.tools.serving.runners import Runner, Shapes

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphkiln.backends.llvm import elementary
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.libm import tools
 from graphkiln.backends.ptx.libm.tools import FRACTION_BITS, call, exact_sum, fma, is_finite, series, with_sign
@@ -68,9 +69,7 @@ def log(x: Val) -> Val:
 
 
 def log1p(x: Val) -> Val:
-    # The quotient undoes the rounding of 1 + x.
-    u = x + 1.0
-    return (u.eq(1.0) | x.eq(math.inf)).select(x, call("log", u) * (x / (u - 1.0)))
+    return elementary.log1p(x, lambda u: call("log", u))
 
 
 def power(x: Val, y: Val) -> Val:
