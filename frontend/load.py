@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphkiln.dialects.tf.kinds import drop_undeclared_attrs
 from graphkiln.frontend.files import MLIR, read_model
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.importer import Entry
@@ -72,6 +73,7 @@ def load_model(
     if not main.outputs and not main.targets and outputs is None:
         raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
     module = import_with_state(file, graph, meta, [main], init, all_variables=all_variables, allow_read=allow_read)
+    drop_undeclared_attrs(module)
     return LoadedModel(
         module,
         [replace(port, type=value.tensor_type) for port, value in zip(main.inputs, module.main.arguments)],

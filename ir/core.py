@@ -102,7 +102,7 @@ class Operation:
     @property
     def binds(self) -> tuple[Symbol, ...]:
         """The symbols that get their values here, from the extents of its results and region arguments."""
-        symbols: tuple[Symbol, ...] = self.attrs.get("binds", ())
+        symbols: tuple[Symbol, ...] = self.attrs.get("binds", ()) if self.kind.may_bind else ()
         return symbols
 
     @property

@@ -29,6 +29,9 @@ class Trait(enum.IntFlag):
 class OpKind:
     """What all operations of one name share. Dialects subclass it to add their rules."""
 
+    may_bind = True
+    """False where a file chooses the attributes' names, so that one called `binds` means nothing."""
+
     def __init__(self, name: str, traits: Trait = Trait.NONE) -> None:
         self.name = name
         self.traits = traits

@@ -47,6 +47,8 @@ _ATTRIBUTE_CLASSES: dict[str, Any] = {
 class TfOp(OpKind):
     """A TensorFlow op. `signature` is None for one that TensorFlow does not register."""
 
+    may_bind = False
+
     def __init__(self, name: str) -> None:
         self.op_type = name.removeprefix("tf.")
         self.signature = signature = signature_of(self.op_type)
@@ -222,6 +224,15 @@ def resolved_attrs(op: Operation) -> Attributes:
     inputs = [dtypes.element_of(value.type) for value in data_operands(op)]
     outputs = [dtypes.element_of(value.type) for value in data_results(op)]
     return signature.defaults | op.attrs | signature.derive(op.attrs, inputs, outputs)
+
+
+def drop_undeclared_attrs(module: Module) -> None:
+    """TensorFlow ignores them, whereas a lowering that serves several ops would take them for a sibling's."""
+    for op in module.walk():
+        if op.attrs and isinstance(op.kind, TfOp) and op.kind.signature is not None:
+            for name in op.attrs.keys() - op.kind.signature.attrs.keys():
+                if name.isidentifier() and not name.startswith("_"):
+                    del op.attrs[name]
 
 
 def grouped_operands(op: Operation) -> list[Value | list[Value]]:

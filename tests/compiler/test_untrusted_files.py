@@ -258,3 +258,17 @@ def test_an_attribute_of_another_op_is_ignored():
     g = Graph()
     g.op("Identity", g.batch([g.placeholder("x", [None])], f=g.function("f", [], lambda f: f.const(0)))[0])
     assert gk.compile(g.proto, target="reference")([1, 2]).tolist() == [1, 2]
+
+
+def test_an_attribute_of_a_sibling_op_changes_nothing():
+    g = Graph()
+    rest = (g.const(value, np.int32) for value in ([0, 1], -1, -1))
+    g.op("MatrixDiagV2", g.const([[1, 2], [3, 4]]), *rest, g.const(0), align="RIGHT_RIGHT")
+    assert gk.compile(g.proto, target="reference")().tolist() == [[3, 1], [0, 4]]
+
+
+def test_an_attribute_named_like_one_of_ours_is_ignored():
+    g = Graph()
+    g.op("Neg", g.placeholder("x", []), binds=np.arange(3), handler="specialize", value=np.arange(3))
+    for source in (g.proto, gk.convert_graph_def(g.proto)):
+        assert gk.compile(source, target="reference")(2) == -2
