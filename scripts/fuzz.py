@@ -63,7 +63,7 @@ def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
 
     def mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
         rng = random.Random(seed)
-        return target.mutate(rng.choice(seeds), rng)
+        return target.mutate(rng.choice(seeds), rng)[:most_bytes]
 
     ends = time.monotonic() + float(seconds)
     while (left := round(ends - time.monotonic())) > 0:

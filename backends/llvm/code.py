@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphkiln.backends.llvm.values import FLOAT_BITS, Operand, Val, bits_of, type_text
+from graphkiln.ir import limits
 
 
 class Variable:
@@ -227,7 +228,9 @@ class Module:
 
     def zeros(self, size: int) -> str:
         """The name of a global with at least `size` zero bytes, to read in place of padding."""
-        self._zero_bytes = max(self._zero_bytes, size)
+        if size > self._zero_bytes:
+            limits.make_constant(size - self._zero_bytes, "a row of zeros for padding")
+            self._zero_bytes = size
         self.globals["zeros"] = f"internal constant [{self._zero_bytes} x i8] zeroinitializer, align 64"
         return "zeros"
 

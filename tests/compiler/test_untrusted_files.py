@@ -240,6 +240,14 @@ def test_a_huge_dilation_reads_only_padding():
     assert gk.compile(g.proto, target="reference")([[[[1], [2]]]]).ravel().tolist() == [4, 8]
 
 
+def test_a_filter_of_absurd_depth_is_refused_before_code_is_made():
+    g = Graph()
+    filters = g.op("Fill", longs(g, 2, 2, 2**40, 3), g.const(1))
+    g.op("Conv2D", g.placeholder("x", [None] * 4), filters, strides=(1, 1, 1, 1), padding="SAME")
+    with pytest.raises(gk.errors.ResourceExhaustedError, match="past the limit"):
+        gk.compile(g.proto)
+
+
 def test_a_shape_cannot_have_a_thousand_axes():
     g = Graph()
     g.op("Reshape", g.placeholder("x", [None]), g.placeholder("sizes", [1000], np.int32))
