@@ -57,7 +57,11 @@ def set_limits(**changes: int) -> Limits:
         _check_name(name)
         if not isinstance(value, int) or value < 1:
             raise InvalidArgumentError(f"the limit {name} must be a positive integer, got {value!r}")
-    _changes.update(changes)
+    unchanged = _limits(os.environ.get(SETTING, ""))
+    for name, value in changes.items():
+        _changes.pop(name, None)
+        if value != getattr(unchanged, name):  # so that setting the earlier limits again undoes this whole
+            _changes[name] = value
     return before
 
 
