@@ -228,6 +228,14 @@ def _sparse_parts(b: TfBuilder, *operands: Value, num_split: int) -> list[Partia
     return [_shape(-1, rank)] * num_split + [_of_rank(1)] * num_split + [_shape(rank)] * num_split
 
 
+@_shapes_of("ParseExampleV2")
+def _parsed(
+    b: TfBuilder, *operands: Any, num_sparse: int, Tdense: Sequence[Any], ragged_value_types: Sequence[Any]
+) -> list[PartialShape]:
+    sparse = [_of_rank(2)] * num_sparse + [_of_rank(1)] * (2 * num_sparse)
+    return sparse + [_UNRANKED] * len(Tdense) + [_of_rank(1)] * (2 * len(ragged_value_types))
+
+
 @_shapes_of("RaggedGather")
 def _ragged_splits(b: TfBuilder, *operands: Value, OUTPUT_RAGGED_RANK: int) -> list[PartialShape]:
     return [_of_rank(1)] * OUTPUT_RAGGED_RANK
