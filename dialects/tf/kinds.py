@@ -231,7 +231,7 @@ def drop_undeclared_attrs(module: Module) -> None:
     for op in module.walk():
         if op.attrs and isinstance(op.kind, TfOp) and op.kind.signature is not None:
             for name in op.attrs.keys() - op.kind.signature.attrs.keys():
-                if name.isidentifier() and not name.startswith("_"):
+                if name.isidentifier() and not name.startswith("_") and name != "device":
                     del op.attrs[name]
 
 

@@ -22,6 +22,11 @@ _MOST_SHOWN = 1000
 
 @lowers("Const", "HostConst")
 def const(b: TfBuilder, *, value: Array | OpaqueTensor) -> Value:
+    declared = dtypes.element_of(b.op.results[0].type)
+    if isinstance(value, np.ndarray) and value.dtype != declared.numpy:
+        raise InvalidArgumentError(
+            f"Type mismatch between value ({value.dtype}) and dtype ({dtypes.tf_name(declared)})"
+        )
     if isinstance(value, OpaqueTensor):
         raise UnimplementedError(f"constants of type {dtypes.tf_name(value.dtype)} are not supported")
     return b.constant(value)
