@@ -121,12 +121,23 @@ def source_digest() -> str:
     for package in _PACKAGES:
         spec = importlib.util.find_spec(f"graphkiln.{package}")
         folders += map(Path, spec.submodule_search_locations or () if spec else ())
-    source = hashlib.sha256()
-    files = {file for folder in folders for file in folder.rglob("*.*") if file.suffix in (".py", ".jsonl")}
-    tools = Path(__file__).parent / "tools"  # installed, it lies among the others, but makes no code
-    for digest in sorted(hashlib.sha256(file.read_bytes()).digest() for file in files if tools not in file.parents):
-        source.update(digest)
-    return source.hexdigest()
+    tools = os.fspath(folders[0] / "tools")  # installed, it lies among the others, but makes no code
+    files = {file for folder in folders for file in _sources_in(os.fspath(folder), tools)}
+    return hashlib.sha256(b"".join(sorted(map(_small_digest, files)))).hexdigest()
+
+
+def _sources_in(folder: str, left_out: str) -> Iterator[str]:
+    """Plain strings, since making a `Path` for each file would take longer than hashing it."""
+    for entry in os.scandir(folder):
+        if entry.name.endswith((".py", ".jsonl")):
+            yield entry.path
+        elif entry.is_dir() and entry.name != "__pycache__" and entry.path != left_out:
+            yield from _sources_in(entry.path, left_out)
+
+
+def _small_digest(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.sha256(file.read()).digest()
 
 
 @functools.cache
