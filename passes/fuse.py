@@ -38,7 +38,7 @@ def fuse(module: Module, *, max_ops: int = 96) -> None:
     """Put every numeric primitive in a `loop.kernel`, with at most `max-ops` of them in one loop nest.
 
     Views cost nothing inside a kernel. Elementwise operations and row reductions join their one reader, and a
-    contraction takes the elementwise operations after it as its epilogue.
+    contraction takes the elementwise operations after it as its epilogue. A matmul packs its own right side.
     """
     for function in module.functions.values():
         if is_mixed_precision(function.body):
@@ -180,13 +180,18 @@ class _Fuser:
             found = [_Read(nest, indexing.reduction_source(op, index, reduced), read.enclosing + loops)]
         elif kind is MATMUL:
             found = [self._read_rows(op.operands[0], nest)]
+            if _is_rearranged(op.operands[1]):
+                found.append(self._read_anywhere(op.operands[1], nest))
         elif kind in TILED:
-            covers = (self.space.cover_axes(operand.shape) for operand in op.operands)
-            found = [_Read(nest, at, loops, scattered=True) for loops, at in covers]
+            found = [self._read_anywhere(operand, nest) for operand in op.operands]
         nest.has_anchor |= kind in ANCHORS
         for operand, operand_read in zip(op.operands, found):
             self.reads[operand][operand_read] = None
         self.in_memory.update(op.operands[len(found) :])
+
+    def _read_anywhere(self, value: Value, nest: _Nest) -> _Read:
+        loops, index = self.space.cover_axes(value.shape)
+        return _Read(nest, index, loops, scattered=True)
 
     def _read_rows(self, matrix: Value, nest: _Nest) -> _Read:
         """A matmul reads its left side through views for as long as its tiles can step along each row."""
@@ -198,6 +203,15 @@ class _Fuser:
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _is_rearranged(packed: Value) -> bool:
+    """Whether packing this right side of a matmul only moves floats about, which its threads can do as they go."""
+    while reshape := packed.defined_by(RESHAPE):
+        packed = reshape.operands[0]
+    return (
+        packed.dtype.is_float and packed.op is not None and (isinstance(packed.op.kind, View) or packed.op.kind is PAD)
+    )
 
 
 def _is_numeric(op: Operation) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln.dialects.loop import winograd
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
-from graphkiln.dialects.loop.kernels import is_mixed_precision
+from graphkiln.dialects.loop.kernels import USUAL_BATCH, is_mixed_precision
 from graphkiln.dialects.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
@@ -48,7 +48,7 @@ _WEIGHT_CYCLES = 0.4
 def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int = 2, cache_bytes: int = 1 << 19) -> None:
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
-    Constant weights are packed at once; others get a kernel that packs them. Integer and complex contractions, and
+    Constant weights are packed at once; others are packed at each call. Integer and complex contractions, and
     long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays.
     """
     for function in module.functions.values():
@@ -103,7 +103,7 @@ class _Packer:
         x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
         channels, columns = w.shape[-2], filters // groups
         suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
-        tile = self._winograd_tile(x, attrs["size"], filters) if suits else None
+        tile = self._winograd_tile(x, w, attrs["size"], filters) if suits else None
         if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
@@ -115,7 +115,7 @@ class _Packer:
             attrs["skips_padding"] = True
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
-    def _winograd_tile(self, x: Value, size: Shape, filters: Dim) -> int | None:
+    def _winograd_tile(self, x: Value, w: Value, size: Shape, filters: Dim) -> int | None:
         """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
         batch, *_, channels = x.shape
         if not (isinstance(channels, int) and isinstance(filters, int)) or channels < _FEWEST_WINOGRAD_CHANNELS:
@@ -124,7 +124,9 @@ class _Packer:
         in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= _NARROWEST_PACKED
         if x.dtype != F32 and not in_pairs:
             return None
-        images, lanes = batch if isinstance(batch, int) else 1, self.vector_bytes // 4
+        # Weights that change are being trained, which is done in batches.
+        images = batch if isinstance(batch, int) else USUAL_BATCH if constant_value(w) is None else 1
+        lanes = self.vector_bytes // 4
         extents = [
             extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size
         ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphkiln.dialects.loop.kernels import APART
+from graphkiln.dialects.loop.kernels import APART, USUAL_BATCH
 from graphkiln.dialects.loop.reducing import reduce_in_two_kernels
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.reductions import REDUCE
@@ -19,14 +19,17 @@ _MOST_PARTS = 32
 
 @register_pass("split-reductions")
 def split_reductions(module: Module, *, min_elements: int = 1 << 16) -> None:
-    """Reduce at least `min-elements` elements to a few in two stages, the first over parts of the outermost axis."""
+    """Reduce at least `min-elements` elements to a few in two stages, the first over parts of the outermost axis.
+
+    An unknown extent counts as a batch of the usual size.
+    """
     patterns = PatternSet(PrimBuilder)
 
     @patterns.on(REDUCE)
     def split(b: PrimBuilder, op: Operation) -> Value | None:
         (x,), combine = op.operands, op.attrs["combine"]
         axis = next((axis for axis, extent in enumerate(x.shape) if extent != 1), None)
-        large = math.prod(extent for extent in x.shape if isinstance(extent, int)) >= min_elements
+        large = math.prod(extent if isinstance(extent, int) else USUAL_BATCH for extent in x.shape) >= min_elements
         small_result = dims.known_le(dims.product(op.result.shape), _LARGEST_SMALL_RESULT)
         if axis not in op.attrs["axes"] or axis is None or not (large and small_result) or APART in op.attrs:
             return None

@@ -7,9 +7,13 @@ L2 cache while the block's tiles go past it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from graphkiln.backends import formulas
 from graphkiln.backends.cpu.loops import emit_store
 from graphkiln.backends.cpu.microkernel import UNROLL, Sums, Tile, microkernel, pairing, prefetched_bytes
+from graphkiln.backends.cpu.panels import MOST_STRETCH_BYTES, PanelPacker
 from graphkiln.backends.cpu.problems import convolution_problem, matmul_problem
 from graphkiln.backends.cpu.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
@@ -24,9 +28,13 @@ from graphkiln.ir.core import Operation
 _MOST_BLOCK_ROWS = 264
 _BLOCK_ROWS_WITH_SMALL_WEIGHTS = 48
 _MOST_TABLE_ENTRIES = 4096
+_ITEMS_FOR_EACH_THREAD = 6
 _DEEPEST_IN_REGISTERS = 32
 """Measured on Zen 5: a gain of a quarter at a depth of 16, and none at 64."""
 _LIGHT_EPILOGUE = 8
+
+_Stretch: TypeAlias = Callable[[Val, Val], Val]
+"""Gives the address of a panel's rows from a tap, and from a depth within it, onwards."""
 
 
 class _Gemm:
@@ -44,15 +52,17 @@ class _Gemm:
         self.tile = Tile(self.element, self.lanes, self.tile_rows, self.vectors, problem.stride, pairs, problem.skips)
 
         # A stretch of the panel takes at most a third of L2, beside the next one and the rows.
-        most = isa.l2_bytes // 3 // self.row_bytes
+        self.packs = packed.op is not None
+        most = (MOST_STRETCH_BYTES if self.packs else isa.l2_bytes // 3) // self.row_bytes
         if isinstance(problem.depth, int) and problem.depth <= most:
             self.tap_step, self.depth_step = _even_step(problem.taps, most // problem.depth), problem.depth
         else:
             step = _even_step(problem.depth, most) if isinstance(problem.depth, int) else most
-            self.tap_step, self.depth_step = 1, -(-step // UNROLL) * UNROLL
+            multiple = max(self.lanes, UNROLL) if self.packs else UNROLL
+            self.tap_step, self.depth_step = 1, -(-step // multiple) * multiple
         self.in_one_stretch = (self.tap_step, self.depth_step) == (problem.taps, problem.depth)
         self.weights_stay = dims.known_le(dims.product(packed.shape[-3:]) * packed.dtype.size, isa.l2_bytes // 3)
-        rows = _BLOCK_ROWS_WITH_SMALL_WEIGHTS if self.weights_stay else _MOST_BLOCK_ROWS
+        rows = _BLOCK_ROWS_WITH_SMALL_WEIGHTS if self.weights_stay and not self.packs else _MOST_BLOCK_ROWS
         self.most_rows = max(min(rows, _MOST_TABLE_ENTRIES // problem.taps) // self.tile_rows, 1) * self.tile_rows
         found = formulas.walk(self.store.roots, lambda f: problem.column in f.loops)
         epilogue = [formula for formula in found if problem.column in formula.loops]
@@ -71,7 +81,9 @@ class _Gemm:
         tiles = launcher.dim(problem.row.count).ceildiv(self.tile_rows)
         others = launcher.dim(problem.batch.count * self.panels)
         blocks = tiles.ceildiv(self.most_rows // self.tile_rows)
-        blocks = (others % threads).eq(0).select(blocks, (blocks.ceildiv(threads) * threads).min(tiles))
+        # Each block packs its panel again, so then there are only as many as give the threads an even share.
+        multiple = threads.min((threads * _ITEMS_FOR_EACH_THREAD).ceildiv(others.max(1))) if self.packs else threads
+        blocks = (others % threads).eq(0).select(blocks, (blocks.ceildiv(multiple) * multiple).min(tiles))
         # Too few rows cannot keep the multipliers busy, and take as long as two would.
         rows = launcher.dim(problem.row.count).ceildiv(blocks.max(1)).max(2)
         cycles = rows * launcher.dim((problem.taps * problem.depth + 8) * self.vectors) // 2
@@ -86,21 +98,32 @@ class _Gemm:
         tabled = Variable(f.const(-1))
         with f.loop(task.begin, task.end) as item:
             block, panel = item // panels, item % panels
-            f.known[problem.batch] = batch = block // blocks
+            f.known[problem.batch] = block // blocks
             first, end = ((block % blocks + step) * all_tiles // blocks * self.tile_rows for step in (0, 1))
             with f.when(block.ne(tabled.get())):
                 tabled.set(block)
                 self._fill_table(task, table, first, end)
-            start = (batch * panels + panel) * task.dim(problem.taps * problem.depth * self.width)
-            weights = task.evaluator.arguments[self.packed.index].at(start, self.element)
+            stretch = self._stretches(task, panel)
             end, column = end.min(rows), panel * self.width
             rest = end - (end - first) % self.tile_rows if self.finishes_in_registers else first
             if self.finishes_in_registers:
                 with f.loop(first, rest, self.tile_rows) as row:
-                    self._shallow_tile(task, table.at(row - first, "ptr"), weights, row, column)
+                    self._shallow_tile(task, table.at(row - first, "ptr"), stretch(f.const(0), f.const(0)), row, column)
             if not self.finishes_in_registers or problem.row.count % self.tile_rows != 0:
                 with f.when(rest < end):
-                    self._multiply_block(task, table.at(rest - first, "ptr"), sums, weights, rest, end, column)
+                    self._multiply_block(task, table.at(rest - first, "ptr"), sums, stretch, rest, end, column)
+
+    def _stretches(self, task: Task, panel: Val) -> _Stretch:
+        f, problem, depth = task.f, self.problem, task.dim(self.problem.depth)
+        if not self.packs:
+            start = (f.known[problem.batch] * task.dim(self.panels) + panel) * (depth * problem.taps)
+            weights = task.evaluator.arguments[self.packed.index].at(start * self.row_bytes)
+            return lambda tap, k: weights.at((tap * depth + k) * self.row_bytes)
+        packer = PanelPacker(task, self.packed, problem.batch, self.lanes, self.depth_step)
+        if self.in_one_stretch:
+            whole = packer.pack(panel, f.const(0), depth)
+            return lambda tap, k: whole
+        return lambda tap, k: packer.pack(panel, k, (k + self.depth_step).min(depth))
 
     def _shallow_tile(self, task: Task, table: Val, panel: Val, first: Val, column: Val) -> None:
         """With so few products, a call and a trip through the stack would be a large part of a tile's time."""
@@ -134,17 +157,19 @@ class _Gemm:
                 carry = following.eq(task.dim(loop.count))
                 counter.set(carry.select(0, following))
 
-    def _multiply_block(self, task: Task, table: Val, sums: Val, panel: Val, first: Val, end: Val, column: Val) -> None:
+    def _multiply_block(
+        self, task: Task, table: Val, sums: Val, stretch: _Stretch, first: Val, end: Val, column: Val
+    ) -> None:
         f, problem = task.f, self.problem
         depth = task.dim(problem.depth)
         # While the tiles use one stretch of the weights, between them they fetch the next.
-        pace = f.const(0 if self.weights_stay else UNROLL * self.row_bytes).ceildiv(
+        pace = f.const(0 if self.weights_stay or self.packs else UNROLL * self.row_bytes).ceildiv(
             (end - first).ceildiv(self.tile_rows)
         )
         pace = pace.min(prefetched_bytes(self.row_bytes))
         with f.loop(0, problem.taps, self.tap_step) as tap, f.loop(0, depth.max(1), self.depth_step) as k:
             taps, count = (problem.taps - tap).min(self.tap_step), (depth - k).min(self.depth_step)
-            weights = panel.at((tap * depth + k) * self.row_bytes)
+            weights = stretch(tap, k)
             ahead = Variable(weights.at(taps * count * self.row_bytes))
             with f.loop(first, end, self.tile_rows) as row:
                 tile = sums if self.in_one_stretch else sums.at((row - first) * self.row_bytes)

@@ -10,6 +10,7 @@ from graphkiln.backends.formulas import Load
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.evaluator import bind_loops, lane_stride
 from graphkiln.backends.llvm.formats import register_type
+from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Store
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.ir import dims
@@ -67,14 +68,19 @@ def _turn_over(module: Module, lanes: int) -> str:
     if name not in module.functions:
         f = module.define(name, "void", ["ptr"], attributes="noinline")
         places = [f.arguments[0].at(row * lanes, "float") for row in range(lanes)]
-        rows = [place.load("float", lanes) for place in places]
-        step = lanes // 2
-        while step:  # swap the two off-diagonal blocks of each square of side 2 * step
-            low = [lane + (lanes - step if lane & step else 0) for lane in range(lanes)]
-            for row in (row for row in range(lanes) if not row & step):
-                a, b = rows[row], rows[row + step]
-                rows[row], rows[row + step] = a.pick(low, b), a.pick([lane + step for lane in low], b)
-            step //= 2
-        for place, values in zip(places, rows):
+        for place, values in zip(places, turned_over([place.load("float", lanes) for place in places])):
             place.store(values)
     return name
+
+
+def turned_over(square: Sequence[Val]) -> list[Val]:
+    """The transpose of a square of vectors."""
+    rows, lanes = list(square), len(square)
+    step = lanes // 2
+    while step:  # swap the two off-diagonal blocks of each square of side 2 * step
+        low = [lane + (lanes - step if lane & step else 0) for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & step):
+            a, b = rows[row], rows[row + step]
+            rows[row], rows[row + step] = a.pick(low, b), a.pick([lane + step for lane in low], b)
+        step //= 2
+    return rows

@@ -48,6 +48,9 @@ APART = "loop.apart"
 UNROUNDED = "loop.unrounded"
 """Marks a scalar operation of mixed precision's making, whose 16-bit result may stay in f32 inside its kernel."""
 
+USUAL_BATCH = 32
+"""A guess at an unknown number of examples, for choices that change only the speed."""
+
 LARGEST_PRINTED_CONSTANT = 1024
 """In elements. The text of a planned function leaves out larger ones."""
 

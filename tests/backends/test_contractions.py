@@ -73,6 +73,38 @@ def test_a_random_matmul(seed, monkeypatch):
     assert_agrees(build(body, left, symbolic(calls[0][1], unknown[1:])), *calls, tolerance=10 * TOLERANCES[dtype])
 
 
+RIGHT_SIDES = {
+    "transposed": lambda b, w: b.move_axis(w, -1, -2),
+    "heads": lambda b, w: b.transpose(w, (1, 2, 0)),
+    "every other column": lambda b, w: b.slice_axis(w, -1, 0, (w.shape[-1] + 1) // 2, 2),
+    "padded and transposed": lambda b, w: b.move_axis(
+        b.pad(w, (0, 2, 1), [w.shape[0], *(n + 3 for n in w.shape[1:])], 1), 1, 2
+    ),
+    "one row repeated": lambda b, w: b.broadcast(b.slice_axis(w, 1, 0, 1), w.shape),
+}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(3)
+def test_a_matmul_packs_any_view_of_its_right_side(seed, monkeypatch):
+    use_isa(monkeypatch, ISAS[seed % 3])
+    rng = random.Random(seed)
+    view, dtype = [*RIGHT_SIDES.values()][seed % len(RIGHT_SIDES)], rng.choice([np.float32] * 3 + [np.float64])
+    choices = [[1, 3, 5], [1, 7, 16, 70], [3, 32, 50, 1100]]
+    unknown, rows = [axis for axis in range(3) if rng.random() < 0.3], rng.choice([1, 9, 120, 280])
+    first = [rng.choice(options) for options in choices]
+    second = [rng.choice(choices[axis]) if axis in unknown else first[axis] for axis in range(3)]
+
+    def body(b, x, w):
+        w = view(b, w)
+        left = b.broadcast(b.slice_axis(x, -1, 0, w.shape[1]), (w.shape[0], rows, w.shape[1]))
+        return with_epilogue(b, b.matmul(left, w), rng)
+
+    x = draw(1, (1, rows, 1103), dtype)
+    calls = [[x, draw(2, shape, dtype)] for shape in (first, second)]
+    assert_agrees(build(body, type_of(x), type_of(calls[0][1], unknown)), *calls, tolerance=10 * TOLERANCES[dtype])
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_convolution(seed, monkeypatch):
     use_isa(monkeypatch, ISAS[seed % 3])

@@ -49,6 +49,21 @@ func.func @a_matmul_reads_a_view_and_takes_an_epilogue(%arg0: tensor<4x8xf32>) -
 
 // -----
 
+// CHECK-LABEL: func.func @a_matmul_packs_a_right_side_that_is_not_constant
+// CHECK: "loop.kernel"
+// CHECK: "prim.transpose"
+// CHECK-NOT: "loop.kernel"
+// CHECK: "prim.pad"
+// CHECK-NOT: "loop.kernel"
+// CHECK: "loop.matmul"
+func.func @a_matmul_packs_a_right_side_that_is_not_constant(%arg0: tensor<4x8xf32>, %arg1: tensor<21x8xf32>) -> tensor<4x21xf32> {
+  %0 = "prim.transpose"(%arg1) {perm = [1, 0]} : (tensor<21x8xf32>) -> tensor<8x21xf32>
+  %1 = "prim.dot"(%arg0, %0) : (tensor<4x8xf32>, tensor<8x21xf32>) -> tensor<4x21xf32>
+  return %1 : tensor<4x21xf32>
+}
+
+// -----
+
 // CHECK-LABEL: func.func @columns_that_would_share_a_cache_set_are_copied
 // CHECK: "loop.kernel"
 // CHECK: "prim.transpose"

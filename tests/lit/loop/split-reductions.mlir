@@ -12,6 +12,18 @@ func.func @columns_are_summed_in_parts(%arg0: tensor<50x4xf32>) -> tensor<4xf32>
 
 // -----
 
+// CHECK-LABEL: func.func @an_unknown_extent_is_taken_to_be_a_batch
+// CHECK: "loop.kernel"
+// CHECK: "prim.reduce"{{.*}}axes = [1, 2]
+// CHECK: "loop.kernel"
+// CHECK: "prim.reduce"{{.*}}axes = [0]
+func.func @an_unknown_extent_is_taken_to_be_a_batch(%arg0: tensor<?x5x4xf32, #gk.dims<[s0, 5, 4]>>) -> tensor<4xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [0, 1], combine = "add"} : (tensor<?x5x4xf32, #gk.dims<[s0, 5, 4]>>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
 // CHECK-LABEL: func.func @rows_are_shared_as_they_are
 // CHECK: "loop.kernel"
 // CHECK-NOT: "loop.kernel"
