@@ -23,7 +23,7 @@ from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.types import ListType, TensorType, Type
 
 KEEP_WHOLE = "gk.keep_whole"
-"""On a module whose later ops refer back to earlier ones, as a gradient does. Only single ops may leave its functions."""
+"""On a module whose later ops refer to earlier ones, as a gradient does. Only single ops may leave its functions."""
 
 
 def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) -> bool:

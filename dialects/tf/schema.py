@@ -65,7 +65,8 @@ _MESSAGES = {
     "MetaGraphDef": """meta_info_def:MetaInfoDef=1 graph_def:GraphDef=2 saver_def:SaverDef=3
         collection_def:string>CollectionDef=4 signature_def:string>SignatureDef=5 asset_file_def:*AssetFileDef=6""",
     "MetaInfoDef": "stripped_op_list:OpList=2 tags:*string=4 tensorflow_version:string=5 stripped_default_attrs:bool=7",
-    "SaverDef": "filename_tensor_name:string=1 save_tensor_name:string=2 restore_op_name:string=3 version:CheckpointFormatVersion=7",
+    "SaverDef": """filename_tensor_name:string=1 save_tensor_name:string=2 restore_op_name:string=3
+        version:CheckpointFormatVersion=7""",
     "CollectionDef": "node_list:|NodeList=1 bytes_list:|BytesList=2 any_list:|AnyList=5",
     "VariableDef": """variable_name:string=1 initializer_name:string=2 snapshot_name:string=3 is_resource:bool=5
         initial_value_name:string=6 trainable:bool=7""",
