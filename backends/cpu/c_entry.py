@@ -128,7 +128,11 @@ class CEntry:
             f.copy(buffer.at(Buffer.EXTENTS, "i64"), tensor.at(_Tensor.SHAPE, "i64"), 8 * len(port.type.dims()))
         context.at(Context.CANCELLED, "i64").atomic_store(0)
         buffers = (context.word(field, "ptr") for field in (Context.ARGUMENTS, Context.RESULTS))
-        self._explain(f.call(ENTRY, "i64", context, *buffers))
+        fed_back = self._detach_fed_results(context)
+        status = f.call(ENTRY, "i64", context, *buffers)
+        with f.loop(0, len(self._program.results)) as number:
+            f.call("free", "void", fed_back.word(number, "ptr"))
+        self._explain(status)
         for position, port in enumerate(self._program.results):
             tensor, buffer = outputs.at(position * _TENSOR_WORDS, "i64"), _buffer(context, Context.RESULTS, position)
             rank = len(extents_of(port.type))
@@ -136,6 +140,20 @@ class CEntry:
             tensor.set_word(_Tensor.RANK, rank)
             f.copy(tensor.at(_Tensor.SHAPE, "i64"), buffer.at(Buffer.EXTENTS, "i64"), 8 * rank)
         f.ret(0)
+
+    def _detach_fed_results(self, context: Val) -> Val:
+        """The last call's results that are now inputs, which this call must not write over; null for the others."""
+        f, results = context.f, len(self._program.results)
+        detached = f.stack("i64", max(results, 1))
+        with f.loop(0, results) as number:
+            detached.set_word(number, 0)
+            result = _buffer(context, Context.RESULTS, number)
+            with f.loop(0, len(self._program.arguments)) as position:
+                offset = _buffer(context, Context.ARGUMENTS, position).word(Buffer.DATA) - result.word(Buffer.DATA)
+                with f.when(offset.compare("ult", result.word(Buffer.CAPACITY))):
+                    detached.set_word(number, result.word(Buffer.DATA))
+                    f.zero(result, 8 * BUFFER_WORDS)
+        return detached
 
     def _check_input(self, tensor: Val, type_: TensorType, name: str) -> None:
         f, shape, code = tensor.f, type_.dims(), InvalidArgumentError.error_code

@@ -35,7 +35,7 @@ typedef struct ${name}_context ${name}_context;
 ${name}_context *${name}_create(int threads);
 
 /* Returns 0, or one of TensorFlow's error codes: 1 cancelled, 3 invalid argument, 8 out of memory, and so on.
- * The outputs' data belong to the context and last until its next call. Copy an output before feeding it back. */
+ * The outputs' data belong to the context and last until its next call, which may take them as inputs. */
 int ${name}_run(${name}_context *context, const graphkiln_tensor *inputs, graphkiln_tensor *outputs);
 
 /* Why the last call failed, or "". */

@@ -90,6 +90,32 @@ def test_two_models_share_a_program_and_a_loop_can_be_cancelled(tmp_path):
     subprocess.run(link(tmp_path, source, ["2 rows.o", "model.o"]), check=True, timeout=60)
 
 
+@pytest.mark.long
+def test_an_output_can_be_the_next_input(tmp_path):
+    """One result keeps its buffer's size, and the other outgrows it."""
+    g = Graph()
+    state, history, axis = g.placeholder("state", [None]), g.placeholder("history", [None]), g.const([0], np.int32)
+    g.op("ReverseV2", state, axis, name="reversed")
+    g.op("Tile", history, g.const([2], np.int32), name="doubled")
+    emit(tmp_path, g, "--input", "state,history", "--output", "reversed,doubled")
+    source = """
+    #include "model.h"
+    int main(void) {
+        float counting[1000], pair[] = {3, 4};
+        for (int i = 0; i < 1000; i++) counting[i] = i;
+        graphkiln_tensor tensors[] = {{counting, 1, {1000}}, {pair, 1, {2}}};
+        model_context *context = model_create(1);
+        for (int step = 0; step < 10; step++) if (model_run(context, tensors, tensors)) return 1;
+        const float *state = tensors[0].data, *history = tensors[1].data;
+        if (tensors[1].shape[0] != 2048) return 2;
+        for (int i = 0; i < 1000; i++) if (state[i] != i || history[2 * i + 1] != 4) return 3;
+        model_destroy(context);
+        return 0;
+    }
+    """
+    subprocess.run(link(tmp_path, source, ["model.o"], flags=["-fsanitize=address"]), check=True, timeout=60)
+
+
 def test_an_avx2_object_has_no_wider_instruction_and_is_the_same_each_time(tmp_path):
     graph, _ = MODELS["lstm"]()
     emit(tmp_path, graph, "--arch", "avx2", name="a.s")
