@@ -45,6 +45,8 @@ class Batching:
             value, least = getattr(self, field.name), int(field.name != "timeout_micros")
             if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
                 raise InvalidArgumentError(f"{field.name} must be an integer of at least {least}, got {value!r}")
+            if value >= 1 << 63:
+                raise InvalidArgumentError(f"{field.name} must fit in 64 bits")
             object.__setattr__(self, field.name, operator.index(value))
 
 

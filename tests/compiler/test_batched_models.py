@@ -182,6 +182,7 @@ def test_batching_survives_pickling_and_saving(tmp_path, monkeypatch):
     [
         (lambda: gk.Batching(0), "max_batch_size must be an integer of at least 1, got 0"),
         (lambda: gk.Batching(4, 0.5), "timeout_micros must be an integer"),
+        (lambda: gk.Batching(4, 10**400), "timeout_micros must fit in 64 bits"),
         (lambda: gk.compile(lookup(), batching=True), "batching must be a graphkiln.Batching"),
     ],
 )
