@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -26,7 +27,7 @@ _FEWEST_RUN_THREADS = 4
 
 # TensorFlow Serving's flags for machinery that is not here. They are accepted so that a command line can stay as it is.
 _IDLE_SWITCHES = (
-    *("enable_grpc_healthcheck_service", "enable_profiler", "enable_signature_method_name_check"),
+    *("enable_profiler", "enable_signature_method_name_check"),
     *("flush_filesystem_caches", "prefer_tflite_model", "remove_unused_fields_from_bundle_metagraph"),
     *("skip_initialize_tpu", "xla_cpu_compilation_enabled", "xla_gpu_compilation_enabled"),
 )
@@ -35,7 +36,15 @@ _IDLE_VALUES = (
     *("num_unload_threads", "per_process_gpu_memory_fraction", "platform_config_file", "rest_api_num_threads"),
     *("tensorflow_session_config_file", "thread_pool_factory_config_file"),
 )
-_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class _OptionalPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Empty text is TensorFlow Serving's default, and so what launch scripts pass for no file."""
+        return None if value == "" else super().convert(value, param, ctx)
+
+
+_FILE = _OptionalPath(dir_okay=False, path_type=Path)
 _PORT, _COUNT, _SECONDS = click.IntRange(0, 65535), click.IntRange(0), click.FloatRange(0)
 
 
@@ -93,7 +102,7 @@ class _Serve(click.Command):
 @_flag("max_request_bytes", click.IntRange(1, 2**31 - 1), 64 << 20, "The size of the largest request.")
 @_flag("max_waiting_requests", click.IntRange(1), 1024, "How many unbatched requests may wait for one signature.")
 @_flag("drain_seconds", _SECONDS, 25, "How long requests in flight may take after SIGTERM.")
-@_flag("config_reload_folder", click.Path(exists=True, file_okay=False, path_type=Path), None,
+@_flag("config_reload_folder", _OptionalPath(exists=True, file_okay=False, path_type=Path), None,
        "Let gRPC clients replace the config, with models under this folder.")  # fmt: skip
 @_flag("allow_kiln_files", bool, False, "Load .kiln files, and so run the machine code in them.")
 @_flag("saved_model_tags", str, "", "The same as --tags.")
@@ -101,6 +110,7 @@ class _Serve(click.Command):
 @_flag("tensorflow_intra_op_parallelism", _COUNT, 0, "The same as --threads.")
 @_flag("tensorflow_inter_op_parallelism", _COUNT, 0, "How many unbatched requests of one signature run at once.")
 @_flag("tensorflow_session_parallelism", _COUNT, 0)
+@_flag("enable_grpc_healthcheck_service", bool, True)  # it is always on
 @_idle_flags
 @click.option("--input", "inputs", multiple=True, metavar="NAME,...", help="Tensors to feed; found if left out.")
 @compile_options
@@ -165,6 +175,15 @@ def _compile_options(options: dict[str, Any], inputs: list[str], flags: dict[str
     return {name: value for name, value in more.items() if value} | options
 
 
+def _channel_value(text: str) -> int | str:
+    """gRPC takes 32-bit integers and strings."""
+    if not re.fullmatch(r"\s*[-+]?[0-9]+\s*", text):
+        return text
+    if not abs(float(text)) < 2**31:
+        raise click.BadParameter(f"{text} does not fit in 32 bits", param_hint="--grpc_channel_arguments")
+    return int(float(text))
+
+
 def _settings(model: str | None, options: dict[str, Any], flags: dict[str, Any]) -> Settings:
     from graphkiln.tools.serving import config
     from graphkiln.tools.serving.servable import LoadOptions
@@ -206,6 +225,6 @@ def _settings(model: str | None, options: dict[str, Any], flags: dict[str, Any])
         allows_cors=flags["rest_api_enable_cors_support"],
         writes_content=flags["enable_serialization_as_tensor_content"],
         metrics_path=read("monitoring_config_file", config.read_metrics_path, config.METRICS_PATH),
-        tls=read("ssl_config_file", lambda file: config.read_text_proto(file, "SSLConfig"), None),
-        channel_arguments={key: int(text) if text.lstrip("-").isdecimal() else text for key, text in arguments.items()},
+        tls=read("ssl_config_file", config.read_tls, None),
+        channel_arguments={key: _channel_value(text) for key, text in arguments.items()},
     )

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from graphkiln._protocol.bounds import MOST_CONTAINERS
+from graphkiln._protocol.tensor_protos import content_bytes
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.ir.types import dtype_of
+from graphkiln.ir.errors import InvalidArgumentError, OpError, ResourceExhaustedError
+from graphkiln.ir.types import dtype_of, format_shape
 
 _HTTP_STATUSES = {1: 499, 3: 400, 4: 504, 5: 404, 6: 409, 7: 403, 8: 429, 9: 400, 10: 409, 11: 400, 12: 501, 14: 503}
 _HTTP_STATUSES |= {16: 401}
 _LONGEST_MESSAGE = 2000
+_BYTES_FOR_EACH_ITEM = 4
+_MOST_STRINGS_MEASURED = 1 << 17
+"""More make a large reply, however short they are."""
 _FEW_NUMBERS = 24
 """Up to here, formatting numbers one by one is quicker than NumPy's calls."""
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
@@ -35,6 +42,21 @@ def message_of(error: OpError) -> str:
 
 def error_reply(error: OpError) -> bytes:
     return msgspec.json.encode({"error": message_of(error)})
+
+
+def reply_size(*arrays: Array) -> int:
+    """About how many bytes their JSON takes. Empty lists cost the model no memory, so they are bounded here."""
+    size = 0
+    for array in arrays:
+        lists = sum(itertools.accumulate(array.shape[:-1], operator.mul))
+        if not array.size and lists > MOST_CONTAINERS:
+            raise ResourceExhaustedError(
+                f"the JSON of an empty result of shape {format_shape(array.shape)} has over {MOST_CONTAINERS} lists"
+            )
+        size += _BYTES_FOR_EACH_ITEM * (lists + array.size)
+        if array.dtype == object and array.size <= _MOST_STRINGS_MEASURED:
+            size += content_bytes(array)
+    return size
 
 
 def predict_reply(outputs: Mapping[str, Array], *, by_rows: bool) -> bytes:

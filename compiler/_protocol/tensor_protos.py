@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from graphkiln.dialects.tf import dtypes, tensors
 from graphkiln.dialects.tf.schema import Proto, varint
 from graphkiln.ir import types
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from graphkiln.ir.types import DType, dtype_of, format_shape
 
 # The wire tags of the fields whose packed form is the array's own bytes.
 _PACKED_TAGS = {types.F32: b"\x2a", types.F64: b"\x32", types.C64: b"\x4a", types.C128: b"\x62"}
+_LARGEST_MESSAGE = (1 << 31) - (1 << 20)
+"""Protobuf's limit, less room for the names and shapes."""
 
 
 def read_input(proto: Proto, name: str, dtype: DType, most_bytes: int) -> Array:
@@ -56,6 +58,16 @@ def example_batch(examples: Sequence[bytes], context: bytes, most_bytes: int) ->
     if len(context) * len(examples) > most_bytes:
         raise InvalidArgumentError("the context, repeated for each example, is past the limit of a request's size")
     return np.array([context + example for example in examples], object)
+
+
+def content_bytes(array: Array) -> int:
+    return sum(len(item) for item in array.flat if isinstance(item, bytes)) if array.dtype == object else array.nbytes
+
+
+def require_sendable(outputs: Iterable[Array]) -> None:
+    size = sum(map(content_bytes, outputs))
+    if size > _LARGEST_MESSAGE:
+        raise ResourceExhaustedError(f"the results take {size:,} bytes, and a gRPC reply must be under 2 GiB")
 
 
 def write_output(proto: Proto, array: Array, *, as_content: bool) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from graphkiln.ir.errors import InternalError, OpError, ResourceExhaustedError
+from graphkiln.ir.errors import DeadlineExceededError, InternalError, OpError, ResourceExhaustedError
 from graphkiln.runtime.memory import return_freed_pages
 
 T = TypeVar("T")
@@ -29,13 +29,16 @@ class CodecProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self.waiting_bytes = 0
 
-    async def run(self, size: int, job: Callable[[], T]) -> T:
-        """`job` must pickle. If `size`, in bytes, is small, it runs right here."""
+    async def run(self, size: int, job: Callable[[], T], timeout: float | None) -> T:
+        """`job` must pickle. If `size`, in bytes, is small, it runs right here. One that expires waiting never runs."""
         if size < LARGE_BYTES:
             return job()
         self.waiting_bytes += size
         try:
-            result: T = await asyncio.get_running_loop().run_in_executor(self._thread, self._exchange, job)
+            async with asyncio.timeout(timeout):
+                result: T = await asyncio.get_running_loop().run_in_executor(self._thread, self._exchange, job)
+        except TimeoutError:
+            raise DeadlineExceededError("the request's JSON was not read or written within its timeout") from None
         finally:
             self.waiting_bytes -= size
         return result

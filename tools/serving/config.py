@@ -129,6 +129,27 @@ def read_batching(path: Path) -> Batching:
     return batching
 
 
+def read_tls(path: Path) -> Proto:
+    """The file holds a private key, so no error quotes it or has a `Location`, which would show its line."""
+    try:
+        tls = read_text_proto(path, "SSLConfig")
+    except InvalidArgumentError as error:
+        where = error.location.describe() if error.location else path
+        raise InvalidArgumentError(
+            f"{where}: not a valid SSLConfig; it takes server_key, server_cert, custom_ca "
+            "and client_verify, with each PEM text in quotes and its line ends written as \\n"
+        ) from None
+    if tls.client_verify and not tls.custom_ca:
+        raise InvalidArgumentError(f"{path}: client_verify needs custom_ca, the authority that signs for clients")
+    for name in ("server_key", "server_cert", *(["custom_ca"] if tls.custom_ca else [])):
+        kind = "PRIVATE KEY" if name == "server_key" else "CERTIFICATE"
+        if f"{kind}-----".encode() not in getattr(tls, name):
+            raise InvalidArgumentError(f"{path}: {name} must be the PEM text of a {kind.lower()}, not its file's name")
+    if re.search(rb"BEGIN ENCRYPTED|Proc-Type: 4,ENCRYPTED", tls.server_key):
+        raise InvalidArgumentError(f"{path}: server_key must not need a password")
+    return tls
+
+
 def read_metrics_path(path: Path) -> str | None:
     """None if metrics are off."""
     prometheus = read_text_proto(path, "MonitoringConfig").prometheus_config

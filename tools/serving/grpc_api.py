@@ -17,13 +17,14 @@ from graphkiln.dialects.tf.schema import Proto
 from graphkiln.ir.errors import InvalidArgumentError, OpError, PermissionDeniedError, UnavailableError
 from graphkiln.tools.serving.calls import Call, Calls
 from graphkiln.tools.serving.config import models_in
+from graphkiln.tools.serving.health import Health
 from graphkiln.tools.serving.prediction_service import PredictionService
 from graphkiln.tools.serving.servable import Servable
 
 _Method: TypeAlias = Callable[[Proto, Call, float | None], Awaitable[Proto]]
 _ModelMethod: TypeAlias = Callable[[Servable, Proto, float | None], Awaitable[Proto]]
 
-_SERVING, _NOT_SERVING = 1, 2
+_PREDICTION_SERVICE, _MODEL_SERVICE = "tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"
 _LONGEST_DETAILS = 600
 """A client drops a status whose escaped text passes 8 KiB."""
 
@@ -39,13 +40,13 @@ class GrpcApi:
 
     def __post_init__(self) -> None:
         self._server: grpc.aio.Server | None = None
-        self._health = _SERVING
+        self._health = Health((_PREDICTION_SERVICE, _MODEL_SERVICE))
 
     async def start(self, addresses: list[str]) -> None:
         # Sharing a port would hide a second server on it, which would get half the requests.
         options = {"grpc.max_receive_message_length": self.service.most_bytes, "grpc.so_reuseport": 0}
         self._server = server = grpc.aio.server(options=list({**options, **self.channel_arguments}.items()))
-        server.add_generic_rpc_handlers(self._services())
+        server.add_generic_rpc_handlers([*self._services(), self._health.handler()])
         for address in addresses:
             try:
                 if self.tls is None:
@@ -56,14 +57,14 @@ class GrpcApi:
                         address, grpc.ssl_server_credentials([pair], authority, self.tls.client_verify)
                     )
             except (RuntimeError, ValueError):
-                also = ", or the key or a certificate is not valid" if self.tls else ""
+                also = ", or the key and the certificates are damaged or do not match" if self.tls else ""
                 raise UnavailableError(
                     f"cannot listen on {address}: it is in use or not this machine's{also}"
                 ) from None
         await server.start()
 
     async def stop(self, grace: float) -> None:
-        self._health = _NOT_SERVING
+        self._health.draining.set()
         if self._server is not None:
             await self._server.stop(grace)
 
@@ -73,18 +74,17 @@ class GrpcApi:
 
         service = self.service
         services: dict[str, dict[str, tuple[str, _Method]]] = {
-            "tensorflow.serving.PredictionService": {
+            _PREDICTION_SERVICE: {
                 "Predict": ("PredictRequest", on_model(service.predict)),
                 "Classify": ("ClassificationRequest", on_model(service.classify)),
                 "Regress": ("RegressionRequest", on_model(service.regress)),
                 "MultiInference": ("MultiInferenceRequest", on_model(service.multi_inference)),
                 "GetModelMetadata": ("GetModelMetadataRequest", on_model(service.metadata)),
             },
-            "tensorflow.serving.ModelService": {
+            _MODEL_SERVICE: {
                 "GetModelStatus": ("GetModelStatusRequest", self._status),
                 "HandleReloadConfigRequest": ("ReloadConfigRequest", self._reload),
             },
-            "grpc.health.v1.Health": {"Check": ("HealthCheckRequest", self._check_health)},
         }
         return [
             grpc.method_handlers_generic_handler(name, {api: self._handler(api, *how) for api, how in methods.items()})
@@ -135,9 +135,6 @@ class GrpcApi:
             if not model.base_path.resolve().is_relative_to(folder.resolve()):
                 raise PermissionDeniedError(f"the base_path of model {model.name} is outside --config_reload_folder")
         return self.calls.registry.configure(models)
-
-    async def _check_health(self, request: Proto, call: Call, timeout: float | None) -> Proto:
-        return serving_class("HealthCheckResponse")(status=self._health)
 
 
 def _named_by(request: Proto, call: Call) -> tuple[str, int | None, str | None]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from graphkiln._protocol.json_requests import full_name
 from graphkiln._protocol.messages import serving_class
-from graphkiln._protocol.tensor_protos import example_batch, read_input, write_output
+from graphkiln._protocol.tensor_protos import example_batch, read_input, require_sendable, write_output
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
@@ -32,6 +32,7 @@ class PredictionService:
         )
         wanted = _filtered_outputs(signature, request)
         outputs = await signature.run(self._feeds(signature, request), timeout, wanted)
+        require_sendable(outputs.values())
         response = serving_class("PredictResponse")()
         _describe(response.model_spec, servable, signature.name)
         for name, array in outputs.items():

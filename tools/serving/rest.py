@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import re
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -26,6 +27,8 @@ from graphkiln.tools.serving.codec_process import LARGE_BYTES, CodecProcess
 from graphkiln.tools.serving.prediction_service import signature_map
 from graphkiln.tools.serving.servable import Servable
 
+T = TypeVar("T")
+
 _MODEL = r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"
 _ROUTES = {
     "POST": re.compile(_MODEL + r"(?::|%3A)(?P<api>predict|classify|regress)", re.IGNORECASE),
@@ -36,7 +39,7 @@ _MOST_BODIES_WAITING = 8
 _CORS_HEADERS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "POST, GET",
-    "Access-Control-Allow-Headers": "Content-Type",
+    "Access-Control-Allow-Headers": "Content-Type, Content-Encoding",
 }
 
 
@@ -83,10 +86,12 @@ class RestApi:
     async def _handle(self, request: web.Request) -> web.Response:
         if request.path == self.metrics_path and request.method == "GET":
             return web.Response(body=self.calls.metrics.text(), headers={"Content-Type": "text/plain; version=0.0.4"})
+        if self.allows_cors and request.method == "OPTIONS":
+            return web.Response(headers=_CORS_HEADERS)
         call, status = Call("REST"), 200
         self._active += 1
         try:
-            body = b"" if self.allows_cors and request.method == "OPTIONS" else await self._answer(request, call)
+            body = await self._answer(request, call)
             self.calls.succeeded(call)
         except asyncio.CancelledError:
             self.calls.abandoned(call)
@@ -126,13 +131,15 @@ class RestApi:
         servable = self.calls.registry.find(*spec)
         if call.api == "predict":
             return await self._predict(servable, body, call)
-        name, examples = await self._codec.run(len(body), partial(parse_example_request, body, self.most_bytes))
+        name, examples = await self._coded(call, len(body), partial(parse_example_request, body, self.most_bytes))
         signature = inference.example_signature(servable, name)
         if call.api == "regress":
             values = await inference.regress(signature, examples, self._time_left(call))
-            return await self._codec.run(values.nbytes, partial(json_replies.regress_reply, values))
+            size = json_replies.reply_size(values)
+            return await self._coded(call, size, partial(json_replies.regress_reply, values))
         labels, scores = await inference.classify(signature, examples, self._time_left(call))
-        return await self._codec.run(labels.nbytes, partial(json_replies.classify_reply, labels, scores))
+        size = json_replies.reply_size(labels, scores)
+        return await self._coded(call, size, partial(json_replies.classify_reply, labels, scores))
 
     async def _body(self, request: web.Request) -> bytes:
         too_large = f"the request is larger than the limit of {self.most_bytes} bytes"
@@ -152,15 +159,18 @@ class RestApi:
 
     async def _predict(self, servable: Servable, body: bytes, call: Call) -> bytes:
         specs = {name: signature.specs for name, signature in servable.signatures.items()}
-        name, (feeds, by_rows) = await self._codec.run(len(body), partial(parse_predict_for, body, specs))
+        name, (feeds, by_rows) = await self._coded(call, len(body), partial(parse_predict_for, body, specs))
         signature = inference.find_signature(
             servable,
             name,
             lambda key: InvalidArgumentError(f'Serving signature name: "{key}" not found in signature def'),
         )
         outputs = await signature.run(feeds, self._time_left(call))
-        size = sum(array.nbytes for array in outputs.values())
-        return await self._codec.run(size, partial(json_replies.predict_reply, outputs, by_rows=by_rows))
+        size = json_replies.reply_size(*outputs.values())
+        return await self._coded(call, size, partial(json_replies.predict_reply, outputs, by_rows=by_rows))
+
+    def _coded(self, call: Call, size: int, job: Callable[[], T]) -> Awaitable[T]:
+        return self._codec.run(size, job, self._time_left(call))
 
     def _time_left(self, call: Call) -> float | None:
         return None if self.timeout is None else call.started + self.timeout - time.monotonic()

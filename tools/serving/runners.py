@@ -58,8 +58,10 @@ class RunnerMaker:
         rows = model._rows if isinstance(model, BatchedModel) else ""
         return Runner(model._ports, model._output_ports, run, self._queue(run, rows))
 
-    def of_session(self, session: graphkiln.Session, graph: GraphIndex, signature: SignatureDef) -> Runner:
-        entry = choose_entry(graph, signature, None, None, {}, {})
+    def of_session(
+        self, session: graphkiln.Session, graph: GraphIndex, signature: SignatureDef, options: Mapping[str, Any]
+    ) -> Runner:
+        entry = choose_entry(graph, signature, None, None, options.get("shapes", {}), options.get("constants", {}))
         fed, fetched = tuple(port.tensor for port in entry.inputs), {port.name: port.tensor for port in entry.outputs}
         session._plan_for(tuple(fetched.values()), fed)  # compiles it without running it
 

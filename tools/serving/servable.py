@@ -30,6 +30,7 @@ log = logging.getLogger(__package__)
 
 PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{method}" for method in ("predict", "classify", "regress"))
 
+_OPTIONS_BY_INPUT = frozenset({"shapes", "constants"})
 _BATCH_OPS = frozenset({"Batch", "BatchFunction"})
 _THREADS_FOR_BATCH_OPS = 128
 """A graph that batches by itself needs a thread for each request that waits in it."""
@@ -165,17 +166,14 @@ class _Loader:
         """Signatures that change state must see each other's changes, so they share a session."""
         servable, given, session = self.servable, self.options.compile, None
         if servable.may_have_effects and len(found) > 1:
-            session = graphkiln.Session(self.source, **given)
+            session = graphkiln.Session(self.source, **_by_tensor(given, found.values()))
         for name, signature in found.items():
-            options = {**given, "signature": name}
-            if len(found) > 1 and "shapes" in given:  # a shape is for the signatures that have that input
-                names = {*signature.inputs, *signature.inputs.values()}
-                options["shapes"] = {key: shape for key, shape in given["shapes"].items() if {key, f"{key}:0"} & names}
+            options = {**_for_signature(given, signature, found.values()), "signature": name}
             try:
                 if session is None:
                     runner, recompile = self._compile(name, options)
                 else:
-                    runner, recompile = self._maker(name).of_session(session, graph, signature), None
+                    runner, recompile = self._maker(name).of_session(session, graph, signature, options), None
             except OpError as error:
                 if name in required or len(servable.failures) + 1 == len(found):
                     raise
@@ -184,3 +182,32 @@ class _Loader:
                 continue
             proto = serving_class("SignatureDef").FromString(meta.signature_def[name].SerializeToString())
             servable.signatures[name] = Signature(name, proto, runner, recompile)
+
+
+def _tensors_named(name: str, signatures: Collection[meta_graph.SignatureDef]) -> list[str]:
+    """The inputs that have this key, or this name in the graph."""
+    inputs = (pair for signature in signatures for pair in signature.inputs.items())
+    return [tensor for key, tensor in inputs if {name, f"{name}:0"} & {key, tensor}]
+
+
+def _for_signature(
+    given: Mapping[str, Any], signature: meta_graph.SignatureDef, signatures: Collection[meta_graph.SignatureDef]
+) -> dict[str, Any]:
+    """Without the shapes and constants of other signatures' inputs. A name that none has stays, to be checked."""
+
+    def applies(name: str) -> bool:
+        return bool(_tensors_named(name, [signature])) or not _tensors_named(name, signatures)
+
+    options = dict(given)
+    for option in _OPTIONS_BY_INPUT & given.keys():
+        options[option] = {name: value for name, value in given[option].items() if applies(name)}
+    return options
+
+
+def _by_tensor(given: Mapping[str, Any], signatures: Collection[meta_graph.SignatureDef]) -> dict[str, Any]:
+    """For a session, which does not know the signatures' keys."""
+    options = dict(given)
+    for option in _OPTIONS_BY_INPUT & given.keys():
+        named = given[option].items()
+        options[option] = {key: value for name, value in named for key in _tensors_named(name, signatures) or [name]}
+    return options

@@ -145,7 +145,7 @@ def _repeat(step: Callable[[], list[OpError]], seconds: float, stopping: threadi
 
     def loop() -> None:
         known: set[str] = set()
-        while not stopping.wait(seconds):
+        while not stopping.wait(min(seconds, threading.TIMEOUT_MAX)):
             try:
                 problems = set(map(str, step()))
             except Exception as error:

@@ -69,12 +69,37 @@ def test_monitoring(written):
     assert read_metrics_path(written("prometheus_config { enable: false }")) is None
 
 
+KEY = r'server_key: "-----BEGIN PRIVATE KEY-----\nsecret\n-----END PRIVATE KEY-----" '
+CERTIFICATE = r'server_cert: "-----BEGIN CERTIFICATE-----\npublic\n-----END CERTIFICATE-----" '
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (KEY + "server_crt: ''", "not a valid SSLConfig"),
+        (KEY.replace(r"\n", "\n") + CERTIFICATE, r"its line ends written as \n"),
+        ("secret", "file:1:1: not a valid SSLConfig"),
+        ("server_key: 'key.pem' " + CERTIFICATE, "server_key must be the PEM text of a private key"),
+        (KEY, "server_cert must be the PEM text of a certificate"),
+        (KEY + CERTIFICATE + "custom_ca: 'ca.pem'", "custom_ca must be the PEM text"),
+        (KEY + CERTIFICATE + "client_verify: true", "client_verify needs custom_ca"),
+        (KEY.replace("PRIVATE", "ENCRYPTED PRIVATE") + CERTIFICATE, "must not need a password"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_tls_file_is_explained_without_showing_the_key(written, text, message):
+    result = CliRunner().invoke(main, ["serve", "m", f"--ssl_config_file={written(text)}"])
+    assert (result.exit_code, message in result.output, "secret" in result.output) == (1, True, False), result.output
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         ([], 2, "give MODEL"),
         (["m", "--enable_batching=false", "--batching_parameters_file=f"], 2, "needs --enable_batching"),
         (["m", "--port=0"], 2, "must be on"),
+        (["m", "--port=0", "--grpc_socket_path="], 2, "must be on"),
+        (["m", "--grpc_channel_arguments=a=--5,b=99999999999"], 2, "99999999999 does not fit in 32 bits"),
         (["--enable_batching", "nowhere"], 1, "Could not find base path"),
         ([str(Path(__file__).parent)], 1, "No versions of servable default found"),
     ],

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphkiln as gk
-from graphkiln._protocol.json_replies import predict_reply
+from graphkiln._protocol.json_replies import predict_reply, reply_size
 from graphkiln._protocol.json_requests import parse_examples, parse_predict, read_document
 from graphkiln.dialects.tf.schema import message_class
 
@@ -133,3 +133,15 @@ def test_replies():
     for second, message in ((np.array(1), "has no shape information"), (np.ones(3), "has inconsistent batch size: 3")):
         with pytest.raises(gk.errors.InvalidArgumentError, match=message):
             predict_reply({"a": text, "b": second}, by_rows=True)
+
+
+@pytest.mark.parametrize(
+    "array", [np.array([b"x" * 10**6], object), np.zeros((10**5, 0)), np.zeros((10**4, 1, 1), bool)], ids=range(3)
+)
+def test_a_replys_size_counts_its_text_and_its_lists(array):
+    assert 0.5 < reply_size(array) / len(predict_reply({"y": array}, by_rows=False)) < 2
+
+
+def test_an_empty_result_cannot_stand_for_a_huge_reply():
+    with pytest.raises(gk.errors.ResourceExhaustedError, match=r"empty result of shape \[100000,100000,0\]"):
+        reply_size(np.zeros((10**5, 10**5, 0)))
