@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
@@ -31,9 +32,32 @@ class Shape(tuple[int | None, ...]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int | None: ...
+    @overload
+    def __getitem__(self, index: slice) -> Shape: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Shape | int | None:
+        return Shape(super().__getitem__(index)) if isinstance(index, slice) else super().__getitem__(index)
+
+    def __add__(self, other: Iterable[Any]) -> Shape:
+        return Shape((*self, *other))
+
+    def __radd__(self, other: Iterable[Any]) -> Shape:
+        return Shape((*other, *self))
+
+    concatenate = __add__
+
     @property
     def rank(self) -> int:
         return len(self)
+
+    ndims = rank
+
+    def num_elements(self) -> int | None:
+        return None if None in self else math.prod(extent or 0 for extent in self)
+
+    def is_compatible_with(self, other: Iterable[int | None] | None) -> bool:
+        return shapes_fit(self, as_shape(other))
 
     def as_list(self) -> list[int | None]:
         return list(self)

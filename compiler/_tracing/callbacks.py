@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphkiln._spec import TensorSpec, element_type
+from graphkiln._tracing import nest
+from graphkiln._tracing.conversion import as_array, is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.function import Function, name_of
 from graphkiln._tracing.gradients import gradients
 from graphkiln._tracing.program import calls
+from graphkiln._tracing.signature import is_tensor
 from graphkiln._tracing.tape import Recorded, Tape
 from graphkiln._tracing.trace import setting, state, unique_name
 from graphkiln._tracing.variable import Variable
@@ -23,6 +26,7 @@ from graphkiln.ir.types import I64, TensorType
 from graphkiln.runtime.callbacks import bind_callback
 from graphkiln.runtime.executable import HostCall
 
+_PLAIN = (int, float, complex, str, bytes, Variable)
 _MOST_REPLAYS = 64
 _replays: dict[Hashable, Function] = {}
 
@@ -109,7 +113,24 @@ def _call(
 
 def _as_decorator(run: Callable[..., Any], func: Callable[..., Any] | None, tout: Any) -> Any:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(function)(lambda *inputs: run(function, inputs, tout))
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            """The inputs are the tensors, and the plain values in `args`. The rest, such as `self`, is kept."""
+            wholes = [as_array(x) if is_list_of_numbers(x) else x for x in args]
+            leaves, structure = nest.flatten((wholes, kwargs))
+            by_position = len(nest.flatten(wholes)[0])
+            places = [i for i, x in enumerate(leaves) if is_tensor(x) or (i < by_position and isinstance(x, _PLAIN))]
+            others = [None if i in places else x for i, x in enumerate(leaves)]
+
+            def with_inputs(*inputs: Any) -> Any:
+                given = dict(zip(places, inputs))
+                positional, named = nest.rebuild(structure, (given.get(i, x) for i, x in enumerate(others)))
+                return function(*positional, **named)
+
+            with_inputs.__name__ = name_of(function)
+            return run(with_inputs, [leaves[i] for i in places], tout)
+
+        return call
 
     return decorate if func is None else decorate(func)
 

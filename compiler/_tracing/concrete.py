@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from graphkiln._driver import COMPILING
 from graphkiln._spec import TensorSpec, TypeSpec, UsageError, element_type, shapes_fit, spec_of, type_of
 from graphkiln._tracing import nest, tape
 from graphkiln._tracing.composite_specs import assemble, parts_of
@@ -22,6 +25,24 @@ from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.types import lives_on_host
 from graphkiln.runtime.executable import ArgumentMismatch
+
+_seeded: weakref.WeakSet[ConcreteFunction] = weakref.WeakSet()
+"""The compiled functions whose code holds the position of a seeded stream of random numbers."""
+
+
+def restart_seeded_functions() -> None:
+    """Have each start again from its first number, by compiling it anew at its next call."""
+    with COMPILING:
+        functions = list(_seeded)
+        _seeded.clear()
+    for function in functions:
+        with function._lock:
+            function._run = function._program = None
+
+
+def _input_name(wanted: str) -> str:
+    """TensorFlow makes both a node and a Python parameter of it."""
+    return re.sub(r"^(?=[0-9_])", "arg_", re.sub(r"[^A-Za-z0-9_]", "_", wanted))
 
 
 def traced_results(returned: Any, who: str) -> tuple[list[Tensor], nest.Structure]:
@@ -60,11 +81,15 @@ class ConcreteFunction:
         self._horizon = _horizon()
         self._specs: list[TensorSpec] = []
         self._paths: list[str] = []
+        self._keywords: list[str] = []
+        """The names of the inputs as their specs spell them."""
         trace = Trace(name, may_create=may_create)
         with trace.active():
             for leaf, (parameter, path) in zip(pattern.leaves, parameters.names(pattern.structures)):
                 for part in parts_of(leaf) if isinstance(leaf, TypeSpec) else ():
-                    self._specs.append(TensorSpec(part.shape, part.dtype, trace.claim(part.name or parameter)))
+                    claimed = trace.claim(_input_name(part.name or parameter))
+                    self._specs.append(TensorSpec(part.shape, part.dtype, claimed))
+                    self._keywords.append(part.name or claimed)
                     self._paths.append(path)
             arguments = [trace.argument(type_of(spec)) for spec in self._specs]
             trace.given.update(
@@ -119,6 +144,14 @@ class ConcreteFunction:
         return nest.outline(self._structure, iter(self.outputs))
 
     @property
+    def output_shapes(self) -> Any:
+        return nest.outline(self._structure, (spec.shape for spec in self.outputs))
+
+    @property
+    def output_dtypes(self) -> Any:
+        return nest.outline(self._structure, (spec.dtype for spec in self.outputs))
+
+    @property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(x for x in self._traced.captures if isinstance(x, Variable))
 
@@ -144,9 +177,10 @@ class ConcreteFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_flat and not kwargs and len(args) == len(self._specs):
             return self._call(args)
-        names = [spec.name for spec in self._specs]
-        if not args and kwargs.keys() == set(names) and not any(isinstance(x, dict) for x in kwargs.values()):
-            return self._call([kwargs[name] for name in names if name])
+        if not args and not any(isinstance(x, dict) for x in kwargs.values()):
+            for names in (self._paths, [spec.name or "" for spec in self._specs], self._keywords):
+                if len(kwargs) == len(names) and kwargs.keys() == set(names):
+                    return self._call([kwargs[name] for name in names])
         tensors: list[Any] = []
         self._pattern.take(
             list(self._completed(self._parameters.given(args, kwargs))), tensors, self._parameters.name_at
@@ -213,14 +247,17 @@ class ConcreteFunction:
         return value
 
     def _compiled(self) -> Program:
-        if self._program is None:
+        if (program := self._program) is None:
             with self._lock:
-                if self._program is None:
+                if (program := self._program) is None:
                     for tensor in (x for x in self._traced.captures if isinstance(x, Tensor)):
                         tensor._concrete("here", "Pass it to the function as an argument")
-                    self._program = Program(self._traced, self._options, [spec.name or "" for spec in self._specs])
-                    self._run = self._program.run if self._takes_as_given else None
-        return self._program
+                    program = Program(self._traced, self._options, [spec.name or "" for spec in self._specs])
+                    self._program, self._run = program, program.run if self._takes_as_given else None
+                    if program.is_seeded:
+                        with COMPILING:
+                            _seeded.add(self)
+        return program
 
     def _as_attribute(self) -> FunctionRef:
         """For an op of `gk.ops.raw` that takes a function."""

@@ -76,8 +76,8 @@ def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) 
         handles = handles_by_variable(module)
         if written := [v.name for v in concrete.variables if not is_read_only(handles.get(v._key, ()))]:
             raise misuse(
-                f"{concrete.name} assigns to the variable '{written[0]}', which a GraphDef cannot hold; "
-                "use gk.export_saved_model"
+                f"{concrete.name} assigns to the variable '{written[0]}', or passes it to an op that may, which a "
+                "GraphDef cannot hold; use gk.export_saved_model"
             )
         freeze_variables(handles, {key: value for key in handles if (value := VARIABLES.read(key).value) is not None})
         names = {role: ",".join(f"{spec.name}:0" for spec in getattr(concrete, role)) for role in ("inputs", "outputs")}
@@ -139,4 +139,7 @@ def _output_keys(structure: nest.Structure) -> list[str]:
     if structure is None or not labels:
         return [f"output_{position}" for position, _ in enumerate(nest.paths(structure))]
     counts = [len(list(nest.paths(child))) for child in structure.children]
-    return [f"{label}" if count == 1 else f"{label}_{n}" for label, count in zip(labels, counts) for n in range(count)]
+    keys = [f"{label}" if count == 1 else f"{label}_{n}" for label, count in zip(labels, counts) for n in range(count)]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise misuse(f"two outputs would be named '{twice[0]}'; return a flat dict with a key for each tensor")
+    return keys

@@ -26,6 +26,7 @@ _MOST_WARNINGS = 2
 _MOST_KEYS = 4096
 """A trace with unknown extents serves many keys, of which no more than this are remembered."""
 _NESTED_TOO_DEEP = 32
+_IGNORED_OPTIONS = ("experimental_compile", "experimental_autograph_options", "experimental_implements")
 
 
 def name_of(function: Any) -> str:
@@ -99,6 +100,11 @@ class Function:
 
     def experimental_get_tracing_count(self) -> int:
         return self._tracing_count
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        """A line for each trace."""
+        with self._lock:
+            return "\n".join(map(repr, self._traces.values()))
 
     def _serving(self, key: Hashable, values: Sequence[Any], tensors: Sequence[Any]) -> ConcreteFunction:
         """The most specific trace that takes these arguments, or a new one."""
@@ -225,10 +231,9 @@ def function(
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,
-    *,
-    reduce_retracing: bool = False,
-    jit_compile: bool | None = None,
     autograph: bool | None = None,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
     **options: Any,
 ) -> Any:
     """Decorator that traces a Python function of tensors, and compiles it, once for each signature that it meets.
@@ -238,6 +243,8 @@ def function(
     target, amp, threads, allow_read, allow_write: as for `compile`.
     jit_compile, autograph: taken for TensorFlow's sake. All is compiled, and Python's control flow is never rewritten.
     """
+    reduce_retracing = options.pop("experimental_relax_shapes", None) or reduce_retracing
+    options = {name: value for name, value in options.items() if name not in _IGNORED_OPTIONS}
     if unknown := options.keys() - Options.__dataclass_fields__.keys():
         raise misuse(f"gk.function has no option '{min(unknown)}'")
     chosen = Options(**options)

@@ -23,7 +23,7 @@ from graphkiln._tracing.variable import Variable
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, GRADIENTS, is_differentiable
-from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.core import Module, Operation, Value
 
 _PASS_NO_GRADIENT = frozenset({"StopGradient", "ZerosLike", "OnesLike", "Floor", "Ceil", "Round", "Rint", "FloorDiv"})
 
@@ -33,12 +33,13 @@ def _is_inexact(x: Any) -> bool:
 
 
 def _reached(ys: Iterable[Tensor], stops: Sequence[Tensor]) -> set[Value | int]:
-    """The values that a gradient may reach, and the ids of such variables. A call counts as passing it all on."""
+    """The values that a gradient may reach, and the ids of such variables. A branch or a loop passes it all on."""
     stopped = {x._value for x in stops}
     reached: set[Value | int] = set()
+    through_calls: dict[Value, list[int]] = {}
     pending: list[tuple[Trace, Value]] = [(y._trace, y._value) for y in ys]
     for trace, value in pending:
-        if value in reached or not (is_differentiable(value.type) or value.dtype in (dtypes.VARIANT, dtypes.RESOURCE)):
+        if value in reached or not _carries_gradient(value):
             continue
         reached.add(value)
         if value in stopped:
@@ -47,9 +48,30 @@ def _reached(ys: Iterable[Tensor], stops: Sequence[Tensor]) -> set[Value | int]:
             pending.append((outer._trace, outer._value))
         elif outer is not None:
             reached.add(id(outer))
-        elif value.op is not None and op_type_of(value.op) not in _PASS_NO_GRADIENT:
-            pending += ((trace, operand) for operand in value.op.operands)
+        else:
+            pending += ((trace, operand) for operand in _sources(value, trace._module, through_calls))
     return reached
+
+
+def _carries_gradient(value: Value) -> bool:
+    return is_differentiable(value.type) or value.dtype in (dtypes.VARIANT, dtypes.RESOURCE)
+
+
+def _sources(value: Value, module: Module, through_calls: dict[Value, list[int]]) -> Sequence[Value]:
+    """The operands that the gradient of `value` goes on to. `through_calls` has those of callees' results."""
+    if (op := value.op) is None or op_type_of(op) in _PASS_NO_GRADIENT:
+        return ()
+    if op_type_of(op) != "StatefulPartitionedCall":
+        return op.operands
+    callee = module.functions[op.attrs["f"].name]
+    if (result := callee.results[value.index]) not in through_calls:
+        seen, pending = set(), [result]
+        for inner in pending:
+            if inner not in seen and _carries_gradient(inner):
+                seen.add(inner)
+                pending += _sources(inner, module, through_calls)
+        through_calls[result] = [position for position, x in enumerate(callee.arguments) if x in seen]
+    return [op.operands[position] for position in through_calls[result]]
 
 
 def _request(
@@ -96,10 +118,11 @@ def gradients(
     ys: Any,
     xs: Any,
     grad_ys: Any = None,
-    *,
+    name: str | None = None,
+    gate_gradients: bool = False,
+    aggregation_method: Any = None,
     stop_gradients: Any = None,
     unconnected_gradients: str = "none",
-    name: str | None = None,
 ) -> Any:
     """Inside a traced function, the gradient of the sum of `ys` with respect to each tensor or variable of `xs`.
 
@@ -107,6 +130,7 @@ def gradients(
     grad_ys: a weight for each element of `ys`.
     stop_gradients: tensors that count as constants.
     unconnected_gradients: what an `x` gets that `ys` do not depend on, "none" or "zero".
+    name, gate_gradients, aggregation_method: taken for TensorFlow's sake.
     """
     if state.trace is None:
         raise misuse("gk.gradients works inside a gk.function. Outside one, use gk.value_and_grad(f)(x)")
@@ -181,12 +205,14 @@ def stop_gradient(input: Any, name: str | None = None) -> Any:
     return nest.map_leaves(lambda x: apply("StopGradient", x), input)
 
 
-def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(f: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """Decorator for a function that returns its result and `grad`, which takes the place of its derivative.
 
     `grad(*upstream)` gives a gradient, or None, for each tensor among the positional arguments. If the function uses
     variables, `grad` must take `variables=` too, and return a pair of those gradients and a list of the variables'.
     """
+    if f is None:
+        return custom_gradient
 
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:

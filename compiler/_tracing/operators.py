@@ -107,6 +107,9 @@ class Operand:
     def __ne__(self, other: object) -> Any:
         return True if other is None else _ops().not_equal(self, other)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __pos__(self) -> Any:
         return _ops().identity(self)
 

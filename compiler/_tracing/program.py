@@ -82,6 +82,7 @@ class Program:
 
     def __init__(self, traced: Traced, options: Options, names: Sequence[str] = ()) -> None:
         driver, module = options.driver(traced), as_module(traced)
+        self.is_seeded = any(op.attrs.get("seed") or op.attrs.get("seed2") for op in module.walk())
         with COMPILING:
             if driver.amp is not None:
                 warn_if_no_faster(driver.amp, driver.target)

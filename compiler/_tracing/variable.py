@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,10 @@ class Variable(Operand):
 
     value = read_value
 
-    def assign(self, value: Any) -> Variable:
+    def assign(
+        self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Variable:
+        """The options are taken for TensorFlow's sake: every assignment is atomic, and gives the variable."""
         tensor = self._fitting(value)
         if state.trace is None:
             self._store(np.asarray(tensor))
@@ -94,23 +98,40 @@ class Variable(Operand):
             apply_all("AssignVariableOp", self, tensor)
         return self
 
-    def assign_add(self, delta: Any) -> Variable:
+    def assign_add(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Variable:
         """Add to the value, as one step whatever other threads do."""
         apply_all("AssignAddVariableOp", self, self._fitting(delta))
         return self
 
-    def assign_sub(self, delta: Any) -> Variable:
+    def assign_sub(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Variable:
         apply_all("AssignSubVariableOp", self, self._fitting(delta))
         return self
 
-    def scatter_nd_update(self, indices: Any, updates: Any) -> Variable:
+    def scatter_nd_update(self, indices: Any, updates: Any, name: str | None = None) -> Variable:
         return self._scatter("ResourceScatterNdUpdate", indices, updates)
 
-    def scatter_nd_add(self, indices: Any, updates: Any) -> Variable:
+    def scatter_nd_add(self, indices: Any, updates: Any, name: str | None = None) -> Variable:
         return self._scatter("ResourceScatterNdAdd", indices, updates)
 
-    def scatter_nd_sub(self, indices: Any, updates: Any) -> Variable:
+    def scatter_nd_sub(self, indices: Any, updates: Any, name: str | None = None) -> Variable:
         return self._scatter("ResourceScatterNdSub", indices, updates)
+
+    def sparse_read(self, indices: Any, name: str | None = None) -> Any:
+        return apply("GatherV2", self.read_value(), indices, 0)
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Any:
+        return apply("GatherNd", self.read_value(), indices)
+
+    def ref(self) -> _Reference:
+        """A key for a dict or a set. The variable's own `==` compares elements."""
+        return _Reference(self._key, self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec) if spec else str(self)
 
     def __getitem__(self, index: Any) -> Any:
         """The elements now, which also have `assign`, as in `variable[1:].assign(values)`."""
@@ -186,6 +207,15 @@ class Variable(Operand):
 
     def __repr__(self) -> str:
         return f"<graphkiln.Variable '{self.name}' shape={self.shape} dtype={self.dtype} {self._stored()}>"
+
+
+@dataclass(frozen=True)
+class _Reference:
+    _key: VariableKey
+    _variable: Variable = field(compare=False)
+
+    def deref(self) -> Variable:
+        return self._variable
 
 
 class _Assignable:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphkiln._spec import element_type
+from graphkiln._spec import Shape, as_shape, element_type
 from graphkiln._tracing.gradients import stop_gradient
 from graphkiln._tracing.scopes import init_scope, name_scope
 from graphkiln.ops import (
     _arranging,
+    _common,
     _control,
     _making,
     _sequences,
+    debugging,
     image,
     linalg,
     math,
@@ -31,6 +33,7 @@ from graphkiln.ops._making import *
 from graphkiln.ops._sequences import *
 from graphkiln.ops.linalg import einsum, matmul, norm, tensordot
 from graphkiln.ops.math import *
+from graphkiln.ops.strings import as_string
 
 newaxis = None
 
@@ -43,8 +46,22 @@ __all__ += _control.__all__
 __all__ += _making.__all__
 __all__ += _sequences.__all__
 __all__ += math.__all__
+__all__ += ["TensorShape", "as_dtype", "as_string", "debugging"]
 
-_DTYPES = {"bool", "string", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"}
+for _module in (_arranging, _control, _making, _sequences, math, debugging, image, linalg, nn, random, signal, strings):
+    _common.publish(_module)
+
+
+def TensorShape(dims: Any) -> Shape | None:
+    """A shape as tensors have it: a tuple of sizes and Nones, or None if the rank is not known."""
+    return as_shape(dims)
+
+
+def as_dtype(type_value: Any) -> Any:
+    return element_type(type_value).numpy
+
+
+_DTYPES = {"half", "double", "bool", "string", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fixed, moved, op, rank_of
+from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fixed, moved, op, rank_of, require_covered
 from graphkiln.ops._making import as_sizes, range, shape
 
 __all__ = [
@@ -18,13 +18,19 @@ __all__ = [
     "gather_nd", "pad", "repeat", "reshape", "reverse", "reverse_sequence", "roll", "scatter_nd", "searchsorted",
     "slice", "sort", "split", "squeeze", "stack", "strided_slice", "tensor_scatter_nd_add", "tensor_scatter_nd_max",
     "tensor_scatter_nd_min", "tensor_scatter_nd_sub", "tensor_scatter_nd_update", "tile", "transpose", "unique",
-    "unstack", "where",
+    "unique_with_counts", "unravel_index", "unstack", "where",
 ]  # fmt: skip
 
 
 class Unique(NamedTuple):
     y: Tensor
     idx: Tensor
+
+
+class UniqueWithCounts(NamedTuple):
+    y: Tensor
+    idx: Tensor
+    count: Tensor
 
 
 @op
@@ -145,9 +151,10 @@ def where(condition: Tensor, x: Tensor = None, y: Tensor = None) -> Tensor:
 def gather(
     params: Tensor, indices: Tensor, validate_indices: None = None, axis: Tensor = None, batch_dims: int = 0
 ) -> Tensor:
+    axis = batch_dims if axis is None else axis  # so a negative one counts from the end of `params`, as in TensorFlow
     if batch_dims < 0:
         batch_dims += rank_of(indices := as_tensor(indices))
-    return apply("GatherV2", params, indices, batch_dims if axis is None else axis, batch_dims=batch_dims)
+    return apply("GatherV2", params, indices, axis, batch_dims=batch_dims)
 
 
 @op
@@ -170,6 +177,7 @@ def boolean_mask(tensor: Tensor, mask: Tensor, axis: int | None = None) -> Tenso
     if not rank_of(mask):
         raise misuse("mask cannot be scalar")
     mask = apply("EnsureShape", mask, shape=tensor.shape[first:][: len(mask.shape)])
+    require_covered(extents(mask), sizes[first:])
     rows = reshape(tensor, [*sizes[:first], apply("Size", mask), *sizes[first + len(mask.shape) :]])
     return gather(rows, squeeze(where(reshape(mask, [-1])), 1), axis=first)
 
@@ -202,6 +210,16 @@ def dynamic_stitch(indices: Sequence[Tensor], data: Sequence[Tensor]) -> Tensor:
 @op
 def unique(x: Tensor, out_idx: Any = np.int32) -> Unique:
     return Unique(*apply_all("Unique", x, out_idx=out_idx))
+
+
+@op
+def unique_with_counts(x: Tensor, out_idx: Any = np.int32) -> UniqueWithCounts:
+    return UniqueWithCounts(*apply_all("UniqueWithCounts", x, out_idx=out_idx))
+
+
+@op
+def unravel_index(indices: Tensor, dims: Tensor) -> Tensor:
+    return apply("UnravelIndex", indices, dims)
 
 
 @op

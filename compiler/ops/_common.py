@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from graphkiln._spec import element_type
 from graphkiln._tracing.conversion import firmness, natural_dtype
-from graphkiln._tracing.dispatch import apply, as_tensor, known_value
+from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.scopes import name_scope
 from graphkiln._tracing.trace import state
@@ -23,10 +25,15 @@ _NAME = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 def op(function: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a function TensorFlow's keyword `name`. It names the last op, and scopes the rest."""
+    signature = inspect.signature(function)
+    kinds = [parameter.kind for parameter in signature.parameters.values()]
+    count = -2 if inspect.Parameter.VAR_POSITIONAL in kinds else kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
     @functools.wraps(function)
     def named(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
-        if name is None:
+        if len(args) == count + 1 and isinstance(args[-1], str | None):
+            args, name = args[:-1], args[-1]
+        if not name:
             return function(*args, **kwargs)
         with name_scope(name):
             scope, result = state.scope, function(*args, **kwargs)
@@ -35,10 +42,19 @@ def op(function: Callable[..., Any]) -> Callable[..., Any]:
             last.location = last.location._replace(node=state.trace.claim(scope[:-1]))
         return result
 
-    signature = inspect.signature(function)
     parameters = sorted([*signature.parameters.values(), _NAME], key=lambda parameter: parameter.kind)
     vars(named)["__signature__"] = signature.replace(parameters=parameters)
     return named
+
+
+def publish(module: ModuleType) -> None:
+    """Name a module's functions as users know them, for Python's messages and for pickle."""
+    for name in module.__all__:
+        function = getattr(module, name)
+        if inspect.isfunction(function) and function.__qualname__ not in vars(sys.modules[function.__module__]):
+            function.__module__ = module.__name__
+            for named in (function, getattr(function, "__wrapped__", function)):
+                named.__name__ = named.__qualname__ = name
 
 
 def _described(function: Callable[..., Any], op_type: str) -> Callable[..., Any]:
@@ -85,6 +101,16 @@ def extents(x: Tensor) -> list[Any]:
         sizes = apply("Shape", x)
         return [sizes[axis] if extent is None else extent for axis, extent in enumerate(x.shape)]
     return list(x.shape)
+
+
+def require_covered(of_mask: Sequence[Any], sizes: Sequence[Any]) -> None:
+    """That the extents of a mask are the first of `sizes`. A call checks those that tracing does not know."""
+    for own, size in zip(of_mask, sizes):
+        if not (isinstance(own, int) and isinstance(size, int)):
+            words = ["a mask of length", own, "does not match an axis of length", size]
+            apply_all("Assert", apply("Equal", own, size), words)
+        elif own != size:
+            raise misuse(f"a mask of length {own} does not match an axis of length {size}")
 
 
 def fixed(value: Any, what: str) -> Any:

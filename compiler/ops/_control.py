@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,7 +25,10 @@ from graphkiln.ops import math
 from graphkiln.ops._common import Tensor, dtype_of, op
 from graphkiln.ops._making import cast
 
-__all__ = ["Assert", "case", "check_numerics", "cond", "print", "switch_case", "while_loop"]
+__all__ = [
+    "Assert", "case", "check_numerics", "cond", "control_dependencies", "executing_eagerly", "group", "no_op", "print",
+    "switch_case", "while_loop",
+]  # fmt: skip
 
 
 def _predicate(value: Tensor, what: str) -> Tensor:
@@ -93,6 +97,7 @@ def case(
     pred_fn_pairs: Sequence[tuple[Tensor, Callable[[], Any]]],
     default: Callable[[], Any] | None = None,
     exclusive: bool = False,
+    strict: bool = False,
 ) -> Any:
     """The function of the first true predicate. If none is true and there is no default, that is an error."""
     flags = apply("Pack", [_predicate(flag, "a predicate") for flag, _ in pred_fn_pairs])
@@ -113,7 +118,8 @@ def while_loop(
     _require_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple):
         invariants = None if shape_invariants is None else [shape_invariants]
-        return while_loop(cond, lambda x: [body(x)], [loop_vars], invariants, maximum_iterations=maximum_iterations)[0]
+        options = {"back_prop": back_prop, "maximum_iterations": maximum_iterations}
+        return while_loop(cond, lambda x: [body(x)], [loop_vars], invariants, **options)[0]
     leaves, structure = nest.flatten(loop_vars)
     initial: list[Tensor] = [x if isinstance(x, list) else as_tensor(x) for x in leaves]
 
@@ -215,6 +221,26 @@ def Assert(condition: Tensor, data: Sequence[Any], summarize: int | None = None)
             " ".join(x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in item) for item in shown
         )
         raise InvalidArgumentError(f"assertion failed: {' '.join(f'[{text}]' for text in texts)}", user_location())
+
+
+def control_dependencies(control_inputs: Any) -> contextlib.AbstractContextManager[None]:
+    """Assignments, assertions and other effects always happen, in program order, so there is nothing to add."""
+    return contextlib.nullcontext()
+
+
+@op
+def group(*inputs: Any) -> None:
+    """As with `control_dependencies`, there is nothing to add."""
+
+
+@op
+def no_op() -> None:
+    """For a branch that does nothing."""
+
+
+def executing_eagerly() -> bool:
+    """Whether ops run at once, which they do outside a trace."""
+    return state.trace is None
 
 
 @op

@@ -9,7 +9,7 @@ from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operators import Operand
 from graphkiln.ir.types import I32, I64
-from graphkiln.ops._common import Tensor, extents, moved, rank_of
+from graphkiln.ops._common import Tensor, extents, moved, rank_of, require_covered
 
 _VALID = "Only integers, slices (`:`), ellipsis (`...`), None, and integer or boolean tensors are valid indices"
 
@@ -80,7 +80,7 @@ def _gathered(x: Tensor, items: list[Any]) -> Tensor:
             if not rank_of(mask):
                 raise misuse("a boolean index must have at least one axis")
             columns = apply("Where", mask)
-            spelled += [(columns[:, axis], extent) for axis, extent in enumerate(mask.shape)]
+            spelled += [(columns[:, axis], extent) for axis, extent in enumerate(extents(mask))]
         else:
             spelled.append((apply("Cast", as_tensor(item, I64), DstT=I64), None) if flag else item)
     skipped = rank_of(x) - sum(item is not None and item is not ... for item in spelled)
@@ -90,8 +90,8 @@ def _gathered(x: Tensor, items: list[Any]) -> Tensor:
     sizes, indices = extents(x), []
     for axis in axes:
         numbers, covered = spelled[axis]
-        if covered is not None and x.shape[axis] not in (None, covered):
-            raise misuse(f"a boolean index of length {covered} does not match axis {axis}, of length {x.shape[axis]}")
+        if covered is not None:
+            require_covered([covered], sizes[axis:])
         indices.append(apply("SelectV2", numbers < 0, numbers + apply("Cast", sizes[axis], DstT=I64), numbers))
     if len(axes) == 1:
         return apply("GatherV2", x, indices[0], axes[0])

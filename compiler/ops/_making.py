@@ -7,17 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._composites import RaggedTensor, SparseTensor
 from graphkiln._spec import TensorSpec, element_type, shapes_fit
+from graphkiln._tracing import nest
 from graphkiln._tracing.conversion import as_array, natural_dtype
-from graphkiln._tracing.dispatch import apply, as_tensor
+from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operators import Operand
 from graphkiln.ir.types import BOOL, F32, I32, STRING
 from graphkiln.ops._common import Tensor, alike, dtype_of, op
 
 __all__ = [
-    "bitcast", "cast", "constant", "convert_to_tensor", "ensure_shape", "eye", "fill", "identity", "linspace",
-    "meshgrid", "one_hot", "ones", "ones_like", "range", "rank", "sequence_mask", "shape", "size", "zeros",
+    "bitcast",
+    "broadcast_dynamic_shape",
+    "cast",
+    "constant",
+    "convert_to_tensor",
+    "ensure_shape",
+    "eye",
+    "fill",
+    "get_static_value",
+    "identity",
+    "is_tensor",
+    "linspace",
+    "meshgrid",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "range",
+    "rank",
+    "sequence_mask",
+    "shape",
+    "size",
+    "zeros",
     "zeros_like",
 ]  # fmt: skip
 
@@ -44,8 +66,27 @@ def constant(value: Any, dtype: Any = None, shape: Sequence[int] | None = None) 
 
 
 @op
-def identity(input: Tensor) -> Tensor:
-    return apply("Identity", input)
+def identity(input: Any) -> Any:
+    """Of a tensor, or of each one in a dict, a sparse tensor or the like."""
+    if isinstance(input, list | tuple) or input is None:
+        return apply("Identity", input)
+    return nest.map_leaves(lambda x: apply("Identity", x), input)
+
+
+def is_tensor(x: Any) -> bool:
+    """True for an array too, since that is what ops give outside a trace."""
+    return isinstance(x, Operand | np.ndarray | np.generic | SparseTensor | RaggedTensor)
+
+
+def get_static_value(tensor: Tensor) -> Any:
+    """Its elements if they are known while tracing, or else None."""
+    known = known_value(tensor)
+    return None if known is None else known.copy()[()]
+
+
+@op
+def broadcast_dynamic_shape(shape_x: Tensor, shape_y: Tensor) -> Tensor:
+    return apply("BroadcastArgs", shape_x, shape_y)
 
 
 @op

@@ -13,6 +13,7 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse, user_location
+from graphkiln._tracing.gradients import stop_gradient
 from graphkiln._tracing.trace import state
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ops._arranging import gather, reshape
@@ -69,10 +70,10 @@ class TensorArray:
             raise InvalidArgumentError(message, user_location())
         return int(index)
 
-    def size(self) -> Tensor:
+    def size(self, name: str | None = None) -> Tensor:
         return as_tensor(len(self._flow)) if isinstance(self._flow, _Items) else apply("TensorListLength", self._flow)
 
-    def write(self, index: Tensor, value: Tensor) -> TensorArray:
+    def write(self, index: Tensor, value: Tensor, name: str | None = None) -> TensorArray:
         x = self._storable(value)
         if not isinstance(self._flow, _Items):
             grows = {"resize_if_index_out_of_bounds": self.dynamic_size}
@@ -82,7 +83,7 @@ class TensorArray:
         items[position] = x
         return self._holding(items)
 
-    def read(self, index: Tensor) -> Tensor:
+    def read(self, index: Tensor, name: str | None = None) -> Tensor:
         if not isinstance(self._flow, _Items):
             return apply(
                 "TensorListGetItem", self._flow, cast(index, np.int32), self._asked(), element_dtype=self.dtype
@@ -98,20 +99,27 @@ class TensorArray:
             )
         return zeros(shape, self.dtype)
 
-    def stack(self) -> Tensor:
+    def stack(self, name: str | None = None) -> Tensor:
         if not isinstance(self._flow, _Items):
             return apply("TensorListStack", self._flow, self._asked(), element_dtype=self.dtype)
         items = list(map(self.read, range(len(self._flow))))
         return apply("Pack", items) if items else zeros([0, *(n or 0 for n in self.element_shape or ())], self.dtype)
 
-    def unstack(self, value: Tensor) -> TensorArray:
+    def unstack(self, value: Tensor, name: str | None = None) -> TensorArray:
         x = self._storable(value, 1)
         return self._holding(_Items(x) if state.trace is None else apply("TensorListFromTensor", x, self._asked()))
 
-    def gather(self, indices: Tensor) -> Tensor:
+    def gather(self, indices: Tensor, name: str | None = None) -> Tensor:
         return gather(self.stack(), indices)
 
-    def concat(self) -> Tensor:
+    def scatter(self, indices: Tensor, value: Tensor, name: str | None = None) -> TensorArray:
+        places, rows = as_tensor(indices), self._storable(value, 1)
+        count = extents(places)[0]
+        last = while_loop(lambda i, _: i < count, lambda i, xs: (i + 1, xs.write(places[i], rows[i])), (0, self))
+        filled: TensorArray = last[1]
+        return filled
+
+    def concat(self, name: str | None = None) -> Tensor:
         """The elements joined along their first axis, in which they may differ."""
         if isinstance(self._flow, _Items):
             items = list(map(self.read, range(len(self._flow))))
@@ -172,22 +180,22 @@ def _collected(
     ] or stacked
 
 
+def _stopped_unless(back_prop: bool, results: Any) -> Any:
+    return results if back_prop else stop_gradient(results)
+
+
 @op
 def map_fn(
-    fn: Callable[[Any], Any],
-    elems: Any,
-    dtype: Any = None,
-    *,
-    fn_output_signature: Any = None,
-    parallel_iterations: int | None = None,
-) -> Any:
+    fn: Callable[[Any], Any], elems: Any, dtype: Any = None, parallel_iterations: int | None = None,
+    back_prop: bool = True, swap_memory: bool = False, infer_shape: bool = True, *, fn_output_signature: Any = None,
+) -> Any:  # fmt: skip
     """`fn` of each row in turn, stacked. `fn_output_signature` has its dtypes if they are not those of `elems`."""
     count, row_at = _rows_of(elems)
     declared = dtype if fn_output_signature is None else fn_output_signature
     leaves, structure = nest.flatten(
         declared if declared is not None else as_tensor(elems) if is_list_of_numbers(elems) else elems
     )
-    types = [x if isinstance(x, type | str | np.dtype) else x.dtype for x in leaves]
+    types = [x if isinstance(x, type) else getattr(x, "dtype", x) for x in leaves]
 
     def step(position: Tensor, nothing: None) -> tuple[None, Any]:
         rows, found = nest.flatten(fn(row_at(position)))
@@ -197,18 +205,14 @@ def map_fn(
             raise misuse("fn returns other dtypes or another structure than expected; give them in fn_output_signature")
         return None, rows
 
-    return nest.rebuild(structure, _collected(count, step, None, types)[1])
+    return _stopped_unless(back_prop, nest.rebuild(structure, _collected(count, step, None, types)[1]))
 
 
 @op
 def scan(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
-    *,
-    reverse: bool = False,
-    parallel_iterations: int = 10,
-) -> Any:
+    fn: Callable[[Any, Any], Any], elems: Any, initializer: Any = None, parallel_iterations: int = 10,
+    back_prop: bool = True, swap_memory: bool = False, infer_shape: bool = True, reverse: bool = False,
+) -> Any:  # fmt: skip
     """Each value that `accumulator = fn(accumulator, row)` takes, stacked. It starts as `initializer` or row 0."""
     count, row_at = _rows_of(elems)
 
@@ -229,20 +233,23 @@ def scan(
             else apply("ExpandDims", x, 0)
             for x, y in zip(leaves, stacked)
         ]
-    return nest.rebuild(structure, [apply("ReverseV2", y, [0]) if reverse else y for y in stacked])
+    in_order = [apply("ReverseV2", y, [0]) if reverse else y for y in stacked]
+    return _stopped_unless(back_prop, nest.rebuild(structure, in_order))
 
 
 def _fold(reverse: bool) -> Callable[..., Any]:
     def fold(
-        fn: Callable[[Any, Any], Any], elems: Any, initializer: Any = None, *, parallel_iterations: int = 10
-    ) -> Any:
+        fn: Callable[[Any, Any], Any], elems: Any, initializer: Any = None, parallel_iterations: int = 10,
+        back_prop: bool = True, swap_memory: bool = False,
+    ) -> Any:  # fmt: skip
         count, row_at = _rows_of(elems)
 
         def row(position: Tensor) -> Any:
             return row_at(count - 1 - position if reverse else position)
 
         start = row(0) if initializer is None else initializer
-        return _collected(count, lambda i, total: (fn(total, row(i)), []), start, [], int(initializer is None))[0]
+        last, _ = _collected(count, lambda i, total: (fn(total, row(i)), []), start, [], int(initializer is None))
+        return _stopped_unless(back_prop, last)
 
     return op(fold)
 

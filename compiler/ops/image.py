@@ -36,10 +36,17 @@ flip_up_down = op(lambda image: reverse(image, [-3]))
 
 
 @op
-def resize(images: Tensor, size: Tensor, method: str = "bilinear") -> Tensor:
+def resize(
+    images: Tensor, size: Tensor, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
+) -> Tensor:
     if method not in _RESIZERS:
         raise misuse(f"method must be one of {', '.join(_RESIZERS)}, got {method!r}")
+    if antialias and method in ("bilinear", "bicubic"):
+        raise misuse(f"the {method} method has no antialias here; 'area' always has")
     x = as_tensor(images)
+    if preserve_aspect_ratio:
+        own = cast(extents(x)[-3:-1], F32)
+        size = cast(math.round(math.multiply(own, math.reduce_min(math.realdiv(cast(size, F32), own)))), np.int32)
     batch = apply("ExpandDims", x, 0) if rank_of(x) == 3 else x
     resized = apply(_RESIZERS[method], batch, size, **({} if method == "area" else {"half_pixel_centers": True}))
     return apply("Squeeze", resized, squeeze_dims=[0]) if rank_of(x) == 3 else resized
@@ -95,6 +102,7 @@ def non_max_suppression_padded(
     """The indices of the boxes kept, and their number. There may be batch axes if the indices are padded.
 
     As in TensorFlow, an overlap that equals the threshold suppresses, and a box with no positive corner is padding.
+    Each box may have its corners in either order; TensorFlow assumes that all have the order of the first.
     """
     boxes, scores = cast(as_tensor(boxes, F32), F32), cast(as_tensor(scores, F32), F32)
     *batch, count, _ = extents(boxes)

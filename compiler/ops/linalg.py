@@ -15,19 +15,45 @@ from graphkiln._tracing.errors import misuse
 from graphkiln.ops import math
 from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
 from graphkiln.ops._making import eye
+from graphkiln.ops.math import l2_normalize
 
 __all__ = [
-    "adjoint", "band_part", "cholesky", "cholesky_solve", "cross", "det", "diag", "diag_part", "eigh", "eigvalsh",
-    "einsum", "eye", "global_norm", "inv", "logdet", "matmul", "matrix_transpose", "matvec", "norm", "qr", "set_diag",
-    "slogdet", "solve", "svd", "tensordot", "trace", "triangular_solve",
+    "adjoint",
+    "band_part",
+    "cholesky",
+    "cholesky_solve",
+    "cross",
+    "det",
+    "diag",
+    "diag_part",
+    "eigh",
+    "eigvalsh",
+    "einsum",
+    "eye",
+    "global_norm",
+    "inv",
+    "l2_normalize",
+    "logdet",
+    "lstsq",
+    "matmul",
+    "matrix_transpose",
+    "matvec",
+    "norm",
+    "normalize",
+    "qr",
+    "set_diag",
+    "slogdet",
+    "solve",
+    "svd",
+    "tensordot",
+    "trace",
+    "triangular_solve",
 ]  # fmt: skip
 
 _GUESSED_EXTENT = 32
 """Stands for an unknown extent when the order of an einsum's products is chosen."""
 
-cholesky, det, diag_part = map(of_input, ("Cholesky", "MatrixDeterminant", "MatrixDiagPart"))
-diag = op(lambda diagonal: apply("MatrixDiag", diagonal))
-set_diag = op(lambda input, diagonal: apply("MatrixSetDiag", input, diagonal))
+cholesky, det = map(of_input, ("Cholesky", "MatrixDeterminant"))
 band_part = op(lambda input, num_lower, num_upper: apply("MatrixBandPart", input, num_lower, num_upper))
 cross = op(lambda a, b: apply("Cross", a, b))
 inv = op(lambda input, adjoint=False: apply("MatrixInverse", input, adjoint=adjoint))
@@ -38,6 +64,47 @@ eigvalsh = op(lambda tensor: apply("SelfAdjointEigV2", tensor, compute_v=False))
 qr = op(lambda input, full_matrices=False: tuple(apply_all("Qr", input, full_matrices=full_matrices)))
 
 
+def _are_defaults(*pairs: tuple[Any, int]) -> bool:
+    """Then the first version of a diagonal op will do, which older runtimes have too."""
+    return all(isinstance(value, int) and value == default for value, default in pairs)
+
+
+@op
+def diag(
+    diagonal: Tensor, *, k: Tensor = 0, num_rows: Tensor = -1, num_cols: Tensor = -1, padding_value: Tensor = 0,
+    align: str = "RIGHT_LEFT",
+) -> Tensor:  # fmt: skip
+    if _are_defaults((k, 0), (num_rows, -1), (num_cols, -1), (padding_value, 0)):
+        return apply("MatrixDiag", diagonal)
+    return apply("MatrixDiagV3", diagonal, k, num_rows, num_cols, padding_value, align=align)
+
+
+@op
+def diag_part(input: Tensor, *, k: Tensor = 0, padding_value: Tensor = 0, align: str = "RIGHT_LEFT") -> Tensor:
+    if _are_defaults((k, 0)):
+        return apply("MatrixDiagPart", input)
+    return apply("MatrixDiagPartV3", input, k, padding_value, align=align)
+
+
+@op
+def set_diag(input: Tensor, diagonal: Tensor, *, k: Tensor = 0, align: str = "RIGHT_LEFT") -> Tensor:
+    if _are_defaults((k, 0)):
+        return apply("MatrixSetDiag", input, diagonal)
+    return apply("MatrixSetDiagV3", input, diagonal, k, align=align)
+
+
+@op
+def lstsq(matrix: Tensor, rhs: Tensor, l2_regularizer: Tensor = 0.0, fast: bool = True) -> Tensor:
+    return apply("MatrixSolveLs", matrix, rhs, l2_regularizer, fast=fast)
+
+
+@op
+def normalize(tensor: Tensor, ord: Any = "euclidean", axis: Any = None) -> tuple[Tensor, Tensor]:
+    """The tensor divided by its norm, and that norm."""
+    length = norm(tensor, ord, axis, True)
+    return math.realdiv(tensor, length), length
+
+
 @op
 def matmul(
     a: Tensor,
@@ -46,8 +113,10 @@ def matmul(
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
 ) -> Tensor:
-    """Matrices, or batches of them that broadcast."""
+    """Matrices, or batches of them that broadcast. The hints of sparsity are ignored."""
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise misuse("Only one of transpose and adjoint can be True for an operand")
     a, b = alike(a, b)

@@ -8,26 +8,144 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphkiln._spec import element_type
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
+from graphkiln._tracing.errors import misuse
 from graphkiln.ir.types import BOOL, C64, C128, F32, F64, STRING
 from graphkiln.ops._common import Tensor, activation, alike, axis_in, binary, dtype_of, moved, op, rank_of, unary
-from graphkiln.ops._making import cast
+from graphkiln.ops._making import cast, ones_like
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "add_n", "angle", "argmax", "argmin", "asin", "asinh", "atan", "atan2", "atanh",
-    "bessel_i0", "bessel_i0e", "bessel_i1", "bessel_i1e", "betainc", "bincount", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "ceil", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "conj", "cos", "cosh",
-    "count_nonzero", "cumprod", "cumsum", "digamma", "divide", "divide_no_nan", "equal", "erf", "erfc", "erfinv", "exp",
-    "expm1", "floor", "floordiv", "floormod", "greater", "greater_equal", "igamma", "igammac", "imag", "in_top_k",
-    "invert", "is_finite", "is_inf", "is_nan", "l2_normalize", "less", "less_equal", "lgamma", "log", "log1p",
-    "log_sigmoid", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
-    "mod", "multiply", "multiply_no_nan", "ndtri", "negative", "not_equal", "polygamma", "pow", "real", "realdiv",
-    "reciprocal", "reduce_all", "reduce_any", "reduce_euclidean_norm", "reduce_logsumexp", "reduce_max", "reduce_mean",
-    "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance", "rint", "round", "rsqrt", "segment_max",
-    "segment_mean", "segment_min", "segment_prod", "segment_sum", "sigmoid", "sign", "sin", "sinh", "softmax",
-    "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract", "tan", "tanh", "top_k", "truediv",
-    "truncatediv", "truncatemod", "unsorted_segment_max", "unsorted_segment_mean", "unsorted_segment_min",
-    "unsorted_segment_prod", "unsorted_segment_sum", "xdivy", "xlog1py", "xlogy", "zeta",
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "add_n",
+    "angle",
+    "argmax",
+    "argmin",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bessel_i0",
+    "bessel_i0e",
+    "bessel_i1",
+    "bessel_i1e",
+    "betainc",
+    "bincount",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip_by_global_norm",
+    "clip_by_norm",
+    "clip_by_value",
+    "complex",
+    "confusion_matrix",
+    "conj",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "digamma",
+    "divide",
+    "divide_no_nan",
+    "equal",
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp",
+    "expm1",
+    "floor",
+    "floordiv",
+    "floormod",
+    "greater",
+    "greater_equal",
+    "igamma",
+    "igammac",
+    "imag",
+    "in_top_k",
+    "invert",
+    "invert_permutation",
+    "is_finite",
+    "is_inf",
+    "is_nan",
+    "l2_normalize",
+    "less",
+    "less_equal",
+    "lgamma",
+    "log",
+    "log1p",
+    "log_sigmoid",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "multiply_no_nan",
+    "ndtri",
+    "negative",
+    "not_equal",
+    "polygamma",
+    "polyval",
+    "pow",
+    "real",
+    "realdiv",
+    "reciprocal",
+    "reciprocal_no_nan",
+    "reduce_all",
+    "reduce_any",
+    "reduce_euclidean_norm",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_std",
+    "reduce_sum",
+    "reduce_variance",
+    "rint",
+    "round",
+    "rsqrt",
+    "scalar_mul",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "softmax",
+    "softplus",
+    "softsign",
+    "sqrt",
+    "square",
+    "squared_difference",
+    "subtract",
+    "tan",
+    "tanh",
+    "top_k",
+    "truediv",
+    "truncatediv",
+    "truncatemod",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sum",
+    "xdivy",
+    "xlog1py",
+    "xlogy",
+    "zeta",
 ]  # fmt: skip
 
 negative, sign, square, sqrt, rsqrt, reciprocal = map(unary, ("Neg", "Sign", "Square", "Sqrt", "Rsqrt", "Reciprocal"))
@@ -47,6 +165,9 @@ xdivy, xlogy, xlog1py = map(binary, ("Xdivy", "Xlogy", "Xlog1py"))
 equal, not_equal, less, less_equal = map(binary, ("Equal", "NotEqual", "Less", "LessEqual"))
 greater, greater_equal, logical_and, logical_or = map(binary, ("Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"))
 mod, logical_xor = floormod, not_equal
+scalar_mul = op(lambda scalar, x: multiply(scalar, x))
+reciprocal_no_nan = op(lambda x: divide_no_nan(1, x))
+invert_permutation = unary("InvertPermutation")
 atan2 = op(lambda y, x: apply("Atan2", y, x))
 zeta = op(lambda x, q: apply("Zeta", x, q))
 polygamma = op(lambda a, x: apply("Polygamma", a, x))
@@ -208,8 +329,9 @@ def cumprod(x: Tensor, axis: Tensor = 0, exclusive: bool = False, reverse: bool 
 
 
 @op
-def top_k(input: Tensor, k: Tensor = 1, sorted: bool = True) -> TopK:
-    return TopK(*apply_all("TopKV2", input, k, sorted=sorted))
+def top_k(input: Tensor, k: Tensor = 1, sorted: bool = True, index_type: Any = np.int32) -> TopK:
+    values, indices = apply_all("TopKV2", input, k, sorted=sorted)
+    return TopK(values, cast(indices, index_type))
 
 
 @op
@@ -219,12 +341,36 @@ def in_top_k(targets: Tensor, predictions: Tensor, k: Tensor) -> Tensor:
 
 @op
 def bincount(
-    arr: Tensor, weights: Tensor = None, minlength: Tensor = None, maxlength: Tensor = None, dtype: Any = np.int32
-) -> Tensor:
+    arr: Tensor, weights: Tensor = None, minlength: Tensor = None, maxlength: Tensor = None, dtype: Any = np.int32,
+    *, axis: int | None = None, binary_output: bool = False,
+) -> Tensor:  # fmt: skip
+    """With `axis=-1`, of each row of a matrix."""
+    if axis not in (None, 0, -1) or (binary_output and weights is not None):
+        raise misuse(f"bincount takes an axis of 0 or -1, got {axis}, and weights only without binary_output")
     values = cast(arr, np.int32)
     count = maximum(add(maximum(reduce_max(values), -1), 1), 0 if minlength is None else minlength)
     count = count if maxlength is None else minimum(count, maxlength)
-    return apply("Bincount", values, count, np.zeros(0, dtype) if weights is None else weights)
+    amounts = np.zeros(0, element_type(dtype).numpy) if weights is None else weights
+    if axis == -1:
+        return apply("DenseBincount", values, count, amounts, binary_output=binary_output)
+    counts = apply("Bincount", values, count, amounts)
+    return minimum(counts, 1) if binary_output else counts
+
+
+@op
+def confusion_matrix(
+    labels: Tensor, predictions: Tensor, num_classes: Tensor = None, weights: Tensor = None, dtype: Any = np.int32
+) -> Tensor:
+    pairs = apply("Pack", [cast(labels, np.int64), cast(predictions, np.int64)], axis=1)
+    count = add(reduce_max(pairs), 1) if num_classes is None else cast(num_classes, np.int64)
+    amounts = ones_like(labels, dtype) if weights is None else cast(weights, dtype)
+    return apply("ScatterNd", pairs, amounts, [count, count])
+
+
+@op
+def polyval(coeffs: Sequence[Tensor], x: Tensor) -> Tensor:
+    x, *terms = alike(x, *coeffs)
+    return functools.reduce(lambda total, term: add(term, multiply(total, x)), terms or [apply("ZerosLike", x)])
 
 
 def _along_last(op_type: str, logits: Tensor, axis: Tensor) -> Tensor:

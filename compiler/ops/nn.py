@@ -36,13 +36,57 @@ from graphkiln.ops._windows import (
 from graphkiln.ops.math import in_top_k, l2_normalize, log_softmax, sigmoid, softmax, softplus, softsign, tanh, top_k
 
 __all__ = [
-    "atrous_conv2d", "avg_pool", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_normalization", "bias_add", "conv1d",
-    "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "conv_transpose", "convolution",
-    "depth_to_space", "depthwise_conv2d", "dropout", "elu", "embedding_lookup", "fused_batch_norm", "gelu", "in_top_k",
-    "l2_loss", "l2_normalize", "leaky_relu", "local_response_normalization", "log_softmax", "max_pool", "max_pool1d",
-    "max_pool2d", "max_pool3d", "moments", "relu", "relu6", "selu", "separable_conv2d", "sigmoid",
-    "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits", "softplus", "softsign",
-    "space_to_depth", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh", "top_k",
+    "atrous_conv2d",
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_normalization",
+    "bias_add",
+    "conv1d",
+    "conv1d_transpose",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
+    "conv_transpose",
+    "convolution",
+    "depth_to_space",
+    "depthwise_conv2d",
+    "dropout",
+    "elu",
+    "embedding_lookup",
+    "fused_batch_norm",
+    "gelu",
+    "in_top_k",
+    "l2_loss",
+    "l2_normalize",
+    "leaky_relu",
+    "local_response_normalization",
+    "log_softmax",
+    "lrn",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "moments",
+    "relu",
+    "relu6",
+    "selu",
+    "separable_conv2d",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "silu",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softplus",
+    "softsign",
+    "space_to_depth",
+    "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
+    "top_k",
+    "weighted_cross_entropy_with_logits",
 ]  # fmt: skip
 
 relu, relu6, elu, selu = map(activation, ("Relu", "Relu6", "Elu", "Selu"))
@@ -162,6 +206,9 @@ def local_response_normalization(
     return apply("LRN", input, depth_radius=depth_radius, bias=bias, alpha=alpha, beta=beta)
 
 
+lrn = local_response_normalization
+
+
 def _as_rows(x: Tensor) -> Tensor:
     return x if rank_of(x) == 2 else apply("Reshape", x, [-1, extents(x)[-1]])
 
@@ -194,3 +241,10 @@ def sigmoid_cross_entropy_with_logits(labels: Tensor, logits: Tensor) -> Tensor:
     is_positive = math.greater_equal(x, 0)
     rest = math.log1p(math.exp(apply("SelectV2", is_positive, math.negative(x), x)))
     return math.add(math.subtract(apply("SelectV2", is_positive, x, 0), math.multiply(x, z)), rest)
+
+
+@op
+def weighted_cross_entropy_with_logits(labels: Tensor, logits: Tensor, pos_weight: Tensor) -> Tensor:
+    x, z = alike(logits, labels)
+    weight = math.add(math.multiply(z, math.subtract(as_tensor(pos_weight, dtype_of(x)), 1)), 1)
+    return math.add(math.multiply(math.subtract(1, z), x), math.multiply(weight, softplus(math.negative(x))))

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln._spec import element_type
 from graphkiln._tracing import eager
+from graphkiln._tracing.concrete import restart_seeded_functions
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.trace import state
@@ -39,10 +40,14 @@ class _Seeds:
 
 
 def set_seed(seed: int | None) -> None:
-    """Seed the ops that run outside a trace, and the functions that are traced from now on."""
+    """Seed the ops that run outside a trace, and the functions that are traced from now on.
+
+    A function that was traced with seeds keeps them, and starts again from its first number.
+    """
     _Seeds.graph = seed
     _Seeds.for_eager_ops.seed(seed)
     eager.forget_random_ops()
+    restart_seeded_functions()
 
 
 def _draw(op_type: str, seed: int | None, *inputs: Any, **attrs: Any) -> Tensor:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphkiln._spec import element_type
-from graphkiln._tracing.dispatch import apply, as_tensor
+from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir.types import C64, C128, F32, F64
 from graphkiln.ops import math
 from graphkiln.ops._arranging import gather, pad, reshape, roll
-from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
+from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, moved, of_input, op, rank_of
 from graphkiln.ops._making import cast, range
 
 __all__ = [
@@ -133,7 +133,10 @@ def _fft_length(fft_length: Tensor, frame_length: Tensor) -> Any:
     """By default the least power of 2 that holds a frame."""
     if fft_length is not None:
         return fft_length
-    return 1 << (fixed(frame_length, "frame_length, or else fft_length,") - 1).bit_length()
+    if (known := known_value(frame_length)) is not None:
+        return 1 << (int(known) - 1).bit_length()
+    powers = 1 << np.arange(31, dtype=np.int32)
+    return gather(powers, math.count_nonzero(math.less(powers, cast(frame_length, np.int32))))
 
 
 @op

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from graphkiln.dialects.prim import checks, contractions, lists, movement, reductions, scalars, sources, views
@@ -27,12 +28,16 @@ _RENAMED = {
     "floor_div": "FloorDiv",
     "floor_mod": "FloorMod",
 }
-_RENAMED |= {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual", "select": "SelectV2", "div": "RealDiv"}
+_RENAMED |= {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual", "div": "RealDiv"}
 _RENAMED |= {"and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor", "not": "Invert", "round": "Rint"}
 _RENAMED |= {"shift_left": "LeftShift", "shift_right": "RightShift"}
 _ON_BOOLEANS = {"and": "LogicalAnd", "or": "LogicalOr", "xor": "NotEqual", "not": "LogicalNot"}
 _RESULT_TYPE_ATTRS = {"cast": "DstT", "bitcast": "type", "real": "Tout", "imag": "Tout", "complex": "Tout"}
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min", "and": "All", "or": "Any"}
+_MOST_AXES = 6
+"""TensorFlow's Pad has no kernel for more, and its slices stop at 8. Windows and maps go beyond both."""
+_MOST_BROADCAST_RUNS = 5
+"""TensorFlow merges adjacent axes that broadcast alike, and has no kernel for more than this many that remain."""
 
 
 def _raises(*kinds: OpKind) -> Callable[[F], F]:
@@ -43,19 +48,49 @@ def _raises(*kinds: OpKind) -> Callable[[F], F]:
     return register
 
 
+def _can_broadcast(sources: Iterable[Shape], shape: Shape) -> bool:
+    """Whether one kernel can. A symbol that may be 1 at run time merges with nothing."""
+    aligned = [(*(1,) * (len(shape) - len(source)), *source) for source in sources]
+    manners = (
+        ["kept" if own == extent else "spread" if own == 1 else axis for own in extents]
+        for axis, (extent, *extents) in enumerate(zip(shape, *aligned))
+        if extent != 1
+    )
+    return len(list(itertools.groupby(manners))) <= _MOST_BROADCAST_RUNS
+
+
+def _axis_by_axis(own: Shape, shape: Shape, also: Iterable[int] = ()) -> Iterator[tuple[int, Shape, Shape]]:
+    """A way from one shape to the other in steps of rank 3: each axis that changes, and the shapes before and after."""
+    for axis in sorted({axis for axis, extent in enumerate(own) if extent != shape[axis]}.union(also)):
+        before, after = dims.product(shape[:axis]), dims.product(own[axis + 1 :])
+        yield axis, (before, own[axis], after), (before, shape[axis], after)
+
+
+def _broadcast(r: Raiser, x: Value, own: Shape, shape: Shape) -> Value:
+    if _can_broadcast([own], shape):
+        return r.node("BroadcastTo", x, r.vector(shape))
+    for _, source, target in _axis_by_axis((*(1,) * (len(shape) - len(own)), *own), shape):
+        x = r.node("BroadcastTo", r.reshape(x, source), r.vector(target))
+    return r.reshape(x, shape)
+
+
 @_raises(*(kind for kind in vars(scalars).values() if isinstance(kind, scalars.Scalar)))
 def _elementwise(r: Raiser, op: Operation, *operands: Value, **attrs: Any) -> Value:
     assert isinstance(op.kind, scalars.Scalar)
     name, dtype, given = op.kind.mnemonic, operands[-1].dtype, list(operands)
     broadcasts = [x.defined_by(views.BROADCAST) if x.op and x.op.parent is op.parent else None for x in op.operands]
-    if not all(broadcasts):  # one operand has the whole shape, so the op can broadcast the others itself
+    shapes = [source.operands[0].shape for source in broadcasts if source]
+    # SelectV2 merges no axes, so it has a limit of rank. Select has none, but does not broadcast.
+    is_too_deep = op.result.rank > _MOST_AXES and (name == "select" or name.endswith("_number"))
+    # If one operand has the whole shape, the op can broadcast the others itself.
+    if not all(broadcasts) and not is_too_deep and _can_broadcast(shapes, op.result.shape):
         given = [r.values[source.operands[0]] if source else x for source, x in zip(broadcasts, operands)]
     if name.endswith("_number"):
-        return r.node(
-            "SelectV2", r.node("Greater" if name == "max_number" else "Less", given[1], given[0]), given[1], given[0]
-        )
+        name, given = "select", [r.node("Greater" if name == "max_number" else "Less", *given[::-1]), *given[::-1]]
+    if name == "select":
+        return r.node("Select" if is_too_deep else "SelectV2", *given)
     if dtype.is_integer and name in ("div", "rem", "floor_div", "floor_mod"):
-        given[1] = r.node("SelectV2", r.node("Equal", given[1], r.const(0, dtype)), r.const(1, dtype), given[1])
+        given[1] = r.node("AddV2", given[1], r.cast(r.node("Equal", given[1], r.const(0, dtype)), dtype))
     special = _ON_BOOLEANS if dtype == BOOL else {"div": "TruncateDiv"} if dtype.is_integer else {}
     typed = {_RESULT_TYPE_ATTRS[name]: op.result.dtype} if name in _RESULT_TYPE_ATTRS else {}
     return r.node(special.get(name) or _RENAMED.get(name, name.capitalize()), *given, **typed)
@@ -84,9 +119,10 @@ def _iota(r: Raiser, op: Operation, *, shape: Shape, axis: int, dtype: DType) ->
 
 @_raises(views.RESHAPE, views.ASSUME_SHAPE, views.BROADCAST)
 def _to_shape(r: Raiser, op: Operation, x: Value, *, shape: Shape) -> Value:
-    if op.kind is views.BROADCAST and not op.operands[0].rank:
-        return r.node("Fill", r.vector(shape), x)
-    return r.node("BroadcastTo" if op.kind is views.BROADCAST else "Reshape", x, r.vector(shape))
+    if op.kind is not views.BROADCAST:
+        return r.reshape(x, shape)
+    own = op.operands[0].shape
+    return _broadcast(r, x, own, shape) if own else r.node("Fill", r.vector(shape), x)
 
 
 @_raises(views.TRANSPOSE)
@@ -100,6 +136,15 @@ def _slice(r: Raiser, op: Operation, x: Value, *, start: Shape, step: Shape, sha
         if place[2] != 1:
             x = r.node("GatherV2", x, _steps(r, *place), r.const(axis))
     begins = [first if stride == 1 else 0 for first, stride in zip(start, step)]
+    own = tuple(n if stride == 1 else count for n, stride, count in zip(op.operands[0].shape, step, shape))
+    if len(shape) <= _MOST_AXES:
+        return _cut(r, x, tuple(begins), shape)
+    for axis, source, target in _axis_by_axis(own, shape):
+        x = _cut(r, r.reshape(x, source), (0, begins[axis], 0), target)
+    return r.reshape(x, shape)
+
+
+def _cut(r: Raiser, x: Value, begins: Shape, shape: Shape) -> Value:
     ends = (first + count for first, count in zip(begins, shape))
     return r.reshape(r.node("StridedSlice", x, r.vector(begins), r.vector(ends), r.vector((1,) * len(shape))), shape)
 
@@ -118,6 +163,10 @@ def _windows(
 
 
 def _padded(r: Raiser, x: Value, own: Shape, fill: Value, low: Shape, shape: Shape) -> Value:
+    if len(shape) > _MOST_AXES:
+        for axis, source, target in _axis_by_axis(own, shape, (axis for axis, a in enumerate(low) if a != 0)):
+            x = _padded(r, r.reshape(x, source), source, fill, (0, low[axis], 0), target)
+        return r.reshape(x, shape)
     margins = [dims.maximum(side, 0) for n, a, size in zip(own, low, shape) for side in (a, size - a - n)]
     if any(margin != 0 for margin in margins):
         x = r.node("PadV2", x, r.reshape(r.vector(margins), (len(own), 2)), fill)
@@ -163,15 +212,14 @@ def _scatter(r: Raiser, op: Operation, x: Value, indices: Value, updates: Value,
     )
     longer = _padded(r, x, shape, r.const(b"" if x.dtype == STRING else 0, x.dtype), origin, (shape[0] + 1, *shape[1:]))
     suffix = {"assign": "Update", "or": "Max", "and": "Min"}.get(combine, combine[:3].capitalize())
-    return r.node("Slice", r.node(f"TensorScatter{suffix}", longer, rows, updates), r.vector(origin), r.vector(shape))
+    return r.node("GatherV2", r.node(f"TensorScatter{suffix}", longer, rows, updates), _steps(r, shape[0]), r.const(0))
 
 
 @_raises(reductions.REDUCE)
 def _reduce(r: Raiser, op: Operation, x: Value, *, axes: tuple[int, ...], combine: str) -> Value:
     if combine.endswith("_number") and x.dtype.is_float:
-        x = r.node(
-            "SelectV2", r.node("IsNan", x), r.const((lowest if combine[:3] == "max" else highest)(x.dtype), x.dtype), x
-        )
+        worst = r.const((lowest if combine[:3] == "max" else highest)(x.dtype), x.dtype)
+        x = r.node("Select", r.node("IsNan", x), r.node("Fill", r.vector(op.operands[0].shape), worst), x)
     return r.node(_REDUCTIONS[combine.removesuffix("_number")], x, r.const(axes))
 
 

@@ -99,6 +99,45 @@ def test_with_unknown_extents(name):
     )
 
 
+DEEP = {
+    "max_pool3d": (lambda x: gk.ops.nn.max_pool3d(x, 2, 1, "SAME"), (2, 3, 3, 3, 2)),
+    "avg_pool3d": (lambda x: gk.ops.nn.avg_pool3d(x, 3, 2, "SAME"), (2, 4, 4, 4, 2)),
+    "tile": (lambda x: gk.ops.tile(x, [2, 2, 2, 2]), (2, 3, 2, 3)),
+    "mapped pool": (
+        lambda x: gk.vectorized_map(lambda row: gk.ops.nn.max_pool(row, 2, 1, "SAME"), x),
+        (2, 2, 3, 3, 2),
+    ),
+    "broadcast": (lambda x: x * gk.ops.transpose(x, [1, 0, 3, 2, 5, 4]), (2, 1, 3, 1, 2, 1)),
+    "slices": (
+        lambda x: gk.ops.pad(x[1:, ..., ::-2, 1:], [[1, 0], *[[0, 0]] * 7, [0, 2]]),
+        (2, 1, 2, 1, 2, 1, 2, 3, 3),
+    ),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_static", [True, False])
+@pytest.mark.parametrize("name", DEEP)
+def test_an_export_keeps_to_the_ranks_that_tensorflow_has_kernels_for(name, is_static):
+    function, shape = DEEP[name]
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    spec = gk.TensorSpec(shape if is_static else [None, *shape[1:]])
+    f = gk.function(lambda x: [y := function(x), *gk.gradients(weighted(gk.ops, y), x)], [spec], target="reference")
+    assert_close(run_in_tensorflow(f.get_concrete_function(), [x]), f(x))
+
+
+@pytest.mark.long
+def test_tensorflow_loads_inputs_with_any_names(tmp_path):
+    specs = [gk.TensorSpec([], name=name) for name in ("in/a", "in-a", "_b", "my input:0")]
+    concrete = gk.function(lambda a, b, c, d: a + 2 * b + 4 * c + 8 * d).get_concrete_function(*specs)
+    values = np.float32([1, 10, 100, 1000])
+    assert run_in_tensorflow(concrete, values) == [8421]
+    gk.export_saved_model(concrete, tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    feeds = {spec.name: tf.constant(x) for spec, x in zip(concrete.inputs, values)}
+    assert loaded.signatures["serving_default"](**feeds)["output_0"] == 8421
+
+
 def boxes_and_scores(*batch):
     numbers = np.random.default_rng(3)
     corners = numbers.integers(0, 6, (*batch, 40, 2))
@@ -144,6 +183,49 @@ CALLS = {
             m.random.uniform([3], seed=4),
             m.nn.dropout(m.cast(x, np.float32), 0.5, seed=1),
             m.random.normal([2]),
+        ),
+        NUMBERS,
+    ),
+    "gather from the end": (lambda m, x: m.gather(m.reshape(x, [2, 3, 2]), [[1], [0]], batch_dims=-1), NUMBERS),
+    "diagonals": (
+        lambda m, x: (
+            m.linalg.diag(x, k=1, padding_value=9),
+            m.linalg.diag_part(x, k=(-1, 1)),
+            m.linalg.set_diag(x, x[0, :2], k=2),
+        ),
+        NUMBERS,
+    ),
+    "counting": (
+        lambda m, x: (
+            m.math.bincount(m.abs(x), axis=-1),
+            m.math.bincount(m.abs(x), binary_output=True),
+            m.math.confusion_matrix(x[2] % 3, x[0] % 2),
+            m.math.top_k(x, 2, index_type=np.int64)[1],
+            *m.unique_with_counts(x[0] // 2),
+            m.unravel_index(x[2], [3, 3]),
+            m.math.invert_permutation(x[2] % 4),
+            m.broadcast_dynamic_shape(m.shape(x), [2, 1, 1]),
+        ),
+        NUMBERS,
+    ),
+    "formulas": (
+        lambda m, x: (
+            m.math.polyval([2.0, 0.5, -1.0], x),
+            m.math.reciprocal_no_nan(x),
+            m.math.scalar_mul(2, x),
+            m.nn.weighted_cross_entropy_with_logits(x * x, x, 3),
+            *m.linalg.normalize(x, axis=1),
+            m.linalg.lstsq(x, x[:, :1], 1.0),
+            m.image.resize(x[..., None], [6, 4], preserve_aspect_ratio=True),
+            m.abs(m.signal.stft(x, m.cast(x[2, 0] * 8, np.int32), 1)),
+        ),
+        NUMBERS.astype(np.float32) / 8,
+    ),
+    "loops": (
+        lambda m, x: (
+            m.scan(lambda a, b: 2 * a + b, x, None, 10, True, False, True, True),
+            m.map_fn(lambda row: row[0] > 0, x, fn_output_signature=tf.bool, infer_shape=False),
+            m.TensorArray(np.int32, 3).scatter([2, 0, 1], x, name="rows").stack(name="all"),
         ),
         NUMBERS,
     ),
