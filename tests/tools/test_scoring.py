@@ -1,5 +1,6 @@
 """`graphkiln run --records`."""
 
+import bz2
 import csv
 import gzip
 import json
@@ -93,6 +94,7 @@ TABLES = {
     "decimal commas": "name;unit_price;count\nZoë;1,5;2\nb c;-1.234,25;1.000\n",
     "dressed numbers": 'name,unit_price,count\nZoë,150%,2.0\nb c,"($1,234.25)","1,000"\n',
     "pasted from Markdown": f"```csv\n{table()}```\n",
+    "header of NumPy": "# " + table(delimiter=" ").replace("b c", '"b c"'),
     "gzip": gzip.compress(table().encode()),
 }
 JSONS = {
@@ -104,6 +106,9 @@ JSONS = {
     "pasted from Markdown": f"```json\n{json.dumps(OBJECTS)}\n```\n",
     "list": json.dumps(OBJECTS),
     "indented list": json.dumps({"instances": OBJECTS}, indent=2),
+    "request to a server": json.dumps({"signature_name": "s", "instances": OBJECTS}),
+    "list among other members": json.dumps({"page": 1, "data": OBJECTS, "more": False}),
+    "lines that begin with a list": "\n".join(json.dumps({"records": [{}], **record}) for record in OBJECTS),
     "indented objects": "\n".join(json.dumps(record, indent=2) for record in OBJECTS),
     "numbers as text": "\n".join(json.dumps(dict(zip(ROWS[0], row))) for row in ROWS[1:]),
 }
@@ -139,6 +144,11 @@ def test_an_empty_cell_takes_the_default_of_its_feature():
         ("1;2,5\n3;4\n", ""),
         ("Survey 2024\n\na\tb\n1\t2.5\n3\t4\n", ""),
         (",a,b\n0,1,2.5\n1,3,4\n", ""),
+        (",0,1\n0,1,2.5\n1,3,4\n", ""),
+        ("0,1\n1.0,2.5\n3.0,4.0\n", ""),
+        ("# a b\n1 2.5\n3 4\n", ""),
+        ("# written by a script\n1 2.5\n3 4\n", ""),
+        ("x\n[1.  2.5]\n[3. 4.]\n", ""),
         ("x[1],id,x[0]\n2.5,9,1\n4,9,3\n", ""),
         ('x\n"[1, 2.5]"\n"[3, 4]"\n', ""),
         ("b,c,a\n2.5,0,1\n4,0,3\n", "--column x=a,b"),
@@ -146,13 +156,14 @@ def test_an_empty_cell_takes_the_default_of_its_feature():
         ("[[1, 2.5], [3, 4]]", "--format json"),
     ],
 )
-@pytest.mark.parametrize("model", ["rows", "fixed"])
+@pytest.mark.parametrize("model", ["rows", "fixed", "ragged"])
 def test_columns_make_a_row_of_one_input(model, content, flags):
     assert scores(content, flags, model=model) == [{"y:0": [-1, -2.5]}, {"y:0": [-3, -4]}]
 
 
 def test_what_may_be_a_mistake_gets_a_warning():
     assert "row of totals" in run(table([*ROWS, ["Total", "1", "2"]])).stderr
+    assert "not a header" in run("0,1,2\n3,4,5\n", model="ragged").stderr
     assert "has no records" in run(table(ROWS[:1])).stderr
 
 
@@ -160,6 +171,67 @@ def test_records_of_different_lengths():
     assert scores("[1]\n[2, 3]\n[4, 5]\n", name="in.jsonl", model="ragged") == [
         {"y:0": y} for y in ([-1], [-2, -3], [-4, -5])
     ]
+
+
+def save_signature(g, inputs, outputs):
+    """A list of tensors is the parts of a sparse value, and a tuple those of a ragged one."""
+    model = message_class("SavedModel")()
+    signature = model.meta_graphs.add(graph_def=g.proto).signature_def["serving_default"]
+    for infos, values in ((signature.inputs, inputs), (signature.outputs, outputs)):
+        for key, value in values.items():
+            if isinstance(value, list):
+                coo = infos[key].coo_sparse
+                coo.indices_tensor_name, coo.values_tensor_name, coo.dense_shape_tensor_name = (x.name for x in value)
+            elif isinstance(value, tuple):
+                infos[key].composite_tensor.type_spec.type_spec_class = 3
+                for part in value:
+                    infos[key].composite_tensor.components.add(name=part.name)
+            else:
+                infos[key].name = value.name
+    Path("saved.pb").mkdir()
+    Path("saved.pb/saved_model.pb").write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize("flags", ["", "--batch-size 1"])
+def test_a_sparse_output_has_a_row_for_each_record(flags):
+    g = Graph()
+    text = g.placeholder("text", [None], object)
+    save_signature(g, {"text": text}, {"words": list(g.op("StringSplitV2", text, g.const(b"", object)))})
+    # Two records with two words, so that each part happens to have a row for each.
+    assert scores(" \na b\n", flags, name="in.txt", model="saved") == [
+        {"words": {"indices": [], "values": []}},
+        {"words": {"indices": [[0], [1]], "values": ["a", "b"]}},
+    ]
+
+
+@pytest.mark.parametrize("is_flattened", [False, True])
+def test_ragged_inputs_and_outputs_are_lists(is_flattened):
+    g = Graph()
+    values, splits = g.placeholder("v", [None]), g.placeholder("s", [None], np.int64)
+    inputs = {"x": values, "x_1": splits} if is_flattened else {"x": (values, splits)}
+    save_signature(g, inputs, {"y": (g.op("Neg", values), splits)})
+    for content in ('{"x": [0.1, 2]}\n{"x": []}\n{"x": [3]}', "[0.1, 2]\n[]\n[3]", 'x\n"[0.1, 2]"\n[]\n[3.]'):
+        assert scores(content, name="in", model="saved") == [{"y": [-0.1, -2]}, {"y": []}, {"y": [-3]}]
+    assert scores(framed(example({"x": 3.0})), name="in", model="saved") == [{"y": [-3]}]
+    assert "nor a list for a ragged 'x'" in run("x\n3\n", model="saved", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "shape", "texts"),
+    [
+        ('[1] a\n{"b": 2}\n', "in.txt", [None], ["[1] a", '{"b": 2}']),
+        ('{"x": "a"}\n', "in.txt", [None], ["a"]),
+        ('x\n""\n\nx\n', "in.csv", [None], ["", "x"]),
+        ('x\tn\n"a" b\t1\n"c\t2\nd"\t3\n', "in.tsv", [None], ['"a" b', '"c', 'd"']),
+        ('x\tn\n"a""\nb"\t1\n', "in.tsv", [None], ['a"\nb']),
+        ("x\n\"['a', 'b c']\"\n['d' 'e']\n[f]\n", "in.csv", [None, None], [["a", "b c"], ["d", "e"], ["[f]"]]),
+    ],
+)
+def test_texts_arrive_as_they_were_written(content, name, shape, texts):
+    g = Graph()
+    g.op("Identity", g.placeholder("x", shape, object), name="y")
+    save(g, "echo.pb")
+    assert scores(content, name=name, model="echo") == [{"y:0": text} for text in texts]
 
 
 def test_long_json_is_read_in_blocks():
@@ -182,8 +254,10 @@ def test_long_json_is_read_in_blocks():
         ("{'name': 1}", "in.jsonl", "line 1: not JSON"),
         (RECORDS[:-3], "in", f"truncated record at {len(framed(example(OBJECTS[0])))}"),
         (b"PK\x03\x04\0\0", "in.xlsx", "save it as CSV"),
+        (bz2.compress(table().encode()), "in.csv.bz2", "compressed with bzip2"),
+        ('{"name":{"0":"a"},"count":{"0":1}}', "in.json", 'save it with orient="records"'),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_message_names_the_cause(content, name, message):
     assert message in run(content, name=name, status=1).stderr.replace(":0'", "'")

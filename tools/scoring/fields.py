@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 import unicodedata
@@ -15,6 +16,7 @@ import numpy as np
 from graphkiln._model import Model
 from graphkiln._spec import TensorSpec
 from graphkiln.dialects.tf.kinds import grouped_operands, op_type_of, resolved_attrs
+from graphkiln.frontend.ports import RAGGED_VALUES
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
@@ -29,6 +31,8 @@ class Field:
     shape: tuple[int | None, ...] | None
     """That of one record's value."""
     is_optional: bool = False
+    parts: tuple[Field, ...] = ()
+    """Of a ragged input: the input for its values, then those for its row splits from the outermost."""
 
     @property
     def size(self) -> int | None:
@@ -68,13 +72,36 @@ class Needs:
 
     def fields_for(self, names: Sequence[str]) -> list[Field]:
         """What to read from a file that has these columns or keys."""
-        first = self.tensors[0]
+        first, tensors = self.tensors[0], self.whole_inputs(names)
         is_given = first.name in self.renamed or plain(first.name) in map(plain, names)
-        wanted = self.tensors if is_given else self.features or self.tensors
+        wanted = tensors if is_given else self.features or tensors
         if strangers := self.renamed.keys() - {each.name for each in wanted}:
             known = ", ".join(each.name for each in wanted)
             raise InvalidArgumentError(f"--column names '{min(strangers)}', but the model takes {known}")
         return wanted
+
+    def whole_inputs(self, names: Sequence[str]) -> list[Field]:
+        """Integer vectors that are named as the row splits of an input are those, unless the file has them itself."""
+        taken = {plain(name) for name in (*names, *self.renamed)}
+        free = {
+            each.name: each
+            for each, spec in zip(self.tensors, self.inputs)
+            if spec.shape == (None,) and spec.dtype in (np.int32, np.int64) and plain(each.name) not in taken
+        }
+        fields = {each.name: each for each in self.tensors}
+        for values in self.tensors:
+            name = values.name.removesuffix(f".{RAGGED_VALUES}")
+            stem, first = (name, 1) if name == values.name else (f"{name}.row_splits", 0)
+            spelled = (f"{stem}_{number}" for number in itertools.count(first))
+            splits = [free.pop(each) for each in itertools.takewhile(free.__contains__, spelled)]
+            if splits and values.name in fields:
+                fields[values.name] = Field(name, values.dtype, None, parts=(values, *splits))
+                for each in splits:
+                    del fields[each.name]
+        return list(fields.values())
+
+    def is_named_in(self, names: Sequence[str]) -> bool:
+        return any(self.positions(wanted, names) for wanted in self.fields_for(names))
 
     def positions(self, wanted: Field, names: Sequence[str]) -> list[int]:
         """The column with the field's name, or else those named like `x_0` and `x[1]`, by their numbers."""

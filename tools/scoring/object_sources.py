@@ -23,7 +23,12 @@ from graphkiln.tools.scoring.values import feeds_of
 _BLOCK = 1 << 18
 _LONGEST_RECORD = 1 << 26
 _COMMENTS = r"(?:\s|(?:#|//|```).*)*+"
-_OPENS_A_LIST = re.compile(_COMMENTS + r'(?:\{\s*"(?:instances|examples|records)"\s*:\s*)?\[')
+_MEMBER = r'\s*"[^"]*"\s*:\s*(?:"(?:[^"\\]|\\.)*+"|[\w.+-]+)\s*'
+_LIST_KEYS = ("instances", "examples", "records")
+_WRAPPER = rf'\{{(?:{_MEMBER},)*+\s*"(?:(?:{"|".join(_LIST_KEYS)})"\s*:\s*|\w+"\s*:\s*(?=\[\s*\{{))'
+_OPENS_A_LIST = re.compile(rf"{_COMMENTS}({_WRAPPER})?\[")
+_AFTER_A_LIST = re.compile(rf"{_COMMENTS}(?:,{_MEMBER})*+\}}?[\s\x1a]*")
+_BY_COLUMN = re.compile(r'\s*\{\s*"(?:[^"]*"\s*:\s*\{\s*"0"\s*:|columns"\s*:\s*\[|schema"\s*:\s*\{\s*"fields")')
 _BETWEEN = re.compile(r"(?:[\s,\x1e\x1a\ufeff]|(?:#|//|```).*\n)*+")
 _TITLE = re.compile(r'(?!true|false|null|NaN|Infinity)[^\d"\-{}\[\]][^{}\[\]]*')
 
@@ -45,9 +50,10 @@ class _Objects(Source):
 
     def _columns(self, records: Sequence[Any]) -> list[list[Any]]:
         if not all(type(record) is dict for record in records):
-            if len(self.needs.tensors) > 1:
+            only, *others = self.needs.whole_inputs(())
+            if others:
                 raise InvalidArgumentError("a record must be an object with a value for each input")
-            records = [x if type(x) is dict else {self.needs.tensors[0].name: x} for x in records]
+            records = [x if type(x) is dict else {only.name: x} for x in records]
         if not self._fields:
             names = list(dict.fromkeys(itertools.chain.from_iterable(records)))
             self._fields = self.needs.fields_for(names)
@@ -84,10 +90,19 @@ def _value(record: dict[str, Any], keys: Sequence[str]) -> Any:
 
 def _not_json(error: Exception) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"not JSON: {error.msg} at column {error.colno}"
+        f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
         if isinstance(error, json.JSONDecodeError)
         else f"not JSON: {error}"
     )
+
+
+def _is_a_record(head: str, opening: re.Match[str], needs: Needs) -> bool:
+    """Whether the object that begins with a list is one record, and not a wrapper around them all."""
+    try:
+        first, end = json.JSONDecoder().raw_decode(head, opening.start(1))
+    except (ValueError, RecursionError):
+        return False
+    return head[end:].lstrip().startswith("{") or needs.is_named_in([key for key in first if key not in _LIST_KEYS])
 
 
 class JsonSource(_Objects):
@@ -96,7 +111,11 @@ class JsonSource(_Objects):
     def __init__(self, name: str, needs: Needs, text: io.TextIOBase, *, by_line: bool) -> None:
         super().__init__(name, needs)
         self._text, self._head = text, text.read(_BLOCK)
+        if not by_line and _BY_COLUMN.match(self._head):
+            raise InvalidArgumentError(f'{name} holds a table, not records; in pandas, save it with orient="records"')
         opening = _OPENS_A_LIST.match(self._head)
+        if opening and opening[1] and _is_a_record(self._head, opening, needs):
+            opening = None
         lines = [line for line in self._head.splitlines() if line.strip()]
         # In JSON Lines, a list that is alone on its line is one record, unless it is a list of objects.
         is_row = by_line and re.fullmatch(r"\s*\[[^{]*\],?\s*", lines[0]) is not None
@@ -135,7 +154,7 @@ class JsonSource(_Objects):
             position = between.end() if (between := _BETWEEN.match(data, position)) else position
             line, counted = line + data.count("\n", counted, position), position
             if data.startswith("]", position) and self._list_start is not None:
-                if not re.fullmatch(_COMMENTS + r"\}?[\s\x1a]*", data[position + 1 :] + self._text.read(_BLOCK)):
+                if not _AFTER_A_LIST.fullmatch(data[position + 1 :] + self._text.read(_BLOCK)):
                     raise InvalidArgumentError(f"{self.name}, line {line}: there is more after the list of records")
                 return
             if position == len(data) and not has_more and self._list_start is None:
@@ -184,7 +203,11 @@ class RecordSource(_Objects):
             return False
 
     def _columns(self, records: Sequence[Any]) -> list[list[Any]]:
-        return super()._columns(list(map(_as_dict, records)))
+        columns = super()._columns(list(map(_as_dict, records)))
+        for at, field in enumerate(self._fields):
+            if field.parts:
+                columns[at] = [value if isinstance(value, list) else [value] for value in columns[at]]
+        return columns
 
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
         if self._is_whole is None:

@@ -24,6 +24,9 @@ _HEAD_BYTES = 4096
 _SUFFIXES = {"ndjson": "jsonl", "jsonl": "jsonl", "json": "json", "csv": "csv", "tsv": "csv"}
 _OTHERS = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a ZIP archive; save it as CSV, or unpack it",
+    (*(b"BZh%d1AY&SY" % level for level in range(1, 10)), b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): (
+        "compressed with bzip2, xz or Zstandard; unpack it, or pipe it to --records -"
+    ),
     (b"PAR1",): "Parquet; export it as CSV or JSON Lines",
     (b"\x93NUMPY",): "a NumPy array; give it to --input",
 }
@@ -107,6 +110,8 @@ def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Readi
 
 
 def _format_of(start: str, suffix: str, needs: Needs) -> str:
-    if re.search(r'(?m)\A\[|^\x1e?\{\s*"', start):
-        return "jsonl"
-    return "lines" if suffix == "txt" and needs.takes_one_string and not needs.features else "csv"
+    if suffix == "txt" and needs.takes_one_string and not needs.features:
+        # Any line may look like JSON, so only a first one with a key for the input counts.
+        keys = re.findall(r'"([^"]*)"\s*:', start.splitlines()[0]) if start.startswith("{") else []
+        return "jsonl" if needs.is_named_in(list(dict.fromkeys(keys))) else "lines"
+    return "jsonl" if re.search(r'(?m)\A\[|^\x1e?\{\s*"', start) else "csv"

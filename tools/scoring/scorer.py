@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._composites import assembled, composite_runs
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import format_shape
+from graphkiln.tools.scoring.composite_rows import as_one_row, rows_of, shape_of
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.source import Bad, Source
 
@@ -34,7 +36,10 @@ class Scorer:
     skipped: int = 0
 
     def __post_init__(self) -> None:
-        self._names = [spec.name or "" for spec in self.needs.model.outputs]
+        names = [spec.name or "" for spec in self.needs.model.outputs]
+        self._runs = composite_runs(names)
+        starts = itertools.accumulate((len(parts) or 1 for parts in self._runs), initial=0)
+        self._names = [names[at].rpartition(".")[0] if parts else names[at] for parts, at in zip(self._runs, starts)]
         self._fixed_rows = next((spec.shape[0] for spec in self.needs.inputs if spec.shape and spec.shape[0]), None)
         self.batch_size = self._fixed_rows or self.batch_size if self.needs.is_batched else 1
 
@@ -93,14 +98,15 @@ class Scorer:
             columns["record"] = np.arange(count) + (self.scored + self.skipped + 1)
         columns |= {name: np.fromiter(values, object, count) for name, values in zip(self.needs.kept, kept)}
         fed = self._fixed_rows or count
-        for name, result in zip(self._names, results):
-            if not isinstance(result, np.ndarray):
-                raise errors.UnimplementedError(f"the output '{name}' is sparse or ragged; choose others with --output")
-            if not self.needs.is_batched or (self.batch_size == 1 and result.shape[:1] != (1,)):
-                result = result[np.newaxis]
-            elif result.shape[:1] != (fed,):
+        for name, result in zip(self._names, assembled(self._runs, results)):
+            shape, is_dense = shape_of(result), isinstance(result, np.ndarray)
+            if not self.needs.is_batched or (self.batch_size == 1 and shape[:1] != (1,)):
+                result = result[np.newaxis] if is_dense else as_one_row(result)
+            elif shape[:1] == (fed,):
+                result = result if is_dense else rows_of(result)
+            else:
                 raise errors.FailedPreconditionError(
-                    f"the output '{name}' has the shape {format_shape(result.shape)} for {fed} records, not a row for "
+                    f"the output '{name}' has the shape {format_shape(shape)} for {fed} records, not a row for "
                     "each; choose others with --output, or give --batch-size 1"
                 )
             name = f"{name}_output" if name in columns else name

@@ -49,7 +49,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
     )
     while cells and not cells[-1].strip():
         cells.pop()
-    return cells
+    return cells[1:] if delimiter == " " and cells[:1] == ["#"] else cells  # NumPy's header is a comment
 
 
 def _is_number(cell: str) -> bool:
@@ -106,21 +106,41 @@ class TableSource(Source):
             return None
         headers: dict[str, tuple[int, list[str]]] = {}
         layouts: dict[str, _Layout] = {}
-        for delimiter, index, cells in self._candidates(delimiters):
+        candidates = list(self._candidates(delimiters))
+        numbered = {index for mark, index, cells in candidates if self._numbers_the_columns(mark, index, cells)}
+        for delimiter, index, cells in candidates:
             if delimiter in layouts:
                 continue
-            if not any(map(_is_number, cells)) or _is_worded(cells, self._sample[index], delimiter):
+            if (
+                index in numbered
+                or not any(map(_is_number, cells))
+                or _is_worded(cells, self._sample[index], delimiter)
+            ):
                 headers[delimiter] = index, cells
                 continue
-            _, header = headers.get(delimiter, (0, []))
-            header = header if len(header) >= len(cells) else []
+            at, header = headers.get(delimiter, (0, []))
+            is_prose = delimiter == " " or self._sample[at].startswith("# ")
+            header = header if len(header) == len(cells) or (len(header) > len(cells) and not is_prose) else []
             left_out = {position_of(name, header) for name in self.needs.kept}
             width = len(header or cells)
             columns = [i for i in range(width) if i not in left_out and (header or cells)[i].strip()]
             layouts[delimiter] = _Layout(delimiter, index, header, width, {field: columns})
         fitting = [layout for layout in layouts.values() if field.size in (None, len(layout.positions[field]))]
         # A comma beside another separator is inside the numbers.
-        return min(fitting, key=lambda x: (x.first_line, x.width == 1, x.delimiter in ", "), default=None)
+        best = min(fitting, key=lambda x: (x.first_line, x.width == 1, x.delimiter in ", "), default=None)
+        first = _cells(self._sample[best.first_line], best.delimiter) if best and not best.header else []
+        if len(first) > 2 and _counts(first):
+            warnings.warn(f"{self.name} begins with 0, 1, 2, which is taken as a record and not a header", stacklevel=1)
+        return best
+
+    def _numbers_the_columns(self, delimiter: str, index: int, cells: Sequence[str]) -> bool:
+        """Whether this is pandas' header for unnamed columns: over an index, or over rows with no bare integer."""
+        if any(line.strip() for line in self._sample[:index]):
+            return False
+        if not _counts(cells):
+            return not cells[0] and _counts(cells[1:])
+        below = [cell for line in self._sample[index + 1 :][:_LINES_SEARCHED] for cell in _cells(line, delimiter)]
+        return len(cells) > 1 and bool(below) and all(re.search(r"[.,eE]", cell) for cell in below)
 
     def _refuse(self, delimiters: str) -> _Layout:
         widest = max(
@@ -144,11 +164,24 @@ class TableSource(Source):
         shown = decimal_mark(row[i] for row in rows for i in numeric if i < len(row))
         return shown or (",." if self._layout.delimiter == ";" else ".,")
 
+    def _has_bare_quotes(self) -> bool:
+        """Most programs that write tabs quote nothing, so that a quote is just a part of the text."""
+        lines = [line for line in self._sample[self._layout.first_line :] if line.strip()]
+        if self._layout.delimiter != "\t" or any(line.count("\t") + 1 != self._layout.width for line in lines):
+            return False
+        try:
+            return len(list(csv.reader(lines, delimiter="\t", strict=True))) != len(lines)
+        except csv.Error:
+            return True
+
     def __iter__(self) -> Iterator[tuple[Any, int]]:
         layout, is_padded = self._layout, self._layout.is_padded
         lines: Iterable[str] = itertools.chain(self._sample[layout.first_line :], self._text)
         is_spaced = is_padded or any(f'{layout.delimiter} "' in line for line in self._sample[: layout.first_line])
-        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=is_spaced, strict=not is_padded)
+        reader = csv.reader(
+            lines, delimiter=layout.delimiter, skipinitialspace=is_spaced, strict=not is_padded,
+            quotechar=None if self._has_bare_quotes() else '"',
+        )  # fmt: skip
         start, width, header = layout.first_line + 1, layout.width, layout.header
         line, row = start, [""]
         while True:
@@ -172,6 +205,11 @@ class TableSource(Source):
     def _irregular(self, row: list[str]) -> list[str] | Bad | None:
         """None for an empty row, a comment or the header again."""
         layout = self._layout
+        # With one column, `""` is how an empty value is written, and a word may well be the header's.
+        if layout.width == len(row) == 1 and not layout.is_padded:
+            is_text = next(iter(self._positions)).dtype == object
+            if not row[0] or (is_text and plain(row[0])):
+                return row
         filled = [cell for cell in row if cell.strip(" \t\x1a\xa0")]
         is_comment = len(filled) == 1 < layout.width and row[0].lstrip().startswith(("# ", "```"))
         if not filled or is_comment or (len(row) < layout.width and row[0].startswith("# ")):
@@ -191,6 +229,10 @@ class TableSource(Source):
 
     def kept(self, records: Sequence[Any]) -> list[Sequence[Any]]:
         return [[row[position] for row in records] for position in self._kept]
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    return list(cells) == list(map(str, range(len(cells))))
 
 
 def _is_worded(cells: Sequence[str], line: str, delimiter: str) -> bool:

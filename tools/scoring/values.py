@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import base64
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,14 +20,32 @@ from graphkiln.tools.numbers import Ambiguous, read_number
 from graphkiln.tools.scoring.fields import Field, Needs
 
 _NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "null", "none", "\\n", "-"})
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_PRINTED_TEXTS = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]\s*")
 
 
 def feeds_of(needs: Needs, columns: Mapping[Field, Sequence[Any]], count: int, marks: str = ".,") -> dict[str, Array]:
     """Each column has a value for each record: text, a number, None, or nested lists of those."""
-    if list(columns) == needs.tensors:
-        return {field.name: _tensor(field, values, marks) for field, values in columns.items()}
+    if {part for field in columns for part in field.parts or (field,)} == set(needs.tensors):
+        feeds: dict[str, Array] = {}
+        for field, values in columns.items():
+            feeds |= _ragged(field, values) if field.parts else {field.name: _tensor(field, values, marks)}
+        return feeds
     (only,) = needs.tensors
     return {only.name: _tensor(only, _examples(columns, count, marks), marks)}
+
+
+def _ragged(field: Field, rows: Sequence[Any]) -> dict[str, Array]:
+    flat, *levels = field.parts
+    feeds = {}
+    for level in levels:
+        rows = [_listed(field, row) if isinstance(row, str) else row for row in rows]
+        if not all(isinstance(row, list) for row in rows):
+            raise InvalidArgumentError(f"there is no value for '{level.name}', nor a list for a ragged '{field.name}'")
+        feeds[level.name] = np.cumsum([0, *map(len, rows)]).astype(level.dtype)
+        rows = [item for row in rows for item in row]
+    none = np.empty((0, *(extent or 0 for extent in flat.shape or ())), flat.dtype)
+    return feeds | {flat.name: _tensor(flat, rows, ".") if rows else none}
 
 
 def _tensor(field: Field, values: Sequence[Any], marks: str) -> Array:
@@ -69,7 +89,7 @@ def _parsed(field: Field, value: Any, marks: str) -> Any:
     if isinstance(value, list | tuple):
         return [_parsed(field, item, marks) for item in value]
     try:
-        if isinstance(value, str) and field.size != 1 and (items := _listed(value)) is not None:
+        if isinstance(value, str) and field.size != 1 and (items := _listed(field, value)) is not None:
             return _parsed(field, items, ".")
         return _string(value) if field.dtype == object else _number(value, marks)
     except Ambiguous as error:
@@ -78,11 +98,19 @@ def _parsed(field: Field, value: Any, marks: str) -> Any:
         raise InvalidArgumentError(f"'{field.name}': {error}") from None
 
 
-def _listed(cell: str) -> list[Any] | None:
-    """The items of a cell such as `[1, 2]`."""
+def _listed(field: Field, cell: str) -> list[Any] | None:
+    """The items of a cell such as `[1, 2]`, also as Python and NumPy print them: `['a', 'b']` and `[1. 2.]`."""
+    if not cell.lstrip().startswith("["):
+        return None
     try:
-        items = json.loads(cell) if cell.lstrip().startswith("[") else None
-    except (ValueError, RecursionError):
+        try:
+            items = json.loads(cell)
+        except ValueError:
+            if field.dtype == object:
+                return list(map(ast.literal_eval, _QUOTED.findall(cell))) if _PRINTED_TEXTS.fullmatch(cell) else None
+            quoted = re.sub(r"[^\s,\[\]]+", lambda number: json.dumps(number[0]), cell)
+            items = json.loads(re.sub(r'(?<=["\]])\s+(?=["\[])', ",", quoted))
+    except (ValueError, SyntaxError, RecursionError):
         return None
     return items if isinstance(items, list) else None
 
