@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +22,8 @@ def bind(call: HostCall, files: FileAccess) -> Handler:
     op_type = call.handler.removeprefix("io.")
     if op_type in _PLAIN:
         return functools.partial(_PLAIN[op_type], call, files)
+    if op_type == "Print":
+        return _printer(**{name: call.attrs[name] for name in ("message", "first_n", "summarize")})
     if "Summary" in op_type:
         from graphkiln.runtime.summaries import summarize
 
@@ -52,6 +55,23 @@ def _print(call: HostCall, files: FileAccess, text: Array) -> list[Array]:
     else:
         raise UnimplementedError(f"Unknown output stream: {place}")
     return []
+
+
+def _printer(message: str, first_n: int, summarize: int) -> Handler:
+    """For the `Print` of TensorFlow 1, which shows the first elements of each tensor."""
+    calls = itertools.count()
+
+    def shown(x: Array) -> str:
+        items = x.flat[: x.size if summarize < 0 else summarize]
+        texts = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items)
+        return f"[{' '.join(texts)}{'...' * (len(items) < x.size)}]"
+
+    def handler(*tensors: Array) -> list[Array]:
+        if first_n < 0 or next(calls) < first_n:
+            print(message + "".join(map(shown, tensors)), file=sys.stderr, flush=True)
+        return []
+
+    return handler
 
 
 _PLAIN: dict[str, Callable[..., Sequence[Array]]] = {

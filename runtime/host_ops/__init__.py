@@ -32,6 +32,7 @@ _FAMILIES = frozenset(
         "records",
         "regexes",
         "sequences",
+        "sparse_maps",
         "strings",
         "tables",
         "unicode",

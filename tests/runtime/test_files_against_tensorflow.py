@@ -142,3 +142,22 @@ def test_queue_runners_feed_a_training_loop():
         return seen
 
     assert len(assert_like_tensorflow(scenario)) == 7
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_sparse_tensors_go_through_a_queue(by_rows):
+    words = tf.SparseTensor([[0, 1], [2, 0], [2, 3]], STRINGS, [3, 4])
+    batch = v1.train.batch([words], 2, enqueue_many=by_rows, capacity=9)
+    (runner,) = v1.get_collection(v1.GraphKeys.QUEUE_RUNNERS)
+    steps = [*runner.enqueue_ops * 2, [batch.indices, batch.values, batch.dense_shape]]
+    steps.append(tf.raw_ops.TakeManySparseFromTensorsMap(sparse_handles=[9], dtype=tf.string, shared_name="none"))
+    found = assert_like_tensorflow(lambda s: [outcome(s, step) for step in steps][2:], targets=["reference"])
+    assert found[1] == "InvalidArgumentError"
+
+
+def test_print_shows_its_data_and_passes_its_input_on(capsys):
+    x = v1.placeholder(tf.int32, [None])
+    y = v1.Print(x, [x, "a"], "x: ", first_n=1, summarize=2)
+    with gk.Session(target="reference") as session:
+        assert [session.run(y, {x: [1, 2, 3]}).tolist() for _ in range(2)] == [[1, 2, 3]] * 2
+    assert [line for line in capsys.readouterr().err.splitlines() if line.startswith("x: ")] == ["x: [1 2...][a]"]

@@ -168,3 +168,13 @@ def test_values_that_are_not_sparse_or_ragged_tensors():
         gk.SparseTensor([[0, 0]], [1, 2], [2, 2])
     with pytest.raises(gk.errors.InvalidArgumentError, match="rise from 0 to 2"):
         gk.RaggedTensor([1, 2], [0, 3])
+
+
+@pytest.mark.parametrize("kind", ["AnonymousHashTable", "AnonymousMutableHashTable"])
+def test_an_anonymous_table_keeps_what_init_put_in_it(kind):
+    g = Graph()
+    table = g.op(kind, key_dtype=STRING, value_dtype=I64)
+    g.op("LookupTableImportV2", table, g.const([b"cat"], object), g.const([4], np.int64), name="fill")
+    g.op("LookupTableFindV2", table, g.placeholder("x", [None], object), g.const(-1, np.int64), name="y")
+    model = gk.compile(g.proto, outputs=["y"], init=["fill"], target="reference")
+    assert model(["cat", "dog"]).tolist() == [4, -1]

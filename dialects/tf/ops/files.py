@@ -37,6 +37,12 @@ def write(b: TfBuilder, *inputs: Value | list[Value]) -> None:
     _call(b, inputs, [], "output_stream", "end", "delete_old_dirs", "allow_missing_files")
 
 
+@lowers("Print")
+def print_in_passing(b: TfBuilder, x: Value, data: list[Value]) -> Value:
+    _call(b, [data], [], "message", "first_n", "summarize")
+    return x
+
+
 @lowers("ShardedFilename", "ShardedFilespec")
 @lowers("ScalarSummary", "HistogramSummary", "MergeSummary", "TensorSummary", "TensorSummaryV2")
 def make_string(b: TfBuilder, *inputs: Value | list[Value]) -> list[Value]:

@@ -187,6 +187,23 @@ def serialize(b: TfBuilder, indices: Value, values: Value, sizes: Value, *, out_
     return pure_call(b, "variants.pack_sparse", [indices, values, sizes], types, **attrs)[0]
 
 
+@lowers("AddSparseToTensorsMap", by_rows=False)
+@lowers("AddManySparseToTensorsMap", by_rows=True)
+def add_to_map(
+    b: TfBuilder, indices: Value, values: Value, sizes: Value, *, container: str, shared_name: str, by_rows: bool
+) -> Value:
+    indices, values, sizes = b.require_rank(indices, 2), b.require_rank(values, 1), b.require_rank(sizes, 1)
+    indices = b.require_shape(indices, values.shape + sizes.shape)
+    types, name = [TensorType((DYNAMIC,) if by_rows else (), I64)], (container, shared_name or b.op.location.node)
+    return b.host("sparse_maps.add", [indices, values, sizes], types, name=name, by_rows=by_rows)[0]
+
+
+@lowers("TakeManySparseFromTensorsMap")
+def take_from_map(b: TfBuilder, numbers: Value, *, dtype: DType, container: str, shared_name: str) -> list[Value]:
+    types, name = sparse_types(dtype, DYNAMIC), (container, shared_name)
+    return b.host("sparse_maps.take", [b.require_rank(numbers, 1)], types, name=name, dtype=dtype)
+
+
 @lowers("DeserializeSparse", "DeserializeManySparse")
 def deserialize(b: TfBuilder, packed: Value, *, dtype: DType) -> list[Value]:
     return pure_call(b, "variants.unpack_sparse", [packed], sparse_types(dtype, DYNAMIC), dtype=dtype)
