@@ -23,9 +23,13 @@ from graphkiln.runtime.host_ops.arrays import (
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _ASCII_ESCAPE = rb"\\[ -/:-@\[-`{-~sdwtnr]"
-_ASCII_SET = re.compile(rb"(?:\[(?!\^)(?:[ -Z^-~]|%s)+\]|%s)(\+?)" % (_ASCII_ESCAPE, _ASCII_ESCAPE))
-"""One set of ASCII characters, or runs of it: how text is usually cleaned. Python's `re` then needs no call for each
-match, and cannot backtrack; RE2 still says what is in the set."""
+_ASCII_SET = re.compile(
+    rb"(?:\[\^?+(?:[ -Z^-~]|(?<!-)\[:[a-z]+:\]|%s)+\]|%s|\\[SDW])(\+?)" % (_ASCII_ESCAPE, _ASCII_ESCAPE)
+)
+"""One set of ASCII characters or its complement, or runs of that: how text is usually cleaned. Python's `re` then needs
+no call for each match, and cannot backtrack; RE2 still says what is in the set."""
+_BEYOND_ASCII = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
+"""What RE2 takes for a character in a set that holds all beyond ASCII, which includes overlong forms."""
 _ONE_CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
     rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}|.",
@@ -71,9 +75,9 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
     if (found := _ASCII_SET.fullmatch(pattern)) and all(isinstance(piece, bytes) for piece in pieces):
         members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
         literal = b"".join(piece for piece in pieces if isinstance(piece, bytes)).replace(b"\\", b"\\\\")
-        return functools.partial(
-            re.compile(b"[%s]%s" % (re.escape(members), found[1])).sub, literal, count=not everywhere
-        )
+        one = b"[%s]" % re.escape(members) if members else b"(?!)"
+        one = b"(?:%s|%s)" % (one, _BEYOND_ASCII) if regex.fullmatch("é".encode()) else one
+        return functools.partial(re.compile(one + found[1] * 2).sub, literal, count=not everywhere)
     search = regex.search
 
     def replace(string: bytes) -> bytes:

@@ -30,7 +30,6 @@ from graphkiln.runtime.host_ops.kernels import text
 from graphkiln.runtime.resources import Resources
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 _WEB_SAFE_BASE64 = re.compile(rb"[A-Za-z0-9_-]*")
 _WIDEST_NGRAM = 1 << 32
 _SINGLE_BYTES = objects(bytes([value]) for value in range(256))
@@ -196,13 +195,29 @@ def pieces_of(strings: Array, starts: Array, ends: Array) -> Array:
     return pieces
 
 
+def _characters(strings: Array) -> tuple[Array, Array, Array]:
+    """The offsets of the characters of all strings end to end; and each string's first character and their number.
+
+    A string that repeats is there once, since one text is often broadcast against all its positions.
+    """
+    distinct = {string: number for number, string in enumerate(dict.fromkeys(items_of(strings)))}
+    bounds = np.cumsum([0, *map(len, distinct)])
+    begins = np.frombuffer(b"".join([*distinct, b"\0"]), np.uint8) & 0xC0 != 0x80
+    begins[bounds] = True
+    offsets, numbers = np.flatnonzero(begins), mapped(distinct.__getitem__, strings, np.int64)
+    firsts = offsets.searchsorted(bounds)
+    return offsets, firsts[numbers], np.diff(firsts)[numbers]
+
+
 @host_op
 def substring(strings: Array, positions: Array, sizes: Array, *, unit: str) -> list[Array]:
     """The operands have one shape. In TensorFlow a negative size takes the rest of the bytes, but no characters."""
     shape, in_bytes = strings.shape, unit == "BYTE"
     strings, positions, sizes = strings.ravel(), positions.ravel(), sizes.ravel()
-    units = strings if in_bytes else mapped(_CHARACTER.findall, strings)
-    lengths = mapped(len, units, np.int64)
+    if in_bytes:
+        lengths = mapped(len, strings, np.int64)
+    else:
+        offsets, firsts, lengths = _characters(strings)
     starts = positions + lengths * (positions < 0)
     if (is_bad := (starts < 0) | (starts > lengths) | ((positions < 0) & (sizes < 0) & (not in_bytes))).any():
         bad = int(is_bad.argmax())
@@ -210,11 +225,9 @@ def substring(strings: Array, positions: Array, sizes: Array, *, unit: str) -> l
             f"pos {positions[bad]} out of range for string '{quoted(strings[bad])}' at index {bad}"
         )
     ends = starts + np.minimum(np.where(sizes < 0, lengths * in_bytes, sizes), lengths - starts)
-    if in_bytes:
-        return [pieces_of(strings, starts, ends).reshape(shape)]
-    return [
-        objects((b"".join(row[start:end]) for row, start, end in zip(units, starts.tolist(), ends.tolist())), shape)
-    ]
+    if not in_bytes:
+        starts, ends = (offsets[firsts + bound] - offsets[firsts] for bound in (starts, ends))
+    return [pieces_of(strings, starts, ends).reshape(shape)]
 
 
 @host_op

@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -237,3 +238,33 @@ def test_libraries_are_imported_only_for_ops_that_need_them():
         "assert not {'re2', 'PIL', 'siphashc'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["[^a-z ]", "[^a]+", r"\W+", r"\S", r"[^\w\s]", "[[:punct:]]", "[^[:alpha:]]", "[^[:ascii:]]+", "[^^]"]
+)
+def test_a_set_of_characters_is_replaced_as_re2_replaces_it(pattern):
+    pieces = [b"a", b"^", b" ", b"\n", b"\0", *(bytes([x]) for x in b"\x80\x90\xbf\xc1\xc2\xe0\xed\xf0\xf4\xf5")]
+    rng = np.random.default_rng(0)
+    lines = [b"".join(pieces[i] for i in rng.integers(len(pieces), size=200)) for _ in range(40)]
+    g = Graph()
+    x = g.placeholder("x", [None], object)
+    # In a group, the pattern is left to RE2.
+    for name, spelling in (("quick", pattern), ("plain", f"(?:{pattern})")):
+        g.op("StaticRegexReplace", x, pattern=spelling, rewrite="_", name=name)
+    quick, plain = gk.compile(g.proto, outputs=["quick", "plain"], target="reference")(lines)
+    assert quick.tolist() == plain.tolist() != lines
+
+
+def test_the_characters_of_one_text_take_linear_memory():
+    text = "aé😀" * 500
+    g = Graph()
+    positions, sizes = g.const(np.arange(len(text)), np.int32), g.const(np.ones(len(text)), np.int32)
+    g.op("Substr", g.placeholder("x", [], object), positions, sizes, unit="UTF8_CHAR")
+    model = gk.compile(g.proto, target="reference")
+    assert model(text).tolist() == [character.encode() for character in text]
+    tracemalloc.start()
+    model(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * len(text)
