@@ -6,18 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._spec import element_type
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir.types import F32
 from graphkiln.ops import math
-from graphkiln.ops._arranging import reshape, reverse
-from graphkiln.ops._common import Tensor, extents, op, rank_of
-from graphkiln.ops._making import cast
+from graphkiln.ops._arranging import concat, pad, reshape, reverse
+from graphkiln.ops._common import Tensor, dtype_of, extents, fixed, moved, op, rank_of
+from graphkiln.ops._making import cast, ensure_shape
 from graphkiln.ops._sequences import map_fn
 
 __all__ = [
-    "adjust_contrast", "crop_and_resize", "extract_patches", "flip_left_right", "flip_up_down", "hsv_to_rgb",
-    "non_max_suppression", "non_max_suppression_padded", "non_max_suppression_with_scores", "resize", "rgb_to_hsv",
+    "adjust_contrast",
+    "convert_image_dtype",
+    "crop_and_resize",
+    "crop_to_bounding_box",
+    "extract_patches",
+    "flip_left_right",
+    "flip_up_down",
+    "grayscale_to_rgb",
+    "hsv_to_rgb",
+    "non_max_suppression",
+    "non_max_suppression_padded",
+    "non_max_suppression_with_scores",
+    "pad_to_bounding_box",
+    "per_image_standardization",
+    "resize",
+    "rgb_to_grayscale",
+    "rgb_to_hsv",
+    "rot90",
+    "transpose",
 ]  # fmt: skip
 
 _RESIZERS = {
@@ -26,6 +44,8 @@ _RESIZERS = {
     "bicubic": "ResizeBicubic",
     "area": "ResizeArea",
 }
+_LUMA = (0.2989, 0.5870, 0.1140)
+"""The weights of red, green and blue in ITU-R BT.601, as TensorFlow rounds them."""
 _JUST_BELOW_ONE = 1 - 2.0**-23
 
 rgb_to_hsv = op(lambda images: apply("RGBToHSV", images))
@@ -33,6 +53,96 @@ hsv_to_rgb = op(lambda images: apply("HSVToRGB", images))
 adjust_contrast = op(lambda images, contrast_factor: apply("AdjustContrastv2", images, contrast_factor))
 flip_left_right = op(lambda image: reverse(image, [-2]))
 flip_up_down = op(lambda image: reverse(image, [-3]))
+
+
+def _batch_axes(x: Tensor) -> int:
+    if rank_of(x) not in (3, 4):
+        raise misuse(f"an image has 3 axes, and a batch of them 4, got shape {x.shape}")
+    return rank_of(x) - 3
+
+
+@op
+def transpose(image: Tensor) -> Tensor:
+    x = as_tensor(image)
+    return moved(x, [-2], _batch_axes(x))
+
+
+@op
+def rot90(image: Tensor, k: int = 1) -> Tensor:
+    """Anticlockwise."""
+    x, turns = as_tensor(image), fixed(k, "k") % 4
+    flipped = reverse(x, np.array([[], [-2], [-3, -2], [-3]][turns], np.int32))
+    return transpose(flipped) if turns % 2 else flipped
+
+
+@op
+def crop_to_bounding_box(
+    image: Tensor, offset_height: Tensor, offset_width: Tensor, target_height: Tensor, target_width: Tensor
+) -> Tensor:
+    batch = _batch_axes(x := as_tensor(image))
+    return apply(
+        "Slice", x, [*[0] * batch, offset_height, offset_width, 0], [*[-1] * batch, target_height, target_width, -1]
+    )
+
+
+@op
+def pad_to_bounding_box(
+    image: Tensor, offset_height: Tensor, offset_width: Tensor, target_height: Tensor, target_width: Tensor
+) -> Tensor:
+    batch = _batch_axes(x := as_tensor(image))
+    sides = zip((offset_height, offset_width), extents(x)[batch:], (target_height, target_width))
+    return pad(x, [*[[0, 0]] * batch, *([offset, target - own - offset] for offset, own, target in sides), [0, 0]])
+
+
+@op
+def convert_image_dtype(image: Tensor, dtype: Any, saturate: bool = False) -> Tensor:
+    """Floats run from 0 to 1, and integers from 0 to their greatest value."""
+    x, target = as_tensor(image), element_type(dtype)
+    source = dtype_of(x)
+    if not all(one.is_float or one.is_integer for one in (source, target)):
+        raise misuse(f"an image holds floats or integers, got {source.numpy} to convert to {target.numpy}")
+    if source == target or (source.is_float and target.is_float):
+        return cast(x, target)
+    if target.is_float:
+        return math.multiply(cast(x, target), 1 / np.iinfo(source.numpy).max)
+    limits = np.iinfo(target.numpy)
+    if source.is_float:
+        x = math.multiply(x, limits.max + 0.5)
+        if not saturate:
+            return cast(x, target)
+        inside = cast(math.maximum(x, float(limits.min)), target)
+        return apply("SelectV2", math.greater_equal(x, float(limits.max)), limits.max, inside)
+    own = np.iinfo(source.numpy)
+    if saturate and own.min < limits.min == 0:
+        x = math.maximum(x, 0)
+    if own.max > limits.max:
+        return cast(math.floordiv(x, (own.max + 1) // (limits.max + 1)), target)
+    return math.multiply(cast(x, target), (limits.max + 1) // (own.max + 1))
+
+
+def _with_channels(images: Tensor, count: int) -> Tensor:
+    x = as_tensor(images)
+    return ensure_shape(x, [*[None] * (rank_of(x) - 1), count])
+
+
+@op
+def rgb_to_grayscale(images: Tensor) -> Tensor:
+    x = _with_channels(images, len(_LUMA))
+    return convert_image_dtype(math.reduce_sum(math.multiply(convert_image_dtype(x, F32), _LUMA), -1, True), x.dtype)
+
+
+@op
+def grayscale_to_rgb(images: Tensor) -> Tensor:
+    return concat([_with_channels(images, 1)] * 3, -1)
+
+
+@op
+def per_image_standardization(image: Tensor) -> Tensor:
+    """Mean 0 and variance 1. The deviation has a floor, so that a uniform image gives zeros."""
+    x, axes = cast(image, F32), [-3, -2, -1]
+    floor = math.rsqrt(cast(math.reduce_prod(extents(x)[-3:]), F32))
+    deviation = math.maximum(math.reduce_std(x, axes, True), floor)
+    return math.realdiv(math.subtract(x, math.reduce_mean(x, axes, True)), deviation)
 
 
 @op

@@ -13,13 +13,34 @@ from graphkiln._tracing.errors import misuse
 from graphkiln.ir.types import C64, C128, F32, F64
 from graphkiln.ops import math
 from graphkiln.ops._arranging import gather, pad, reshape, roll
-from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, moved, of_input, op, rank_of
-from graphkiln.ops._making import cast, range
+from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
+from graphkiln.ops._making import cast, linspace, range
+from graphkiln.ops.linalg import tensordot
 
 __all__ = [
-    "fft", "fft2d", "fft3d", "fftshift", "frame", "hamming_window", "hann_window", "ifft", "ifft2d", "ifft3d",
-    "ifftshift", "inverse_stft", "inverse_stft_window_fn", "irfft", "irfft2d", "irfft3d", "overlap_and_add", "rfft",
-    "rfft2d", "rfft3d", "stft",
+    "fft",
+    "fft2d",
+    "fft3d",
+    "fftshift",
+    "frame",
+    "hamming_window",
+    "hann_window",
+    "ifft",
+    "ifft2d",
+    "ifft3d",
+    "ifftshift",
+    "inverse_stft",
+    "inverse_stft_window_fn",
+    "irfft",
+    "irfft2d",
+    "irfft3d",
+    "linear_to_mel_weight_matrix",
+    "mfccs_from_log_mel_spectrograms",
+    "overlap_and_add",
+    "rfft",
+    "rfft2d",
+    "rfft3d",
+    "stft",
 ]  # fmt: skip
 
 fft, fft2d, fft3d, ifft, ifft2d, ifft3d = map(of_input, ("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D"))
@@ -176,3 +197,37 @@ def inverse_stft_window_fn(
         )
 
     return window
+
+
+def _mel(hertz: Tensor) -> Tensor:
+    """HTK's scale."""
+    return math.multiply(math.log1p(math.realdiv(hertz, 700)), 1127)
+
+
+@op
+def linear_to_mel_weight_matrix(
+    num_mel_bins: int = 20, num_spectrogram_bins: Tensor = 129, sample_rate: Tensor = 8000,
+    lower_edge_hertz: float = 125.0, upper_edge_hertz: float = 3800.0, dtype: Any = np.float32,
+) -> Tensor:  # fmt: skip
+    """A column for each mel bin: a triangle on the mel scale, which reaches to the centres of its neighbours."""
+    count, rate = fixed(num_mel_bins, "num_mel_bins"), known_value(sample_rate)
+    low, high = fixed(lower_edge_hertz, "lower_edge_hertz"), fixed(upper_edge_hertz, "upper_edge_hertz")
+    if count < 1 or not 0 <= low < high or (rate is not None and high > rate / 2):
+        raise misuse(
+            "there must be a mel bin, and 0 <= lower_edge_hertz < upper_edge_hertz <= sample_rate / 2; "
+            f"got {count} bins from {low} to {high} Hz"
+        )
+    bins = reshape(_mel(linspace(0, math.realdiv(cast(sample_rate, dtype), 2), num_spectrogram_bins)), [-1, 1])
+    edges = linspace(*(_mel(as_tensor(edge, element_type(dtype))) for edge in (low, high)), count + 2)
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    return math.maximum(math.minimum((bins - left) / (centre - left), (right - bins) / (right - centre)), 0)
+
+
+@op
+def mfccs_from_log_mel_spectrograms(log_mel_spectrograms: Tensor) -> Tensor:
+    """The DCT-II of the last axis, scaled as in HTK. There are few bins, so it is a product with a matrix."""
+    x = as_tensor(log_mel_spectrograms)
+    count = cast(extents(x)[-1], F64)
+    steps = range(count)
+    cosines = math.cos(reshape(steps + 0.5, [-1, 1]) * steps * np.pi / count)
+    return tensordot(x, cast(cosines * math.sqrt(2 / count), x.dtype), 1)

@@ -229,12 +229,42 @@ CALLS = {
         ),
         NUMBERS,
     ),
+    "images": (
+        lambda m, x: (
+            *(m.image.rot90(x, k) for k in range(-1, 3)),
+            m.image.transpose(x[0]),
+            m.image.crop_to_bounding_box(x, 1, 0, 1, 2),
+            m.image.pad_to_bounding_box(x[0], 1, 2, 4, 5),
+            m.image.grayscale_to_rgb(m.image.rgb_to_grayscale(x)),
+            m.image.per_image_standardization(x),
+            m.image.per_image_standardization(x[0] * 0),
+        ),
+        np.arange(36, dtype=np.uint8).reshape(2, 2, 3, 3) * 7,
+    ),
+    "image dtypes": (
+        lambda m, x: (
+            *(m.image.convert_image_dtype(x, dtype, saturate=True) for dtype in (np.uint8, np.int16)),
+            *(
+                m.image.convert_image_dtype(m.cast(x * 20000, np.int16), dtype, saturate=True)
+                for dtype in (np.uint8, np.int8, np.uint16, np.int32, np.float32)
+            ),
+        ),
+        np.float32([-1.5, -0.3, 0, 0.4, 1, 1.5]),
+    ),
+    "mel": (
+        lambda m, x: (
+            m.cast(m.signal.linear_to_mel_weight_matrix(5, 17, 16000, 0.0, 8000.0, m.float64), np.float32),
+            m.signal.mfccs_from_log_mel_spectrograms(x),
+        ),
+        NUMBERS.astype(np.float32) / 8,
+    ),
     "stateless": (lambda m, x: m.random.stateless_normal([3], x[2, :2]), NUMBERS),
 }
+SLOW_CALLS = {"counting", "diagonals", "formulas", "image dtypes", "images", "loops", "mel"}
 
 
 @pytest.mark.parametrize("is_traced", [False, True])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.long) if n in SLOW_CALLS else n for n in CALLS])
 def test_other_functions(name, is_traced):
     function, *arrays = CALLS[name]
 
