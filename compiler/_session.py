@@ -127,6 +127,13 @@ class Session:
         """The source that the session was opened on."""
         return self._graph
 
+    @property
+    def graph_def(self) -> Any:
+        """The `GraphDef` of a session on a TensorFlow graph, as `convert_variables_to_constants` wants it."""
+        if not self._speaks_tensorflow:
+            raise AttributeError("only a session on a tf.Graph has a graph_def; this one's source is `graph`")
+        return self._graph.as_graph_def()
+
     def run(
         self,
         fetches: Any,

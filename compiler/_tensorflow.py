@@ -59,7 +59,14 @@ def _with_both_bases(name: str) -> type[OpError]:
     own, theirs = ERRORS_BY_NAME[name], _find("framework.errors_impl", name)
     if theirs is None:
         return own
+
+    def as_tensorflow_makes_it(error: OpError, node_def: object, op: object, message: str, *_: object) -> None:
+        """`Saver.restore` makes a new error of the class that it caught."""
+        Exception.__init__(error, message)
+        error.reason, error.location = message, None
+
     members: dict[str, Any] = {
+        "__init__": as_tensorflow_makes_it,
         "__module__": own.__module__,
         "__reduce__": lambda error: (own, (error.reason, error.location)),
         **dict.fromkeys(("op", "node_def")),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import re
+import warnings
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,9 +20,12 @@ _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|##)")  # a spreadsheet's #DIV/0! is
 
 
 def read_table(text: str, path: str) -> Array:
-    """Rows of numbers, split at tabs, semicolons, commas or blanks. Comments and headings are skipped."""
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if line.strip(',;\t"') and not _COMMENT.match(line)]
+    """Rows of numbers, split at tabs, semicolons, commas or blanks. Comments, headings and an index are skipped."""
+    lines = [(number, line.rstrip()) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if line.strip(',;\t" ') and not _COMMENT.match(line.lstrip())]
+    # A tab before the first line alone is an empty cell; otherwise blanks there only indent.
+    keeps_tab = len(lines) > 1 and lines[0][1].startswith("\t") and not lines[1][1].startswith("\t")
+    lines = [(number, line if keeps_tab and not at else line.lstrip()) for at, (number, line) in enumerate(lines)]
     body = "\n".join(line for _, line in lines if not _WORD.search(line))
     delimiter = next((mark for mark in "\t;|," if mark in (body or text)), None)
     rows: list[list[int | float]] = []
@@ -28,6 +33,12 @@ def read_table(text: str, path: str) -> Array:
         next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.split()
         for _, line in lines
     ]
+    heading, *below = split or [[]]
+    if below and not heading[0] and len(heading) == len(below[0]) and below[0][0] and _is_heading(heading[1:]):
+        lines, split = lines[1:], [cells[1:] for cells in below]  # pandas and R give the index no name
+    elif numbers_the_columns(heading, (cell for cells in below[:_ROWS_SAMPLED] for cell in cells)):
+        warnings.warn(f"{path} begins with 0, 1, which is taken as the header that pandas writes", stacklevel=1)
+        lines, split = lines[1:], below
     marks = decimal_mark(cell for cells in split[:_ROWS_SAMPLED] for cell in cells) or ".,"
     for (number, line), cells in zip(lines, split):
         while cells and not cells[-1].strip():
@@ -46,6 +57,22 @@ def read_table(text: str, path: str) -> Array:
     if not rows:
         raise InvalidArgumentError(f"{path} has no numbers")
     return np.array(rows)
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    return list(cells) == list(map(str, range(len(cells))))
+
+
+def numbers_the_columns(cells: Sequence[str], below: Iterable[str]) -> bool:
+    """Whether this is pandas' header for unnamed columns: over an index, or over rows with no bare integer."""
+    if not counts_up(cells):
+        return not cells[0] and counts_up(cells[1:])
+    are_fractions = [bool(re.search(r"[.,eE]", cell)) for cell in below]
+    return len(cells) > 1 and bool(are_fractions) and all(are_fractions)
+
+
+def _is_heading(cells: Sequence[str]) -> bool:
+    return counts_up(cells) or all(isinstance(_number(cell, ".,"), ValueError) for cell in cells)
 
 
 def _number(cell: str, marks: str) -> int | float | ValueError:

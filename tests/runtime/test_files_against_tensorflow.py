@@ -45,6 +45,27 @@ def test_each_restores_what_the_other_saved(tmp_path, sharded, version, we_write
         assert_same(tf.train.load_variable(path, "parts"), np.concatenate(expected[-2:]))
 
 
+@pytest.mark.parametrize(("name", "value", "kind"), [("other", 1.0, "NotFoundError"), ("v", 1, "InvalidArgumentError")])
+def test_a_saver_explains_a_checkpoint_that_does_not_fit(tmp_path, name, value, kind):
+    saved, wanted = v1.Variable(2.0), v1.Variable(value)
+    with gk.Session(allow_write=tmp_path) as session:
+        session.run(saved.initializer)
+        path = v1.train.Saver({"v": saved}).save(session, str(tmp_path / "model"))
+        with pytest.raises(getattr(tf.errors, kind), match="Restoring from checkpoint failed") as caught:
+            v1.train.Saver({name: wanted}).restore(session, path)
+    assert isinstance(caught.value, getattr(gk.errors, kind))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensorflow_freezes_the_variables_of_a_session():
+    x, weight = v1.placeholder(tf.float32, [], "x"), v1.Variable(2.0)
+    tf.multiply(x, weight, "y")
+    with gk.Session() as session:
+        session.run(weight.assign(5.0))
+        frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["y"])
+    assert gk.compile(frozen, outputs=["y"])(3.0) == 15
+
+
 def test_a_checkpoint_of_many_tensors_and_its_errors(tmp_path):
     prefix, names = str(tmp_path / "c"), [f"{'n' * 900}{i}" for i in range(700)]
     from graphkiln.runtime.checkpoints.writing import write_checkpoint

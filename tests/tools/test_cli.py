@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from graphkiln.tools.cli import main
+from graphkiln.tools.tables import read_table
 from support.graph_builder import Graph
 
 X, Y = [[1, 2], [3, 4]], [[10, -2], [30, -4]]
@@ -75,6 +76,26 @@ def test_run_with_strings(tmp_path):
     assert "zero bytes" in graphkiln("run m.pb --input s=raw -o out.npz", 1)
     graphkiln("run m.pb --input s=abc --output file -o out.npz")
     assert np.load("out.npz")["file"].tolist() == [b"abc"]
+
+
+@pytest.mark.filterwarnings("ignore:.*pandas")
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",a,b\n0,1.5,2.0\n1,3.0,4.0\n",
+        ",0,1\n0,1.5,2.0\n1,3.0,4.0\n",
+        "0,1\n1.5,2.0\n3.0,4.0\n",
+        "\ta\tb\n7\t1.5\t2\n9\t3\t4\n",
+        '"","a","b"\n"first",1.5,2\n"second",3,4\n',
+        "\t1.5\t2\n\t3\t4\n",
+    ],
+)
+def test_the_header_and_index_of_a_data_frame_are_not_data(text):
+    assert read_table(text, "x.csv").tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_a_first_row_that_counts_up_is_data_among_integers():
+    assert read_table("0,1\n2,3\n", "x.csv").tolist() == [[0, 1], [2, 3]]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from graphkiln.tools.numbers import Ambiguous, decimal_mark, read_number
 from graphkiln.tools.scoring.fields import Field, Needs, plain, position_of
 from graphkiln.tools.scoring.source import Bad, Reading, Source
 from graphkiln.tools.scoring.values import feeds_of
+from graphkiln.tools.tables import counts_up, numbers_the_columns
 
 _DELIMITERS = ",\t;| "
 _DECLARED = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\s*')
@@ -129,18 +130,15 @@ class TableSource(Source):
         # A comma beside another separator is inside the numbers.
         best = min(fitting, key=lambda x: (x.first_line, x.width == 1, x.delimiter in ", "), default=None)
         first = _cells(self._sample[best.first_line], best.delimiter) if best and not best.header else []
-        if len(first) > 2 and _counts(first):
+        if len(first) > 2 and counts_up(first):
             warnings.warn(f"{self.name} begins with 0, 1, 2, which is taken as a record and not a header", stacklevel=1)
         return best
 
     def _numbers_the_columns(self, delimiter: str, index: int, cells: Sequence[str]) -> bool:
-        """Whether this is pandas' header for unnamed columns: over an index, or over rows with no bare integer."""
         if any(line.strip() for line in self._sample[:index]):
             return False
-        if not _counts(cells):
-            return not cells[0] and _counts(cells[1:])
-        below = [cell for line in self._sample[index + 1 :][:_LINES_SEARCHED] for cell in _cells(line, delimiter)]
-        return len(cells) > 1 and bool(below) and all(re.search(r"[.,eE]", cell) for cell in below)
+        below = self._sample[index + 1 :][:_LINES_SEARCHED]
+        return numbers_the_columns(cells, (cell for line in below for cell in _cells(line, delimiter)))
 
     def _refuse(self, delimiters: str) -> _Layout:
         widest = max(
@@ -229,10 +227,6 @@ class TableSource(Source):
 
     def kept(self, records: Sequence[Any]) -> list[Sequence[Any]]:
         return [[row[position] for row in records] for position in self._kept]
-
-
-def _counts(cells: Sequence[str]) -> bool:
-    return list(cells) == list(map(str, range(len(cells))))
 
 
 def _is_worded(cells: Sequence[str], line: str, delimiter: str) -> bool:
