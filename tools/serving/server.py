@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,8 @@ from graphkiln.tools.serving.versions import find_versions
 from graphkiln.tools.serving.warmup import warm_up
 
 log = logging.getLogger(__package__)
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +69,25 @@ def serve(settings: Settings) -> None:
     )
     for model in settings.models:
         _check_folder(model, is_watched=settings.version_poll_seconds > 0)
-    if errors := registry.configure(settings.models):
-        raise errors[0]
-    asyncio.run(_listen(settings, Calls(registry, metrics), service))
+    with _exiting_on_signals():
+        if errors := registry.configure(settings.models):
+            raise errors[0]
+        asyncio.run(_listen(settings, Calls(registry, metrics), service))
+
+
+@contextlib.contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Until the ports open there is nothing to drain.
+
+    The defaults would not do: a container's first process ignores SIGTERM, and a KeyboardInterrupt that lands in one of
+    the compiler's many finalizers is dropped.
+    """
+    before = {number: signal.signal(number, lambda *_: os._exit(0)) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _check_folder(model: ModelConfig, *, is_watched: bool) -> None:
@@ -105,7 +124,7 @@ def _load(
 
 async def _listen(settings: Settings, calls: Calls, service: PredictionService) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     grpc_api = GrpcApi(calls, service, settings.reload_folder, settings.tls, settings.channel_arguments)

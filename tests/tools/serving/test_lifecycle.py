@@ -1,5 +1,6 @@
 """A real server under load, as its versions and its config change, and as it stops."""
 
+import signal
 import socket
 
 import grpc
@@ -8,6 +9,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln._protocol.messages import serving_class
+from graphkiln.runtime.records import framed
+from support.graph_builder import endless_loop
 from support.serving import HOST, MODELS, PREDICTION, Server, predict_request, wait_until, write_version
 from support.serving_stress import NAME, Stress, tagged_model
 
@@ -79,6 +82,22 @@ def test_a_versions_own_batching_parameters(tmp_path, is_on, sizes):
         wait_until(lambda: server.states("own") == settled)
         problem = server.rest("own/versions/2")[1]["model_version_status"][0]["status"]["error_message"]
         assert ("batching_params.pbtxt:1:" in problem) == is_on
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_a_server_that_is_still_loading(tmp_path, number):
+    extra = write_version(tmp_path, 1, endless_loop()) / "assets.extra"
+    extra.mkdir()
+    endless = serving_class("PredictionLog")(predict_log={"request": predict_request("m", {"x": np.int32(1)})})
+    (extra / "tf_serving_warmup_requests").write_bytes(framed(endless.SerializeToString()))
+    server = Server(tmp_path)
+    try:
+        wait_until(lambda: "loading model" in server.log)
+        server.process.send_signal(number)
+        assert server.process.wait(60) == 0
+    finally:
+        server.__exit__()
 
 
 def test_reloading_by_file_and_by_grpc_and_compiled_files(tmp_path):
