@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import stat
 import tempfile
@@ -59,28 +60,37 @@ class CacheFolder:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_private(self.path.stat()):
                 return
+            self._remove_abandoned()
             descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=self.path)
             try:
                 with open(descriptor, "wb") as file:
+                    with contextlib.suppress(OSError):  # not every file system has locks
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     write_container(file, contents)
-                os.replace(partial, self.path / (key + _ENTRY))
+                    file.flush()
+                    os.replace(partial, self.path / (key + _ENTRY))
             finally:
                 Path(partial).unlink(missing_ok=True)
             self._evict()
+
+    def _remove_abandoned(self) -> None:
+        """A writer's lock ends with its process. Left until after a write, killed writers could fill the disk."""
+        for path in self.path.glob("*" + _PARTIAL):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                if time.time() - path.stat().st_mtime < _ABANDONED_AFTER_SECONDS:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                path.unlink()
 
     def _evict(self) -> None:
         """Keep the most recently used entries that fit. Files that are not ours are left alone."""
         files = []
         for file in os.scandir(self.path):
             with contextlib.suppress(FileNotFoundError):  # another process is evicting too
-                if file.name.endswith((_ENTRY, _PARTIAL)):
+                if file.name.endswith(_ENTRY):
                     files.append((file.stat(), Path(file)))
         room, count = self.most_bytes, 0
         for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
-            if path.suffix == _PARTIAL:
-                if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-                    path.unlink(missing_ok=True)
-            elif status.st_size <= room and count < _MOST_ENTRIES:
+            if status.st_size <= room and count < _MOST_ENTRIES:
                 room, count = room - status.st_size, count + 1
             else:
                 path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -9,7 +10,6 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
+from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.cores import usable_cores
 
 _PACKAGES = ("ir", "dialects", "runtime", "frontend", "passes", "backends")
@@ -56,7 +57,7 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
         names = [file.name for file in files[1:]]
         settings = {name: value for name, value in os.environ.items() if name.startswith("GRAPHKILN_")}
         settings = {name: settings[name] for name in sorted(settings.keys() - {FOLDER_SETTING, SIZE_SETTING})}
-        facts = (contents, names, places, _plain(options), settings, usable_cores(), _toolchain())
+        facts = (contents, names, places, _plain(options), settings, get_limits(), usable_cores(), _toolchain())
     except (OSError, _Unkeyable):
         return None
     return CacheKey(hashlib.sha256(ascii(facts).encode()).hexdigest(), files, stamps)
@@ -95,8 +96,14 @@ def _digest(source: Path | bytes) -> list[str]:
         return digest.hexdigest()
 
     starts = range(0, len(source) if isinstance(source, bytes) else source.stat().st_size, _PIECE_BYTES)
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(of_piece, starts))
+    if len(starts) > 1:
+        # No pool can be had once the main thread has ended, or when the process may have no more threads.
+        with contextlib.suppress(RuntimeError):
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                return list(pool.map(of_piece, starts))
+    return list(map(of_piece, starts))
 
 
 def _plain(value: Any) -> Any:

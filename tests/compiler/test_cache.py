@@ -1,5 +1,6 @@
 """The disk cache of compiled models."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -103,6 +104,17 @@ def test_options_and_settings_are_in_the_key(cache, path, monkeypatch):
     assert not load(path)[1]
 
 
+def test_a_limit_holds_for_a_model_that_is_in_the_cache(cache, path):
+    load(path)
+    before = gk.set_limits(nodes=1)
+    try:
+        with pytest.raises(gk.errors.ResourceExhaustedError, match="nodes=1"):
+            load(path)
+    finally:
+        gk.set_limits(nodes=before.nodes)
+    assert load(path)[1]
+
+
 def test_state_and_callbacks_are_never_cached(cache):
     g = Graph()
     handle = g.op("VarHandleOp", shared_name="v", dtype=F32, shape=gk.ir.PartialShape(()))
@@ -163,6 +175,16 @@ def test_concurrent_writers_leave_one_good_entry(cache, path):
         results = list(pool.map(lambda _: gk.compile(path)(X).tolist(), range(4)))
     assert results == [results[0]] * 4
     assert len(list(cache.iterdir())) == 1
+    assert load(path)[1]
+
+
+def test_a_writer_removes_what_dead_writers_left_and_spares_live_ones(cache, path):
+    cache.mkdir(0o700)
+    (cache / "dead.kiln-partial").write_bytes(b"half")
+    with open(cache / "live.kiln-partial", "wb") as live:
+        fcntl.flock(live, fcntl.LOCK_EX)
+        load(path)
+    assert [file.name for file in cache.glob("*.kiln-partial")] == ["live.kiln-partial"]
     assert load(path)[1]
 
 
