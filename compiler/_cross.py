@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphkiln._build import prepared_model
-from graphkiln._driver import COMPILING, lower, weight_bytes
+from graphkiln._driver import compilation, lower, weight_bytes
 from graphkiln.frontend.load import LoadedModel
-from graphkiln.ir import limits
 
 if TYPE_CHECKING:
     from graphkiln.backends.cpu.c_library import CLibrary
@@ -22,7 +21,7 @@ _Progress: TypeAlias = Callable[[str], None] | None
 def _lowered(source: Any, *, target: str = "cpu", threads: int | None = None, **options: Any) -> Iterator[LoadedModel]:
     """The target is the caller's to check, and threads are chosen when the code runs."""
     loaded = prepared_model(source, **options)
-    with COMPILING, limits.compiling(weight_bytes(loaded.module)):
+    with compilation(weight_bytes(loaded.module)):
         lower(loaded.module)
         yield loaded
 

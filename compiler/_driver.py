@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +35,23 @@ from graphkiln.runtime.specialization import CompileFor
 
 GPU_TARGETS = ("cuda", "ptx-sim")
 TARGETS = ("cpu", *GPU_TARGETS, "reference")
+_FRAMES_FOR_A_LEVEL = 20
+_MOST_FRAMES = 6000
+"""More could overflow the machine's stack."""
+
+
+@contextlib.contextmanager
+def compilation(weight_bytes: int = 0) -> Iterator[None]:
+    """One thread at a time, within the limits, and with the frames that lowering takes at the deepest `nesting`."""
+    with COMPILING, limits.compiling(weight_bytes):
+        before = sys.getrecursionlimit()
+        wanted = max(before, min(before + _FRAMES_FOR_A_LEVEL * limits.get_limits().nesting, _MOST_FRAMES))
+        sys.setrecursionlimit(wanted)
+        try:
+            yield
+        finally:
+            if sys.getrecursionlimit() == wanted:  # else the program has chosen another meanwhile
+                sys.setrecursionlimit(before)
 
 
 @dataclass
@@ -78,7 +97,7 @@ class Driver:
 
     def prepare(self, module: Module, source: object = None) -> None:
         """From an imported graph to flat functions in which each variable access names its variable."""
-        with COMPILING, limits.compiling():
+        with compilation():
             run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
             bind_callbacks(module, self.py_funcs, source)
 
@@ -92,7 +111,7 @@ class Driver:
 
     def build(self, module: Module, progress: Callable[[str], None] | None = None) -> Compiled:
         """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
-        with COMPILING, limits.compiling(given := weight_bytes(module)):
+        with compilation(given := weight_bytes(module)):
             if progress is not None:
                 progress("lowering to primitives")
             lower(module)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, lower
+from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, compilation, lower, weight_bytes
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.frontend.load import LoadedModel
 from graphkiln.frontend.saved import CONSTANTS, Saved, SavedPort, SavedVariable
@@ -145,8 +145,8 @@ def _asset_names(module: Module) -> Iterator[str]:
 
 def stage_text(prepared: Callable[[], Module], executable: Executable | None, target: str, stage: str) -> str:
     if stage in ("tf", "prim"):
-        with COMPILING:
-            module = prepared()
+        module = prepared()
+        with compilation(weight_bytes(module)):
             if stage == "prim":
                 lower(module)
             return print_module(module)

@@ -1,4 +1,8 @@
-"""The compiler's locks. A fork waits for them, because no thread of the child could release one."""
+"""Locks that survive a fork, after which no thread of the child could release one.
+
+A fork waits for the compiler's locks. Those of a model's state may be held for as long as a call runs, so the child
+frees them instead.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,22 @@ import contextlib
 import os
 import sys
 import threading
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+L = TypeVar("L")
 
 COMPILING = threading.RLock()
 """The IR's registries and interned dims are not made for threads, and LLVM takes one global lock anyway."""
 
 _held = contextlib.ExitStack()
+_to_free: WeakSet[Any] = WeakSet()
+
+
+def freed_in_child(lock: L) -> L:
+    """The same `Lock` or `RLock`. What it guards must be usable wherever its holder may have stopped."""
+    _to_free.add(lock)
+    return lock
 
 
 def _hold() -> None:
@@ -24,4 +39,13 @@ def _release() -> None:
     _held.pop_all().close()
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+def _start_child() -> None:
+    for lock in list(_to_free):
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # as the standard library does; only its owner may release an `RLock`
+    _release()
+
+
+os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_start_child)

@@ -15,7 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import F32, I64, STRING, DType
 from graphkiln.runtime.host_ops import host_op
-from graphkiln.runtime.host_ops.arrays import items_of, objects, quoted, splits_of
+from graphkiln.runtime.host_ops.arrays import NEVER_PAST_A_LIMIT, items_of, objects, quoted, splits_of
 from graphkiln.runtime.host_ops.hashing import hashes
 from graphkiln.runtime.host_ops.kernels import text, wire
 
@@ -81,6 +81,8 @@ class Batch:
             raise InvalidArgumentError(f"Expected {len(wanted.dtypes)} keys, one for each feature, got {keys.size}")
         self.size, self.is_single = serialized.size, not serialized.ndim
         self._records, self._names, self._keys, self._dtypes = serialized.ravel(), names, keys, wanted.dtypes
+        if (span_bytes := 16 * keys.size * self.size) > NEVER_PAST_A_LIMIT:
+            check_allocation(span_bytes, "the places of each feature in each record")
         self.spans = np.zeros((keys.size, self.size, 2), np.int64)
         bad = wire.find_entries(self._records, self.size, field, *_key_table(tuple(items_of(keys))), self.spans)
         if bad >= 0:
@@ -156,6 +158,7 @@ def _fixed(
             f"Name: {batch.name(record)}, Feature: {batch.key(key)} (data type: {dtype.removesuffix('32')}) is "
             f"required but could not be found. Index: {record}."
         )
+    check_allocation(batch.size * size * values.itemsize, "a feature with its defaults", given=values.nbytes)
     result = np.empty((batch.size, *shape), values.dtype)
     if default.size:
         result[...] = default

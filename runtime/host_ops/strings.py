@@ -13,7 +13,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.limits import check_allocation
+from graphkiln.ir.limits import check_allocation, get_limits
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_ops import host_op, prepared_host_op
 from graphkiln.runtime.host_ops.arrays import (
@@ -31,6 +31,9 @@ from graphkiln.runtime.resources import Resources
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _WEB_SAFE_BASE64 = re.compile(rb"[A-Za-z0-9_-]*")
+_WHITESPACE = b" \t\n\r\v\f"
+_BYTES_A_TOKEN = 24
+"""Its place among the values, and its row and column."""
 _WIDEST_NGRAM = 1 << 32
 _SINGLE_BYTES = objects(bytes([value]) for value in range(256))
 
@@ -124,10 +127,16 @@ def _byte_set(members: bytes) -> Array:
     return flags
 
 
+def _check_tokens(count: int) -> None:
+    if count * _BYTES_A_TOKEN > NEVER_PAST_A_LIMIT:
+        check_allocation(count * _BYTES_A_TOKEN, "the tokens")
+
+
 def _split_at_bytes(strings: Array, delimiters: bytes, *, skip_empty: bool) -> list[Array]:
     lengths = np.empty(len(strings), np.int64)
     arguments = (strings.ravel(), len(strings), _byte_set(delimiters), skip_empty, lengths)
-    tokens = np.empty(text.split_at_bytes(*arguments, lengths, 0), object)
+    _check_tokens(count := text.split_at_bytes(*arguments, lengths, 0))
+    tokens = np.empty(count, object)
     text.split_at_bytes(*arguments, tokens, len(tokens))
     return _sparse_rows(lengths, tokens)
 
@@ -138,6 +147,7 @@ def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> list[
     if delimiters := only_item(delimiter, "delimiter"):
         return _split_at_bytes(strings, delimiters, skip_empty=skip_empty)
     items = strings.tolist()
+    _check_tokens(sum(map(len, items)))
     tokens = _SINGLE_BYTES.take(np.frombuffer(b"".join(items), np.uint8))
     return _sparse_rows(np.fromiter(map(len, items), np.int64, len(items)), tokens)
 
@@ -148,12 +158,24 @@ def _words(string: bytes, most_splits: int) -> list[bytes]:
     return [*words, b""] if len(words) == most_splits else words
 
 
+def _count_tokens(strings: Array, between: bytes, most_splits: int) -> int:
+    if between:
+        lengths = mapped(lambda string: string.count(between) + 1, strings, np.int64)
+    else:
+        lengths = np.empty(len(strings), np.int64)
+        text.split_at_bytes(strings.ravel(), len(strings), _byte_set(_WHITESPACE), True, lengths, lengths, 0)
+    return int((lengths if most_splits < 0 else np.minimum(lengths, most_splits + 1)).sum())
+
+
 @host_op
 def split(strings: Array, separator: Array, *, most_splits: int) -> list[Array]:
-    if between := only_item(separator, "sep"):
-        rows = [string.split(between, most_splits) for string in strings.tolist()]
+    between, items = only_item(separator, "sep"), strings.tolist()
+    if sum(map(len, items), len(items)) * _BYTES_A_TOKEN > get_limits().allocation_bytes:  # else not worth counting
+        _check_tokens(_count_tokens(strings, between, most_splits))
+    if between:
+        rows = [string.split(between, most_splits) for string in items]
     else:
-        rows = [_words(string, most_splits) for string in strings.tolist()]
+        rows = [_words(string, most_splits) for string in items]
     return _sparse_rows(np.fromiter(map(len, rows), np.int64, len(rows)), objects(itertools.chain.from_iterable(rows)))
 
 

@@ -17,6 +17,7 @@ from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType, dtype_of
 from graphkiln.runtime.host_ops.arrays import items_of, objects
 from graphkiln.runtime.host_ops.hashing import hashes
+from graphkiln.runtime.locks import freed_in_child
 
 
 class Table:
@@ -28,7 +29,7 @@ class Table:
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...] = ()) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
         self._entries: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -44,6 +45,9 @@ class Table:
                 f"Expected shape {list(self.value_shape)} or {list(batch + self.value_shape)} for default value, "
                 f"got {list(default.shape)}"
             )
+        if self.value_shape:
+            size = len(listed) * math.prod(self.value_shape) * default.itemsize
+            check_allocation(size, "the values that were looked up", given=keys.nbytes)
         defaults = _listed(default, self.value_dtype, self.value_shape, "Value")
         with self._lock:
             found = list(

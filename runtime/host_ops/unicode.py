@@ -13,6 +13,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import (
@@ -102,6 +103,7 @@ def decode(
 ) -> list[Array]:  # fmt: skip
     marked = [_marked(string, encoding, errors) for string in items_of(strings)]
     texts = [_repaired(text, errors, replacement, replace_controls) for text in marked]
+    check_allocation(sum(map(len, texts)) * (8 if with_offsets else 4), "the code points")
     points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
     results = [splits_of(np.fromiter(map(len, texts), np.int64), splits_dtype.numpy), points]
     if with_offsets and texts == marked and _codec_named(encoding) == "utf-8":

@@ -13,9 +13,10 @@ import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
+from graphkiln.ir import FunctionRef
 from graphkiln.ir.limits import parse_limits
 from graphkiln.tools.cli import main
-from support.graph_builder import Graph, element
+from support.graph_builder import Graph, element, shape_attr
 
 CAPPED = """
 import json, resource, sys
@@ -107,7 +108,35 @@ def long_ngrams(g):
     return g.op("StringNGrams", text(g, 1), ints(g, 0, 1), ngram_widths=(10**4,), **pads)[0]
 
 
+def sentences(g):
+    """Twelve million words."""
+    return g.op("BroadcastTo", g.const(b"a " * 10**4, object), ints(g, 1200))
+
+
+def parsed(g, records, keys, width):
+    kinds = {"num_sparse": 0, "sparse_types": (), "ragged_value_types": (), "ragged_split_types": ()}
+    empty, none = g.op("BroadcastTo", g.const(b"", object), ints(g, records)), g.const([], object)
+    names, defaults = g.const([b"%d" % key for key in range(keys)], object), [g.op("Fill", ints(g, width), g.const(1))]
+    shapes = (shape_attr([width]),) * keys
+    found = g.op("ParseExampleV2", empty, none, none, names, none, defaults * keys, dense_shapes=shapes, **kinds)
+    return found if keys == 1 else found[0]
+
+
+def looked_up(g):
+    kinds = {"key_dtype": element(np.int32), "value_dtype": element(np.float32), "value_shape": shape_attr([10**4])}
+    keys, default = (g.op("Fill", ints(g, 10**4), g.const(1, dtype)) for dtype in (np.int32, np.float32))
+    return g.op("LookupTableFindV2", g.op("MutableHashTableOfTensorsV2", **kinds), keys, default)
+
+
 GRAPHS = {
+    "defaults": ("allocation_bytes", lambda g: parsed(g, 10**4, 1, 10**4)),
+    "features": ("allocation_bytes", lambda g: parsed(g, 10**6, 30, 1)),
+    "looked_up": ("allocation_bytes", looked_up),
+    "letters": ("allocation_bytes", lambda g: g.op("StringSplit", sentences(g), g.const(b"", object))[1]),
+    "delimited": ("allocation_bytes", lambda g: g.op("StringSplit", sentences(g), g.const(b" ", object))[1]),
+    "words": ("allocation_bytes", lambda g: g.op("StringSplitV2", sentences(g), g.const(b"", object))[1]),
+    "separated": ("allocation_bytes", lambda g: g.op("StringSplitV2", sentences(g), g.const(b" ", object))[1]),
+    "decoded": ("allocation_bytes", lambda g: g.op("UnicodeDecode", text(g, 70), input_encoding="UTF-8")[1]),
     "joined": ("allocation_bytes", doubling_text),
     "copied": ("allocation_bytes", lambda g: g.op("StringUpper", text(g, 10**5))),
     "replaced": (
@@ -185,6 +214,21 @@ def test_a_caller_can_raise_a_limit(restored):
         gk.compile(deep, outputs=["y"])
     assert gk.set_limits(nesting=200).nesting == 100
     assert gk.compile(deep, outputs=["y"])(2.0) == -2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("nesting", "target"), [(100, "cpu"), (100, "reference"), (200, "cpu")])
+def test_branches_may_be_as_deep_as_the_limit_says(restored, nesting, target):
+    def if_negative(f, inner, x):
+        negative = f.op("Less", x, f.const(0))
+        return f.op("If", negative, [x], then_branch=inner, else_branch=FunctionRef("f0"), Tout=(x.dtype,))
+
+    gk.set_limits(nesting=nesting)
+    frames = sys.getrecursionlimit()
+    model = gk.compile(graph_of(lambda g: nested(g, nesting - 1, if_negative)), outputs=["y"], target=target)
+    assert model(-2.0) == 2
+    assert model.ir("prim").count("prim.case") == nesting - 1
+    assert sys.getrecursionlimit() == frames
 
 
 def test_large_inputs_earn_a_larger_allocation(restored):
