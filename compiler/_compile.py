@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
+from graphkiln.frontend.names import is_several
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.file_access import FileAccess, Folders
 
@@ -86,7 +87,7 @@ def compile(
 
 
 def _reusable(names: Any) -> Any:
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
+    return list(names) if is_several(names) else names
 
 
 def _copied(by_name: Mapping[str, Any] | None, option: str) -> dict[str, Any] | None:

@@ -76,6 +76,11 @@ class Model:
         After `timeout` seconds, a loop or a wait ends with `DeadlineExceededError`.
         """
         if timeout is not None:
+            if isinstance(timeout, Mapping):
+                raise InvalidArgumentError(
+                    "run takes the feeds first and no fetches: write model.run(feeds). Choose the outputs with "
+                    "graphkiln.compile(..., outputs=), or for each run with a graphkiln.Session"
+                )
             with deadline_in(timeout):
                 return self.run(feeds)
         keys = self._keys

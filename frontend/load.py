@@ -12,7 +12,7 @@ from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.importer import Entry
 from graphkiln.frontend.meta_graph import SignatureDef, select_graph, select_signature
 from graphkiln.frontend.mlir_model import load_mlir
-from graphkiln.frontend.names import TensorName, near_names
+from graphkiln.frontend.names import TensorName, is_several, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.restore import import_with_state
 from graphkiln.frontend.saved import Saved
@@ -85,7 +85,7 @@ def load_model(
 def _names(given: Iterable[Any] | None, option: str) -> list[str] | None:
     if given is None:
         return None
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items: list[Any] = list(given) if is_several(given) else [given]
     names = [getattr(item, "name", item) for item in items]
     if not all(isinstance(name, str) for name in names):
         raise InvalidArgumentError(f"{option} must be a list of names, got {given!r}")

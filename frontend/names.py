@@ -28,6 +28,12 @@ def canonical_name(text: str) -> str:
     return str(TensorName.parse(text))
 
 
+def is_several(names: object) -> bool:
+    """A string is one name, and so is a `tf.Tensor` or a `tf.Variable`, though all claim to be iterable."""
+    is_one = isinstance(names, str) or (hasattr(names, "graph") and hasattr(names, "name"))
+    return isinstance(names, Iterable) and not is_one
+
+
 def near_names(wanted: str, known: Iterable[str]) -> str:
     """The end of a message that offers the names most like `wanted`; empty if none is."""
     names, folded = list(known), wanted.strip().lower()

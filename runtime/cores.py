@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ def checked_threads(threads: Any) -> int | None:
     """The user's `threads=`."""
     if threads is not None and not (hasattr(threads, "__index__") and threads >= 1):
         raise InvalidArgumentError(f"threads must be a positive integer, got {threads!r}")
-    return None if threads is None else operator.index(threads)
+    return None if threads is None else min(operator.index(threads), sys.maxsize)
 
 
 def usable_cores() -> int:

@@ -39,6 +39,21 @@ def seconds_left() -> float | None:
     return None if left > threading.TIMEOUT_MAX else max(left, 0.0)
 
 
+def in_time(lock: threading.RLock) -> contextlib.AbstractContextManager[object]:
+    """For `with`, on a lock that another call may hold for as long as it likes."""
+    return lock if _current.ends == math.inf else _held_in_time(lock)
+
+
+@contextlib.contextmanager
+def _held_in_time(lock: threading.RLock) -> Iterator[None]:
+    while not lock.acquire(timeout=-1 if (left := seconds_left()) is None else left):
+        check_deadline()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def check_deadline() -> None:
     if seconds_left() == 0:
         raise DeadlineExceededError("the call did not end within its timeout")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from graphkiln.ir.errors import CancelledError, OpError, OutOfRangeError
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.elements import Element
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.tickets import Ticket
 
 
@@ -36,7 +37,7 @@ class Queue:
         self._enqueues: deque[Attempt] = deque()
         self._dequeues: deque[Attempt] = deque()
         self._is_gone = False
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     @property
     def size(self) -> int:

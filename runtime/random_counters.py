@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.resources import Resources
 
 _WORD = 1 << 64
@@ -21,7 +22,7 @@ class _Counter:
             seed, seed2 = secrets.randbits(64), secrets.randbits(64)
         self._key = seed % _WORD
         self._count = seed2 % _WORD * _WORD
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     def reserve(self, blocks: Array) -> list[Array]:
         """The key and both halves of the counter, which then moves on by `blocks`."""

@@ -16,6 +16,7 @@ from graphkiln.runtime import records
 from graphkiln.runtime.elements import held_by, only_value, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.file_access import FileAccess, reporting
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.queue_handlers import dequeue_string
 from graphkiln.runtime.resources import Resources
 
@@ -24,7 +25,7 @@ class _Reader:
     def __init__(self, attrs: Mapping[str, Any], files: FileAccess) -> None:
         self._attrs, self._files = attrs, files
         self._current: Iterator[tuple[bytes, bytes]] = iter(())
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
         self.produced = 0
 
     def read(self, call: HostCall, queue: Array, most: int) -> list[tuple[bytes, bytes]]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from graphkiln.ir.errors import CancelledError
 from graphkiln.runtime.file_access import FileAccess
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.variables import VariableStore
 
 
@@ -23,7 +24,7 @@ class Resources:
         self.files = files or FileAccess()
         self.variables = VariableStore()
         self._named: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = freed_in_child(threading.RLock())
         self._closed = False
 
     @property

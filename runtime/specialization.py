@@ -13,6 +13,7 @@ from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import InternalError
 from graphkiln.ir.types import TensorType, Type
 from graphkiln.runtime.executable import ArgumentMismatch, Executable
+from graphkiln.runtime.locks import freed_in_child
 
 CompileFor: TypeAlias = Callable[[Sequence[Type], Mapping[int, Array]], Executable]
 """Compiles one function for these argument types, with the arguments at some positions replaced by constants."""
@@ -29,7 +30,7 @@ class Specialized:
         self._varying = [(position, kind) for position, kind in enumerate(by) if kind]
         self._passed = [position for position, kind in enumerate(by) if kind != "value"]
         self._versions: dict[Hashable, Executable] = {}
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     def compile_ahead(self) -> None:
         """Compile the only version of a function that varies by nothing."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.ir.attributes import Array
+from graphkiln.runtime.locks import freed_in_child
 
 
 class Snapshot(NamedTuple):
@@ -25,7 +26,7 @@ class VariableStore:
 
     def __init__(self) -> None:
         self._snapshots: dict[VariableKey, Snapshot] = {}
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
         self.writes = 0
         """Counts the writes to all variables, so that one comparison shows that none has changed."""
         self.reshaped: frozenset[VariableKey] = frozenset()
@@ -41,8 +42,8 @@ class VariableStore:
         with self._lock:
             if any(self.read(key).version != version for key, version in zip(values, if_versions)):
                 return False
-            for key, value in values.items():
-                self._snapshots[key] = Snapshot(value, self.read(key).version + 1)
+            # All at once, so that a child that is forked meanwhile has all of the write or none.
+            self._snapshots |= {key: Snapshot(value, self.read(key).version + 1) for key, value in values.items()}
             self.writes += 1
         return True
 

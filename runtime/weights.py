@@ -9,13 +9,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from graphkiln.ir.attributes import Array
+from graphkiln.runtime.locks import freed_in_child
 
 _SMALLEST_SHARED_BYTES = 4096
 _SAMPLED_BYTES = 512
 _COMPARED_AT_ONCE = 1 << 20
 
 _alive: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
-_lock = threading.Lock()
+_lock = freed_in_child(threading.Lock())
 
 
 def share(array: Array) -> Array:

@@ -25,6 +25,7 @@ from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.types import lives_on_host
 from graphkiln.runtime.executable import ArgumentMismatch
+from graphkiln.runtime.locks import freed_in_child
 
 _seeded: weakref.WeakSet[ConcreteFunction] = weakref.WeakSet()
 """The compiled functions whose code holds the position of a seeded stream of random numbers."""
@@ -109,7 +110,7 @@ class ConcreteFunction:
         self._is_flat = not any(pattern.structures) and all(type(leaf) is TensorSpec for leaf in pattern.leaves)
         self._run: Callable[..., list[Any]] | None = None
         self._program: Program | None = None
-        self._lock = threading.RLock()
+        self._lock = freed_in_child(threading.RLock())
 
     @property
     def inputs(self) -> list[TensorSpec]:

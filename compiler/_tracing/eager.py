@@ -19,13 +19,14 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType
+from graphkiln.runtime.locks import freed_in_child
 
 _MOST_KERNELS = 2048
 _WITH_FILTERS = ("Conv", "DepthwiseConv")
 """These are much faster when they know their filters' shapes and their channels, which seldom vary."""
 
 _kernels: dict[tuple[Any, ...], Callable[..., list[Any]]] = {}
-_lock = threading.RLock()
+_lock = freed_in_child(threading.RLock())
 
 
 def run_op(op: tuple[str, Hashable, tuple[int, ...]], attrs: Attributes, arrays: Sequence[Array]) -> list[Array]:

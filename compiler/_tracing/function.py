@@ -19,6 +19,7 @@ from graphkiln._tracing.methods import Method, WeaklyBound
 from graphkiln._tracing.program import Options
 from graphkiln._tracing.signature import Fixed, Parameters, Pattern, is_tensor, key_of
 from graphkiln._tracing.trace import Tensor
+from graphkiln.runtime.locks import freed_in_child
 
 _RECENT_CALLS = 10
 _TOO_MANY_TRACES = 5
@@ -56,7 +57,7 @@ class Function:
         self._by_key: dict[Hashable, ConcreteFunction] = {}
         self._traces: dict[Pattern, ConcreteFunction] = {}
         self._methods: weakref.WeakValueDictionary[int, Function] = weakref.WeakValueDictionary()
-        self._lock = threading.RLock()
+        self._lock = freed_in_child(threading.RLock())
         self._calls = self._tracing_count = self._warnings = self._depth = 0
         self._traced_at: deque[int] = deque(maxlen=_TOO_MANY_TRACES)
         self._may_create = True

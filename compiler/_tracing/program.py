@@ -29,6 +29,7 @@ from graphkiln.passes.freeze_variables import handles_by_variable, is_read_only
 from graphkiln.passes.promote_variables import promote_variables
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.file_access import FileAccess
+from graphkiln.runtime.locks import freed_in_child
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _with_variables(
     run: Callable[..., list[Any]], read: Sequence[Any], written: Sequence[Any]
 ) -> Callable[..., list[Any]]:
     """A call that assigns takes effect as a whole. It runs again if another has assigned meanwhile."""
-    snapshot_of, lock, count = VARIABLES.read, threading.RLock(), len(written)
+    snapshot_of, lock, count = VARIABLES.read, freed_in_child(threading.RLock()), len(written)
     positions = [read.index(key) for key in written]
 
     def only_read(*arrays: Array) -> list[Any]:

@@ -15,6 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import DType, TensorType, fits
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.elements import Element
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.random_counters import SCOPE
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.specialization import CompileFor, Specialized
@@ -45,7 +46,7 @@ class ElementFunction:
         self.captures = captures
         self._compile_for, self._dtypes, self._passed, self._resources = compile_for, dtypes, passed, resources
         self._versions: dict[tuple[TensorType, ...], Specialized] = {}
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     def bound(self, takes: Sequence[TensorType], captured: Sequence[Array]) -> Callable[[Element], Element | OpError]:
         held = (x.item() for x in captured if x.dtype == object and x.size == 1)

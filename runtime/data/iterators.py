@@ -19,8 +19,9 @@ from graphkiln.ir.errors import (
 )
 from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.runtime.data.dataset import Dataset, Outcome, OutOfTime, Stream, raised
-from graphkiln.runtime.deadlines import check_deadline
+from graphkiln.runtime.deadlines import check_deadline, in_time
 from graphkiln.runtime.elements import Element
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.random_counters import SCOPE
 
 _NOT_INITIALIZED = (
@@ -46,12 +47,12 @@ class DatasetIterator:
         self._dealt: list[deque[Outcome]] = [deque() for _ in range(shards)]
         self._turns = itertools.cycle(self._dealt)
         self._counters: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = freed_in_child(threading.RLock())
 
     def start(self, dataset: Dataset) -> int:
         if dataset.types:
             require_compatible(self.types, dataset.types)
-        with self._lock:
+        with in_time(self._lock):
             self._dealt = [deque() for _ in self._dealt]
             self._stream, self._turns = iter(dataset), itertools.cycle(self._dealt)
             self._counters = {}
@@ -62,7 +63,7 @@ class DatasetIterator:
         """None at the end."""
         if not 0 <= shard < len(self._dealt):
             raise InvalidArgumentError(f"Invalid shard_num {shard}: the iterator has {len(self._dealt)} devices")
-        with self._lock:
+        with in_time(self._lock):
             if self._stream is None and self._factory is not None and not self.incarnation:
                 self.start(self._factory())
             if self._stream is None:

@@ -11,6 +11,7 @@ from graphkiln.ir.errors import OpError
 from graphkiln.runtime.data.dataset import INFINITE, Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.sequencing import repeated
 from graphkiln.runtime.elements import Element
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.philox import chosen_seeds, random_words
 
 _WHOLE_DATASET = -2
@@ -23,7 +24,7 @@ class Seeds:
     def __init__(self, node: Node, varies: bool) -> None:
         self._seeds = chosen_seeds(node.scalar("seed", 0), node.scalar("seed2", 0))
         self._source = random_words(*self._seeds) if varies else None
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     @staticmethod
     def of(node: Node, varies: bool) -> Seeds:

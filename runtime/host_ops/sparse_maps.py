@@ -13,6 +13,7 @@ from graphkiln.ir.types import DType
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host_ops import prepared_host_op
 from graphkiln.runtime.host_ops.variants import pack_sparse, unpack_sparse
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.resources import Resources
 
 
@@ -20,7 +21,7 @@ class _SparseMap:
     def __init__(self) -> None:
         self._held: dict[int, Array] = {}
         self._numbers = itertools.count()
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
 
     def add(self, packed: Array) -> Array:
         with self._lock:

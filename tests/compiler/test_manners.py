@@ -163,3 +163,63 @@ def test_beside_another_library(name, use, order):
     ]
     first = f"import {name}\n" if order == 1 else ""
     assert run("\n".join(steps * 2), first=first) == ["60000.0"] * 4
+
+
+@pytest.mark.long
+def test_a_child_forked_while_another_thread_looks_up_a_table_can_use_it():
+    script = """
+from graphkiln.ir.types import I64
+g = Graph()
+table = g.op("MutableHashTableV2", key_dtype=I64, value_dtype=I64, shared_name="table")
+keys = g.placeholder("keys", [None], np.int64)
+insert = g.op("LookupTableInsertV2", table, keys, keys)
+g.op("LookupTableFindV2", table, keys, g.const(-1, np.int64), after=[insert], name="y")
+model = gk.compile(g.proto, outputs=["y"])
+def look_up():
+    while True:
+        model(np.arange(200_000))
+threading.Thread(target=look_up, daemon=True).start()
+for _ in range(12):
+    time.sleep(0.013)
+    if not (child := os.fork()):
+        signal.alarm(5)
+        os._exit(int(model([7])[0]))
+    print(status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    if status != 7:
+        break
+"""
+    assert run(script, PYTHONWARNINGS="ignore") == ["7"] * 12
+
+
+@pytest.mark.long
+def test_a_thread_that_outlives_the_main_one_can_compile(tmp_path):
+    script = """
+content = artifacts.dense().SerializeToString()
+def work():
+    threading.main_thread().join()
+    for _ in range(2):
+        print(int(gk.compile(content + padding)(X)[0, 0]))
+padding = b"\\xfa\\x7f\\x80\\x80\\x80\\x05" + bytes(10 << 20)  # an unknown field, so that hashing wants threads
+threading.Thread(target=work).start()
+"""
+    assert run(script, GRAPHKILN_CACHE_DIR=str(tmp_path / "cache"), GRAPHKILN_CACHE_MIB="100") == ["15", "15"]
+
+
+def test_a_run_in_the_style_of_a_session_is_told_what_to_write():
+    model = gk.compile(artifacts.dense())
+    for fetches in (None, ["y:0"]):
+        with pytest.raises(gk.errors.InvalidArgumentError, match=r"no fetches: write model.run\(feeds\)"):
+            model.run(fetches, {"x": np.ones((1, 3))})
+
+
+@pytest.mark.long
+def test_more_threads_than_a_word_can_count():
+    assert run("print(int(gk.compile(artifacts.dense(), threads=2**70)(X[:1])[0, 0]))") == ["15"]
+
+
+@pytest.mark.oracle
+def test_one_tensorflow_tensor_is_one_name():
+    tf = pytest.importorskip("tensorflow").compat.v1
+    with tf.Graph().as_default() as graph:
+        x = tf.placeholder(tf.float32, [2])
+        assert gk.compile(graph, x, x * 2)([1, 2]).tolist() == [2, 4]

@@ -21,6 +21,7 @@ from llvmlite import ir
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.host_ops.kernels.machine import Builtin
 from graphkiln.runtime.linking import Library
+from graphkiln.runtime.locks import freed_in_child
 
 _WORD = ir.IntType(64)
 _ENTRY = "gk_kernel"
@@ -31,7 +32,7 @@ _OPERATORS: dict[type, str] = {
     ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "lshr",
 }  # fmt: skip
 _COMPARISONS: dict[type, str] = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
-_COMPILING = threading.Lock()
+_COMPILING = freed_in_child(threading.Lock())
 
 
 class Kernel:

@@ -1,6 +1,8 @@
 """What needs no TensorFlow to check: a pipeline from end to end, and how one is stopped."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -76,6 +78,29 @@ def test_an_interrupted_iterator_does_not_seem_to_have_ended(target):
             session.run(item)
         with pytest.raises(gk.errors.FailedPreconditionError, match="interrupted"):
             session.run(item)
+
+
+def test_a_call_times_out_while_another_has_the_iterator():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def wait(x):
+        entered.set()
+        may_leave.wait(10)
+        return x
+
+    g = Graph()
+    callback = g.function("callback", [np.int64], lambda f, x: f.py_func(wait, [x], [np.int64]))
+    start, item = iterated(g, g.op("MapDataset", counted(g, 3), [], f=callback, **declaring()))
+    with session_on("reference", g) as session, ThreadPoolExecutor(1) as pool:
+        session.run(start)
+        first = pool.submit(session.run, item)
+        entered.wait()
+        for fetch in (item, start):
+            with pytest.raises(gk.errors.DeadlineExceededError):
+                session.run(fetch, timeout=0.01)
+        assert not first.done()
+        may_leave.set()
+        assert [first.result(), session.run(item)] == [0, 1]
 
 
 def test_inspect_finds_the_initializer(tmp_path):
