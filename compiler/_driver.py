@@ -28,6 +28,7 @@ from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.file_access import FileAccess
 from graphkiln.runtime.host import Host
+from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import COMPILING as COMPILING
 from graphkiln.runtime.queue_handlers import Withdrawing
 from graphkiln.runtime.resources import Resources
@@ -43,7 +44,7 @@ _MOST_FRAMES = 6000
 @contextlib.contextmanager
 def compilation(weight_bytes: int = 0) -> Iterator[None]:
     """One thread at a time, within the limits, and with the frames that lowering takes at the deepest `nesting`."""
-    with COMPILING, limits.compiling(weight_bytes):
+    with keeping_interrupts(), COMPILING, limits.compiling(weight_bytes):
         before = sys.getrecursionlimit()
         wanted = max(before, min(before + _FRAMES_FOR_A_LEVEL * limits.get_limits().nesting, _MOST_FRAMES))
         sys.setrecursionlimit(wanted)

@@ -223,3 +223,21 @@ def test_one_tensorflow_tensor_is_one_name():
     with tf.Graph().as_default() as graph:
         x = tf.placeholder(tf.float32, [2])
         assert gk.compile(graph, x, x * 2)([1, 2]).tolist() == [2, 4]
+
+
+@pytest.mark.long
+def test_ctrl_c_in_a_finaliser_still_stops_a_compilation():
+    script = """
+class Freed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def progress(stage):
+    Freed()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.unraisablehook = id
+try:
+    gk.compile(artifacts.dense(), progress=lambda stage: stage == "fusing" and progress(stage))
+except KeyboardInterrupt:
+    print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert run(script) == ["True"]

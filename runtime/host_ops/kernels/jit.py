@@ -20,6 +20,7 @@ from llvmlite import ir
 
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.host_ops.kernels.machine import Builtin
+from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.linking import Library
 from graphkiln.runtime.locks import freed_in_child
 
@@ -46,7 +47,7 @@ class Kernel:
         return self._run(*arguments)
 
     def _compile_and_run(self, *arguments: Any) -> int:
-        with _COMPILING:
+        with keeping_interrupts(), _COMPILING:
             if not hasattr(self, "_library"):
                 hints = self._function.__annotations__
                 takes_array = [hint == "Address" for name, hint in hints.items() if name != "return"]
