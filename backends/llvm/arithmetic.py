@@ -8,6 +8,7 @@ from collections.abc import Callable
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.elementary import POLYNOMIAL_FUNCTIONS
 from graphkiln.backends.llvm.formats import from_memory, memory_type, register_type, rounded, to_memory
+from graphkiln.backends.llvm.ranged import RANGED_FUNCTIONS
 from graphkiln.backends.llvm.values import Val, bits_of, unify
 from graphkiln.ir.types import BOOL, I32, DType
 
@@ -48,6 +49,12 @@ def float_op(name: str, *operands: Val) -> Val:
         return _FLOAT[name](*operands)
     if x.element == "float" and name in POLYNOMIAL_FUNCTIONS:
         return POLYNOMIAL_FUNCTIONS[name](x)
+    if x.element == "float" and name in RANGED_FUNCTIONS and any(operand.lanes > 1 for operand in operands):
+        value, is_right = RANGED_FUNCTIONS[name](*unify(*operands))
+        result = Variable(value)
+        with x.f.when((~is_right).any()):
+            result.set(is_right.select(value, call_libm(name, *operands)))
+        return result.get()
     if name == "sigmoid":
         return 1.0 / (call_libm("exp", -x) + 1.0)
     return call_libm(name, *operands)

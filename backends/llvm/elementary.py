@@ -24,13 +24,13 @@ _ERFC_UNDERFLOW = 9.5
 
 
 @functools.cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
+def fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
     """Coefficients, the highest power first."""
     nodes = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
     return tuple(np.linalg.solve(np.vander(nodes), [function(node) for node in nodes]).tolist())
 
 
-def _polynomial(x: Val, coefficients: tuple[float, ...]) -> Val:
+def polynomial(x: Val, coefficients: tuple[float, ...]) -> Val:
     result = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
         result = result.fma(x, coefficient)
@@ -42,7 +42,7 @@ def _exp_tail(r: float) -> float:
 
 
 def _expm1_near_zero(r: Val) -> Val:
-    return _polynomial(r, _fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4)).fma(r * r, r)
+    return polynomial(r, fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4)).fma(r * r, r)
 
 
 def _reduce_exp(x: Val) -> tuple[Val, Val]:
@@ -50,7 +50,7 @@ def _reduce_exp(x: Val) -> tuple[Val, Val]:
     shifted = x.fma(1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    mantissa = _polynomial(r, (*_fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4), 1.0, 1.0))
+    mantissa = polynomial(r, (*fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4), 1.0, 1.0))
     return mantissa, shifted.bitcast("i32") - int(np.float32(_ROUNDER).view(np.int32))
 
 
@@ -83,7 +83,7 @@ def log(x: Val) -> Val:
     bits = x.bitcast("i32") - root_half
     exponent = bits.binary("ashr", 23).convert("sitofp", "float")
     f = ((bits & 0x7FFFFF) + root_half).bitcast("float") - 1.0
-    tail = _polynomial(f, (*_fit(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), -0.5))
+    tail = polynomial(f, (*fit(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), -0.5))
     result = exponent.fma(_LN2_HIGH, tail.fma(f * f, exponent * _LN2_LOW) + f)
     special = (x < 0.0).select(x.like(math.nan), x.eq(0.0).select(-math.inf, x))
     return ((x > 0.0) & (x < math.inf)).select(result, special)
@@ -107,7 +107,7 @@ def _tanh_tail(square: float) -> float:
 
 def tanh(x: Val) -> Val:
     size, square = abs(x), x * x
-    near = (_polynomial(square, _fit(_tanh_tail, 0.0, _TANH_SERIES_LIMIT**2, 4)) * square).fma(size, size)
+    near = (polynomial(square, fit(_tanh_tail, 0.0, _TANH_SERIES_LIMIT**2, 4)) * square).fma(size, size)
     small = _exp_nonpositive(size * -2.0)
     return (size < _TANH_SERIES_LIMIT).select(near, (1.0 - small) / (small + 1.0)).intrinsic("copysign", x)
 
@@ -121,7 +121,7 @@ def _scaled_erfc(u: float) -> float:
 def _erfc_nonnegative(a: Val) -> Val:
     a = a.min(_ERFC_UNDERFLOW)
     t = 2.0 / (a + 2.0)
-    scaled = _polynomial(1.0 - t, _fit(_scaled_erfc, 0.0, _ERFC_UNDERFLOW / (2 + _ERFC_UNDERFLOW), 10)) * t
+    scaled = polynomial(1.0 - t, fit(_scaled_erfc, 0.0, _ERFC_UNDERFLOW / (2 + _ERFC_UNDERFLOW), 10)) * t
     square = a * a
     lost = (-a).fma(a, square)  # exp would magnify the rounding of the square
     return scaled.fma(lost, scaled) * _exp_nonpositive(-square)
@@ -137,7 +137,7 @@ def _erf_slope(square: float) -> float:
 
 
 def erf(x: Val) -> Val:
-    near = _polynomial(x * x, _fit(_erf_slope, 0.0, _ERF_SERIES_LIMIT**2, 6)) * x
+    near = polynomial(x * x, fit(_erf_slope, 0.0, _ERF_SERIES_LIMIT**2, 6)) * x
     return (abs(x) < _ERF_SERIES_LIMIT).select(near, (1.0 - _erfc_nonnegative(abs(x))).intrinsic("copysign", x))
 
 

@@ -57,7 +57,33 @@ def test_half_conversion_without_hardware_is_exact(monkeypatch):
 
 
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc"])
+def test_a_power_is_rounded_once_so_whole_results_are_exact(isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    rng = np.random.default_rng(0)
+    whole = np.array([*itertools.product(range(-20, 300), range(-4, 25))], np.float32).T
+    bases = np.concatenate([np.geomspace(2e-38, 3e38, 20_000), 1 + rng.normal(size=20_000) / 100]).astype(np.float32)
+    powers = (rng.uniform(-160, 140, bases.size) / np.log2(bases.astype(float) + 1e-9)).astype(np.float32)
+    x, y = np.concatenate([whole, [bases, powers]], 1)
+    (got,) = on_cpu(build(lambda b, x, y: b.apply(scalars.POW, x, y), x, y)).run(x, y)
+    with np.errstate(all="ignore"):
+        want = x.astype(float) ** y
+        rounded = want.astype(np.float32)
+    is_exact = (rounded == want) & (np.abs(want) > 2e-38)
+    np.testing.assert_array_equal(got[is_exact], rounded[is_exact])
+    np.testing.assert_allclose(got, rounded, rtol=1.2e-7, atol=2e-38)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_accurate_beside_their_zeros(name, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    scalar, x = getattr(scalars, name.upper()), (np.arange(-700_000, 700_000) * np.pi / 2).astype(np.float32)
+    (got,) = on_cpu(build(lambda b, x: b.apply(scalar, x), x)).run(x)
+    np.testing.assert_allclose(got, scalar.evaluate(x.astype(np.float64)), rtol=3e-7)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"])
 def test_polynomials_are_accurate_over_the_whole_range(name, isa, monkeypatch):
     use_isa(monkeypatch, isa)
     scalar = getattr(scalars, name.upper())
