@@ -31,6 +31,7 @@ from graphkiln.ir.types import BF16, F16, TensorType, lives_on_host
 _MOST_READS_OF_A_CHEAP_VALUE = 4
 _MOST_READS_OF_A_VIEW = 64
 _LARGEST_SERIAL_NEST = 1 << 16
+_NARROWEST_ROW_OF_COLUMNS = 8
 
 
 @register_pass("fuse")
@@ -136,7 +137,7 @@ class _Fuser:
         if op.kind is REDUCE:
             # Threads share only the loops that enclose every reduction.
             shared = bool(reads[0].enclosing) or dims.known_le(nest.size, _LARGEST_SERIAL_NEST)
-            return places == 1 and shared and not nest.has_anchor
+            return places == 1 and shared and not nest.has_anchor and not _goes_down_one_column(op, reads[0])
         if op.kind in ANCHORS:
             return len(reads) == 1 and reads[0].one_to_one and not (nest.has_anchor or nest.has_reduction)
         return op.kind is GATHER and places == 1
@@ -203,6 +204,15 @@ class _Fuser:
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _goes_down_one_column(reduction: Operation, read: _Read) -> bool:
+    """Whether the reader would reduce a column at a time, where a kernel of its own takes a vector of them."""
+    x = reduction.operands[0]
+    last = max((axis for axis, extent in enumerate(x.shape) if extent != 1), default=None)
+    if last is None or last in reduction.attrs["axes"] or read.enclosing == read.loops:
+        return False
+    return not dims.known_le(x.shape[last] + 1, _NARROWEST_ROW_OF_COLUMNS)
 
 
 def _is_rearranged(packed: Value) -> bool:

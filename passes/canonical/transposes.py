@@ -8,11 +8,14 @@ from typing import TypeVar
 from graphkiln.dialects.prim import folding, movement, reductions, views
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Shape
 from graphkiln.passes.canonical.rules import ELEMENTWISE, canonical
 
 T = TypeVar("T")
+
+_FEWEST_COPIES = 4
 
 
 def _permute(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
@@ -35,11 +38,18 @@ def _repeated_shape(broadcast: Operation) -> Shape:
     return (1,) * (broadcast.result.rank - source.rank) + source.shape
 
 
+def _moves_before_broadcast(broadcast: Operation, perm: Sequence[int]) -> bool:
+    """Whether transposing what is broadcast costs nothing, or little beside transposing the result."""
+    shape = _repeated_shape(broadcast)
+    copies = dims.product(extent for own, extent in zip(shape, broadcast.result.shape) if own == 1)
+    return _keeps_order(shape, perm) or dims.known_le(_FEWEST_COPIES, copies)
+
+
 def _transposes_for_free(x: Value, perm: Sequence[int]) -> bool:
     if inner := x.defined_by(views.TRANSPOSE):
         return _keeps_order(inner.operands[0].shape, _permute(inner.attrs["perm"], perm))
     if broadcast := x.defined_by(views.BROADCAST):
-        return _keeps_order(_repeated_shape(broadcast), perm)
+        return _moves_before_broadcast(broadcast, perm)
     return _keeps_order(x.shape, perm) or folding.constant_value(x) is not None
 
 
@@ -55,9 +65,9 @@ def transpose_of_unit_axes(b: PrimBuilder, op: Operation) -> Value | None:
     if _keeps_order(x.shape, perm):
         return b.reshape(x, op.result.shape)
     broadcast = x.defined_by(views.BROADCAST)
-    if broadcast is None or not _keeps_order(shape := _repeated_shape(broadcast), perm):
+    if broadcast is None or not _moves_before_broadcast(broadcast, perm):
         return None
-    return b.broadcast(b.reshape(broadcast.operands[0], _permute(shape, perm)), op.result.shape)
+    return b.broadcast(b.transpose(b.reshape(broadcast.operands[0], _repeated_shape(broadcast)), perm), op.result.shape)
 
 
 @canonical.on(*ELEMENTWISE, movement.CONCAT)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.ir import dims
@@ -63,6 +64,9 @@ def _summed(b: TfBuilder, term: _Term, needed: Sequence[str]) -> _Term:
 
 
 def _contracted(b: TfBuilder, left: _Term, right: _Term, output: Sequence[str], extents: dict[str, Dim]) -> _Term:
+    # The columns come last in the product, so they should be the result's last axis; but weights stay on the right.
+    if output and output[-1] not in right.labels and constant_value(right.value) is None:
+        left, right = right, left
     batch = [label for label in left.labels if label in right.labels and label in output]
     inner = [label for label in left.labels if label in right.labels and label not in output]
     rows = [label for label in left.labels if label not in right.labels]

@@ -64,6 +64,21 @@ func.func @a_matmul_packs_a_right_side_that_is_not_constant(%arg0: tensor<4x8xf3
 
 // -----
 
+// CHECK-LABEL: func.func @columns_are_reduced_together_before_a_transposing_reader
+// CHECK: "prim.reduce"
+// CHECK-NEXT: "prim.yield"
+// CHECK: "loop.kernel"
+// CHECK: "prim.sub"
+func.func @columns_are_reduced_together_before_a_transposing_reader(%arg0: tensor<20x32xf32>) -> tensor<32x20xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [0], combine = "add"} : (tensor<20x32xf32>) -> tensor<32xf32>
+  %1 = "prim.broadcast"(%0) {shape = [20, 32]} : (tensor<32xf32>) -> tensor<20x32xf32>
+  %2 = "prim.sub"(%arg0, %1) : (tensor<20x32xf32>, tensor<20x32xf32>) -> tensor<20x32xf32>
+  %3 = "prim.transpose"(%2) {perm = [1, 0]} : (tensor<20x32xf32>) -> tensor<32x20xf32>
+  return %3 : tensor<32x20xf32>
+}
+
+// -----
+
 // CHECK-LABEL: func.func @columns_that_would_share_a_cache_set_are_copied
 // CHECK: "loop.kernel"
 // CHECK: "prim.transpose"

@@ -13,6 +13,19 @@ func.func @transposes_cancel_across_a_layer(%x: tensor<5x2x3xf32>, %bias: tensor
   return %3 : tensor<5x2x3xf32>
 }
 
+// CHECK-LABEL: func.func @a_transpose_goes_to_the_small_operand
+// CHECK-NOT: "prim.transpose"(%arg0)
+// CHECK: "prim.transpose"{{.*}}(tensor<2x3x1xf32>) -> tensor<1x3x2xf32>
+// CHECK-NOT: "prim.transpose"
+// CHECK: return
+func.func @a_transpose_goes_to_the_small_operand(%arg0: tensor<8x3x2xf32>, %arg1: tensor<2x3x1xf32>) -> tensor<8x3x2xf32> {
+  %0 = "prim.transpose"(%arg0) {perm = [2, 1, 0]} : (tensor<8x3x2xf32>) -> tensor<2x3x8xf32>
+  %1 = "prim.broadcast"(%arg1) {shape = [2, 3, 8]} : (tensor<2x3x1xf32>) -> tensor<2x3x8xf32>
+  %2 = "prim.sub"(%0, %1) : (tensor<2x3x8xf32>, tensor<2x3x8xf32>) -> tensor<2x3x8xf32>
+  %3 = "prim.transpose"(%2) {perm = [2, 1, 0]} : (tensor<2x3x8xf32>) -> tensor<8x3x2xf32>
+  return %3 : tensor<8x3x2xf32>
+}
+
 // CHECK-LABEL: func.func @a_transpose_does_not_multiply
 // CHECK-NEXT: %0 = "prim.transpose"(%arg0)
 // CHECK-NEXT: %1 = "prim.add"(%0, %arg1)
