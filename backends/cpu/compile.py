@@ -20,6 +20,7 @@ from graphkiln.ir.printer import print_module
 from graphkiln.passes.fuse import fuse
 from graphkiln.passes.pack_weights import pack_weights
 from graphkiln.passes.plan_buffers import plan_buffers
+from graphkiln.passes.shorten_sorts import shorten_sorts
 from graphkiln.passes.split_reductions import split_reductions
 from graphkiln.runtime import memory
 from graphkiln.runtime.abi import ALIGNMENT
@@ -72,6 +73,7 @@ def plan(function: Function, isa: Isa) -> Module:
     """Take `function` down to the loop dialect."""
     module = Module({function.name: function})
     pack_weights(module, vector_bytes=isa.vector_bytes, panel_vectors=isa.panel_vectors, cache_bytes=isa.l2_bytes)
+    shorten_sorts(module)
     split_reductions(module)
     fuse(module)
     plan_buffers(module)

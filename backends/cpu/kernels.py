@@ -14,6 +14,7 @@ from graphkiln.backends.cpu.winograd import emit_winograd_conv, emit_winograd_in
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.nests import Generaliser, Nest, emit_kernel
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
@@ -25,6 +26,7 @@ _WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
     SCATTER: ordered.emit_scatter,
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
+    TOP: ordered.emit_top,
     WINOGRAD_INPUT: emit_winograd_input,
 }
 _ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {

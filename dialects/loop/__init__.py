@@ -3,6 +3,6 @@
 Private: nothing in this package is part of the public interface.
 """
 
-from graphkiln.dialects.loop import contractions, kernels, winograd
+from graphkiln.dialects.loop import contractions, kernels, selecting, winograd
 
-__all__ = ["contractions", "kernels", "winograd"]
+__all__ = ["contractions", "kernels", "selecting", "winograd"]

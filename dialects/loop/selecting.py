@@ -1,0 +1,19 @@
+"""The front of a sort, without the rest."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.reductions import ARGSORT
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import Dim
+from graphkiln.ir.types import TensorType
+
+
+def _top_type(x: Value, *, count: Dim, descending: bool) -> TensorType:
+    return TensorType((*x.shape[:-1], count), ARGSORT.infer(x, descending=descending).dtype)
+
+
+TOP = Primitive(
+    "loop.top", _top_type, lambda x, *, count, descending: ARGSORT.evaluate(x, descending=descending)[..., :count]
+)
+"""The first `count` positions that `prim.argsort` would give. The last axis has at least that many."""
