@@ -30,6 +30,7 @@ from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch
 from graphkiln.runtime.file_access import FileAccess, Folders
+from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.resources import Resources
 from graphkiln.runtime.variables import VariableStore
 
@@ -109,7 +110,7 @@ class Session:
         self._constants = {name_of(key): value for key, value in (constants or {}).items()}
         self._file: tuple[object, ModelFile] | None = None
         self._plans: dict[tuple[tuple[str, ...], tuple[str, ...]], _Plan] = {}
-        self._planning = threading.Lock()
+        self._planning = freed_in_child(threading.Lock())
         self._entered = threading.local()
         self._closed = False
         with deadline_in(timeout):  # which checks it

@@ -6,11 +6,12 @@ from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.reductions import ARGSORT
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import I64, TensorType
 
 
 def _top_type(x: Value, *, count: Dim, descending: bool) -> TensorType:
-    return TensorType((*x.shape[:-1], count), ARGSORT.infer(x, descending=descending).dtype)
+    ARGSORT.infer(x, descending=descending)  # which checks the operand
+    return TensorType((*x.shape[:-1], count), I64)
 
 
 TOP = Primitive(
