@@ -8,7 +8,8 @@ from graphkiln.backends.cpu.gemm import emit_gemm
 from graphkiln.backends.cpu.loops import emit_store
 from graphkiln.backends.cpu.microkernel import Tile, microkernel, pairing
 from graphkiln.backends.cpu.tasks import Launcher, Task
-from graphkiln.backends.llvm.evaluator import bind_loops
+from graphkiln.backends.llvm.code import Module
+from graphkiln.backends.llvm.evaluator import Evaluator, bind_loops
 from graphkiln.backends.llvm.formats import from_memory, memory_type, to_memory
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.nests import Nest
@@ -18,6 +19,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim
+from graphkiln.ir.types import DType
 
 _CYCLES_FOR_EACH_VECTOR = 4
 
@@ -46,10 +48,10 @@ def _tile_loops(op: Operation) -> list[Loop]:
 def _transform_patch(task: Task, op: Operation, loops: Sequence[Loop], lanes: int, target: Val) -> None:
     """Write `[points, channels]` for the tile that `loops` are at."""
     f, x, tile, (image, *position) = task.f, op.operands[0], op.attrs["tile"], loops
-    side, channel, (height, width, channels) = tile + 2, Loop(3, x.shape[-1]), map(task.dim, x.shape[1:])
+    side, depth, (height, width, channels) = tile + 2, x.shape[-1], map(task.dim, x.shape[1:])
     element = memory_type(x.dtype)
-    assert isinstance(channel.count, int)
-    zeros, table = f.symbol(f.module.zeros(4 * channel.count)), f.stack("ptr", side * side)
+    assert isinstance(depth, int)
+    zeros, table = f.symbol(f.module.zeros(4 * depth)), f.stack("ptr", side * side)
     top, left = (task.dim(p * tile - low) for p, low in zip(position, op.attrs["low"]))
     corner = task.evaluator.arguments[x.index].at(((f.known[image] * height + top) * width + left) * channels, element)
     with f.loop(0, side) as row:
@@ -57,12 +59,37 @@ def _transform_patch(task: Task, op: Operation, loops: Sequence[Loop], lanes: in
             inside = (top + row).compare("ult", height) & (left + column).compare("ult", width)
             address = corner.at((row * width + column) * channels, element)
             table.set_word(row * side + column, inside.select(address, zeros))
-    for count in task.evaluator.sweep(channel, (lanes, lanes), 0, channels):
-        first, mask = f.known[channel], task.evaluator.mask
-        places = (table.word(point, "ptr").at(first, element) for point in range(side * side))
-        pixels = [from_memory(place.load(element, count, mask), x.dtype) for place in places]
-        for point, value in enumerate(_transform(transforms(tile).input, pixels)):
-            target.at(first, element).at(channels * point, element).store(to_memory(value, x.dtype), mask)
+    f.call(_input_transform(f.module, tile, depth, x.dtype, lanes), "void", table, target)
+
+
+def _input_transform(module: Module, tile: int, channels: int, dtype: DType, lanes: int) -> str:
+    """The name of `void (pixels, target)`. The transforms are much of a kernel's code, so layers share them."""
+    name = f"winograd.input.{tile}.{channels}.{dtype.name}"
+    if name not in module.functions:
+        f = module.define(name, "void", ["ptr", "ptr"], attributes="noinline")
+        (table, target), evaluator = f.arguments, Evaluator(f, (), 4 * lanes)
+        channel, element = Loop(0, channels), memory_type(dtype)
+        for count in evaluator.sweep(channel, (lanes, lanes), 0, channels):
+            first, mask = f.known[channel], evaluator.mask
+            places = (table.word(point, "ptr").at(first, element) for point in range((tile + 2) ** 2))
+            pixels = [from_memory(place.load(element, count, mask), dtype) for place in places]
+            for point, value in enumerate(_transform(transforms(tile).input, pixels)):
+                target.at(first, element).at(channels * point, element).store(to_memory(value, dtype), mask)
+    return name
+
+
+def _output_transform(module: Module, tile: int, step: int, lanes: int, used: int) -> str:
+    """The name of `i1 (products, sums)`, for the first `used` lanes. It says whether any sum is not finite."""
+    name = f"winograd.output.{tile}.{step}.{lanes}.{used}"
+    if name not in module.functions:
+        f = module.define(name, "i1", ["ptr", "ptr"], attributes="noinline")
+        (products, sums), mask = f.arguments, None if used == lanes else Evaluator(f, (), 0).first_lanes(used, lanes)
+        points = [products.at(step * point, "float").load("float", lanes, mask) for point in range((tile + 2) ** 2)]
+        values = _transform(transforms(tile).output, points)
+        for position, value in enumerate(values):
+            sums.at(position * lanes, "float").store(value)
+        f.ret((_total(values) * 0.0).ne(0.0).any())
+    return name
 
 
 def emit_winograd_input(launcher: Launcher, op: Operation) -> None:
@@ -89,11 +116,12 @@ class _Finisher:
         with launcher.f.when(spoiled.load("i64").ne(0)):
             emit_gemm(launcher, nest, op)
 
-    def finish_tile(self, number: Val, products: Val, step: Val, first: Val, end: Val) -> None:
+    def finish_tile(self, number: Val, products: Val, step: int, first: Val, end: Val) -> None:
         """For the filters in `[first, end)`, whose products start at `products` and are `step` apart for each point."""
         task, tile, (image, *pixel, channel) = self.task, self._tile, self._index
         f, evaluator = task.f, task.evaluator
-        widths = evaluator.widths(self._store.roots, channel, 1)
+        widths, filters = evaluator.widths(self._store.roots, channel, 1), channel.count
+        assert isinstance(filters, int)
         sums = f.stack("float", tile * tile * widths[0])
         bind_loops(self.loops, number)
         f.known[image] = f.known[self.loops[0]]
@@ -101,11 +129,8 @@ class _Finisher:
         rows, columns = (task.dim(dims.minimum(p.count - loop * tile, tile)) for p, loop in zip(pixel, self.loops[1:]))
         for lanes in evaluator.sweep(channel, widths, first, end):
             start = products.at(f.known[channel] - first, "float")
-            places = (start.at(step * point, "float") for point in range((tile + 2) ** 2))
-            values = _transform(transforms(tile).output, [at.load("float", lanes, evaluator.mask) for at in places])
-            for position, value in enumerate(values):
-                sums.at(position * lanes, "float").store(value)
-            with f.when((_total(values) * 0.0).ne(0.0).any()):
+            used = lanes if evaluator.mask is None else filters % widths[0]
+            with f.when(f.call(_output_transform(f.module, tile, step, lanes, used), "i1", start, sums)):
                 task.extras[0].atomic_store(1)
             evaluator.hoist(self._store.roots)
             with f.loop(0, rows) as row, f.loop(0, columns) as column:
@@ -121,12 +146,13 @@ def _total(values: Sequence[Val]) -> Val:
 def emit_winograd_output(launcher: Launcher, nest: Nest, op: Operation) -> None:
     products = op.operands[2]
     tiles, points, filters = products.shape
+    assert isinstance(filters, int)
     cycles = points * filters * _CYCLES_FOR_EACH_VECTOR * 4 // launcher.isa.vector_bytes
     finisher = _Finisher(launcher, nest, op, tiles, cycles)
     task = finisher.task
     with task.f.loop(task.begin, task.end) as item:
         source = task.evaluator.arguments[products.index].at(item * task.dim(points * filters), "float")
-        finisher.finish_tile(item, source, task.dim(filters), task.f.const(0), task.dim(filters))
+        finisher.finish_tile(item, source, filters, task.f.const(0), task.dim(filters))
 
 
 def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
@@ -164,6 +190,4 @@ def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
             first = panel * width
             with f.loop(0, count) as row:
                 end = (first + width).min(task.dim(op.result.shape[-1]))
-                finisher.finish_tile(
-                    item * rows + row, products.at(row * width, "float"), f.const(rows * width), first, end
-                )
+                finisher.finish_tile(item * rows + row, products.at(row * width, "float"), rows * width, first, end)
