@@ -14,7 +14,9 @@ for _module in pkgutil.iter_modules(passes.__path__):
         importlib.import_module(f"{passes.__name__}.{_module.name}")
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.
-register_pipeline("tf-standard-pipeline", ["prune-graph", "flatten-graph", "inline", "infer-shapes"])
+register_pipeline(
+    "tf-standard-pipeline", ["prune-graph", "follow-inplace-updates", "flatten-graph", "inline", "infer-shapes"]
+)
 
 # From an imported graph to the flat functions that `lower-to-prim` takes.
 register_pipeline(
@@ -23,6 +25,7 @@ register_pipeline(
         "prune-graph",
         "name-resources",
         "lift-control-flow",
+        "follow-inplace-updates",
         "lower-batch-ops",
         "split-queue-ops",
         "flatten-graph",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +18,12 @@ from graphkiln.ir.types import DType
 from graphkiln.runtime.host_ops import host_op
 from graphkiln.runtime.host_ops.arrays import objects, only_item, optional_library, quoted
 from graphkiln.runtime.host_ops.jpeg import jpeg_pixels
+from graphkiln.runtime.host_ops.png_gray import gamma_of, gray
 
 _SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
-_GRAY_WEIGHTS = np.array([9797, 19234, 3737])
-"""libpng's, of 32768."""
 _PNG_DEPTH = 24
 """Where a PNG file says how many bits a sample has."""
+_SIGNIFICANT_BITS = re.compile(rb"\0\0\0[\3\4]sBIT([\1-\x10]{3})")
 _BMP_HEADER = struct.Struct("<10xi4xiixxH")
 
 
@@ -54,6 +55,7 @@ def _png_samples(contents: bytes, rawmode: str | None = None) -> Array:
 def _png(contents: bytes, channels: int, is_deep: bool) -> Array:
     with _opened(contents, "PNG") as image:
         stored, transparent = image.tile[0].args, image.mode != "P" and image.info.get("transparency", False)
+        gamma, chunks = gamma_of(image.info), contents[: image.tile[0].offset]
     if stored == "LA;16B":  # Pillow keeps 16 bits only of plain gray, so the bytes are read apart
         pixels = _png_samples(contents, "RGBA").view(">u2")
     elif stored in ("RGB;16B", "RGBA;16B"):
@@ -68,7 +70,8 @@ def _png(contents: bytes, channels: int, is_deep: bool) -> Array:
     if transparent is not False:
         alpha = np.where((colors == transparent).all(2, keepdims=True), 0, alpha)
     if channels < 3 and colors.shape[2] == 3:
-        colors = (colors @ _GRAY_WEIGHTS + 16384 * has_16_bits >> 15)[..., None]
+        declared = _SIGNIFICANT_BITS.search(chunks)
+        colors = gray(colors, gamma, max(declared[1]) if declared else 16, narrows=not is_deep)[..., None]
     colors = np.broadcast_to(colors, (*colors.shape[:2], 1 if channels < 3 else 3))
     pixels = colors if channels % 2 else np.concatenate([colors, alpha], 2)
     if is_deep:

@@ -29,36 +29,37 @@ def xlogy(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar) -> Value:
     return b.select(b.eq(x, 0), 0, b.mul(x, b.apply(scalar, y)))
 
 
-def _result_and_gradient(b: TfBuilder, y: Value, dy: Value) -> tuple[Value, Value]:
-    y, dy = b.require_same_shape([y, dy])
-    return conjugated(b, y), dy
-
-
 @lowers("TanhGrad")
 def tanh_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = _result_and_gradient(b, y, dy)
+    """Unlike the ops below, this and `SigmoidGrad` take a complex `y` that the graph has conjugated already."""
+    y, dy = b.require_same_shape([y, dy])
     return b.mul(dy, b.sub(1, b.mul(y, y)))
 
 
 @lowers("SigmoidGrad")
 def sigmoid_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = _result_and_gradient(b, y, dy)
+    y, dy = b.require_same_shape([y, dy])
     return b.mul(b.mul(dy, y), b.sub(1, y))
+
+
+def _zero_with(b: TfBuilder, dy: Value, dx: Value) -> Value:
+    """No gradient comes of none, even at a pole. Only a NaN is replaced, so that the derivative by `dy` stays."""
+    return b.select(b.and_(b.eq(dy, 0), b.ne(dx, dx)), 0, dx)
 
 
 @lowers("SqrtGrad")
 def sqrt_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = _result_and_gradient(b, y, dy)
-    return b.div(b.mul(0.5, dy), y)
+    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    return _zero_with(b, dy, b.div(b.mul(0.5, dy), y))
 
 
 @lowers("RsqrtGrad")
 def rsqrt_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = _result_and_gradient(b, y, dy)
-    return b.mul(b.mul(-0.5, b.mul(dy, y)), b.mul(y, y))
+    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    return _zero_with(b, dy, b.mul(b.mul(-0.5, b.mul(dy, y)), b.mul(y, y)))
 
 
 @lowers("ReciprocalGrad", "InvGrad")
 def reciprocal_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = _result_and_gradient(b, y, dy)
-    return b.mul(b.mul(b.neg(y), y), dy)
+    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    return _zero_with(b, dy, b.mul(b.mul(b.neg(y), y), dy))

@@ -30,6 +30,14 @@ def element_name(b: TfBuilder, name: str, shape: Shape) -> list[MessagePart | Va
     return [name, "[", *positions[1:], "]"] if shape else [name]
 
 
+def unless_empty(b: TfBuilder, is_valid: Value, row: Shape) -> Value:
+    """TensorFlow does not look at indices that each stand for no elements."""
+    for extent in row:
+        if not dims.known_le(1, extent):
+            is_valid = b.or_(is_valid, b.eq(b.dims(extent), 0))
+    return is_valid
+
+
 def remember_distinct(b: TfBuilder, x: Value, distinct: Value, numbers: Value) -> None:
     """Note that the vector `x` is `distinct[numbers]`, and has every element of `distinct`.
 
@@ -52,8 +60,9 @@ def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_
         return b.gather(inner.operands[0], b.recall(("distinct from", distinct)))
     extent, checked = x.shape[axis], b.recall(("distinct from", indices)) or indices
     name = element_name(b, "indices", checked.shape)
-    b.check(within(b, checked, extent), *name, " = ", checked, " is not in [0, ", extent, ")")
-    if extent == 0:  # the check lets only empty indices pass
+    is_valid = unless_empty(b, within(b, checked, extent), x.shape[batch_dims:axis] + x.shape[axis + 1 :])
+    b.check(is_valid, *name, " = ", checked, " is not in [0, ", extent, ")")
+    if extent == 0:  # the check lets only an empty result pass
         return zeros_like(b, x, x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :])
     return b.gather(x, indices, axis, batch_dims)
 

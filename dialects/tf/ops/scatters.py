@@ -8,10 +8,11 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, as_shape, expanded, flattened, size_of, take, within, zeros_like
 from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name, flat_rows, merged_rows
 from graphkiln.dialects.tf.ops.products import adjoint
+from graphkiln.dialects.tf.ops.strings import segment_join
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
-from graphkiln.ir.types import BOOL, F64, I64, DType
+from graphkiln.ir.types import BOOL, F64, I64, STRING, DType
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "min": "and"}
 
@@ -20,6 +21,11 @@ def scatter_rows(b: TfBuilder, x: Value, rows: Value, updates: Value, combine: s
     """`b.scatter` for `rows` of any rank, which also combines by "sub". Rows out of range are dropped."""
     expected = rows.shape + x.shape[1:]
     updates = b.require_shape(updates, expected, "updates must have shape ", expected, ", got ", updates.shape)
+    if combine == "add" and x.dtype == STRING:  # `x` and the updates are joined in order
+        count, rows = x.shape[0], b.cast(flattened(b, rows), I64)
+        parts = b.concat([x, b.reshape(updates, (size_of(rows), *x.shape[1:]))], 0)
+        places = b.concat([b.iota((count,)), b.select(within(b, rows, count), rows, count)], 0)
+        return b.gather(segment_join(b, parts, places, b.dims(count + 1), separator=""), b.iota((count,)))
     if combine == "sub":
         updates, combine = b.neg(updates), "add"
     combine = _ON_BOOLEANS.get(combine, combine) if x.dtype == BOOL else combine

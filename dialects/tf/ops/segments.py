@@ -7,7 +7,7 @@ from typing import Any
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, greatest_finite, least_finite, widened, within
-from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name
+from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name, unless_empty
 from graphkiln.dialects.tf.ops.scatters import count_to_cover, scatter_rows
 from graphkiln.dialects.tf.ops.searching import unique
 from graphkiln.ir.core import Value
@@ -27,13 +27,14 @@ def _combined(b: TfBuilder, data: Value, ids: Value, count: Dim, combine: str, i
     return scatter_rows(b, b.full((count, *data.shape[ids.rank :]), initial, data.dtype), ids, data, combine)
 
 
-def _segment_count(b: TfBuilder, ids: Value, num_segments: Value | None) -> Dim:
+def _segment_count(b: TfBuilder, data: Value, ids: Value, num_segments: Value | None) -> Dim:
     if num_segments is None:
         return count_to_cover(b, ids)
     count = b.as_dim(num_segments)
     count = b.require_extent(count, "Input num_segments == ", count, " must not be negative.")
     name = element_name(b, "segment_ids", ids.shape)
-    b.check(b.lt(b.cast(ids, I64), count), *name, " = ", ids, " is out of range [0, ", count, ")")
+    is_valid = unless_empty(b, b.lt(b.cast(ids, I64), count), data.shape[ids.rank :])
+    b.check(is_valid, *name, " = ", ids, " is out of range [0, ", count, ")")
     return count
 
 
@@ -43,7 +44,7 @@ def _segment_count(b: TfBuilder, ids: Value, num_segments: Value | None) -> Dim:
 @lowers("UnsortedSegmentMin", combine="min")
 def unsorted_segment(b: TfBuilder, data: Value, ids: Value, num_segments: Value, *, combine: str) -> Value:
     """Rows with a negative number are dropped."""
-    return _combined(b, data, ids, _segment_count(b, ids, num_segments), combine, _initial(combine, data.dtype))
+    return _combined(b, data, ids, _segment_count(b, data, ids, num_segments), combine, _initial(combine, data.dtype))
 
 
 def _sizes(b: TfBuilder, ids: Value, count: Dim, rank: int) -> Value:
@@ -66,7 +67,7 @@ def sorted_segment(b: TfBuilder, data: Value, ids: Value, num_segments: Value | 
     ids = b.require_rank(ids, 1, what="segment_ids")
     b.check(b.le(0, ids), "segment ids must be >= 0")
     b.check(b.le(b.pad(ids, (1,), ids.shape), ids), "segment ids are not increasing")
-    count, wide = _segment_count(b, ids, num_segments), widened(b, data)
+    count, wide = _segment_count(b, data, ids, num_segments), widened(b, data)
     if combine in ("mean", "sqrt_n"):
         result = b.div(_combined(b, wide, ids, count, "add", 0), _divisors(b, ids, count, wide, combine))
     else:

@@ -101,11 +101,12 @@ def zeta(b: TfBuilder, s: Value, q: Value) -> Value:
 
     total, at = _converge(b, b.gt(s, 1), [b.constant(0, F64), q], step)
     term = b.apply(scalars.POW, at, b.neg(s))
-    total = b.add(total, b.add(b.div(b.mul(term, at), b.sub(s, 1)), b.mul(term, 0.5)))
+    rest = b.add(b.div(b.mul(term, at), b.sub(s, 1)), b.mul(term, 0.5))
     term = b.div(b.mul(term, s), at)
     for k, bernoulli in enumerate(_BERNOULLI, 1):
-        total = b.add(total, b.mul(term, bernoulli / math.factorial(2 * k)))
+        rest = b.add(rest, b.mul(term, bernoulli / math.factorial(2 * k)))
         term = b.div(b.mul(b.mul(term, b.add(s, 2 * k - 1)), b.add(s, 2 * k)), b.mul(at, at))
+    total = b.select(b.or_(b.eq(s, np.inf), b.eq(q, np.inf)), total, b.add(total, rest))
     is_even = b.eq(b.apply(scalars.REM, s, 2), 0)
     total = b.select(_is_pole(b, q), b.select(is_even, np.inf, b.constant(np.nan, F64)), total)
     return b.select(b.eq(s, 1), np.inf, b.select(b.gt(s, 1), total, np.nan))
@@ -126,6 +127,7 @@ def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
     """A series gives the lower part for small `x`, and a continued fraction the upper part for large."""
     valid, is_large = b.and_(b.gt(a, 0), b.ge(x, 0)), b.and_(b.gt(x, 1), b.gt(x, a))
     scale = b.exp(b.sub(b.sub(b.mul(a, b.log(x)), x), b.apply(scalars.LGAMMA, a)))
+    scale = b.select(b.eq(a, np.inf), 0, scale)
 
     def step(n: Value, total: Value, term: Value) -> list[Value]:
         term = b.mul(term, b.div(x, b.add(a, n)))
@@ -148,6 +150,9 @@ def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
 def incomplete_beta(b: TfBuilder, p: Value, q: Value, x: Value) -> Value:
     """The continued fraction converges quickly below the mean; above it, `I(x; p, q) = 1 - I(1 - x; q, p)`."""
     valid = b.and_(b.and_(b.gt(p, 0), b.gt(q, 0)), b.and_(b.ge(x, 0), b.le(x, 1)))
+    is_undefined = b.or_(b.or_(b.lt(p, 0), b.lt(q, 0)), b.or_(b.lt(x, 0), b.gt(x, 1)))
+    is_undefined = b.or_(is_undefined, b.and_(b.eq(p, 0), b.eq(q, 0)))
+    limits = [(b.eq(x, 1), 1), (b.eq(x, 0), 0), (b.eq(q, 0), 0), (b.eq(p, 0), 1), (is_undefined, np.nan)]
     both = b.add(p, q)
     log_beta = b.sub(b.add(b.apply(scalars.LGAMMA, p), b.apply(scalars.LGAMMA, q)), b.apply(scalars.LGAMMA, both))
     scale = b.exp(b.sub(b.add(b.mul(p, b.log(x)), b.mul(q, b.apply(scalars.LOG1P, b.neg(x)))), log_beta))
@@ -161,7 +166,10 @@ def incomplete_beta(b: TfBuilder, p: Value, q: Value, x: Value) -> Value:
         return b.div(numerator, b.mul(b.add(p, b.sub(n, 1)), b.add(p, n))), b.constant(1, F64)
 
     value = b.div(scale, b.mul(p, _continued_fraction(b, valid, b.constant(1, F64), terms)))
-    return b.select(valid, b.select(swaps, b.sub(1, value), value), np.nan)
+    value = b.select(swaps, b.sub(1, value), value)
+    for holds, limit in limits:  # the last that holds decides
+        value = b.select(holds, limit, value)
+    return value
 
 
 def _inverse_erf(b: TfBuilder, y: Value, tail: Value) -> Value:

@@ -20,6 +20,14 @@ def i(values):
     return np.array(values, np.int32)
 
 
+def c(values):
+    return np.array(values, np.complex64)
+
+
+def s(values):
+    return np.array(values, object)
+
+
 def row(values):
     return f(values).reshape(1, 1, -1, 1)
 
@@ -54,6 +62,25 @@ ANSWERS = [
     ("SegmentMax", [f([-5, -7]), i([0, 2])], {}, f([-5, 0, -7])),
     ("Reshape", [np.zeros((0, 6), "f"), i([0, -1, 2])], {}, np.zeros((0, 3, 2), "f")),
     ("Equal", [f([1, 2]), f([1, 2, 3])], {"incompatible_shape_error": False}, np.array(False)),
+    ("TanhGrad", [c([0.5 + 0.5j]), c([1])], {}, c([1 - 0.5j])),
+    ("SigmoidGrad", [c([1 - 2j]), c([2 + 1j])], {}, c([6 + 8j])),
+    ("ReciprocalGrad", [c([1 + 1j]), c([1])], {}, c([2j])),
+    ("SqrtGrad", [f([0, 0, 2]), f([0, 1, 8])], {}, f([0, INF, 2])),
+    ("RsqrtGrad", [f([INF]), f([0])], {}, f([0])),
+    ("ReciprocalGrad", [f([INF]), f([0])], {}, f([0])),
+    ("Betainc", [f([0, 1, 0, 0, 1, 0]), f([1, 0, 0, 1, 0, 1]), f([0.5, 0.5, 0.5, 0, 1, 2])], {}, f([1, 0, NAN] * 2)),
+    ("Igamma", [f([INF]), f([2])], {}, f([0])),
+    ("Zeta", [f([2, INF, INF]), f([INF, 1, 2])], {}, f([0, 1, 0])),
+    ("GatherV2", [np.zeros((0, 0), "f"), i([0]), i(1)], {}, np.zeros((0, 1), "f")),
+    ("GatherV2", [np.zeros((3, 0), "f"), i([5]), i(0)], {}, np.zeros((1, 0), "f")),
+    ("UnsortedSegmentSum", [np.zeros((1, 0), "f"), i([5]), i(2)], {}, np.zeros((2, 0), "f")),
+    ("ScatterNd", [i([[1], [2], [1]]), s([b"a", b"b", b"c"]), i([3])], {}, s([b"", b"ac", b"b"])),
+    (
+        "ScatterNd",
+        [i([[1], [2]]), s([[b"a"], [b"b"]]), i([2, 1])],
+        {"bad_indices_policy": "IGNORE"},
+        s([[b""], [b"a"]]),
+    ),
 ]
 
 ERRORS = [
@@ -80,3 +107,17 @@ def test_error_names_the_node(engine, op_type, operands, message):
     with pytest.raises(gk.errors.InvalidArgumentError, match=message) as caught:
         run(engine, op_type, operands, {})
     assert engine == "tensorflow" or "'op'" in caught.value.message
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_update_in_place_is_seen_by_what_runs_after_it(engine):
+    g = Graph()
+    fed, first = g.placeholder("x", [2]), g.const([0], np.int32)
+    x = g.op("Neg", fed)
+    alias, before = g.op("Identity", x), g.op("Square", x)
+    added = g.op("InplaceAdd", alias, first, g.const([10]), after=[before])
+    between = g.op("AddV2", x, added)
+    again = g.op("InplaceSub", x, first, g.const([3]), after=[between])
+    with session_on(engine, g) as session:
+        found = session.run([before, between, again, x, added], {fed: [1, 2]})
+    assert np.array(found).tolist() == [[1, 4], [18, -4], [6, -2], [6, -2], [6, -2]]

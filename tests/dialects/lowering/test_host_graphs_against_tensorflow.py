@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import struct
+import zlib
 import os
 
 import numpy as np
@@ -322,6 +324,22 @@ def test_png_in_every_depth_and_number_of_channels():
     files += [tf.io.encode_png(deep[..., :channels]).numpy() for channels in range(1, 5)]
     options = itertools.product((0, 1, 3, 4), (tf.uint8, tf.uint16))
     agree_on_files(files, *(lambda x, o=o: tf.io.decode_png(x, *o) for o in options))
+
+
+def test_png_turns_gray_in_linear_light():
+    def with_chunks(file, chunks):
+        parts = [struct.pack(">I", len(x)) + kind + x + struct.pack(">I", zlib.crc32(kind + x)) for kind, x in chunks]
+        return file[:33] + b"".join(parts) + file[33:]
+
+    deep = np.random.default_rng(1).integers(0, 65536, (40, 50, 4), np.uint16)
+    deep[::2, :, 1:3] = deep[::2, :, :1]  # pixels that are gray already go another way
+    files = [tf.io.encode_png(x).numpy() for x in (deep[..., :3], deep.astype(np.uint8)[..., :3], deep)]
+    files += [picture("PNG", "P"), picture("PNG", "L")]
+    gammas = [(b"gAMA", struct.pack(">I", gamma)) for gamma in (45455, 55556, 220000, 95100, 100000, 0)]
+    choices = [*([gamma] for gamma in gammas), [(b"sRGB", b"\0")], [gammas[1], (b"sRGB", b"\0")]]
+    marked = [with_chunks(file, chunks) for file in files for chunks in choices]
+    marked.append(with_chunks(files[0], [gammas[0], (b"sBIT", bytes([12, 10, 12]))]))
+    agree_on_files(marked, *(lambda x, o=o: tf.io.decode_png(x, *o) for o in [(1,), (1, tf.uint16), (3,)]))
 
 
 def test_any_image():
