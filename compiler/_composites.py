@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ def _hold_traced(composite: Any, **parts: tuple[Any, Any]) -> None:
 
 @dataclass(frozen=True, init=False, eq=False)
 class SparseTensor:
-    """`values[i]` is at `indices[i]` in a tensor of shape `dense_shape`."""
+    """`values[i]` is at `indices[i]` in a tensor of shape `dense_shape`. It unpacks as these three do in TensorFlow."""
 
     indices: Array
     values: Array
@@ -57,6 +57,15 @@ class SparseTensor:
 
     def components(self) -> list[Array]:
         return [self.indices, self.values, self.dense_shape]
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self.components())
+
+    def __len__(self) -> int:
+        return len(SPARSE_PARTS)
+
+    def __getitem__(self, position: int | slice) -> Any:
+        return tuple(self)[position]
 
     def to_dense(self, default: Any = None) -> Array:
         """By default the other elements are 0 or the empty string."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphkiln._composites import parts_of
+from graphkiln._tensorflow import indexed_slices_of
 from graphkiln.ir.errors import InvalidArgumentError
 
 
@@ -38,6 +39,8 @@ def map_nested(change: Callable[[Any], Any], nest: Any, assemble: Callable[[Any]
         changed = copy.copy(nest) if isinstance(nest, dict) else {}
         changed.update({key: map_nested(change, item, assemble) for key, item in nest.items()})
         return changed
+    if slices := indexed_slices_of(nest):
+        return slices._make(None if part is None else change(part) for part in slices)
     if parts := parts_of(nest):
         return assemble({name: change(part) for name, part in parts.items()})
     return change(nest)
@@ -54,6 +57,9 @@ def flat_feeds(feed_dict: Mapping[Any, Any] | None) -> dict[str, Any]:
             if not hasattr(value, "__len__") or len(value) != len(key):
                 raise InvalidArgumentError(f"the feed for a tuple of {len(key)} tensors must have as many values")
             pending += zip(key, value)
+        elif not isinstance(key, str) and (slices := indexed_slices_of(key)):
+            used = tuple(part for part in slices if part is not None)
+            pending.append((used, value[: len(used)] if isinstance(value, tuple | list) else value))
         elif not isinstance(key, str) and (parts := parts_of(key)):
             pending.append((tuple(parts.values()), tuple(given.values()) if (given := parts_of(value)) else value))
         elif (name := name_of(key)) in flat:

@@ -28,6 +28,14 @@ def is_live_graph(source: object) -> bool:
     return kind is not None and isinstance(source, kind)
 
 
+def indexed_slices_of(value: Any) -> Any:
+    """A `tf.IndexedSlices` as the named tuple of its parts, in which a session gives it. None for anything else."""
+    kind = _find("framework.indexed_slices", "IndexedSlices")
+    if kind is None or not isinstance(value, kind):
+        return None
+    return _find("framework.indexed_slices", "IndexedSlicesValue")(value.values, value.indices, value.dense_shape)
+
+
 def as_default_session(session: object) -> contextlib.AbstractContextManager[Any]:
     """Makes `tensor.eval()` and `op.run()` use `session`."""
     enter = _find("framework.stack", "default_session") or _find("framework.ops", "default_session")
@@ -90,9 +98,10 @@ def registered_callback(source: object, token: str) -> Callable[..., Any] | None
     eager_mode, constant = _find("eager.context", "eager_mode"), _find("framework.constant_op", "constant")
 
     def call_with_eager_tensors(*arrays: Any) -> Any:
+        """Through TensorFlow's own wrapper, which keeps the tape that the gradient's callback reads."""
         with eager_mode():
-            returned = registered._func(*(constant(array.numpy()) for array in arrays))
-            items = returned if isinstance(returned, list | tuple) else [] if returned is None else [returned]
-            return [item.numpy() if hasattr(item, "numpy") else item for item in items]
+            returned = registered(None, token, [constant(array.numpy()) for array in arrays])
+            items = returned if isinstance(returned, list) else [] if returned is None else [returned]
+            return [item.numpy() for item in items]
 
     return call_with_eager_tensors

@@ -87,6 +87,10 @@ def _cast_results(items: list[Any], expected: list[DType]) -> list[Any]:
 def _cast(item: Any, dtype: DType) -> Any:
     if item is None:  # how a gradient callback says "no gradient"
         return np.zeros((), dtype.numpy)
+    if hasattr(item, "read_value"):
+        raise RuntimeError(
+            "Attempting to return a variable from an eagerly executed py_func. Return its read_value() instead"
+        )
     array = _as_result(item)
     if not dtype.is_numeric:
         return array

@@ -34,12 +34,7 @@ _replays: dict[Hashable, Function] = {}
 def _results_of(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
     with setting(trace=None):
         returned = function(*arguments)
-    items = [] if returned is None else list(returned) if isinstance(returned, list | tuple) else [returned]
-    if any(isinstance(item, Variable) for item in items):
-        raise RuntimeError(
-            "Attempting to return a variable from an eagerly executed py_func. Return its read_value() instead"
-        )
-    return items
+    return [] if returned is None else list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
 def _recording(function: Callable[..., Any], types: Sequence[Any] | None, *arrays: Any) -> list[Any]:

@@ -72,6 +72,45 @@ def test_the_programs_own_callbacks_need_no_binding(tf):
     assert on_both(tf, program) == [8, 8]
 
 
+def test_gradients_through_a_py_function(tf):
+    def program(session_class):
+        x, unused = tf.placeholder(tf.float32, [2]), tf.constant(1.0)
+        square, sine = tf.py_function(lambda a, _: [a * a, tf.sin(a)], [x, unused], [tf.float32] * 2)
+        cube = tf.py_function(lambda a, b: a * b, [square, x], tf.float32)
+        with session_class() as session:
+            slopes = [tf.gradients(cube, [x, unused]), tf.gradients(sine, x)]
+            return [np.hstack(session.run(slope, {x: xs})).tolist() for slope in slopes for xs in ([1, 2], [0, 0])]
+
+    expected, found = on_both(tf, program)
+    assert found == expected and found[0] == [3, 12, 0]
+
+
+def test_a_py_function_may_not_return_a_variable(tf):
+    def program(session_class):
+        y = tf.py_function(lambda: tf.Variable(0.0, use_resource=True), [], tf.float32)
+        with session_class() as session, pytest.raises(tf.errors.UnknownError, match="return a variable"):
+            session.run(y)
+
+    on_both(tf, program)
+
+
+def test_indexed_slices_and_sparse_values_are_tuples(tf):
+    def program(session_class):
+        table, ids = tf.constant([[1.0, 2], [3, 4], [5, 6]]), tf.placeholder(tf.int32, [None])
+        (slope,) = tf.gradients(tf.square(tf.gather(table, ids)), table)
+        shapeless = tf.IndexedSlices(tf.placeholder(tf.float32), tf.placeholder(tf.int32))
+        shaped = tf.IndexedSlices(shapeless.values, shapeless.indices, tf.placeholder(tf.int32, [2]))
+        with session_class() as session:
+            found, sparse = session.run([slope, tf.sparse.from_dense(ids)], {ids: [2, 0]})
+            echo = session.run({"x": shapeless}, {shapeless: found})["x"]
+            dense = session.run(tf.convert_to_tensor(shaped), {shaped: tuple(found)})
+        parts = [*found, *echo, dense, *sparse, sparse[1], len(sparse)]
+        return type(found), [np.asarray(part).tolist() for part in parts]
+
+    expected, found = on_both(tf, program)
+    assert found == expected
+
+
 def test_the_batch_function_decorator(tf):
     def program(session_class):
         w = tf.get_variable("w", initializer=[2.0, 3.0], use_resource=True)

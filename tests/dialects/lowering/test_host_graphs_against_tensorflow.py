@@ -2,9 +2,9 @@
 
 import io
 import itertools
+import os
 import struct
 import zlib
-import os
 
 import numpy as np
 import pytest
