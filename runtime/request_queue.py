@@ -98,7 +98,7 @@ class RequestQueue:
             request.ends = 0  # if the wait was interrupted, nobody wants the answer
 
     async def call_async(self, arguments: Sequence[Any], timeout: float | None) -> list[Any]:
-        """If it is cancelled before its batch starts, the request does not run."""
+        """A request that is cancelled does not start, and a run stops once all of its requests are."""
         loop = asyncio.get_running_loop()
         if isinstance(layouts := self._layout, LayoutsByRank) and not layouts.is_settled(ranks := _ranks(arguments)):
             started = time.monotonic()
@@ -156,8 +156,12 @@ class RequestQueue:
         requests = [request for request in requests if request.is_wanted(now)]
         if not requests:
             return
+
+        def is_abandoned() -> bool:
+            return not any(request.is_wanted(now) for request in requests)
+
         try:
-            with deadline_in(max(max(request.ends for request in requests) - now, 0)):
+            with deadline_in(max(max(request.ends for request in requests) - now, 0), is_abandoned):
                 outcomes.update(zip(requests, self._run_together(requests)))
             return
         except MemoryError:
@@ -184,9 +188,10 @@ class RequestQueue:
 async def call_on_thread(run: Callable[[], list[Any]], timeout: float | None) -> list[Any]:
     """In the event loop's own pool. The time spent waiting for a thread counts."""
     ends = time.monotonic() + checked_timeout(timeout)
+    caller_gone = threading.Event()
 
     def run_in_time() -> list[Any]:
-        with deadline_in(max(ends - time.monotonic(), 0)):
+        with deadline_in(max(ends - time.monotonic(), 0), caller_gone.is_set):
             check_deadline()
             return run()
 
@@ -195,6 +200,8 @@ async def call_on_thread(run: Callable[[], list[Any]], timeout: float | None) ->
             return await asyncio.to_thread(run_in_time)
     except TimeoutError:
         raise DeadlineExceededError(_EXPIRED) from None
+    finally:
+        caller_gone.set()
 
 
 def checked_timeout(timeout: float | None) -> float:

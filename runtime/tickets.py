@@ -7,8 +7,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from graphkiln.ir.errors import DeadlineExceededError, OpError
-from graphkiln.runtime.deadlines import seconds_left
+from graphkiln.ir.errors import OpError
+from graphkiln.runtime.deadlines import wait_in_time
 
 
 class Ticket:
@@ -34,8 +34,7 @@ class Ticket:
 
     def results(self) -> Sequence[Any]:
         """Wait, then return the results or raise the error. It waits no longer than this thread's deadline."""
-        if not self.wait(-1 if (left := seconds_left()) is None else left):
-            raise DeadlineExceededError("the call did not end within its timeout")
+        wait_in_time(self.wait)
         outcome = self._outcomes[0]
         if isinstance(outcome, OpError):
             # One error can reach a whole batch, and raising an exception writes to it.

@@ -12,6 +12,7 @@ import pytest
 import graphkiln as gk
 from graphkiln.runtime.batch_scheduler import QueueOptions
 from graphkiln.runtime.request_queue import RequestQueue, RowLayout
+from graphkiln.runtime.tickets import Ticket
 from support.graph_builder import Graph, endless_loop
 
 FOREVER = 600_000_000
@@ -95,6 +96,25 @@ def test_an_expired_or_cancelled_request_does_not_run():
 
     assert asyncio.run(send())[0].tolist() == [[9]]
     assert shapes == [(1, 1)]
+
+
+def test_a_run_that_waits_stops_once_it_is_cancelled():
+    started, stopped = threading.Event(), threading.Event()
+
+    def run(x):
+        started.set()
+        with pytest.raises(gk.errors.DeadlineExceededError):
+            Ticket().results()
+        stopped.set()
+        return [x]
+
+    async def send():
+        task = asyncio.create_task(RequestQueue(run, None, QueueOptions(1, 0, 1), 1).call_async([np.ones(1)], None))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+
+    asyncio.run(send())
+    assert stopped.wait(60)
 
 
 @pytest.mark.parametrize("layout", [None, RowLayout((True,), (0,))])

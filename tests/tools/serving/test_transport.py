@@ -17,7 +17,7 @@ import graphkiln as gk
 from graphkiln._protocol.messages import serving_class
 from graphkiln.tools.serving.codec_process import LARGE_BYTES, CodecProcess
 from support.graph_builder import endless_loop
-from support.serving import DIRECT, HOST, Server, wait_until, write_version
+from support.serving import DIRECT, HOST, PREDICTION, Server, predict_request, wait_until, write_version
 
 pytestmark = pytest.mark.long
 
@@ -75,6 +75,21 @@ def test_a_late_answer_is_504_and_frees_its_thread(server):
     assert server.rest("default:predict", {"inputs": 0}) == (200, {"outputs": 0})
     wait_until(lambda: server.metric("graphkiln_run_seconds_count") == ran + 2)
     assert server.metric(COUNT, status="DEADLINE_EXCEEDED") == 1
+
+
+def test_a_call_with_no_deadline_stops_when_its_client_goes(model):
+    with Server(model, "--rest_api_timeout_in_ms=0") as server:
+        ran = server.metric("graphkiln_run_seconds_count")
+        request = predict_request("default", {"x": np.int32(1)}).SerializeToString()
+        call = server.channel.unary_unary(PREDICTION + "Predict").future(request)
+        with socket.create_connection((HOST, server.rest_port)) as client:
+            client.sendall(
+                b'POST /v1/models/default:predict HTTP/1.1\r\nHost: h\r\nContent-Length: 12\r\n\r\n{"inputs":1}'
+            )
+            time.sleep(1)  # for both to begin
+        call.cancel()
+        wait_until(lambda: server.metric(COUNT, status="CANCELLED") == 2)
+        wait_until(lambda: server.metric("graphkiln_run_seconds_count") == ran + 2)
 
 
 def test_large_json_that_expires_while_it_waits_is_never_read(tmp_path):
