@@ -13,6 +13,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
+from graphkiln.ir.types import F64
 
 _THINNEST_TILED = 3
 """With fewer rows, columns or terms than this, a tile would be nearly all padding."""
@@ -20,6 +21,9 @@ _TILE = 64
 _TILES_THAT_FILL_THE_GPU = 128
 _SHORTEST_PART = 256
 _PART_ALIGNMENT = 32
+_LONGEST_CHAIN = 1 << 15
+"""A thread adds a tile's terms one by one, and past this many they are lost against the total."""
+_BLOCK_OF_A_LONG_SUM = 1 << 12
 
 
 @register_pass("tile-contractions")
@@ -27,7 +31,8 @@ def tile_contractions(module: Module) -> None:
     """Make each dot and convolution a `loop.tiled_dot` of views, for the GPU.
 
     A convolution's left side is the windows of its input, which are never stored. A long sum with few tiles is cut
-    into parts that run side by side. Thin products, depthwise convolutions and those of integers become reductions.
+    into parts that run side by side, and any that may be very long into blocks, for accuracy. Thin products,
+    depthwise convolutions and those of integers become reductions.
     """
     patterns = PatternSet(PrimBuilder)
     patterns.on(DOT, CONV)(_contraction)
@@ -52,14 +57,26 @@ def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
     if not x.dtype.is_float or _is_thin(rows, columns, depth):
         return b.cast(dot_as_reduction(b, x, w), x.dtype)
     parts = _parts(dims.product(batch) * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE), depth)
-    if parts == 1:
+    length = depth // parts
+    if x.dtype != F64 and _may_be_too_long(length, rows):
+        parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
+        length = dims.minimum(dims.ceildiv(depth, _PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // _PART_ALIGNMENT)
+        length *= _PART_ALIGNMENT
+        x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
+        w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
+    elif parts == 1:
         return b.emit(TILED_DOT, x, w, dtype=x.dtype)
-    left = b.move_axis(b.reshape(x, (*batch, rows, parts, depth // parts)), -2, -3)
-    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, depth // parts, columns)), dtype=compute_dtype(x.dtype))
+    left = b.move_axis(b.reshape(x, (*batch, rows, parts, length)), -2, -3)
+    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, length, columns)), dtype=compute_dtype(x.dtype))
     return b.reshape(b.cast(b.reduce(sums, [len(batch)]), x.dtype), (*x.shape[:-1], columns))
 
 
-def _parts(tiles: dims.Dim, depth: dims.Dim) -> int:
+def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
+    """Not if the rows grow with it, as in attention: memory would run out first."""
+    return not dims.known_le(depth, _LONGEST_CHAIN) and dims.symbols_of(depth).isdisjoint(dims.symbols_of(rows))
+
+
+def _parts(tiles: dims.Dim, depth: dims.Dim) -> dims.Dim:
     if not isinstance(tiles, int) or not isinstance(depth, int):
         return 1
     most = min(_TILES_THAT_FILL_THE_GPU // tiles, depth // _SHORTEST_PART)

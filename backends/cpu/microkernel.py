@@ -75,12 +75,13 @@ def microkernel(module: Module, shape: Tile) -> str:
         return tile.at((row * vectors + vector) * lanes, element)
 
     sums = Sums(f, shape)
-    with f.when(resume):
-        for cell, total in sums.copies[0].items():
-            total.set(place(*cell).load(element, lanes))
     sums.add_products(*operands, prefetch=(Variable(ahead), ahead_step))
-    for cell in sums.copies[0]:
-        place(*cell).store(sums.total(*cell))
+    totals = {cell: Variable(sums.total(*cell)) for cell in sums.copies[0]}
+    with f.when(resume):  # only now, so that a long sum goes in blocks and no term is lost against a large total
+        for cell, total in totals.items():
+            total.set(total.get() + place(*cell).load(element, lanes))
+    for cell, total in totals.items():
+        place(*cell).store(total.get())
     return name
 
 

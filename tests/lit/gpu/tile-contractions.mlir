@@ -35,3 +35,13 @@ func.func @one_row_is_a_reduction(%arg0: tensor<1x64xf32>, %arg1: tensor<64x8xf3
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<1x64xf32>, tensor<64x8xf32>) -> tensor<1x8xf32>
   return %0 : tensor<1x8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @a_very_long_sum_is_padded_to_blocks
+// CHECK: "loop.tiled_dot"{{.*}}(tensor<25x8x4096xf32>, tensor<25x4096x8xf32>) -> tensor<25x8x8xf32>
+// CHECK: "prim.reduce"
+func.func @a_very_long_sum_is_padded_to_blocks(%arg0: tensor<8x100003xf32>, %arg1: tensor<100003x8xf32>) -> tensor<8x8xf32> {
+  %0 = "prim.dot"(%arg0, %arg1) : (tensor<8x100003xf32>, tensor<100003x8xf32>) -> tensor<8x8xf32>
+  return %0 : tensor<8x8xf32>
+}
