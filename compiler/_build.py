@@ -78,6 +78,7 @@ def compile_profiled(
     *,
     target: str = "cpu",
     amp: object = None,
+    numerics: str | None = None,
     threads: int | None = None,
     allow_read: Folders = None,
     allow_write: Folders = None,
@@ -86,7 +87,7 @@ def compile_profiled(
 ) -> tuple[Model, Callable[..., Profile]]:
     """A model whose kernels count their clock cycles, and its `NativeExecutable.profile`."""
     files = FileAccess.for_model(source, allow_read, allow_write)
-    driver = replace(Driver.from_options(target, amp, None, threads, files=files), profile=True)
+    driver = replace(Driver.from_options(target, amp, None, threads, files=files, numerics=numerics), profile=True)
     if target != "cpu":
         raise InvalidArgumentError(f"the target '{target}' has no kernels to profile")
     model = compile_with(driver, source, progress, None, **selection)
@@ -98,13 +99,14 @@ def prepared_model(
     source: Any,
     *,
     amp: object = None,
+    numerics: str | None = None,
     allow_read: Folders = None,
     allow_write: Folders = None,
     **selection: Any,
 ) -> LoadedModel:
     """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen."""
     files = FileAccess.for_model(source, allow_read, allow_write)
-    driver = Driver.from_options("reference" if amp is None else "cpu", amp, None, None, files=files)
+    driver = Driver.from_options("reference" if amp is None else "cpu", amp, None, None, files=files, numerics=numerics)
     with COMPILING:
         loaded = load_model(source, allow_read=allow_read, **selection)
     if driver.amp is not None:

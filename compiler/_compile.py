@@ -27,6 +27,7 @@ def compile(
     init: Iterable[str] | None = None,
     target: str = "cpu",
     amp: object = None,
+    numerics: str | None = None,
     batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
@@ -45,6 +46,7 @@ def compile(
     init: the nodes to run once, before the first call.
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
     amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
+    numerics: "strict" turns off every rewrite that changes rounding, such as Winograd's convolution.
     batching: a `graphkiln.Batching`, to gather concurrent calls into batches where that is proved safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
@@ -66,7 +68,7 @@ def compile(
     def build(entry: CacheEntry | None, progress: Callable[[str], None] | None) -> Model:
         from graphkiln import _build, _driver  # only now, since a model from the cache needs no compiler
 
-        driver = _driver.Driver.from_options(target, amp, py_funcs, threads, files=files)
+        driver = _driver.Driver.from_options(target, amp, py_funcs, threads, files=files, numerics=numerics)
         return _build.compile_with(driver, source, progress, entry, **selection)
 
     is_plain = target == "cpu" and init is None and py_funcs is None
@@ -82,7 +84,8 @@ def compile(
 
         batching = checked_batching(batching)
         return BatchedModel(build(None, progress), batching)
-    entry = CacheEntry.of(source, {**selection, "amp": precision, "threads": threads}) if is_plain else None
+    how = {"amp": precision, "numerics": numerics, "threads": threads}
+    entry = CacheEntry.of(source, selection | how) if is_plain else None
     return (entry and entry.load(threads, files, lambda: build(None, None))) or build(entry, progress)
 
 

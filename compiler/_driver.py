@@ -23,6 +23,7 @@ from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.references import reachable_functions, remove_unused_functions
 from graphkiln.ir.types import TensorType, Type
+from graphkiln.passes.rounding import NUMERICS, STRICT, pass_on_to_callees
 from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
@@ -70,6 +71,7 @@ class Driver:
     py_funcs: dict[str, Callable[..., Any]] = field(default_factory=dict)
     soft_placement: bool = True
     amp: Amp | None = None
+    numerics: str | None = None
     profile: bool = False
     resources: Resources = field(default_factory=Resources)
 
@@ -81,10 +83,13 @@ class Driver:
         threads: Any,
         soft_placement: bool = True,
         files: FileAccess | None = None,
+        numerics: str | None = None,
     ) -> Driver:
         """Checks what the user gave, before any slow work."""
         if target not in TARGETS:
             raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
+        if numerics not in (None, "default", STRICT):
+            raise InvalidArgumentError(f"numerics must be 'default' or '{STRICT}', got {numerics!r}")
         threads = checked_threads(threads)
         if not isinstance(py_funcs, Mapping | None):
             raise InvalidArgumentError(f"py_funcs must map tokens or op types to functions, got {py_funcs!r}")
@@ -94,11 +99,21 @@ class Driver:
         mixed = None if amp is None else as_amp(amp)
         if target == "cuda":
             _open_gpu(target)
-        return Driver(target, threads, dict(py_funcs or {}), soft_placement, mixed, resources=Resources(files))
+        callbacks = dict(py_funcs or {})
+        return Driver(target, threads, callbacks, soft_placement, mixed, numerics, resources=Resources(files))
+
+    def record_numerics(self, module: Module) -> None:
+        """In the IR, where the passes read it and a saved model keeps it. With no choice made, what it says stands."""
+        for function in module.entry_points():
+            if self.numerics == STRICT:
+                function.attrs[NUMERICS] = STRICT
+            elif self.numerics is not None:
+                function.attrs.pop(NUMERICS, None)
 
     def prepare(self, module: Module, source: object = None) -> None:
         """From an imported graph to flat functions in which each variable access names its variable."""
         with compilation():
+            self.record_numerics(module)
             run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
             bind_callbacks(module, self.py_funcs, source)
 
@@ -177,6 +192,7 @@ def lower(module: Module) -> None:
     dialects = {op.name.partition(".")[0] for op in module.main.body}
     if "loop" not in dialects:
         run_passes(module, "prim-cleanup" if "prim" in dialects else "lower-to-prim,prim-cleanup")
+        pass_on_to_callees(module)
 
 
 def extract(module: Module, name: str) -> Module:

@@ -107,6 +107,7 @@ class Source:
     def saved(self) -> Saved:
         with COMPILING:
             loaded, constants = self.imported(), io.BytesIO()
+            self.driver.record_numerics(loaded.module)
             side_file = SideFileWriter(CONSTANTS, constants)
             text = print_module(
                 loaded.module, locations=True, elide_above=_LARGEST_CONSTANT_IN_TEXT, side_file=side_file

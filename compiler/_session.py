@@ -88,6 +88,7 @@ class Session:
         init: Iterable[str] | None = None,
         target: str = "cpu",
         amp: object = None,
+        numerics: str | None = None,
         py_funcs: Mapping[str, Callable[..., Any]] | None = None,
         threads: int | None = None,
         allow_read: Folders = None,
@@ -95,7 +96,7 @@ class Session:
         timeout: float | None = None,
     ) -> None:
         files = FileAccess.for_model(graph, allow_read, allow_write)
-        self._driver = Driver.from_options(target, amp, py_funcs, threads, soft_placement, files)
+        self._driver = Driver.from_options(target, amp, py_funcs, threads, soft_placement, files, numerics)
         if (mixed := self._driver.amp) is not None:
             if mixed.samples:
                 raise InvalidArgumentError(

@@ -1,6 +1,6 @@
 """The `fold-scales` pass, which makes inference-time batch normalisation free.
 
-`(x @ w + c) * s` becomes `x @ (w * s) + c * s`. That changes rounding by as much as reordering the sum would.
+`(x @ w + c) * s` becomes `x @ (w * s) + c * s`. That changes rounding, so `rounding.py` says where it may.
 """
 
 from __future__ import annotations
@@ -17,10 +17,13 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import BF16, F16, F32, F64, DType
+from graphkiln.passes.rounding import Rounding, sums_exactly
 
 # A channel's largest weight must stay this far from underflow and overflow, so that the lesser ones that matter do too.
 _HEADROOM = 2.0**24
 _HEADROOM_IN_F16 = 2.0**4
+_LARGEST_SCALED_BIAS = 2.0**8
+"""A larger one is a mean that cancels against the product, and must be subtracted before either is scaled."""
 
 
 class _Step(NamedTuple):
@@ -39,9 +42,14 @@ def fold_scales(module: Module) -> None:
     A constant that is added with `reassociate` joins the bias before it. Other additions keep their order.
     Weights that mixed precision casts are scaled in float32, and their biases are added in it.
     """
-    for op in [op for op in module.walk() if op.kind in (contractions.DOT, contractions.CONV)]:
-        if op.result.dtype.is_float and len(op.operands[1].users) == 1:
-            _fold(op)
+    for function in module.functions.values():
+        products = [op for op in function.body.walk() if op.kind in (contractions.DOT, contractions.CONV)]
+        if not products:
+            continue
+        rounding = Rounding(function)
+        for op in products:
+            if op.result.dtype.is_float and len(op.operands[1].users) == 1 and rounding.may_change(op.result):
+                _fold(op)
 
 
 def _fold(op: Operation) -> None:
@@ -65,6 +73,8 @@ def _fold(op: Operation) -> None:
             if step.scales:
                 factor = factor * step.constant
                 biases = [bias * step.constant for bias in biases]
+                if any(np.abs(bias).max() > _LARGEST_SCALED_BIAS for bias in biases):
+                    return
             elif biases and step.op.attrs.get("reassociate"):
                 biases[-1] = biases[-1] + step.constant
             else:
@@ -75,7 +85,7 @@ def _fold(op: Operation) -> None:
             return
         scaled = weights * factor.astype(weights.dtype)
     last = steps[-1].op
-    if last.parent is None:
+    if last.parent is None or (sums_exactly(weights) and not sums_exactly(scaled)):
         return
     b = PrimBuilder(last.parent, last, op.location)
     old_weights = op.operands[1]

@@ -11,11 +11,12 @@ from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import DOT
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
-from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F16, F32
+from graphkiln.passes.rounding import Rounding
 
 _STEPS = (scalars.ADD, scalars.SUB, scalars.MUL, scalars.DIV, scalars.SELECT, scalars.TANH, scalars.CAST)
 _RESPELLINGS = (BROADCAST, ASSUME_SHAPE)
@@ -27,13 +28,21 @@ _FLOATS = (F16, BF16, F32)
 def fuse_attention(module: Module) -> None:
     """Replace `softmax(f(q . k)) . v` by `loop.attention`, where `f` scales and masks element by element.
 
-    It applies when nothing else uses the scores or the weights, and a head has at most 128 features. It changes
-    rounding: the weights are normalised after the second product, not before it.
+    It applies when nothing else uses the scores or the weights, and a head has at most 128 features. The weights
+    are normalised after the second product, not before it, so the numerics policy must allow it.
     """
-    patterns = PatternSet(PrimBuilder)
-    patterns.on(DOT)(_attention)
     for function in module.functions.values():
-        patterns.apply(function.body)
+        _fuse_in(function)
+
+
+def _fuse_in(function: Function) -> None:
+    patterns, rounding = PatternSet(PrimBuilder), Rounding(function)
+
+    @patterns.on(DOT)
+    def attention(b: PrimBuilder, op: Operation) -> Value | None:
+        return _attention(b, op) if rounding.may_change(op.result) else None
+
+    patterns.apply(function.body)
 
 
 def _attention(b: PrimBuilder, op: Operation) -> Value | None:

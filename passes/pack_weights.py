@@ -23,6 +23,7 @@ from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F32, U16, U32, DType
+from graphkiln.passes.rounding import Rounding, sums_exactly
 
 _LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
 """The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
@@ -49,13 +50,15 @@ def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int =
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
     Constant weights are packed at once; others are packed at each call. Integer and complex contractions, and
-    long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays.
+    long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays
+    and the numerics policy allows.
     """
     for function in module.functions.values():
-        patterns = PatternSet(PrimBuilder)
-        patterns.on(DOT, CONV)(
-            _Packer(vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body)).contraction
+        packer = _Packer(
+            vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body), Rounding(function)
         )
+        patterns = PatternSet(PrimBuilder)
+        patterns.on(DOT, CONV)(packer.contraction)
         patterns.apply(function.body)
 
 
@@ -65,13 +68,15 @@ class _Packer:
     panel_vectors: int
     cache_bytes: int
     mixed_precision: bool
+    rounding: Rounding
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
         dtype = op.result.dtype
         if zeros := empty_contraction(b, op):
             return zeros
         x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
-        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, **op.attrs)
+        may_round = self.rounding.may_change(op.result)
+        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, may_round, **op.attrs)
         return (
             b.emit(CAST, y, dtype=dtype, inserted=True)
             if self.mixed_precision and y.dtype != dtype
@@ -86,7 +91,7 @@ class _Packer:
             return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
         return dot_as_reduction(b, x, w)
 
-    def _conv(self, b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
+    def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
         taps = dims.product(window)
         if x.dtype.is_float and groups == 1 and not isinstance(taps, int):
@@ -103,7 +108,9 @@ class _Packer:
         x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
         channels, columns = w.shape[-2], filters // groups
         suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
-        tile = self._winograd_tile(x, w, attrs["size"], filters) if suits else None
+        tile = self._winograd_tile(x, w, attrs["size"], filters) if suits and may_round else None
+        if tile and _keeps_exact_values(w):
+            tile = None
         if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
@@ -186,6 +193,12 @@ def _padding_share(x: Value, **attrs: Any) -> float:
             ends = (min(max(-((tap * dilation - low - extent) // stride), 0), size) for tap in range(taps))
             inside *= (sum(ends) - sum(firsts)) / (taps * size)
     return 1 - inside
+
+
+def _keeps_exact_values(w: Value) -> bool:
+    """Whether the direct sum keeps whole numbers, or the sign as a blur does. Winograd's differences keep neither."""
+    array = constant_value(w)
+    return array is not None and (sums_exactly(array) or bool(array.min() >= 0))
 
 
 def _is_known_finite(w: Value) -> bool:

@@ -43,6 +43,7 @@ register_pipeline(
         "apply-transforms",
         "cse",
         "canonicalize",
+        "expand-cubes",
         "fold-scales",
         "fold-casts",
         "hoist-strides",

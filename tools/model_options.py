@@ -116,6 +116,9 @@ def compile_options(command: Command) -> Command:
         "--output", "outputs", multiple=True, metavar="NAME,...", help="Tensors to compute; found if left out."
     )
     @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
+    @click.option(
+        "--numerics", type=click.Choice(["default", "strict"]), help="strict turns off rewrites that change rounding."
+    )
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
     @file_options
     @source_options
@@ -126,11 +129,12 @@ def compile_options(command: Command) -> Command:
         outputs: Iterable[str],
         target: str | None,
         amp: object,
+        numerics: str | None,
         threads: int | None,
         files: dict[str, Any],
         **rest: Any,
     ) -> None:
-        more = {"outputs": split_names(outputs), "target": target, "amp": amp, "threads": threads, **files}
-        command(options=options | {name: value for name, value in more.items() if value}, **rest)
+        more = {"outputs": split_names(outputs), "target": target, "amp": amp, "numerics": numerics, "threads": threads}
+        command(options=options | {name: value for name, value in (more | files).items() if value}, **rest)
 
     return wrapper

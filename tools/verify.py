@@ -28,7 +28,7 @@ from graphkiln.tools.oracles import has_tensorflow, run_in_tensorflow
 from graphkiln.tools.streams import read_source
 from graphkiln.tools.tensor_files import read_archive
 
-_HOW = ("target", "amp", "threads")
+_HOW = ("target", "amp", "numerics", "threads")
 """The options that say how to compile. The others say what."""
 
 

@@ -241,7 +241,7 @@ def function(
 
     input_signature: a spec, or a structure of specs, for each leading argument. One trace then serves all that fit.
     reduce_retracing: when only shapes differ from an earlier trace, make the next one with those extents unknown.
-    target, amp, threads, allow_read, allow_write: as for `compile`.
+    target, amp, numerics, threads, allow_read, allow_write: as for `compile`.
     jit_compile, autograph: taken for TensorFlow's sake. All is compiled, and Python's control flow is never rewritten.
     """
     reduce_retracing = options.pop("experimental_relax_shapes", None) or reduce_retracing

@@ -41,9 +41,11 @@ class Options:
     threads: int | None = None
     allow_read: Any = None
     allow_write: Any = None
+    numerics: str | None = None
 
     def driver(self, traced: Traced | None = None) -> Driver:
-        driver = Driver.from_options(self.target, self.amp, traced and traced.callbacks, self.threads)
+        callbacks = traced and traced.callbacks
+        driver = Driver.from_options(self.target, self.amp, callbacks, self.threads, numerics=self.numerics)
         return replace(driver, resources=SharedResources(FileAccess.for_model(None, self.allow_read, self.allow_write)))
 
 

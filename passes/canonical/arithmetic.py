@@ -16,7 +16,7 @@ from graphkiln.dialects.prim.numerics import highest, lowest
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, DType
+from graphkiln.ir.types import BF16, BOOL, F32, F64, DType
 from graphkiln.passes.canonical.rules import ELEMENTWISE, canonical, primitives_of, splat
 
 
@@ -70,12 +70,9 @@ def multiply_by_exact_reciprocal(b: PrimBuilder, op: Operation) -> Value | None:
 
 
 @canonical.on(scalars.POW)
-def expand_small_power(b: PrimBuilder, op: Operation) -> Value | None:
-    """A square is rounded once. A cube is rounded twice, which is within the error of a vector `pow`."""
-    x, exponent = op.operands[0], splat(op.operands[1])
-    if exponent == 2:
-        return b.mul(x, x)
-    return b.mul(b.mul(x, x), x) if exponent == 3 and x.dtype not in (F16, BF16) else None
+def expand_square(b: PrimBuilder, op: Operation) -> Value | None:
+    x, exponent = op.operands
+    return b.mul(x, x) if splat(exponent) == 2 else None
 
 
 @canonical.on(scalars.NEG, scalars.NOT)

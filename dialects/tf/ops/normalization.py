@@ -41,8 +41,9 @@ def bias_add_grad(b: TfBuilder, dy: Value, *, data_format: str) -> Value:
 
 
 def _affine(b: TfBuilder, x: Value, factor: Value, mean: Value, offset: Value) -> Value:
-    """`(x - mean) * factor + offset`, arranged so that constants fold and can join a convolution's weights."""
-    return b.apply(scalars.ADD, b.mul(x, factor), b.sub(offset, b.mul(mean, factor)), reassociate=True)
+    """`(x - mean) * factor + offset`. After a convolution, `fold-scales` may merge both sums with its bias."""
+    centred = b.apply(scalars.ADD, x, b.neg(mean), reassociate=True)
+    return b.apply(scalars.ADD, b.mul(centred, factor), offset, reassociate=True)
 
 
 def _inverse_deviation(b: TfBuilder, variance: Value, epsilon: float) -> Value:

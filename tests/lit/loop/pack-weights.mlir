@@ -86,3 +86,13 @@ func.func @one_channel_a_group_is_depthwise(%arg0: tensor<1x4x4x8xf32>, %arg1: t
   %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 8 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<1x4x4x8xf32>, tensor<3x3x1x8xf32>) -> tensor<1x4x4x8xf32>
   return %0 : tensor<1x4x4x8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @no_winograd_before_a_root
+// CHECK: "loop.conv"
+func.func @no_winograd_before_a_root(%arg0: tensor<64x4x4x32xf32>, %arg1: tensor<3x3x32x32xf32>) -> tensor<64x4x4x32xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1 : i64, low = [1, 1], size = [4, 4], strides = [1, 1]} : (tensor<64x4x4x32xf32>, tensor<3x3x32x32xf32>) -> tensor<64x4x4x32xf32>
+  %1 = "prim.sqrt"(%0) : (tensor<64x4x4x32xf32>) -> tensor<64x4x4x32xf32>
+  return %1 : tensor<64x4x4x32xf32>
+}

@@ -64,3 +64,37 @@ func.func @the_product_is_needed_too(%x: tensor<1x1xf32>) -> (tensor<1x1xf32>, t
   %1 = "prim.mul"(%0, %scale) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
   return %0, %1 : tensor<1x1xf32>, tensor<1x1xf32>
 }
+
+// CHECK-LABEL: func.func @whole_weights_would_become_thirds
+// CHECK: "prim.div"
+func.func @whole_weights_would_become_thirds(%x: tensor<1x1xf32>) -> tensor<1x1xf32> {
+  %w = "prim.constant"() {value = dense<2.0> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %three = "prim.constant"() {value = dense<3.0> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %0 = "prim.dot"(%x, %w) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %1 = "prim.div"(%0, %three) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  return %1 : tensor<1x1xf32>
+}
+
+// CHECK-LABEL: func.func @a_floor_follows
+// CHECK: "prim.div"
+func.func @a_floor_follows(%x: tensor<1x1xf32>) -> tensor<1x1xf32> {
+  %w = "prim.constant"() {value = dense<0.7> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %three = "prim.constant"() {value = dense<3.0> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %0 = "prim.dot"(%x, %w) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %1 = "prim.div"(%0, %three) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %2 = "prim.floor"(%1) : (tensor<1x1xf32>) -> tensor<1x1xf32>
+  return %2 : tensor<1x1xf32>
+}
+
+// CHECK-LABEL: func.func @a_large_mean_is_subtracted_first
+// CHECK: "prim.sub"
+// CHECK-NEXT: "prim.div"
+func.func @a_large_mean_is_subtracted_first(%x: tensor<1x1xf32>) -> tensor<1x1xf32> {
+  %w = "prim.constant"() {value = dense<0.7> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %mean = "prim.constant"() {value = dense<1.0e+06> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %three = "prim.constant"() {value = dense<3.0> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
+  %0 = "prim.dot"(%x, %w) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %1 = "prim.sub"(%0, %mean) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %2 = "prim.div"(%1, %three) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  return %2 : tensor<1x1xf32>
+}
