@@ -212,9 +212,10 @@ class Session:
     def _make_plan(self, fetches: Sequence[str], feeds: Sequence[str]) -> _Plan:
         driver = self._driver
         outputs = list(filter(_is_tensor, fetches))
-        loaded = self._load(feeds, outputs, targets=[name for name in fetches if not _is_tensor(name)])
+        targets = [name for name in fetches if not _is_tensor(name)]
+        loaded = self._load(feeds, outputs, targets=targets, restore=False)  # that was done when the session opened
         module = loaded.module
-        keep_only_main(module)  # a checkpoint was restored when the session opened
+        keep_only_main(module)
         if driver.amp is not None:  # with no warning: many runs, such as an initialiser's, have nothing to convert
             with COMPILING:
                 convert(module, policy_of(driver.amp))

@@ -145,7 +145,7 @@ class GraphIndex:
         kept = {name for name in self.protos if not self._is_bookkeeping(name)}
         used = {TensorName.parse(text.lstrip("^")).node for name in kept for text in self.protos[name].input}
         ends = [name for name in self.protos if name in kept and name not in used]
-        fed = self._downstream(tensor.node for tensor in self.placeholders(self.protos))
+        fed = self.downstream(tensor.node for tensor in self.placeholders(self.protos))
         return [name for name in ends if name in fed and self.protos[name].op not in _LOOP_PARTS]
 
     @functools.cached_property
@@ -156,7 +156,8 @@ class GraphIndex:
                 users.setdefault(TensorName.parse(text.lstrip("^")).node, []).append(name)
         return users
 
-    def _downstream(self, roots: Iterable[str]) -> set[str]:
+    def downstream(self, roots: Iterable[str]) -> set[str]:
+        """`roots`, and all the nodes that depend on them."""
         pending = list(roots)
         reached = set(pending)
         while pending:

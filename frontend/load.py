@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphkiln.dialects.tf.kinds import drop_undeclared_attrs
-from graphkiln.frontend.files import MLIR, read_model
+from graphkiln.dialects.tf.schema import Proto
+from graphkiln.frontend.files import MLIR, SAVED_MODEL, ModelFile, read_model
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.importer import Entry
 from graphkiln.frontend.meta_graph import SignatureDef, select_graph, select_signature
 from graphkiln.frontend.mlir_model import load_mlir
 from graphkiln.frontend.names import TensorName, is_several, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
-from graphkiln.frontend.restore import import_with_state
+from graphkiln.frontend.restore import State, import_with_state
 from graphkiln.frontend.saved import Saved
 from graphkiln.frontend.trust import require_trust
 from graphkiln.ir import limits
@@ -51,11 +52,13 @@ def load_model(
     init: Iterable[str] | None = None,
     targets: Iterable[str] = (),
     all_variables: bool = False,
+    restore: bool = True,
     allow_read: Folders = None,
 ) -> LoadedModel:
     """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest.
 
-    With `all_variables`, `init` restores the whole checkpoint, not only the variables that `main` mentions.
+    With `all_variables`, `init` restores the whole checkpoint, not only the variables that `main` mentions. Without
+    `restore`, the module has no `init`.
     """
     file = read_model(source, split_weights=True)
     inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
@@ -70,9 +73,12 @@ def load_model(
     graph, meta = select_graph(file, tags)
     chosen = select_signature(file, meta, signature, required=outputs is None)
     main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))
+    if meta is not None and file.kind == SAVED_MODEL and chosen is None and outputs is None:
+        _reject_saver(file, graph, meta, main)
     if not main.outputs and not main.targets and outputs is None:
         raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
-    module = import_with_state(file, graph, meta, [main], init, all_variables=all_variables, allow_read=allow_read)
+    state: State = "none" if not restore else "all" if all_variables else "used"
+    module = import_with_state(file, graph, meta, [main], init, state=state, allow_read=allow_read)
     drop_undeclared_attrs(module)
     return LoadedModel(
         module,
@@ -80,6 +86,16 @@ def load_model(
         [replace(port, type=value.tensor_type) for port, value in zip(main.outputs, module.main.results)],
         file.format,
     )
+
+
+def _reject_saver(file: ModelFile, graph: GraphIndex, meta: Proto, guessed: Entry) -> None:
+    """Saving and restoring are all that the graph of a SavedModel from TensorFlow 2 does, but for its signatures."""
+    filename = TensorName.parse(meta.saver_def.filename_tensor_name).node
+    if filename in graph.needed([TensorName.parse(port.tensor) for port in guessed.outputs], (), ()):
+        raise InvalidArgumentError(
+            f"{file.label}: the SavedModel has no signature, so nothing says what to compute. Save it again with"
+            " tf.saved_model.save(model, path, signatures=...), or name the outputs"
+        )
 
 
 def _names(given: Iterable[Any] | None, option: str) -> list[str] | None:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from google.protobuf.message import DecodeError
+
 from graphkiln.dialects.tf.schema import Proto, message_class
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.graph_index import GraphIndex
+from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import SPARSE_PARTS, ragged_parts
-from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 
-_DEFAULT_SIGNATURE = "serving_default"
+_DEFAULT_SIGNATURES = ("serving_default", "default")
+"""The second is a Hub module's."""
 _INIT_SIGNATURE = "__saved_model_init_op"
 _SPARSE_SPEC, _RAGGED_SPEC = 1, 3
 
@@ -31,10 +35,13 @@ def select_graph(file: ModelFile, tags: str | Iterable[str] | None) -> tuple[Gra
         return file.graph, None
     meta = file.meta_graphs[0]
     if file.kind == SAVED_MODEL and (tags is not None or len(file.meta_graphs) > 1):
-        wanted = {"serve"} if tags is None else set(tags.split(",") if isinstance(tags, str) else tags)
-        matching = [meta for meta in file.meta_graphs if set(meta.meta_info_def.tags) == wanted]
+        offers = [set(meta.meta_info_def.tags) for meta in file.meta_graphs]
+        if tags is None:  # a Hub module's graph for inference has no tags
+            tags = () if set() in offers and {"serve"} not in offers else "serve"
+        wanted = set(tags.split(",") if isinstance(tags, str) else tags) - {""}
+        matching = [meta for meta, offer in zip(file.meta_graphs, offers) if offer == wanted]
         if not matching:
-            offered = " and ".join(str(sorted(meta.meta_info_def.tags)) for meta in file.meta_graphs)
+            offered = " and ".join(str(sorted(offer)) for offer in offers)
             raise NotFoundError(f"{file.label}: no graph has the tags {sorted(wanted)}; it has {offered}")
         meta = matching[0]
     return GraphIndex(meta.graph_def), meta
@@ -74,8 +81,9 @@ def select_signature(file: ModelFile, meta: Proto | None, name: str | None, *, r
             offered = ", ".join(available) or "none"
             raise NotFoundError(f"{file.label}: there is no signature named '{name}'; it has {offered}")
         return available[name]
-    if _DEFAULT_SIGNATURE in available:
-        return available[_DEFAULT_SIGNATURE]
+    for default in _DEFAULT_SIGNATURES:
+        if default in available:
+            return available[default]
     if len(available) > 1 and required:
         raise InvalidArgumentError(f"{file.label}: choose a signature from {', '.join(available)}")
     return next(iter(available.values())) if len(available) == 1 else None
@@ -89,6 +97,31 @@ def init_nodes(meta: Proto) -> list[str]:
         if collection in meta.collection_def:
             return list(meta.collection_def[collection].node_list.value)
     return []
+
+
+def local_initializers(meta: Proto) -> list[str]:
+    """The nodes that set up what no checkpoint holds: local variables and tables."""
+    tables = meta.collection_def.get("table_initializer")
+    variables = _variable_defs(meta, "local_variables")
+    return [*(variable.initializer_name for variable in variables), *(tables.node_list.value if tables else ())]
+
+
+def saved_variables(meta: Proto) -> dict[str, tuple[str, str]]:
+    """By node, the key and the slice under which a default `tf.train.Saver` keeps each global variable."""
+    places = {}
+    for variable in _variable_defs(meta, "variables"):
+        node, part = TensorName.parse(variable.variable_name).node, variable.save_slice_info_def
+        extents = ":".join(f"{start},{length}" for start, length in zip(part.var_offset, part.var_shape))
+        places[node] = part.full_name or node, " ".join([*map(str, part.full_shape), extents])
+    return places
+
+
+def _variable_defs(meta: Proto, collection: str) -> list[Proto]:
+    listed = meta.collection_def.get(collection)
+    try:
+        return list(map(message_class("VariableDef").FromString, listed.bytes_list.value if listed else ()))
+    except DecodeError:
+        raise DataLossError(f"the model's collection '{collection}' is damaged") from None
 
 
 def assets(meta: Proto) -> dict[str, str]:

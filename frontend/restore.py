@@ -1,40 +1,60 @@
 """Builds a model's `@init`: restore its checkpoint, run its own init op, then run the nodes that the user named.
 
-The graph's restore op is kept, since only it knows which key belongs to which variable or table. Each `RestoreV2`
-in it becomes the constants that it would read, so the module no longer depends on the files.
+The graph's restore op is kept, since only it knows which key belongs to which variable or table. Each `Restore` op
+in it becomes the constants that it would read, so the module no longer depends on the files. A graph
+with no saver, such as a Hub module's, is restored by the names of its variables.
 """
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import CALLS, VARIABLES, erase_all, needed_by
-from graphkiln.dialects.tf.kinds import GRAPH, control_operands, control_result, data_results, op_type_of, tf_kind
+from graphkiln.dialects.tf.kinds import (
+    GRAPH,
+    control_operands,
+    control_result,
+    data_operands,
+    data_results,
+    op_type_of,
+    resolved_attrs,
+    tf_kind,
+)
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
-from graphkiln.frontend.checkpoint import Checkpoint
+from graphkiln.frontend.checkpoint import Checkpoint, exists, likely_prefixes, open_checkpoint
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.graph_index import GraphIndex
 from graphkiln.frontend.importer import Entry, import_graph
-from graphkiln.frontend.meta_graph import assets, init_nodes
+from graphkiln.frontend.initializers import (
+    ASSIGNMENTS,
+    default_init_nodes,
+    require_restored,
+    variables_in_reach,
+    warn_of_random_weights,
+)
+from graphkiln.frontend.meta_graph import assets, init_nodes, saved_variables
 from graphkiln.frontend.names import TensorName
-from graphkiln.frontend.text import as_text, read_file
-from graphkiln.ir.attributes import Array, FunctionRef, bytes_to_text
+from graphkiln.ir.attributes import Array, FunctionRef, bytes_to_text, text_to_bytes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from graphkiln.ir.kinds import RETURN
-from graphkiln.ir.types import TensorType, dtype_of, format_shape
-from graphkiln.runtime.file_access import FileAccess, Folders
+from graphkiln.ir.types import DType, TensorType, dtype_of, format_shape
+from graphkiln.runtime.file_access import Folders
 
 INIT = "init"
 _RESTORE = "restore_checkpoint"
+_READS = ("Restore", "RestoreSlice", "RestoreV2")
+
+State: TypeAlias = Literal["none", "used", "all"]
+"""Which of a model's variables and tables `@init` sets up."""
 
 
 def import_with_state(
@@ -45,42 +65,72 @@ def import_with_state(
     user_init: Sequence[str] = (),
     *,
     prune: bool = True,
-    all_variables: bool = False,
+    state: State = "used",
     must_run: bool = True,
     allow_read: Folders = None,
 ) -> Module:
     """Import `entries`, with an `@init` if there is anything to do first.
 
-    Only the variables that they mention are restored, unless `all_variables`. Unless `must_run`, placeholders
-    may be unfed and the checkpoint may be missing.
+    Unless `must_run`, placeholders may be unfed and the checkpoint may be missing.
     """
     paths = _asset_paths(file, meta)
     for entry in entries:
         entry.constants = {**{k: v for k, v in paths.items() if k not in entry.fed()}, **entry.constants}
-    pinned = {**paths, **entries[0].constants}
-    stages = [
-        Entry(name, targets=[graph.find_node(node, "Init node") for node in nodes], constants=pinned)
-        for name, nodes in (("run_init_op", init_nodes(meta) if meta else ()), ("run_init_nodes", user_init))
-        if nodes
-    ]
+    pinned, whole = {**paths, **entries[0].constants}, None if prune else entries[0]
+    used = set(graph.protos) if state == "all" else _needed(graph, entries)
+    stages = [] if state == "none" else _init_stages(file, graph, meta, user_init, used, pinned)
     if must_run:
         for entry in (*entries, *stages):
             entry.require_feeds(graph)
-    needed = {name for entry in (*entries, *stages) for name in entry.needed(graph)} if meta else set()
-    variables = {name for name in (graph.protos if all_variables else needed) if graph.protos[name].op in VARIABLES}
-    prefix = _checkpoint_prefix(file, meta, required=must_run and bool(variables) and not user_init)
-    if meta is not None and prefix is not None:
-        filename = graph.find_tensor(meta.saver_def.filename_tensor_name, "The saver's input")
-        target = graph.find_node(meta.saver_def.restore_op_name, "The restore op")
-        stages.insert(0, Entry(_RESTORE, targets=[target], constants={**pinned, filename: np.array(b"", object)}))
-    module = import_graph(graph, [*entries, *stages], whole=None if prune else entries[0])
-    if prefix is not None:
-        # In a store whose files are all links, as a download cache's are, the checkpoint is where the graph really is.
-        graph_folders = [os.path.dirname(os.path.realpath(file.path))] if file.path else []
-        files = FileAccess([*graph_folders, *FileAccess.for_model(file, allow_read).options["allow_read"]])
-        _Restorer(module, Checkpoint(prefix, files), variables).rewrite(module.function(_RESTORE), {})
+    if state == "none":
+        return import_graph(graph, entries, whole=whole)
+    initializing = _needed(graph, stages)
+    variables = variables_in_reach(graph, used | initializing)
+    saved = by_name = None
+    if meta is not None and (variables or meta.saver_def.restore_op_name):
+        saved = _find_checkpoint(file, meta, variables if must_run and not user_init else (), allow_read)
+    if meta is not None and saved is not None:
+        if meta.saver_def.restore_op_name:
+            filename = graph.find_tensor(meta.saver_def.filename_tensor_name, "The saver's input")
+            target = graph.find_node(meta.saver_def.restore_op_name, "The restore op")
+            stages.insert(0, Entry(_RESTORE, targets=[target], constants={**pinned, filename: np.array(b"", object)}))
+        else:
+            by_name = _places_by_name(meta, saved, variables, may_lack=bool(user_init))
+            stages.insert(0, Entry(_RESTORE, targets=list(by_name)))
+    if must_run:
+        warn_of_random_weights(file, graph, initializing, used)
+    if must_run and state == "used" and variables:
+        require_restored(file, graph, used, _needed(graph, stages), allow_read)
+    module = import_graph(graph, [*entries, *stages], whole=whole)
+    if saved is not None and by_name is not None:
+        _assign_by_name(module.function(_RESTORE), saved, by_name)
+    elif saved is not None:
+        _Restorer(module, saved, set(variables)).rewrite(module.function(_RESTORE), {})
     _join(module, [module.function(stage.name) for stage in stages])
     return module
+
+
+def _init_stages(
+    file: ModelFile,
+    graph: GraphIndex,
+    meta: Proto | None,
+    user_init: Sequence[str],
+    used: set[str],
+    pinned: Mapping[TensorName, Array],
+) -> list[Entry]:
+    """What runs once the checkpoint is restored."""
+
+    def stage(name: str, nodes: Sequence[str]) -> Entry:
+        return Entry(name, targets=[graph.find_node(node, "Init node") for node in nodes], constants=pinned)
+
+    last, own_init = stage("run_init_nodes", user_init), init_nodes(meta) if meta else []
+    if not own_init and file.kind == SAVED_MODEL:
+        own_init = default_init_nodes(graph, meta, used.union(last.needed(graph)), pinned)
+    return [entry for entry in (stage("run_init_op", own_init), last) if entry.targets]
+
+
+def _needed(graph: GraphIndex, entries: Sequence[Entry]) -> set[str]:
+    return {name for entry in entries for name in entry.needed(graph)}
 
 
 def _asset_paths(file: ModelFile, meta: Proto | None) -> dict[TensorName, Array]:
@@ -92,25 +142,55 @@ def _asset_paths(file: ModelFile, meta: Proto | None) -> dict[TensorName, Array]
     }
 
 
-def _checkpoint_prefix(file: ModelFile, meta: Proto | None, *, required: bool) -> str | None:
-    if meta is None or not meta.saver_def.restore_op_name:
-        return None
-    if file.path is None:
-        if required:
-            raise InvalidArgumentError(f"{file.label}: its variables are in a checkpoint, so give the model's path")
-        return None
-    folder = file.path.parent
-    prefixes = [folder / "variables" / "variables" if file.kind == SAVED_MODEL else file.path.with_suffix("")]
-    if file.kind != SAVED_MODEL and (folder / "checkpoint").is_file():
-        listing = as_text(read_file(folder / "checkpoint")) or ""
-        # The path is the training machine's, so only its last part still holds.
-        prefixes += [folder / name for name in re.findall(r'(?m)^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', listing)]
-    prefix = next((prefix for prefix in prefixes if os.path.exists(f"{prefix}.index")), None)
-    if prefix is None and required:
-        if prefixes[0].is_file():
-            raise UnimplementedError(f"{prefixes[0]}: this checkpoint is in the format of TensorFlow 0.11 and earlier")
+def _find_checkpoint(file: ModelFile, meta: Proto, wanted: Sequence[str], allow_read: Folders) -> Checkpoint | None:
+    """It is an error to have none, if the model says that the variables `wanted` are in one."""
+    if not meta.saver_def.restore_op_name:
+        wanted = list(saved_variables(meta).keys() & wanted) if file.kind == SAVED_MODEL else ()
+    prefixes = likely_prefixes(file)
+    if prefix := next((prefix for prefix in prefixes if exists(prefix, file)), None):
+        return open_checkpoint(prefix, file, allow_read)
+    if wanted and not prefixes:
+        raise InvalidArgumentError(f"{file.label}: its variables are in a checkpoint, so give the model's path")
+    if wanted:
         raise NotFoundError(f"{file.label}: the model has variables, but its checkpoint {prefixes[0]}.index is missing")
-    return None if prefix is None else str(prefix)
+    return None
+
+
+def _places_by_name(
+    meta: Proto, saved: Checkpoint, variables: Sequence[str], *, may_lack: bool
+) -> dict[str, tuple[str, str]]:
+    """The key and the slice of each variable to restore. Unless `may_lack`, every global one must be there."""
+    declared = saved_variables(meta)
+    places = {name: declared.get(name, (name, "")) for name in variables}
+    return {
+        name: place
+        for name, place in places.items()
+        if text_to_bytes(place[0]) in saved.keys or (name in declared and not may_lack)
+    }
+
+
+def _assign_by_name(function: Function, saved: Checkpoint, places: Mapping[str, tuple[str, str]]) -> None:
+    """Add an assignment for each variable in the function's graph."""
+    (region,) = (op.regions[0] for op in function.body if op.kind is GRAPH)
+    fetch, done = region.terminator, []
+    for variable in [op for op in region if op.location.node in places]:
+        key, spec = places[variable.location.node]
+        is_resource = op_type_of(variable) == "VarHandleOp"
+        b = Builder(region, fetch, variable.location._replace(op_type="Assign"))
+        value = _constant(b, saved, text_to_bytes(key), spec, resolved_attrs(variable)["dtype"])
+        kind, types = ("AssignVariableOp", []) if is_resource else ("Assign", [variable.result.type])
+        done.append(control_result(b.create(tf_kind(kind), [variable.result, value], types)))
+    fetch.set_operands(done)
+
+
+def _constant(b: Builder, saved: Checkpoint, key: bytes, spec: str, dtype: DType) -> Value:
+    value = saved.read(key, spec)
+    if dtype_of(value.dtype) != dtype:
+        raise InvalidArgumentError(
+            f"the checkpoint has {bytes_to_text(key)} as {dtypes.tf_name(dtype_of(value.dtype))}"
+            f" {format_shape(value.shape)}, but the graph expects {dtypes.tf_name(dtype)}"
+        )
+    return b.create(tf_kind("Const"), (), [TensorType(value.shape, dtype)], {"value": value}).result
 
 
 def _join(module: Module, stages: Sequence[Function]) -> None:
@@ -145,31 +225,25 @@ class _Restorer:
                 if op_type_of(op) in CALLS and op.attrs["f"].is_defined:
                     callee = self._module.function(op.attrs["f"].name)
                     self.rewrite(callee, dict(zip(callee.arguments, (_origin(v, passed) for v in op.operands))))
-                elif op_type_of(op) in ("Assign", "AssignVariableOp"):
+                elif op_type_of(op) in ASSIGNMENTS:
                     variable = _origin(op.operands[0], passed).op
                     is_variable = variable is not None and op_type_of(variable) in VARIABLES
                     if variable is not None and is_variable and variable.location.node not in self._variables:
                         _skip(op)
-            reads = [op for op in region if op_type_of(op) == "RestoreV2"]
+            reads = [op for op in region if op_type_of(op) in _READS]
             live = needed_by([region.terminator, *(op for op in region if not op.kind.is_pure and op not in reads)])
             for op in reads:
                 self._read(op, region, passed, live)
 
     def _read(self, op: Operation, region: Region, passed: Mapping[Value, Value], live: Collection[Operation]) -> None:
-        keys, specs = (_strings(_origin(operand, passed), op) for operand in op.operands[1:3])
+        keys, *rest = (_strings(_origin(operand, passed), op) for operand in data_operands(op)[1:])
+        specs = rest[0] if rest else [b""]
         if not len(keys) == len(specs) == len(data_results(op)):
-            raise InvalidArgumentError("RestoreV2 needs a name and a slice for each of its results", op.location)
+            raise InvalidArgumentError("it needs a name and a slice for each of its results", op.location)
         b = Builder(region, op, op.location._replace(op_type="Const"))
         for result, key, spec in zip(data_results(op), keys, specs):
             if any(user in live for user in result.users):
-                value = self._checkpoint.read(key, bytes_to_text(spec))
-                if dtype_of(value.dtype) != result.dtype:
-                    raise InvalidArgumentError(
-                        f"the checkpoint has {bytes_to_text(key)} as {dtypes.tf_name(dtype_of(value.dtype))}"
-                        f" {format_shape(value.shape)}, but the graph expects {dtypes.tf_name(result.dtype)}"
-                    )
-                type_ = TensorType(value.shape, result.dtype)
-                result.replace_uses(b.create(tf_kind("Const"), (), [type_], {"value": value}).result)
+                result.replace_uses(_constant(b, self._checkpoint, key, bytes_to_text(spec), result.dtype))
         _erase_users(data_results(op))
         _skip(op)
 

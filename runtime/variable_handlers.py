@@ -41,8 +41,8 @@ def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
         if key.is_ref:
             raise FailedPreconditionError(f"Attempting to use uninitialized value {key.name}")
         raise FailedPreconditionError(
-            f"Could not find variable {key.name}. It has not been initialised: run its initializer first, or name "
-            "that in init="
+            f"Could not find variable {key.name}. It has not been initialised: restore it if a checkpoint holds it, "
+            "or else run its initializer first, or name that in init="
         )
     if isinstance(type_, TensorType):
         if value.dtype != type_.dtype.numpy:

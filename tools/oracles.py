@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
+from graphkiln.frontend.meta_graph import init_nodes, select_graph
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import ERRORS_BY_NAME, NotFoundError, UnknownError
 
@@ -23,7 +24,7 @@ def run_in_tensorflow(
     file: ModelFile,
     feeds: Mapping[str, Any],
     outputs: Sequence[str],
-    tags: Sequence[str] = ("serve",),
+    tags: Sequence[str] | None = None,
     init: Sequence[str] = (),
 ) -> list[Array]:
     """Run a GraphDef or a SavedModel on the CPU with Grappler off, which could otherwise change its arithmetic."""
@@ -37,7 +38,10 @@ def run_in_tensorflow(
         with tf.Graph().as_default(), tf.Session(config=config) as session:
             if file.kind == SAVED_MODEL and file.path is not None:
                 tf.get_logger().setLevel("ERROR")  # it calls this loader deprecated, though no other keeps the names
-                tf.saved_model.load(session, tags, str(file.path.parent))
+                _, meta = select_graph(file, tags)
+                tf.saved_model.load(session, meta.meta_info_def.tags if meta else (), str(file.path.parent))
+                if not init_nodes(meta):  # what TensorFlow 2's loader then runs
+                    session.run([tf.local_variables_initializer(), tf.tables_initializer()])
             else:
                 tf.import_graph_def(tf.GraphDef.FromString(file.content.SerializeToString()), name="")
             for node in init:

@@ -19,7 +19,7 @@ from graphkiln.frontend.meta_graph import select_graph, select_signature, signat
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import OpError
+from graphkiln.ir.errors import FailedPreconditionError, OpError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import TensorType
@@ -71,10 +71,15 @@ def survey(file: ModelFile, options: Mapping[str, Any]) -> Survey:
     options, details = dict(options), _describe_graph(file, options)
     if details.get("signature") and len(details["signatures"]) > 1 and details["signature"] != "serving_default":
         options["signature"] = details["signature"]
-    loaded = _load(file, options)
-    if initializers := _initializers(file, loaded.module, options):
-        options["init"] = initializers
+    try:
         loaded = _load(file, options)
+    except FailedPreconditionError as error:  # its weights are out of reach, which does not hide the graph
+        loaded = _load(file, options | {"restore": False})
+        details["problem"] = error
+    else:
+        if initializers := _initializers(file, loaded.module, options):
+            options["init"] = initializers
+            loaded = _load(file, options)
     found = Survey(file, options, loaded.module, loaded.inputs, loaded.outputs, **details)
     try:
         _analyse(found)
@@ -106,15 +111,21 @@ def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, An
 
 
 def _initializers(file: ModelFile, module: Module, options: Mapping[str, Any]) -> list[str]:
-    """The nodes that initialise a graph's variables, tables and iterators, if nothing else does."""
-    if file.kind == MLIR or "init" in module.functions:
+    """The nodes that initialise those of a graph's variables, tables and iterators that nothing else does."""
+    if file.kind == MLIR or "init" in options:
         return []
     graph, _ = select_graph(file, options.get("tags"))
-    names = [f"{op.location.node}/Assign" for op in module.main.body.walk() if op_type_of(op) in VARIABLES]
-    used = {op.location.node for op in module.main.body.walk()}
-    fillers = (node for node in graph.protos.values() if node.op in _FILLS and node.name not in used)
-    fillers = (node for node in fillers if len(node.input) > 1)
-    names += (node.name for node in fillers if TensorName.parse(node.input[_FILLS[node.op]]).node in used)
+    ops = list(module.main.body.walk())
+    in_init = [op for f in module.functions.values() if f is not module.main for op in f.body.walk()]
+    restored = {op.attrs["shared_name"] for op in in_init if op_type_of(op) in VARIABLES}
+    unset = (op for op in ops if op_type_of(op) in VARIABLES and op.attrs["shared_name"] not in restored)
+    names = [f"{op.location.node}/Assign" for op in unset]
+    used, ready = {op.location.node for op in ops}, {op.location.node for op in in_init}
+    for node in graph.protos.values():
+        if node.op in _FILLS and node.name not in used and len(node.input) > 1:
+            resource = TensorName.parse(node.input[_FILLS[node.op]]).node
+            if resource in used and resource not in ready:
+                names.append(node.name)
     return [name for name in names if name in graph.protos and not graph.placeholders(graph.needed((), [name], ()))]
 
 

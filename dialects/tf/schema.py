@@ -69,7 +69,8 @@ _MESSAGES = {
         version:CheckpointFormatVersion=7""",
     "CollectionDef": "node_list:|NodeList=1 bytes_list:|BytesList=2 any_list:|AnyList=5",
     "VariableDef": """variable_name:string=1 initializer_name:string=2 snapshot_name:string=3 is_resource:bool=5
-        initial_value_name:string=6 trainable:bool=7""",
+        save_slice_info_def:SaveSliceInfoDef=4 initial_value_name:string=6 trainable:bool=7""",
+    "SaveSliceInfoDef": "full_name:string=1 full_shape:*int64=2 var_offset:*int64=3 var_shape:*int64=4",
     "NodeList": "value:*string=1",
     "AnyList": "value:*Packed=1",
     "Packed": "type_url:string=1 value:bytes=2",

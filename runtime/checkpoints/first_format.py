@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -42,20 +43,22 @@ def write_first_format(name: str, items: Iterable[Saved], files: FileAccess) -> 
 
 
 class FirstFormatReader:
-    def __init__(self, pattern: str, files: FileAccess) -> None:
+    def __init__(self, pattern: str, parts: Iterable[str], open_file: Callable[[str], BinaryIO]) -> None:
+        """`parts` are the files that `pattern` stands for."""
         self._pattern = pattern
         self._entries: dict[bytes, bytes] = {}
         self._described: dict[bytes, list[Proto]] = {}
-        if not (names := files.matching(pattern)):
-            raise NotFoundError(f"Failed to find any matching files for {pattern}")
-        for name in names:
+        for name in parts:
             try:
-                self._entries |= read_table(files.read(name))
+                with open_file(name) as stream:
+                    self._entries |= read_table(stream.read())
                 header = message_class("SavedTensorSlices").FromString(self._entries.pop(b""))
             except (KeyError, ValueError, DecodeError):
-                raise DataLossError(f"{bytes_to_text(name)} is not a checkpoint, or is damaged") from None
+                raise DataLossError(f"{name} is not a checkpoint, or is damaged") from None
             for tensor in header.meta.tensor:
                 self._described.setdefault(tensor.name, []).append(tensor)
+        self.keys = list(self._described)
+        self.opened_bytes = sum(map(len, self._entries.values()))
 
     def read(self, key: bytes, slice_spec: str = "") -> Array:
         what = f"{bytes_to_text(key)} in {self._pattern}"
@@ -75,5 +78,5 @@ class FirstFormatReader:
             return np.asarray(read_tensor(data))
 
         saved = [Slice.from_proto(shape, piece) for tensor in self._described[key] for piece in tensor.slice]
-        wanted, stored = wanted_slice(slice_spec, shape, key), sum(map(len, self._entries.values()))
-        return assemble(wanted, dtypes.from_number(first.type), saved, read_piece, what, stored)
+        wanted = wanted_slice(slice_spec, shape, key)
+        return assemble(wanted, dtypes.from_number(first.type), saved, read_piece, what, self.opened_bytes)

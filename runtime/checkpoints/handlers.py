@@ -46,10 +46,18 @@ def _save(call: HostCall, files: FileAccess, prefix: Array, names: Array, *rest:
     return []
 
 
+def _reader(path: str, files: FileAccess) -> CheckpointReader | FirstFormatReader:
+    if _has_index(path, files):
+        return CheckpointReader(path, files.open)
+    if not (parts := files.matching(path)):
+        raise NotFoundError(f"Failed to find any matching files for {path}")
+    return FirstFormatReader(path, map(os.fsdecode, parts), files.open)
+
+
 def _restore(call: HostCall, files: FileAccess, prefix: Array, names: Array, specs: Array) -> list[Array]:
     path = _path(prefix)
     _require_one_each(names, specs, len(call.result_types))
-    reader = CheckpointReader(path, files.open) if _has_index(path, files) else FirstFormatReader(path, files)
+    reader = _reader(path, files)
     tensors = [reader.read(name, bytes_to_text(spec)) for name, spec in zip(names.flat, specs.flat)]
     for name, tensor, type_ in zip(names.flat, tensors, call.result_types):
         if (found := dtype_of(tensor.dtype)) != (expected := dtypes.element_of(type_)):
