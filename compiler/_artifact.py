@@ -17,7 +17,8 @@ from graphkiln.frontend.saved import ENTRY, Saved
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.container import Container, write_container
 from graphkiln.runtime.cores import checked_threads
-from graphkiln.runtime.file_access import FileAccess, Folders, replacing, reporting
+from graphkiln.runtime.drafts import replacing
+from graphkiln.runtime.file_access import FileAccess, Folders, reporting
 
 if TYPE_CHECKING:
     from graphkiln._batching import BatchedModel, Batching

@@ -7,12 +7,12 @@ import fnmatch
 import io
 import os
 import re
-import secrets
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 from graphkiln.ir import errors
+from graphkiln.runtime.drafts import replacing
 
 PathName: TypeAlias = str | bytes
 Folders: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
@@ -108,26 +108,6 @@ class FileAccess:
                 f"if you trust it, name the folder in allow_{verb}= (--allow-{verb})"
             )
         return path
-
-
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe, which must not be replaced
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(target), f".graphkiln-{secrets.token_hex(6)}")
-    try:
-        with open(draft, "xb") as stream:
-            yield stream
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-        os.replace(draft, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 @contextlib.contextmanager

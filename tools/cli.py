@@ -13,6 +13,7 @@ import click
 from graphkiln._version import VERSION
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.limits import Limits, parse_limits, set_limits
+from graphkiln.runtime.interrupts import terminating_gently
 from graphkiln.tools.diagnostics import format_error
 
 # Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
@@ -51,7 +52,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), terminating_gently():
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)

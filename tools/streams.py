@@ -12,7 +12,7 @@ from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
 from graphkiln.frontend.text import read_whole
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import text_to_bytes
-from graphkiln.runtime.file_access import replacing
+from graphkiln.runtime.drafts import replacing
 
 STDIN = "<stdin>"
 

@@ -1,0 +1,69 @@
+"""Replaces a file whole or not at all, by way of a hidden draft beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+_DRAFT = re.compile(r"\.graphkiln-[0-9a-f]{12}")
+_NAMES_LISTED_PER_SAVE = 1000
+_saves_until_sweep: dict[str, int] = {}
+"""A crowded folder is not listed for every save, or filling it would take quadratic time."""
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe, which must not be replaced
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = os.path.realpath(path)
+    _sweep(os.path.dirname(target))
+    with _locked_draft(os.path.dirname(target)) as draft:
+        with open(os.dup(draft.fileno()), "wb") as stream:  # closing it reports a failed write, and keeps the lock
+            yield stream
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(draft.name, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(draft.name, target)
+
+
+@contextlib.contextmanager
+def _locked_draft(folder: str) -> Iterator[BinaryIO]:
+    """The lock ends with the process, and so tells a draft that is being written from one whose writer was killed."""
+    while True:
+        name = os.path.join(folder, f".graphkiln-{secrets.token_hex(6)}")
+        try:
+            with open(name, "xb") as draft:
+                with contextlib.suppress(OSError):  # not every file system has locks
+                    fcntl.flock(draft, fcntl.LOCK_EX)
+                if os.path.exists(name):  # a sweep may have come before the lock
+                    yield draft
+                    return
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name)
+
+
+def _sweep(folder: str) -> None:
+    """Remove the drafts that killed writers have left."""
+    if not (wait := _saves_until_sweep.pop(folder, 0)):
+        with contextlib.suppress(OSError):
+            names = os.listdir(folder)
+            wait = 1 + len(names) // _NAMES_LISTED_PER_SAVE
+            for name in filter(_DRAFT.fullmatch, names):
+                _remove_unless_locked(os.path.join(folder, name))
+    if wait > 1:
+        _saves_until_sweep[folder] = wait - 1
+
+
+def _remove_unless_locked(path: str) -> None:
+    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as draft:
+        fcntl.flock(draft, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        os.unlink(path)
