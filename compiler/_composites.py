@@ -13,11 +13,11 @@ import numpy as np
 from graphkiln.frontend.ports import RAGGED_VALUES, SPARSE_PARTS, ragged_parts
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.arrays import as_strings
+from graphkiln.runtime.arrays import as_strings, natural_array
 
 
 def _as_values(values: Any) -> Array:
-    array = np.asarray(values)
+    array = natural_array(values)
     return as_strings(values) if array.dtype.kind in "SUO" else array
 
 

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, TensorType, fits, format_shape
+from graphkiln.runtime.arrays import as_feed
 
 _UNKNOWN_EXTENTS = ("?", "-1", "none", "null")
 SPARSE_PARTS = ("indices", "values", "dense_shape")
@@ -75,22 +74,12 @@ def pinned_value(name: str, value: Any, type_: TensorType) -> Array:
     """A private copy of `value` as a tensor of this type. Nothing is lost on the way but a float's precision."""
     dtype = type_.dtype
     wrong = InvalidArgumentError(f"the constant '{name}' must be of type {dtypes.python_name(dtype)}, got {value!r}")
+    if dtype != STRING and not dtype.is_numeric:
+        raise wrong
     try:
-        given = np.array(value, object if dtype == STRING else None)
-    except ValueError:
+        array = as_feed(value, TensorType(None, dtype), name).copy()
+    except InvalidArgumentError:
         raise wrong from None
-    if dtype == STRING:
-        if not all(isinstance(item, str | bytes) for item in given.flat):
-            raise wrong
-        items = [item.encode() if isinstance(item, str) else bytes(item) for item in given.flat]
-        array = np.array(items, object).reshape(given.shape)
-    else:
-        if not dtype.is_numeric or given.dtype.kind in "OSU" or (given.dtype.kind == "c" and dtype.kind != "c"):
-            raise wrong
-        with np.errstate(all="ignore"):
-            array = given.astype(dtype.numpy)
-        if dtype.kind in "biu" and not np.array_equal(array, given):
-            raise wrong
     shape = type_.shape
     if shape is not None and not fits(array.shape, shape):
         raise InvalidArgumentError(

@@ -11,6 +11,8 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, DType, TensorType, format_shape
 
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
 
 def as_strings(value: Any) -> Array:
     """A new object array of bytes. Text is encoded as UTF-8; anything else raises `TypeError`."""
@@ -53,11 +55,38 @@ def _with_dtype(value: Any, dtype: DType) -> Array:
     if not dtype.is_numeric:
         return np.asarray(value)
     array = np.asarray(value)
-    if array.dtype == object and all(isinstance(item, int | float | complex | np.number) for item in array.flat):
-        array = np.array(array.tolist())
+    if dtype.is_integer and _may_have_rounded(value, array):
+        array = np.array(value, object)
+    if array.dtype == object and all(isinstance(item, _NUMBERS) for item in array.flat):
+        array = _exact_integers(array, dtype) if dtype.is_integer else np.array(array.tolist())
     if array.dtype != dtype.numpy:
         array = _cast(array, dtype, type(value).__name__)
     return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+
+
+def natural_array(value: Any) -> Array:
+    """As `np.asarray`, which would make floats of integers that only uint64 holds."""
+    array = np.asarray(value)
+    if _may_have_rounded(value, array):
+        items = np.array(value, object)
+        if all(isinstance(item, int | np.integer) and item >= 0 for item in items.flat):
+            return items.astype(np.uint64)
+    return array
+
+
+def _may_have_rounded(value: Any, array: Array) -> bool:
+    return array.dtype == np.float64 and not hasattr(value, "dtype") and bool((abs(array) >= 2**52).any())
+
+
+def _exact_integers(items: Array, dtype: DType) -> Array:
+    bounds, whole = np.iinfo(dtype.numpy), []
+    for item in items.flat:
+        number = item.item() if isinstance(item, np.generic) else item
+        is_whole = isinstance(number, int) or (isinstance(number, float) and number.is_integer())
+        if not is_whole or not bounds.min <= number <= bounds.max:
+            raise TypeError(f"the value {number}, which does not fit")
+        whole.append(int(number))
+    return np.array(whole, dtype.numpy).reshape(items.shape)
 
 
 def _cast(array: Array, dtype: DType, python_type: str) -> Array:

@@ -13,7 +13,7 @@ from graphkiln.ir import errors
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType, dtype_of
-from graphkiln.runtime.arrays import as_strings
+from graphkiln.runtime.arrays import as_strings, natural_array
 from graphkiln.runtime.executable import Handler, HostCall
 
 _ERROR_CLASSES: tuple[tuple[type[Exception], type[errors.OpError]], ...] = (
@@ -102,7 +102,7 @@ def _cast(item: Any, dtype: DType) -> Any:
 
 def _as_result(item: Any) -> Array:
     """A new array, so that the callback can keep and change what it returned."""
-    array = np.array(item, order="C")
+    array = np.array(natural_array(item), order="C")
     if array.dtype.kind in "OSU":
         try:
             return as_strings(item)

@@ -14,7 +14,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import F32, I32, STRING, DType, TensorType
-from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.arrays import as_feed, natural_array
 
 
 def scalars_in(value: Any) -> Iterator[Any]:
@@ -55,7 +55,7 @@ def natural_dtype(value: Any) -> DType:
     if isinstance(value, list | tuple) and firmness(value) > 3:
         return natural_dtype(max(scalars_in(value), key=firmness))
     try:
-        array = np.asarray(value)
+        array = natural_array(value)
     except ValueError as error:
         raise misuse(f"cannot make a tensor of rows that differ in length: {error}") from None
     if hasattr(value, "__array__") or array.dtype.kind not in "fi":

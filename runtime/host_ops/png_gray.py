@@ -38,7 +38,7 @@ def gray(colors: Array, gamma: int, significant_bits: int, *, narrows: bool) -> 
 
     def table(exponent: int) -> Array:
         power = exponent / _ONE if _matters(exponent) else 1
-        return np.floor(white * (levels / levels[-1]) ** power + 0.5).astype(np.int64)
+        return np.asarray(np.floor(white * (levels / levels[-1]) ** power + 0.5), np.int64)
 
     linear = table(inverse)[colors >> shift] @ _WEIGHTS + 16384 >> 15
     unchanged = table(_ONE)
@@ -48,7 +48,7 @@ def gray(colors: Array, gamma: int, significant_bits: int, *, narrows: bool) -> 
         )
         unchanged = 257 * np.searchsorted((halfway * levels[-1] + 32768) // white, levels)
     is_gray = (colors == colors[..., :1]).all(2)
-    return np.where(is_gray, unchanged[colors[..., 0] >> shift], table(_inverse(inverse))[linear >> shift])
+    return np.asarray(np.where(is_gray, unchanged[colors[..., 0] >> shift], table(_inverse(inverse))[linear >> shift]))
 
 
 def _inverse(gamma: int) -> int:
