@@ -1,25 +1,23 @@
-"""Reads files as people save them: compressed or not, in any usual text encoding."""
+"""Reads files as people save them: compressed or not, and as text."""
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import gzip
 import io
+import json
 import os
+import re
 import zlib
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, TextIO
 
-from graphkiln.ir import errors, limits
+from graphkiln.ir import limits
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _SAMPLE_BYTES = 4096
-_CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r\f\v"))
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1d\x1f]")
+"""Without white space, and the record separator that may stand between JSON texts."""
 _READ_AT_ONCE = 1 << 20
 _USUAL_COMPRESSION = 16
 _GZIP = b"\x1f\x8b\x08"
@@ -31,11 +29,11 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
             limits.check("file_bytes", os.fstat(stream.fileno()).st_size, f"{path} has {{}} bytes")
             return read_whole(stream, str(path))
     except (FileNotFoundError, NotADirectoryError):
-        raise errors.NotFoundError(f"{path}: no such file or folder") from None
+        raise NotFoundError(f"{path}: no such file or folder") from None
     except PermissionError:
-        raise errors.PermissionDeniedError(f"{path}: permission denied") from None
+        raise PermissionDeniedError(f"{path}: permission denied") from None
     except (OSError, ValueError) as error:
-        raise errors.InvalidArgumentError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise InvalidArgumentError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def read_whole(stream: BinaryIO, label: str) -> bytes:
@@ -64,36 +62,70 @@ def decompressed(data: bytes, label: str) -> bytes:
     try:
         content = _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most)
     except (EOFError, OSError, zlib.error) as error:
-        raise errors.DataLossError(f"{label}: the gzip data is truncated or damaged ({error})") from None
+        raise DataLossError(f"{label}: the gzip data is truncated or damaged ({error})") from None
     if content is None:
         raise limits.refusal(name, f"{label} decompresses from {len(data):,} bytes to over {most:,}")
     return content
 
 
-def _is_plain(sample: bytes) -> bool:
-    return len(sample.translate(None, _CONTROL_BYTES)) == len(sample)
+class _Blocks(io.BufferedIOBase):
+    """A stream of these blocks, which knows how many lines it has given."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._blocks, self.line_ends = filter(None, blocks), 0
+        self.head = next(self._blocks, b"")
+        self._block = io.BytesIO(self.head)
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1, /) -> bytes:
+        if not (data := self._block.read(size)):
+            self._block = io.BytesIO(next(self._blocks, b""))
+            data = self._block.read(size)
+        self.line_ends += data.count(b"\n")
+        return data
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return b"".join(iter(self.read1, b"")) if size is None or size < 0 else self.read1(size)
 
 
-def encoding_of(data: bytes) -> str | None:
-    """The Unicode encoding that the first bytes suggest; None if they are binary."""
-    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-        return marked
-    sample = data[:_SAMPLE_BYTES].rstrip(b"\x1a")
-    if _is_plain(sample):
-        return "utf-8"
-    if not any(sample[1:32:2]) and _is_plain(sample[0:32:2]):  # UTF-16 with no mark
-        return "utf-16-le"
-    return "utf-16-be" if not any(sample[0:32:2]) and _is_plain(sample[1:32:2]) else None
+@contextlib.contextmanager
+def open_text(
+    blocks: Iterable[bytes], label: str, encoding: str | None = None, errors: str = "strict"
+) -> Iterator[TextIO]:
+    """The one way from bytes to text, with its line ends as they are.
 
-
-def as_text(data: bytes) -> str | None:
-    """The text that `data` holds, with Unix line ends; None if it is binary.
-
-    Bytes that are not UTF-8, as in a comment saved in a legacy encoding, are kept as surrogate escapes.
+    With no `encoding`, the standard library tells UTF-8, UTF-16 and UTF-32 apart by the first four bytes.
     """
-    if (encoding := encoding_of(data)) is None:
+    raw = _Blocks(blocks)
+    try:
+        yield io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.head), errors, newline="")  # type: ignore[type-var]
+    except UnicodeError as error:
+        line, found = 1, str(error)
+        if isinstance(error, UnicodeDecodeError):
+            line += raw.line_ends - error.object.count(b"\n", error.start)
+            found = f"the byte 0x{error.object[error.start]:02x} is not {error.encoding}"
+        advice = " or name its --encoding, such as cp1252" if errors == "strict" else ""
+        raise InvalidArgumentError(f"{label}, line {line}: {found}; save it as UTF-8{advice}") from None
+
+
+def as_text(data: bytes, label: str = "") -> str | None:
+    """The text of a model, a config or a request, with Unix line ends; None if `data` is binary.
+
+    These formats allow any bytes in comments and strings, and such bytes are kept as surrogate escapes.
+    """
+    if is_binary(data):
         return None
-    text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    with open_text([data], label, errors="surrogateescape") as stream:
+        return stream.read().replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+
+
+def start_of(data: bytes, encoding: str | None = None) -> str:
+    """Enough of the text to tell its format by, whether or not all of it decodes."""
+    with open_text([data[:_SAMPLE_BYTES]], "", encoding, "replace") as stream:
+        return stream.read()
+
+
+def is_binary(data: bytes) -> bool:
+    return _CONTROL.search(start_of(data).rstrip("\x1a")) is not None

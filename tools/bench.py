@@ -16,9 +16,10 @@ from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.cores import usable_cores
 from graphkiln.runtime.profile import Profile
-from graphkiln.tools.compiling import compile_model, given_inputs, input_option, read_feeds
+from graphkiln.tools.compiling import compile_model, given_inputs, input_options, read_feeds
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import compile_options
+from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import write_output
 
 _FEWEST_CALLS = 5
@@ -27,7 +28,7 @@ _SHARE_FOR_WARMING_UP = 0.1
 
 @click.command("bench")
 @click.argument("model")
-@input_option
+@input_options
 @click.option("--seconds", type=click.FloatRange(0), default=2.0, show_default=True, help="How long to time calls.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--profile", is_flag=True, help="Also show each kernel's time and rates, against the roofline.")
@@ -36,6 +37,7 @@ _SHARE_FOR_WARMING_UP = 0.1
 def command(
     model: str,
     inputs: tuple[str, ...],
+    reading: Reading,
     seconds: float,
     as_json: bool,
     profile: bool,
@@ -51,7 +53,7 @@ def command(
     else:
         compiled = compile_model(graphkiln.compile, model, list(given) or None, options)
     compile_seconds = time.perf_counter() - started
-    values = read_feeds(compiled, given or {spec.name or "": "random" for spec in compiled.inputs})
+    values = read_feeds(compiled, given or {spec.name or "": "random" for spec in compiled.inputs}, reading)
     feeds = {  # converted now, so that the calls do not time it
         name: as_feed(value, TensorType(None, dtype_of(spec.dtype)), name)
         for spec, (name, value) in zip(compiled.inputs, values.items())

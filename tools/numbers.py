@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import Any
+
+import numpy as np
 
 _PLAIN = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)")
 _DRESSED = re.compile(r"(?a)([-+(]?) *[$€£¥₹]? *(-?)([\d.,][\d.,' ]*?)(e[-+]?\d+)? *(%|[$€£¥₹]?) *([-)]?)")
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ", "\u200b\u200e\u200f\ufeff")
 _LOOKALIKES |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # the full-width forms
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "\\n", "-"})
 _DIGITS = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{2,3}}\2)*\d{{3}})(?:[{mark}](\d*))?")
     for mark, other in (".,", ",.")
@@ -21,13 +26,47 @@ class Ambiguous(ValueError):
     """The number depends on which mark is the decimal one."""
 
 
+class _Rounded(float):
+    """The nearest float to a fraction, where every float is whole."""
+
+    def is_integer(self) -> bool:
+        return False
+
+
+def exact_number(text: str) -> int | float:
+    """As `float(text)`, but an integer of 64 bits keeps its last digits, however it is spelled."""
+    if not 2**52 <= abs(number := float(text)) <= 2**64:
+        return number
+    exact = Decimal(text)
+    return int(exact) if exact == int(exact) else _Rounded(number)
+
+
+def json_decoder(dtypes: Iterable[np.dtype[Any]]) -> json.JSONDecoder:
+    """For values of these types. Reading exactly is several times slower, so it is for those that need it."""
+    is_wide = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
+    return json.JSONDecoder(parse_float=exact_number if is_wide else None)
+
+
+def is_missing(text: str) -> bool:
+    """Whether this is how a database, R or a spreadsheet says that there is no number."""
+    return text.strip().lower() in _MISSING
+
+
+def is_number(text: str) -> bool:
+    try:
+        read_number(text)
+    except ValueError as error:
+        return isinstance(error, Ambiguous)
+    return True
+
+
 def read_number(text: str, marks: str = ".,") -> int | float:
     """`marks` are those that may be the decimal one. With two, `1.234` is a fraction if the point comes first."""
     written, text = text.strip()[:40], text.translate(_LOOKALIKES).strip().lower().removeprefix("'")
     if text in _TRUTHS:
         return _TRUTHS[text]
     if _PLAIN.fullmatch(text) and (marks[0] == "." or "." not in text):
-        return int(text) if text.lstrip("+-").isdigit() else float(text)
+        return int(text) if text.lstrip("+-").isdigit() else exact_number(text)
     readings = {reading for mark in marks if (reading := _with_mark(text, mark)) is not None}
     if len(readings) > 1:
         raise Ambiguous(f"{written!r} could mean thousands or a fraction")
@@ -48,7 +87,7 @@ def _with_mark(text: str, mark: str) -> int | float | None:
     whole, sign = re.sub(r"\D", "", digits[1]) or "0", "-" if signs in ("-", "()") else ""
     if digits[3] is None and not exponent and unit != "%":
         return int(sign + whole)
-    number = float(f"{sign}{whole}.{digits[3] or 0}{exponent or ''}")
+    number = exact_number(f"{sign}{whole}.{digits[3] or 0}{exponent or ''}")
     return float(Decimal(repr(number)).scaleb(-2)) if unit == "%" else number
 
 

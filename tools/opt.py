@@ -83,7 +83,7 @@ def command(
 def _read_text(file: str) -> str:
     label = STDIN if file == "-" else file
     data = decompressed(sys.stdin.buffer.read() if file == "-" else read_file(file), label)
-    text = as_text(data)
+    text = as_text(data, label)
     if text is None or re.match(r"\s*(node|library|versions|meta_graphs|saved_model_schema_version)\b", text):
         found = parse_bytes(data, label).format
         raise InvalidArgumentError(f"{label}: this is a {found}, not MLIR text; `graphkiln translate` converts it")

@@ -9,10 +9,11 @@ import numpy as np
 
 import graphkiln
 from graphkiln.ir.types import format_shape
-from graphkiln.tools.compiling import compile_model, given_inputs, input_option, read_feeds
+from graphkiln.tools.compiling import compile_model, given_inputs, input_options, read_feeds
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import compile_options
 from graphkiln.tools.scoring.job import Job, record_options
+from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.tensor_files import write_results
 
 _MOST_ELEMENTS_SHOWN = 100
@@ -30,7 +31,7 @@ class _Run(click.Command):
 
 @click.command("run", cls=_Run)
 @click.argument("model")
-@input_option
+@input_options
 @click.option(
     "-o", "destination", metavar="FILE",
     help="Write the results to .npz, .npy or .json, and those of records also to .jsonl, .csv or .tsv; - for JSON.",
@@ -38,7 +39,12 @@ class _Run(click.Command):
 @record_options
 @compile_options
 def command(
-    model: str, inputs: tuple[str, ...], destination: str | None, job: Job | None, options: dict[str, Any]
+    model: str,
+    inputs: tuple[str, ...],
+    reading: Reading,
+    destination: str | None,
+    job: Job | None,
+    options: dict[str, Any],
 ) -> None:
     """Compile MODEL, run it on the inputs, and print or save the results."""
     given = given_inputs(inputs)
@@ -47,7 +53,7 @@ def command(
         job.run(compile_model(graphkiln.compile, model, None, options), given, destination or "-")
         return
     compiled = compile_model(graphkiln.compile, model, list(given), options)
-    results = compiled.run(read_feeds(compiled, given))
+    results = compiled.run(read_feeds(compiled, given, reading))
     names = [spec.name or "" for spec in compiled.outputs]
     if destination is not None:
         write_results(destination, names, results)

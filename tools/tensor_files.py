@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from graphkiln._spec import TensorSpec
 from graphkiln.frontend.names import canonical_name
-from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln.frontend.text import decompressed, is_binary, open_text, read_file, start_of
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from graphkiln.ir.location import Location
 from graphkiln.ir.types import format_shape
+from graphkiln.tools.numbers import exact_number, json_decoder
+from graphkiln.tools.scoring.fields import Needs
+from graphkiln.tools.scoring.source import Bad, Reading
+from graphkiln.tools.scoring.table_source import TableSource
 from graphkiln.tools.streams import output_file
-from graphkiln.tools.tables import read_table
 
 GENERATED = ("random", "zeros", "ones")
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
@@ -35,11 +40,11 @@ def literal(text: str) -> Any:
         return spellings[text.strip().lower()]
     for candidate in (text, f"[{text}]", text.replace("True", "true").replace("False", "false").replace("'", '"')):
         try:
-            return json.loads(candidate) if text.strip() else text
+            return json.loads(candidate, parse_float=exact_number) if text.strip() else text
         except ValueError:
             continue
     try:
-        return float(text)  # `.5` and `+1.`
+        return exact_number(text)  # `.5` and `+1.`
     except ValueError:
         return text
 
@@ -57,11 +62,11 @@ def generate(kind: str, spec: TensorSpec) -> Array:
     return np.asarray(np.round(values) if spec.dtype.kind in "biu" else values).astype(spec.dtype)
 
 
-def read_value(text: str, spec: TensorSpec) -> Any:
+def read_value(text: str, spec: TensorSpec, reading: Reading) -> Any:
     """The value that `--input NAME=text` stands for."""
     path = os.path.expanduser(text)
     if os.path.exists(path):
-        return _read_file(path, spec)
+        return _read_file(path, spec, reading)
     if text in GENERATED:
         return generate(text, spec)
     value = literal(text)
@@ -95,7 +100,7 @@ def _load_numpy(data: bytes, path: str) -> Array | dict[str, Array]:
         raise InvalidArgumentError(f"{path}: cannot read this NumPy file: {reason}") from None
 
 
-def _read_file(path: str, spec: TensorSpec) -> Any:
+def _read_file(path: str, spec: TensorSpec, reading: Reading) -> Any:
     raw = read_file(path)
     if spec.dtype == object and not raw.startswith((_NPY, _NPZ)) and not path.lower().endswith(".json"):
         return _with_leading_axes(raw, spec)  # an image to decode, or a serialised example
@@ -104,16 +109,45 @@ def _read_file(path: str, spec: TensorSpec) -> Any:
         return _pick(_load_numpy(data, path), spec, path)
     if _IMAGE.match(data):
         return _pixels(data, spec, path)
-    text = as_text(data)
-    if text is None or not text.strip():
-        found = "empty" if text is not None else "not a file of numbers"
+    start = start_of(data, reading.encoding).lstrip()
+    if not start or (not reading.encoding and is_binary(data)):
+        found = "not a file of numbers" if start else "empty"
         raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV, text or an image")
-    if spec.dtype == object or text.lstrip().startswith(("[", "{")):
+    with open_text([data], path, reading.encoding) as text:
+        if spec.dtype != object and not start.startswith(("[", "{")):
+            return _shaped(_read_table(text, path, spec, reading), spec, path)
         try:
-            return _pick(json.loads(text), spec, path)
+            return _pick(json_decoder([spec.dtype]).decode(text.read().rstrip("\x1a")), spec, path)
         except json.JSONDecodeError as error:
             raise InvalidArgumentError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
-    return _shaped(read_table(text, path), spec, path)
+
+
+def _read_table(text: TextIO, path: str, spec: TensorSpec, reading: Reading) -> Array:
+    """All the records as one batch, with one row of numbers for each. A vector may be a row or a column."""
+    name, row = spec.name or "", (spec.shape or ())[1:]
+    width = math.prod(filter(None, row)) if row and all(row) else None
+    chosen = {canonical_name(key): names for key, names in reading.columns.items()}.get(canonical_name(name))
+    needs = Needs([TensorSpec((None, width), spec.dtype, name)], {name: chosen} if chosen else {})
+    source = TableSource(path, needs, text, reading)
+    if not (rows := list(source)):
+        raise InvalidArgumentError(f"{path} has no numbers")
+    source.report(rows[-1][1])
+
+    def read(records: list[Any]) -> Array:
+        if bad := next((record for record in records if isinstance(record, Bad)), None):
+            raise bad.error
+        table = source.feeds(records)[name]
+        return table.reshape(len(table), -1)
+
+    try:
+        return read([record for record, _ in rows])
+    except InvalidArgumentError:
+        for record, line in rows:
+            try:
+                read([rows[0][0], record])
+            except InvalidArgumentError as error:
+                raise InvalidArgumentError(error.reason, Location(file=path, line=line, column=1)) from None
+        raise
 
 
 def _pixels(data: bytes, spec: TensorSpec, path: str) -> Array:

@@ -20,11 +20,12 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.arrays import as_feed
-from graphkiln.tools.compiling import given_inputs, input_option, read_feeds
+from graphkiln.tools.compiling import given_inputs, input_options, read_feeds
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.divergence import PROBE, Tolerance, first_divergence, probe, probe_inputs
 from graphkiln.tools.model_options import compile_options
 from graphkiln.tools.oracles import has_tensorflow, run_in_tensorflow
+from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
 from graphkiln.tools.tensor_files import read_archive
 
@@ -34,7 +35,7 @@ _HOW = ("target", "amp", "numerics", "threads")
 
 @click.command("verify")
 @click.argument("model")
-@input_option
+@input_options
 @click.option("--against", type=click.Choice(["tensorflow", "reference"]), help="TensorFlow if it is installed.")
 @click.option(
     "--recorded", metavar="FILE.npz", help="Expected results, by name or as out_0, ...; in_0, ... are inputs."
@@ -43,8 +44,8 @@ _HOW = ("target", "amp", "numerics", "threads")
 @click.option("--atol", type=click.FloatRange(0), default=1e-4, show_default=True, help="Relative to the largest.")
 @compile_options
 def command(
-    model: str, inputs: tuple[str, ...], against: str | None, recorded: str | None, rtol: float, atol: float,
-    options: dict[str, Any],
+    model: str, inputs: tuple[str, ...], reading: Reading, against: str | None, recorded: str | None,
+    rtol: float, atol: float, options: dict[str, Any],
 ) -> None:  # fmt: skip
     """Check MODEL's results, and name the first node that diverges. Inputs that are not given are random."""
     how = {name: options.pop(name) for name in _HOW if name in options}
@@ -58,7 +59,8 @@ def command(
     compiled = graphkiln.compile(file, **options, **how, **files)
     loaded = prepared_model(file, **options, **files)
     given = given or {port.name: records.get(f"in_{i}", "random") for i, port in enumerate(loaded.inputs)}
-    arrays = [as_feed(x, port.type, port.name) for x, port in zip(read_feeds(compiled, given).values(), loaded.inputs)]
+    values = read_feeds(compiled, given, reading).values()
+    arrays = [as_feed(x, port.type, port.name) for x, port in zip(values, loaded.inputs)]
     check = _Check(file, loaded, arrays, options, how, files, against, Tolerance(rtol, atol))
     got = compiled.run(dict(zip(given, arrays)))
     expected = _recorded_results(recorded, records, loaded) if recorded else check.expected()

@@ -17,7 +17,7 @@ from graphkiln._protocol.tensor_protos import example_batch
 from graphkiln._spec import TensorSpec
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.schema import Proto
-from graphkiln.frontend.text import as_text
+from graphkiln.frontend.text import open_text
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import DType, dtype_of
@@ -70,10 +70,11 @@ def read_document(body: bytes) -> Document:
 def _read_leniently(body: bytes) -> Any:
     """For what the quick parser refuses: NaN and Infinity, a byte-order mark, UTF-16, and strings of raw bytes."""
     try:
-        text = as_text(body)
-        if text is not None and not text.strip():
+        with open_text([body], "JSON Parse error: the body", errors="surrogateescape") as stream:
+            text = stream.read()
+        if not text.strip():
             raise InvalidArgumentError("JSON Parse error: The document is empty")
-        return json.loads(body.decode(errors="surrogateescape") if text is None else text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InvalidArgumentError(
             f"JSON Parse error: {error.msg.removesuffix(' at')} at offset: {error.pos}"

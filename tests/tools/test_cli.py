@@ -11,7 +11,6 @@ import pytest
 from click.testing import CliRunner
 
 from graphkiln.tools.cli import main
-from graphkiln.tools.tables import read_table
 from support.graph_builder import Graph
 
 X, Y = [[1, 2], [3, 4]], [[10, -2], [30, -4]]
@@ -78,26 +77,6 @@ def test_run_with_strings(tmp_path):
     assert np.load("out.npz")["file"].tolist() == [b"abc"]
 
 
-@pytest.mark.filterwarnings("ignore:.*pandas")
-@pytest.mark.parametrize(
-    "text",
-    [
-        ",a,b\n0,1.5,2.0\n1,3.0,4.0\n",
-        ",0,1\n0,1.5,2.0\n1,3.0,4.0\n",
-        "0,1\n1.5,2.0\n3.0,4.0\n",
-        "\ta\tb\n7\t1.5\t2\n9\t3\t4\n",
-        '"","a","b"\n"first",1.5,2\n"second",3,4\n',
-        "\t1.5\t2\n\t3\t4\n",
-    ],
-)
-def test_the_header_and_index_of_a_data_frame_are_not_data(text):
-    assert read_table(text, "x.csv").tolist() == [[1.5, 2], [3, 4]]
-
-
-def test_a_first_row_that_counts_up_is_data_among_integers():
-    assert read_table("0,1\n2,3\n", "x.csv").tolist() == [[0, 1], [2, 3]]
-
-
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -107,8 +86,8 @@ def test_a_first_row_that_counts_up_is_data_among_integers():
         ("run m.pb --input x=absent.npy", "absent.npy: no such file, for the input 'x'"),
         ("run m.pb --input x=[[1,2,3]]", "must have shape [?,2], got [1,3]"),
         ("run m.pb --input x=m.pb", "m.pb is not a file of numbers"),
-        ("run m.pb --input x=ragged.csv", "ragged.csv:2:1: error: this row has 1 numbers, but the first has 2"),
-        ("run m.pb --input x=faulty.csv", "faulty.csv:1:1: error: '#DIV/0!' is not a number"),
+        ("run m.pb --input x=ragged.csv", "ragged.csv:2:1: error: this row has 1 cells, but the table has 2 columns"),
+        ("run m.pb --input x=faulty.csv", "faulty.csv:1:1: error: 'x': '#DIV/0!' is not a number"),
         ("run m.pb --input x=unclear.csv", "'1,234' could mean thousands or a fraction"),
         ("run m.pb --input x=ones -o nowhere/out.npz", "cannot write nowhere/out.npz"),
         ("inspect ragged.csv", "expected a GraphDef"),

@@ -78,7 +78,7 @@ def example(record):
 
 
 RECORDS = b"".join(framed(example(record)) for record in OBJECTS)
-ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 TABLES = {
     **{f"separator {mark!r}": table(delimiter=mark) for mark in (",", ";", "\t", "|", ", ", " ; ")},
     **{f"line end {end!r}": table(end=end) for end in ("\r\n", "\r", ",,\n")},

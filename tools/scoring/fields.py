@@ -7,18 +7,17 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from graphkiln._model import Model
 from graphkiln._spec import TensorSpec
 from graphkiln.dialects.tf.kinds import grouped_operands, op_type_of, resolved_attrs
 from graphkiln.frontend.ports import RAGGED_VALUES
 from graphkiln.ir.attributes import Array, bytes_to_text
-from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
 
 
@@ -44,10 +43,11 @@ class Field:
 class Needs:
     """`inputs` are those that the records feed. `renamed` gives the columns of a field, and `kept` are copied."""
 
-    model: Model
     inputs: Sequence[TensorSpec]
     renamed: Mapping[str, Sequence[str]] = field(default_factory=dict)
     kept: Sequence[str] = ()
+    module_of: Callable[[], Module] | None = None
+    """Gives the model's IR, which tells what it parses of serialised examples."""
 
     @functools.cached_property
     def is_batched(self) -> bool:
@@ -65,9 +65,9 @@ class Needs:
     @functools.cached_property
     def features(self) -> list[Field]:
         """Empty unless the model's one input is of serialised examples."""
-        if not self.takes_one_string:
+        if not self.takes_one_string or self.module_of is None:
             return []
-        parsers = (op for op in self.model._module_of().walk() if op_type_of(op) in ("ParseExample", "ParseExampleV2"))
+        parsers = (op for op in self.module_of().walk() if op_type_of(op) in ("ParseExample", "ParseExampleV2"))
         return list({feature.name: feature for op in parsers for feature in _features_of(op)}.values())
 
     def fields_for(self, names: Sequence[str]) -> list[Field]:

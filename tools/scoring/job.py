@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import functools
+import io
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self, cast
 
 import click
 
@@ -19,18 +19,19 @@ from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.runtime.file_access import reporting
-from graphkiln.runtime.records import blocks_of
+from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.tools.diagnostics import printable
-from graphkiln.tools.model_options import Command, assignments, split_names
+from graphkiln.tools.model_options import Command, split_names
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.opening import FORMATS, open_source
 from graphkiln.tools.scoring.scorer import DEFAULT_BATCH_SIZE, Scorer
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.scoring.writers import Writer, writer_for
-from graphkiln.tools.streams import STDIN
+from graphkiln.tools.streams import STDIN, output_file
 from graphkiln.tools.tensor_files import read_value
 
 _BAD_RECORDS_SHOWN = 10
+_BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class Job:
     files: Sequence[str]
     batch_size: int
     skips_bad: bool
-    renamed: Mapping[str, Sequence[str]]
     kept: Sequence[str]
     reading: Reading
 
@@ -56,31 +56,27 @@ class Job:
         if strangers := [name for name in given if canonical_name(name) not in specs]:
             raise InvalidArgumentError(f"'{strangers[0]}' is not an input of the model")
         renamed = {
-            (specs[key].name or "") if (key := canonical_name(n)) in specs else n: c for n, c in self.renamed.items()
+            (specs[key].name or "") if (key := canonical_name(n)) in specs else n: c
+            for n, c in self.reading.columns.items()
         }
         pairs = [(specs.pop(canonical_name(name)), value) for name, value in given.items()]
-        fixed = {spec.name or "": read_value(value, spec) if isinstance(value, str) else value for spec, value in pairs}
+        fixed = {spec.name or "": read_value(x, spec, Reading()) if isinstance(x, str) else x for spec, x in pairs}
         if not specs:
             raise InvalidArgumentError("the model has no input left for the records to feed")
-        needs = Needs(model, list(specs.values()), renamed, self.kept)
+        needs = Needs(list(specs.values()), renamed, self.kept, model._module_of)
         output = _Output(destination)
 
         def tell(error: OpError) -> None:
             if scorer.skipped <= _BAD_RECORDS_SHOWN:
                 print(printable(f"skipped: {error.message}"), file=sys.stderr)
 
-        scorer = Scorer(needs, fixed, self.batch_size, output.write, tell if self.skips_bad else None)
-        try:
-            with contextlib.closing(output), _progress(self.files, scorer, destination) as advance:
-                for name in self.files:
-                    self._score_file(name, scorer, advance)
-                if not scorer.scored and scorer.skipped:
-                    raise InvalidArgumentError(f"all {scorer.skipped:,} records are bad")
-                output.open()
-        except (OpError, KeyboardInterrupt):
-            if scorer.scored and destination != "-":
-                click.echo(printable(f"{destination} keeps the {scorer.scored:,} rows that were scored"), err=True)
-            raise
+        scorer = Scorer(model, needs, fixed, self.batch_size, output.write, tell if self.skips_bad else None)
+        with output, _progress(self.files, scorer, destination) as advance:
+            for name in self.files:
+                self._score_file(name, scorer, advance)
+            if not scorer.scored and scorer.skipped:
+                raise InvalidArgumentError(f"all {scorer.skipped:,} records are bad")
+            output.open()
         skipped = f", skipped {scorer.skipped:,} bad" if self.skips_bad else ""
         click.echo(f"scored {scorer.scored:,} records{skipped}", err=True)
 
@@ -92,48 +88,57 @@ class Job:
                 reporting(label),
                 contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
             ):
-                for block in blocks_of(file, label):
+                block = file.read(_BLOCK_BYTES)
+                while block:
                     yield block
                     advance(len(block))
+                    block = cast(io.BufferedIOBase, file).read1(_BLOCK_BYTES)  # `read` may miss a signal, and wait on
 
         before = scorer.scored + scorer.skipped
-        try:
-            if source := open_source(label, blocks(), scorer.needs, self.reading):
+        with open_source(label, blocks(), scorer.needs, self.reading) as source:
+            if source is not None:
                 scorer.score(source)
-            if scorer.scored + scorer.skipped == before:
-                warnings.warn(f"{label} has no records", stacklevel=1)
-        except UnicodeError as error:
-            raise InvalidArgumentError(f"{label} cannot be decoded ({error}); name its --encoding") from None
+        if scorer.scored + scorer.skipped == before:
+            warnings.warn(f"{label} has no records", stacklevel=1)
 
 
 class _Output:
-    """An old file stays until there is a row to put in its place."""
+    """It takes the place of an old file once it is finished, which it is after a bad record or an interrupt too."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self._closing = name, contextlib.ExitStack()
         self._opened: tuple[BinaryIO, Writer] | None = None
+        self._rows = 0
 
     def open(self) -> tuple[BinaryIO, Writer]:
         if self._opened is None:
-            with self._reporting():
-                stream = sys.stdout.buffer if self._name == "-" else open(self._name, "wb")  # noqa: SIM115
+            stream = self._closing.enter_context(output_file(self._name))
             self._opened = stream, writer_for(self._name)(stream)
         return self._opened
 
     def write(self, columns: Mapping[str, Array]) -> None:
         stream, writer = self.open()
-        with self._reporting():
+        with self._uninterrupted(stream):
             writer.write(columns)
             stream.flush()
+            self._rows += len(next(iter(columns.values())))
 
-    def close(self) -> None:
-        if self._opened is not None:
-            stream, writer = self._opened
-            with self._reporting(), contextlib.nullcontext() if self._name == "-" else stream:
-                writer.finish()
+    def __enter__(self) -> Self:
+        return self
 
-    def _reporting(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self._name == "-" else reporting(f"cannot write {self._name}")
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self._opened is None or isinstance(error, OSError) or (error and not self._rows):
+            self._closing.__exit__(kind, error, traceback)
+            return
+        stream, writer = self._opened
+        with self._uninterrupted(stream), self._closing:
+            writer.finish()
+        if error and self._name != "-":
+            click.echo(printable(f"{self._name} keeps the {self._rows:,} rows that were scored"), err=True)
+
+    def _uninterrupted(self, stream: BinaryIO) -> contextlib.AbstractContextManager[None]:
+        """Half a batch would spoil a file. A pipe may block for ever, so it is not waited for."""
+        return keeping_interrupts(at_once=not stream.seekable())
 
 
 @contextlib.contextmanager
@@ -150,44 +155,25 @@ def _progress(files: Sequence[str], scorer: Scorer, destination: str) -> Iterato
         yield lambda count: display.update(task, advance=count, description=f"{scorer.scored:,} records")
 
 
-def _encoding(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    try:
-        return name and "".encode(name).decode(name) + codecs.lookup(name).name
-    except (LookupError, UnicodeError):
-        raise click.BadParameter(f"there is no encoding named '{name}'") from None
-
-
-def _delimiter(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    text = "\t" if text in ("tab", "\\t") else text
-    if text is not None and (len(text) != 1 or text in '"\r\n'):
-        raise click.BadParameter("expected one character, or tab")
-    return text
-
-
 def record_options(command: Command) -> Command:
-    """The command gets `job`, which is None without `--records`."""
+    """Below `input_options`, whose `reading` it uses. The command gets `job`, which is None without `--records`."""
 
     @click.option(
         "--records", multiple=True, metavar="FILE...", help="Score the records of TFRecord, JSON Lines or CSV files."
     )
     @click.option("--batch-size", type=click.IntRange(1), help=f"Records in one call; {DEFAULT_BATCH_SIZE} by default.")
     @click.option("--skip-bad", is_flag=True, help="Skip and count bad records, and number the rows.")
-    @click.option("--column", multiple=True, metavar="INPUT=NAME,...", help="The columns that feed an input.")
     @click.option("--keep", multiple=True, metavar="NAME,...", help="Columns to copy to the output.")
     @click.option("--format", "format_", type=click.Choice(FORMATS), help="Of the records; found if left out.")
-    @click.option("--encoding", callback=_encoding, metavar="NAME", help="Of the records' text; found if left out.")
-    @click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="Between cells; found if left out.")
-    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in CSV; found if left out.")
     @functools.wraps(command)
     def wrapper(
-        records: Sequence[str], batch_size: int | None, skip_bad: bool, column: Sequence[str], keep: Sequence[str],
+        records: Sequence[str], batch_size: int | None, skip_bad: bool, keep: Sequence[str], format_: str | None,
         **rest: Any,
     ) -> None:  # fmt: skip
-        reading = Reading(*map(rest.pop, ("format_", "encoding", "delimiter", "decimal")))
-        if not records and (batch_size or skip_bad or column or keep or reading != Reading()):
+        if not records and (batch_size or skip_bad or keep or format_):
             raise click.UsageError("the flags about records need --records")
-        renamed = {name: split_names([names]) for name, names in assignments(column, "--column").items()}
-        job = Job(records, batch_size or DEFAULT_BATCH_SIZE, skip_bad, renamed, split_names(keep), reading)
+        reading = replace(rest["reading"], format=format_)
+        job = Job(records, batch_size or DEFAULT_BATCH_SIZE, skip_bad, split_names(keep), reading)
         command(job=job if records else None, **rest)
 
     return wrapper

@@ -7,8 +7,8 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TextIO
 
 from google.protobuf.message import DecodeError
 
@@ -16,8 +16,9 @@ from graphkiln.dialects.tf.schema import message_class
 from graphkiln.ir.attributes import Array, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.records import tf_records
+from graphkiln.tools.numbers import json_decoder
 from graphkiln.tools.scoring.fields import Field, Needs, position_of
-from graphkiln.tools.scoring.source import Bad, Source
+from graphkiln.tools.scoring.source import EMPTY, Bad, Source
 from graphkiln.tools.scoring.values import feeds_of
 
 _BLOCK = 1 << 18
@@ -108,9 +109,10 @@ def _is_a_record(head: str, opening: re.Match[str], needs: Needs) -> bool:
 class JsonSource(_Objects):
     """One record a line; or a list of them, or one after another, laid out in any way."""
 
-    def __init__(self, name: str, needs: Needs, text: io.TextIOBase, *, by_line: bool) -> None:
+    def __init__(self, name: str, needs: Needs, text: TextIO, *, by_line: bool) -> None:
         super().__init__(name, needs)
         self._text, self._head = text, text.read(_BLOCK)
+        self._decoder = json_decoder(field.dtype for field in needs.features or needs.tensors)
         if not by_line and _BY_COLUMN.match(self._head):
             raise InvalidArgumentError(f'{name} holds a table, not records; in pandas, save it with orient="records"')
         opening = _OPENS_A_LIST.match(self._head)
@@ -131,13 +133,14 @@ class JsonSource(_Objects):
     def _lines(self) -> Iterator[tuple[Any, int]]:
         head = io.StringIO(self._head + self._text.readline(), newline="")
         has_begun = False
-        decode: Callable[[str], Any] = json.JSONDecoder().decode
+        decode = self._decoder.decode
         for number, line in enumerate(itertools.chain(head, self._text), 1):
             try:
                 record = decode(line)
             except (ValueError, RecursionError):
                 line = line.strip(" \t\r\n,\x1e\x1a\xa0\ufeff")
                 if not line or line.startswith(("#", "//", "```")) or (not has_begun and _TITLE.fullmatch(line)):
+                    self.pass_over(number, "a title or a comment" if line else EMPTY)
                     continue
                 try:
                     record = decode(line)
@@ -148,7 +151,7 @@ class JsonSource(_Objects):
 
     def _spread(self) -> Iterator[tuple[Any, int]]:
         """After a syntax error nothing shows where the next record begins, so that ends the file."""
-        decode, data, position = json.JSONDecoder().raw_decode, self._head, self._list_start or 0
+        decode, data, position = self._decoder.raw_decode, self._head, self._list_start or 0
         line, counted, has_more = 1, 0, True
         while True:
             position = between.end() if (between := _BETWEEN.match(data, position)) else position
@@ -229,16 +232,18 @@ def _named(record: dict[str, Any], name: str) -> Any:
 class LineSource(Source):
     """Each line that is not empty is the string for the model's one input."""
 
-    def __init__(self, name: str, needs: Needs, text: io.TextIOBase) -> None:
+    def __init__(self, name: str, needs: Needs, text: TextIO) -> None:
         super().__init__(name, needs)
         if not needs.takes_one_string or needs.kept:
             raise InvalidArgumentError("plain lines have no columns, so they are for a model with one string input")
         self._text = text
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
-        return (
-            (text_to_bytes(text), number) for number, line in enumerate(self._text, 1) if (text := line.rstrip("\r\n"))
-        )
+        for number, line in enumerate(self._text, 1):
+            if text := line.rstrip("\r\n"):
+                yield text_to_bytes(text), number
+            else:
+                self.pass_over(number, EMPTY)
 
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
         return feeds_of(self.needs, {self.needs.tensors[0]: records}, len(records))

@@ -1,17 +1,14 @@
-"""Tells a file's compression, encoding and format from its first bytes, without seeking, so that pipes work too."""
+"""Tells a file's compression and format from its first bytes, without seeking, so that pipes work too."""
 
 from __future__ import annotations
 
-import codecs
-import io
+import contextlib
 import itertools
 import re
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from graphkiln.frontend.other_formats import reject_lfs_pointer
-from graphkiln.frontend.text import encoding_of
+from graphkiln.frontend.text import is_binary, open_text, start_of
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 from graphkiln.runtime.records import inflated, starts_with_record
 from graphkiln.tools.scoring.fields import Needs
@@ -30,31 +27,6 @@ _OTHERS = {
     (b"PAR1",): "Parquet; export it as CSV or JSON Lines",
     (b"\x93NUMPY",): "a NumPy array; give it to --input",
 }
-_AS_WINDOWS = "graphkiln-windows-1252"
-
-
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    warnings.warn("some text is not UTF-8, and was read as Windows-1252; --encoding names another", stacklevel=1)
-    return error.object[error.start : error.end].decode("cp1252", "surrogateescape"), error.end
-
-
-codecs.register_error(_AS_WINDOWS, _as_windows)
-
-
-class _Blocks(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = blocks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._blocks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -67,46 +39,36 @@ def _compression(head: bytes) -> str:
         return ""
     if head.startswith(b"\x1f\x8b"):
         return "GZIP"
-    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31 and encoding_of(head) is None
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31 and is_binary(head)
     return "ZLIB" if is_zlib or head.startswith((b"\x78\x9c", b"\x78\xda")) else ""
 
 
-def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Reading) -> Source | None:
+@contextlib.contextmanager
+def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Reading) -> Iterator[Source | None]:
     """None for a file with nothing in it."""
     head, blocks = _peek(blocks)
     if compression := _compression(head):
         head, blocks = _peek(inflated(blocks, name, compression))
-    if not head:
-        return None
     suffix = re.sub(r"\.(gz|z|zlib)\Z", "", name.lower()).rpartition(".")[2]
     if reading.format == "tfrecord" or (reading.format is None and starts_with_record(head)):
-        return RecordSource(name, needs, blocks)
+        yield RecordSource(name, needs, blocks)
+        return
     reject_lfs_pointer(head, name)
     if other := next((what for signs, what in _OTHERS.items() if head.startswith(signs)), None):
         raise InvalidArgumentError(f"{name} is {other}")
-    # Record separators may stand between JSON texts.
-    if (encoding := reading.encoding or encoding_of(head.replace(b"\x1e", b"\n"))) is None and (
-        reading.format or suffix in _SUFFIXES
-    ):
-        encoding = "utf-8"
-    if encoding is None:
+    format_, start = reading.format or _SUFFIXES.get(suffix), start_of(head, reading.encoding).strip()
+    if not format_ and not reading.encoding and is_binary(head):
         raise DataLossError(f"{name}: corrupted record at 0, if it is a TFRecord file; it is not CSV or JSON either")
-    is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
-    encoding, errors = (
-        "utf-8-sig" if is_utf8 else encoding,
-        _AS_WINDOWS if is_utf8 and not reading.encoding else "strict",
-    )
-    start = head.decode(encoding, "ignore").strip()
-    if not start and len(head) < _HEAD_BYTES:
-        return None
-    text = io.TextIOWrapper(io.BufferedReader(_Blocks(blocks)), encoding, errors, newline="")
-    match reading.format or _SUFFIXES.get(suffix) or _format_of(start, suffix, needs):
-        case "csv":
-            return TableSource(name, needs, text, reading)
-        case "lines":
-            return LineSource(name, needs, text)
-        case kind:
-            return JsonSource(name, needs, text, by_line=kind == "jsonl")
+    with open_text(blocks, name, reading.encoding) as text:
+        match format_ or _format_of(start, suffix, needs):
+            case _ if len(head) < _HEAD_BYTES and not start:
+                yield None
+            case "csv":
+                yield TableSource(name, needs, text, reading)
+            case "lines":
+                yield LineSource(name, needs, text)
+            case kind:
+                yield JsonSource(name, needs, text, by_line=kind == "jsonl")
 
 
 def _format_of(start: str, suffix: str, needs: Needs) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln._composites import assembled, composite_runs
+from graphkiln._model import Model
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
@@ -27,6 +28,7 @@ _OF_THE_RECORD = (InvalidArgumentError, errors.DataLossError, errors.OutOfRangeE
 class Scorer:
     """`fixed` are the feeds that are the same for all. Bad records are skipped if there is an `on_bad` to tell."""
 
+    model: Model
     needs: Needs
     fixed: Mapping[str, Any]
     batch_size: int
@@ -36,7 +38,7 @@ class Scorer:
     skipped: int = 0
 
     def __post_init__(self) -> None:
-        names = [spec.name or "" for spec in self.needs.model.outputs]
+        names = [spec.name or "" for spec in self.model.outputs]
         self._runs = composite_runs(names)
         starts = itertools.accumulate((len(parts) or 1 for parts in self._runs), initial=0)
         self._names = [names[at].rpartition(".")[0] if parts else names[at] for parts, at in zip(self._runs, starts)]
@@ -44,7 +46,7 @@ class Scorer:
         self.batch_size = self._fixed_rows or self.batch_size if self.needs.is_batched else 1
 
     def score(self, source: Source) -> None:
-        records = iter(source)
+        records, last = iter(source), 0
         while True:
             batch: list[tuple[Any, int]] = []
             try:
@@ -53,8 +55,10 @@ class Scorer:
                 self._score_batch(source, batch)
                 raise
             if not batch:
+                source.report(last)
                 return
             self._score_batch(source, batch)
+            last = batch[-1][1]
 
     def reject(self, error: OpError) -> None:
         if self.on_bad is None or not isinstance(error, _OF_THE_RECORD):
@@ -90,7 +94,7 @@ class Scorer:
             feeds = {name: array[0, ...] for name, array in feeds.items()}
         elif self._fixed_rows and count < self._fixed_rows:
             feeds = {name: array[np.minimum(np.arange(self._fixed_rows), count - 1)] for name, array in feeds.items()}
-        return self.needs.model.run({**self.fixed, **feeds})
+        return self.model.run({**self.fixed, **feeds})
 
     def _rows(self, results: Sequence[Array], kept: Sequence[Sequence[Any]], count: int) -> dict[str, Array]:
         columns: dict[str, Array] = {}

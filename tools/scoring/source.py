@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.tools.scoring.fields import Field, Needs
 
+EMPTY = "empty"
 _NAMES_SHOWN = 20
 
 
@@ -22,6 +23,8 @@ class Reading:
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By the name of an input or a feature."""
 
 
 class Bad(NamedTuple):
@@ -37,6 +40,7 @@ class Source:
 
     def __init__(self, name: str, needs: Needs) -> None:
         self.name, self.needs = name, needs
+        self._passed_over: dict[str, tuple[int, int]] = {}
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
         raise NotImplementedError
@@ -49,15 +53,26 @@ class Source:
         """The values of each column that is copied to the output."""
         raise NotImplementedError
 
+    def pass_over(self, line: int, reason: str, count: int = 1) -> None:
+        first, before = self._passed_over.get(reason, (line, 0))
+        self._passed_over[reason] = first, before + count
+
+    def report(self, last_record: int) -> None:
+        """Warn of the lines that were no records. Empty ones at the end of the file cannot have been."""
+        for reason, (first, count) in self._passed_over.items():
+            if reason != EMPTY or first < last_record:
+                lines = f"line {first} is" if count == 1 else f"{count:,} lines, from line {first}, are"
+                warnings.warn(f"{self.name}: {lines} passed over as {reason}", stacklevel=1)
+
     def require_present(
         self, fields: Sequence[Field], absent: Sequence[Field], names: Iterable[str], noun: str
     ) -> None:
         """Features may be absent if they have defaults, but not all of them."""
-        missing = [field for field in absent if not field.is_optional or field.name in self.needs.renamed]
+        missing = [each for each in absent if not each.is_optional or each.name in self.needs.renamed]
         if missing or len(absent) == len(fields):
             raise self.lacks(", ".join(map(self.needs.describe, (missing or absent)[:_NAMES_SHOWN])), names, noun)
         if absent:
-            listed = ", ".join(field.name for field in absent[:_NAMES_SHOWN])
+            listed = ", ".join(each.name for each in absent[:_NAMES_SHOWN])
             warnings.warn(f"{self.name} has no {noun} for {listed}; the model's defaults are used", stacklevel=1)
 
     def lacks(self, wanted: str, names: Iterable[str], noun: str) -> OpError:

@@ -1,154 +1,52 @@
-"""Records in CSV. The separator and the header are those under which the columns fit the model."""
+"""Reads a table, for `--records` and `--input`. Each line is in a record, is bad, or is reported as passed over."""
 
 from __future__ import annotations
 
 import csv
-import io
 import itertools
 import operator
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
 
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.tools.numbers import Ambiguous, decimal_mark, read_number
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.tools.numbers import decimal_mark, is_number
 from graphkiln.tools.scoring.fields import Field, Needs, plain, position_of
-from graphkiln.tools.scoring.source import Bad, Reading, Source
+from graphkiln.tools.scoring.source import EMPTY, Bad, Reading, Source
+from graphkiln.tools.scoring.table_layout import COMMENT, LayoutFinder, cells_of, counts_up
 from graphkiln.tools.scoring.values import feeds_of
-from graphkiln.tools.tables import counts_up, numbers_the_columns
 
-_DELIMITERS = ",\t;| "
-_DECLARED = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\s*')
 _TOTALS = ("total", "totals", "grandtotal", "sum")
-_LINES_SEARCHED = 50
 _LINES_SAMPLED = 1000
 _LONGEST_CELL = 1 << 26
-
-
-@dataclass
-class _Layout:
-    delimiter: str
-    first_line: int
-    """The index of the line after the header."""
-    header: list[str]
-    """Empty if there is none."""
-    width: int
-    positions: dict[Field, list[int]]
-
-    @property
-    def is_padded(self) -> bool:
-        """A header with blanks around its names shows that those around cells mean nothing."""
-        return self.delimiter == " " or any(name != name.strip() for name in self.header)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    cells = next(
-        csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter == " " or f'{delimiter} "' in line), []
-    )
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells[1:] if delimiter == " " and cells[:1] == ["#"] else cells  # NumPy's header is a comment
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        read_number(cell)
-    except ValueError as error:
-        return isinstance(error, Ambiguous)
-    return True
+_BLANKS = " \t\r\n\x1a\xa0"
 
 
 class TableSource(Source):
-    def __init__(self, name: str, needs: Needs, text: io.TextIOBase, reading: Reading) -> None:
+    def __init__(self, name: str, needs: Needs, text: TextIO, reading: Reading) -> None:
         super().__init__(name, needs)
         csv.field_size_limit(_LONGEST_CELL)
         self._text, self._sample = text, list(itertools.islice(text, _LINES_SAMPLED))
-        declared = _DECLARED.fullmatch(self._sample[0])
-        delimiters = reading.delimiter or (declared[1] if declared else _DELIMITERS)
-        self._layout = layout = self._by_names(delimiters) or self._by_count(delimiters) or self._refuse(delimiters)
+        finder = LayoutFinder(needs, self._sample, reading.delimiter)
+        if (layout := finder.find()) is None:
+            raise self._misfit(finder.widest_row())
+        self._layout, self._body = layout, self._sample[layout.first_line :]
         absent = [field for field, positions in layout.positions.items() if not positions]
         self.require_present(list(layout.positions), absent, layout.header, "column")
         self._positions = {field: positions for field, positions in layout.positions.items() if positions}
+        self._numeric = {i for field, positions in self._positions.items() if field.dtype != object for i in positions}
         self._kept = [self._kept_position(name) for name in needs.kept]
         self._least_width = max([*self._kept, *itertools.chain(*self._positions.values())]) + 1
         self._marks = reading.decimal or self._decimal_marks()
 
-    def _candidates(self, delimiters: str) -> Iterator[tuple[str, int, list[str]]]:
-        for index, line in enumerate(itertools.islice(self._sample, _LINES_SEARCHED)):
-            yield from ((mark, index, cells) for mark in delimiters if (cells := _cells(line, mark)))
-
-    def _by_names(self, delimiters: str) -> _Layout | None:
-        """The first line that names most of the fields. Blanks are the last resort, since a title has them too."""
-        layouts: list[_Layout] = []
-        for delimiter, index, cells in self._candidates(delimiters):
-            try:
-                positions = {field: self.needs.positions(field, cells) for field in self.needs.fields_for(cells)}
-            except InvalidArgumentError:
-                if delimiter != " " and not layouts:
-                    raise
-                continue
-            if any(positions.values()) and not self._is_title(delimiter, index, cells):
-                layouts.append(_Layout(delimiter, index + 1, cells, len(cells), positions))
-        return max(layouts, key=lambda x: (sum(map(bool, x.positions.values())), x.delimiter != " "), default=None)
-
-    def _is_title(self, delimiter: str, index: int, cells: Sequence[str]) -> bool:
-        below = [row for line in self._sample[index + 1 :][:_LINES_SEARCHED] if (row := _cells(line, delimiter))]
-        if delimiter == " " and any(len(row) != len(cells) or re.search("[,;\t|]", row[0]) for row in below[:2]):
-            return True
-        return len(cells) == 1 and (bool(re.search("[,;\t|]", cells[0])) or min(map(len, below), default=0) > 1)
-
-    def _by_count(self, delimiters: str) -> _Layout | None:
-        """The one input of numbers takes all columns in order, but for those that are kept and an unnamed index."""
-        field, *others = self.needs.tensors
-        if others or field.dtype == object or self.needs.renamed:
-            return None
-        headers: dict[str, tuple[int, list[str]]] = {}
-        layouts: dict[str, _Layout] = {}
-        candidates = list(self._candidates(delimiters))
-        numbered = {index for mark, index, cells in candidates if self._numbers_the_columns(mark, index, cells)}
-        for delimiter, index, cells in candidates:
-            if delimiter in layouts:
-                continue
-            if (
-                index in numbered
-                or not any(map(_is_number, cells))
-                or _is_worded(cells, self._sample[index], delimiter)
-            ):
-                headers[delimiter] = index, cells
-                continue
-            at, header = headers.get(delimiter, (0, []))
-            is_prose = delimiter == " " or self._sample[at].startswith("# ")
-            header = header if len(header) == len(cells) or (len(header) > len(cells) and not is_prose) else []
-            left_out = {position_of(name, header) for name in self.needs.kept}
-            width = len(header or cells)
-            columns = [i for i in range(width) if i not in left_out and (header or cells)[i].strip()]
-            layouts[delimiter] = _Layout(delimiter, index, header, width, {field: columns})
-        fitting = [layout for layout in layouts.values() if field.size in (None, len(layout.positions[field]))]
-        # A comma beside another separator is inside the numbers.
-        best = min(fitting, key=lambda x: (x.first_line, x.width == 1, x.delimiter in ", "), default=None)
-        first = _cells(self._sample[best.first_line], best.delimiter) if best and not best.header else []
-        if len(first) > 2 and counts_up(first):
-            warnings.warn(f"{self.name} begins with 0, 1, 2, which is taken as a record and not a header", stacklevel=1)
-        return best
-
-    def _numbers_the_columns(self, delimiter: str, index: int, cells: Sequence[str]) -> bool:
-        if any(line.strip() for line in self._sample[:index]):
-            return False
-        below = self._sample[index + 1 :][:_LINES_SEARCHED]
-        return numbers_the_columns(cells, (cell for line in below for cell in _cells(line, delimiter)))
-
-    def _refuse(self, delimiters: str) -> _Layout:
-        widest = max(
-            self._candidates(delimiters.strip(" ") or delimiters), key=lambda x: len(x[2]), default=("", 0, [])
-        )[2]
-        fields = self.needs.fields_for(widest)
+    def _misfit(self, names: Sequence[str]) -> OpError:
+        fields = self.needs.fields_for(names)
         wanted = ", ".join(map(self.needs.describe, fields))
-        if len(fields) == 1 and fields[0].dtype != object and fields[0].size:
-            wanted += f", nor just {fields[0].size} columns of numbers"
-        raise self.lacks(wanted, widest, "column")
+        if len(fields) == 1 and fields[0].dtype != object:
+            wanted += f", nor just {fields[0].size} columns of numbers" if fields[0].size else ", nor any numbers"
+        return self.lacks(wanted, names, "column")
 
     def _kept_position(self, name: str) -> int:
         if (position := position_of(name, self._layout.header)) is None:
@@ -157,14 +55,13 @@ class TableSource(Source):
 
     def _decimal_marks(self) -> str:
         """Between semicolons the decimal mark is often a comma, so `1.234` cannot be taken as it looks."""
-        numeric = {i for field, positions in self._positions.items() if field.dtype != object for i in positions}
-        rows = csv.reader(self._sample[self._layout.first_line :], delimiter=self._layout.delimiter)
-        shown = decimal_mark(row[i] for row in rows for i in numeric if i < len(row))
+        rows = (cells_of(line, self._layout.delimiter) for line in self._body)
+        shown = decimal_mark(row[i] for row in rows for i in self._numeric if i < len(row))
         return shown or (",." if self._layout.delimiter == ";" else ".,")
 
     def _has_bare_quotes(self) -> bool:
         """Most programs that write tabs quote nothing, so that a quote is just a part of the text."""
-        lines = [line for line in self._sample[self._layout.first_line :] if line.strip()]
+        lines = [line for line in self._body if line.strip()]
         if self._layout.delimiter != "\t" or any(line.count("\t") + 1 != self._layout.width for line in lines):
             return False
         try:
@@ -173,50 +70,95 @@ class TableSource(Source):
             return True
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
-        layout, is_padded = self._layout, self._layout.is_padded
-        lines: Iterable[str] = itertools.chain(self._sample[layout.first_line :], self._text)
-        is_spaced = is_padded or any(f'{layout.delimiter} "' in line for line in self._sample[: layout.first_line])
-        reader = csv.reader(
-            lines, delimiter=layout.delimiter, skipinitialspace=is_spaced, strict=not is_padded,
-            quotechar=None if self._has_bare_quotes() else '"',
-        )  # fmt: skip
-        start, width, header = layout.first_line + 1, layout.width, layout.header
-        line, row = start, [""]
+        self._pass_over_the_top()
+        width, header, is_padded = self._layout.width, self._layout.header, self._layout.is_padded
+        row: list[str] | Bad = []
+        for row, line in self._rows():
+            # Most rows are plainly records, and are told from the rest without a call.
+            if isinstance(row, Bad) or (
+                len(row) == width and row[0].strip() and row != header and not is_padded and row[0][0] not in "#`"
+            ):
+                yield row, line
+            elif reason := self._why_no_record(row):
+                self.pass_over(line, reason)
+            elif len(row) < self._least_width or any(cell.strip() for cell in row[width:]):
+                yield (
+                    Bad(InvalidArgumentError(f"this row has {len(row)} cells, but the table has {width} columns")),
+                    line,
+                )
+            else:
+                yield [cell.strip() for cell in row] if is_padded else row, line
+        if not isinstance(row, Bad) and any(plain(cell) in _TOTALS for cell in row[:2]):
+            warnings.warn(f"{self.name} seems to end in a row of totals, which is taken as a record", stacklevel=1)
+
+    def _pass_over_the_top(self) -> None:
+        layout = self._layout
+        for index, line in enumerate(self._sample[: layout.first_line]):
+            if not layout.header or index + 1 < layout.first_line:
+                self.pass_over(index + 1, "text above the table" if line.strip(_BLANKS + layout.delimiter) else EMPTY)
+            elif not layout.is_by_name:
+                self.pass_over(index + 1, "a header that does not name the input, which takes the columns in order")
+        if not layout.header and layout.width > 2 and counts_up(cells_of(self._body[0], layout.delimiter)):
+            warnings.warn(f"{self.name} begins with 0, 1, 2, which is taken as a record and not a header", stacklevel=1)
+
+    def _rows(self) -> Iterator[tuple[list[str] | Bad, int]]:
+        """A quote that is not closed spoils one line: the lines that it took in are read again."""
+        layout, line = self._layout, self._layout.first_line + 1
+        is_spaced = layout.is_padded or any(f'{layout.delimiter} "' in x for x in self._sample[: layout.first_line + 1])
+        quote = None if self._has_bare_quotes() else '"'
+        unread, taken = self._body[::-1], list[str]()
+
+        def lines() -> Iterator[str]:
+            while text := unread.pop() if unread else self._text.readline():
+                taken.append(text)
+                yield _without_padding(text, layout.delimiter) if is_spaced and quote and '" ' in text else text
+
         while True:
             try:
-                for row in reader:
-                    # Most rows are plainly records, and are told from the rest without a call.
-                    if len(row) == width and row[0].strip() and row != header and not is_padded and row[0][0] != "#":
-                        yield row, line
-                    elif (record := self._irregular(row)) is not None:
-                        yield record, line
-                    line = start + reader.line_num
-                if any(plain(cell) in _TOTALS for cell in row[:2]):
-                    warnings.warn(
-                        f"{self.name} seems to end in a row of totals, which is taken as a record", stacklevel=1
-                    )
+                for row in csv.reader(
+                    lines(), delimiter=layout.delimiter, skipinitialspace=is_spaced, quotechar=quote, strict=True
+                ):
+                    if len(taken) > 1:
+                        self._check_spanned(taken, line)
+                    yield row, line
+                    line += len(taken)
+                    taken.clear()
                 return
             except csv.Error as error:
                 yield Bad(InvalidArgumentError(f"the quotes are not balanced ({error})")), line
-                line = start + reader.line_num
+                unread += taken[:0:-1]
+                line += 1
+                taken.clear()
 
-    def _irregular(self, row: list[str]) -> list[str] | Bad | None:
-        """None for an empty row, a comment or the header again."""
+    def _check_spanned(self, lines: Sequence[str], first: int) -> None:
+        """A later stray quote may close a stray one, and the lines between them then still look like records."""
+        rows = [line.split(self._layout.delimiter) for line in lines[1:] if line.strip()]
+        alike = [row for row in rows if len(row) == self._layout.width]
+        alike = [row for row in alike if all(is_number(row[i].strip(_BLANKS + '"')) for i in self._numeric)]
+        if 2 * len(alike) <= len(rows):
+            return
+        if self._numeric and self._layout.width > 1 and len(alike) > 1:
+            raise csv.Error(f"a cell would run to line {first + len(lines) - 1}, over lines that are records")
+        self.pass_over(first + 1, "the rest of a quoted cell; check its quotes", len(lines) - 1)
+
+    def _why_no_record(self, row: list[str]) -> str | None:
         layout = self._layout
         # With one column, `""` is how an empty value is written, and a word may well be the header's.
-        if layout.width == len(row) == 1 and not layout.is_padded:
-            is_text = next(iter(self._positions)).dtype == object
-            if not row[0] or (is_text and plain(row[0])):
-                return row
-        filled = [cell for cell in row if cell.strip(" \t\x1a\xa0")]
-        is_comment = len(filled) == 1 < layout.width and row[0].lstrip().startswith(("# ", "```"))
-        if not filled or is_comment or (len(row) < layout.width and row[0].startswith("# ")):
+        if (
+            layout.width == len(row) == 1
+            and not layout.is_padded
+            and (not row[0] or (not self._numeric and plain(row[0])))
+        ):
             return None
-        if layout.header and list(map(plain, row[: layout.width])) == list(map(plain, layout.header)):
-            return None
-        if len(row) < self._least_width or any(cell.strip() for cell in row[layout.width :]):
-            return Bad(InvalidArgumentError(f"this row has {len(row)} cells, but the table has {layout.width} columns"))
-        return [cell.strip() for cell in row] if layout.is_padded else row
+        filled = [i for i, cell in enumerate(row) if cell.strip(_BLANKS)]
+        if not filled:
+            return EMPTY
+        cannot_be_record = len(row) < layout.width or 0 in self._numeric or row[0].startswith("```")
+        lacks_numbers = filled == [0] and any(x.dtype != object and not x.is_optional for x in self._positions)
+        if COMMENT.match(row[0]) and (cannot_be_record or lacks_numbers):
+            return "a comment"
+        is_header = layout.header and list(map(plain, row[: layout.width])) == list(map(plain, layout.header))
+        return "the header again" if is_header and not all(map(is_number, row)) else None
 
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
         columns: dict[Field, Sequence[Any]] = {}
@@ -229,6 +171,6 @@ class TableSource(Source):
         return [[row[position] for row in records] for position in self._kept]
 
 
-def _is_worded(cells: Sequence[str], line: str, delimiter: str) -> bool:
-    """Whether a line with a number in it is a title or a comment all the same."""
-    return line.startswith("#") or (delimiter == " " and not _is_number(cells[0]))
+def _without_padding(line: str, delimiter: str) -> str:
+    """The strict reader takes no blanks after a closing quote."""
+    return re.sub(rf'("(?:[^"]|"")*+")(?: +(?={re.escape(delimiter)}|\s*\Z))?', r"\1", line)

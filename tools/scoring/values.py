@@ -16,10 +16,9 @@ from graphkiln.ir.attributes import Array, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.arrays import as_feed
-from graphkiln.tools.numbers import Ambiguous, read_number
+from graphkiln.tools.numbers import Ambiguous, is_missing, json_decoder, read_number
 from graphkiln.tools.scoring.fields import Field, Needs
 
-_NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "null", "none", "\\n", "-"})
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 _PRINTED_TEXTS = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]\s*")
 
@@ -61,9 +60,6 @@ def _tensor(field: Field, values: Sequence[Any], marks: str) -> Array:
         except ValueError:
             found = f"got {array[0].size if array.ndim > 1 else 1} values"
             raise InvalidArgumentError(f"'{field.name}' takes the shape {format_shape(field.shape)}, {found}") from None
-    if array.dtype == object and field.dtype.kind in "iu":  # one float must not round the integers beside it
-        whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in array.flat]
-        array = np.array(whole, object).reshape(array.shape)
     return as_feed(array, TensorType(None, dtype_of(field.dtype)), field.name)
 
 
@@ -104,7 +100,7 @@ def _listed(field: Field, cell: str) -> list[Any] | None:
         return None
     try:
         try:
-            items = json.loads(cell)
+            items = json_decoder([field.dtype]).decode(cell)
         except ValueError:
             if field.dtype == object:
                 return list(map(ast.literal_eval, _QUOTED.findall(cell))) if _PRINTED_TEXTS.fullmatch(cell) else None
@@ -129,7 +125,7 @@ def _string(value: Any) -> bytes | None:
 
 def _number(value: Any, marks: str) -> int | float | None:
     if isinstance(value, str):
-        return None if value.strip().lower() in _NO_NUMBER else read_number(value, marks)
+        return None if is_missing(value) else read_number(value, marks)
     if isinstance(value, int | float | None):
         return value
     raise ValueError(f"expected a number, got {str(value)[:40]}")
@@ -153,7 +149,7 @@ def _examples(columns: Mapping[Field, Sequence[Any]], count: int, marks: str) ->
             items = _flat(value)
             try:
                 if kind == "int64_list":
-                    items = [int(item) if item % 1 == 0 else item for item in items]
+                    items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in items]
                 getattr(example.features.feature[key], kind).value.extend(items)
             except (TypeError, ValueError, OverflowError):
                 raise InvalidArgumentError(f"'{key}' takes {field.dtype.name} values, got {str(value)[:40]}") from None

@@ -37,7 +37,7 @@ class ModelConfig:
 
 
 def read_text_proto(path: Path, name: str) -> Proto:
-    text = as_text(read_file(path))
+    text = as_text(read_file(path), str(path))
     if text is None:
         raise InvalidArgumentError(f"{path}: expected a {name} in protobuf text, but the file is binary")
     message = serving_class(name)()
