@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,9 +13,8 @@ from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import flatten_index
 from graphkiln.ir import dims
-from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Operation, Region, Value
-from graphkiln.ir.dims import Atom, Dim, Symbol
+from graphkiln.ir.dims import Shape
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I64
 
@@ -39,7 +37,7 @@ class Store:
 class Nest:
     value: Value
     start: Index
-    result: Value
+    result_shape: Shape
 
     def loops(self) -> tuple[tuple[Loop, ...], Store]:
         """For a nest with no anchor: its loops, outermost first, and what they do."""
@@ -72,13 +70,13 @@ class Nest:
         return accumulated, self._store(Formulas(accumulated), indexing.forward_index(path, index))
 
     def _store(self, formulas: Formulas, index: Index) -> Store:
-        offset = flatten_index(tuple(a + b for a, b in zip(index, self.start)), self.result.shape)
+        offset = flatten_index(tuple(a + b for a, b in zip(index, self.start)), self.result_shape)
         return Store(formulas.element(self.value, index), formulas.make(Position, I64, (), offset))
 
 
 def nests_in(body: Region) -> Iterator[Nest]:
     (result,) = body.terminator.operands
-    return (Nest(value, start, result) for value, start in indexing.nests_of(result) if 0 not in value.shape)
+    return (Nest(value, start, result.shape) for value, start in indexing.nests_of(result) if 0 not in value.shape)
 
 
 def emit_kernel(
@@ -95,34 +93,16 @@ def emit_kernel(
             whole[root.kind](launcher, root)
         return
     for nest in nests_in(body):
-        if path := nest.path_from_anchor():
-            anchored[path[0].kind](launcher, nest, path[0])
-        else:
-            plain(launcher, nest)
+        emit_nest(launcher, nest, anchored, plain)
 
 
-class Generaliser:
-    """Renames the symbolic extents of kernels to parameters, so that kernels which differ only in them are one."""
-
-    def __init__(self) -> None:
-        self._parameters: dict[tuple[int, bool], Symbol] = {}
-
-    def __call__(self, kernel: Operation) -> tuple[Hashable, Region, dict[Atom, Symbol]]:
-        """A key for the code, the renamed body, and the parameter for each of the kernel's own atoms."""
-        renamed: dict[Atom, Symbol] = {}
-
-        def rename(dim: Dim) -> Dim:
-            if isinstance(dim, int):
-                return dim
-            for atom in dims.atoms_of(dim):
-                if atom not in renamed:
-                    signed = atom.bounds[0] < 0
-                    fresh = Symbol(f"p{len(renamed)}", signed=signed)
-                    renamed[atom] = self._parameters.setdefault((len(renamed), signed), fresh)
-            return dims.substitute(dim, dict(renamed))
-
-        body = kernel.regions[0].clone({}, rename)
-        values = itertools.chain(body.arguments, (result for op in body for result in op.results))
-        numbers = {value: number for number, value in enumerate(values)}
-        steps = tuple((op.kind, tuple(numbers[x] for x in op.operands), attribute_key(op.attrs)) for op in body)
-        return (tuple(argument.type for argument in body.arguments), steps), body, renamed
+def emit_nest(
+    launcher: _Launcher,
+    nest: Nest,
+    anchored: Mapping[OpKind, Callable[[_Launcher, Nest, Operation], None]],
+    plain: Callable[[_Launcher, Nest], None],
+) -> None:
+    if path := nest.path_from_anchor():
+        anchored[path[0].kind](launcher, nest, path[0])
+    else:
+        plain(launcher, nest)

@@ -56,7 +56,8 @@ class HostFunction:
         self._site = site
         self.handler: Handler | None = None if site.is_primitive else bind_host(site.call)
         lends = site.is_primitive or is_host_op(site.call.handler)  # they neither change nor keep their operands
-        sizes = (1 + len(extents_of(port.type)) for port in (*site.operands, *site.results))
+        sizes = [1 + len(extents_of(port.type)) for port in (*site.operands, *site.results)]
+        self.word_count = site.first_word + sum(sizes)
         starts = itertools.accumulate(sizes, initial=site.first_word)
         self._readers = [_reader(port, start, lends) for port, start in zip(site.operands, starts)]
         self._writers = [_writer(port, start) for port, start in zip(site.results, starts)]

@@ -74,7 +74,8 @@ class _HostState:
         if site == abi.POLL:  # entering Python has also let signal handlers run
             check_deadline()
         else:
-            self.functions[site](self.words.tolist(), self.values)
+            function = self.functions[site]
+            function(self.words[: function.word_count].tolist(), self.values)
 
 
 class _Context:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
@@ -19,6 +19,7 @@ from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
 from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
+from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
 from graphkiln.ir import dims
@@ -33,6 +34,7 @@ from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28
+_LONGEST_INLINE = 400
 
 _Extents = dict[tuple[int, int], Variable]
 """The extents that vary among the values that flow into a loop or out of a branch, by position and axis."""
@@ -65,54 +67,74 @@ class EntryWriter:
     def write(self, function: Function) -> None:
         frame = self.frame
         frame.place.update(zip((a for a in function.arguments if on_host(a.type)), function.attrs[BUFFERS]))
-        for position, argument in enumerate(function.arguments):
-            buffer = frame.arguments.at(position * BUFFER_WORDS, "i64")
-            frame.bind_extents(argument, buffer)
-            frame.address[argument] = buffer if isinstance(argument.type, ListType) else buffer.word(Buffer.DATA, "ptr")
-        frame.allow_for(function.arguments)
-        self._region(function.body)
-        for position, value in enumerate(function.results):
-            if on_host(value.type):
-                continue
-            frame.require_few_if_empty(value, is_walked=False)
-            buffer = frame.results.at(position * BUFFER_WORDS, "i64")
-            if isinstance(value.type, ListType):
-                take_list(frame, buffer, function.body.terminator, position)
-            elif frame.place.get(value) != ("result", position):
-                frame.reserve(buffer, value)
-                self._f.copy(buffer.word(Buffer.DATA, "ptr"), frame.address[value], frame.size_of(value))
-            frame.describe(buffer, extents_of(value.type))
+        with frame.step(is_long=_is_long(function.body)):
+            for position, argument in enumerate(function.arguments):
+                with frame.step():
+                    self._argument(position, argument)
+            self._region(function.body)
+            for position, value in enumerate(function.results):
+                with frame.step():
+                    self._result(function.body.terminator, position, value)
         frame.finish()
+
+    def _argument(self, position: int, argument: Value) -> None:
+        frame = self.frame
+        buffer = frame.arguments.at(position * BUFFER_WORDS, "i64")
+        frame.bind_extents(argument, buffer)
+        frame.address[argument] = buffer if isinstance(argument.type, ListType) else buffer.word(Buffer.DATA, "ptr")
+        frame.allow_for([argument])
+
+    def _result(self, terminator: Operation, position: int, value: Value) -> None:
+        frame = self.frame
+        if on_host(value.type):
+            return
+        frame.require_few_if_empty(value, is_walked=False)
+        buffer = frame.results.at(position * BUFFER_WORDS, "i64")
+        if isinstance(value.type, ListType):
+            take_list(frame, buffer, terminator, position)
+        elif frame.place.get(value) != ("result", position):
+            frame.reserve(buffer, value)
+            self._f.copy(buffer.word(Buffer.DATA, "ptr"), frame.address[value], frame.size_of(value))
+        frame.describe(buffer, extents_of(value.type))
 
     def _region(self, region: Region) -> None:
         for op in region:
-            self.frame.place.update(zip(op.results, op.attrs.get(BUFFERS, ())))
-            needs_host = any(on_host(value.type) for value in (*op.operands, *op.results))
-            if isinstance(op.kind, Primitive) and op.kind is not COPY and needs_host:
-                self._host(op)
-            elif op.kind in self._writers:
-                self._writers[op.kind](op)
-            elif op.kind in LIST_OPS:
-                LIST_OPS[op.kind](self.frame, op)
-            elif Trait.TERMINATOR not in op.kind.traits:
-                raise UnimplementedError(f"the cpu target has no code for {op.name}", op.location)
+            with self.frame.step(is_long=_is_long([op])):
+                self._operation(op)
+
+    def _operation(self, op: Operation) -> None:
+        self.frame.place.update(zip(op.results, op.attrs.get(BUFFERS, ())))
+        needs_host = any(on_host(value.type) for value in (*op.operands, *op.results))
+        if isinstance(op.kind, Primitive) and op.kind is not COPY and needs_host:
+            self._host(op)
+        elif op.kind in self._writers:
+            self._writers[op.kind](op)
+        elif op.kind in LIST_OPS:
+            LIST_OPS[op.kind](self.frame, op)
+        elif Trait.TERMINATOR not in op.kind.traits:
+            raise UnimplementedError(f"the cpu target has no code for {op.name}", op.location)
 
     def _kernel(self, op: Operation) -> None:
-        f, frame = self._f, self.frame
-        name, extents = self._kernels.launcher_for(op)
+        frame, launches = self.frame, self._kernels.launches(op)
         for factors in sums_of(op):  # nothing can interrupt a kernel, so one that would take days must not start
             if not dims.known_le(dims.product(factors), _FEW_TERMS):
-                frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)
+                with frame.step():
+                    frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)
+        values = [op.result, *op.operands]
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
         started = read_clock(frame) if self._profile else None
         with contextlib.ExitStack() as stack:
             if side := guarded_side():
-                sizes = [frame.size_of(value) for value in (op.result, *op.operands)]
-                pointers = stack.enter_context(guarded(frame, side, pointers, sizes))
-            f.call(name, "void", frame.context, *pointers, *map(frame.dim, extents))
+                pointers = stack.enter_context(guarded(frame, side, pointers, list(map(frame.size_of, values))))
+            output, address = pointers[0], dict(zip(values, pointers))
+            for launch in launches:
+                with frame.step():
+                    given = (*(address[x] for x in launch.operands), *map(frame.dim, launch.extents))
+                    self._f.call(launch.name, "void", frame.context, output, *given)
+                    output = output if launch is launches[-1] else output.at(frame.dim(launch.advance))
         if started is not None:
             record_call(frame, len(self.profiled), op, started)
-            self.profiled.append((name, op.location))
+            self.profiled.append((launches[0].name, op.location))
 
     def _alias(self, op: Operation) -> None:
         frame, (source,) = self.frame, op.operands
@@ -195,16 +217,20 @@ class EntryWriter:
 
     def _send(self, sender: Operation, receiver: Operation, extents: _Extents) -> None:
         for position, result in enumerate(receiver.results):
-            self._move(sender, position, result)
+            with self.frame.step():
+                self._move(sender, position, result)
         for (position, axis), variable in extents.items():
-            variable.set(self.frame.dim(extents_of(sender.operands[position].type)[axis]))
+            with self.frame.step():
+                variable.set(self.frame.dim(extents_of(sender.operands[position].type)[axis]))
 
     def _receive(self, values: Sequence[Value], op: Operation, extents: _Extents) -> None:
         for value, result in zip(values, op.results):
             self.frame.place[value] = self.frame.place[result]
-            self.frame.locate(value)
+            with self.frame.step():
+                self.frame.locate(value)
         for (position, axis), variable in extents.items():
-            self._f.known[extents_of(values[position].type)[axis]] = variable.get()
+            with self.frame.step():
+                self._f.known[extents_of(values[position].type)[axis]] = variable.get()
 
     def _while(self, op: Operation) -> None:
         f, frame, (condition, body) = self._f, self.frame, op.regions
@@ -223,7 +249,20 @@ class EntryWriter:
         extents = self._varying_extents(op)
         chosen = self._element(op.operands[0], 0, I64).intrinsic("umin", len(op.regions) - 1)
         for number, branch in enumerate(op.regions):
-            with self._f.when(chosen.eq(number)):
+            with self.frame.step(is_long=_is_long(branch)), self._f.when(self._f.const(number).eq(chosen)):
                 self._region(branch)
                 self._send(branch.terminator, op, extents)
         self._receive(op.results, op, extents)
+
+
+def _is_long(ops: Iterable[Operation]) -> bool:
+    """Whether the code for these is enough to slow LLVM down. That goes by the values which they take and give."""
+    pending, length = list(ops), 0
+    while pending and length <= _LONGEST_INLINE:
+        op = pending.pop()
+        length += 1 + len(op.operands) + len(op.results)
+        if op.kind is not KERNEL:
+            pending += (inner for region in op.regions for inner in region)
+        elif concat := op.regions[0].terminator.operands[0].defined_by(CONCAT):
+            length += 3 * len(concat.operands)
+    return length > _LONGEST_INLINE

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from graphkiln.backends.cpu import buffers
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.dims import emit_dim
+from graphkiln.backends.llvm.steps import Steps
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS
 from graphkiln.ir import dims
@@ -47,6 +48,7 @@ class Frame:
         self._words: list[Val] = []
         self._arena, self._slots = (self.context.word(field, "ptr") for field in (Context.ARENA, Context.SLOTS))
         self._status, self._exit = Variable(f.const(Status.OK)), f.label()
+        self._steps, self._is_long = Steps(f, self._exit), False
         self._most_bytes = Variable(self.context.word(Context.MOST_BYTES).convert("uitofp", "double"))
         self._next_poll = Variable(f.const(0))
         self._callers_mode = isa.float_mode(f)
@@ -56,6 +58,15 @@ class Frame:
         self.f.place(self._exit)
         self.isa.set_float_mode(self._callers_mode)
         self.f.ret(self._status.get())
+        self.word_count += self._steps.finish(lambda: self.context.word(Context.WORDS, "ptr").at(8 * self.word_count))
+
+    @contextmanager
+    def step(self, *, is_long: bool = False) -> Iterator[None]:
+        """A piece of code. Directly inside a long one it becomes a row of a table, and shares code with its likes."""
+        inside_long, self._is_long = self._is_long, is_long
+        with self._steps.step() if inside_long else nullcontext():
+            yield
+        self._is_long = inside_long
 
     def dim(self, dim: Dim) -> Val:
         return emit_dim(self.f, dim, saturating=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,6 +34,15 @@ class Variable:
         f.do(f"store {value.splat(self.lanes)}, {self._cell}")
 
 
+@dataclass
+class Code:
+    """Instructions, and the element type of each value that they define."""
+
+    allocas: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)
+
+
 class Function:
     """A function being written. `known` holds values that dominate the current point, for reuse."""
 
@@ -43,23 +53,24 @@ class Function:
         self.arguments = [Val(self, element, 1, f"%a{i}") for i, element in enumerate(parameters)]
         self.known: dict[Hashable, Val] = {}
         self.linkage = ""
+        self.code = Code()
+        self.name_count = 0
         self._header = header.format(f"{returns} @{name}({', '.join(map(str, self.arguments))})")
-        self._allocas: list[str] = []
-        self._lines: list[str] = []
-        self._count = 0
 
     def text(self) -> str:
         last = "ret void" if self.returns == "void" else "unreachable"
         header = f"{self.linkage} {self._header}".strip()
-        return "\n  ".join([f"define {header} {{", *self._allocas, *self._lines, last]) + "\n}"
+        return "\n  ".join([f"define {header} {{", *self.code.allocas, *self.code.lines, last]) + "\n}"
 
     def do(self, instruction: str) -> None:
-        self._lines.append(instruction)
+        self.code.lines.append(instruction)
 
     def emit(self, instruction: str, element: str, lanes: int = 1) -> Val:
-        self._count += 1
-        self._lines.append(f"%v{self._count} = {instruction}")
-        return Val(self, element, lanes, f"%v{self._count}")
+        self.name_count += 1
+        name = f"%v{self.name_count}"
+        self.code.lines.append(f"{name} = {instruction}")
+        self.code.types[name] = element
+        return Val(self, element, lanes, name)
 
     def const(self, value: float, element: str = "i64", lanes: int = 1) -> Val:
         if element in FLOAT_BITS:
@@ -84,9 +95,9 @@ class Function:
 
     def stack(self, type_: str, count: int = 1) -> Val:
         """Memory that lasts as long as the call."""
-        name = f"%s{len(self._allocas)}"
-        self._allocas.append(f"{name} = alloca {type_}" + (f", i64 {count}, align 64" if count != 1 else ""))
-        return Val(self, "ptr", 1, name)
+        memory = self.emit(f"alloca {type_}" + (f", i64 {count}, align 64" if count != 1 else ""), "ptr")
+        self.code.allocas.append(self.code.lines.pop())
+        return memory
 
     def call(
         self,
@@ -125,21 +136,21 @@ class Function:
         return x.convert("fptrunc", "half").bitcast("i16")
 
     def label(self) -> str:
-        self._count += 1
-        return f"b{self._count}"
+        self.name_count += 1
+        return f"b{self.name_count}"
 
     def place(self, label: str) -> None:
         """Continue at `label`, falling through to it."""
-        self._lines += [f"br label %{label}", f"{label}:"]
+        self.code.lines += [f"br label %{label}", f"{label}:"]
 
     def jump(self, label: str, condition: Val | None = None) -> None:
         following = self.label()
         branch = f"br label %{label}" if condition is None else f"br {condition}, label %{label}, label %{following}"
-        self._lines += [branch, f"{following}:"]
+        self.code.lines += [branch, f"{following}:"]
 
     def ret(self, value: Operand | None = None) -> None:
         result = "void" if value is None else value if isinstance(value, Val) else self.const(value, self.returns)
-        self._lines += [f"ret {result}", f"{self.label()}:"]
+        self.code.lines += [f"ret {result}", f"{self.label()}:"]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -152,7 +163,7 @@ class Function:
     @contextmanager
     def when(self, condition: Val) -> Iterator[None]:
         inside, after = self.label(), self.label()
-        self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
+        self.code.lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
         with self.scope():
             yield
         self.place(after)
@@ -164,7 +175,7 @@ class Function:
         self.place(head)
         with self.scope():
             yield after
-        self._lines += [f"br label %{head}", f"{after}:"]
+        self.code.lines += [f"br label %{head}", f"{after}:"]
 
     @contextmanager
     def loop(self, begin: Operand, end: Operand, step: Operand = 1) -> Iterator[Val]:
@@ -177,14 +188,14 @@ class Function:
             return
         before, head, latch, after = (self.label() for _ in range(4))
         self.place(before)
-        self._lines += [f"br {first < limit}, label %{head}, label %{after}", f"{head}:"]
+        self.code.lines += [f"br {first < limit}, label %{head}, label %{after}", f"{head}:"]
         counter = self.emit(f"phi i64 [{first.ref}, %{before}], [%{latch}.next, %{latch}]", "i64")
         with self.scope():
             yield counter
         self.place(latch)
         self.do(f"%{latch}.next = add nsw {counter}, {stride.ref}")
         again = Val(self, "i64", 1, f"%{latch}.next") < limit
-        self._lines += [f"br {again}, label %{head}, label %{after}", f"{after}:"]
+        self.code.lines += [f"br {again}, label %{head}, label %{after}", f"{after}:"]
 
 
 class Module:

@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from graphkiln.backends.nests import Generaliser, Nest, emit_kernel
+from graphkiln.backends.nests import Nest, emit_kernel
 from graphkiln.backends.ptx import ordered, services
 from graphkiln.backends.ptx.attention import emit_attention
 from graphkiln.backends.ptx.gemm import emit_gemm
@@ -16,6 +16,7 @@ from graphkiln.backends.ptx.libm import define_math_functions
 from graphkiln.backends.ptx.loops import emit_loops
 from graphkiln.backends.ptx.target import Target
 from graphkiln.backends.ptx.threads import Kernel, new_module
+from graphkiln.backends.sharing import Computation, Generaliser
 from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
@@ -48,20 +49,23 @@ class KernelLibrary:
         self._target = target
         self._generalise = Generaliser()
         self._launchers: dict[Hashable, Launcher] = {}
+        self._parameters: dict[Hashable, list[dims.Symbol]] = {}
         self._users: dict[str, list[Location]] = defaultdict(list)
 
     def fused(self, kernel: Operation, buffers: Sequence[Place], scratch: Place) -> list[Launch | Reserve]:
-        key, body, parameters = self._generalise(kernel)
+        general = self._generalise(Computation.of_kernel(kernel.regions[0]))
+        key, extents = general.key, tuple(general.extents)
         if key not in self._launchers:
-            launcher = self._new(key, len(body.arguments), list(parameters.values()))
+            body, self._parameters[key] = general.body()
+            launcher = self._new(key, len(body.arguments), self._parameters[key])
             emit_kernel(launcher, body, _WHOLE_KERNELS, _ANCHORED_NESTS, emit_loops)
         launcher, steps = self._launchers[key], list[Launch | Reserve]()
-        own: dict[Atom, Dim] = {parameter: atom for atom, parameter in parameters.items()}
+        own: dict[Atom, Dim] = dict(zip(self._parameters[key], extents))
         if launcher.scratch_bytes != 0:
             steps.append(Reserve(scratch, dims.substitute(launcher.scratch_bytes, own)))
             buffers = [buffers[0], scratch, *buffers[1:]]
         for code, blocks in launcher.launches:
-            steps.append(self._launch(code, dims.substitute(blocks, own), buffers, tuple(parameters), kernel.location))
+            steps.append(self._launch(code, dims.substitute(blocks, own), buffers, extents, kernel.location))
         return steps
 
     def store_dims(self, buffer: Place, values: Shape, dtype: DType, location: Location) -> Launch:
