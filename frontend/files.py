@@ -135,7 +135,7 @@ def parse_bytes(data: bytes, label: str) -> ModelFile:
     if data.startswith(MAGIC):
         return of_saved(Saved.of(Container.read(io.BytesIO(data), label)), label)
     reject_other_formats(data, label)
-    # A MetaGraphDef with no meta_info_def begins as a line feed does in UTF-16.
+    # A MetaGraphDef with an empty meta_info_def begins as a line feed does in UTF-16.
     if not data.startswith(b"\n\0\x12") and (text := as_text(data, label)) is not None:
         return parse_text(text, label)
     # The first field tells them apart, but for the two whose first field is a message.

@@ -106,7 +106,7 @@ def open_text(
         if isinstance(error, UnicodeDecodeError):
             line += raw.line_ends - error.object.count(b"\n", error.start)
             found = f"the byte 0x{error.object[error.start]:02x} is not {error.encoding}"
-        advice = " or name its --encoding, such as cp1252" if errors == "strict" else ""
+        advice = " or name its --encoding, such as cp1252" if errors == "strict" or encoding else ""
         raise InvalidArgumentError(f"{label}, line {line}: {found}; save it as UTF-8{advice}") from None
 
 
@@ -121,11 +121,11 @@ def as_text(data: bytes, label: str = "") -> str | None:
         return stream.read().replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
-def start_of(data: bytes, encoding: str | None = None) -> str:
+def start_of(data: bytes, label: str, encoding: str | None = None) -> str:
     """Enough of the text to tell its format by, whether or not all of it decodes."""
-    with open_text([data[:_SAMPLE_BYTES]], "", encoding, "replace") as stream:
+    with open_text([data[:_SAMPLE_BYTES]], label, encoding, "replace") as stream:
         return stream.read()
 
 
 def is_binary(data: bytes) -> bool:
-    return _CONTROL.search(start_of(data).rstrip("\x1a")) is not None
+    return _CONTROL.search(start_of(data, "").rstrip("\x1a")) is not None

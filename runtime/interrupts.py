@@ -27,21 +27,32 @@ def terminating_gently() -> contextlib.AbstractContextManager[None]:
     return _handling(signal.default_int_handler, instead_of=signal.SIG_DFL)
 
 
-@contextlib.contextmanager
-def keeping_interrupts(*, at_once: bool = True) -> Iterator[None]:
-    """An interrupt is raised at the end of the block, and `at_once` too.
+class Interrupts:
+    """A signal handler that raises `KeyboardInterrupt`, and remembers that it has."""
 
-    Python drops an exception that is raised in `__del__`, where llvmlite frees its objects.
-    """
-    was_interrupted = False
+    came = is_held = False
 
-    def interrupt(*_: object) -> None:
-        nonlocal was_interrupted
-        was_interrupted = True
-        if at_once:
+    def __call__(self, *_: object) -> None:
+        self.came = True
+        if not self.is_held:
             raise KeyboardInterrupt
 
-    with _handling(interrupt, instead_of=signal.default_int_handler):
-        yield
-    if was_interrupted:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """An interrupt waits for the end of the block."""
+        self.is_held = True
+        try:
+            yield
+        finally:
+            self.is_held = False
+        if self.came:
+            raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def keeping_interrupts() -> Iterator[Interrupts]:
+    """Python drops an exception that is raised in `__del__`, where llvmlite frees its objects. This raises it again."""
+    with _handling(interrupts := Interrupts(), instead_of=signal.default_int_handler):
+        yield interrupts
+    if interrupts.came:
         raise KeyboardInterrupt

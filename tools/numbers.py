@@ -12,7 +12,7 @@ import numpy as np
 
 _PLAIN = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)")
 _DRESSED = re.compile(r"(?a)([-+(]?) *[$€£¥₹]? *(-?)([\d.,][\d.,' ]*?)(e[-+]?\d+)? *(%|[$€£¥₹]?) *([-)]?)")
-_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ", "\u200b\u200e\u200f\ufeff")
+_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ", "\x1a\u200b\u200e\u200f\ufeff")
 _LOOKALIKES |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # the full-width forms
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "\\n", "-"})
@@ -93,8 +93,10 @@ def _with_mark(text: str, mark: str) -> int | float | None:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that some of these numbers must have as their decimal one, unless others must have the other."""
-    shown = set()
+    shown: set[str] = set()
     for cell in cells:
+        if "." in shown and _PLAIN.fullmatch(cell):  # it can show nothing else, and this is much quicker
+            continue
         text = cell.translate(_LOOKALIKES).strip().lower()
         if len(possible := [mark for mark in ".," if _with_mark(text, mark) is not None]) == 1:
             shown.update(possible)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
@@ -109,12 +110,13 @@ def _read_file(path: str, spec: TensorSpec, reading: Reading) -> Any:
         return _pick(_load_numpy(data, path), spec, path)
     if _IMAGE.match(data):
         return _pixels(data, spec, path)
-    start = start_of(data, reading.encoding).lstrip()
+    start = start_of(data, path, reading.encoding).lstrip()
     if not start or (not reading.encoding and is_binary(data)):
         found = "not a file of numbers" if start else "empty"
         raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV, text or an image")
     with open_text([data], path, reading.encoding) as text:
-        if spec.dtype != object and not start.startswith(("[", "{")):
+        is_json = start.startswith(("[", "{")) or (path.lower().endswith(".json") and start[0] in "/`")
+        if spec.dtype != object and not is_json:
             return _shaped(_read_table(text, path, spec, reading), spec, path)
         try:
             return _pick(json_decoder([spec.dtype]).decode(text.read().rstrip("\x1a")), spec, path)
@@ -140,7 +142,7 @@ def _read_table(text: TextIO, path: str, spec: TensorSpec, reading: Reading) -> 
         return table.reshape(len(table), -1)
 
     try:
-        return read([record for record, _ in rows])
+        table = read([record for record, _ in rows])
     except InvalidArgumentError:
         for record, line in rows:
             try:
@@ -148,6 +150,9 @@ def _read_table(text: TextIO, path: str, spec: TensorSpec, reading: Reading) -> 
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(error.reason, Location(file=path, line=line, column=1)) from None
         raise
+    if row and width is None and not chosen and table.shape[1] == 1 < source.width:
+        warnings.warn(f"{path}: '{name}' takes only one of {source.width} columns; --column names others", stacklevel=1)
+    return table
 
 
 def _pixels(data: bytes, spec: TensorSpec, path: str) -> Array:

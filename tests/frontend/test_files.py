@@ -66,6 +66,7 @@ def test_binary_forms(tmp_path):
         BINARY,
         bytearray(BINARY),
         meta,
+        b"\n\0" + meta,
         tmp_path,
         str(tmp_path / "saved_model.pb"),
         tmp_path / "wrong.pbtxt",

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln.runtime import drafts
+from graphkiln.runtime.interrupts import keeping_interrupts, terminating_gently
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph
 from support.serving import wait_until
@@ -83,6 +84,7 @@ def test_a_bad_first_row_is_no_header(flags, first):
         ("Survey\n2 waves\nx\n1\n2\n", "2 lines, from line 1, are passed over as text above the table"),
         ("#\n" * 99 + "x\n1\n2\n", "99 lines, from line 1, are"),
         ("x\n1\n# 5\n2\n", "line 3 is passed over as a comment"),
+        ('x\n1\n# a,"b\n2\x1a', "line 3 is passed over as a comment"),
         ("x\n1\n\n2\n", "line 3 is passed over as empty"),
         ("x\n1\nx\n2\n", "line 3 is passed over as the header again"),
         ("x\n1\n2\n\n\n", ""),
@@ -133,8 +135,10 @@ def test_inputs_take_their_own_columns():
     columns, _ = run("b,a\n1,2\n3,4\n", "-i a=in.csv -i b=in.csv -i x=in.csv -o -")
     assert columns == {"a": [2, 4], "b": [[1], [3]], "x": [[1, 2], [3, 4]]}
     echo(x=(np.int32, None, 2))
-    for content in ("x,y\n0,1\n2,3\n", "0,1\n2,3\n"):
+    for content in ("x,y\n0,1\n2,3\n", "0,1\n2,3\n", "0 1\n# more x\n2 3\n"):
         assert run(content, TABLE_FLAGS[1])[0] == {"x": [[0, 1], [2, 3]]}
+    echo(x=(np.int32, None, None))
+    assert "takes only one of 2 columns" in run("x,y\n0,1\n", TABLE_FLAGS[1])[1]
 
 
 @pytest.mark.parametrize("flags", [*TABLE_FLAGS, "--records in.csv --format jsonl"])
@@ -214,3 +218,13 @@ def test_a_draft_is_swept_only_when_its_writer_is_gone(monkeypatch):
             with drafts.replacing("b"):
                 pass
     assert (sorted(os.listdir()), Path("a").read_text()) == ([".graphkiln-notes", "a", "b"], "a")
+
+
+def test_an_interrupt_waits_for_the_end_of_a_batch():
+    steps = []
+    with pytest.raises(KeyboardInterrupt), terminating_gently(), keeping_interrupts() as interrupts:
+        with interrupts.held():
+            signal.raise_signal(signal.SIGTERM)
+            steps.append("this batch")
+        steps.append("the next")
+    assert steps == ["this batch"] and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -19,7 +19,7 @@ from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.runtime.file_access import reporting
-from graphkiln.runtime.interrupts import keeping_interrupts
+from graphkiln.runtime.interrupts import Interrupts, keeping_interrupts
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import Command, split_names
 from graphkiln.tools.scoring.fields import Needs
@@ -64,16 +64,16 @@ class Job:
         if not specs:
             raise InvalidArgumentError("the model has no input left for the records to feed")
         needs = Needs(list(specs.values()), renamed, self.kept, model._module_of)
-        output = _Output(destination)
 
         def tell(error: OpError) -> None:
             if scorer.skipped <= _BAD_RECORDS_SHOWN:
                 print(printable(f"skipped: {error.message}"), file=sys.stderr)
 
-        scorer = Scorer(model, needs, fixed, self.batch_size, output.write, tell if self.skips_bad else None)
-        with output, _progress(self.files, scorer, destination) as advance:
-            for name in self.files:
-                self._score_file(name, scorer, advance)
+        with keeping_interrupts() as interrupts, _Output(destination, interrupts) as output:
+            scorer = Scorer(model, needs, fixed, self.batch_size, output.write, tell if self.skips_bad else None)
+            with _progress(self.files, scorer, destination) as advance:
+                for name in self.files:
+                    self._score_file(name, scorer, advance)
             if not scorer.scored and scorer.skipped:
                 raise InvalidArgumentError(f"all {scorer.skipped:,} records are bad")
             output.open()
@@ -92,7 +92,7 @@ class Job:
                 while block:
                     yield block
                     advance(len(block))
-                    block = cast(io.BufferedIOBase, file).read1(_BLOCK_BYTES)  # `read` may miss a signal, and wait on
+                    block = cast(io.BufferedIOBase, file).read1(_BLOCK_BYTES)  # `read` can sleep through a signal
 
         before = scorer.scored + scorer.skipped
         with open_source(label, blocks(), scorer.needs, self.reading) as source:
@@ -105,8 +105,8 @@ class Job:
 class _Output:
     """It takes the place of an old file once it is finished, which it is after a bad record or an interrupt too."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._closing = name, contextlib.ExitStack()
+    def __init__(self, name: str, interrupts: Interrupts) -> None:
+        self._name, self._interrupts, self._closing = name, interrupts, contextlib.ExitStack()
         self._opened: tuple[BinaryIO, Writer] | None = None
         self._rows = 0
 
@@ -131,14 +131,15 @@ class _Output:
             self._closing.__exit__(kind, error, traceback)
             return
         stream, writer = self._opened
-        with self._uninterrupted(stream), self._closing:
-            writer.finish()
-        if error and self._name != "-":
-            click.echo(printable(f"{self._name} keeps the {self._rows:,} rows that were scored"), err=True)
+        with self._uninterrupted(stream):
+            with self._closing:
+                writer.finish()
+            if error and self._name != "-":
+                click.echo(printable(f"{self._name} keeps the {self._rows:,} rows that were scored"), err=True)
 
     def _uninterrupted(self, stream: BinaryIO) -> contextlib.AbstractContextManager[None]:
         """Half a batch would spoil a file. A pipe may block for ever, so it is not waited for."""
-        return keeping_interrupts(at_once=not stream.seekable())
+        return self._interrupts.held() if stream.seekable() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -56,7 +56,7 @@ def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Readi
     reject_lfs_pointer(head, name)
     if other := next((what for signs, what in _OTHERS.items() if head.startswith(signs)), None):
         raise InvalidArgumentError(f"{name} is {other}")
-    format_, start = reading.format or _SUFFIXES.get(suffix), start_of(head, reading.encoding).strip()
+    format_, start = reading.format or _SUFFIXES.get(suffix), start_of(head, name, reading.encoding).strip()
     if not format_ and not reading.encoding and is_binary(head):
         raise DataLossError(f"{name}: corrupted record at 0, if it is a TFRecord file; it is not CSV or JSON either")
     with open_text(blocks, name, reading.encoding) as text:

@@ -62,9 +62,11 @@ class LayoutFinder:
         if named is not None and not self._may_be_coincidence(named):
             return named
         counted = self._by_count()
-        if named is None or (counted and counted.width > 1 and counted.first_line >= named.first_line):
-            return counted
-        return named
+        if named is None or counted is None:
+            return named or counted
+        first = cells_of(self.lines[counted.first_line], counted.delimiter)
+        begins_in_a_title = counted.first_line < named.first_line and not all(map(is_number, first))
+        return named if counted.width == 1 or begins_in_a_title else counted
 
     def widest_row(self) -> list[str]:
         rows = [cells for mark, _, cells in self._candidates if mark != " " or self._marks == " "]

@@ -41,6 +41,10 @@ class TableSource(Source):
         self._least_width = max([*self._kept, *itertools.chain(*self._positions.values())]) + 1
         self._marks = reading.decimal or self._decimal_marks()
 
+    @property
+    def width(self) -> int:
+        return self._layout.width
+
     def _misfit(self, names: Sequence[str]) -> OpError:
         fields = self.needs.fields_for(names)
         wanted = ", ".join(map(self.needs.describe, fields))
@@ -111,7 +115,12 @@ class TableSource(Source):
         def lines() -> Iterator[str]:
             while text := unread.pop() if unread else self._text.readline():
                 taken.append(text)
-                yield _without_padding(text, layout.delimiter) if is_spaced and quote and '" ' in text else text
+                if '"' not in text:
+                    yield text
+                elif len(taken) == 1 and 0 in self._numeric and COMMENT.match(text):
+                    yield text.replace('"', "")
+                else:
+                    yield _without_padding(text, layout.delimiter) if is_spaced and quote else text
 
         while True:
             try:
