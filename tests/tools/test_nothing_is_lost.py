@@ -61,6 +61,14 @@ def test_a_stray_quote_spoils_one_row(separator, strays):
     assert f"skipped {1500 - len(good)} bad" in told
 
 
+def test_stray_quotes_around_rows_that_are_not_all_numbers():
+    echo(price=(np.int32, None), name=(object, None))
+    flags = "--records in.csv --skip-bad"
+    assert run('price,name\n1,"5in\nNA,a\nNA,b\n4,6in"\n', flags)[0]["record"] == [4]
+    assert run('name,price\nz,"1\nb",2\nc,3\n', flags)[0]["record"] == [2, 3]
+    assert "2 lines, from line 3" in run('price,name\n1,"5in\nx,a\ny,6in"\n', flags)[1]
+
+
 def test_cells_may_span_lines_and_be_padded():
     echo(price=(np.int32, None), name=(object, None))
     columns, told = run('price ; name\n1 ; "a\n\nb; c"\n"2" ; "say ""x"" ; y" \n')

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.tools.numbers import decimal_mark, is_number
+from graphkiln.tools.numbers import decimal_mark, is_missing, is_number
 from graphkiln.tools.scoring.fields import Field, Needs, plain, position_of
 from graphkiln.tools.scoring.source import EMPTY, Bad, Reading, Source
 from graphkiln.tools.scoring.table_layout import COMMENT, LayoutFinder, cells_of, counts_up
@@ -85,11 +85,9 @@ class TableSource(Source):
                 yield row, line
             elif reason := self._why_no_record(row):
                 self.pass_over(line, reason)
-            elif len(row) < self._least_width or any(cell.strip() for cell in row[width:]):
-                yield (
-                    Bad(InvalidArgumentError(f"this row has {len(row)} cells, but the table has {width} columns")),
-                    line,
-                )
+            elif not self._fits(row):
+                problem = f"this row has {len(row)} cells, but the table has {width} columns"
+                yield Bad(InvalidArgumentError(problem)), line
             else:
                 yield [cell.strip() for cell in row] if is_padded else row, line
         if not isinstance(row, Bad) and any(plain(cell) in _TOTALS for cell in row[:2]):
@@ -128,7 +126,7 @@ class TableSource(Source):
                     lines(), delimiter=layout.delimiter, skipinitialspace=is_spaced, quotechar=quote, strict=True
                 ):
                     if len(taken) > 1:
-                        self._check_spanned(taken, line)
+                        self._check_spanned(row, taken, line)
                     yield row, line
                     line += len(taken)
                     taken.clear()
@@ -139,25 +137,25 @@ class TableSource(Source):
                 line += 1
                 taken.clear()
 
-    def _check_spanned(self, lines: Sequence[str], first: int) -> None:
+    def _check_spanned(self, row: Sequence[str], lines: Sequence[str], first: int) -> None:
         """A later stray quote may close a stray one, and the lines between them then still look like records."""
-        rows = [line.split(self._layout.delimiter) for line in lines[1:] if line.strip()]
-        alike = [row for row in rows if len(row) == self._layout.width]
-        alike = [row for row in alike if all(is_number(row[i].strip(_BLANKS + '"')) for i in self._numeric)]
-        if 2 * len(alike) <= len(rows):
-            return
-        if self._numeric and self._layout.width > 1 and len(alike) > 1:
-            raise csv.Error(f"a cell would run to line {first + len(lines) - 1}, over lines that are records")
-        self.pass_over(first + 1, "the rest of a quoted cell; check its quotes", len(lines) - 1)
+        rows = [line.split(self._layout.delimiter.strip(" ") or None) for line in lines[1:] if line.strip()]
+        alike = list(filter(self._fits, rows))
+        numbers = ([cells[i].strip(_BLANKS + '"') for i in self._numeric] for cells in alike)
+        records = sum(any(cells) and all(is_number(x) or is_missing(x) for x in cells) for cells in numbers)
+        if not self._fits(row) or (self._layout.width > 1 and 2 * records > max(len(rows), 2)):
+            raise csv.Error(f"a cell would take in the lines up to {first + len(lines) - 1}")
+        if 2 * len(alike) > len(rows) and (records or len(alike) > 1 or not self._numeric):
+            self.pass_over(first + 1, "the rest of a quoted cell; check its quotes", len(lines) - 1)
+
+    def _fits(self, row: Sequence[str]) -> bool:
+        return len(row) >= self._least_width and not any(cell.strip() for cell in row[self._layout.width :])
 
     def _why_no_record(self, row: list[str]) -> str | None:
         layout = self._layout
         # With one column, `""` is how an empty value is written, and a word may well be the header's.
-        if (
-            layout.width == len(row) == 1
-            and not layout.is_padded
-            and (not row[0] or (not self._numeric and plain(row[0])))
-        ):
+        is_alone = layout.width == len(row) == 1 and not layout.is_padded
+        if is_alone and (not row[0] or (not self._numeric and plain(row[0]))):
             return None
         filled = [i for i, cell in enumerate(row) if cell.strip(_BLANKS)]
         if not filled:
