@@ -65,10 +65,13 @@ def text_to_bytes(text: str) -> bytes:
 
 def attribute_key(value: Any) -> Hashable:
     """A key that is equal only for interchangeable attributes. Large arrays are compared by identity."""
+    if type(value) in (int, str) or isinstance(value, Expr):
+        plain: Hashable = value
+        return plain
     if isinstance(value, tuple):
         return tuple(map(attribute_key, value))
     if isinstance(value, dict):
-        return tuple((name, attribute_key(value[name])) for name in sorted(value))
+        return tuple([(name, attribute_key(value[name])) for name in sorted(value)])
     if isinstance(value, np.ndarray):
         if value.size > _LARGEST_COMPARED_BY_CONTENT:
             return ("array", id(value))

@@ -6,6 +6,9 @@ says "equal for every value of the symbols"; `!=` says only "not known to be equ
 
 `a % b` is stored as `a - b * (a // b)`. Splitting a flat index into coordinates and flattening it again then cancels
 by plain polynomial arithmetic, with no rule of its own.
+
+No query searches without a limit: past it, the answer is "not known". Builders give a symbol of its own to an extent
+that `is_intricate`, so expressions do not grow with the graph either.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 from weakref import WeakValueDictionary
 
 from graphkiln.ir.errors import ResourceExhaustedError
@@ -27,42 +30,55 @@ _serials = itertools.count()
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _MOST_FACTORS = 1 << 16
 """In a product of polynomials, which could otherwise double with each op of a graph."""
+_MOST_PLAIN_TERMS = 6
+_LONGEST_PLAIN = 32
+_MOST_STEPS_OF_A_PROOF = 48
+_MOST_TERMS_IN_A_PROOF = 64
 
 
 class Expr:
     """A polynomial that is not a plain integer. Build one with arithmetic on symbols."""
 
-    __slots__ = ("__weakref__", "_hash", "symbols", "terms")
+    __slots__ = ("__weakref__", "_hash", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self.symbols: frozenset[Symbol] = _NO_SYMBOLS.union(*(atom.symbols for term in terms for atom in term))
-        self._hash = hash(frozenset(terms.items()))
+        # Most polynomials are steps on the way to another, and need neither of these.
+        self._symbols: frozenset[Symbol] | None = None
+        self._hash: int | None = None
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if self._symbols is None:
+            self._symbols = _NO_SYMBOLS.union(*[atom.symbols for term in self.terms for atom in term])
+        return self._symbols
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Expr and self._hash == other._hash and self.terms == other.terms
+        return type(other) is Expr and self.terms == other.terms
 
-    def __add__(self, other: Dim) -> Dim:
-        if other == 0:
+    def __add__(self, other: Dim, sign: int = 1) -> Dim:
+        if not isinstance(other, Expr) and other == 0:
             return self
         terms = dict(self.terms)
         for term, factor in terms_of(other).items():
-            terms[term] = terms.get(term, 0) + factor
+            terms[term] = terms.get(term, 0) + sign * factor
         return from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        if isinstance(other, Expr) and _factors_in_product(self, other) > _MOST_FACTORS:
+        if not isinstance(other, Expr):
+            return self if other == 1 else from_terms({term: k * int(other) for term, k in self.terms.items()})
+        if _factors_in_product(self, other) > _MOST_FACTORS:
             raise ResourceExhaustedError(
                 "a size depends on the unknown extents in too intricate a way; fix some of them with shapes="
             )
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
+            for right, b in other.terms.items():
                 term = tuple(sorted(left + right, key=_serial)) if left and right else left or right
                 terms[term] = terms.get(term, 0) + a * b
         return from_terms(terms)
@@ -77,7 +93,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self.__add__(other, -1)
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -101,16 +117,17 @@ class Expr:
 class Atom(Expr):
     """A factor of a polynomial. Atoms are compared by identity."""
 
-    __slots__ = ("bounds", "serial")
+    __slots__ = ("bounds", "length", "serial")
 
     def __init__(self, symbols: frozenset[Symbol], bounds: Bounds) -> None:
-        self.serial = self._hash = next(_serials)
+        self.serial = next(_serials)
         self.terms = {(self,): 1}
-        self.symbols = symbols
+        self._symbols = symbols
         self.bounds = bounds
+        self.length = 1
 
     def __hash__(self) -> int:
-        return self._hash
+        return self.serial
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -124,7 +141,7 @@ class Symbol(Atom):
     def __init__(self, name: str = "s", *, signed: bool = False, extent: Dim | None = None) -> None:
         high = math.inf if extent is None else max(bounds(extent)[1] - 1, 0)
         super().__init__(_NO_SYMBOLS, (-math.inf if signed else 0, high))
-        self.symbols = frozenset((self,))
+        self._symbols = frozenset((self,))
         self.name = name
         self.extent = extent
 
@@ -145,6 +162,7 @@ class Call(Atom):
         super().__init__(_NO_SYMBOLS.union(*map(symbols_of, arguments)), bounds)
         self.function = function
         self.arguments = arguments
+        self.length += sum(map(length_of, arguments))
 
     def __repr__(self) -> str:
         # Calls share their arguments, so spelling a nest out in full could take exponential space.
@@ -152,9 +170,14 @@ class Call(Atom):
         return f"{self.function}({', '.join(shown)})"
 
 
-def factor_count(dim: Dim) -> int:
-    """How long the polynomial is, when it is written out."""
-    return sum(map(len, terms_of(dim)))
+def length_of(dim: Dim) -> int:
+    """How many atoms it has when it is written out, with the arguments of its calls."""
+    return sum([atom.length for term in terms_of(dim) for atom in term])
+
+
+def is_intricate(dim: Dim) -> bool:
+    """Whether it is too long to build on."""
+    return isinstance(dim, Expr) and (len(dim.terms) > _MOST_PLAIN_TERMS or length_of(dim) > _LONGEST_PLAIN)
 
 
 def _factors_in_product(a: Expr, b: Expr) -> int:
@@ -199,16 +222,19 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 0
+    terms: dict[Monomial, int] = {}
     for dim in dims:
-        result = result + dim
-    return result
+        for term, factor in terms_of(dim).items():
+            terms[term] = terms.get(term, 0) + factor
+    return from_terms(terms)
 
 
 def bounds(dim: Dim) -> Bounds:
     """The least and greatest values that `dim` could take, by interval arithmetic."""
     if not isinstance(dim, Expr):
         return dim, dim
+    if isinstance(dim, Atom):
+        return dim.bounds
     least: float = 0
     most: float = 0
     for term, factor in dim.terms.items():
@@ -222,23 +248,32 @@ def bounds(dim: Dim) -> Bounds:
 
 
 def known_le(a: Dim, b: Dim) -> bool:
-    """Whether `a <= b` for every value of the symbols."""
-    gap = b - a
-    if bounds(gap)[0] >= 0:
-        return True
-    for atom in atoms_of(gap):
-        slope = linear_coefficient(gap, atom)
-        if slope is None:
-            continue
-        # Replace the atom by a limit of its own that can only shrink the gap.
-        limits: Shape = ()
-        if isinstance(atom, Symbol) and atom.extent is not None and bounds(slope)[1] <= 0:
-            limits = (atom.extent - 1,)
-        elif isinstance(atom, Call) and isinstance(slope, int) and atom.function == ("min" if slope < 0 else "max"):
-            limits = atom.arguments
-        if limits:
-            return any(known_le(0, gap + slope * (limit - atom)) for limit in limits)
+    """Whether a short search shows that `a <= b` for every value of the symbols."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    gaps = [b - a]
+    for _ in range(_MOST_STEPS_OF_A_PROOF):
+        if bounds(gap := gaps.pop())[0] >= 0:
+            return True
+        gaps += reversed(_smaller_gaps(gap))
+        if not gaps:
+            break
     return False
+
+
+def _smaller_gaps(gap: Dim) -> list[Dim]:
+    """Replaces one atom by each limit of its own that can only shrink the gap."""
+    for atom in atoms_of(gap) if len(terms_of(gap)) <= _MOST_TERMS_IN_A_PROOF else ():
+        limits: Shape = ()
+        if isinstance(atom, Symbol) and atom.extent is not None:
+            slope = linear_coefficient(gap, atom)
+            limits = (atom.extent - 1,) if slope is not None and bounds(slope)[1] <= 0 else ()
+        elif isinstance(atom, Call) and atom.function in ("min", "max"):
+            slope = linear_coefficient(gap, atom)
+            limits = atom.arguments if isinstance(slope, int) and (slope < 0) == (atom.function == "min") else ()
+        if limits and slope is not None:
+            return [gap + slope * (limit - atom) for limit in limits]
+    return []
 
 
 def linear_coefficient(dim: Dim, atom: Atom) -> Dim | None:
@@ -316,15 +351,15 @@ def ceildiv(a: Dim, b: Dim) -> Dim:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    if known_le(a, b) or known_le(b, a):
-        return a if known_le(a, b) else b
+    if (in_order := known_le(a, b)) or known_le(b, a):
+        return a if in_order else b
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     return _call("min", (a, b), (min(a_low, b_low), min(a_high, b_high)), commutes=True)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    if known_le(a, b) or known_le(b, a):
-        return b if known_le(a, b) else a
+    if (in_order := known_le(a, b)) or known_le(b, a):
+        return b if in_order else a
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     return _call("max", (a, b), (max(a_low, b_low), max(a_high, b_high)), commutes=True)
 
@@ -355,12 +390,30 @@ def is_negative(a: Dim) -> Dim:
     return nonzero(minimum(a, 0)) if bounds(a)[1] >= 0 else 1
 
 
+def wrap(a: Dim, bits: int) -> Dim:
+    """The signed integer of `bits` bits that is congruent to `a`."""
+    half = 1 << bits - 1
+    low, high = bounds(a)
+    if -half <= low and high < half:
+        return a
+    # Sums and products may wrap once, at the end.
+    inner = {c: c.arguments[0] if is_wrap(c) and known_le(bits, c.arguments[1]) else c for c in atoms_of(a)}
+    terms = terms_of(substitute(a, inner))
+    reduced = from_terms({term: (factor + half) % (2 * half) - half for term, factor in terms.items()})
+    return reduced if isinstance(reduced, int) else _call("wrap", (reduced, bits), (-half, half - 1))
+
+
+def is_wrap(atom: Atom) -> TypeGuard[Call]:
+    return isinstance(atom, Call) and atom.function == "wrap"
+
+
 FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "floordiv": floordiv,
     "min": minimum,
     "max": maximum,
     "broadcast": broadcast,
     "nonzero": nonzero,
+    "wrap": wrap,
 }
 
 
@@ -368,15 +421,15 @@ def substitute(dim: Dim, values: dict[Atom, Dim]) -> Dim:
     """Replace atoms and simplify. Calls met on the way are added to `values`, so shared ones are visited once."""
     if not isinstance(dim, Expr):
         return dim
-    result: Dim = 0
+    parts: list[Dim] = []
     for term, factor in dim.terms.items():
         part: Dim = factor
         for atom in term:
             if atom not in values and isinstance(atom, Call):
                 values[atom] = FUNCTIONS[atom.function](*(substitute(a, values) for a in atom.arguments))
             part = part * values.get(atom, atom)
-        result = result + part
-    return result
+        parts.append(part)
+    return total(parts)
 
 
 def format_dim(dim: Dim, spell: Callable[[Atom], str]) -> str:

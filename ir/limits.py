@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import os
 import re
 import threading
@@ -22,6 +23,7 @@ TERMS_FOR_A_BYTE = 1024
 WEIGHT_BYTES = "gk.weight_bytes"
 """An attribute of a function: the bytes of the constants that its source really held."""
 _FOLDING_GROWTH = 16
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SUFFIXES |= {f"{letter}i": 1 << 10 * power for power, letter in enumerate("kmgt", 1)}
 
@@ -142,11 +144,25 @@ def is_inflated(array: Array) -> bool:
 
 
 @contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Most of the IR stays alive, and Python's usual pace spends a quarter of a large compilation finding that out."""
+    before = gc.get_threshold()
+    wanted = (before[0] and max(before[0], _OBJECTS_BETWEEN_COLLECTIONS), *before[1:])
+    gc.set_threshold(*wanted)
+    try:
+        yield
+    finally:
+        if wanted != before and gc.get_threshold() == wanted:  # else the program has chosen another meanwhile
+            gc.set_threshold(*before)
+
+
+@contextlib.contextmanager
 def compiling(weight_bytes: int = 0) -> Iterator[None]:
     """A stage of compilation. It has one allowance for the constants that it makes, and raises only our errors."""
     outer, _allowance.left = _allowance.left, get_limits().constant_bytes + _FOLDING_GROWTH * weight_bytes
     try:
-        yield
+        with _collecting_seldom():
+            yield
     except (OpError, Warning):
         raise
     except RecursionError:

@@ -127,6 +127,8 @@ class _Fuser:
             return True
         if APART in op.attrs or any(read.nest.members >= self.max_ops for read in reads):
             return False
+        if op.kind is ASSUME_SHAPE and any(map(dims.is_intricate, op.operands[0].shape)):
+            return False  # every reader would take the operand's symbols
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
             return len(reads) <= _MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
         nest, places = reads[0].nest, len({read.at for read in reads})
@@ -154,7 +156,7 @@ class _Fuser:
 
     def _start_kernel(self, op: Operation) -> None:
         self.members[op] = [op]
-        for value, _ in indexing.nests_of(op.result):
+        for value in op.operands if op.kind is CONCAT else op.results:
             loops, index = self.space.cover_axes(value.shape)
             read = _Read(_Nest(op, dims.product(value.shape)), index, loops, one_to_one=True)
             if op.kind is CONCAT:

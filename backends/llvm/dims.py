@@ -8,7 +8,7 @@ import math
 from graphkiln.backends.llvm.arithmetic import integer_op
 from graphkiln.backends.llvm.code import Function
 from graphkiln.backends.llvm.values import Val
-from graphkiln.ir.dims import Atom, Call, Dim, Expr, atoms_of, bounds, known_le
+from graphkiln.ir.dims import Atom, Call, Dim, Expr, atoms_of, bounds, known_le, terms_of
 from graphkiln.ir.errors import InternalError
 
 _GREATEST = (1 << 63) - 1
@@ -36,13 +36,13 @@ def emit_dim(f: Function, dim: Dim, *, saturating: bool = False) -> Val:
     return f.known[dim]
 
 
-def _emit_polynomial(f: Function, dim: Expr) -> Val:
-    terms = [(term, factor) for term, factor in dim.terms.items() if term]
+def _emit_polynomial(f: Function, dim: Dim) -> Val:
+    terms = [(term, factor) for term, factor in terms_of(dim).items() if term]
     # Older atoms belong to outer loops. Adding them first leaves partial sums that are loop invariant.
     terms.sort(key=lambda item: item[0][-1].serial)
     products = [functools.reduce(Val.__mul__, (emit_dim(f, atom) for atom in term), f.const(k)) for term, k in terms]
     products.sort(key=lambda product: product.lanes)
-    return functools.reduce(Val.__add__, products) + dim.terms.get((), 0)
+    return functools.reduce(Val.__add__, products) + terms_of(dim).get((), 0)
 
 
 def _saturated(wrapped: Val, dim: Expr, atoms: dict[Atom, Val]) -> Val:
@@ -59,6 +59,11 @@ def _saturated(wrapped: Val, dim: Expr, atoms: dict[Atom, Val]) -> Val:
 
 
 def _emit_call(f: Function, call: Call, saturating: bool) -> Val:
+    if call.function == "wrap":
+        inner, bits = call.arguments
+        for atom in atoms_of(inner):
+            emit_dim(f, atom, saturating=saturating)
+        return _emit_polynomial(f, inner).resize(f"i{bits}", signed=True).resize("i64", signed=True)
     values = [emit_dim(f, argument, saturating=saturating) for argument in call.arguments]
     match call.function:
         case "min":

@@ -58,7 +58,10 @@ class Emitter(Builder):
 
     def recall(self, key: Hashable) -> Any:
         """What `remember` stored here or in an enclosing region, or None."""
-        return next((scope[key] for scope in self._scopes if key in scope), None)
+        for scope in self._scopes:
+            if (item := scope.get(key)) is not None:
+                return item
+        return None
 
     def remember(self, key: Hashable, item: Any) -> None:
         self._scopes[-1][key] = item

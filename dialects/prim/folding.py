@@ -12,18 +12,20 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.movement import GATHER, SCATTER
 from graphkiln.dialects.prim.numerics import compact, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive, View
+from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE, WINDOWS
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array, Attributes, exprs_in
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import BOOL, TensorType
+from graphkiln.ir.types import BOOL, DType, TensorType
 
 LARGEST_SHAPE_TENSOR = 64
 _ALWAYS_FOLDED = 1 << 16
 _GREATEST_GROWTH = 4
 _LONGEST_MULTIPLIED_DIM = 64
-_LARGEST_FACTOR = 1 << 40
+_GREATEST_EXTENT = 1 << 32
+"""Taken for granted only to tell which 64-bit arithmetic cannot wrap."""
 
 
 def constant_value(value: Value) -> Array | None:
@@ -104,32 +106,51 @@ def fold_symbolic(
         return None
     if primitive in (GATHER, SCATTER) and constant_value(operands[1]) is None:
         return None
-    # Dims do not wrap, so only the types that hold any real extent are tracked.
-    if result.dtype != BOOL and result.dtype.size < 4:
+    if result.dtype != BOOL and result.dtype.size < 4:  # real extents would wrap all the time
+        return None
+    elements = [element for array in arrays if array is not None for element in array.flat]
+    computes = isinstance(primitive, scalars.Scalar) or primitive is REDUCE
+    if computes and not all(map(_is_short, elements)):
+        return None
+    if primitive is scalars.FLOOR_MOD and any(map(_is_scrambled, elements)):
         return None
     if primitive is scalars.CAST:
-        return None if result.dtype == BOOL else arrays[0]
-    if not isinstance(primitive, View) and not all(
-        map(_is_short, (x for a in arrays if a is not None for x in a.flat))
-    ):
-        return None
-    rule = _ON_FLAGS.get(primitive) if result.dtype == BOOL and primitive in _ON_FLAGS else primitive.symbolic
-    folded = None if rule is None else rule(*arrays, **attrs)
-    if folded is None:
-        return None
-    elements = np.asarray(folded, object)
-    return None if isinstance(primitive, scalars.Scalar) and any(map(_may_wrap, elements.flat)) else elements
+        if result.dtype == BOOL or result.dtype.size >= operands[0].dtype.size:
+            return None if result.dtype == BOOL else arrays[0]
+        folded = arrays[0]
+    else:
+        rule = _ON_FLAGS.get(primitive) if result.dtype == BOOL and primitive in _ON_FLAGS else primitive.symbolic
+        folded = None if rule is None else rule(*arrays, **attrs)
+    if folded is not None and result.dtype != BOOL and primitive in _MAY_OVERFLOW:
+        folded = np.frompyfunc(lambda dim: wrapped(dim, result.dtype), 1, 1)(folded)
+    return None if folded is None else np.asarray(folded, object)
 
 
-def _may_wrap(dim: dims.Dim) -> bool:
-    """Arithmetic on tensors wraps around, and that on dims does not."""
-    return isinstance(dim, dims.Expr) and any(abs(factor) > _LARGEST_FACTOR for factor in dim.terms.values())
+def wrapped(dim: dims.Dim, dtype: DType) -> dims.Dim:
+    """What a tensor of signed integers holds in the place of `dim`."""
+    if dtype.size == 8:
+        terms = dims.terms_of(dim).items()
+        if sum(abs(factor) * math.prod(map(_magnitude, term)) for term, factor in terms) < 1 << 63:
+            return dim
+    return dims.wrap(dim, 8 * dtype.size)
+
+
+def _magnitude(atom: dims.Atom) -> float:
+    low, high = atom.bounds
+    return max(-low, _GREATEST_EXTENT if high == math.inf else high)
+
+
+def _is_scrambled(dim: dims.Dim) -> bool:
+    """A remainder of a product is how a hash ends. It is left to run time, where no size is assumed to fit."""
+    sums = (dims.terms_of(atom.arguments[0]) for atom in dims.atoms_of(dim) if dims.is_wrap(atom))
+    return any(len(term) > 1 or (term and abs(factor) > 1) for terms in sums for term, factor in terms.items())
 
 
 def _is_short(dim: dims.Dim) -> bool:
-    return not isinstance(dim, dims.Expr) or dims.factor_count(dim) <= _LONGEST_MULTIPLIED_DIM
+    return not isinstance(dim, dims.Expr) or dims.length_of(dim) <= _LONGEST_MULTIPLIED_DIM
 
 
+_MAY_OVERFLOW = (scalars.ADD, scalars.SUB, scalars.MUL, scalars.NEG, scalars.ABS, scalars.CAST, REDUCE)
 _ON_FLAGS: dict[Primitive, Callable[..., Any]] = {
     scalars.AND: np.multiply,
     scalars.OR: lambda a, b: a + b - a * b,

@@ -14,11 +14,13 @@ from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import UnknownRank, Value
-from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
+from graphkiln.ir.dims import DYNAMIC, Atom, Call, Dim, Shape, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 
 MessagePart: TypeAlias = "str | Dim | Shape"
+
+_LARGEST_USUAL_FACTOR = 1 << 24
 
 
 class NotStatic(Exception):
@@ -72,15 +74,33 @@ class ShapeBuilder(Emitter):
         return self.name_extent(size)
 
     def name_extent(self, extent: Dim) -> Dim:
-        """A symbol for an extent that data decides, so that the formula does not grow through later shapes."""
-        if isinstance(extent, int) or not any(symbol.signed for symbol in extent.symbols):
-            return dims.maximum(extent, 0)
-        symbol: Symbol | None = self.recall(("extent", extent))
-        if symbol is None:
-            symbol = Symbol()
-            self.create(READ_DIM, [self.dims(dims.maximum(extent, 0))], attrs={"binds": (symbol,)})
-            self.remember(("extent", extent), symbol)
-        return symbol
+        """A symbol for an extent that data decides or that is intricate, so that it does not grow in later shapes."""
+        if dims.is_intricate(extent) or any(symbol.signed for symbol in dims.symbols_of(extent)):
+            return self._symbol_for(dims.maximum(extent, 0))
+        return dims.maximum(extent, 0)
+
+    def abbreviate(self, dim: Dim) -> Dim:
+        """`dim`, or a symbol for it if it is intricate."""
+        return self._symbol_for(dim) if dims.is_intricate(dim) else dim
+
+    def with_plain_shape(self, x: Value) -> Value:
+        """`x` with a symbol for each intricate extent."""
+        if not isinstance(x.type, TensorType) or not any(map(dims.is_intricate, x.type.dims())):
+            return x
+        shape = tuple(self.name_extent(extent) if dims.is_intricate(extent) else extent for extent in x.shape)
+        return self.emit(views.ASSUME_SHAPE, x, shape=shape)
+
+    def offsets(self, sizes: Sequence[Dim]) -> list[Dim]:
+        """Where each of consecutive parts starts."""
+        starts: list[Dim] = [0]
+        for size in sizes[:-1]:
+            starts.append(self.abbreviate(starts[-1] + size))
+        return starts[: len(sizes)]
+
+    def _symbol_for(self, dim: Dim) -> Dim:
+        if isinstance(dim, int):
+            return dim
+        return self._read_dim(self.dims(dim), signed=not dims.known_le(0, dim))
 
     def require_rank(self, x: Value, rank: int | None = None, *, at_least: int = 0, what: str = "Shape") -> Value:
         """`x` with a known rank. Without `rank`, an unranked `x` raises `UnknownRank`."""
@@ -117,11 +137,12 @@ class ShapeBuilder(Emitter):
             rank = max(len(result), len(shape))
             pairs = list(zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape))
             for a, b in pairs:
+                if a == b or 1 in (a, b) or any(isinstance(c, Call) and dims.broadcast(a, b) is c for c in (a, b)):
+                    continue
                 clash = dims.nonzero(a - b) * dims.nonzero(a - 1) * dims.nonzero(b - 1)
-                if not any(isinstance(c, dims.Call) and dims.broadcast(a, b) is c for c in (a, b)):
-                    both = ("Dimensions must be equal, but are ", a, " and ", b)
-                    self.require_zero(clash, *both, ". Incompatible shapes: ", result, " vs. ", shape)
-            result = tuple(dims.broadcast(a, b) for a, b in pairs)
+                both = ("Dimensions must be equal, but are ", a, " and ", b)
+                self.require_zero(clash, *both, ". Incompatible shapes: ", result, " vs. ", shape)
+            result = tuple([b if a in (1, b) else dims.broadcast(a, b) for a, b in pairs])
         return result
 
     def host(self, handler: str, operands: Sequence[Value], types: Sequence[Type], **attrs: Any) -> list[Value]:
@@ -160,15 +181,19 @@ class ShapeBuilder(Emitter):
         if (array := folding.constant_value(x)) is not None:
             return [int(item) for item in array.flat]
         if (elements := folding.symbolic_value(x)) is not None:
-            return list(elements.flat)
+            return [self._without_wrapping(element) for element in elements.flat]
         if x.op is not None and count > 1:  # look inside a shape that was packed from constants and data
-            widens = x.op.kind is scalars.CAST and x.op.operands[0].dtype.kind == "i" and x.dtype.size >= 4
-            in_order = widens or x.op.kind is views.RESHAPE or (x.op.kind is CONCAT and x.op.attrs["axis"] == 0)
+            is_cast = (
+                x.op.kind is scalars.CAST and x.op.operands[0].dtype.kind == x.dtype.kind == "i" and x.dtype.size >= 4
+            )
+            in_order = is_cast or x.op.kind is views.RESHAPE or (x.op.kind is CONCAT and x.op.attrs["axis"] == 0)
             if in_order and all(part.tensor_type.is_static for part in x.op.operands):
-                return [dim for part in x.op.operands for dim in self.as_dims(part)]
+                found = [dim for part in x.op.operands for dim in self.as_dims(part)]
+                narrows = x.dtype.size < x.op.operands[0].dtype.size
+                return [folding.wrapped(dim, x.dtype) for dim in found] if narrows else found
         flat = self.emit(views.RESHAPE, x, shape=(count,)) if count > 1 else x
         cells = (self.emit(views.SLICE, flat, start=(i,), step=(1,), shape=(1,)) for i in range(count))
-        return [self._read_dim(cell) for cell in (cells if count != 1 else [x])]
+        return [self._read_dim(cell, signed=x.dtype.kind != "b") for cell in (cells if count != 1 else [x])]
 
     def as_dim(self, x: Value) -> Dim:
         """The one element of an integer tensor."""
@@ -176,13 +201,26 @@ class ShapeBuilder(Emitter):
         self.require_equal(dims.product(x.shape), 1, "Expected a scalar, got shape ", x.shape)
         return self.as_dims(self.require_shape(x, (1,) * x.rank))[0]
 
-    def _read_dim(self, x: Value) -> Dim:
+    def _without_wrapping(self, dim: Dim) -> Dim:
+        """Shapes stay simple if their arithmetic does not overflow, so that is checked where it is likely."""
+        values: dict[Atom, Dim] = {}
+        for call in (atom for atom in dims.atoms_of(dim) if isinstance(atom, Call)):
+            exact, *others = arguments = tuple(map(self._without_wrapping, call.arguments))
+            if call.function == "wrap" and max(map(abs, dims.terms_of(exact).values())) < _LARGEST_USUAL_FACTOR:
+                fault = dims.FUNCTIONS["wrap"](*arguments) - exact
+                self.require_zero(fault, "the size ", exact, f" does not fit in an int{others[0]}")
+                values[call] = exact
+            else:
+                values[call] = call if arguments == call.arguments else dims.FUNCTIONS[call.function](*arguments)
+        return dims.substitute(dim, values)
+
+    def _read_dim(self, x: Value, *, signed: bool) -> Dim:
         while x.op is not None and x.op.kind is views.RESHAPE and x.op.operands[0].rank == 0:
             x = x.op.operands[0]
         x = self.emit(views.RESHAPE, x, shape=()) if x.rank else x
         symbol: Symbol | None = self.recall(("dim", x))
         if symbol is None:
-            symbol = Symbol(signed=x.dtype.kind != "b")
+            symbol = Symbol(signed=signed)
             self.create(READ_DIM, [x], attrs={"binds": (symbol,)})
             self.remember(("dim", x), symbol)
         return symbol

@@ -79,4 +79,4 @@ class Lowerer(TfBuilder):
             raise InvalidArgumentError(
                 f"its attributes ask for both {len(results)} and {len(declared)} results", op.location
             )
-        values.update(zip(declared, results))
+        values.update(zip(declared, map(self.with_plain_shape, results)))

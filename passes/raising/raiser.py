@@ -77,6 +77,8 @@ class Raiser(Assembler):
         arguments = list(map(self.dim, dim.arguments))
         if dim.function == "nonzero":
             return self.cast(self.node("NotEqual", arguments[0], self.dim(0)), I64)
+        if dim.function == "wrap":
+            return self.cast(self.cast(arguments[0], I32 if dim.arguments[1] == 32 else I64), I64)
         if dim.function == "broadcast":
             vectors = [self.node("Pack", [extent]) for extent in arguments]
             return self.node("Reshape", self._folded("BroadcastArgs", vectors), self.const([]))

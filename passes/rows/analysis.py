@@ -91,7 +91,9 @@ class _Analysis:
                 _refuse(operands[0])
             return []
         if op.kind is checks.CHECK_DIMS:
-            _refuse(self._dependence(op, [op.attrs["fault"]], "accepts only some numbers of rows"))
+            fault = op.attrs["fault"]
+            if dims.substitute(fault, {c: c.arguments[0] for c in dims.atoms_of(fault) if dims.is_wrap(c)}) != 0:
+                _refuse(self._dependence(op, [fault], "accepts only some numbers of rows"))  # not just that sizes fit
             return []
         if op.kind is sources.READ_DIM:
             if isinstance(operands[0], Mixed):

@@ -18,7 +18,7 @@ from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Call, Dim, Symbol
 from graphkiln.ir.errors import ERRORS_BY_NAME
-from graphkiln.ir.types import I64, ListType, TensorType, Type
+from graphkiln.ir.types import I32, I64, ListType, TensorType, Type
 from graphkiln.passes.transforms.replay import Replayer, body_of, captured_by, symbols_used_by
 
 _SAME_FOR_EVERY_ROW = frozenset({"read_variable", "variable_handle", "identity", "ReadVariableOp"})
@@ -153,6 +153,8 @@ class _Vectorizer(Replayer):
             arguments = list(map(self._vector, dim.arguments))
             if dim.function == "nonzero":
                 return b.cast(b.ne(arguments[0], 0), I64)
+            if dim.function == "wrap":
+                return b.cast(b.cast(arguments[0], I32 if dim.arguments[1] == 32 else I64), I64)
             if dim.function == "broadcast":
                 raise CannotVectorize
             scalar = {"floordiv": scalars.FLOOR_DIV, "min": scalars.MIN, "max": scalars.MAX}[dim.function]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, as_shape, normal_axis, replaced, stack, zeros_like
-from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 
@@ -51,7 +50,7 @@ def concat_offset(b: TfBuilder, dimension: Value, sizes: list[Value]) -> list[Va
     for shape in shapes:
         for m, n in zip(replaced(shape, axis), replaced(shapes[0], axis)):
             b.require_equal(m, n)
-    starts = (dims.total(shape[axis] for shape in shapes[:i]) for i in range(len(shapes)))
+    starts = b.offsets([shape[axis] for shape in shapes])
     return [b.dims(replaced([0] * len(shapes[0]), axis, start), sizes[0].dtype) for start in starts]
 
 

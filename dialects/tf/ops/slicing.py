@@ -127,7 +127,7 @@ def strided_slice_update(b: TfBuilder, x: Value, begin: Value, end: Value, strid
 
 
 def _pieces(b: TfBuilder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
-    return [b.slice_axis(x, axis, dims.total(sizes[:i]), size) for i, size in enumerate(sizes)]
+    return [b.slice_axis(x, axis, start, size) for start, size in zip(b.offsets(sizes), sizes)]
 
 
 @lowers("Split")
@@ -145,7 +145,7 @@ def split_v(b: TfBuilder, x: Value, size_splits: Value, dimension: Value, *, num
     extent, asked = x.shape[axis], b.as_dims(b.require_shape(size_splits, (num_split,)))
     inferred = [1 - dims.nonzero(size + 1) for size in asked]
     b.require_le(dims.total(inferred), 1, "There can only be one -1 in the input.")
-    rest = extent - dims.total(asked)
+    rest = b.abbreviate(extent - dims.total(asked))
     sizes = [b.require_extent(size + flag * rest) for size, flag in zip(asked, inferred)]
     b.require_equal(dims.total(sizes), extent, "The split sizes ", tuple(asked), " must add up to ", extent)
     return _pieces(b, x, axis, sizes)
