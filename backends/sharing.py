@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS
 from graphkiln.dialects.prim.control import YIELD
+from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.scalars import BITCAST, DIV, FLOOR_DIV, FLOOR_MOD, REM
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, SLICE
@@ -15,7 +17,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Atom, Dim, Expr, Symbol
-from graphkiln.ir.types import I8, I16, I32, I64
+from graphkiln.ir.types import I8, I16, I32, I64, TensorType
 
 _MOST_VARIANTS = 4
 """Of code that differs only in its literals. Later ones take those as parameters."""
@@ -63,17 +65,21 @@ class General(NamedTuple):
         """A copy of the computation in terms of parameters, and those parameters."""
         renamed = {atom: Symbol(f"p{number}", signed=atom.bounds[0] < 0) for atom, number in self.atoms.items()}
         lifted = {number: Symbol(f"k{number}", signed=True) for number in sorted(self.lifted)}
-        body, values, count = Region(), dict[Value, Value](), 0
+        body, values, numbers = Region(), dict[Value, Value](), itertools.count()
 
         def rename(dim: Dim) -> Dim:
             return dims.substitute(dim, dict(renamed))
 
-        for argument in self.computation.arguments:
-            values[argument] = body.add_argument(argument.type.map_dims(rename))
+        def in_place_of(value: Value) -> list[Symbol | None]:
+            return [lifted.get(next(numbers)) for _ in _literals(value)] if lifted else []
+
+        for x in self.computation.arguments:
+            shape = tuple(map(rename, x.shape))
+            if any(given := in_place_of(x)):
+                shape = (*filter(None, given), *shape[1:])
+            values[x] = body.add_argument(TensorType(shape, x.dtype))
         for op in self.computation.ops:
-            copy = body.insert(op.clone(values, rename))
-            given = [lifted.get(number) for number, _ in enumerate(_literals(op) if lifted else (), count)]
-            count += len(given)
+            copy, given = body.insert(op.clone(values, rename)), in_place_of(op.result)
             if op.kind is SLICE and given:
                 copy.attrs["start"] = tuple(new or old for new, old in zip(given, copy.attrs["start"]))
             elif given and given[0]:
@@ -93,24 +99,27 @@ class _Family:
 
 
 class Generaliser:
-    """Symbolic extents always become parameters. Scalar constants and the starts of slices do if they keep changing."""
+    """Symbolic extents always become parameters, and literals do once they keep changing."""
 
     def __init__(self) -> None:
         self._families: dict[Hashable, _Family] = {}
 
     def __call__(self, computation: Computation) -> General:
         atoms: _Numbering = {}
-        numbers = {value: number for number, value in enumerate(computation.arguments)}
-        outline: list[Hashable] = [(x.dtype, _spelled(x.shape, atoms)) for x in computation.arguments]
+        numbers: dict[Value, int] = {}
+        outline: list[Hashable] = []
         literals: list[Dim] = []
         is_tuned = any(op.kind in ANCHORS for op in computation.ops)
-        for op in computation.ops:
-            own = () if is_tuned else _literals(op)
-            left_out = ("value", "start") if own else ()
-            attrs = [(name, _spelled(value, atoms)) for name, value in op.attrs.items() if name not in left_out]
-            constant = op.result.type if op.kind is CONSTANT else None
-            outline.append((op.kind, tuple([numbers[x] for x in op.operands]), frozenset(attrs), constant))
-            numbers[op.result] = len(numbers)
+        for x in (*computation.arguments, *(op.result for op in computation.ops)):
+            own = () if is_tuned else _literals(x)
+            if x.op is None:
+                outline.append((x.dtype, x.rank, _spelled(x.shape[len(own) :], atoms)))
+            else:
+                left_out = ("value", "start") if own else ()
+                attrs = [(name, _spelled(item, atoms)) for name, item in x.op.attrs.items() if name not in left_out]
+                operands = tuple([numbers[operand] for operand in x.op.operands])
+                outline.append((x.op.kind, operands, frozenset(attrs), x.type if x.op.kind is CONSTANT else None))
+            numbers[x] = len(numbers)
             literals += own
         family = self._families.setdefault(tuple(outline), _Family(len(self._families)))
         lifted = _lifted(family, _spelled(tuple(literals), dict(atoms)))
@@ -128,14 +137,17 @@ def _lifted(family: _Family, literals: tuple[Hashable, ...]) -> frozenset[int]:
     return family.varying
 
 
-def _literals(op: Operation) -> Sequence[Dim]:
-    """The numbers in `op` that code gains little from knowing. A constant is given by its bits."""
-    if op.kind is SLICE:
-        start: Sequence[Dim] = op.attrs["start"]
+def _literals(x: Value) -> Sequence[Dim]:
+    """The numbers that code gains little from knowing: a table's rows, a slice's start, or a constant's bits."""
+    if x.op is None:
+        is_table = all(op.kind is GATHER and op.attrs["axis"] == 0 and op.operands[1] is not x for op in x.users)
+        return x.shape[:1] if is_table else ()
+    if x.op.kind is SLICE:
+        start: Sequence[Dim] = x.op.attrs["start"]
         return start
-    if op.kind is not CONSTANT or op.result.dtype.kind not in "iuf" or _is_integer_divisor(op.result):
+    if x.op.kind is not CONSTANT or x.dtype.kind not in "iuf" or _is_integer_divisor(x):
         return ()
-    return (op.attrs["value"].view(_INTEGERS[op.result.dtype.size].numpy).item(),)
+    return (x.op.attrs["value"].view(_INTEGERS[x.dtype.size].numpy).item(),)
 
 
 def _is_integer_divisor(x: Value) -> bool:
