@@ -12,10 +12,13 @@ from graphkiln.dialects.tf.variables import IS_LOCAL, VariableKey
 from graphkiln.dialects.transforms.kinds import MAP
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.references import reachable_functions
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import TensorType, static_bytes
 from graphkiln.passes.freeze_variables import handles_by_variable, is_read_only
 
-_ACCESSES = ("ReadVariableOp", "Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
+_BY_ROWS = ("ResourceSparseApply", "ResourceScatter")
+_ACCESSES = ("ReadVariableOp", "Assign", "ResourceApply", *_BY_ROWS)
+_MOST_BYTES_COPIED = 1 << 20
+"""Copying this much takes about as long as the host calls of a small step."""
 _HARMLESS_TO_REPEAT = frozenset(
     {"VarHandleOp", "Assert", "CheckNumerics", "Multinomial", "TruncatedNormal"}
     | {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "RandomShuffle", "RandomGamma", "RandomPoissonV2"}
@@ -38,6 +41,8 @@ def promote_variables(module: Module) -> Promoted:
     promoted = Promoted([], [])
     if not handles or not all(map(_is_harmless, module.walk())):
         return promoted
+    if any(_is_large_and_updated_by_rows(op) for ops in handles.values() for op in ops):
+        return promoted  # a result would be a copy of all of it
     # No new value can come out of the body of a map, or the condition of a loop.
     closed = [ref.name for op in module.walk() if (ref := op.attrs.get("body" if op.kind is MAP else "cond"))]
     sealed = {module.function(name).body for name in reachable_functions(module, closed)}
@@ -60,6 +65,11 @@ def promote_variables(module: Module) -> Promoted:
             main.body.terminator.set_operands([*main.results, value])
             promoted.written.append(key)
     return promoted
+
+
+def _is_large_and_updated_by_rows(handle: Operation) -> bool:
+    size = static_bytes(TensorType(handle.attrs["shape"].dims, handle.attrs["dtype"]))
+    return size > _MOST_BYTES_COPIED and any(op_type_of(user).startswith(_BY_ROWS) for user in handle.result.users)
 
 
 def _copy(b: Assembler, handle: Operation) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.loop.kernels import RELEASE
 from graphkiln.dialects.prim.checks import join_message
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.ir.attributes import Array
@@ -17,6 +18,7 @@ from graphkiln.ir.kinds import kind_named
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime import memory
 from graphkiln.runtime.executable import Handler, HostBinder, HostCall
+from graphkiln.runtime.host_lists import UPDATES, immutable
 from graphkiln.runtime.host_ops import is_host_op
 from graphkiln.runtime.program import Check, HostSite, Port, Word
 
@@ -30,7 +32,7 @@ def extents_of(type_: Type) -> Sequence[Any]:
 
 def unshared(value: Any) -> Any:
     """A host value that its receiver may change. The original may be a constant, or be read again."""
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.copy() if isinstance(value, np.ndarray) else immutable(value)
 
 
 def _fill_in(template: Any, words: Sequence[int]) -> Any:
@@ -55,15 +57,20 @@ class HostFunction:
     def __init__(self, site: HostSite, bind_host: HostBinder) -> None:
         self._site = site
         self.handler: Handler | None = None if site.is_primitive else bind_host(site.call)
-        lends = site.is_primitive or is_host_op(site.call.handler)  # they neither change nor keep their operands
         sizes = [1 + len(extents_of(port.type)) for port in (*site.operands, *site.results)]
         self.word_count = site.first_word + sum(sizes)
+        # These neither change nor keep their operands.
+        lends = site.is_primitive or is_host_op(site.call.handler) or "takes_views" in site.call.attrs
+        self._released = site.operands[0].lent_in if site.call.handler == RELEASE.name else None
         starts = itertools.accumulate(sizes, initial=site.first_word)
-        self._readers = [_reader(port, start, lends) for port, start in zip(site.operands, starts)]
+        self._readers = [_reader(port, start, lends, site.is_primitive) for port, start in zip(site.operands, starts)]
         self._writers = [_writer(port, start) for port, start in zip(site.results, starts)]
         self._evaluate: Any = _evaluator(site.call) if site.is_primitive else None
 
     def __call__(self, words: Sequence[int], values: dict[int, Any]) -> None:
+        if self._released is not None:
+            del values[self._released]
+            return
         operands = [read(words, values) for read in self._readers]
         try:
             results = self.handler(*operands) if self.handler else [self._evaluate(words, operands)]
@@ -85,9 +92,10 @@ def _holds_word(template: Any) -> bool:
 def _evaluator(call: HostCall) -> Any:
     """A function of the words and the operands, for a primitive on values that only the host can hold."""
     if call.handler == COPY_HANDLER:
-        return lambda words, operands: operands[0]
-    primitive, (result,) = kind_named(call.handler), call.result_types
+        return lambda words, operands: operands[0] if call.attrs["consumes"] else immutable(operands[0])
+    primitive, (result,) = kind_named(call.handler), call.result_types or [None]
     assert isinstance(primitive, Primitive)
+    function: Callable[..., Any] = UPDATES.get(call.handler, primitive.evaluate)
     varying = [(name, value) for name, value in call.attrs.items() if _holds_word(value)]
     dtype = result.dtype.numpy if isinstance(result, TensorType) else None
 
@@ -95,17 +103,18 @@ def _evaluator(call: HostCall) -> Any:
         attrs = dict(call.attrs)
         for name, template in varying:
             attrs[name] = _fill_in(template, words)
-        value = primitive.evaluate(*operands, **attrs)
+        value = function(*operands, **attrs)
         return value if dtype is None else np.asarray(value, dtype)
 
     return evaluate
 
 
-def _reader(port: Port, start: int, lends: bool) -> Callable[[Sequence[int], dict[int, Any]], Any]:
+def _reader(port: Port, start: int, lends: bool, is_primitive: bool) -> Callable[[Sequence[int], dict[int, Any]], Any]:
     """The words from `start` on are the value's address and its extents."""
     type_, slot, view = port.type, port.slot, memory.view
     if slot is not None:
-        return (lambda _, values: values[slot]) if lends else (lambda _, values: unshared(values[slot]))
+        as_it_is = is_primitive or (lends and not isinstance(type_, ListType))
+        return (lambda _, values: values[slot]) if as_it_is else (lambda _, values: unshared(values[slot]))
     if isinstance(type_, ListType):
         element = type_.element.dtype
         return lambda words, _: memory.read_list(memory.buffers_at(words[start], 1)[0], words[start + 1], element)
@@ -144,6 +153,9 @@ def _writer(port: Port, start: int) -> Callable[[Sequence[int], dict[int, Any], 
             values[slot] = result
             if rank:
                 memory.describe_at(words[start], result.shape)
+        elif port.lent_in is not None:
+            values[port.lent_in] = result = np.require(result, requirements=("C", "A"))
+            memory.lend_at(words[start], result)
         elif is_static:
             memory.view(words[start], result.shape, dtype)[...] = result
         else:

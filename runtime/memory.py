@@ -104,6 +104,12 @@ def write_tensor_at(buffer: int, array: Array) -> None:
     view(_WORDS[fields + _DATA], array.shape, array.dtype)[...] = array
 
 
+def lend_at(buffer: int, array: Array) -> None:
+    """Point the buffer at the array, which the caller keeps alive."""
+    describe_at(buffer, array.shape)
+    _WORDS[buffer // 8 + _DATA] = address_of(array)
+
+
 def write_list(buffer: Array, items: Items) -> None:
     describe(buffer, (len(items),))
     before = int(buffer[Buffer.CAPACITY]) // _BUFFER_BYTES

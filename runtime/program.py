@@ -24,6 +24,8 @@ class Port(NamedTuple):
 
     type: Type
     slot: int | None = None
+    lent_in: int | None = None
+    """For a host call's result that is not copied, the slot that keeps it alive."""
 
 
 class Check(NamedTuple):

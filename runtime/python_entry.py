@@ -31,7 +31,7 @@ def can_bind(program: Program) -> bool:
     """The entry point passes only arrays, and relies on the GIL and on the object layout that goes with it."""
     ports = (*program.arguments, *program.results)
     numeric = all(isinstance(port.type, TensorType) and port.slot is None for port in ports)
-    return numeric and "host" not in program.slots and object.__basicsize__ == _OBJECT_HEADER_BYTES
+    return numeric and {"host", "lent"}.isdisjoint(program.slots) and object.__basicsize__ == _OBJECT_HEADER_BYTES
 
 
 @functools.cache

@@ -56,8 +56,8 @@ def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
 
 
 def _kept(value: Array, type_: Type) -> Array:
-    """Compiled code copies only what it holds itself."""
-    kept = np.array(value, order="C") if lives_on_host(type_) else value
+    """Compiled code copies only what it holds itself, and gives a commit only a view."""
+    kept = value if not lives_on_host(type_) and value.flags.owndata else np.array(value, order="C")
     kept.flags.writeable = False
     return kept
 
@@ -111,15 +111,21 @@ def _destroy_any(call: HostCall, store: VariableStore, handle: Any) -> list[Arra
 
 
 def _begin(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Array]:
-    snapshots = [store.read(key) for key in keys]
+    if len(set(keys)) < len(keys):
+        raise InvalidArgumentError("one update names the same variable twice")
+    if call.attrs.get("is_lent"):
+        for key, type_ in zip(keys, call.result_types):  # first, so that no error holds on to a loan
+            _value_of(store.read(key), key, type_)
+    snapshots = store.lend(keys) if call.attrs.get("is_lent") else [store.read(key) for key in keys]
     versions = np.array([snapshot.version for snapshot in snapshots], np.int64)
     return [*map(_value_of, snapshots, keys, call.result_types), versions]
 
 
 def _commit(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], values: Sequence[Array]) -> list[Array]:
-    kept = dict(zip(keys, map(_kept, values[1:], call.operand_types[-len(keys) :])))
-    if len(kept) < len(keys):
-        raise InvalidArgumentError("one update names the same variable twice")
+    kept = {
+        key: value if store.is_lent_as(key, value) else _kept(value, type_)
+        for key, value, type_ in zip(keys, values[1:], call.operand_types[-len(keys) :])
+    }
     return [np.array(store.write(kept, if_versions=values[0].tolist()))]
 
 

@@ -76,7 +76,7 @@ def plan(function: Function, isa: Isa) -> Module:
     shorten_sorts(module)
     split_reductions(module)
     fuse(module)
-    plan_buffers(module)
+    plan_buffers(module, borrow=True)
     return module
 
 

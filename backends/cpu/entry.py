@@ -15,7 +15,7 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, KERNEL
+from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL, RELEASE
 from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
@@ -31,6 +31,7 @@ from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType, on_host
 from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
+from graphkiln.runtime.host_lists import UPDATES
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28
@@ -62,6 +63,7 @@ class EntryWriter:
             WHILE: self._while,
             CASE: self._case,
             HOST_CALL: self._host,
+            RELEASE: self._host,
         }
 
     def write(self, function: Function) -> None:
@@ -179,6 +181,10 @@ class EntryWriter:
         attrs = {name: value for name, value in op.attrs.items() if name != "binds" and "." not in name}
         handler = attrs.pop("handler") if op.kind is HOST_CALL else op.name
         is_primitive = op.kind is not HOST_CALL
+        if op.name in UPDATES:
+            attrs["consumes"] = 0 in op.attrs.get(CONSUMES, ())
+        if any(frame.place[result][0] == "lent" for result in op.results):
+            attrs["is_lent"] = True
         for result in op.results if is_primitive and not op.binds else ():
             frame.require_allowed(frame.product_of((*extents_of(result.type), _POINTER_BYTES)))
         for value in (*op.operands, *op.results) if is_primitive and not op.binds else op.operands:
@@ -200,7 +206,8 @@ class EntryWriter:
             return
         if on_host(target.type):
             unknown = tuple(extents_of(target.type))
-            frame.call_host(COPY_HANDLER, {}, [source], [target], op.location, is_primitive=True, unknown=unknown)
+            attrs = {"consumes": position in op.attrs.get(CONSUMES, ())}
+            frame.call_host(COPY_HANDLER, attrs, [source], [target], op.location, is_primitive=True, unknown=unknown)
             frame.locate(target)
         elif isinstance(target.type, ListType):
             take_list(frame, frame.locate(target), op, position)

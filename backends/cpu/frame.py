@@ -100,7 +100,7 @@ class Frame:
 
     def allocate(self, value: Value, like: Value | None = None) -> Val:
         """Make room for a tensor, or for `like` in its place."""
-        if self.place[value][0] != "arena":
+        if self.place[value][0] not in ("arena", "lent"):
             self.reserve(self.buffer(value), like or value)
         return self.locate(value)
 
@@ -152,7 +152,8 @@ class Frame:
                 self.f.known[extent] = buffer.word(Buffer.EXTENTS + axis)
 
     def port(self, value: Value) -> Port:
-        return Port(erased(value.type), self.place[value][1] if on_host(value.type) else None)
+        where, number = self.place.get(value, ("", None))
+        return Port(erased(value.type), number if on_host(value.type) else None, number if where == "lent" else None)
 
     def word(self, value: Val, kind: str = "i") -> Word:
         """Pass a number along with the next failure or host call."""

@@ -30,7 +30,8 @@ def emit_scatter(launcher: Launcher, op: Operation) -> None:
     f, evaluator, dtype = task.f, task.evaluator, x.dtype
     source, rows, updates = _operands(task, op)
     update, row, column = Symbol(), Symbol(), Loop(0, dims.product(x.shape[1:]))
-    f.copy(task.output, source, task.dim(dims.product(x.shape) * dtype.size))
+    with f.when(task.output.ne(source)):  # else it works in place
+        f.copy(task.output, source, task.dim(dims.product(x.shape) * dtype.size))
     with f.loop(0, task.dim(indices.shape[0])) as f.known[update]:
         f.known[row] = evaluator.load(rows, update, indices.dtype).resize("i64", signed=indices.dtype.kind == "i")
         with f.when(f.known[row].compare("ult", task.dim(x.shape[0]))):

@@ -127,7 +127,10 @@ class _Planner:
 
     def _kernel(self, op: Operation) -> None:
         buffers = [self._reserve(self._places[op.result], op.result), *(self._places[x] for x in op.operands)]
-        self._steps += self._kernels.fused(op, buffers, self._scratch)
+        steps = self._kernels.fused(op, buffers, self._scratch)
+        if buffers[0] in buffers[1:]:  # a scatter in place, which has no need of the copy that it starts with
+            steps.remove(next(step for step in steps if isinstance(step, plan.Launch)))
+        self._steps += steps
 
     def _constant(self, op: Operation) -> None:
         self._places[op.result] = Place("weights", self._weight_bytes)

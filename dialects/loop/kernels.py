@@ -30,10 +30,14 @@ ALIAS = Primitive("loop.alias", RESHAPE.infer, RESHAPE.evaluate)
 COPY = Primitive("loop.copy", lambda x: x.type, lambda x: x)
 """The operand in memory of its own."""
 
+RELEASE = Primitive("loop.release", lambda x: None, lambda x: None, traits=Trait.NONE)
+"""Tells the host that the memory which it lent for the operand is no longer read."""
+
 BUFFERS = "loop.buffers"
 """An attribute with a pair for each result: `("arena", byte offset)`, `("slot", number)` or `("result", position)`.
 
 A slot is memory that grows on demand and is kept between calls. A loop's carried values share its results' buffers.
+`("lent", number)` is a slot that points to memory of the host's. A result may have the place of an operand.
 """
 
 CONSUMES = "loop.consumes"

@@ -109,8 +109,8 @@ def _shape_type(items: Value, *, index: Dim, rank: int, exact: bool = False) -> 
 
 
 def _shape(items: Items, *, index: int, rank: int, exact: bool = False) -> Array:
-    candidates = items[index : index + 1] + (() if exact else items)
-    item = next((item for item in candidates if item is not None), None)
+    candidates = items[index : index + 1], () if exact else items
+    item = next((item for some in candidates for item in some if item is not None), None)
     return np.array(item.shape if item is not None and item.ndim == rank else (-1,) * rank, np.int64)
 
 

@@ -61,7 +61,8 @@ def _access(
 def read_variable(b: TfBuilder, handle: Value, *, dtype: DType) -> Value:
     if b.cells.is_handle(handle):
         return b.cells.read(b.cells.named_by(handle))
-    return _access(b, "read_variable", [handle], [], [TensorType(_trusted_shape(handle), dtype)])[0]
+    type_ = TensorType(_trusted_shape(handle), dtype)
+    return _access(b, "read_variable", [handle], [], [type_], lends="read_only")[0]
 
 
 @lowers("VarIsInitializedOp")
@@ -95,11 +96,13 @@ def disable_copy_on_read(b: TfBuilder, handle: Value) -> None:
 
 
 def update_variables(
-    b: TfBuilder, handles: Sequence[Value], dtype: DType, rank: int, compute: Callable[..., Sequence[Value]]
-) -> list[Value]:
-    """Replace the variables' values by `compute(*values)`, atomically. Gives any further results of `compute`.
+    b: TfBuilder, handles: Sequence[Value], dtype: DType, rank: int, compute: Callable[..., Sequence[Value]],
+    further: Sequence[TensorType] = (),
+) -> list[Value]:  # fmt: skip
+    """Replace the variables' values by `compute(*values)`, atomically. Gives the `further` results of `compute`.
 
-    It tries again if another thread wrote in between, so no lock is held while compiled code runs or fails.
+    A target that borrows the variables changes them in place, while others wait. One that copies them tries again if
+    another thread wrote in between.
     `rank` is for variables that declare none.
     """
     if any(map(b.cells.is_handle, handles)):
@@ -110,13 +113,16 @@ def update_variables(
     shapes = [_trusted_shape(handle) for handle in handles]
     types = [TensorType(unknown_extents(rank) if shape is None else shape, dtype) for shape in shapes]
 
-    def attempt() -> list[Value]:
-        *values, versions = _access(b, "begin_update", handles, [], [*types, TensorType((len(handles),), I64)])
+    def attempt(_: list[Value]) -> list[Value]:
+        given = [*types, TensorType((len(handles),), I64)]
+        *values, versions = _access(b, "begin_update", handles, [], given, lends="writable")
         results = compute(*values)
         written = [versions, *results[: len(handles)]]
-        return [*_access(b, "commit_update", handles, written, [TensorType((), BOOL)]), *results[len(handles) :]]
+        succeeded = _access(b, "commit_update", handles, written, [TensorType((), BOOL)], takes_views=True)
+        return [*succeeded, *results[len(handles) :]]
 
-    return b.while_loop(attempt(), lambda state: b.not_(state[0]), lambda _: attempt())[1:]
+    start = [b.constant(False), *map(b.any_value, further)]
+    return b.while_loop(start, lambda state: b.not_(state[0]), attempt)[1:]
 
 
 @lowers("AssignAddVariableOp", scalar=scalars.ADD)
@@ -135,7 +141,7 @@ def count_up_to(b: TfBuilder, handle: Value, *, limit: int, T: DType) -> list[Va
         b.check(b.lt(b.require_rank(count, 0), limit), f"Reached limit of {limit}", error=OutOfRangeError)
         return [b.add(count, 1), count]
 
-    return update_variables(b, [handle], T, 0, compute)
+    return update_variables(b, [handle], T, 0, compute, [TensorType((), T)])
 
 
 def _scatter_rows(b: TfBuilder, table: Value, rows: Value, updates: Value, combine: str) -> Value:

@@ -83,3 +83,33 @@ func.func @only_the_last_reader_of_a_list_changes_it_in_place(%arg0: tensor<i1>,
   %4 = "prim.list_stack"(%2) {dtype = f32, shape = [4]} : (!gk.list<2, tensor<4xf32>>) -> tensor<2x4xf32>
   return %3, %4 : tensor<2x4xf32>, tensor<2x4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @a_scatter_works_in_place_unless_its_operand_is_read_again
+// CHECK: loop.buffers = {{.*}}"result", 0]
+// CHECK: loop.buffers = {{.*}}"result", 0]
+// CHECK: loop.buffers = {{.*}}"result", 1]
+func.func @a_scatter_works_in_place_unless_its_operand_is_read_again(%x: tensor<4xf32>, %i: tensor<1xi32>, %u: tensor<1xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %0 = "prim.neg"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = "prim.scatter"(%0, %i, %u) {combine = "add"} : (tensor<4xf32>, tensor<1xi32>, tensor<1xf32>) -> tensor<4xf32>
+  %2 = "prim.scatter"(%1, %i, %u) {combine = "add"} : (tensor<4xf32>, tensor<1xi32>, tensor<1xf32>) -> tensor<4xf32>
+  return %1, %2 : tensor<4xf32>, tensor<4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @each_branch_may_use_up_a_list
+// CHECK: "prim.yield"(%0) {loop.consumes = [0]}
+// CHECK: "prim.list_set"(%0, {{.*}}loop.consumes = [0]
+func.func @each_branch_may_use_up_a_list(%x: tensor<2x4xf32>, %row: tensor<4xf32>, %which: tensor<i32>) -> tensor<2x4xf32> {
+  %0 = "prim.list_split"(%x) : (tensor<2x4xf32>) -> !gk.list<2, tensor<4xf32>>
+  %1 = "prim.case"(%which) ({
+    "prim.yield"(%0) : (!gk.list<2, tensor<4xf32>>) -> ()
+  }, {
+    %2 = "prim.list_set"(%0, %row) {index = 1 : i64} : (!gk.list<2, tensor<4xf32>>, tensor<4xf32>) -> !gk.list<2, tensor<4xf32>>
+    "prim.yield"(%2) : (!gk.list<2, tensor<4xf32>>) -> ()
+  }) {binds = []} : (tensor<i32>) -> !gk.list<2, tensor<4xf32>>
+  %3 = "prim.list_stack"(%1) {dtype = f32, shape = [4]} : (!gk.list<2, tensor<4xf32>>) -> tensor<2x4xf32>
+  return %3 : tensor<2x4xf32>
+}
