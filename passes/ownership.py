@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from graphkiln.dialects.loop.kernels import ALIAS, KERNEL
-from graphkiln.dialects.prim.control import CASE, WHILE, YIELD
+from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE, YIELD
 from graphkiln.dialects.prim.lists import LIST_RESIZE, LIST_SET
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.scalars import Scalar
@@ -79,18 +79,34 @@ def delay_updates(body: Region) -> None:
     reads = LastReads(body)
     loops = (op for op in operations_in(body) if op.kind is WHILE)
     for op in dict.fromkeys(op for loop in loops for op in operations_in(loop.regions[1])):
-        old = op.operands[0] if op.kind in (LIST_SET, LIST_RESIZE) else scattered_into(op)
-        if old is not None and op.parent is not None and source_of(old).defined_by(CONSTANT) is None:
-            _move_behind(op, reads.last_in(op.parent, old), op.parent)
+        assert op.parent is not None
+        for reader in dict.fromkeys(reads.last_in(op.parent, old) for old in _replaced_by(op)):
+            if reader not in (None, op, op.parent.last):
+                _move_behind(op, reader, op.parent)
+
+
+def _replaced_by(op: Operation) -> Iterator[Value]:
+    """The values whose memory `op` would like to take over."""
+    if op.kind in (LIST_SET, LIST_RESIZE):
+        yield op.operands[0]
+    elif op.kind is CASE:
+        for branch in op.regions:
+            yield from (value for inner in branch for value in _replaced_by(inner))
+            yield from (value for value in branch.terminator.operands if value.type.dims())
+    elif base := scattered_into(op):
+        yield base
 
 
 def _move_behind(update: Operation, reader: Operation | None, region: Region) -> None:
-    """Along with what uses its result meanwhile, if all of that can wait."""
-    if reader in (None, update, region.last):
+    """Along with what uses its results meanwhile, if all of that can wait. Its own checks can, but not a host call."""
+    moved, values, symbols = [update], set(update.results), set(update.binds)
+    op, checks = update.next, update.has_effects
+    if _calls_host(update):
         return
-    moved, values, op = [update], set(update.results), update.next
     while op is not None:
-        if any(not values.isdisjoint(inner.operands) for inner in op.walk()):
+        if checks and _calls_host(op):
+            return
+        if any(not values.isdisjoint(inner.operands) or (symbols and symbols & inner.symbols()) for inner in op.walk()):
             if op is reader or op.has_effects or op.binds:
                 return
             moved.append(op)
@@ -101,6 +117,10 @@ def _move_behind(update: Operation, reader: Operation | None, region: Region) ->
                 region.insert(delayed, following)
             return
         op = op.next
+
+
+def _calls_host(op: Operation) -> bool:
+    return any(inner.kind is HOST_CALL for inner in op.walk())
 
 
 def scattered_into(op: Operation) -> Value | None:

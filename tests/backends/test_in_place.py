@@ -87,7 +87,10 @@ def test_a_tensor_stays_in_one_place_through_a_loop_a_branch_and_a_late_read():
         def step(i, table, row):
             changed, old = b.scatter(table, b.dims([i]), row), b.slice_axis(table, 0, i, 1)
             branches = [lambda: [changed], lambda: [b.scatter(changed, b.dims([0]), row, "add")]]
-            return [*b.case(b.cast(b.dims(i % 2), I32), branches), old]
+            return [
+                *b.case(b.cast(b.dims(i % 2), I32), branches),
+                b.add(b.scan(old, 1), b.slice_axis(changed, 0, 0, 1)),
+            ]
 
         return for_each(b, 4, [b.neg(x), b.slice_axis(x, 0, 0, 1)], step)
 
