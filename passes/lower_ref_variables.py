@@ -8,7 +8,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import Caller, caller_of
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs, tf_kind
 from graphkiln.dialects.tf.signatures import signature_of
-from graphkiln.dialects.tf.variables import IS_REF, MAY_RESHAPE
+from graphkiln.dialects.tf.variables import IS_LOCAL, IS_REF, MAY_RESHAPE
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
@@ -115,6 +115,8 @@ def _declare(b: Builder, variable: Operation) -> Value:
         "shape": shape,
         IS_REF: True,
     }
+    if variable.attrs.get(IS_LOCAL):
+        attrs[IS_LOCAL] = True
     return b.create(tf_kind("VarHandleOp"), (), [_HANDLE], attrs).result
 
 

@@ -24,6 +24,7 @@ register_pipeline(
     [
         "prune-graph",
         "name-resources",
+        "thaw-constants",
         "lift-control-flow",
         "follow-inplace-updates",
         "lower-batch-ops",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -38,10 +39,12 @@ class Host:
 
     def _bind(self, call: HostCall) -> Handler:
         match call.handler:
+            case "identity" if call.attrs.get("squeezes"):
+                return lambda x: [x.reshape(()) if getattr(x, "size", 0) == 1 else x]
             case "identity":
                 return lambda *operands: operands
             case name if name in boxes.HANDLERS:
-                return boxes.HANDLERS[name]
+                return functools.partial(boxes.HANDLERS[name], call)
             case "py_func":
                 return bind_callback(call, self.py_funcs)
             case name if is_host_op(name):

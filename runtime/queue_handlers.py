@@ -15,8 +15,9 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, DeadlineExceededError, InvalidArgumentError, OpError
 from graphkiln.ir.types import STRING, DType, TensorType, fits, format_shape
 from graphkiln.runtime.deadlines import deadline_in, seconds_left
-from graphkiln.runtime.elements import Element, held_by, only_value, padded, rows_of, scalar_of, stacked
+from graphkiln.runtime.elements import Element, held_by, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.executable import Executable, Handler, HostCall
+from graphkiln.runtime.host_ops.arrays import only_item
 from graphkiln.runtime.philox import chosen_seeds, random_words
 from graphkiln.runtime.queues import Attempt, PriorityQueue, Queue, ShuffleQueue
 from graphkiln.runtime.resources import Resources
@@ -176,7 +177,7 @@ def dequeue_string(call: HostCall, handle: Array) -> bytes:
 
 def _dequeue_many(call: HostCall, queue: Queue, n: Array) -> _Waiting | Ticket:
     _require_types(queue, call.attrs["component_types"])
-    if (count := only_value(n, "n")) < 0:
+    if (count := only_item(n, "n")) < 0:
         raise InvalidArgumentError(f"DequeueManyOp requested {count} < 0 elements")
     if any(type_.shape is None for type_ in queue.types):
         raise InvalidArgumentError(

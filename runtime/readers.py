@@ -13,9 +13,10 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime import records
-from graphkiln.runtime.elements import held_by, only_value, scalar_of
+from graphkiln.runtime.elements import held_by, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.file_access import FileAccess, reporting
+from graphkiln.runtime.host_ops.arrays import only_item
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.queue_handlers import dequeue_string
 from graphkiln.runtime.resources import Resources
@@ -83,7 +84,7 @@ def bind(call: HostCall, resources: Resources) -> Handler:
             case "reader.read":
                 return list(map(scalar_of, reader.read(call, operands[0], 1)[0]))
             case "reader.read_up_to":
-                if (most := only_value(operands[1], "num_records")) < 0:
+                if (most := only_item(operands[1], "num_records")) < 0:
                     raise InvalidArgumentError(f"num_records must be at least 0, got {most}")
                 found = reader.read(call, operands[0], most) if most else []
                 return [np.array([pair[side] for pair in found], object) for side in (0, 1)]

@@ -26,7 +26,7 @@ def _fits(op: Operation, found: Type, declared: Type) -> bool:
         if found.shape is None or declared.shape is None or len(found.shape) != len(declared.shape):
             return found == declared
         pairs = zip(found.shape, declared.shape)
-        return found.dtype == declared.dtype and all(b in (a, DYNAMIC, *op.binds) for a, b in pairs)
+        return found.dtype.name == declared.dtype.name and all(b in (a, DYNAMIC, *op.binds) for a, b in pairs)
     return found == declared
 
 

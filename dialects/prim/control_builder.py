@@ -8,33 +8,21 @@ from functools import partial, reduce
 
 from graphkiln.dialects.prim.checks import CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, WHILE, YIELD
-from graphkiln.dialects.prim.lists import LIST_NEW, common_element
+from graphkiln.dialects.prim.lists import LIST_NEW, common_type
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.shape_builder import ShapeBuilder, with_symbols
 from graphkiln.dialects.prim.views import BROADCAST
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Symbol, symbols_of
-from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedError
-from graphkiln.ir.types import ListType, TensorType, Type, lives_on_host
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.types import STRING, ListType, TensorType, Type, erased
 
 
-def _join(a: Type, b: Type) -> Type:
-    """The most specific type that both fit, with `DYNAMIC` where they differ."""
-    if isinstance(a, TensorType) and isinstance(b, TensorType):
-        return common_element(a, b)
-    if isinstance(a, ListType) and isinstance(b, ListType):
-        length = a.length if a.length == b.length else DYNAMIC
-        if a.vacant != b.vacant:
-            return ListType((b if a.vacant else a).element, length)
-        if a.element.dtype != b.element.dtype:
-            raise UnimplementedError("lists or optionals that hold different types flow into one place")
-        return ListType(common_element(a.element, b.element), length, a.vacant)
-    if a != b:
-        raise UnimplementedError("a tensor list and a value of another kind flow into one place")
-    return a
+def is_stand_in(value: Value) -> bool:
+    return value.op is not None and "stands_in" in value.op.attrs
 
 
-def _seen_from_outside(values: Sequence[Value], region: Region, own: Sequence[Symbol] = ()) -> list[Type]:
+def _seen_from_outside(values: Iterable[Value], region: Region, own: Sequence[Symbol] = ()) -> list[Type]:
     """Their types, with `DYNAMIC` for the extents that depend on symbols bound inside `region`."""
     inner = {*own, *(symbol for op in region for symbol in op.binds)}
     return [v.type.map_dims(lambda dim: dim if inner.isdisjoint(symbols_of(dim)) else DYNAMIC) for v in values]
@@ -84,7 +72,7 @@ class ControlBuilder(ShapeBuilder):
             outcome = self._fill_or_defer(step, partial(body, _take(step, carried, binds)))
             following = outcome if isinstance(outcome, list) else step.arguments
             require(len(following) == len(carried), f"a loop over {len(carried)} values gives {len(following)}")
-            widened = list(map(_join, carried, _seen_from_outside(following, step, binds)))
+            widened = list(map(common_type, carried, _seen_from_outside(following, step, binds)))
             if widened == carried:
                 self._yield(step, following, carried)
                 return carried
@@ -95,7 +83,7 @@ class ControlBuilder(ShapeBuilder):
     def case(self, index: Value, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
         """The results of the branch that the i32 scalar `index` picks; out of range picks the last.
 
-        A branch that is sure to fail does so only when it is picked.
+        A branch that is sure to fail does so only when it is picked. A stand-in takes the type of the others' result.
         """
         with _new_regions(len(branches)) as regions:
             outcomes = [self._fill_or_defer(region, branch) for region, branch in zip(regions, branches)]
@@ -104,19 +92,31 @@ class ControlBuilder(ShapeBuilder):
                 raise next(error for error in outcomes if isinstance(error, OpError))
             require(len(set(map(len, yielded.values()))) == 1, "the branches give different numbers of values")
             columns = list(zip(*yielded.values()))
+            unread = {i for i, column in enumerate(columns) if all(map(is_stand_in, column))}
             # A value that several branches all give is from outside them, and needs no result.
-            varying = [i for i, column in enumerate(columns) if len(column) == 1 or len(set(column)) > 1]
-            yielded = {region: [values[i] for i in varying] for region, values in yielded.items()}
-            outside = [_seen_from_outside(values, region) for region, values in yielded.items()]
-            types = [reduce(_join, column) for column in zip(*outside)]
+            varying = [i for i, c in enumerate(columns) if i not in unread and (len(c) == 1 or len(set(c)) > 1)]
+            given = {
+                region: {i: values[i] for i in varying if not is_stand_in(values[i])}
+                for region, values in yielded.items()
+            }
+            outside = [dict(zip(own, _seen_from_outside(own.values(), region))) for region, own in given.items()]
+            types = [reduce(common_type, (found[i] for found in outside if i in found)) for i in varying]
             for region in regions:
-                values = yielded.get(region) or self._fill(region, lambda: map(self.any_value, types))
+                own = given.get(region, {})
+                values = self._fill(region, partial(map, self._or_any, map(own.get, varying), types))
                 self._yield(region, values, types)
             binds: list[Symbol] = []
             result_types = with_symbols(types, binds)
             op = self.create(CASE, [index], result_types, {"binds": tuple(binds)}, regions)
-        chosen = dict(zip(varying, op.results))
+        chosen = dict(zip(varying, op.results)) | {i: self.stand_in(erased(columns[i][0].type)) for i in sorted(unread)}
         return [chosen.get(i, column[0]) for i, column in enumerate(columns)]
+
+    def _or_any(self, value: Value | None, type_: Type) -> Value:
+        return value or self.any_value(type_)
+
+    def stand_in(self, type_: Type) -> Value:
+        """What a branch gives for a result that is read only after another branch."""
+        return self.host("identity", [self.any_value(type_)], [type_], pure=True, stands_in=True)[0]
 
     def _fill_or_defer(self, region: Region, build: Callable[[], Iterable[Value]]) -> list[Value] | OpError:
         """If building finds the code invalid, the region gets a check that raises that error at run time."""
@@ -131,11 +131,12 @@ class ControlBuilder(ShapeBuilder):
     def any_value(self, type_: Type) -> Value:
         """Some value of the type, for a place that nothing will read."""
         settled = type_.map_dims(lambda dim: 0 if dim is DYNAMIC else dim)
-        if lives_on_host(settled) or not isinstance(settled, TensorType | ListType):
-            return self.host("identity", [], [settled])[0]
-        if isinstance(settled, TensorType):
-            return self.emit(BROADCAST, self.constant(0, settled.dtype), shape=settled.dims())
-        return self.emit(LIST_NEW, element=settled.element, length=settled.length)
+        if isinstance(settled, ListType):
+            return self.emit(LIST_NEW, element=settled.element, length=settled.length)
+        dtype = settled.dtype if isinstance(settled, TensorType) else STRING
+        scalar = self.constant(0, dtype) if dtype.is_numeric else self.constant(b"", STRING)
+        value = self.emit(BROADCAST, scalar, shape=settled.dims())
+        return value if value.type == settled else self.host("identity", [value], [settled], pure=True)[0]
 
     def _fill(self, region: Region, build: Callable[[], Iterable[Value]]) -> list[Value]:
         location = self.location

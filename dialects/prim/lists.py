@@ -6,8 +6,9 @@ The evaluators hold a list as a tuple of arrays, with None for an unset element.
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TypeAlias
+import functools
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,11 +17,34 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.ir.types import I64, STRING, DType, ListType, TensorType
+from graphkiln.ir.types import I64, STRING, DType, ListType, TensorType, Type
 
 Items: TypeAlias = tuple[Array | None, ...]
 
 SHAPE_MISMATCH = "the shapes of a tensor list's elements differ from the one expected"
+
+
+class Contents(NamedTuple):
+    """What a box may hold, and the number of the branch that put it there."""
+
+    branch: int | None
+    types: tuple[Type, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Box(DType):
+    """The element type of a host scalar that holds other values, which are those of one of the `options`.
+
+    Only lowering reads the options, so the text leaves them out, and boxes of any options may flow into one place.
+    """
+
+    name: str = "!gk.box"
+    options: frozenset[Contents] = frozenset()
+
+    @functools.cached_property
+    def depth(self) -> int:
+        held = (t.element.dtype for option in self.options for t in option.types if isinstance(t, ListType))
+        return 1 + max((dtype.depth for dtype in held if isinstance(dtype, Box)), default=0)
 
 
 def list_type(value: Value) -> ListType:
@@ -33,10 +57,29 @@ def list_type(value: Value) -> ListType:
 
 def common_element(a: TensorType, b: TensorType) -> TensorType:
     """The most specific element type that both fit."""
-    require_same("the element types", (a.dtype, b.dtype))
+    require_same("the element types", (a.dtype.name, b.dtype.name))
+    dtype = a.dtype
+    if isinstance(a.dtype, Box) and isinstance(b.dtype, Box):
+        dtype = Box(options=a.dtype.options | b.dtype.options)
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
-        return TensorType(None, a.dtype)
-    return TensorType(tuple(m if m == n else DYNAMIC for m, n in zip(a.shape, b.shape)), a.dtype)
+        return TensorType(None, dtype)
+    return TensorType(tuple(m if m == n else DYNAMIC for m, n in zip(a.shape, b.shape)), dtype)
+
+
+def common_type(a: Type, b: Type) -> Type:
+    """The most specific type that both fit, with `DYNAMIC` where they differ."""
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        return common_element(a, b)
+    if isinstance(a, ListType) and isinstance(b, ListType):
+        length = a.length if a.length == b.length else DYNAMIC
+        if a.vacant != b.vacant:
+            return ListType((b if a.vacant else a).element, length)
+        if a.element.dtype.name != b.element.dtype.name:
+            raise UnimplementedError("lists or optionals that hold different types flow into one place")
+        return ListType(common_element(a.element, b.element), length, a.vacant)
+    if a != b:
+        raise UnimplementedError("a tensor list and a value of another kind flow into one place")
+    return a
 
 
 LIST_NEW = Primitive(
@@ -74,7 +117,7 @@ LIST_SPLIT = Primitive("list_split", _split_type, lambda x: tuple(x[row, ...] fo
 
 
 def _get_type(items: Value, *, index: Dim, shape: Shape, dtype: DType) -> TensorType:
-    require_same("the element types", (list_type(items).element.dtype, dtype))
+    require_same("the element types", (list_type(items).element.dtype.name, dtype.name))
     return TensorType(shape, dtype)
 
 

@@ -197,9 +197,14 @@ class ShapeBuilder(Emitter):
 
     def as_dim(self, x: Value) -> Dim:
         """The one element of an integer tensor."""
-        x = self.require_rank(x, 0) if x.tensor_type.shape is None else x
+        return self.as_dims(self.only_element(x))[0]
+
+    def only_element(self, x: Value) -> Value:
+        """A tensor of one element and any rank, as a scalar."""
+        if x.tensor_type.shape is None:
+            return self.host("identity", [x], [TensorType((), x.dtype)], squeezes=True)[0]
         self.require_equal(dims.product(x.shape), 1, "Expected a scalar, got shape ", x.shape)
-        return self.as_dims(self.require_shape(x, (1,) * x.rank))[0]
+        return self.emit(views.RESHAPE, self.require_shape(x, (1,) * x.rank), shape=()) if x.rank else x
 
     def _without_wrapping(self, dim: Dim) -> Dim:
         """Shapes stay simple if their arithmetic does not overflow, so that is checked where it is likely."""

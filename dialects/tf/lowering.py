@@ -28,6 +28,8 @@ class TfBuilder(PrimBuilder):
     module: Module
     op: Operation
     """The TensorFlow op that is being lowered."""
+    branch: int | None = None
+    """The number of the innermost branch that the op is in."""
     infers_types = False
     """Whether the results' types will be read as those of the op, and so must be exactly TensorFlow's."""
 

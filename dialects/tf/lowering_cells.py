@@ -16,9 +16,11 @@ import numpy as np
 from graphkiln.dialects.prim import lists
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.sources import CONSTANT
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import BOOL, TensorType
+
+CHOSEN_AT_RUN_TIME = "a TensorArray or stack whose handle is chosen at run time is not supported"
 
 
 @dataclass(eq=False)
@@ -28,10 +30,25 @@ class Cell:
     attrs: Mapping[str, Any]
     forward: Cell | None = None
     gradients: dict[str, Cell] = field(default_factory=dict)
+    depth: int = 0
+    """How many loops and branches it was made in."""
+    maker: Operation | None = None
+    """Of a TensorArray."""
+    at_end: Callable[[], None] | None = None
+    """Is called at the end of the region that it was made in."""
+    initial: TensorType | None = None
+    """Of a cell that is there from the function's start: the element type of its empty list."""
+    directory: Cell | None = None
+    """Of an archive; see `ops/archives.py`."""
+    pushed: Cell | None = None
+    """Of a stack of handles: the cell that they name."""
 
     @property
     def root(self) -> Cell:
         return self if self.forward is None else self.forward.root
+
+    def gradient(self, source: str) -> Cell:
+        return self.gradients.setdefault(source, Cell({"source": source}, self))
 
 
 class _NotCarried(Exception):
@@ -42,13 +59,15 @@ class _NotCarried(Exception):
 class Cells:
     def __init__(self, b: PrimBuilder) -> None:
         self._b = b
-        self._by_handle: dict[Value, Cell] = {}
+        self._by_handle: dict[Value, tuple[Cell, Value | None]] = {}
         self._contents: dict[Cell, Value] = {}
+        self.depth = 0
+        self.archives: dict[Operation, Cell] = {}
 
-    def make_handle(self, cell: Cell) -> Value:
-        """A value that stands for the cell by its identity. Nothing reads it at run time."""
+    def make_handle(self, cell: Cell, number: Value | None = None) -> Value:
+        """A value that stands for the cell, or an array in it, by its identity. Nothing reads it at run time."""
         handle = self._b.create(CONSTANT, (), [TensorType((2,), BOOL)], {"value": np.zeros(2, bool)}).result
-        self._by_handle[handle] = cell
+        self._by_handle[handle] = cell, number
         return handle
 
     def is_handle(self, value: Value) -> bool:
@@ -56,14 +75,21 @@ class Cells:
 
     def named_by(self, handle: Value) -> Cell:
         if handle not in self._by_handle:
-            raise UnimplementedError("a TensorArray or stack whose handle is chosen at run time is not supported")
-        return self._by_handle[handle]
+            raise UnimplementedError(CHOSEN_AT_RUN_TIME)
+        return self._by_handle[handle][0]
+
+    def number_of(self, handle: Value) -> Value:
+        return self._by_handle[handle][1] or self._b.dims(0)
 
     def read(self, cell: Cell) -> Value:
-        if cell in self._contents or cell.forward is None:
+        if cell in self._contents:
             return self._contents[cell]
-        like = lists.list_type(self.read(cell.forward))
-        return self._b.emit(lists.LIST_NEW, element=like.element, length=like.length)
+        if cell.forward is not None:
+            like = lists.list_type(self.read(cell.forward))
+            return self._b.emit(lists.LIST_NEW, element=like.element, length=like.length)
+        if cell.initial is None:
+            raise UnimplementedError(CHOSEN_AT_RUN_TIME)
+        return self._b.emit(lists.LIST_NEW, element=cell.initial, length=0)
 
     def write(self, cell: Cell, items: Value) -> None:
         self._contents[cell] = items
@@ -116,13 +142,22 @@ class Cells:
         """What `build` gives, then what the carried cells hold after it."""
         outer = self._contents
         self._contents = outer | dict(zip(carried, contents))
+        self.depth += 1
         try:
             results = build()
-            changed = [
-                cell for cell, items in self._contents.items() if cell.root in outer and items is not outer.get(cell)
-            ]
-            if missing := [cell for cell in changed if cell not in carried]:
+            self._end_region()
+            changed = [cell for cell, items in self._contents.items() if items is not outer.get(cell)]
+            outliving = [cell for cell in changed if cell.root in outer or cell.root.initial is not None]
+            if missing := [cell for cell in outliving if cell not in carried]:
                 raise _NotCarried(missing)
             return [*results, *map(self.read, carried)]
         finally:
             self._contents = outer
+            self.depth -= 1
+
+    def _end_region(self) -> None:
+        ending = [(cell.maker, cell.at_end) for cell in self._contents if cell.at_end and cell.depth == self.depth]
+        if len(dict(ending)) < len(ending):  # their numbers in the archive would be the same
+            raise UnimplementedError(CHOSEN_AT_RUN_TIME)
+        for _, at_end in ending:
+            at_end()

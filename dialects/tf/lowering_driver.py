@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.prim.shape_builder import NotStatic, with_symbols
 from graphkiln.dialects.tf import lowering_outline as outline
+from graphkiln.dialects.tf.dtypes import VARIANT, element_of
 from graphkiln.dialects.tf.kinds import data_operands, data_results
 from graphkiln.dialects.tf.lowering import TfBuilder, lowering_of
 from graphkiln.ir.attributes import FunctionRef
@@ -19,10 +20,25 @@ def lower_function(module: Module, function: Function) -> Region:
     body = Region(with_symbols([argument.type for argument in function.arguments], []))
     lowerer = Lowerer(body)
     lowerer.module = module
-    results = lowerer.call(FunctionRef(function.name), body.arguments)
-    lowerer.location = function.body.terminator.location
-    lowerer.create(RETURN, results)
-    return outline.specialize_whole(module, function, body)
+    given = set(module.functions)
+    try:
+        results = lowerer.call(FunctionRef(function.name), body.arguments)
+    except outline.CannotOutline as error:
+        types = [result.type for result in function.results]
+        if VARIANT in map(element_of, types) or not outline.can_specialize_whole(body.arguments, types):
+            raise UnimplementedError(*error.args) from None
+    else:
+        lowerer.location = function.body.terminator.location
+        lowerer.create(RETURN, results)
+        types = [result.type for result in results]
+        waits = any(op.attrs.get("handler") == "specialize" for op in body.walk())
+        if not (waits and outline.can_specialize_whole(body.arguments, types)):
+            return body
+    for name in module.functions.keys() - given:
+        module.functions.pop(name).body.clear()
+    whole = outline.specialize_whole(module, function, body.arguments, types)
+    body.clear()
+    return whole
 
 
 class Lowerer(TfBuilder):

@@ -17,13 +17,15 @@ from graphkiln.dialects.tf.shape_rules import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
-from graphkiln.ir.dims import DYNAMIC
-from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import RETURN
-from graphkiln.ir.types import ListType, TensorType, Type
+from graphkiln.ir.types import ListType, TensorType, Type, erased
 
 KEEP_WHOLE = "gk.keep_whole"
 """On a module whose later ops refer to earlier ones, as a gradient does. Only single ops may leave its functions."""
+
+
+class CannotOutline(Exception):
+    """An op needs a rank or a value, but cannot leave its function, since a list or a cell would have to."""
 
 
 def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) -> bool:
@@ -52,25 +54,20 @@ def specialize_rest(b: TfBuilder, first: Operation, values: dict[Value, Value]) 
     return True
 
 
-def specialize_whole(module: Module, function: Function, lowered: Region) -> Region:
-    """`lowered`, unless it has parts to compile later and unranked arguments. Then all of it waits for their ranks.
+def can_specialize_whole(arguments: Sequence[Value], results: Sequence[Type]) -> bool:
+    """The ranks of the arguments usually decide all others, so many host calls, some of them in loops, become one."""
+    ends = (*results, *(argument.type for argument in arguments))
+    return any(map(_is_unranked, arguments)) and all(isinstance(type_, TensorType) for type_ in ends)
 
-    Those ranks usually decide all others, so what would be many host calls, some of them in loops, becomes one.
-    """
-    results = [value.type for value in lowered.terminator.operands]
-    by = tuple("rank" if _is_unranked(argument) else "" for argument in lowered.arguments)
-    waits = any(op.attrs.get("handler") == "specialize" for op in lowered.walk())
-    ends = (*results, *(argument.type for argument in lowered.arguments))
-    if not (waits and any(by) and all(isinstance(type_, TensorType) for type_ in ends)):
-        return lowered
-    for name in {op.attrs["callee"].name for op in lowered.walk() if op.attrs.get("handler") == "specialize"}:
-        module.functions.pop(name).body.clear()
+
+def specialize_whole(module: Module, function: Function, arguments: Sequence[Value], results: Sequence[Type]) -> Region:
+    """A body that has all of `function` wait for the ranks of its arguments."""
+    by = tuple("rank" if _is_unranked(argument) else "" for argument in arguments)
     callee = module.add(Function("specialized", function.body.clone({}), private=True))
-    body = Region(argument.type for argument in lowered.arguments)
+    body = Region(argument.type for argument in arguments)
     b = PrimBuilder(body, location=function.body.terminator.location)
-    types = [type_.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC) for type_ in results]
+    types = list(map(erased, results))
     b.create(RETURN, b.host("specialize", body.arguments, types, callee=FunctionRef(callee.name), by=by))
-    lowered.clear()
     return body
 
 
@@ -82,7 +79,7 @@ def specialize_op(b: TfBuilder, op: Operation, values: dict[Value, Value], need:
         by = {source: need.need for source in _sources(need.value, operands) if not _is_known(source, need.need)}
     makes_list = any(dtypes.element_of(result.type) == dtypes.VARIANT for result in data_results(op))
     if makes_list or any(map(b.cells.is_handle, operands)) or not (by or any(map(_is_unranked, operands))):
-        raise UnimplementedError(f"{need}; give the inputs' shapes with `shapes=`", op.location)
+        raise CannotOutline(f"{need}; give the inputs' shapes with `shapes=`", op.location)
     _outline(b, [op], dict(zip(data_results(op), partial_types(b, op, operands))), values, by)
 
 
@@ -116,7 +113,7 @@ def _captures(ops: Iterable[Operation], values: Mapping[Value, Value]) -> list[V
 def _argument_type(declared: Value, lowered: Value) -> Type:
     if not isinstance(lowered.type, TensorType | ListType):
         return declared.type
-    return lowered.type.map_dims(lambda dim: dim if isinstance(dim, int) else DYNAMIC)
+    return erased(lowered.type)
 
 
 def _outline(

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from graphkiln.dialects.tf.graph import VARIABLES, is_reference
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, control_result, data_results, is_control, op_type_of, tf_kind
-from graphkiln.ir.attributes import Array, Attributes, FunctionRef
+from graphkiln.ir.attributes import Array, Attributes, FunctionRef, PartialShape
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
-from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import STRING, TensorType, Type, dtype_of
+from graphkiln.ir.types import TensorType, Type, dtype_of
 
 
 def add_node(
@@ -36,9 +33,7 @@ def add_constant(region: Region, value: Array, location: Location, controls: Seq
 
 def add_stand_in(region: Region, like: Value, location: Location, controls: Sequence[Value] = ()) -> Value:
     """Something of the type of `like`, for a branch that must give a result which nothing will read."""
-    if not like.dtype.is_numeric and like.dtype != STRING:
-        raise UnimplementedError(f"a {like.dtype} that only one branch of a conditional makes is used later", location)
-    return add_constant(region, np.array(b"" if like.dtype == STRING else 0, like.dtype.numpy), location, controls)
+    return add_node(region, "FakeParam", controls, [unranked(like)], location, {"shape": PartialShape(None)}).result
 
 
 def unranked(value: Value) -> TensorType:
@@ -66,11 +61,13 @@ def become_identity(op: Operation, source: Value, controls: Iterable[Value], por
 
 
 def variable_behind(value: Value) -> Operation | None:
-    """The variable that `value` is a reference to."""
+    """The variable that `value` is a reference to. The first handles of tables and the like are references too."""
     seen = set()
     while value.op is not None and is_reference(value) and value not in seen:
         if op_type_of(value.op) in VARIABLES:
             return value.op
+        if not any(map(is_reference, value.op.operands[:1])):
+            break
         seen.add(value)
         value = value.op.operands[0]
     return None

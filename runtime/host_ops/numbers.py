@@ -106,3 +106,9 @@ def shortest_exact(number: float, is_double: bool) -> bytes:
     text = b"%.*g" % (few, number)
     is_exact = (float(text) if is_double else float(np.float32(float(text)))) == number
     return text if is_exact else b"%.*g" % (many, number)
+
+
+@host_op
+def truth(x: Array) -> list[Array]:
+    """`ToBool`, for a tensor whose rank only run time tells."""
+    return [np.array(bool(x.size if x.ndim else x.item()))]

@@ -162,3 +162,12 @@ def test_a_loop_drains_a_priority_queue(engine):
     with session_on(engine, g) as session:
         session.run(fill)
         assert session.run(total) == 231
+
+
+def test_a_count_may_be_a_vector_of_one_element():
+    g = Graph()
+    numbers = g.const([2, 4, 8])
+    queue = g.op("FIFOQueueV2", component_types=(numbers.dtype,), shapes=(shape_attr(()),))
+    filled, count = g.op("QueueEnqueueManyV2", queue, [numbers]), g.placeholder("n", None, np.int32)
+    taken = g.op("QueueDequeueManyV2", queue, count, component_types=(numbers.dtype,), after=[filled])
+    assert gk.compile(g.proto, ["n"], [taken.name], target="reference")([2]).tolist() == [2, 4]

@@ -1,35 +1,51 @@
-"""Lists inside lists. The inner one is boxed: a scalar on the host, whose element type's name says what it holds."""
+"""Lists and optionals inside lists. The inner one is boxed: a scalar on the host, whose type says what it may hold."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+
+from graphkiln.dialects.prim.lists import Box, Contents, common_type
 from graphkiln.dialects.tf.lowering import TfBuilder
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import DType, ListType, TensorType, dtype_named
+from graphkiln.ir.types import ListType, TensorType, Type, erased
 
-_OPEN, _CLOSE = '!gk.box<"', '">'
+_DEEPEST = 32
+"""A loop that puts a list into itself would make a deeper type with each pass."""
 
 
-def is_box(dtype: DType) -> bool:
-    return dtype.name.startswith(_OPEN)
+def box_type(types: Sequence[Type], branch: int | None = None) -> TensorType:
+    """It has no symbols, so that it is the same in every iteration of a loop."""
+    box = Box(options=frozenset([Contents(branch, tuple(map(_without_symbols, types)))]))
+    if box.depth > _DEEPEST:
+        raise UnimplementedError(f"lists and optionals can be nested at most {_DEEPEST} deep")
+    return TensorType((), box)
+
+
+def _without_symbols(type_: Type) -> Type:
+    return ListType(type_.element.erased(), DYNAMIC, type_.vacant) if isinstance(type_, ListType) else erased(type_)
+
+
+def bundled(b: TfBuilder, values: Sequence[Value], branch: int | None = None) -> Value:
+    return b.host("bundle", values, [box_type([x.type for x in values], branch)], pure=True)[0]
 
 
 def boxed(b: TfBuilder, x: Value) -> Value:
-    """A tensor stays as it is. A box's type has no extents, so that it is the same in every iteration of a loop."""
-    if not isinstance(x.type, ListType):
-        return x
-    element = x.type.element
-    if element.shape is None and not x.type.vacant:
-        raise UnimplementedError("lists whose elements differ in rank are not supported")
-    inner = element.dtype.name.removeprefix(_OPEN).removesuffix(_CLOSE)
-    name = f"{_OPEN}{len(element.dims())} {inner}{_CLOSE}"
-    return b.host("box", [x], [TensorType((), DType(name))], pure=True)[0]
+    """A tensor stays as it is."""
+    return bundled(b, [x]) if isinstance(x.type, ListType) else x
 
 
 def unboxed(b: TfBuilder, x: Value) -> Value:
-    if not is_box(x.dtype):
+    if not isinstance(x.dtype, Box):
         return x
-    rank, inner = x.dtype.name.removeprefix(_OPEN).removesuffix(_CLOSE).split(" ", 1)
-    element = TensorType((DYNAMIC,) * int(rank), DType(_OPEN + inner + _CLOSE) if " " in inner else dtype_named(inner))
-    return b.host("unbox", [x], [ListType(element, DYNAMIC)], pure=True)[0]
+    (held,) = common_contents([option.types for option in x.dtype.options])
+    return b.host("unbundle", [x], [held], pure=True)[0]
+
+
+def common_contents(options: Sequence[Sequence[Type]]) -> list[Type]:
+    types = [reduce(common_type, column) for column in zip(*options)]
+    if any(isinstance(t, ListType) and t.element.shape is None and not t.vacant for t in types):
+        raise UnimplementedError("lists whose elements differ in rank are not supported")
+    return types

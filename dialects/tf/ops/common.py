@@ -59,7 +59,9 @@ def _require_possible_rank(rank: int) -> None:
 
 def as_scalar(b: TfBuilder, x: Value, what: str = "Shape") -> Value:
     """`x` with rank 0. Like TensorFlow's kernels, this takes a vector of one element too."""
-    if x.tensor_type.shape is not None and x.rank == 1:
+    if x.tensor_type.shape is None:
+        return b.only_element(x)
+    if x.rank == 1:
         return b.reshape(b.require_shape(x, (1,), what, " must be a scalar, but has shape ", x.shape), ())
     return b.require_rank(x, 0, what=what)
 

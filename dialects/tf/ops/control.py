@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import starmap
 
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering_cells import CHOSEN_AT_RUN_TIME, Cell
+from graphkiln.dialects.tf.ops.archives import outliving
 from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
-from graphkiln.ir.attributes import FunctionRef
+from graphkiln.dialects.tf.ops.host_calls import pure_call
+from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Module, Value
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import BOOL, I32
+from graphkiln.ir.types import BOOL, I32, DType, TensorType
 
 _LOOPS = ("While", "StatelessWhile")
 
@@ -35,6 +39,8 @@ def symbolic_gradient(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -
 @lowers("ToBool")
 def to_bool(b: TfBuilder, x: Value) -> Value:
     """A scalar is true unless it is zero or the empty string; any other tensor unless it is empty."""
+    if x.tensor_type.shape is None:  # which must not take a branch that changes cells out of its function
+        return pure_call(b, "numbers.truth", [x], [TensorType((), BOOL)])[0]
     if x.rank:
         return b.ne(b.dims(size_of(x)), 0)
     return x if x.dtype == BOOL else b.ne(x, zeros_like(b, x))
@@ -51,8 +57,37 @@ def if_(
 def case(b: TfBuilder, index: Value, arguments: list[Value], *, branches: Sequence[FunctionRef]) -> list[Value]:
     index = as_scalar(b, index, "branch_index")
     if (known := folding.constant_value(index)) is not None:
-        return b.call(branches[int(known) if 0 <= known < len(branches) else -1], arguments)
-    return b.cells.case(index, [partial(b.call, branch, arguments) for branch in branches])
+        return _call_branch(b, branches, int(known) if 0 <= known < len(branches) else len(branches) - 1, arguments)
+    depth = b.cells.depth
+    named: dict[int, Cell] = {}
+
+    def give(position: int, result: Value) -> Value:
+        """A handle leaves the branch as its number."""
+        if not b.cells.is_handle(result):
+            return result
+        cell, number = outliving(b, result, depth)
+        if named.setdefault(position, cell) is not cell:
+            raise UnimplementedError(CHOSEN_AT_RUN_TIME)
+        return number
+
+    def run(number: int) -> list[Value]:
+        return list(starmap(give, enumerate(_call_branch(b, branches, number, arguments))))
+
+    results = b.cells.case(index, [partial(run, number) for number in range(len(branches))])
+    return [b.cells.make_handle(named[i], x) if i in named else x for i, x in enumerate(results)]
+
+
+def _call_branch(b: TfBuilder, branches: Sequence[FunctionRef], number: int, arguments: list[Value]) -> list[Value]:
+    outer, b.branch = b.branch, number
+    try:
+        return b.call(branches[number], arguments)
+    finally:
+        b.branch = outer
+
+
+@lowers("FakeParam")
+def fake_param(b: TfBuilder, *, dtype: DType, shape: PartialShape) -> Value:
+    return b.stand_in(TensorType(shape.dims, dtype))
 
 
 @lowers(*_LOOPS)
@@ -69,7 +104,7 @@ def while_(b: TfBuilder, initial: list[Value], *, cond: FunctionRef, body: Funct
     def test(values: list[Value]) -> Value:
         results = b.call(cond, with_captured(values))
         require(len(results) == 1, f"the condition of a loop must give one value, not {len(results)}")
-        return to_bool(b, b.require_rank(results[0], 0) if results[0].tensor_type.shape is None else results[0])
+        return to_bool(b, results[0])
 
     def step(values: list[Value]) -> list[Value]:
         results = b.call(body, with_captured(values))
@@ -86,7 +121,7 @@ def _forwarded_argument(module: Module, callee: FunctionRef, result: int, caller
     value = module.function(callee.name).results[result]
     while (op := value.op) is not None:
         op_type, source = op_type_of(op), None
-        if op_type in ("Identity", "IdentityN") or op.name == "tf.graph":
+        if op_type in ("Identity", "IdentityN", "RefIdentity") or op.name == "tf.graph":
             source = value.index
         elif op_type in CALLS:
             source = _forwarded_argument(module, op.attrs["f"], value.index, callers)

@@ -68,7 +68,10 @@ def sparse_cross_v2(b: TfBuilder, *inputs: Any) -> list[Value]:
 @lowers("SparseCrossHashed")
 def sparse_cross_hashed(b: TfBuilder, *inputs: Any) -> list[Value]:
     buckets, is_strong, salt = inputs[4:]
-    options = [buckets, b.require_rank(is_strong, 0), b.require_shape(salt, (2,), 'Input "salt" must have length 2')]
+    options = [
+        *map(b.only_element, (buckets, is_strong)),
+        b.require_shape(salt, (2,), 'Input "salt" must have length 2'),
+    ]
     return _as_sparse(b, *_cross(b, "salted", options, _columns(b, *inputs[:4])))
 
 

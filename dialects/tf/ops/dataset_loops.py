@@ -15,6 +15,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import declare, types_of
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import optionals
+from graphkiln.dialects.tf.ops.boxes import box_type
 from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Operation, Value
@@ -22,7 +23,6 @@ from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import I32, ListType, TensorType
 
-_OPTIONAL = ListType(TensorType((), dtypes.VARIANT), DYNAMIC)
 _PREDICATES = ("filter", "take_while")
 
 
@@ -34,7 +34,8 @@ class _Stage(NamedTuple):
 
 
 def fetch_optional(b: TfBuilder, iterator: Value, types: Sequence[TensorType]) -> Value:
-    return b.host("data.get_optional", [iterator], [_OPTIONAL], element_types=declare(types))[0]
+    optional = ListType(box_type(types), DYNAMIC)
+    return b.host("data.get_optional", [iterator], [optional], element_types=declare(types))[0]
 
 
 def declared_types(dataset: Value) -> tuple[TensorType, ...]:

@@ -105,7 +105,7 @@ def matrix_diag_part(
     lengths, offsets = band.lengths_and_offsets(b, diagonal)
     steps = b.sub(b.iota(shape, 1), offsets)
     places = b.add(b.mul(b.sub(steps, b.min(diagonal, 0)), columns), b.add(steps, b.max(diagonal, 0)))
-    fill = zeros_like(b, x, ()) if fill is None else b.require_rank(fill, 0)
+    fill = zeros_like(b, x, ()) if fill is None else b.only_element(fill)
     packed = gather_or_fill(b, b.reshape(x, (*batch, rows * columns)), places, within(b, steps, lengths), fill)
     return b.reshape(packed, (*batch, *band.packed_shape))
 

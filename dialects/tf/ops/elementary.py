@@ -29,16 +29,24 @@ def xlogy(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar) -> Value:
     return b.select(b.eq(x, 0), 0, b.mul(x, b.apply(scalar, y)))
 
 
+def _paired(b: TfBuilder, y: Value, dy: Value) -> list[Value]:
+    """With one shape. A scalar goes with any tensor of one element."""
+    if () in (y.tensor_type.shape, dy.tensor_type.shape):
+        y = b.require_shape(y, (1,) * y.rank)
+        dy = b.reshape(b.only_element(dy), y.shape)
+    return b.require_same_shape([y, dy])
+
+
 @lowers("TanhGrad")
 def tanh_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
     """Unlike the ops below, this and `SigmoidGrad` take a complex `y` that the graph has conjugated already."""
-    y, dy = b.require_same_shape([y, dy])
+    y, dy = _paired(b, y, dy)
     return b.mul(dy, b.sub(1, b.mul(y, y)))
 
 
 @lowers("SigmoidGrad")
 def sigmoid_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = b.require_same_shape([y, dy])
+    y, dy = _paired(b, y, dy)
     return b.mul(b.mul(dy, y), b.sub(1, y))
 
 
@@ -49,17 +57,17 @@ def _zero_with(b: TfBuilder, dy: Value, dx: Value) -> Value:
 
 @lowers("SqrtGrad")
 def sqrt_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    y, dy = _paired(b, conjugated(b, y), dy)
     return _zero_with(b, dy, b.div(b.mul(0.5, dy), y))
 
 
 @lowers("RsqrtGrad")
 def rsqrt_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    y, dy = _paired(b, conjugated(b, y), dy)
     return _zero_with(b, dy, b.mul(b.mul(-0.5, b.mul(dy, y)), b.mul(y, y)))
 
 
 @lowers("ReciprocalGrad", "InvGrad")
 def reciprocal_grad(b: TfBuilder, y: Value, dy: Value) -> Value:
-    y, dy = b.require_same_shape([conjugated(b, y), dy])
+    y, dy = _paired(b, conjugated(b, y), dy)
     return _zero_with(b, dy, b.mul(b.mul(b.neg(y), y), dy))

@@ -41,7 +41,7 @@ def placeholder(b: TfBuilder, *, dtype: DType) -> Value:
 
 
 @lowers("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst")
-@lowers("PlaceholderWithDefault", "DebugGradientIdentity")
+@lowers("PlaceholderWithDefault", "DebugGradientIdentity", "RefIdentity")
 def identity(b: TfBuilder, x: Value) -> Value:
     return x
 

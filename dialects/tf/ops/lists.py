@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from graphkiln.dialects.prim import folding, lists
-from graphkiln.dialects.prim.lists import list_type
+from graphkiln.dialects.prim.lists import Box, list_type
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.sources import IOTA
@@ -16,19 +16,23 @@ from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import loose_lists
-from graphkiln.dialects.tf.ops.boxes import boxed, is_box, unboxed
+from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
 from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import I32, I64, DType, TensorType, format_shape
+from graphkiln.ir.types import I32, I64, DType, ListType, TensorType, format_shape
 
 
 def _asked_shape(b: TfBuilder, element_shape: Value | None) -> Shape | None:
-    """The extents in an `element_shape` operand, -1 for unknown ones. The scalar -1 leaves the rank open."""
-    return None if element_shape is None or element_shape.rank == 0 else tuple(b.as_dims(element_shape))
+    """The extents in an `element_shape` operand, -1 for unknown ones. The scalar -1 leaves the rank open.
+
+    So does an operand whose own shape only run time tells: the list's elements then say what they are.
+    """
+    is_vector = element_shape is not None and element_shape.tensor_type.is_static and element_shape.rank > 0
+    return tuple(b.as_dims(element_shape)) if element_shape is not None and is_vector else None
 
 
 def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> Value:
@@ -41,7 +45,7 @@ def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> 
 
 def _require_dtype(items: Value, dtype: DType) -> None:
     held = loose_lists.held_dtype(items)
-    held, dtype = (dtypes.VARIANT if is_box(either) else either for either in (held, dtype))
+    held, dtype = (dtypes.VARIANT if isinstance(either, Box) else either for either in (held, dtype))
     require(
         held == dtype,
         f"Invalid data types; op elements {dtypes.tf_name(dtype)} but list elements {dtypes.tf_name(held)}",
@@ -95,7 +99,7 @@ def _set(b: TfBuilder, items: Value, x: Value, index: Dim) -> Value:
     return b.emit(lists.LIST_SET, items, _storable(b, items, x), index=index)
 
 
-def _require_index(b: TfBuilder, index: Dim, length: Dim, verb: str) -> None:
+def require_index(b: TfBuilder, index: Dim, length: Dim, verb: str) -> None:
     for low, high in ((0, index), (index + 1, length)):
         b.require_le(low, high, f"Trying to {verb} element ", index, " in a list with ", length, " elements.")
 
@@ -131,17 +135,17 @@ def element_shape_of(b: TfBuilder, items: Value, *, shape_type: DType) -> Value:
     return b.dims(-1 if shape is None else [-1 if extent is DYNAMIC else extent for extent in shape], shape_type)
 
 
-def _resized(b: TfBuilder, items: Value, count: Dim) -> Value:
+def resized(b: TfBuilder, items: Value, count: Dim) -> Value:
     return items if count == list_type(items).length else b.emit(lists.LIST_RESIZE, items, length=count)
 
 
 @lowers("TensorListResize")
 def resize(b: TfBuilder, items: Value, size: Value) -> Value:
-    return _resized(b, items, b.require_extent(b.as_dim(size), "TensorListResize expects size to be non-negative"))
+    return resized(b, items, b.require_extent(b.as_dim(size), "TensorListResize expects size to be non-negative"))
 
 
 def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
-    _require_index(b, index, list_type(items).length, "access")
+    require_index(b, index, list_type(items).length, "access")
     if loose_lists.is_loose(items):
         wrapper = b.emit(lists.LIST_GET, items, index=index, shape=(), dtype=list_type(items).element.dtype)
         return loose_lists.unwrapped(b, items, wrapper, asked)
@@ -161,15 +165,15 @@ def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, 
 def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool) -> Value:
     position = b.as_dim(index)
     if resize_if_index_out_of_bounds:
-        items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, position + 1)))
-    _require_index(b, position, list_type(items).length, "modify")
+        items = resized(b, items, b.name_extent(dims.maximum(list_type(items).length, position + 1)))
+    require_index(b, position, list_type(items).length, "modify")
     return _set(b, items, x, position)
 
 
 @lowers("TensorListPushBack")
 def push_back(b: TfBuilder, items: Value, x: Value) -> Value:
     count = list_type(items).length
-    return _set(b, _resized(b, items, count + 1), x, count)
+    return _set(b, resized(b, items, count + 1), x, count)
 
 
 @lowers("TensorListPopBack")
@@ -178,7 +182,7 @@ def pop_back(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype:
     count = list_type(items).length
     b.require_le(1, count, "Trying to pop from an empty list.")
     last = _get(b, items, count - 1, _asked_shape(b, element_shape))
-    return [_resized(b, items, dims.maximum(count - 1, 0)), last]
+    return [resized(b, items, dims.maximum(count - 1, 0)), last]
 
 
 def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
@@ -222,7 +226,7 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
     b.check(within(b, indices, count), "Trying to gather element ", indices, " in a list with ", count, " elements.")
     shape = list_type(items).element.shape
     if _counts_up(indices):
-        return _stacked(b, _resized(b, items, indices.shape[0]), asked)
+        return _stacked(b, resized(b, items, indices.shape[0]), asked)
     if loose_lists.is_loose(items):
         wrappers = b.emit(lists.LIST_STACK, items, shape=(), dtype=list_type(items).element.dtype)
         return loose_lists.unwrapped(b, items, b.gather(wrappers, indices), asked)
@@ -244,10 +248,10 @@ def scatter_into(b: TfBuilder, items: Value, x: Value, indices: Value) -> Value:
     if before.vacant and _counts_up(indices):
         x = x if before.element.shape is None else b.require_shape(x, (DYNAMIC, *before.element.shape))
         _require_dtype(items, x.dtype)
-        return _resized(b, b.emit(lists.LIST_SPLIT, x), dims.maximum(before.length, x.shape[0]))
+        return resized(b, b.emit(lists.LIST_SPLIT, x), dims.maximum(before.length, x.shape[0]))
     b.check(b.le(0, indices), "Indices in TensorListScatter must all be non-negative.")
     needed = b.as_dim(b.max(b.reduce(b.cast(indices, I64), [0], "max"), -1)) + 1
-    items = _resized(b, items, b.name_extent(dims.maximum(list_type(items).length, needed)))
+    items = resized(b, items, b.name_extent(dims.maximum(list_type(items).length, needed)))
 
     def store(position: Dim, items: Value) -> list[Value]:
         return [_set(b, items, take(b, x, 0, position), b.as_dim(take(b, indices, 0, position)))]
@@ -316,31 +320,64 @@ def concat(b: TfBuilder, items: Value, *, element_shape: PartialShape) -> list[V
     return _concatenated(b, items, None if shape is None else tuple(-1 if n is DYNAMIC else n for n in shape))
 
 
+def _is_set(b: TfBuilder, items: Value, index: Dim) -> Dim:
+    """1 or 0. Any scalar counts as set, since it can be read, as zero."""
+    shape = list_type(items).element.dims()
+    if not shape:
+        return 1
+    found = b.emit(lists.LIST_SHAPE, items, index=index, rank=len(shape), exact=True)
+    return 1 - dims.is_negative(b.as_dims(found)[0])
+
+
+def _picked(b: TfBuilder, choice: Dim, count: int, build: Callable[[int], list[Value]]) -> list[Value]:
+    if isinstance(choice, int):
+        return build(choice)
+    return b.case(b.dims(choice, I32), [partial(build, number) for number in range(count)])
+
+
+def copy_elements(b: TfBuilder, source: Value, start: Dim, count: Dim, target: Value, at: Dim) -> Value:
+    """`target` with `count` elements of `source` in the places from `at` on."""
+    held = list_type(source)
+
+    def store(position: Dim, target: Value, is_set: int) -> list[Value]:
+        if not is_set:
+            return [target]
+        shape = _element_shape(b, source, None, start + position)
+        item = b.emit(lists.LIST_GET, source, index=start + position, shape=shape, dtype=held.element.dtype)
+        return [b.emit(lists.LIST_SET, target, item, index=at + position)]
+
+    def step(position: Dim, target: Value) -> list[Value]:
+        return _picked(b, _is_set(b, source, start + position), 2, partial(store, position, target))
+
+    return target if held.vacant else for_each(b, count, [target], step)[0]
+
+
 def _map(b: TfBuilder, sources: list[Value], function: Callable[..., Value]) -> Value:
     """The list of `function` of the elements that are set at each position; where none is, it stays unset."""
     like = list_type(sources[0])
-    shapes = [list_type(items).element.dims() for items in sources]
 
     def store(position: Dim, results: Value, present: int) -> list[Value]:
         items = [_get(b, items, position, None) for bit, items in enumerate(sources) if present >> bit & 1]
         return [b.emit(lists.LIST_SET, results, function(*items), index=position) if items else results]
 
     def step(position: Dim, results: Value) -> list[Value]:
-        combinations = 1 << len(sources)
-        if not any(DYNAMIC in shape for shape in shapes):  # an unset element can be read, as zeros
-            return store(position, results, combinations - 1)
-        found = (b.emit(lists.LIST_SHAPE, items, index=position, rank=len(shapes[0]), exact=True) for items in sources)
-        present = dims.total(
-            (1 - dims.is_negative(b.as_dims(shape)[0])) * (1 << bit) for bit, shape in enumerate(found)
-        )
-        return b.case(b.dims(present, I32), [partial(store, position, results, bits) for bits in range(combinations)])
+        if not any(DYNAMIC in list_type(items).element.dims() for items in sources):  # unset ones read as zeros
+            return store(position, results, (1 << len(sources)) - 1)
+        present = dims.total(_is_set(b, items, position) * (1 << bit) for bit, items in enumerate(sources))
+        return _picked(b, present, 1 << len(sources), partial(store, position, results))
 
     return for_each(b, like.length, [b.emit(lists.LIST_NEW, element=like.element, length=like.length)], step)[0]
+
+
+def _holds_boxes(items: Value) -> bool:
+    return isinstance(list_type(items).element.dtype, Box) or loose_lists.is_loose(items)
 
 
 def zeros_like(b: TfBuilder, items: Value) -> Value:
     """Unset elements read as zeros, so they need storing only to keep their shapes."""
     like = list_type(items)
+    if _holds_boxes(items):
+        return b.host("zero_boxes", [items], [like], pure=True)[0]
     if like.vacant or (like.element.shape is not None and DYNAMIC not in like.element.shape):
         return b.emit(lists.LIST_NEW, element=like.element, length=like.length)
     return _map(b, [items], lambda item: b.full(item.shape, 0, item.dtype))
@@ -351,4 +388,7 @@ def add(b: TfBuilder, first: Value, second: Value) -> Value:
     b.require_equal(*lengths, "Trying to add two lists of tensors with different lengths")
     if list_type(first).vacant or list_type(second).vacant:
         return second if list_type(first).vacant else first
+    if _holds_boxes(first):
+        both = ListType(lists.common_element(list_type(first).element, list_type(second).element), lengths[0])
+        return b.host("add_boxes", [first, second], [both], pure=True)[0]
     return _map(b, [first, second], lambda *terms: sum_of(b, terms))

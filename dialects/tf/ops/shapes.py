@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
 from graphkiln.dialects.tf.ops.common import (
     as_int,
     as_scalar,
@@ -14,7 +15,6 @@ from graphkiln.dialects.tf.ops.common import (
     conjugated,
     expanded,
     normal_axis,
-    size_of,
     sizes_in,
     within,
 )
@@ -51,7 +51,7 @@ def rank(b: TfBuilder, x: Value) -> Value:
 
 @lowers("Reshape")
 def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
-    have = size_of(x)
+    have = dims.product(_extents(x))
     require(sizes.rank <= 1, "sizes input must be 1-D")
     wanted = sizes_in(b, sizes)
     for extent in wanted:
@@ -59,7 +59,7 @@ def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
     inferred = [dims.is_negative(extent) for extent in wanted]
     b.require_le(dims.total(inferred), 1, "Only one input size may be -1, got ", wanted)
     given = [b.name_extent(extent + 2 * flag) for extent, flag in zip(wanted, inferred)]
-    missing = _missing_extent(x.shape, given) if any(flag != 0 for flag in inferred) else 1
+    missing = _missing_extent(_extents(x), given) if any(flag != 0 for flag in inferred) else 1
     result = tuple(b.name_extent(extent + flag * (missing - extent)) for extent, flag in zip(given, inferred))
     mismatch = ("Input to reshape is a tensor with ", have, " values, but the requested shape is ", wanted)
     b.require_equal(have, dims.product(result), *mismatch)
@@ -67,7 +67,15 @@ def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
     if isinstance(have, int) and len(known) == len(result) - 1 and all(known):  # the check has left one choice
         result = tuple(extent if isinstance(extent, int) else have // dims.product(known) for extent in result)
         b.require_equal(have, dims.product(result), *mismatch)
-    return b.reshape(x, result)
+    return _reshaped(b, x, result)
+
+
+def _reshaped(b: TfBuilder, x: Value, shape: Sequence[Dim]) -> Value:
+    """A list is in a box while it has axes."""
+    if tuple(shape) == _extents(x):
+        return x
+    reshaped = b.reshape(boxed(b, x), shape)
+    return reshaped if shape else unboxed(b, reshaped)
 
 
 def _missing_extent(old: Shape, given: Sequence[Dim]) -> Dim:

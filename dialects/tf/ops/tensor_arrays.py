@@ -7,14 +7,20 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim.lists import LIST_NEW, list_type
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.lowering_cells import Cell
+from graphkiln.dialects.tf.lowering_cells import CHOSEN_AT_RUN_TIME, Cell
 from graphkiln.dialects.tf.ops import lists
+from graphkiln.dialects.tf.ops.archives import Span, outliving, span_of
 from graphkiln.dialects.tf.ops.common import for_each, take
+from graphkiln.dialects.tf.queues import both_versions
 from graphkiln.ir.attributes import PartialShape
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import F32, I64, DType, TensorType
+from graphkiln.ir.types import F32, I32, I64, DType, TensorType
+
+
+def _versions(action: str) -> list[str]:
+    return [f"TensorArray{action}{version}" for version in ("", "V2", "V3")]
 
 
 def _flow(b: TfBuilder) -> Value:
@@ -25,22 +31,18 @@ def _shape_operand(b: TfBuilder, shape: PartialShape) -> Value:
     return b.dims(-1 if shape.dims is None else [-1 if extent is DYNAMIC else extent for extent in shape.dims])
 
 
-def _create(b: TfBuilder, items: Value) -> Value:
-    cell = Cell(b.op.attrs)
+def _create(b: TfBuilder, items: Value, maker: Operation | None = None) -> Value:
+    cell = Cell(b.op.attrs, depth=b.cells.depth, maker=maker)
     b.cells.write(cell, items)
     return b.cells.make_handle(cell)
 
 
-def _items(b: TfBuilder, handle: Value) -> Value:
-    return b.cells.read(b.cells.named_by(handle))
-
-
 @lowers("TensorArrayV3")
 def create(b: TfBuilder, size: Value, *, dtype: DType, element_shape: PartialShape) -> list[Value]:
-    return [_create(b, lists.reserve(b, _shape_operand(b, element_shape), size, element_dtype=dtype)), _flow(b)]
+    return [_create(b, lists.reserve(b, _shape_operand(b, element_shape), size, element_dtype=dtype), b.op), _flow(b)]
 
 
-@lowers("TensorArrayV2")
+@lowers("TensorArray", "TensorArrayV2")
 def create_without_flow(b: TfBuilder, size: Value, *, dtype: DType, element_shape: PartialShape) -> Value:
     return create(b, size, dtype=dtype, element_shape=element_shape)[0]
 
@@ -48,111 +50,145 @@ def create_without_flow(b: TfBuilder, size: Value, *, dtype: DType, element_shap
 @lowers("TensorArrayGradV3")
 def gradient(b: TfBuilder, handle: Value, flow: Value, *, source: str) -> list[Value]:
     """Each `source` has one gradient array, which starts as zeros and adds up what is written to it."""
-    forward = b.cells.named_by(handle)
-    return [b.cells.make_handle(forward.gradients.setdefault(source, Cell({}, forward))), flow]
+    return [b.cells.make_handle(b.cells.named_by(handle).gradient(source), b.cells.number_of(handle)), flow]
 
 
-@lowers("TensorArraySizeV2", "TensorArraySizeV3")
+@lowers("TensorArrayGrad", "TensorArrayGradV2")
+def gradient_without_flow(b: TfBuilder, handle: Value, flow: Value, *, source: str) -> Value:
+    return gradient(b, handle, flow, source=source)[0]
+
+
+@lowers(*_versions("Size"))
 def size(b: TfBuilder, handle: Value, flow: Value) -> Value:
-    return lists.length(b, _items(b, handle))
+    return b.dims(span_of(b, handle).length, I32)
 
 
-@lowers("TensorArrayCloseV2", "TensorArrayCloseV3", "StackCloseV2")
+@lowers(*_versions("Close"), *both_versions("StackClose"))
 def close(b: TfBuilder, handle: Value) -> None:
     """A list is freed after its last use."""
 
 
-@lowers("TensorArrayReadV2", "TensorArrayReadV3")
+def _place(b: TfBuilder, span: Span, index: Value, verb: str) -> Value:
+    """Where the array's element `index` is in the list."""
+    if not span.is_archived:
+        return index
+    position = b.as_dim(index)
+    lists.require_index(b, position, span.length, verb)
+    return b.dims(span.start + position)
+
+
+@lowers(*_versions("Read"))
 def read(b: TfBuilder, handle: Value, index: Value, flow: Value, *, dtype: DType) -> Value:
-    cell, shape = b.cells.named_by(handle), b.dims(-1)
-    if cell.forward is not None:  # an element that has no gradient reads as zeros like the forward one
-        shape = b.dims(lists.get_item(b, b.cells.read(cell.root), index, shape, element_dtype=dtype).shape)
-    return lists.get_item(b, b.cells.read(cell), index, shape, element_dtype=dtype)
+    span, shape = span_of(b, handle), b.dims(-1)
+    index = _place(b, span, index, "access")
+    if span.cell.forward is not None:  # an element that has no gradient reads as zeros like the forward one
+        shape = b.dims(lists.get_item(b, b.cells.read(span.cell.root), index, shape, element_dtype=dtype).shape)
+    return lists.get_item(b, span.items, index, shape, element_dtype=dtype)
 
 
-def _require_room(b: TfBuilder, cell: Cell, indices: Value) -> None:
-    if not cell.attrs.get("dynamic_size"):
-        count = list_type(b.cells.read(cell)).length
-        fixed = (" but array is not resizeable and size is: ", count)
-        b.check(b.lt(b.cast(indices, I64), count), "Tried to write to index ", indices, *fixed)
+def _require_room(b: TfBuilder, span: Span, indices: Value) -> None:
+    if not span.cell.attrs.get("dynamic_size"):
+        fixed = (" but array is not resizeable and size is: ", span.length)
+        b.check(b.lt(b.cast(indices, I64), span.length), "Tried to write to index ", indices, *fixed)
 
 
-def _written(b: TfBuilder, cell: Cell, items: Value, index: Value, x: Value) -> Value:
-    if cell.forward is not None:
+def _written(b: TfBuilder, span: Span, items: Value, index: Value, x: Value) -> Value:
+    index = _place(b, span, index, "modify")
+    if span.cell.forward is not None:
         x = b.add(lists.get_item(b, items, index, b.dims(x.shape), element_dtype=x.dtype), x)
-    return lists.set_item(b, items, index, x, resize_if_index_out_of_bounds=bool(cell.attrs.get("dynamic_size")))
+    return lists.set_item(b, items, index, x, resize_if_index_out_of_bounds=bool(span.cell.attrs.get("dynamic_size")))
 
 
-@lowers("TensorArrayWriteV2", "TensorArrayWriteV3")
+@lowers(*_versions("Write"))
 def write(b: TfBuilder, handle: Value, index: Value, x: Value, flow: Value) -> Value:
-    cell = b.cells.named_by(handle)
-    _require_room(b, cell, index)
-    b.cells.write(cell, _written(b, cell, b.cells.read(cell), index, x))
+    span = span_of(b, handle)
+    _require_room(b, span, index)
+    b.cells.write(span.cell, _written(b, span, span.items, index, x))
     return _flow(b)
 
 
-@lowers("TensorArrayScatterV2", "TensorArrayScatterV3")
+@lowers(*_versions("Scatter"))
 def scatter(b: TfBuilder, handle: Value, indices: Value, x: Value, flow: Value) -> Value:
-    cell = b.cells.named_by(handle)
-    items, indices = b.cells.read(cell), b.require_shape(indices, b.require_rank(x, at_least=1).shape[:1])
-    _require_room(b, cell, indices)
+    span, indices = span_of(b, handle), b.require_shape(indices, b.require_rank(x, at_least=1).shape[:1])
+    _require_room(b, span, indices)
 
-    def add_row(position: Dim, items: Value) -> list[Value]:
-        return [_written(b, cell, items, take(b, indices, 0, position), take(b, x, 0, position))]
+    def write_row(position: Dim, items: Value) -> list[Value]:
+        return [_written(b, span, items, take(b, indices, 0, position), take(b, x, 0, position))]
 
-    if cell.forward is None:
-        b.cells.write(cell, lists.scatter_into(b, items, x, indices))
+    if span.cell.forward is None and not span.is_archived:
+        b.cells.write(span.cell, lists.scatter_into(b, span.items, x, indices))
     else:
-        b.cells.write(cell, for_each(b, x.shape[0], [items], add_row)[0])
+        b.cells.write(span.cell, for_each(b, x.shape[0], [span.items], write_row)[0])
     return _flow(b)
 
 
-@lowers("TensorArraySplitV2", "TensorArraySplitV3")
+@lowers("TensorArrayUnpack")
+def unpack(b: TfBuilder, handle: Value, x: Value, flow: Value) -> Value:
+    return scatter(b, handle, b.iota(b.require_rank(x, at_least=1).shape[:1], dtype=I32), x, flow)
+
+
+@lowers(*_versions("Split"))
 def split(b: TfBuilder, handle: Value, x: Value, lengths: Value, flow: Value) -> Value:
-    cell, unknown = b.cells.named_by(handle), b.dims(-1)
-    items, parts = b.cells.read(cell), lists.split(b, x, unknown, lengths)
-    count, room = list_type(parts).length, list_type(items).length
-    if not cell.attrs.get("dynamic_size"):
+    span, unknown = span_of(b, handle), b.dims(-1)
+    parts = lists.split(b, x, unknown, lengths)
+    count, room = list_type(parts).length, span.length
+    if not span.cell.attrs.get("dynamic_size"):
         b.require_equal(
             room, count, "TensorArray's size is not equal to the size of lengths (", room, " vs. ", count, ")"
         )
 
     def store(position: Dim, items: Value) -> list[Value]:
         index = b.dims(position)
-        return [_written(b, cell, items, index, lists.get_item(b, parts, index, unknown, element_dtype=x.dtype))]
+        return [_written(b, span, items, index, lists.get_item(b, parts, index, unknown, element_dtype=x.dtype))]
 
-    b.cells.write(cell, for_each(b, count, [items], store)[0])
+    b.cells.write(span.cell, for_each(b, count, [span.items], store)[0])
     return _flow(b)
 
 
-@lowers("TensorArrayGatherV2", "TensorArrayGatherV3")
+@lowers(*_versions("Gather"))
 def gather(
     b: TfBuilder, handle: Value, indices: Value, flow: Value, *, dtype: DType, element_shape: PartialShape
 ) -> Value:
-    return lists.gather(b, _items(b, handle), indices, _shape_operand(b, element_shape), element_dtype=dtype)
+    items = span_of(b, handle).own_items(b)
+    return lists.gather(b, items, indices, _shape_operand(b, element_shape), element_dtype=dtype)
 
 
-@lowers("TensorArrayConcatV2", "TensorArrayConcatV3")
+@lowers("TensorArrayPack")
+def pack(b: TfBuilder, handle: Value, flow: Value, *, dtype: DType, element_shape: PartialShape) -> Value:
+    indices = b.iota([span_of(b, handle).length], dtype=I32)
+    return gather(b, handle, indices, flow, dtype=dtype, element_shape=element_shape)
+
+
+@lowers(*_versions("Concat"))
 def concat(b: TfBuilder, handle: Value, flow: Value, *, element_shape_except0: PartialShape) -> list[Value]:
-    rest = element_shape_except0.dims
-    return lists.concat(b, _items(b, handle), element_shape=PartialShape(None if rest is None else (DYNAMIC, *rest)))
+    rest, items = element_shape_except0.dims, span_of(b, handle).own_items(b)
+    return lists.concat(b, items, element_shape=PartialShape(None if rest is None else (DYNAMIC, *rest)))
 
 
-@lowers("StackV2")
-def create_stack(b: TfBuilder, capacity: Value, *, elem_type: DType) -> Value:
+@lowers(*both_versions("Stack"))
+def create_stack(b: TfBuilder, capacity: Value | None = None, *, elem_type: DType) -> Value:
     return _create(b, b.emit(LIST_NEW, element=TensorType(None, elem_type), length=0))
 
 
-@lowers("StackPushV2")
+@lowers(*both_versions("StackPush"))
 def push(b: TfBuilder, handle: Value, x: Value) -> Value:
+    stack, stored = b.cells.named_by(handle), x
+    items = b.cells.read(stack)
     if b.cells.is_handle(x):
-        raise UnimplementedError("gradients of a TensorArray that is made inside a loop are not supported")
-    b.cells.write(b.cells.named_by(handle), lists.push_back(b, _items(b, handle), x))
+        cell, stored = outliving(b, x, stack.depth)
+        if stack.pushed not in (None, cell):
+            raise UnimplementedError(CHOSEN_AT_RUN_TIME)
+        stack.pushed = cell
+        stored = b.host("bundle", [stored], [TensorType((), stack.attrs["elem_type"])], pure=True)[0]
+    b.cells.write(stack, lists.push_back(b, items, stored))
     return x
 
 
-@lowers("StackPopV2")
+@lowers(*both_versions("StackPop"))
 def pop(b: TfBuilder, handle: Value, *, elem_type: DType) -> Value:
-    rest, top = lists.pop_back(b, _items(b, handle), b.dims(-1), element_dtype=elem_type)
-    b.cells.write(b.cells.named_by(handle), rest)
-    return top
+    stack = b.cells.named_by(handle)
+    rest, top = lists.pop_back(b, b.cells.read(stack), b.dims(-1), element_dtype=elem_type)
+    b.cells.write(stack, rest)
+    if stack.pushed is None:
+        return top
+    return b.cells.make_handle(stack.pushed, b.host("unbundle", [top], [TensorType((), I64)], pure=True)[0])

@@ -67,6 +67,8 @@ def read_variable(b: TfBuilder, handle: Value, *, dtype: DType) -> Value:
 
 @lowers("VarIsInitializedOp")
 def is_initialized(b: TfBuilder, handle: Value) -> Value:
+    if b.cells.is_handle(handle):
+        return b.constant(True)
     return _access(b, "variable_is_initialized", [handle], [], [TensorType((), BOOL)])[0]
 
 
