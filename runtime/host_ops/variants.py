@@ -150,6 +150,21 @@ def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]
     return [stacked]
 
 
+@host_op
+def concatenate(items: Sequence[Array | None], lengths: Array, rest: Array) -> list[Array]:
+    """The elements of a list, which have these `lengths` and further extents, along their first axis."""
+    shape = (int(lengths.sum()), *rest.tolist())
+    given = sum(item.nbytes for item in items if item is not None)
+    check_allocation(8 * math.prod(filter(None, shape)), "the concatenated list", given=given)
+    joined = np.full(shape, b"", object)
+    for item, part in zip(items, np.split(joined, lengths.cumsum())):
+        if item is not None:
+            if item.shape != part.shape:
+                raise InvalidArgumentError(SHAPE_MISMATCH)
+            part[...] = item
+    return [joined]
+
+
 def _packed(parts: Sequence[Array], as_text: bool) -> list[object]:
     return [tensor_bytes(part, packs_strings=True) if as_text else part.copy() for part in parts]
 

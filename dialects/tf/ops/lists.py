@@ -18,6 +18,8 @@ from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import loose_lists
 from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
 from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within
+from graphkiln.dialects.tf.ops.host_calls import pure_call
+from graphkiln.dialects.tf.ops.sparse_lists import add_if_sparse
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
@@ -297,16 +299,19 @@ def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value
     first, *others = asked or (-1,) * len(shape or ())
     rest = list(_element_shape(b, items, (0, *others), 0)[1:])
 
-    def append(position: Dim, joined: Value, lengths: Value) -> list[Value]:
-        item = _get(b, items, position, (first, *rest))
-        return [
-            b.concat([joined, b.require_shape(item, (DYNAMIC, *rest))], 0),
-            b.concat([lengths, b.dims([item.shape[0]])], 0),
-        ]
+    def measure(position: Dim, lengths: Value) -> list[Value]:
+        rows = _element_shape(b, items, (first, *rest), position)[0]
+        return [b.scatter(lengths, b.dims([position]), b.dims([rows]))]
 
-    start = [b.full((0, *rest), 0, type_.element.dtype), b.constant([], I64)]
-    joined, lengths = for_each(b, type_.length, start, append)
-    return [joined, b.require_shape(lengths, (type_.length,))]
+    def place(position: Dim, joined: Value, start: Value) -> list[Value]:
+        item = b.require_shape(_get(b, items, position, (first, *rest)), (DYNAMIC, *rest))
+        return [b.scatter(joined, b.add(b.iota(item.shape[:1]), start), item), b.add(start, item.shape[0])]
+
+    (lengths,) = for_each(b, type_.length, [b.full((type_.length,), 0, I64)], measure)
+    whole = TensorType((b.name_extent(b.as_dim(b.reduce(lengths, [0]))), *rest), type_.element.dtype)
+    if not whole.dtype.is_numeric:
+        return [*pure_call(b, "variants.concatenate", [items, lengths, b.dims(rest)], [whole]), lengths]
+    return [for_each(b, type_.length, [b.full(whole.dims(), 0, whole.dtype), b.dims(0)], place)[0], lengths]
 
 
 @lowers("TensorListConcatV2")
@@ -391,4 +396,4 @@ def add(b: TfBuilder, first: Value, second: Value) -> Value:
     if _holds_boxes(first):
         both = ListType(lists.common_element(list_type(first).element, list_type(second).element), lengths[0])
         return b.host("add_boxes", [first, second], [both], pure=True)[0]
-    return _map(b, [first, second], lambda *terms: sum_of(b, terms))
+    return add_if_sparse(b, first, second) or _map(b, [first, second], lambda *terms: sum_of(b, terms))
