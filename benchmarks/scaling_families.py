@@ -116,7 +116,7 @@ def broadcast_chain(n: int) -> Job:
 
 @family(100)
 def slices_and_pads(n: int) -> Job:
-    return chained(n, lambda x, i: ops.repeat(ops.pad(x[i % 2 :: 2], [[0, 0], [1, 0]])[:, :-1], 2, 0)), [values(64, 8)]
+    return chained(n, lambda x, i: ops.tanh(ops.pad(x[i % 3 :: 2], [[15, 16]]))), [values(64)]
 
 
 @family(100)
@@ -166,18 +166,18 @@ def nested_control_flow(n: int) -> Job:
     return chained(n, lambda x, _: twice(branch, x)), [values(64, 8)]
 
 
-@family(8)
+@family(6)
 def deep_control_flow(n: int) -> Job:
     def nest(depth: int, x: Any) -> Any:
         if not depth:
             return x
-        for _ in range(10):
+        for _ in range(30):
             x = ops.tanh(x - ops.reduce_mean(x))
-        if depth % 2:
+        if depth % 12 != 1:
             return ops.cond(ops.reduce_max(x) < 2, lambda: nest(depth - 1, x), lambda: x)
         return ops.while_loop(lambda i, _: i < 1, lambda i, y: (i + 1, nest(depth - 1, y)), (0, x))[1]
 
-    return functools.partial(nest, n // 2), [values(64, 8)]
+    return functools.partial(nest, n), [values(64, 8)]
 
 
 @family(200)

@@ -58,8 +58,13 @@ class Value:
         return self.op if self.op is not None and self.op.kind is kind else None
 
     def replace_uses(self, new: Value) -> None:
-        for user in list(self.users):
-            user.set_operands([new if operand is self else operand for operand in user.operands])
+        users, self.users = self.users, {}
+        for user in users:
+            operands, position = list(user.operands), -1
+            for _ in range(operands.count(self)):  # no loop in Python over the operands, which may be thousands
+                operands[position := operands.index(self, position + 1)] = new
+            user.operands = tuple(operands)
+        new.users.update(users)
 
 
 class Operation:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
 from graphkiln.ir.builder import Builder
@@ -16,6 +16,19 @@ B = TypeVar("B", bound=Builder)
 Pattern: TypeAlias = Callable[[B, Operation], Value | Sequence[Value] | None]
 
 _REWRITES_PER_OPERATION = 50
+
+
+class _Worklist(OrderedDict[Operation, None]):
+    """An operation waits once, however many of its operands change meanwhile."""
+
+    def put_last(self, ops: Iterable[Operation]) -> None:
+        self.update(dict.fromkeys(ops))
+
+    def put_first(self, ops: Iterable[Operation]) -> None:
+        """The last of them comes next."""
+        for op in ops:
+            self[op] = None
+            self.move_to_end(op, last=False)
 
 
 class PatternSet(Generic[B]):
@@ -42,10 +55,10 @@ class PatternSet(Generic[B]):
     def apply(self, region: Region) -> Counter[str]:
         """Rewrite until nothing applies, erasing what becomes dead. Returns how often each pattern fired."""
         fired: Counter[str] = Counter()
-        pending = deque(region.walk())
+        pending = _Worklist(dict.fromkeys(region.walk()))
         limit = _REWRITES_PER_OPERATION * len(pending)
         while pending:
-            op = pending.popleft()
+            op, _ = pending.popitem(last=False)
             if op.parent is None or _erase_if_dead(op, pending):
                 continue
             for pattern in self._patterns.get(op.name, ()):
@@ -56,26 +69,26 @@ class PatternSet(Generic[B]):
                     break
         return fired
 
-    def _rewrite(self, pattern: Pattern[B], op: Operation, region: Region, pending: deque[Operation]) -> bool:
+    def _rewrite(self, pattern: Pattern[B], op: Operation, region: Region, pending: _Worklist) -> bool:
         boundary = op.previous
         replacement = pattern(self._make_builder(region, op, op.location), op)
         if replacement is None:
             return False
-        pending.extend(user for result in op.results for user in result.users)
+        pending.put_last(user for result in op.results for user in result.users)
         # What the pattern built goes first, so that users see it in its simplest form.
         created = op.previous
         while created is not None and created is not boundary:
-            pending.appendleft(created)
+            pending.put_first([created])
             created = created.previous
         producers = [operand.op for operand in op.operands if operand.op is not None]
         op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
-        pending.extendleft(producer for producer in producers if not any(r.users for r in producer.results))
+        pending.put_first(producer for producer in producers if not any(r.users for r in producer.results))
         return True
 
 
-def _erase_if_dead(op: Operation, pending: deque[Operation]) -> bool:
+def _erase_if_dead(op: Operation, pending: _Worklist) -> bool:
     if any(result.users for result in op.results) or op.has_effects or op.binds or op.regions:
         return False
-    pending.extendleft(operand.op for operand in op.operands if operand.op is not None)
+    pending.put_first(operand.op for operand in op.operands if operand.op is not None)
     op.erase()
     return True
