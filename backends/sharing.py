@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS
 from graphkiln.dialects.prim.control import YIELD
-from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.movement import GATHER, PAD
 from graphkiln.dialects.prim.scalars import BITCAST, DIV, FLOOR_DIV, FLOOR_MOD, REM
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, SLICE
@@ -17,11 +17,13 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Atom, Dim, Expr, Symbol
+from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I8, I16, I32, I64, TensorType
 
 _MOST_VARIANTS = 4
 """Of code that differs only in its literals. Later ones take those as parameters."""
 _INTEGERS = {dtype.size: dtype for dtype in (I8, I16, I32, I64)}
+_LITERALS: dict[OpKind, str] = {CONSTANT: "value", SLICE: "start", PAD: "low"}
 
 _Numbering = dict[Atom, int]
 
@@ -80,8 +82,8 @@ class General(NamedTuple):
             values[x] = body.add_argument(TensorType(shape, x.dtype))
         for op in self.computation.ops:
             copy, given = body.insert(op.clone(values, rename)), in_place_of(op.result)
-            if op.kind is SLICE and given:
-                copy.attrs["start"] = tuple(new or old for new, old in zip(given, copy.attrs["start"]))
+            if given and (name := _LITERALS[op.kind]) != "value":
+                copy.attrs[name] = tuple(new or old for new, old in zip(given, copy.attrs[name]))
             elif given and given[0]:
                 values[op.result] = _from_bits(body, given[0], op.result)
                 copy.erase()
@@ -115,8 +117,8 @@ class Generaliser:
             if x.op is None:
                 outline.append((x.dtype, x.rank, _spelled(x.shape[len(own) :], atoms)))
             else:
-                left_out = ("value", "start") if own else ()
-                attrs = [(name, _spelled(item, atoms)) for name, item in x.op.attrs.items() if name not in left_out]
+                left_out = _LITERALS[x.op.kind] if own else None
+                attrs = [(name, _spelled(item, atoms)) for name, item in x.op.attrs.items() if name != left_out]
                 operands = tuple([numbers[operand] for operand in x.op.operands])
                 outline.append((x.op.kind, operands, frozenset(attrs), x.type if x.op.kind is CONSTANT else None))
             numbers[x] = len(numbers)
@@ -138,13 +140,13 @@ def _lifted(family: _Family, literals: tuple[Hashable, ...]) -> frozenset[int]:
 
 
 def _literals(x: Value) -> Sequence[Dim]:
-    """The numbers that code gains little from knowing: a table's rows, a slice's start, or a constant's bits."""
+    """Numbers that code gains little from knowing: a table's rows, a slice's or pad's offsets, a constant's bits."""
     if x.op is None:
         is_table = all(op.kind is GATHER and op.attrs["axis"] == 0 and op.operands[1] is not x for op in x.users)
         return x.shape[:1] if is_table else ()
-    if x.op.kind is SLICE:
-        start: Sequence[Dim] = x.op.attrs["start"]
-        return start
+    if x.op.kind in (SLICE, PAD):
+        offsets: Sequence[Dim] = x.op.attrs[_LITERALS[x.op.kind]]
+        return offsets
     if x.op.kind is not CONSTANT or x.dtype.kind not in "iuf" or _is_integer_divisor(x):
         return ()
     return (x.op.attrs["value"].view(_INTEGERS[x.dtype.size].numpy).item(),)

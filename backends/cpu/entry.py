@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
@@ -13,13 +14,12 @@ from graphkiln.backends.cpu.lists import LIST_OPS, take_list
 from graphkiln.backends.cpu.profiling import read_clock, record_call
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.arithmetic import cast
-from graphkiln.backends.llvm.code import Module, Variable
+from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL, RELEASE
 from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
-from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
 from graphkiln.ir import dims
@@ -35,10 +35,14 @@ from graphkiln.runtime.host_lists import UPDATES
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28
-_LONGEST_INLINE = 400
+_MOST_OPS_INLINE = 100
 
-_Extents = dict[tuple[int, int], Variable]
-"""The extents that vary among the values that flow into a loop or out of a branch, by position and axis."""
+
+class _Extents(NamedTuple):
+    """The extents that vary among the values that flow into a loop or out of a branch, by position and axis."""
+
+    places: list[tuple[int, int]]
+    words: Val
 
 
 class EntryWriter:
@@ -70,13 +74,11 @@ class EntryWriter:
         frame = self.frame
         frame.place.update(zip((a for a in function.arguments if on_host(a.type)), function.attrs[BUFFERS]))
         with frame.step(is_long=_is_long(function.body)):
-            for position, argument in enumerate(function.arguments):
-                with frame.step():
-                    self._argument(position, argument)
+            for position, argument in frame.each(enumerate(function.arguments)):
+                self._argument(position, argument)
             self._region(function.body)
-            for position, value in enumerate(function.results):
-                with frame.step():
-                    self._result(function.body.terminator, position, value)
+            for position, value in frame.each(enumerate(function.results)):
+                self._result(function.body.terminator, position, value)
         frame.finish()
 
     def _argument(self, position: int, argument: Value) -> None:
@@ -118,10 +120,9 @@ class EntryWriter:
 
     def _kernel(self, op: Operation) -> None:
         frame, launches = self.frame, self._kernels.launches(op)
-        for factors in sums_of(op):  # nothing can interrupt a kernel, so one that would take days must not start
-            if not dims.known_le(dims.product(factors), _FEW_TERMS):
-                with frame.step():
-                    frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)
+        for factors in frame.each(sums_of(op)):
+            if not dims.known_le(dims.product(factors), _FEW_TERMS):  # nothing can interrupt a kernel that takes days
+                frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)
         values = [op.result, *op.operands]
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
         started = read_clock(frame) if self._profile else None
@@ -129,11 +130,10 @@ class EntryWriter:
             if side := guarded_side():
                 pointers = stack.enter_context(guarded(frame, side, pointers, list(map(frame.size_of, values))))
             output, address = pointers[0], dict(zip(values, pointers))
-            for launch in launches:
-                with frame.step():
-                    given = (*(address[x] for x in launch.operands), *map(frame.dim, launch.extents))
-                    self._f.call(launch.name, "void", frame.context, output, *given)
-                    output = output if launch is launches[-1] else output.at(frame.dim(launch.advance))
+            for launch in frame.each(launches):
+                given = (*(address[x] for x in launch.operands), *map(frame.dim, launch.extents))
+                self._f.call(launch.name, "void", frame.context, output, *given)
+                output = output if launch is launches[-1] else output.at(frame.dim(launch.advance))
         if started is not None:
             record_call(frame, len(self.profiled), op, started)
             self.profiled.append((launches[0].name, op.location))
@@ -150,7 +150,7 @@ class EntryWriter:
 
     def _dims(self, op: Operation) -> None:
         data, dtype = self.frame.allocate(op.result), op.result.dtype
-        for position, dim in enumerate(op.attrs["values"]):
+        for position, dim in self.frame.each(enumerate(op.attrs["values"])):
             data.at(position * dtype.size).store(formats.to_memory(cast(self.frame.dim(dim), I64, dtype), dtype))
 
     def _element(self, value: Value, position: Val | int, dtype: DType) -> Val:
@@ -187,12 +187,12 @@ class EntryWriter:
             attrs["is_lent"] = True
         for result in op.results if is_primitive and not op.binds else ():
             frame.require_allowed(frame.product_of((*extents_of(result.type), _POINTER_BYTES)))
-        for value in (*op.operands, *op.results) if is_primitive and not op.binds else op.operands:
+        for value in frame.each((*op.operands, *op.results) if is_primitive and not op.binds else op.operands):
             frame.require_few_if_empty(value, is_walked=not is_primitive)
         frame.call_host(
             handler, attrs, op.operands, op.results, op.location, is_primitive=is_primitive, unknown=op.binds
         )
-        for result in op.results:
+        for result in frame.each(op.results):
             frame.locate(result)
             if frame.place[result][0] != "arena":
                 frame.bind_extents(result, frame.buffer(result))
@@ -215,29 +215,22 @@ class EntryWriter:
             self._f.copy(frame.allocate(target, like=source), frame.address[source], frame.size_of(source))
 
     def _varying_extents(self, op: Operation) -> _Extents:
-        return {
-            (position, axis): Variable(self._f.const(0))
-            for position, result in enumerate(op.results)
-            for axis, extent in enumerate(extents_of(result.type))
-            if extent in op.binds
-        }
+        bound, results = set(op.binds), enumerate(op.results)
+        places = [(i, axis) for i, x in results for axis, extent in enumerate(extents_of(x.type)) if extent in bound]
+        return _Extents(places, self._f.stack("i64", len(places)))
 
     def _send(self, sender: Operation, receiver: Operation, extents: _Extents) -> None:
-        for position, result in enumerate(receiver.results):
-            with self.frame.step():
-                self._move(sender, position, result)
-        for (position, axis), variable in extents.items():
-            with self.frame.step():
-                variable.set(self.frame.dim(extents_of(sender.operands[position].type)[axis]))
+        for position, result in self.frame.each(enumerate(receiver.results)):
+            self._move(sender, position, result)
+        for word, (position, axis) in self.frame.each(enumerate(extents.places)):
+            extents.words.set_word(word, self.frame.dim(extents_of(sender.operands[position].type)[axis]))
 
     def _receive(self, values: Sequence[Value], op: Operation, extents: _Extents) -> None:
-        for value, result in zip(values, op.results):
+        for value, result in self.frame.each(zip(values, op.results)):
             self.frame.place[value] = self.frame.place[result]
-            with self.frame.step():
-                self.frame.locate(value)
-        for (position, axis), variable in extents.items():
-            with self.frame.step():
-                self._f.known[extents_of(values[position].type)[axis]] = variable.get()
+            self.frame.locate(value)
+        for word, (position, axis) in self.frame.each(enumerate(extents.places)):
+            self._f.known[extents_of(values[position].type)[axis]] = extents.words.word(word)
 
     def _while(self, op: Operation) -> None:
         f, frame, (condition, body) = self._f, self.frame, op.regions
@@ -263,13 +256,10 @@ class EntryWriter:
 
 
 def _is_long(ops: Iterable[Operation]) -> bool:
-    """Whether the code for these is enough to slow LLVM down. That goes by the values which they take and give."""
-    pending, length = list(ops), 0
-    while pending and length <= _LONGEST_INLINE:
-        op = pending.pop()
-        length += 1 + len(op.operands) + len(op.results)
-        if op.kind is not KERNEL:
-            pending += (inner for region in op.regions for inner in region)
-        elif concat := op.regions[0].terminator.operands[0].defined_by(CONCAT):
-            length += 3 * len(concat.operands)
-    return length > _LONGEST_INLINE
+    """Whether the code for these, and for what is nested in them, is enough to slow LLVM down."""
+    found = list(ops)
+    for op in found:
+        if len(found) > _MOST_OPS_INLINE:
+            return True
+        found += [inner for region in op.regions for inner in region] if op.kind is not KERNEL else ()
+    return False

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from graphkiln.backends.cpu import buffers
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Module, Variable
-from graphkiln.backends.llvm.dims import emit_dim
+from graphkiln.backends.llvm.dims import emit_size
 from graphkiln.backends.llvm.steps import Steps
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS
@@ -31,6 +31,9 @@ _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000
 """A poll may wait 5 ms for the GIL."""
 _MOST_TRIPS_UNWATCHED = 128
+_MOST_ITEMS_INLINE = 24
+
+_Item = TypeVar("_Item")
 
 
 class Frame:
@@ -55,6 +58,7 @@ class Frame:
         isa.set_float_mode(isa.flushing(self._callers_mode))
 
     def finish(self) -> None:
+        self._status.set(Status.OK)
         self.f.place(self._exit)
         self.isa.set_float_mode(self._callers_mode)
         self.f.ret(self._status.get())
@@ -68,20 +72,30 @@ class Frame:
             yield
         self._is_long = inside_long
 
+    def each(self, items: Iterable[_Item]) -> Iterable[_Item]:
+        """For a loop that writes code for each item. If there are many, each is a step."""
+        listed = list(items)
+        return listed if len(listed) <= _MOST_ITEMS_INLINE else self._in_steps(listed)
+
+    def _in_steps(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        with self.step(is_long=True):
+            for item in items:
+                with self.step():
+                    yield item
+
     def dim(self, dim: Dim) -> Val:
-        return emit_dim(self.f, dim, saturating=True)
+        return emit_size(self.f, dim, self.each)
 
     def size_of(self, value: Value) -> Val:
         """Of a tensor that is allowed, so that the product cannot wrap around."""
         return math.prod(map(self.dim, value.shape), start=self.f.const(value.dtype.size))
 
-    def leave(self, status: Operand) -> None:
+    def leave(self, status: Operand, condition: Val | None = None) -> None:
         self._status.set(status)
-        self.f.jump(self._exit)
+        self.f.jump(self._exit, condition)
 
     def require_memory(self, failed: Val) -> None:
-        with self.f.when(failed):
-            self.leave(Status.OUT_OF_MEMORY)
+        self.leave(Status.OUT_OF_MEMORY, failed)
 
     def buffer(self, value: Value) -> Val:
         where, number = self.place[value]
@@ -114,29 +128,27 @@ class Frame:
 
     def allow_for(self, arguments: Iterable[Value]) -> None:
         """Raise the limit on allocation by what these tensors earn."""
-        for value in arguments:
+        for value in self.each(arguments):
             if isinstance(value.type, TensorType) and not on_host(value.type):
                 self._most_bytes.set(self._most_bytes.get() + self.bytes_of(value) * GROWTH)
 
     def require_allowed(self, size: Val) -> None:
-        with self.f.when(size > self._most_bytes.get()):
-            self.leave(Status.PAST_THE_LIMIT)
+        self.leave(Status.PAST_THE_LIMIT, size > self._most_bytes.get())
 
     def require_few_if_empty(self, value: Value, *, is_walked: bool) -> None:
         """No memory backs the other extents of an empty tensor, yet NumPy counts them, and a handler may walk them."""
         shape = extents_of(value.type)
         if len(shape) > 1 and not all(dims.known_le(1, extent) for extent in shape):
             others = self.product_of(dims.maximum(extent, 1) for extent in shape)
-            with self.f.when(others > MOST_ELEMENTS):
-                self.leave(Status.PAST_THE_LIMIT)
+            self.leave(Status.PAST_THE_LIMIT, others > MOST_ELEMENTS)
             if is_walked:
                 self.require_allowed(self.product_of(shape).eq(0).select(others, 0))
 
     def reserve(self, buffer: Val, like: Value) -> None:
-        self.require_allowed(size := self.bytes_of(like))
-        self.require_memory(
-            buffers.reserve(self.f, buffer, (size < _LARGEST_ALLOCATION).select(self.size_of(like), -1))
-        )
+        if (key := ("allowed bytes", like.shape, like.dtype.size)) not in self.f.known:  # the limit only rises
+            self.require_allowed(size := self.bytes_of(like))
+            self.f.known[key] = (size < _LARGEST_ALLOCATION).select(self.size_of(like), -1)
+        self.require_memory(buffers.reserve(self.f, buffer, self.f.known[key]))
 
     def describe(self, buffer: Val, shape: Sequence[Dim]) -> None:
         if len(shape) > MAX_RANK:
@@ -169,7 +181,7 @@ class Frame:
 
     def _send_words(self) -> None:
         words = self.context.word(Context.WORDS, "ptr")
-        for position, value in enumerate(self._words):
+        for position, value in self.each(enumerate(self._words)):
             words.set_word(position, value)
         self.word_count = max(self.word_count, len(self._words))
         self._words = []
@@ -192,12 +204,12 @@ class Frame:
     ) -> None:
         """The host decides the extents in `unknown`, and leaves them in the results' buffers."""
         attrs = {name: self.template(value) for name, value in attrs.items()}
-        first_word = len(self._words)
-        for value in operands:
+        first_word, decided = len(self._words), set(unknown)
+        for value in self.each(operands):
             self._words += [self.address[value], *map(self.dim, extents_of(value.type))]
-        for value in results:
+        for value in self.each(results):
             self._words.append(self.locate(value) if self.place[value][0] == "arena" else self.buffer(value))
-            self._words += [self.dim(-1 if extent in unknown else extent) for extent in extents_of(value.type)]
+            self._words += [self.dim(-1 if extent in decided else extent) for extent in extents_of(value.type)]
         self._send_words()
         inputs, outputs = tuple(map(self.port, operands)), tuple(map(self.port, results))
         call = HostCall(handler, attrs, tuple(p.type for p in inputs), tuple(p.type for p in outputs), location)
@@ -208,8 +220,7 @@ class Frame:
         self.isa.set_float_mode(self._callers_mode)
         status = self.f.call(self.context.word(Context.HOST, "ptr"), "i64", self.context, site)
         self.isa.set_float_mode(self.isa.flushing(self._callers_mode))
-        with self.f.when(status.ne(Status.OK)):
-            self.leave(status)
+        self.leave(status, status.ne(Status.OK))
 
     @contextmanager
     def interruptible_loop(self) -> Iterator[str]:
@@ -218,8 +229,7 @@ class Frame:
         trips, skipped, looked_at = (Variable(f.const(0)) for _ in range(3))
         with f.forever() as done:
             yield done
-            with f.when(self.context.at(Context.CANCELLED, "i64").atomic_load().ne(0)):
-                self.leave(Status.CANCELLED)
+            self.leave(Status.CANCELLED, self.context.at(Context.CANCELLED, "i64").atomic_load().ne(0))
             trips.set(trips.get() + 1)
             with f.when((trips.get() & skipped.get()).eq(0)):  # reading the clock costs as much as a small body
                 now = self.isa.nanoseconds(f)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from graphkiln.backends.llvm.arithmetic import integer_op
 from graphkiln.backends.llvm.code import Function
@@ -16,23 +18,42 @@ _LARGEST_TRUSTED_TERM = 2.0**100
 """Below it, rounding to a double errs by far less than wrapping around does."""
 
 
-def emit_dim(f: Function, dim: Dim, *, saturating: bool = False) -> Val:
-    """The value of `dim`. Each of its symbols must be in `f.known`.
-
-    Sizes that are not checked yet must be `saturating`, or one that wraps around could pass for a small one.
-    """
+def emit_dim(f: Function, dim: Dim) -> Val:
+    """The value of `dim`. Each of its symbols must be in `f.known`."""
     if not isinstance(dim, Expr):
-        return f.const(max(~_GREATEST, min(dim, _GREATEST)) if saturating else dim)
+        return f.const(dim)
     if dim not in f.known:
         if isinstance(dim, Call):
-            f.known[dim] = _emit_call(f, dim, saturating)
+            f.known[dim] = _emit_call(f, dim, functools.partial(emit_dim, f))
         elif isinstance(dim, Atom):
             raise InternalError(f"the symbol {dim} has no value in {f.name}")
-        elif saturating:
-            atoms = {atom: emit_dim(f, atom, saturating=True) for atom in atoms_of(dim)}
-            f.known[dim] = _saturated(_emit_polynomial(f, dim), dim, atoms)
         else:
             f.known[dim] = _emit_polynomial(f, dim)
+    return f.known[dim]
+
+
+def emit_size(f: Function, dim: Dim, each: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> Val:
+    """As `emit_dim`, but it saturates, so that a size which is not checked yet cannot pass for a small one.
+
+    The terms of a sum are visited through `each`.
+    """
+    if not isinstance(dim, Expr):
+        return f.const(max(~_GREATEST, min(dim, _GREATEST)))
+    if dim not in f.known and isinstance(dim, Call):
+        f.known[dim] = _emit_call(f, dim, lambda argument: emit_size(f, argument, each))
+    if dim in f.known or isinstance(dim, Atom):
+        return emit_dim(f, dim)
+    # The same sum in doubles tells whether it has wrapped around, and which way.
+    wrapped, estimate, is_trusted = f.const(0), f.const(-0.0, "double"), f.const(1, "i1")
+    for term, k in each(dim.terms.items()):
+        factors = [emit_size(f, atom, each) for atom in term]
+        wrapped += math.prod(factors, start=f.const(k))
+        doubles = (factor.convert("sitofp", "double") for factor in factors)
+        estimate += (rounded := math.prod(doubles, start=f.const(max(-(1 << 128), min(k, 1 << 128)), "double")))
+        if len(dim.terms) > 1 and (len(term) > 1 or abs(k) >> 32):
+            is_trusted &= abs(rounded) < _LARGEST_TRUSTED_TERM
+    is_exact = is_trusted & (abs(estimate - wrapped.convert("sitofp", "double")) < 2.0**63)
+    f.known[dim] = is_exact.select(wrapped, (estimate < 0).select(~_GREATEST, _GREATEST))
     return f.known[dim]
 
 
@@ -45,26 +66,13 @@ def _emit_polynomial(f: Function, dim: Dim) -> Val:
     return functools.reduce(Val.__add__, products) + terms_of(dim).get((), 0)
 
 
-def _saturated(wrapped: Val, dim: Expr, atoms: dict[Atom, Val]) -> Val:
-    """The same sum in doubles tells whether it has wrapped around, and which way."""
-    f, doubles = wrapped.f, {atom: value.convert("sitofp", "double") for atom, value in atoms.items()}
-    factors = {term: f.const(max(-(1 << 128), min(k, 1 << 128)), "double") for term, k in dim.terms.items()}
-    terms = [math.prod((doubles[atom] for atom in term), start=factor) for term, factor in factors.items()]
-    estimate = functools.reduce(Val.__add__, terms)
-    is_exact = (estimate - wrapped.convert("sitofp", "double")).intrinsic("fabs") < 2.0**63
-    for term, (factors_of_term, k) in zip(terms, dim.terms.items()):
-        if len(terms) > 1 and (len(factors_of_term) > 1 or abs(k) >> 32):
-            is_exact &= term.intrinsic("fabs") < _LARGEST_TRUSTED_TERM
-    return is_exact.select(wrapped, (estimate < 0).select(~_GREATEST, _GREATEST))
-
-
-def _emit_call(f: Function, call: Call, saturating: bool) -> Val:
-    if call.function == "wrap":
+def _emit_call(f: Function, call: Call, emit: Callable[[Dim], Val]) -> Val:
+    if call.function == "wrap":  # its sum is meant to wrap around
         inner, bits = call.arguments
         for atom in atoms_of(inner):
-            emit_dim(f, atom, saturating=saturating)
+            emit(atom)
         return _emit_polynomial(f, inner).resize(f"i{bits}", signed=True).resize("i64", signed=True)
-    values = [emit_dim(f, argument, saturating=saturating) for argument in call.arguments]
+    values = list(map(emit, call.arguments))
     match call.function:
         case "min":
             return values[0].min(values[1])

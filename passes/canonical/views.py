@@ -9,6 +9,9 @@ from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.passes.canonical.rules import canonical
 
+_MOST_SEARCHED = 256
+"""Parts of a concatenation, each of which may have a slice that searches them all."""
+
 
 @canonical.on(views.RESHAPE, views.BROADCAST, views.ASSUME_SHAPE)
 def merge_shape_changes(b: PrimBuilder, op: Operation) -> Value | None:
@@ -53,11 +56,13 @@ def merge_slices(b: PrimBuilder, op: Operation) -> Value | None:
 @canonical.on(views.SLICE)
 def slice_one_part_of_concat(b: PrimBuilder, op: Operation) -> Value | None:
     concat = op.operands[0].defined_by(movement.CONCAT)
-    if concat is None or op.attrs["step"][axis := concat.attrs["axis"]] != 1:
+    if concat is None or op.attrs["step"][axis := concat.attrs["axis"]] != 1 or len(concat.operands) > _MOST_SEARCHED:
         return None
     start: list[Dim] = list(op.attrs["start"])
     for part in concat.operands:
-        if dims.known_le(0, start[axis]) and dims.known_le(start[axis] + op.result.shape[axis], part.shape[axis]):
+        if not dims.known_le(0, start[axis]):
+            break
+        if dims.known_le(start[axis] + op.result.shape[axis], part.shape[axis]):
             return b.slice(part, start, op.result.shape, op.attrs["step"])
         start[axis] -= part.shape[axis]
     return None
@@ -65,13 +70,25 @@ def slice_one_part_of_concat(b: PrimBuilder, op: Operation) -> Value | None:
 
 @canonical.on(movement.CONCAT)
 def flatten_concats(b: PrimBuilder, op: Operation) -> Value | None:
-    axis = op.attrs["axis"]
+    """The outermost of a nest takes all the parts at once."""
+    if _is_inner_concat(op.result):
+        return None
     parts: list[Value] = []
-    for part in op.operands:
-        inner = part.defined_by(movement.CONCAT)
-        private = inner is not None and inner.attrs["axis"] == axis and len(part.users) == 1
-        parts += inner.operands if inner is not None and private and op.operands.count(part) == 1 else [part]
-    return b.concat(parts, axis) if len(parts) != len(op.operands) or len(parts) == 1 else None
+    pending = list(reversed(op.operands))
+    while pending:
+        if (part := pending.pop()).op is not None and _is_inner_concat(part):
+            pending += reversed(part.op.operands)
+        else:
+            parts.append(part)
+    return b.concat(parts, op.attrs["axis"]) if len(parts) != len(op.operands) or len(parts) == 1 else None
+
+
+def _is_inner_concat(x: Value) -> bool:
+    """Whether `x` is joined only to be one part of a longer concatenation."""
+    if (inner := x.defined_by(movement.CONCAT)) is None or len(x.users) != 1:
+        return False
+    (outer,) = x.users
+    return outer.kind is movement.CONCAT and outer.attrs["axis"] == inner.attrs["axis"] and outer.operands.count(x) == 1
 
 
 @canonical.on(lists.LIST_GET)
