@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,7 @@ from graphkiln.runtime.resources import Resources
 
 _LARGEST_KEPT_BYTES = 16 << 20
 """With more weights, a model reads its file again for `ir()` and `save()`, rather than keep them unpacked too."""
+_CHECKPOINT_PART = re.compile(r"(\.index|\.ckpt(-\d+)?|-\d{5}-of-\d{5})$")
 
 
 def compile_with(
@@ -141,7 +143,8 @@ def _stamp(path: Path) -> object:
     """Changes if the file does, or a checkpoint that belongs to it."""
     try:
         files = [path, *path.parent.glob("variables/*")]
-        files += [file for file in path.parent.iterdir() if file.suffix == ".index" or ".data-" in file.name]
+        beside = list(path.parent.iterdir())
+        files += [file for file in beside if _CHECKPOINT_PART.search(file.name) or f"{file.name}.meta" == path.name]
         return {file.name: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
     except OSError:
         return None

@@ -9,15 +9,17 @@ from typing import Any
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, topological_order
-from graphkiln.dialects.tf.kinds import FETCH, GRAPH, control_result, data_operands, tf_kind
+from graphkiln.dialects.tf.kinds import FETCH, GRAPH, control_result, data_operands, op_type_of, tf_kind
 from graphkiln.dialects.tf.schema import Proto
 from graphkiln.dialects.tf.size import check_size
+from graphkiln.dialects.tf.variables import IS_LOCAL
 from graphkiln.frontend.attributes import read_attributes
 from graphkiln.frontend.graph_index import GraphIndex, index_nodes
 from graphkiln.frontend.library import Library, Node, complete_attributes
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
-from graphkiln.ir.attributes import EXTERNAL, Array, FunctionRef, attribute_key
+from graphkiln.ir.attributes import EXTERNAL, Array, FunctionRef, PartialShape, attribute_key
+from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN
@@ -173,6 +175,7 @@ class _GraphBody:
         self._library, self._functions, self._bindings = library, functions, bindings
         self._nodes: dict[str, tuple[Node, Operation]] = {}
         self._controls: list[tuple[Operation, list[str]]] = []
+        self._thawed: dict[Value, Value] = {}
 
     def add_nodes(self, protos: Sequence[Proto], values: Mapping[str, Any]) -> None:
         # Nodes come in any order, so all exist before any is connected. Control edges go last: a token is an
@@ -203,10 +206,24 @@ class _GraphBody:
                 raise InvalidArgumentError("Control dependencies must come after regular dependencies")
             else:
                 operands += self.lookup(text)
+        if dtypes.RESOURCE in node.input_dtypes and len(operands) == len(node.input_dtypes):
+            operands = [self._handle(x) if t == dtypes.RESOURCE else x for x, t in zip(operands, node.input_dtypes)]
         if node.signature is not None:
             _match_dtypes(operands, node.input_dtypes, node.location.op_type)
         op.set_operands(operands)
         return controls
+
+    def _handle(self, value: Value) -> Value:
+        """Freezing may leave a Const where a handle is expected. It becomes a variable that lasts for one call."""
+        if value.op is None or op_type_of(value.op) != "Const" or not value.dtype.is_numeric:
+            return value
+        if value not in self._thawed:
+            b, types = Builder(self.region, location=value.op.location), [TensorType((), dtypes.RESOURCE)]
+            attrs = {"dtype": value.dtype, "shape": PartialShape(value.tensor_type.shape), IS_LOCAL: True}
+            handle = b.create(tf_kind("VarHandleOp"), (), types, attrs | {"shared_name": b.location.node}).result
+            assigned = control_result(b.create(tf_kind("AssignVariableOp"), [handle, value]))
+            self._thawed[value] = b.create(tf_kind("Identity"), [handle, assigned], types).result
+        return self._thawed[value]
 
     def lookup(self, text: str) -> list[Value]:
         """The tensors that an input names: one, except for a list in a function."""

@@ -26,7 +26,8 @@ def thaw_constants(module: Module) -> None:
         for constant in dict.fromkeys(_constant_behind(value) for op in graph for value in _updated_by(op)):
             if constant is not None:
                 _thaw(graph, constant, f"thawed/{next(numbers)}")
-                module.attrs[KEEP_WHOLE] = True
+        if any(IS_LOCAL in op.attrs for op in graph):  # the importer has thawed those that stand for handles
+            module.attrs[KEEP_WHOLE] = True
 
 
 def _updated_by(op: Operation) -> list[Value]:

@@ -7,8 +7,6 @@ import graphkiln as gk
 from graphkiln.ir.types import F32, I32, I64
 from support.graph_builder import Graph, Tensor, shape_attr
 
-TARGETS = ["reference", "cpu"]
-
 
 def looped(g, start, captured, step, count=3):
     """`start` after `step(value, *captured)` has run `count` times, in a loop of TensorFlow 1."""
@@ -115,3 +113,32 @@ def test_each_call_updates_a_frozen_variable_afresh(name, shape):
     model = gk.compile(g.proto, ["x"], [updated.name, later.name, known.name], target="cpu" if shape else "reference")
     for _ in range(2):
         assert [y.tolist() for y in model([10, 20])] == [expected, [-n for n in expected], 1]
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_batch_norm_and_a_loop_that_were_frozen_carelessly(resource):
+    """Only the variables' nodes are replaced, as the first freezing scripts did."""
+    tf = pytest.importorskip("tensorflow")
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x, training = v1.placeholder(tf.float32, None, "x"), v1.placeholder(tf.bool, None, "training")
+            mean, w = (v1.Variable(value, use_resource=resource) for value in ([1.0, 2.0], [[0.5, 1.0], [2.0, 3.0]]))
+            centre = tf.cond(training, lambda: tf.identity(v1.assign_sub(mean, tf.reduce_mean(x, 0))), mean.read_value)
+            y = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y @ w + tf.gather(w, i)), [0, x - centre])[1]
+            start = v1.global_variables_initializer()
+    finally:
+        v1.enable_control_flow_v2()
+    rows, frozen_graph = np.float32([[1, 2], [3, 5]]), graph.as_graph_def()
+    with v1.Session(graph=graph) as session:
+        session.run(start)
+        for variable, value in zip((mean, w), session.run([mean, w])):
+            (node,) = (node for node in frozen_graph.node if node.name == variable.op.name)
+            attrs = {"dtype": v1.AttrValue(type=1), "value": v1.AttrValue(tensor=tf.make_tensor_proto(value))}
+            node.CopyFrom(v1.NodeDef(name=node.name, op="Const", attr=attrs))
+        model = gk.compile(frozen_graph, ["x", "training"], [y.name])
+        for flag in (False, True, True):
+            session.run(start)
+            np.testing.assert_allclose(model(rows, flag), session.run(y, {x: rows, training: flag}), rtol=1e-6)

@@ -28,13 +28,14 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import I32, I64, DType, ListType, TensorType, format_shape
 
 
-def _asked_shape(b: TfBuilder, element_shape: Value | None) -> Shape | None:
+def _asked_shape(b: TfBuilder, element_shape: Value, items: Value | None = None) -> Shape | None:
     """The extents in an `element_shape` operand, -1 for unknown ones. The scalar -1 leaves the rank open.
 
-    So does an operand whose own shape only run time tells: the list's elements then say what they are.
+    So does an operand whose own shape only run time tells, unless it is all that says what `items` holds.
     """
-    is_vector = element_shape is not None and element_shape.tensor_type.is_static and element_shape.rank > 0
-    return tuple(b.as_dims(element_shape)) if element_shape is not None and is_vector else None
+    if not element_shape.tensor_type.is_static and not (items is not None and list_type(items).vacant):
+        return None
+    return None if element_shape.rank == 0 else tuple(b.as_dims(element_shape))
 
 
 def _new_list(b: TfBuilder, element_shape: Value, length: Dim, dtype: DType) -> Value:
@@ -160,7 +161,7 @@ def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
 @lowers("TensorListGetItem")
 def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, element_dtype: DType) -> Value:
     _require_dtype(items, element_dtype)
-    return _get(b, items, b.as_dim(index), _asked_shape(b, element_shape))
+    return _get(b, items, b.as_dim(index), _asked_shape(b, element_shape, items))
 
 
 @lowers("TensorListSetItem")
@@ -183,7 +184,7 @@ def pop_back(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype:
     _require_dtype(items, element_dtype)
     count = list_type(items).length
     b.require_le(1, count, "Trying to pop from an empty list.")
-    last = _get(b, items, count - 1, _asked_shape(b, element_shape))
+    last = _get(b, items, count - 1, _asked_shape(b, element_shape, items))
     return [resized(b, items, dims.maximum(count - 1, 0)), last]
 
 
@@ -200,7 +201,7 @@ def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
 @lowers("TensorListStack")
 def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Value:
     _require_dtype(items, element_dtype)
-    stacked = _stacked(b, items, _asked_shape(b, element_shape))
+    stacked = _stacked(b, items, _asked_shape(b, element_shape, items))
     if num_elements < 0:
         return stacked
     expected = (f"Operation expected a list with {num_elements} elements but got a list with ", list_type(items).length)
@@ -224,7 +225,7 @@ def _counts_up(indices: Value) -> bool:
 def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
     _require_dtype(items, element_dtype)
     indices, count = b.require_rank(indices, 1), list_type(items).length
-    asked = _asked_shape(b, element_shape)
+    asked = _asked_shape(b, element_shape, items)
     b.check(within(b, indices, count), "Trying to gather element ", indices, " in a list with ", count, " elements.")
     shape = list_type(items).element.shape
     if _counts_up(indices):
@@ -316,7 +317,7 @@ def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value
 
 @lowers("TensorListConcatV2")
 def concat_v2(b: TfBuilder, items: Value, element_shape: Value, leading_dims: Value) -> list[Value]:
-    return _concatenated(b, items, _asked_shape(b, element_shape))
+    return _concatenated(b, items, _asked_shape(b, element_shape, items))
 
 
 @lowers("TensorListConcat")
