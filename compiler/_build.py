@@ -143,8 +143,7 @@ def _stamp(path: Path) -> object:
     """Changes if the file does, or a checkpoint that belongs to it."""
     try:
         files = [path, *path.parent.glob("variables/*")]
-        beside = list(path.parent.iterdir())
-        files += [file for file in beside if _CHECKPOINT_PART.search(file.name) or f"{file.name}.meta" == path.name]
+        files += [f for f in path.parent.iterdir() if _CHECKPOINT_PART.search(f.name) or f"{f.name}.meta" == path.name]
         return {file.name: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
     except OSError:
         return None

@@ -14,8 +14,8 @@ from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import SPARSE_PARTS, ragged_parts
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 
-_DEFAULT_SIGNATURES = ("serving_default", "default")
-"""The second is a Hub module's."""
+_DEFAULT_SIGNATURE = "serving_default"
+HUB_SIGNATURE = "default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _SPARSE_SPEC, _RAGGED_SPEC = 1, 3
 
@@ -81,10 +81,11 @@ def select_signature(file: ModelFile, meta: Proto | None, name: str | None, *, r
             offered = ", ".join(available) or "none"
             raise NotFoundError(f"{file.label}: there is no signature named '{name}'; it has {offered}")
         return available[name]
-    for default in _DEFAULT_SIGNATURES:
-        if default in available:
-            return available[default]
+    if _DEFAULT_SIGNATURE in available:
+        return available[_DEFAULT_SIGNATURE]
     if len(available) > 1 and required:
+        if HUB_SIGNATURE in available:
+            return available[HUB_SIGNATURE]
         raise InvalidArgumentError(f"{file.label}: choose a signature from {', '.join(available)}")
     return next(iter(available.values())) if len(available) == 1 else None
 

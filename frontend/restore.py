@@ -1,8 +1,8 @@
 """Builds a model's `@init`: restore its checkpoint, run its own init op, then run the nodes that the user named.
 
 The graph's restore op is kept, since only it knows which key belongs to which variable or table. Each `Restore` op
-in it becomes the constants that it would read, so the module no longer depends on the files. A graph
-with no saver, such as a Hub module's, is restored by the names of its variables.
+in it becomes the constants that it would read, so the module no longer depends on the files. A graph with no saver,
+such as a Hub module's, is restored by the names of its variables.
 """
 
 from __future__ import annotations
@@ -88,7 +88,8 @@ def import_with_state(
     variables = variables_in_reach(graph, used | initializing)
     saved = by_name = None
     if meta is not None and (variables or meta.saver_def.restore_op_name):
-        saved = _find_checkpoint(file, meta, variables if must_run and not user_init else (), allow_read)
+        wanted = [name for name in variables if meta.saver_def.restore_op_name or name not in initializing]
+        saved = _find_checkpoint(file, meta, wanted if must_run and not user_init else (), allow_read)
     if meta is not None and saved is not None:
         if meta.saver_def.restore_op_name:
             filename = graph.find_tensor(meta.saver_def.filename_tensor_name, "The saver's input")

@@ -15,7 +15,7 @@ from graphkiln.dialects.tf.kinds import FETCH, GRAPH, op_type_of
 from graphkiln.dialects.tf.lowering import unsupported_ops
 from graphkiln.frontend.files import MLIR, ModelFile
 from graphkiln.frontend.load import LoadedModel, load_model
-from graphkiln.frontend.meta_graph import select_graph, select_signature, signatures
+from graphkiln.frontend.meta_graph import HUB_SIGNATURE, select_graph, select_signature, signatures
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
@@ -101,7 +101,7 @@ def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, An
         return {}
     graph, meta = select_graph(file, options.get("tags"))
     available = signatures(meta)
-    chosen = select_signature(file, meta, options.get("signature"), required=False)
+    chosen = select_signature(file, meta, options.get("signature"), required=HUB_SIGNATURE in available)
     return {
         "tag_sets": [sorted(meta.meta_info_def.tags) for meta in file.meta_graphs if meta.meta_info_def.tags],
         "signatures": list(available),

@@ -37,11 +37,11 @@ class Cell:
     at_end: Callable[[], None] | None = None
     """Is called at the end of the region that it was made in."""
     initial: TensorType | None = None
-    """Of a cell that is there from the function's start: the element type of its empty list."""
+    """Of a cell that no op makes: the element type of the empty list that it starts as."""
     directory: Cell | None = None
     """Of an archive; see `ops/archives.py`."""
-    pushed: Cell | None = None
-    """Of a stack of handles: the cell that they name."""
+    pushed: tuple[Cell, Cell] | None = None
+    """Of a stack of handles: the cell that they name, and the stack of their numbers."""
 
     @property
     def root(self) -> Cell:
@@ -84,12 +84,12 @@ class Cells:
     def read(self, cell: Cell) -> Value:
         if cell in self._contents:
             return self._contents[cell]
-        if cell.forward is not None:
-            like = lists.list_type(self.read(cell.forward))
-            return self._b.emit(lists.LIST_NEW, element=like.element, length=like.length)
-        if cell.initial is None:
+        if cell.initial is not None:
+            return self._b.emit(lists.LIST_NEW, element=cell.initial, length=0)
+        if cell.forward is None:
             raise UnimplementedError(CHOSEN_AT_RUN_TIME)
-        return self._b.emit(lists.LIST_NEW, element=cell.initial, length=0)
+        like = lists.list_type(self.read(cell.forward))
+        return self._b.emit(lists.LIST_NEW, element=like.element, length=like.length)
 
     def write(self, cell: Cell, items: Value) -> None:
         self._contents[cell] = items

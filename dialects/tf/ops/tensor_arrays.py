@@ -172,23 +172,22 @@ def create_stack(b: TfBuilder, capacity: Value | None = None, *, elem_type: DTyp
 
 @lowers(*both_versions("StackPush"))
 def push(b: TfBuilder, handle: Value, x: Value) -> Value:
+    """A TensorArray's handle goes on a stack of numbers that lives as long, and so stays in compiled code."""
     stack, stored = b.cells.named_by(handle), x
-    items = b.cells.read(stack)
     if b.cells.is_handle(x):
         cell, stored = outliving(b, x, stack.depth)
-        if stack.pushed not in (None, cell):
+        stack.pushed = stack.pushed or (cell, Cell({}, stack, initial=stored.tensor_type))
+        named, stack = stack.pushed
+        if named is not cell:
             raise UnimplementedError(CHOSEN_AT_RUN_TIME)
-        stack.pushed = cell
-        stored = b.host("bundle", [stored], [TensorType((), stack.attrs["elem_type"])], pure=True)[0]
-    b.cells.write(stack, lists.push_back(b, items, stored))
+    b.cells.write(stack, lists.push_back(b, b.cells.read(stack), stored))
     return x
 
 
 @lowers(*both_versions("StackPop"))
 def pop(b: TfBuilder, handle: Value, *, elem_type: DType) -> Value:
     stack = b.cells.named_by(handle)
-    rest, top = lists.pop_back(b, b.cells.read(stack), b.dims(-1), element_dtype=elem_type)
+    named, stack = stack.pushed or (None, stack)
+    rest, top = lists.pop_back(b, b.cells.read(stack), b.dims(-1), element_dtype=I64 if named else elem_type)
     b.cells.write(stack, rest)
-    if stack.pushed is None:
-        return top
-    return b.cells.make_handle(stack.pushed, b.host("unbundle", [top], [TensorType((), I64)], pure=True)[0])
+    return b.cells.make_handle(named, top) if named else top

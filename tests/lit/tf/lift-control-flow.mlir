@@ -83,3 +83,23 @@ func.func @a_frame_that_is_no_loop(%x: tensor<f32>) -> tensor<f32> {
   }) : () -> tensor<f32>
   return %r : tensor<f32>
 }
+
+// -----
+
+// A variable would be named again in the branch. A table's reference is passed like any tensor.
+// CHECK-LABEL: func.func @old_table_in_a_branch
+// CHECK: %[[TABLE:.*]] = "tf.HashTable"
+// CHECK: "tf.If"({{.*}}%[[TABLE]]
+// CHECK-NOT: tf.HashTable
+// CHECK: tf.LookupTableSize
+func.func @old_table_in_a_branch(%p: tensor<i1>, %n: tensor<i64>) -> tensor<i64> {
+  %r = "tf.graph"() ({
+    %0 = "tf.HashTable"() <{key_dtype = i64, value_dtype = i64}> : () -> tensor<*x!tf_type.string>
+    %1:2 = "tf.RefSwitch"(%0, %p) : (tensor<*x!tf_type.string>, tensor<i1>) -> (tensor<*x!tf_type.string>, tensor<*x!tf_type.string>)
+    %2 = "tf.LookupTableSize"(%1#1) : (tensor<*x!tf_type.string>) -> tensor<i64>
+    %3:2 = "tf.Switch"(%n, %p) : (tensor<i64>, tensor<i1>) -> (tensor<i64>, tensor<i64>)
+    %4:2 = "tf.Merge"(%3#0, %2) : (tensor<i64>, tensor<i64>) -> (tensor<i64>, tensor<i32>)
+    "tf.fetch"(%4#0) : (tensor<i64>) -> ()
+  }) : () -> tensor<i64>
+  return %r : tensor<i64>
+}
