@@ -74,9 +74,10 @@ class Function:
 
     def const(self, value: float, element: str = "i64", lanes: int = 1) -> Val:
         if element in FLOAT_BITS:
-            with np.errstate(over="ignore"):
-                rounded = float(np.float32(value)) if element == "float" else float(value)
-            return Val(self, element, 1, "0x" + struct.pack(">d", rounded).hex()).splat(lanes)
+            if element == "float":
+                with np.errstate(over="ignore"):
+                    value = float(np.float32(value))
+            return Val(self, element, 1, "0x" + struct.pack(">d", value).hex()).splat(lanes)
         if element == "ptr":
             return Val(self, element, 1, "null").splat(lanes)
         half = 1 << bits_of(element) - 1

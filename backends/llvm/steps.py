@@ -17,7 +17,7 @@ from typing import NamedTuple
 from graphkiln.backends.llvm.code import Code, Function
 from graphkiln.backends.llvm.values import Val
 
-_TOKEN = re.compile(r"(%[avb]\d+|\nb\d+|i64 -?\d+)")
+_TOKEN = re.compile(r"(%[avb][0-9]+|\nb[0-9]+|i64 -?[0-9]+)")
 """A value, a label where it is used or placed, or an integer operand."""
 _RUN = "gk.steps"
 _CELLS = "%cells"

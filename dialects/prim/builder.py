@@ -119,6 +119,12 @@ class PrimBuilder(ControlBuilder):
             return self.apply(scalars.COMPLEX, self.cast(x, scalars.REAL.result_dtype(dtype)), 0)
         return self.emit(scalars.CAST, x, dtype=dtype)
 
+    def as_extent(self, x: Value) -> Dim:
+        """The one element of an integer tensor, or 0 if that is negative."""
+        if folding.symbolic_value(x := self.only_element(x)) is not None:
+            return self.name_extent(self.as_dim(x))
+        return self._read_dim(self.max(x, 0), signed=False)
+
     def full(self, shape: Iterable[Dim], value: Operand, dtype: DType) -> Value:
         return self.broadcast(self.tensor(value, dtype), shape)
 

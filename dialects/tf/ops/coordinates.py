@@ -87,7 +87,7 @@ def places_in_runs(b: TfBuilder, rows: Value) -> Value:
 
 
 def longest(b: TfBuilder, lengths: Value) -> Dim:
-    return b.name_extent(b.as_dim(b.max(b.reduce(lengths, [0], "max"), 0)))
+    return b.as_extent(b.reduce(lengths, [0], "max"))
 
 
 def checked_splits(b: TfBuilder, splits: Value, count: Dim) -> Value:
@@ -110,7 +110,7 @@ def splits_of(b: TfBuilder, lengths: Value) -> Value:
 
 
 def total_of(b: TfBuilder, splits: Value) -> Dim:
-    return b.name_extent(b.as_dim(take(b, splits, 0, splits.shape[0] - 1)))
+    return b.as_extent(take(b, splits, 0, splits.shape[0] - 1))
 
 
 def rows_and_columns(b: TfBuilder, splits: Value, count: Dim) -> tuple[Value, Value]:

@@ -67,7 +67,7 @@ class _Features:
         (pooled, longest, *values), indices, shapes, start = read, [], [], dims.total(())
         for key, own in enumerate(values[: len(self.sparse)]):
             indices.append(b.slice(pooled, (start, 1 - len(batch)), (own.shape[0], 1 + len(batch))))
-            shapes.append(b.dims([*batch, b.name_extent(b.as_dim(take(b, longest, 0, key)))]))
+            shapes.append(b.dims([*batch, b.as_extent(take(b, longest, 0, key))]))
             start += own.shape[0]
         return [*indices, *values[: len(self.sparse)], *shapes, *values[len(self.sparse) :]]
 

@@ -48,6 +48,12 @@ def remember_distinct(b: TfBuilder, x: Value, distinct: Value, numbers: Value) -
     b.remember(("numbers into", numbers), distinct)
 
 
+def remember_places(b: TfBuilder, places: Value, offsets: Value, shape: Shape) -> None:
+    """Note that each row of `places` is an index into `shape`, at that offset. Gathering by them needs no check."""
+    b.remember(("offsets of", places, shape), offsets)
+    b.remember(("below", offsets, dims.product(shape)), True)
+
+
 def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
     """`tf.gather` along an axis that is counted from the front."""
     batch_dims += indices.rank * (batch_dims < 0)
@@ -59,9 +65,10 @@ def checked_gather(b: TfBuilder, x: Value, indices: Value, axis: int = 0, batch_
     if inner and inner.operands[1] is distinct and axis == batch_dims == inner.attrs["axis"] == 0:
         return b.gather(inner.operands[0], b.recall(("distinct from", distinct)))
     extent, checked = x.shape[axis], b.recall(("distinct from", indices)) or indices
-    name = element_name(b, "indices", checked.shape)
-    is_valid = unless_empty(b, within(b, checked, extent), x.shape[batch_dims:axis] + x.shape[axis + 1 :])
-    b.check(is_valid, *name, " = ", checked, " is not in [0, ", extent, ")")
+    if not b.recall(("below", checked, extent)):
+        name = element_name(b, "indices", checked.shape)
+        is_valid = unless_empty(b, within(b, checked, extent), x.shape[batch_dims:axis] + x.shape[axis + 1 :])
+        b.check(is_valid, *name, " = ", checked, " is not in [0, ", extent, ")")
     if extent == 0:  # the check lets only an empty result pass
         return zeros_like(b, x, x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :])
     return b.gather(x, indices, axis, batch_dims)
@@ -86,6 +93,8 @@ def flat_rows(b: TfBuilder, indices: Value, shape: Shape, *, checked: bool = Tru
     require(
         depth <= len(shape), f"index innermost dimension length must be <= params rank; saw: {depth} vs. {len(shape)}"
     )
+    if offsets := b.recall(("offsets of", indices, shape[:depth])):
+        return offsets, depth
     outer = indices.shape[:-1]
     rows, valid = b.full(outer, 0, I64), b.broadcast(b.constant(True), outer)
     columns = [b.cast(take(b, indices, -1, axis), I64) for axis in range(depth)]

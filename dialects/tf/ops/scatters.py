@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.numerics import highest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, as_shape, expanded, flattened, size_of, take, within, zeros_like
@@ -102,7 +103,8 @@ def sparse_dense_mat_mul(
 
 def count_to_cover(b: TfBuilder, indices: Value) -> Dim:
     """One more than the greatest index, or 0 if there is none."""
-    return b.name_extent(b.as_dim(b.max(b.reduce(b.cast(indices, I64), range(indices.rank), "max"), -1)) + 1)
+    greatest = b.reduce(b.cast(indices, I64), range(indices.rank), "max")
+    return b.as_extent(b.add(b.min(greatest, highest(I64) - 1), 1))
 
 
 @lowers("DynamicStitch", "ParallelDynamicStitch")

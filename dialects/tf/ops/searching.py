@@ -20,7 +20,7 @@ from graphkiln.dialects.tf.ops.common import (
     take,
     within,
 )
-from graphkiln.dialects.tf.ops.gathers import element_name, remember_distinct
+from graphkiln.dialects.tf.ops.gathers import element_name, remember_distinct, remember_places
 from graphkiln.dialects.tf.ops.host_calls import as_ranks
 from graphkiln.ir import dims, limits
 from graphkiln.ir.core import Value
@@ -37,7 +37,7 @@ _LONGEST_SORTED = 64
 def true_positions(b: TfBuilder, mask: Value) -> Value:
     """The positions at which a vector of booleans is true."""
     ones = b.cast(mask, I64)
-    count = b.name_extent(b.as_dim(b.reduce(ones, [0])))
+    count = b.as_extent(b.reduce(ones, [0]))
     slots = b.select(mask, b.sub(b.scan(ones, 0), 1), -1)
     return b.scatter(b.full((count,), 0, I64), slots, b.iota(mask.shape))
 
@@ -50,7 +50,8 @@ def where(b: TfBuilder, condition: Value) -> Value:
         stride = dims.product(condition.shape[axis + 1 :])
         column = flat if stride == 1 else b.apply(scalars.FLOOR_DIV, flat, stride)
         columns.append(b.apply(scalars.FLOOR_MOD, column, extent) if axis else column)
-    return stack(b, columns, 1)
+    remember_places(b, places := stack(b, columns, 1), flat, condition.shape)
+    return places
 
 
 @lowers("DynamicPartition")
@@ -256,7 +257,7 @@ def ragged_range(b: TfBuilder, starts: Value, limits: Value, deltas: Value, *, T
     else:
         steps = b.cast(b.apply(scalars.CEIL, b.div(b.sub(limits, starts), deltas)), I64)
     splits = b.pad(b.scan(b.max(steps, 0), 0), (1,), (shape[0] + 1,))
-    positions = b.iota((b.name_extent(b.as_dim(take(b, splits, 0, shape[0]))),))
+    positions = b.iota((b.as_extent(take(b, splits, 0, shape[0])),))
     ends = search_sorted(b, expanded(b, splits, 0), expanded(b, positions, 0), after_equals=True)
     rows = b.sub(flattened(b, ends), 1)
     offsets = b.cast(b.sub(positions, b.gather(splits, rows)), starts.dtype)

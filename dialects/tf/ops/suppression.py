@@ -100,7 +100,7 @@ def _output_size(b: TfBuilder, size: Value, what: str = "max_output_size") -> Di
 
 
 def _trimmed(b: TfBuilder, selection: _Selection) -> list[Value]:
-    count = b.name_extent(b.as_dim(selection.counts))
+    count = b.as_extent(selection.counts)
     return [b.slice_axis(flattened(b, x), 0, 0, count) for x in selection[:2]]
 
 
