@@ -6,6 +6,7 @@ A list is a tuple, with None for an element that is not set. A box is a scalar t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import ListType
 from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.host_ops import variants
+
+
+def _variants() -> ModuleType:
+    from graphkiln.runtime.host_ops import variants  # only now, since it imports protobuf
+
+    return variants
 
 
 def _wrap(values: Sequence[Any]) -> Array:
@@ -46,7 +52,7 @@ def _zeroed(value: Any) -> Any:
     if _is_box(value):
         return _wrap(_zeroed(value.item()))
     is_text = all(isinstance(item, bytes) for item in value.flat)
-    return np.full(value.shape, b"", object) if is_text else variants.zeros_like(value)[0]
+    return np.full(value.shape, b"", object) if is_text else _variants().zeros_like(value)[0]
 
 
 def _sum(first: Any, second: Any) -> Any:
@@ -58,7 +64,7 @@ def _sum(first: Any, second: Any) -> Any:
         raise InvalidArgumentError("Trying to add two lists or optionals whose contents have different shapes")
     if _is_box(first) or _is_box(second):
         return _wrap(_sum(first.item() or None, second.item() or None))
-    return variants.add(first, second)[0] if first.dtype == object else np.asarray(first + second)
+    return _variants().add(first, second)[0] if first.dtype == object else np.asarray(first + second)
 
 
 HANDLERS: dict[str, Callable[..., Sequence[Any]]] = {

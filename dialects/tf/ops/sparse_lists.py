@@ -15,7 +15,9 @@ _MOST_ENTRIES = 16
 
 
 def add_if_sparse(b: TfBuilder, first: Value, second: Value) -> Value | None:
-    """The sum of two lists of numbers and of one length, or None if neither is known to be nearly unset."""
+    """The sum of two lists of one length, or None unless they hold numbers and one is known to be nearly unset."""
+    if not list_type(first).element.dtype.is_numeric:
+        return None
     for total, term in ((first, second), (second, first)):
         if (entries := _entries(term)) is not None:
             # All are read first: where an index comes twice, the later entry replaced the earlier.
