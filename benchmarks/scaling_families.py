@@ -1,4 +1,7 @@
-"""The graphs of `scaling.py`. A family takes a size, and gives a function and the arrays to call it with."""
+"""The graphs of `scaling.py`. A family takes a size, and gives a function and the arrays to call it with.
+
+Where the graph grows, its tensors are small, so that 10x does not also mean leaving the processor's caches.
+"""
 
 from __future__ import annotations
 
@@ -51,27 +54,27 @@ def joined_columns(n: int) -> Job:
 
 @family(300)
 def joined_rows(n: int) -> Job:
-    return lambda *xs: ops.tanh(ops.concat(xs, 0)), several(n, 64, 8)
+    return lambda *xs: ops.tanh(ops.concat(xs, 0)), several(n, 8, 8)
 
 
 @family(300)
 def stack_and_unstack(n: int) -> Job:
-    return lambda *xs: ops.unstack(ops.tanh(ops.stack(xs, 1)), axis=1), several(n, 16, 8)
+    return lambda *xs: ops.unstack(ops.tanh(ops.stack(xs, 1)), axis=1), several(n, 8, 8)
 
 
 @family(300)
 def sum_of_inputs(n: int) -> Job:
-    return lambda *xs: ops.add_n(xs), several(n, 64, 8)
+    return lambda *xs: ops.add_n(xs), several(n, 8, 8)
 
 
 @family(300)
 def many_outputs(n: int) -> Job:
-    return lambda x: [ops.tanh(x * (i / n)) for i in range(n)], [values(64, 8)]
+    return lambda x: [ops.tanh(x * (i / n)) for i in range(n)], [values(8, 8)]
 
 
 @family(200)
 def fed_split(n: int) -> Job:
-    return lambda x, sizes: ops.split(x, sizes, num=n), [values(16 * n, 8), np.full(n, 16, np.int32)]
+    return lambda x, sizes: ops.split(x, sizes, num=n), [values(8 * n, 8), np.full(n, 8, np.int32)]
 
 
 @family(50)
@@ -83,7 +86,7 @@ def sparse_features(n: int) -> Job:
         rows = ops.gather(table, ops.gather_nd(ids, places))
         return ops.unsorted_segment_sum(rows, places[:, 0], ops.shape(ids)[0])
 
-    return lambda *ids: ops.concat(list(map(embedded, tables, ids)), 1), [*_rng.integers(-9, 99, (n, 64, 3))]
+    return lambda *ids: ops.concat(list(map(embedded, tables, ids)), 1), [*_rng.integers(-9, 99, (n, 8, 3))]
 
 
 # Deep graphs.
@@ -103,7 +106,7 @@ def elementwise_chain(n: int) -> Job:
 @family(100)
 def layer_gradients(n: int) -> Job:
     weights = several(n, 16, 16)
-    return lambda x: gk.gradients(chained(n, lambda y, i: ops.tanh(y @ weights[i]))(x), x), [values(64, 16)]
+    return lambda x: gk.gradients(chained(n, lambda y, i: ops.tanh(y @ weights[i]))(x), x), [values(8, 16)]
 
 
 # Many symbols, and extents that are built from each other.
@@ -111,7 +114,7 @@ def layer_gradients(n: int) -> Job:
 
 @family(200)
 def broadcast_chain(n: int) -> Job:
-    return lambda *xs: sum(xs), several(n, 64, 8)
+    return lambda *xs: sum(xs), several(n, 8, 8)
 
 
 @family(100)
@@ -185,7 +188,7 @@ def carried_values(n: int) -> Job:
     def step(i: Any, *xs: Any) -> Any:
         return (i + 1, *map(ops.tanh, xs))
 
-    return lambda *xs: ops.while_loop(lambda i, *_: i < 3, step, (0, *xs)), several(n, 64, 8)
+    return lambda *xs: ops.while_loop(lambda i, *_: i < 3, step, (0, *xs)), several(n, 8, 8)
 
 
 @family(20_000)
@@ -234,13 +237,13 @@ def map_to_strings(n: int) -> Job:
 
 @family(200)
 def many_variables(n: int) -> Job:
-    variables = [gk.Variable(values(64, 8)) for _ in range(n)]
+    variables = [gk.Variable(values(8, 8)) for _ in range(n)]
 
     def update(x: Any) -> None:
         for variable in variables:
             variable.assign_sub(0.01 * (variable - x))
 
-    return update, [values(64, 8)]
+    return update, [values(8, 8)]
 
 
 @family(50_000)

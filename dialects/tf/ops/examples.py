@@ -68,7 +68,7 @@ class _Features:
         for key, own in enumerate(values[: len(self.sparse)]):
             indices.append(b.slice(pooled, (start, 1 - len(batch)), (own.shape[0], 1 + len(batch))))
             shapes.append(b.dims([*batch, b.as_extent(take(b, longest, 0, key))]))
-            start += own.shape[0]
+            start = b.abbreviate(start + own.shape[0])
         return [*indices, *values[: len(self.sparse)], *shapes, *values[len(self.sparse) :]]
 
     def blank_splits(self, b: TfBuilder, results: list[Value], shape: tuple[int, ...], after: int = 0) -> None:

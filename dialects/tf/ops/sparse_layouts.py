@@ -131,7 +131,7 @@ def concat(
         for m, n in zip(replaced(first, axis), replaced(part.shape, axis)):
             b.require_equal(m, n, "Input shapes must match: expected ", first, " but got ", part.shape)
         moved.append(b.add(part.indices, _on_axis(b, len(first), axis, offset)))
-        offset += part.shape[axis]
+        offset = b.abbreviate(offset + part.shape[axis])
     joined = Sparse(b.concat(moved, 0), b.concat([part.values for part in parts], 0), replaced(first, axis, offset))
     return reordered(b, joined).results(b)
 
