@@ -120,7 +120,8 @@ class Generaliser:
                 left_out = _LITERALS[x.op.kind] if own else None
                 attrs = [(name, _spelled(item, atoms)) for name, item in x.op.attrs.items() if name != left_out]
                 operands = tuple([numbers[operand] for operand in x.op.operands])
-                outline.append((x.op.kind, operands, frozenset(attrs), x.type if x.op.kind is CONSTANT else None))
+                # A shape may have simplified to atoms that no operand or attribute has.
+                outline.append((x.op.kind, operands, frozenset(attrs), x.dtype, _spelled(x.shape, atoms)))
             numbers[x] = len(numbers)
             literals += own
         family = self._families.setdefault(tuple(outline), _Family(len(self._families)))

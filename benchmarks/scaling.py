@@ -25,6 +25,8 @@ import graphkiln as gk
 from graphkiln.runtime.memory import return_freed_pages
 
 SCALE, MOST_GROWTH = 10, 15
+ROUNDS = 20
+"""Of 50 ms of calls each. The fastest counts."""
 LEAST_MIB = 2
 """Smaller amounts are lost in what the allocators already hold, and count as this."""
 
@@ -55,7 +57,7 @@ def measure(name: str, size: int) -> Costs:
     first, second = timer.timeit(1), timer.timeit(1)
     memory = resident_mib("VmHWM") - before
     calls = int(0.05 / max(second, 1e-5)) + 1
-    return Costs(first - second, 1000 * min(timer.repeat(5, calls)) / calls, max(memory, LEAST_MIB))
+    return Costs(first - second, 1000 * min(timer.repeat(ROUNDS, calls)) / calls, max(memory, LEAST_MIB))
 
 
 def main() -> int:

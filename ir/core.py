@@ -133,6 +133,10 @@ class Operation:
         for operand in operands:
             operand.users[self] = None
 
+    def add_operand(self, operand: Value) -> None:
+        self.operands += (operand,)
+        operand.users[self] = None
+
     def walk(self) -> Iterator[Operation]:
         """This operation, then those nested in it."""
         yield self

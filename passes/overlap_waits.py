@@ -64,7 +64,7 @@ def _inline(call: Operation, callee: Function, effects: Effects) -> None:
         region.insert(op, call)
         op.location = op.location._replace(node=f"{call.location.node}/{op.location.node}")
         if effects.of(op):
-            op.set_operands([*op.operands, entered])
+            op.add_operand(entered)
             done.append(control_result(op))
     results = [data_operands(fetch)[value.index] if value.op is graph else values[value] for value in callee.results]
     fetch.set_operands(())

@@ -61,8 +61,7 @@ def promote_variables(module: Module) -> Promoted:
         first.results("AssignVariableOp", _copy(first, ops[0]), main.body.add_argument(type_))
         promoted.read.append(key)
         if is_written:
-            value = last.node("ReadVariableOp", _copy(last, ops[0]), dtype=type_.dtype)
-            main.body.terminator.set_operands([*main.results, value])
+            main.body.terminator.add_operand(last.node("ReadVariableOp", _copy(last, ops[0]), dtype=type_.dtype))
             promoted.written.append(key)
     return promoted
 

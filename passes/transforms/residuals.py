@@ -111,7 +111,7 @@ class Residuals:
         for region in self._op.regions:
             end = region.terminator
             given = value if region is self._region else PrimBuilder(region, end, self._op.location).any_value(type_)
-            end.set_operands([*end.operands, given])
+            end.add_operand(given)
         result = self._op.add_result(_bound_by(self._op, type_))
         return lambda replayer, _: result
 
@@ -183,10 +183,10 @@ def _bound_by(op: Operation, type_: Type) -> Type:
 def carry(loop: Operation, initial: Value, type_: Type, advance: Callable[[PrimBuilder, Value], Value]) -> Value:
     """Have a loop carry one more value, and give its last."""
     condition, body = loop.regions
-    loop.set_operands([*loop.operands, initial])
+    loop.add_operand(initial)
     condition.add_argument(_bound_by(loop, type_))
     following = advance(PrimBuilder(body, body.terminator, loop.location), body.add_argument(_bound_by(loop, type_)))
-    body.terminator.set_operands([*body.terminator.operands, following])
+    body.terminator.add_operand(following)
     return loop.add_result(_bound_by(loop, type_))
 
 

@@ -154,3 +154,6 @@ def test_files_of_version_1_still_open():
     """These files are never written again: they stand for what users have stored."""
     np.testing.assert_array_equal(gk.load(RELEASED / "dense-1.kiln")(X), Y)
     np.testing.assert_array_equal(gk.load(RELEASED / "state-1.kiln")(["two"]), WEIGHTS[1] + WEIGHTS[2])
+    np.testing.assert_array_equal(pickle.loads((RELEASED / "dense-1.pickle").read_bytes())(X), Y)
+    looped = gk.compile(RELEASED / "loop-1.mlir")
+    np.testing.assert_array_equal(looped(np.float32([[1, -2], [3, 4], [-9, 1]])), [[1, -2], [4, 2], [0, 0]])
