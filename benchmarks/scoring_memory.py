@@ -21,8 +21,8 @@ from typing import IO
 
 import numpy as np
 
-from graphkiln.dialects.tf.schema import message_class
-from graphkiln.runtime.records import framed
+from graphkiln._formats.record_streams import framed
+from graphkiln._formats.schema import message_class
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.graph_builder import Graph, shape_attr

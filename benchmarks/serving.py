@@ -21,7 +21,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from graphkiln._protocol.messages import serving_class
+from graphkiln._serving.protocol.messages import serving_class
 from support.graph_builder import Graph
 from support.serving import DIRECT, HOST, PREDICTION, Server, outputs_of, predict_request, write_version
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkiln.dialects.tf.schema import message_class
-from graphkiln.frontend.attributes import write_attributes
+from graphkiln._formats.schema import message_class
+from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.types import F32
 

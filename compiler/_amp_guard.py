@@ -15,8 +15,8 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import dtype_of
-from graphkiln.passes.auto_mixed_precision import Decision, NodeKey, Report, convert, warn_of_no_effect
-from graphkiln.passes.precision.painting import Policy
+from graphkiln.passes.tf.auto_mixed_precision import Decision, NodeKey, Report, convert, warn_of_no_effect
+from graphkiln.passes.tf.precision.painting import Policy
 
 RunSamples: TypeAlias = Callable[[Module], list[Array]]
 """Compiles a module, using it up, and gives all its outputs for all the samples."""

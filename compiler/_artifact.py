@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from graphkiln._cache_key import source_digest
+from graphkiln._formats.drafts import replacing
 from graphkiln._model import Model
 from graphkiln._stored import Deferred, revive, stored_form
 from graphkiln._version import VERSION
 from graphkiln.backends.cpu.isa import host_isa
 from graphkiln.frontend.saved import ENTRY, Saved
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.container import Container, write_container
 from graphkiln.runtime.cores import checked_threads
-from graphkiln.runtime.drafts import replacing
-from graphkiln.runtime.file_access import FileAccess, Folders, reporting
+from graphkiln.runtime.files.access import FileAccess, Folders, reporting
+from graphkiln.runtime.native.container import Container, write_container
 
 if TYPE_CHECKING:
     from graphkiln._batching import BatchedModel, Batching

@@ -14,12 +14,12 @@ from graphkiln._model import _NO_FEEDS, Model
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.runtime.batch_scheduler import QueueOptions
-from graphkiln.runtime.request_queue import LayoutsByRank, RequestQueue, RowLayout, checked_timeout
+from graphkiln.runtime.batching.requests import LayoutsByRank, RequestQueue, RowLayout, checked_timeout
+from graphkiln.runtime.batching.scheduler import QueueOptions
 
 if TYPE_CHECKING:
     from graphkiln.ir.core import Module
-    from graphkiln.runtime.container import Container
+    from graphkiln.runtime.native.container import Container
 
 
 class UnbatchedWarning(UserWarning):
@@ -80,7 +80,7 @@ def prove_rows(model: Model, ranks: Sequence[int] | None = None) -> RowLayout | 
 def _result_axes(module: Module, shapes: Sequence[Shape]) -> tuple[int | None, ...] | str:
     from graphkiln._driver import COMPILING, lower, weight_bytes
     from graphkiln.ir.limits import compiling
-    from graphkiln.passes.rows.analysis import RowsMix, assume_one_batch, result_row_axes
+    from graphkiln.passes.analysis.rows.analysis import RowsMix, assume_one_batch, result_row_axes
 
     if any(op.name.startswith(("prim.", "loop.")) for op in module.main.body):
         return "the model's source is lowered already, and the proof starts from the tf dialect"

@@ -22,11 +22,11 @@ from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
-from graphkiln.passes.auto_mixed_precision import Report
-from graphkiln.runtime.arrays import as_feed
-from graphkiln.runtime.file_access import FileAccess, Folders
-from graphkiln.runtime.profile import Profile
-from graphkiln.runtime.resources import Resources
+from graphkiln.passes.tf.auto_mixed_precision import Report
+from graphkiln.runtime.feeds import as_feed
+from graphkiln.runtime.files.access import FileAccess, Folders
+from graphkiln.runtime.native.profile import Profile
+from graphkiln.runtime.state.resources import Resources
 
 _LARGEST_KEPT_BYTES = 16 << 20
 """With more weights, a model reads its file again for `ir()` and `save()`, rather than keep them unpacked too."""

@@ -13,7 +13,7 @@ from graphkiln._stored import Deferred, revive, stored_form
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import FailedPreconditionError
 from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.file_access import FileAccess
+from graphkiln.runtime.files.access import FileAccess
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
-from graphkiln.runtime.container import Container, write_container
+from graphkiln.runtime.native.container import Container, write_container
 
 FOLDER_SETTING, SIZE_SETTING = "GRAPHKILN_CACHE_DIR", "GRAPHKILN_CACHE_MIB"
 _DEFAULT_MIB = 2048

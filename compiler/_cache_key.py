@@ -22,7 +22,7 @@ from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
 from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.cores import usable_cores
 
-_PACKAGES = ("ir", "dialects", "runtime", "frontend", "passes", "backends")
+_PACKAGES = ("ir", "_formats", "dialects", "runtime", "frontend", "passes", "backends")
 _PIECE_BYTES = 8 << 20
 _READ_AT_ONCE = 1 << 18
 

@@ -9,7 +9,7 @@ from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
 from graphkiln.frontend.names import is_several
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.file_access import FileAccess, Folders
+from graphkiln.runtime.files.access import FileAccess, Folders
 
 if TYPE_CHECKING:
     from graphkiln._batching import Batching

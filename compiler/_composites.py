@@ -13,7 +13,7 @@ import numpy as np
 from graphkiln.frontend.ports import RAGGED_VALUES, SPARSE_PARTS, ragged_parts
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.arrays import as_strings, natural_array
+from graphkiln.runtime.feeds import as_strings, natural_array
 
 
 def _as_values(values: Any) -> Array:

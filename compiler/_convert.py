@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats.schema import message_class
 from graphkiln.frontend.files import GRAPH_DEF, parse_text, read_model
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
-from graphkiln.ir.printer import print_module
+from graphkiln.ir.text.printer import print_module
 
 
 def import_graphdef(

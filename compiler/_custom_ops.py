@@ -15,7 +15,7 @@ from graphkiln.dialects.tf.kinds import data_operands, op_type_of, resolved_attr
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Module, Operation
 from graphkiln.ir.types import F32, DType, TensorType
-from graphkiln.runtime.callbacks import unbound_tokens
+from graphkiln.runtime.host.callbacks import unbound_tokens
 
 CALLBACK_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 

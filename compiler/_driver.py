@@ -23,17 +23,17 @@ from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.references import reachable_functions, remove_unused_functions
 from graphkiln.ir.types import TensorType, Type
-from graphkiln.passes.rounding import NUMERICS, STRICT, pass_on_to_callees
+from graphkiln.passes.analysis.rounding import NUMERICS, STRICT, pass_on_to_callees
 from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.cuda import driver as cuda
 from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.file_access import FileAccess
-from graphkiln.runtime.host import Host
+from graphkiln.runtime.files.access import FileAccess
+from graphkiln.runtime.host.dispatch import Host
+from graphkiln.runtime.host.specialization import CompileFor
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import COMPILING as COMPILING
-from graphkiln.runtime.queue_handlers import Withdrawing
-from graphkiln.runtime.resources import Resources
-from graphkiln.runtime.specialization import CompileFor
+from graphkiln.runtime.state.queue_handlers import Withdrawing
+from graphkiln.runtime.state.resources import Resources
 
 GPU_TARGETS = ("cuda", "ptx-sim")
 TARGETS = ("cpu", *GPU_TARGETS, "reference")

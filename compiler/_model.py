@@ -15,9 +15,9 @@ from graphkiln._spec import TensorSpec, spec_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import lives_on_host
-from graphkiln.runtime.arrays import as_feed
 from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch, Executable
+from graphkiln.runtime.feeds import as_feed
 
 if TYPE_CHECKING:
     from graphkiln._batching import Batching
@@ -102,7 +102,7 @@ class Model:
 
     async def run_async(self, feeds: Mapping[Any, Any] = _NO_FEEDS, timeout: float | None = None) -> list[Array]:
         """As `run`, without blocking the event loop. If it is cancelled or times out first, the call does not run."""
-        from graphkiln.runtime.request_queue import call_on_thread
+        from graphkiln.runtime.batching.requests import call_on_thread
 
         return await call_on_thread(lambda: self.run(feeds), timeout)
 

@@ -19,14 +19,19 @@ from graphkiln.frontend.saved import CONSTANTS, Saved, SavedPort, SavedVariable
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
-from graphkiln.ir.printer import print_module
-from graphkiln.ir.side_file import SideFileWriter
+from graphkiln.ir.text.printer import print_module
+from graphkiln.ir.text.side_file import SideFileWriter
 from graphkiln.ir.types import dtype_of, fits
-from graphkiln.passes.freeze_tables import freeze_tables
-from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
+from graphkiln.passes.tf.state.freeze_tables import freeze_tables
+from graphkiln.passes.tf.state.freeze_variables import (
+    distrust_shapes,
+    freeze_variables,
+    handles_by_variable,
+    is_read_only,
+)
 from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.resources import Resources
-from graphkiln.runtime.variables import VariableStore
+from graphkiln.runtime.state.resources import Resources
+from graphkiln.runtime.state.variables import VariableStore
 
 _GPU_STAGES = ("ptx", "plan")
 _BACKEND_STAGES = ("loop", "llvm", "asm", *_GPU_STAGES)

@@ -24,15 +24,20 @@ from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from graphkiln.ir.types import lives_on_host
-from graphkiln.passes.auto_mixed_precision import convert
-from graphkiln.passes.freeze_variables import distrust_shapes, freeze_variables, handles_by_variable, is_read_only
-from graphkiln.runtime.arrays import as_feed
+from graphkiln.passes.tf.auto_mixed_precision import convert
+from graphkiln.passes.tf.state.freeze_variables import (
+    distrust_shapes,
+    freeze_variables,
+    handles_by_variable,
+    is_read_only,
+)
 from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch
-from graphkiln.runtime.file_access import FileAccess, Folders
+from graphkiln.runtime.feeds import as_feed
+from graphkiln.runtime.files.access import FileAccess, Folders
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.resources import Resources
-from graphkiln.runtime.variables import VariableStore
+from graphkiln.runtime.state.resources import Resources
+from graphkiln.runtime.state.variables import VariableStore
 
 _NO_DEADLINE = contextlib.nullcontext()
 _MOST_WRITES_TO_FREEZE = 2

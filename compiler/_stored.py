@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from graphkiln._model import Model, Origin
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import InternalError
-from graphkiln.runtime import boxes
-from graphkiln.runtime.container import can_store
 from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.file_access import FileAccess
-from graphkiln.runtime.host import Host
-from graphkiln.runtime.host_ops import is_stateless
-from graphkiln.runtime.native import NativeExecutable
-from graphkiln.runtime.resources import Resources
+from graphkiln.runtime.files.access import FileAccess
+from graphkiln.runtime.host import boxes
+from graphkiln.runtime.host.dispatch import Host
+from graphkiln.runtime.host.families import is_stateless
+from graphkiln.runtime.native.container import can_store
+from graphkiln.runtime.native.executable import NativeExecutable
+from graphkiln.runtime.state.resources import Resources
 
 if TYPE_CHECKING:
     from graphkiln.frontend.saved import Saved

@@ -13,19 +13,19 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from graphkiln.dialects.tf.schema import Proto, message_class
-from graphkiln.frontend.graph_index import GraphIndex
+from graphkiln._formats.schema import Proto, message_class
+from graphkiln._formats.text import as_text, decompressed, read_file
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.other_formats import reject_other_formats
 from graphkiln.frontend.saved import Saved, is_kiln
-from graphkiln.frontend.streaming import stream_graph_def
-from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln.frontend.tensorflow.graph_index import GraphIndex
+from graphkiln.frontend.tensorflow.streaming import stream_graph_def
 from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
-from graphkiln.runtime.container import MAGIC, Container
-from graphkiln.runtime.file_access import reporting
+from graphkiln.runtime.files.access import reporting
+from graphkiln.runtime.native.container import MAGIC, Container
 
 GRAPH_DEF, META_GRAPH, SAVED_MODEL, MLIR = "GraphDef", "MetaGraphDef", "SavedModel", "MLIR"
 

@@ -6,23 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphkiln._formats.schema import Proto
 from graphkiln.dialects.tf.kinds import drop_undeclared_attrs
-from graphkiln.dialects.tf.schema import Proto
 from graphkiln.frontend.files import MLIR, SAVED_MODEL, ModelFile, read_model
-from graphkiln.frontend.graph_index import GraphIndex
-from graphkiln.frontend.importer import Entry
-from graphkiln.frontend.meta_graph import SignatureDef, select_graph, select_signature
-from graphkiln.frontend.mlir_model import load_mlir
+from graphkiln.frontend.mlir.model import load_mlir
+from graphkiln.frontend.mlir.trust import require_trust
 from graphkiln.frontend.names import TensorName, is_several, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
-from graphkiln.frontend.restore import State, import_with_state
 from graphkiln.frontend.saved import Saved
-from graphkiln.frontend.trust import require_trust
+from graphkiln.frontend.tensorflow.graph_index import GraphIndex
+from graphkiln.frontend.tensorflow.importer import Entry
+from graphkiln.frontend.tensorflow.meta_graph import SignatureDef, select_graph, select_signature
+from graphkiln.frontend.tensorflow.restore import State, import_with_state
 from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
-from graphkiln.runtime.file_access import Folders
+from graphkiln.runtime.files.access import Folders
 
 __all__ = ["LoadedModel", "Port", "choose_entry", "load_model"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from graphkiln._formats.sorted_table import TABLE_MAGIC
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.checkpoints.sorted_table import TABLE_MAGIC
 
 _FROM_KERAS = "Load it in Keras, call model.export('folder'), and give that SavedModel folder"
 _FROM_SOURCE = "Give the GraphDef or SavedModel that it was converted from"

@@ -14,7 +14,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, TensorType, fits, format_shape
-from graphkiln.runtime.arrays import as_feed
+from graphkiln.runtime.feeds import as_feed
 
 _UNKNOWN_EXTENTS = ("?", "-1", "none", "null")
 SPARSE_PARTS = ("indices", "values", "dense_shape")

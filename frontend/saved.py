@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
-from graphkiln.runtime.container import MAGIC, Container
+from graphkiln.runtime.native.container import MAGIC, Container
 
 ENTRY = "portable"
 CONSTANTS = "constants"

@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphkiln._formats.data_types import ENUM_NUMBERS
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import TfOp
 from graphkiln.frontend.files import MLIR, ModelFile
 from graphkiln.frontend.load import choose_entry
-from graphkiln.frontend.meta_graph import select_graph, select_signature, signatures
-from graphkiln.frontend.mlir_model import load_mlir, parse_mlir
+from graphkiln.frontend.mlir.model import load_mlir, parse_mlir
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, parse_extents
-from graphkiln.frontend.restore import import_with_state
+from graphkiln.frontend.tensorflow.meta_graph import select_graph, select_signature, signatures
+from graphkiln.frontend.tensorflow.restore import import_with_state
 from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnknownError
@@ -97,7 +98,7 @@ def _shapes(request: Request) -> dict[str, Sequence[int | None] | None]:
 def _with_type(port: Port, spelling: str) -> Port:
     if not spelling.strip():
         return port
-    if spelling.strip() not in dtypes.ENUM_NUMBERS:
+    if spelling.strip() not in ENUM_NUMBERS:
         raise FailedPreconditionError(f"Invalid node type '{spelling}'")
     dtype = dtypes.from_enum_name(spelling.strip())
     if port.type.dtype not in (dtype, dtypes.UNKNOWN):

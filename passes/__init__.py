@@ -1,4 +1,4 @@
-"""IR to IR: one pass a file, and the named pipelines.
+"""IR to IR: the passes of each level, and the named pipelines.
 
 Private: nothing in this package is part of the public interface.
 """

@@ -5,13 +5,12 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from graphkiln import passes
 from graphkiln.ir.pass_manager import register_pipeline
+from graphkiln.passes import autodiff, loop, prim, tf
 
-# A sub-package holds the parts of a pass, which imports it.
-for _module in pkgutil.iter_modules(passes.__path__):
-    if not _module.ispkg:
-        importlib.import_module(f"{passes.__name__}.{_module.name}")
+for _level in (tf, prim, autodiff, loop):
+    for _module in pkgutil.walk_packages(_level.__path__, f"{_level.__name__}."):
+        importlib.import_module(_module.name)
 
 # What `gk.import_graphdef` and `graphkiln translate` run. The result is still a TensorFlow graph.
 register_pipeline(

@@ -15,7 +15,7 @@ from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.tf.graph import DATAFLOW_OPS
 from graphkiln.dialects.tf.kinds import TfOp
-from graphkiln.dialects.tf.lowering import lowerings
+from graphkiln.dialects.tf.lowering.registry import lowerings
 from graphkiln.dialects.tf.signatures import registered_ops
 from graphkiln.ir.kinds import OpKind, Trait, registered_kinds
 from graphkiln.ir.pass_manager import PASSES, PIPELINES

@@ -8,5 +8,9 @@ cp -rs "$root/compiler" "$tree/graphkiln"
 for folder in ir dialects runtime frontend passes backends tools; do
   cp -rs "$root/$folder" "$tree/graphkiln/"
 done
+for folder in formats tracing serving; do
+  cp -rs "$root/$folder" "$tree/graphkiln/_$folder"
+done
+mv "$tree/graphkiln/_tracing/ops" "$tree/graphkiln/_serving/ray" "$tree/graphkiln/"
 cd "$tree"
 mypy --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" -p graphkiln

@@ -16,7 +16,7 @@ from support.programs import build, on_cpu, type_of
 
 RUN_WITHOUT_THE_COMPILER = """
 import pickle, sys
-from graphkiln.runtime.native import NativeExecutable
+from graphkiln.runtime.native.executable import NativeExecutable
 
 program, x = pickle.load(sys.stdin.buffer)
 results = NativeExecutable(program, None).run(x)

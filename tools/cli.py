@@ -46,7 +46,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"graphkiln.tools.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"graphkiln.tools.commands.{cmd_name}").command
         if _LIMIT not in command.params:
             command.params.append(_LIMIT)
         return command

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from graphkiln.frontend.text import as_text, decompressed, read_file
+from graphkiln._formats.text import as_text, decompressed, read_file
 from graphkiln.ir.errors import OpError
 
 _EXPECTATION = re.compile(r"//\s*expected-error\s*(?:@([+-]\d+|above|below))?\s*\{\{(.*)\}\}")

@@ -12,7 +12,7 @@ import click
 import graphkiln
 from graphkiln.frontend.ports import parse_extents
 from graphkiln.ir.errors import OpError
-from graphkiln.tools.tensor_files import literal, read_archive
+from graphkiln.tools.readers.tensor_files import literal, read_archive
 
 Command: TypeAlias = Callable[..., None]
 

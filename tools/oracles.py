@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.files import SAVED_MODEL, ModelFile
-from graphkiln.frontend.meta_graph import init_nodes, select_graph
+from graphkiln.frontend.tensorflow.meta_graph import init_nodes, select_graph
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import ERRORS_BY_NAME, NotFoundError, UnknownError
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from graphkiln._formats.drafts import replacing
+from graphkiln._formats.text import read_whole
 from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
-from graphkiln.frontend.text import read_whole
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import text_to_bytes
-from graphkiln.runtime.drafts import replacing
 
 STDIN = "<stdin>"
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from graphkiln.backends.llvm.code import Function
 from graphkiln.backends.llvm.values import Operand, Val
-from graphkiln.runtime.abi import ALIGNMENT, BUFFER_WORDS, MAX_RANK, Buffer
+from graphkiln.runtime.native.abi import ALIGNMENT, BUFFER_WORDS, MAX_RANK, Buffer
 
 _BUFFER_BYTES = 8 * BUFFER_WORDS
 _PAGE = 1 << 16

@@ -1,4 +1,4 @@
-"""The functions that a C program calls. They do for it what `runtime/native.py` does for Python."""
+"""The functions that a C program calls. They do for it what `runtime/native/executable.py` does for Python."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.ir.errors import ERRORS_BY_NAME, CancelledError, InvalidArgumentError, ResourceExhaustedError
 from graphkiln.ir.types import TensorType, format_shape
-from graphkiln.runtime.abi import ALIGNMENT, BUFFER_WORDS, ENTRY, MAX_RANK, Buffer, Context, Status
-from graphkiln.runtime.host_bridge import extents_of
-from graphkiln.runtime.program import Program, Word
+from graphkiln.runtime.native.abi import ALIGNMENT, BUFFER_WORDS, ENTRY, MAX_RANK, Buffer, Context, Status
+from graphkiln.runtime.native.host_bridge import extents_of
+from graphkiln.runtime.native.program import Program, Word
 
 EXPORTED = ("create", "run", "error", "cancel", "destroy")
 WEIGHTS = "weights"

@@ -21,8 +21,8 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import TensorType, format_shape, lives_on_host
-from graphkiln.runtime.abi import ALIGNMENT, MAX_RANK
-from graphkiln.runtime.program import Port, Program
+from graphkiln.runtime.native.abi import ALIGNMENT, MAX_RANK
+from graphkiln.runtime.native.program import Port, Program
 
 _MOST_WEIGHT_BYTES = 2000 << 20
 """Code reaches its data by 32-bit offsets."""

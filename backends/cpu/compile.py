@@ -16,18 +16,18 @@ from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.limits import WEIGHT_BYTES
-from graphkiln.ir.printer import print_module
-from graphkiln.passes.fuse import fuse
-from graphkiln.passes.pack_weights import pack_weights
-from graphkiln.passes.plan_buffers import plan_buffers
-from graphkiln.passes.shorten_sorts import shorten_sorts
-from graphkiln.passes.split_reductions import split_reductions
-from graphkiln.runtime import memory
-from graphkiln.runtime.abi import ALIGNMENT
+from graphkiln.ir.text.printer import print_module
+from graphkiln.passes.loop.cpu.pack_weights import pack_weights
+from graphkiln.passes.loop.cpu.shorten_sorts import shorten_sorts
+from graphkiln.passes.loop.cpu.split_reductions import split_reductions
+from graphkiln.passes.loop.fuse import fuse
+from graphkiln.passes.loop.plan_buffers import plan_buffers
 from graphkiln.runtime.executable import HostBinder
-from graphkiln.runtime.native import NativeExecutable
-from graphkiln.runtime.program import Program
-from graphkiln.runtime.weights import share
+from graphkiln.runtime.native import memory
+from graphkiln.runtime.native.abi import ALIGNMENT
+from graphkiln.runtime.native.executable import NativeExecutable
+from graphkiln.runtime.native.program import Program
+from graphkiln.runtime.native.weights import share
 
 _MOST_BYTES_HELD_TWICE = 4 << 20
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.kernels import KernelLibrary
+from graphkiln.backends.cpu.kernels.library import KernelLibrary
 from graphkiln.backends.cpu.lists import LIST_OPS, take_list
 from graphkiln.backends.cpu.profiling import read_clock, record_call
 from graphkiln.backends.llvm import formats
@@ -29,9 +29,9 @@ from graphkiln.ir.kinds import OpKind, Trait
 from graphkiln.ir.limits import TERMS_FOR_A_BYTE
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType, on_host
-from graphkiln.runtime.abi import BUFFER_WORDS, Buffer, Context
-from graphkiln.runtime.host_bridge import COPY_HANDLER, extents_of
-from graphkiln.runtime.host_lists import UPDATES
+from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context
+from graphkiln.runtime.native.host_bridge import COPY_HANDLER, extents_of
+from graphkiln.runtime.native.host_lists import UPDATES
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28

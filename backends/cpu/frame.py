@@ -22,10 +22,10 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.limits import GROWTH
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType, Type, erased, on_host
-from graphkiln.runtime.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.host_bridge import extents_of
-from graphkiln.runtime.program import Check, HostSite, Port, Word
+from graphkiln.runtime.native.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
+from graphkiln.runtime.native.host_bridge import extents_of
+from graphkiln.runtime.native.program import Check, HostSite, Port, Word
 
 _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000

@@ -15,7 +15,7 @@ from graphkiln.ir.dims import Dim
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import DType
-from graphkiln.runtime.abi import BUFFER_WORDS, Buffer
+from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer
 
 
 def _length(frame: Frame, items: Value) -> Val:

@@ -6,8 +6,8 @@ from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.work import bytes_of, flops_of
 from graphkiln.ir.core import Operation
-from graphkiln.runtime.abi import Context
-from graphkiln.runtime.profile import COUNTERS_START, EVENT_WORDS, MOST_EVENTS, SITE_WORDS
+from graphkiln.runtime.native.abi import Context
+from graphkiln.runtime.native.profile import COUNTERS_START, EVENT_WORDS, MOST_EVENTS, SITE_WORDS
 
 
 def read_clock(frame: Frame) -> Val:

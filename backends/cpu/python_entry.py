@@ -10,7 +10,7 @@ from enum import IntEnum
 
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.runtime.abi import BUFFER_WORDS, Binding, Buffer, Callback, Context, Status
+from graphkiln.runtime.native.abi import BUFFER_WORDS, Binding, Buffer, Callback, Context, Status
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _WRITEABLE = 0x400

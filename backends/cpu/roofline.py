@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import host_isa
-from graphkiln.runtime import memory
-from graphkiln.runtime.linking import Library
+from graphkiln.runtime.native import memory
+from graphkiln.runtime.native.linking import Library
 
 _CHAINS = 12
 """Independent sums, enough to hide the latency of a multiply-add and few enough for 16 registers."""

@@ -14,13 +14,13 @@ from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.printer import print_module
-from graphkiln.passes.count_iterations import count_iterations
-from graphkiln.passes.fuse import fuse
-from graphkiln.passes.fuse_attention import fuse_attention
-from graphkiln.passes.plan_buffers import plan_buffers
-from graphkiln.passes.spread_reductions import spread_reductions
-from graphkiln.passes.tile_contractions import tile_contractions
+from graphkiln.ir.text.printer import print_module
+from graphkiln.passes.loop.fuse import fuse
+from graphkiln.passes.loop.gpu.count_iterations import count_iterations
+from graphkiln.passes.loop.gpu.fuse_attention import fuse_attention
+from graphkiln.passes.loop.gpu.spread_reductions import spread_reductions
+from graphkiln.passes.loop.gpu.tile_contractions import tile_contractions
+from graphkiln.passes.loop.plan_buffers import plan_buffers
 from graphkiln.runtime.cuda.driver import Driver
 from graphkiln.runtime.cuda.executable import PlanExecutable
 from graphkiln.runtime.cuda.plan import Plan

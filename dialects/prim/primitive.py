@@ -9,7 +9,7 @@ from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
-from graphkiln.ir.printer import print_type
+from graphkiln.ir.text.printer import print_type
 from graphkiln.ir.types import Type
 
 Index: TypeAlias = Shape

@@ -1,4 +1,4 @@
-"""TensorFlow's `DataType` enum and its spellings, against the IR's element types.
+"""The spellings of TensorFlow's data types, against the IR's element types.
 
 Whether a tensor is a reference to a variable is not part of its type: the signatures say which ports are.
 """
@@ -7,67 +7,23 @@ from __future__ import annotations
 
 import re
 
+from graphkiln._formats.data_types import DATA_TYPES, ENUM_NUMBERS, REFERENCE_OFFSET
+from graphkiln._formats.data_types import RESOURCE as RESOURCE
+from graphkiln._formats.data_types import UNKNOWN as UNKNOWN
+from graphkiln._formats.data_types import VARIANT as VARIANT
 from graphkiln.ir import types
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import DType, ListType, TensorType, Type, tensor_type_named
 
-RESOURCE = DType("!tf_type.resource")
-VARIANT = DType("!tf_type.variant")
-UNKNOWN = DType("!tf_type.unknown")
-"""The element type of an unregistered op's result, when nothing in the graph tells it."""
-
-_REFERENCE_OFFSET = 100
-
-# In the order of the enum's numbers.
-_TABLE: tuple[tuple[str, DType], ...] = (
-    ("DT_INVALID", UNKNOWN),
-    ("DT_FLOAT", types.F32),
-    ("DT_DOUBLE", types.F64),
-    ("DT_INT32", types.I32),
-    ("DT_UINT8", types.U8),
-    ("DT_INT16", types.I16),
-    ("DT_INT8", types.I8),
-    ("DT_STRING", types.STRING),
-    ("DT_COMPLEX64", types.C64),
-    ("DT_INT64", types.I64),
-    ("DT_BOOL", types.BOOL),
-    ("DT_QINT8", DType("!tf_type.qint8")),
-    ("DT_QUINT8", DType("!tf_type.quint8")),
-    ("DT_QINT32", DType("!tf_type.qint32")),
-    ("DT_BFLOAT16", types.BF16),
-    ("DT_QINT16", DType("!tf_type.qint16")),
-    ("DT_QUINT16", DType("!tf_type.quint16")),
-    ("DT_UINT16", types.U16),
-    ("DT_COMPLEX128", types.C128),
-    ("DT_HALF", types.F16),
-    ("DT_RESOURCE", RESOURCE),
-    ("DT_VARIANT", VARIANT),
-    ("DT_UINT32", types.U32),
-    ("DT_UINT64", types.U64),
-    ("DT_FLOAT8_E5M2", DType("f8E5M2")),
-    ("DT_FLOAT8_E4M3FN", DType("f8E4M3FN")),
-    ("DT_FLOAT8_E4M3FNUZ", DType("f8E4M3FNUZ")),
-    ("DT_FLOAT8_E4M3B11FNUZ", DType("f8E4M3B11FNUZ")),
-    ("DT_FLOAT8_E5M2FNUZ", DType("f8E5M2FNUZ")),
-    ("DT_INT4", DType("i4")),
-    ("DT_UINT4", DType("ui4")),
-    ("DT_INT2", DType("i2")),
-    ("DT_UINT2", DType("ui2")),
-    ("DT_FLOAT4_E2M1FN", DType("f4E2M1FN")),
-)
-
-ENUM_NUMBERS: dict[str, int] = {name: number for number, (name, _) in enumerate(_TABLE)}
-ENUM_NUMBERS |= {f"{name}_REF": number + _REFERENCE_OFFSET for name, number in ENUM_NUMBERS.items() if number}
-
-_NUMBERS = {dtype: number for number, (_, dtype) in enumerate(_TABLE)}
+_NUMBERS = {dtype: number for number, (_, dtype) in enumerate(DATA_TYPES)}
 
 
 def from_number(number: int) -> DType:
     """The element type for a `DataType` value."""
-    plain = number - _REFERENCE_OFFSET if number > _REFERENCE_OFFSET else number
-    if not 0 <= plain < len(_TABLE):
+    plain = number - REFERENCE_OFFSET if number > REFERENCE_OFFSET else number
+    if not 0 <= plain < len(DATA_TYPES):
         raise InvalidArgumentError(f"{number} is not one of TensorFlow's data types")
-    return _TABLE[plain][1]
+    return DATA_TYPES[plain][1]
 
 
 def from_enum_name(name: str) -> DType:
@@ -112,7 +68,7 @@ def to_number(dtype: DType) -> int:
 
 def enum_name(dtype: DType) -> str:
     """Such as `DT_FLOAT`."""
-    return _TABLE[to_number(dtype)][0]
+    return DATA_TYPES[to_number(dtype)][0]
 
 
 def tf_name(dtype: DType) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphkiln._formats.schema import Proto
 from graphkiln.dialects.prim.numerics import HIGHEST_RANK, MOST_ELEMENTS, nonzero_size
-from graphkiln.dialects.tf.schema import Proto
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 from graphkiln.ir.limits import check_allocation

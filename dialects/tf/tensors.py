@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 
+from graphkiln._formats.schema import Proto, read_varint
 from graphkiln.dialects.prim.numerics import HIGHEST_RANK
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.schema import Proto, read_varint
 from graphkiln.ir import limits, types
 from graphkiln.ir.attributes import Array, OpaqueTensor
 from graphkiln.ir.dims import DYNAMIC, Shape

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, WATCH, is_differentiable
 from graphkiln.dialects.tf.assembly import Input, new_op
 from graphkiln.dialects.tf.kinds import data_operands, data_results, op_type_of, resolved_attrs
-from graphkiln.dialects.tf.lowering_driver import Lowerer
-from graphkiln.dialects.transforms.kinds import CUSTOM_GRADIENT, GRADIENTS, WATCH, is_differentiable
+from graphkiln.dialects.tf.lowering.driver import Lowerer
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import Dim

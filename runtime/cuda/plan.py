@@ -11,7 +11,7 @@ from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import Type
 from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.program import Check
+from graphkiln.runtime.native.program import Check
 
 
 class Place(NamedTuple):

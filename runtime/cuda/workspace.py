@@ -14,7 +14,7 @@ from graphkiln.ir.types import TensorType
 from graphkiln.runtime.cuda.driver import Driver, Handle
 from graphkiln.runtime.cuda.memory import Allocation, Loan, Pool, when_dropped
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref
-from graphkiln.runtime.host_bridge import failure
+from graphkiln.runtime.native.host_bridge import failure
 
 _MOST_GRAPHS = 1024
 

@@ -15,7 +15,7 @@ from graphkiln.ir.types import format_shape
 from graphkiln.runtime.data.dataset import INFINITE, UNKNOWN, Dataset, Maker, Node, Outcome, Stream, derived
 from graphkiln.runtime.data.mapping import mapped
 from graphkiln.runtime.data.sources import slices_of
-from graphkiln.runtime.elements import Element, padded, rows_of, scalar_of, stacked
+from graphkiln.runtime.state.elements import Element, padded, rows_of, scalar_of, stacked
 
 Join = Callable[[Sequence[Array], int], Array]
 """Makes one tensor of all values of the component with that number."""

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from graphkiln.ir.errors import DataLossError, OpError, PermissionDeniedError
-from graphkiln.runtime.checkpoints.reading import CheckpointReader
-from graphkiln.runtime.checkpoints.writing import Saved, write_parts
 from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.mapping import scalar_result
 from graphkiln.runtime.data.nesting import opened, spliced
-from graphkiln.runtime.elements import Element, scalar_of
+from graphkiln.runtime.files.checkpoints.reading import CheckpointReader
+from graphkiln.runtime.files.checkpoints.writing import Saved, write_parts
+from graphkiln.runtime.state.elements import Element, scalar_of
 
 
 class Memory:

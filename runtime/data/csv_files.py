@@ -10,7 +10,7 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.files import from_files
 from graphkiln.runtime.data.sources import slices_of
-from graphkiln.runtime.host_ops.arrays import objects
+from graphkiln.runtime.host.arrays import objects
 
 _ROWS_AT_ONCE = 256
 
@@ -32,7 +32,7 @@ def _rows(blocks: Iterable[bytes], delimiter: bytes, quotes: bool) -> Iterator[b
 
 
 def _csv_rows(node: Node) -> Dataset:
-    from graphkiln.runtime.host_ops.records import decode_csv  # only now, since it imports protobuf
+    from graphkiln.runtime.host.parsing.records import decode_csv  # only now, since it imports protobuf
 
     delimiter, quotes, defaults = (
         node.scalar("field_delim"),

@@ -14,9 +14,9 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.deadlines import seconds_left
-from graphkiln.runtime.elements import Element, held_by, only_value
 from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.resources import Resources
+from graphkiln.runtime.state.elements import Element, held_by, only_value
+from graphkiln.runtime.state.resources import Resources
 
 Outcome: TypeAlias = Element | OpError
 Stream: TypeAlias = Iterator[Outcome]

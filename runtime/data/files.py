@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 
+from graphkiln._formats import record_streams
 from graphkiln.ir.attributes import bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
-from graphkiln.runtime import records
 from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.iterators import one_pass
-from graphkiln.runtime.elements import scalar_of
-from graphkiln.runtime.file_access import reporting
+from graphkiln.runtime.files.access import reporting
+from graphkiln.runtime.state.elements import scalar_of
 
 
 def _compression(node: Node) -> str:
-    return records.checked_compression(bytes_to_text(node.scalar("compression_type", b"")))
+    return record_streams.checked_compression(bytes_to_text(node.scalar("compression_type", b"")))
 
 
 def from_files(node: Node, read: Callable[[Iterator[bytes], str, int], Stream]) -> Dataset:
@@ -28,7 +28,7 @@ def from_files(node: Node, read: Callable[[Iterator[bytes], str, int], Stream]) 
         for number, name in enumerate(map(os.fsdecode, names.flat)):
             try:
                 with node.resources.files.open(name) as file, reporting(name):
-                    yield from read(records.blocks_of(file, name, compression), name, number)
+                    yield from read(record_streams.blocks_of(file, name, compression), name, number)
             except OpError as error:
                 yield error
 
@@ -46,7 +46,7 @@ def _tf_records(node: Node) -> Dataset:
 
     def read(blocks: Iterator[bytes], name: str, number: int) -> Stream:
         offset = offsets[number] if offsets else 0
-        for run in records.tf_records(records.after(blocks, offset), name, offset):
+        for run in record_streams.tf_records(record_streams.after(blocks, offset), name, offset):
             if isinstance(run, OpError):
                 raise run
             yield from _strings(run)
@@ -60,7 +60,7 @@ def _fixed_length_records(node: Node) -> Dataset:
     def read(blocks: Iterator[bytes], name: str, _: int) -> Stream:
         with node.resources.files.open(name) as file:
             sizes = (
-                map(len, records.blocks_of(file, name, _compression(node)))
+                map(len, record_streams.blocks_of(file, name, _compression(node)))
                 if _compression(node)
                 else [file.seek(0, os.SEEK_END)]
             )
@@ -70,7 +70,7 @@ def _fixed_length_records(node: Node) -> Dataset:
                 f'Excluding the header ({header} bytes) and footer ({footer} bytes), input file "{name}" has '
                 f"body length {body} bytes, which is not an exact multiple of the record length ({size} bytes)."
             )
-        return _strings(records.fixed_length_records(blocks, header, size, footer))
+        return _strings(record_streams.fixed_length_records(blocks, header, size, footer))
 
     return from_files(node, read)
 
@@ -92,14 +92,14 @@ def write_tf_records(node: Node) -> None:
         for element in one_pass(node.input):
             if len(element) != 1 or element[0].ndim or not isinstance(record := element[0].item(), bytes):
                 raise InvalidArgumentError("a dataset must be of scalar strings to be written as records")
-            yield records.framed(record)
+            yield record_streams.framed(record)
 
     with node.resources.files.create(node.scalar("filename")) as file:
-        file.writelines(records.deflated(framed(), _compression(node)))
+        file.writelines(record_streams.deflated(framed(), _compression(node)))
 
 
 MAKERS: dict[str, Maker] = {
-    "text_lines": lambda node: from_files(node, lambda blocks, *_: _strings(records.text_lines(blocks))),
+    "text_lines": lambda node: from_files(node, lambda blocks, *_: _strings(record_streams.text_lines(blocks))),
     "tf_records": _tf_records,
     "fixed_length_records": _fixed_length_records,
     "matching_files": _matching_files,

@@ -14,11 +14,11 @@ from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import DType, TensorType, fits
 from graphkiln.runtime.deadlines import check_deadline
-from graphkiln.runtime.elements import Element
+from graphkiln.runtime.host.specialization import CompileFor, Specialized
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.random_counters import SCOPE
-from graphkiln.runtime.resources import Resources
-from graphkiln.runtime.specialization import CompileFor, Specialized
+from graphkiln.runtime.state.elements import Element
+from graphkiln.runtime.state.random_counters import SCOPE
+from graphkiln.runtime.state.resources import Resources
 
 _MOST_SHAPES_REMEMBERED = 1024
 

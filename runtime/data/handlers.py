@@ -17,10 +17,10 @@ from graphkiln.runtime.data import batching, caching, csv_files, files, mapping,
 from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, one_pass, require_compatible
-from graphkiln.runtime.elements import Element, held_by, only_value, scalar_of
 from graphkiln.runtime.executable import Handler, HostCall
-from graphkiln.runtime.resources import Resources
-from graphkiln.runtime.specialization import CompileFor
+from graphkiln.runtime.host.specialization import CompileFor
+from graphkiln.runtime.state.elements import Element, held_by, only_value, scalar_of
+from graphkiln.runtime.state.resources import Resources
 
 MAKERS = {
     kind: make

@@ -20,9 +20,9 @@ from graphkiln.ir.errors import (
 from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.runtime.data.dataset import Dataset, Outcome, OutOfTime, Stream, raised
 from graphkiln.runtime.deadlines import check_deadline, in_time
-from graphkiln.runtime.elements import Element
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.random_counters import SCOPE
+from graphkiln.runtime.state.elements import Element
+from graphkiln.runtime.state.random_counters import SCOPE
 
 _NOT_INITIALIZED = (
     "GetNext() failed because the iterator has not been initialized. Ensure that you have run the initializer "

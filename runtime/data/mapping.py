@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkiln.ir.errors import InvalidArgumentError, OpError, OutOfRangeError
 from graphkiln.runtime.data.dataset import UNKNOWN, Dataset, Maker, Node, Outcome, Stream
-from graphkiln.runtime.elements import Element
+from graphkiln.runtime.state.elements import Element
 
 
 def _applying(node: Node, start: Callable[[], Callable[[Element], Outcome]]) -> Dataset:

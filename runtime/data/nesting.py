@@ -10,7 +10,7 @@ import numpy as np
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.data.dataset import INFINITE, UNKNOWN, Dataset, Maker, Node, Outcome, Stream, dataset_in, lazily
 from graphkiln.runtime.data.mapping import scalar_result
-from graphkiln.runtime.elements import Element, scalar_of
+from graphkiln.runtime.state.elements import Element, scalar_of
 
 _AUTOTUNE = -1
 

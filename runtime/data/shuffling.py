@@ -10,9 +10,9 @@ import numpy as np
 from graphkiln.ir.errors import OpError
 from graphkiln.runtime.data.dataset import INFINITE, Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.sequencing import repeated
-from graphkiln.runtime.elements import Element
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.philox import chosen_seeds, random_words
+from graphkiln.runtime.state.elements import Element
+from graphkiln.runtime.state.philox import chosen_seeds, random_words
 
 _WHOLE_DATASET = -2
 _FRACTION_BITS = 23

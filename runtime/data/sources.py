@@ -6,7 +6,7 @@ import numpy as np
 
 from graphkiln.ir.errors import InvalidArgumentError, OpError, OutOfRangeError
 from graphkiln.runtime.data.dataset import INFINITE, Dataset, Maker, Node, Stream, lazily, raised
-from graphkiln.runtime.elements import Element, rows_of
+from graphkiln.runtime.state.elements import Element, rows_of
 
 
 def slices_of(tensors: Element, count: int) -> Stream:

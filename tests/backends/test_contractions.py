@@ -15,7 +15,7 @@ from graphkiln.dialects.prim.contractions import CONV
 from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import Module, dims
 from graphkiln.ir.types import BF16, F32
-from graphkiln.passes.hoist_strides import hoist_strides
+from graphkiln.passes.prim.hoist_strides import hoist_strides
 from support.programs import ISAS, assert_agrees, build, on_cpu, type_of, use_isa
 
 SEEDS = range(*map(int, os.environ.get("GRAPHKILN_FUZZ_SEEDS", "0:60").split(":")))

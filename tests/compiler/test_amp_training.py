@@ -7,7 +7,7 @@ import graphkiln as gk
 import graphkiln.passes.pipelines
 from graphkiln._amp_guard import relative_error
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.frontend.exporter import export_graph_def
+from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.frontend.load import load_model
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import F16, F32

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln import _artifact
-from graphkiln.runtime import linking
+from graphkiln.runtime.native import linking
 from graphkiln.tools.cli import main
 from support import artifacts
 from support.artifacts import WEIGHTS

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln.runtime.batch_scheduler import QueueOptions
-from graphkiln.runtime.request_queue import RequestQueue, RowLayout
-from graphkiln.runtime.tickets import Ticket
+from graphkiln.runtime.batching.requests import RequestQueue, RowLayout
+from graphkiln.runtime.batching.scheduler import QueueOptions
+from graphkiln.runtime.state.tickets import Ticket
 from support.graph_builder import Graph, endless_loop
 
 FOREVER = 600_000_000

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln.dialects.tf.schema import message_class, varint
+from graphkiln._formats import sorted_table
+from graphkiln._formats.checksums import masked_crc
+from graphkiln._formats.schema import message_class, varint
 from graphkiln.dialects.tf.slice_specs import Slice
-from graphkiln.frontend.checkpoint import Checkpoint
+from graphkiln.frontend.tensorflow.checkpoint import Checkpoint
 from graphkiln.ir import limits
-from graphkiln.ir.parser import parse_module
-from graphkiln.runtime.checkpoints import sorted_table
-from graphkiln.runtime.checkpoints.writing import write_checkpoint
-from graphkiln.runtime.checksums import masked_crc
-from graphkiln.runtime.container import MAGIC, Container
+from graphkiln.ir.text.parser import parse_module
+from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
+from graphkiln.runtime.native.container import MAGIC, Container
 from support.graph_builder import Graph, element, shape_attr
 
 GREATEST = 2**63 - 1

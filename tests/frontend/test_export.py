@@ -7,14 +7,14 @@ import graphkiln as gk
 import graphkiln.passes.pipelines
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.signatures import registered_ops, signature_of
-from graphkiln.frontend.attributes import write_attributes
-from graphkiln.frontend.exporter import export_graph_def
+from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.frontend.files import read_model
+from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir import PartialShape
-from graphkiln.ir.parser import parse_module
 from graphkiln.ir.pass_manager import run_passes
-from graphkiln.ir.printer import print_module
+from graphkiln.ir.text.parser import parse_module
+from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.types import F32
 from support.any_op import required_attributes
 from support.graph_builder import Graph

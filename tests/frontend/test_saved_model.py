@@ -7,11 +7,11 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import errors
-from graphkiln.frontend.checkpoint import Checkpoint
 from graphkiln.frontend.files import read_model
 from graphkiln.frontend.load import load_model
+from graphkiln.frontend.tensorflow.checkpoint import Checkpoint
 from graphkiln.frontend.translation import Request, translate
-from graphkiln.ir.printer import print_module
+from graphkiln.ir.text.printer import print_module
 
 pytestmark = pytest.mark.oracle
 

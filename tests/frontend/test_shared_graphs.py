@@ -9,12 +9,12 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.dialects.tf import dtypes
-from graphkiln.frontend.exporter import export_graph_def
+from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.frontend.files import GRAPH_DEF, read_model
 from graphkiln.frontend.load import load_model
 from graphkiln.frontend.translation import Request, translate
-from graphkiln.ir.parser import parse_module
-from graphkiln.ir.printer import print_module
+from graphkiln.ir.text.parser import parse_module
+from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.types import format_shape
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"

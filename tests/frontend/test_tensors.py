@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats.schema import message_class
 from graphkiln.dialects.tf.tensors import read_tensor, write_tensor
 from graphkiln.errors import InvalidArgumentError
 from graphkiln.ir.types import DTYPES

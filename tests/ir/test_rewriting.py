@@ -5,8 +5,8 @@ import pytest
 from graphkiln.dialects.tf import kinds  # noqa: F401 - makes the tf ops below pure
 from graphkiln.errors import InternalError, InvalidArgumentError
 from graphkiln.ir import Builder, PatternSet, pass_manager, register_pass, register_pipeline
-from graphkiln.ir.parser import parse_module
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
+from graphkiln.ir.text.parser import parse_module
 
 
 def chain(*names):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from graphkiln.errors import InvalidArgumentError
 from graphkiln.ir import DYNAMIC, Builder, Function, FunctionRef, Location, Module, PartialShape, Region
 from graphkiln.ir.attributes import attribute_key, bytes_to_text
-from graphkiln.ir.parser import parse_module
-from graphkiln.ir.printer import print_module
-from graphkiln.ir.side_file import SideFileWriter
+from graphkiln.ir.text.parser import parse_module
+from graphkiln.ir.text.printer import print_module
+from graphkiln.ir.text.side_file import SideFileWriter
 from graphkiln.ir.types import DTYPES, TensorType
 
 QUICK = settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln import ops
-from graphkiln.passes.rounding import sums_exactly
+from graphkiln.passes.analysis.rounding import sums_exactly
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph
 

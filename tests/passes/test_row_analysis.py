@@ -8,7 +8,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln._batching import prove_rows
-from graphkiln.runtime.request_queue import RowLayout, _deal
+from graphkiln.runtime.batching.requests import RowLayout, _deal
 from support.graph_builder import Graph, element, shape_attr
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphkiln._formats.schema import message_class
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.schema import message_class
 from graphkiln.dialects.tf.signatures import signature_of
-from graphkiln.frontend.attributes import write_attributes
+from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.ir import DYNAMIC, DType, FunctionRef, PartialShape
 from graphkiln.ir.types import dtype_of
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import grpc
 import numpy as np
 
-from graphkiln._protocol.messages import serving_class
+from graphkiln._formats.schema import message_class
+from graphkiln._serving.protocol.messages import serving_class
 from graphkiln.dialects.tf import dtypes, tensors
-from graphkiln.dialects.tf.schema import message_class
 
 HOST = "127.0.0.1"
 COMMAND = [sys.executable, "-m", "graphkiln.tools", "serve"]

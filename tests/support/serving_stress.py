@@ -9,7 +9,7 @@ import aiohttp
 import grpc
 import numpy as np
 
-from graphkiln._protocol.messages import CODE_NAMES, serving_class
+from graphkiln._serving.protocol.messages import CODE_NAMES, serving_class
 from support.graph_builder import Graph
 from support.serving import DIRECT, HOST, PREDICTION, outputs_of, predict_request, write_version
 

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln.runtime import drafts
+from graphkiln._formats import drafts
 from graphkiln.runtime.interrupts import keeping_interrupts, terminating_gently
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph

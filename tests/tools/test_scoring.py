@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from graphkiln.dialects.tf.schema import message_class
-from graphkiln.runtime.records import framed
+from graphkiln._formats.record_streams import framed
+from graphkiln._formats.schema import message_class
 from graphkiln.tools.cli import main
-from graphkiln.tools.numbers import Ambiguous, read_number
+from graphkiln.tools.readers.numbers import Ambiguous, read_number
 from support.graph_builder import Graph, element, shape_attr
 
 ROWS = [["name", "unit_price", "count"], ["Zoë", "1.5", "2"], ["b c", "-1234.25", "1000"]]

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.gk import GRADIENTS, MAPPED, WATCH
 from graphkiln.dialects.prim import checks, contractions, lists, movement, reductions, scalars, sources, views
 from graphkiln.dialects.prim.control import WHILE, YIELD
 from graphkiln.dialects.prim.primitive import Primitive
-from graphkiln.dialects.transforms.kinds import GRADIENTS, MAPPED, WATCH
 from graphkiln.dialects.transforms.rules import DERIVATIVES, VECTORIZATIONS
 from graphkiln.ir import Module, Region, TensorType
 from graphkiln.ir.types import C128, F32, F64, I64
 from graphkiln.ir.verifier import verify
-from graphkiln.passes.apply_transforms import apply_transforms
+from graphkiln.passes.autodiff.apply_transforms import apply_transforms
 from support.programs import build, no_host, type_of
 
 

@@ -18,17 +18,17 @@ from graphkiln._model import Model
 from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
-from graphkiln.runtime.file_access import reporting
+from graphkiln.runtime.files.access import reporting
 from graphkiln.runtime.interrupts import Interrupts, keeping_interrupts
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.model_options import Command, split_names
+from graphkiln.tools.readers.tensor_files import read_value
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.opening import FORMATS, open_source
 from graphkiln.tools.scoring.scorer import DEFAULT_BATCH_SIZE, Scorer
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.scoring.writers import Writer, writer_for
 from graphkiln.tools.streams import STDIN, output_file
-from graphkiln.tools.tensor_files import read_value
 
 _BAD_RECORDS_SHOWN = 10
 _BLOCK_BYTES = 1 << 18

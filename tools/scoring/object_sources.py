@@ -12,11 +12,11 @@ from typing import Any, TextIO
 
 from google.protobuf.message import DecodeError
 
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats.record_streams import tf_records
+from graphkiln._formats.schema import message_class
 from graphkiln.ir.attributes import Array, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.runtime.records import tf_records
-from graphkiln.tools.numbers import json_decoder
+from graphkiln.tools.readers.numbers import json_decoder
 from graphkiln.tools.scoring.fields import Field, Needs, position_of
 from graphkiln.tools.scoring.source import EMPTY, Bad, Source
 from graphkiln.tools.scoring.values import feeds_of

@@ -7,10 +7,10 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from graphkiln._formats.record_streams import inflated, starts_with_record
+from graphkiln._formats.text import is_binary, open_text, start_of
 from graphkiln.frontend.other_formats import reject_lfs_pointer
-from graphkiln.frontend.text import is_binary, open_text, start_of
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
-from graphkiln.runtime.records import inflated, starts_with_record
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.object_sources import JsonSource, LineSource, RecordSource
 from graphkiln.tools.scoring.source import Reading, Source

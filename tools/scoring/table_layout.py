@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.tools.numbers import is_missing, is_number
+from graphkiln.tools.readers.numbers import is_missing, is_number
 from graphkiln.tools.scoring.fields import Field, Needs, position_of
 
 COMMENT = re.compile(r"\s*(```|#(?![A-Z/0]+[!?]|N/A|#*[,;\t]|\d))")

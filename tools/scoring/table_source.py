@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.tools.numbers import decimal_mark, is_missing, is_number
+from graphkiln.tools.readers.numbers import decimal_mark, is_missing, is_number
 from graphkiln.tools.scoring.fields import Field, Needs, plain, position_of
 from graphkiln.tools.scoring.source import EMPTY, Bad, Reading, Source
 from graphkiln.tools.scoring.table_layout import COMMENT, LayoutFinder, cells_of, counts_up

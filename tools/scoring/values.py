@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats.schema import message_class
 from graphkiln.ir.attributes import Array, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
-from graphkiln.runtime.arrays import as_feed
-from graphkiln.tools.numbers import Ambiguous, is_missing, json_decoder, read_number
+from graphkiln.runtime.feeds import as_feed
+from graphkiln.tools.readers.numbers import Ambiguous, is_missing, json_decoder, read_number
 from graphkiln.tools.scoring.fields import Field, Needs
 
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")

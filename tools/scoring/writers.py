@@ -16,7 +16,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.tools.tensor_files import storable
+from graphkiln.tools.readers.tensor_files import storable
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

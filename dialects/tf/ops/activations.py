@@ -7,7 +7,7 @@ import math
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import float_limits
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import expanded, widened, within
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import I64

@@ -10,8 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 from graphkiln.dialects.prim.lists import LIST_NEW, list_type
-from graphkiln.dialects.tf.lowering import TfBuilder
-from graphkiln.dialects.tf.lowering_cells import Cell
+from graphkiln.dialects.tf.lowering.cells import Cell
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.dialects.tf.ops import lists
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim

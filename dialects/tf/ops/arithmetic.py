@@ -9,7 +9,7 @@ import numpy as np
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import lists
 from graphkiln.dialects.tf.ops.common import along, conjugated, stack, sum_of, take, widened, zeros_like
 from graphkiln.dialects.tf.ops.strings import string_join, strings_equal

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_int
 from graphkiln.dialects.tf.ops.fourier import rfft
 from graphkiln.ir import dims, limits

@@ -10,7 +10,7 @@ from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.dialects.tf.kinds import data_results
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from graphkiln.dialects.prim.lists import Box, Contents, common_type
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError

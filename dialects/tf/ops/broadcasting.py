@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_shape, replaced
 from graphkiln.dialects.tf.ops.searching import true_positions
 from graphkiln.ir import dims

@@ -9,7 +9,7 @@ from typing import Any
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.host_calls import each_element, pure_call, vector_type
 from graphkiln.ir.attributes import text_to_bytes
 from graphkiln.ir.core import Value

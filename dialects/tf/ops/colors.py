@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, stack, take, widened
 from graphkiln.ir.core import Value
 

@@ -12,7 +12,7 @@ from graphkiln.dialects.prim.builder import Operand
 from graphkiln.dialects.prim.numerics import HIGHEST_RANK, compute_dtype, float_limits, highest, lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.dtypes import VARIANT
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value

@@ -10,8 +10,8 @@ from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.lowering_cells import CHOSEN_AT_RUN_TIME, Cell
+from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.archives import outliving
 from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
 from graphkiln.dialects.tf.ops.host_calls import pure_call

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_shape, flipped, replaced
 from graphkiln.dialects.tf.ops.joining import mirror_pad
 from graphkiln.dialects.tf.ops.layouts import Layout, Sweep, sweep

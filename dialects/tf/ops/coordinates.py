@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.dialects.tf.ops.common import expanded, gather_or_fill, take, within
 from graphkiln.dialects.tf.ops.gathers import element_name
 from graphkiln.dialects.tf.ops.searching import first_occurrences, sorted_runs, true_positions

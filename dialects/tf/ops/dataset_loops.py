@@ -13,7 +13,7 @@ from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import declare, types_of
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import optionals
 from graphkiln.dialects.tf.ops.boxes import box_type
 from graphkiln.dialects.tf.ops.common import as_scalar

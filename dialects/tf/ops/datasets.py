@@ -12,7 +12,7 @@ from graphkiln.dialects.tf.datasets import KIND_OF, PARSERS, captures, input_ran
 from graphkiln.dialects.tf.declared_types import declare
 from graphkiln.dialects.tf.example_parser import example_parser
 from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.dataset_loops import declared_types, fetch_optional, needs_stage, stage
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.ir.attributes import FunctionRef, PartialShape

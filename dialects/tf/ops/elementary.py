@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import elementwise
 from graphkiln.dialects.tf.ops.common import conjugated, widened
 from graphkiln.ir.core import Value

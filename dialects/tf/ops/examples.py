@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import flattened, take
 from graphkiln.dialects.tf.ops.host_calls import pure_call, sparse_types, text_constant, vector_type
 from graphkiln.ir import dims

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.tf.kinds import op_type_of, resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.slice_specs import Slice
 from graphkiln.ir.attributes import bytes_to_text
 from graphkiln.ir.core import Value

@@ -15,7 +15,7 @@ import numpy as np
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import replaced
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Array

@@ -6,7 +6,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.shape_builder import MessagePart, NotStatic
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import (
     along,
     as_axis,

@@ -10,7 +10,7 @@ import numpy as np
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.shape_builder import MessagePart
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, flattened, take, with_partial_shape
 from graphkiln.ir.attributes import Array, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Value

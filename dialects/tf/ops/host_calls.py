@@ -1,4 +1,4 @@
-"""What the lowerings of ops on strings and encoded data share. Their handlers are in `runtime/host_ops/`."""
+"""What the lowerings of ops on strings and encoded data share. Their handlers are in `runtime/host/`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.ir.attributes import attribute_key, text_to_bytes
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, as_shape, normal_axis, replaced, stack, zeros_like
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim

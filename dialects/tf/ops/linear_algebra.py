@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import abs_
 from graphkiln.dialects.tf.ops.common import expanded, for_each, widened
 from graphkiln.dialects.tf.ops.products import adjoint as adjoint_of

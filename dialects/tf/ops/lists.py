@@ -14,7 +14,7 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.sources import IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import loose_lists
 from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
 from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within

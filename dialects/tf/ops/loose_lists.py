@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim import lists
 from graphkiln.dialects.prim.lists import list_type
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.dialects.tf.ops.host_calls import pure_call
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape

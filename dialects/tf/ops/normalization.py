@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, replaced, widened
 from graphkiln.dialects.tf.ops.layouts import Layout
 from graphkiln.ir import dims

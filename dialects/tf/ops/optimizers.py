@@ -9,7 +9,7 @@ from typing import TypeAlias
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import sign
 from graphkiln.dialects.tf.ops.common import as_scalar, for_each, within
 from graphkiln.dialects.tf.ops.variables import update_variables

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphkiln.dialects.prim.lists import LIST_GET, LIST_NEW, LIST_SET, Box, list_type
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.boxes import bundled, common_contents
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value

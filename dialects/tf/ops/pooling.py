@@ -8,7 +8,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, as_shape, flattened, least_finite, size_of, widened
 from graphkiln.dialects.tf.ops.convolution import image_patches
 from graphkiln.dialects.tf.ops.layouts import Layout, Sweep, sweep

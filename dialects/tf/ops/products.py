@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import conjugated, stack, take
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC

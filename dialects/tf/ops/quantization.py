@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, as_int, as_scalar, greatest_finite, round_half_away
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32

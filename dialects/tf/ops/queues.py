@@ -11,7 +11,7 @@ from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import declare, types_of
 from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, READERS, START, both_versions
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value

@@ -8,7 +8,7 @@ from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_results
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.broadcasting import broadcast_to
 from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, stack, take, unknown_extents, within
 from graphkiln.dialects.tf.ops.coordinates import (

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import float_limits
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import UNSIGNED, reinterpret
 from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, for_each, stack, take
 from graphkiln.dialects.tf.ops.searching import search_sorted

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphkiln.dialects.prim import lists, scalars
 from graphkiln.dialects.tf.kinds import resolved_attrs
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import expanded, for_each, take
 from graphkiln.dialects.tf.ops.elementary import sigmoid_grad, tanh_grad
 from graphkiln.dialects.tf.ops.gathers import merged_rows

@@ -7,7 +7,7 @@ import numpy as np
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import COMBINERS
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.broadcasting import undo_broadcast
 from graphkiln.dialects.tf.ops.common import as_axis, conjugated, flipped, replaced, widened
 from graphkiln.ir import dims

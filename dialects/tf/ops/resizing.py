@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, within
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value

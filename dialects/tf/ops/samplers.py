@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, greatest_finite, least_finite, size_of
 from graphkiln.dialects.tf.ops.random import (
     RESERVED_PER_OUTPUT,

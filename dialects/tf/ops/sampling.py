@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, stack, take, within
 from graphkiln.dialects.tf.ops.gathers import merged_rows
 from graphkiln.dialects.tf.ops.resizing import Taps, image_size, lerp

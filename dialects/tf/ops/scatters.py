@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import highest
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar, as_shape, expanded, flattened, size_of, take, within, zeros_like
 from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name, flat_rows, merged_rows
 from graphkiln.dialects.tf.ops.products import adjoint

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import expanded, flattened, for_each, stack
 from graphkiln.dialects.tf.ops.coordinates import (
     Groups,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
 from graphkiln.dialects.tf.ops.common import (
     as_int,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import abs_
 from graphkiln.dialects.tf.ops.common import expanded, flattened, normal_axis, size_of, stack, take, widened
 from graphkiln.dialects.tf.ops.coordinates import (

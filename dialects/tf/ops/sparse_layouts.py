@@ -7,7 +7,7 @@ import itertools
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, expanded, normal_axis, replaced, stack, take, within
 from graphkiln.dialects.tf.ops.coordinates import Sparse, as_sparse, checked_indices, splits_of, total_of, values_at
 from graphkiln.dialects.tf.ops.gathers import checked_gather

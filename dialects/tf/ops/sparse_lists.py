@@ -7,7 +7,7 @@ element for that would take quadratic time.
 from __future__ import annotations
 
 from graphkiln.dialects.prim.lists import LIST_GET, LIST_SET, list_type
-from graphkiln.dialects.tf.lowering import TfBuilder
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import flattened, normal_axis, size_of, within
 from graphkiln.dialects.tf.ops.host_calls import each_element, pure_call, sparse_types, text_constant, vector_type
 from graphkiln.ir import dims

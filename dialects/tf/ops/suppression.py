@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import expanded, flattened, take
 from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims

@@ -6,8 +6,8 @@ TensorFlow's checks that an element is written once and read once are not made.
 from __future__ import annotations
 
 from graphkiln.dialects.prim.lists import LIST_NEW, list_type
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.lowering_cells import CHOSEN_AT_RUN_TIME, Cell
+from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops import lists
 from graphkiln.dialects.tf.ops.archives import Span, outliving, span_of
 from graphkiln.dialects.tf.ops.common import for_each, take

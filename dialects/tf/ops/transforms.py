@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects import gk
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.shape_builder import with_symbols
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.transforms import kinds
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Region, Value
 from graphkiln.ir.dims import DYNAMIC, Symbol, symbols_of
@@ -15,18 +15,18 @@ from graphkiln.ir.types import TensorType
 _RULES_FOR_ANY_RANK = frozenset({"StopGradient", "PreventGradient", "EagerPyFunc", "PyFunc", "PyFuncStateless"})
 
 
-@lowers(kinds.WATCH.name)
+@lowers(gk.WATCH.name)
 def watch(b: TfBuilder, x: Value) -> Value:
-    return b.create(kinds.WATCH, [x], [x.type], dict(b.op.attrs)).result
+    return b.create(gk.WATCH, [x], [x.type], dict(b.op.attrs)).result
 
 
-@lowers(kinds.GRADIENTS.name)
+@lowers(gk.GRADIENTS.name)
 def gradients(b: TfBuilder, *operands: Value, ys: int) -> list[Value]:
     sources = operands[2 * ys :][: len(b.op.results)]
-    return b.create(kinds.GRADIENTS, operands, [x.type for x in sources], dict(b.op.attrs)).results
+    return b.create(gk.GRADIENTS, operands, [x.type for x in sources], dict(b.op.attrs)).results
 
 
-@lowers(kinds.CUSTOM_GRADIENT.name)
+@lowers(gk.CUSTOM_GRADIENT.name)
 def custom_gradient(b: TfBuilder, *operands: Value, targets: int, rule: str = "") -> list[Value]:
     """An op with an unranked operand is compiled later, and meets its rule then."""
     outputs = list(operands[: len(b.op.results)])
@@ -35,10 +35,10 @@ def custom_gradient(b: TfBuilder, *operands: Value, targets: int, rule: str = ""
     is_constant = all(folding.unbroadcast_constant(x) is not None for x in (*inputs, *outputs))
     if is_constant or (is_unranked and rule and rule not in _RULES_FOR_ANY_RANK):
         return outputs
-    return b.create(kinds.CUSTOM_GRADIENT, operands, [x.type for x in outputs], dict(b.op.attrs)).results
+    return b.create(gk.CUSTOM_GRADIENT, operands, [x.type for x in outputs], dict(b.op.attrs)).results
 
 
-@lowers(kinds.MAP.name)
+@lowers(gk.MAP.name)
 def map_rows(b: TfBuilder, *operands: Value, body: FunctionRef, rows: int) -> list[Value]:
     tensors = [b.require_rank(x, at_least=1, what="elems") for x in operands[:rows]]
     (count,) = b.broadcast_shapes(*(x.shape[:1] for x in tensors))
@@ -52,9 +52,9 @@ def map_rows(b: TfBuilder, *operands: Value, body: FunctionRef, rows: int) -> li
         for y in results
     ]
     binds: list[Symbol] = []
-    return b.create(kinds.MAPPED, tensors, with_symbols(types, binds), {"binds": tuple(binds)}, [region]).results
+    return b.create(gk.MAPPED, tensors, with_symbols(types, binds), {"binds": tuple(binds)}, [region]).results
 
 
-@lowers(kinds.OPAQUE.name)
+@lowers(gk.OPAQUE.name)
 def opaque(b: TfBuilder, *operands: Value) -> list[Value]:
     return b.host("opaque", operands, [result.type for result in b.op.results], **b.op.attrs)

@@ -9,8 +9,8 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.control import HOST_CALL
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.lowering import TfBuilder, lowers
-from graphkiln.dialects.tf.lowering_cells import Cell
+from graphkiln.dialects.tf.lowering.cells import Cell
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import flattened, unknown_extents, within
 from graphkiln.dialects.tf.ops.gathers import element_name, flat_rows, merged_rows
 from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import graphkiln as gk
 from graphkiln.dialects.tf.datasets import KIND_OF
 from graphkiln.runtime.data import handlers
-from graphkiln.runtime.philox import random_words
+from graphkiln.runtime.state.philox import random_words
 from graphkiln.tools.cli import main
 from support.engines import ENGINES, TARGETS, session_on
 from support.graph_builder import Graph, element, shape_attr

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats import record_streams
+from graphkiln._formats.schema import message_class
 from graphkiln.dialects.tf.tensors import write_tensor
-from graphkiln.runtime import records
-from graphkiln.runtime.checkpoints.writing import write_checkpoint
+from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 
 _IMAGE_FORMATS = {"Jpeg": "JPEG", "Bmp": "BMP", "Gif": "GIF", "WebP": "WEBP", "Png": "PNG", "Image": "PNG"}
 
@@ -26,7 +26,7 @@ def folder():
     made = tempfile.TemporaryDirectory()
     Path(made.name, OUTPUT).mkdir()
     Path(made.name, "lines").write_text("1\n2\n3\n4\n")
-    Path(made.name, "records").write_bytes(records.framed(b"one") * 3)
+    Path(made.name, "records").write_bytes(record_streams.framed(b"one") * 3)
     write_checkpoint(f"{made.name}/saved", {"a": np.arange(4).reshape(2, 2)})
     return made
 

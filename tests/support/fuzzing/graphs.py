@@ -12,9 +12,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import graphkiln as gk
+from graphkiln._formats.schema import message_class
 from graphkiln.backends.cpu import guard_pages
-from graphkiln.dialects.tf.lowering import lowerings
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln.dialects.tf.lowering.registry import lowerings
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.dialects.tf.tensors import read_tensor
 from support import gpu_models

@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import graphkiln as gk
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats.schema import message_class
 from graphkiln.dialects.tf.tensors import read_tensor, write_tensor
 from support.op_draws import DRAWS
 

@@ -17,16 +17,16 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import graphkiln as gk
-from graphkiln.dialects.tf.schema import message_class
+from graphkiln._formats import record_streams, sorted_table
+from graphkiln._formats.schema import message_class
+from graphkiln._formats.text import as_text
 from graphkiln.dialects.tf.slice_specs import Slice
 from graphkiln.dialects.tf.tensors import list_elements, read_tensor, write_tensor
 from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.mlir_model import parse_mlir
-from graphkiln.frontend.text import as_text
-from graphkiln.ir.printer import print_module
-from graphkiln.runtime import records
-from graphkiln.runtime.checkpoints import reading, sorted_table
-from graphkiln.runtime.checkpoints.writing import write_checkpoint
+from graphkiln.frontend.mlir.model import parse_mlir
+from graphkiln.ir.text.printer import print_module
+from graphkiln.runtime.files.checkpoints import reading
+from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 from support.graph_builder import Graph, element, shape_attr
 
 TESTS = Path(__file__).parents[2]
@@ -116,7 +116,7 @@ def tfrecord(data):
     compression = ("", "GZIP", "ZLIB")[data[0] % 3] if data else ""
     found = [data[1:]]
     with contextlib.suppress(gk.errors.DataLossError):
-        for run in records.tf_records(records.blocks_of(io.BytesIO(data[1:]), "f", compression), "f"):
+        for run in record_streams.tf_records(record_streams.blocks_of(io.BytesIO(data[1:]), "f", compression), "f"):
             found += run if isinstance(run, list) else []
     _example_parser()(np.array(found[1:] or found, object))
 
@@ -139,7 +139,7 @@ def tfrecords():
     lists = {b"f": (2, bytes(8)), b"i": (3, b"\x01\xff\x7f"), b"s": (1, b"text"), b"d": (2, bytes(8))}
     entries = (field(1, field(1, key) + field(2, field(kind, field(1, items)))) for key, (kind, items) in lists.items())
     example = field(1, b"".join(entries))
-    plain = records.framed(example) * 2 + records.framed(b"")
+    plain = record_streams.framed(example) * 2 + record_streams.framed(b"")
     return [b"\0" + example, b"\0" + plain, b"\1" + gzip.compress(plain, mtime=0), b"\2" + zlib.compress(plain)]
 
 
@@ -174,7 +174,7 @@ def artifacts():
 
 
 def request_json(data):
-    from graphkiln._protocol import json_requests
+    from graphkiln._serving.protocol import json_requests
 
     one = [gk.TensorSpec([None, 2], np.float32, "x")]
     several = [

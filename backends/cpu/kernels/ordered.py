@@ -1,0 +1,168 @@
+"""Kernels in which the order of the steps matters: scatter, scan, sort and selection."""
+
+from __future__ import annotations
+
+from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
+from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.code import Function, Variable
+from graphkiln.backends.llvm.scalars import apply_scalar, combine
+from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.prim.reductions import COMBINERS
+from graphkiln.ir import dims
+from graphkiln.ir.core import Operation
+from graphkiln.ir.dims import Symbol
+from graphkiln.ir.types import BOOL, DType
+
+
+def _widths(launcher: Launcher, dtype: DType) -> tuple[int, int]:
+    lanes = launcher.isa.vector_bytes // max(dtype.size, 4)
+    return lanes, lanes
+
+
+def _operands(task: Task, op: Operation) -> list[Val]:
+    return [task.evaluator.arguments[operand.index] for operand in op.operands]
+
+
+def emit_scatter(launcher: Launcher, op: Operation) -> None:
+    x, indices, _ = op.operands
+    task = launcher.share(1, 0)
+    f, evaluator, dtype = task.f, task.evaluator, x.dtype
+    source, rows, updates = _operands(task, op)
+    update, row, column = Symbol(), Symbol(), Loop(0, dims.product(x.shape[1:]))
+    with f.when(task.output.ne(source)):  # else it works in place
+        f.copy(task.output, source, task.dim(dims.product(x.shape) * dtype.size))
+    with f.loop(0, task.dim(indices.shape[0])) as f.known[update]:
+        f.known[row] = evaluator.load(rows, update, indices.dtype).resize("i64", signed=indices.dtype.kind == "i")
+        with f.when(f.known[row].compare("ult", task.dim(x.shape[0]))):
+            for _ in evaluator.sweep(column, _widths(launcher, dtype), 0, task.dim(column.count)):
+                place = row * column.count + column
+                value = evaluator.load(updates, update * column.count + column, dtype)
+                if op.attrs["combine"] != "assign":
+                    value = combine(op.attrs["combine"], evaluator.load(task.output, place, dtype), value, dtype)
+                evaluator.store(task.output, place, dtype, value)
+
+
+def emit_scan(launcher: Launcher, op: Operation) -> None:
+    shape, dtype, axis, combiner = op.result.shape, op.result.dtype, op.attrs["axis"], op.attrs["combine"]
+    block, step, column = Symbol(), Symbol(), Loop(0, dims.product(shape[axis + 1 :]))
+    task = launcher.share(launcher.dim(dims.product(shape[:axis])), launcher.dim(dims.product(shape[axis:])))
+    f, evaluator, (source,) = task.f, task.evaluator, _operands(task, op)
+    place = (block * shape[axis] + step) * column.count + column
+    with f.loop(task.begin, task.end) as f.known[block]:
+        for lanes in evaluator.sweep(column, _widths(launcher, dtype), 0, task.dim(column.count)):
+            total = Variable(formats.literal(f, COMBINERS[combiner].identity(dtype), dtype).splat(lanes))
+            with f.loop(0, task.dim(shape[axis])) as f.known[step]:
+                total.set(combine(combiner, total.get(), evaluator.load(source, place, dtype), dtype))
+                evaluator.store(task.output, place, dtype, total.get())
+
+
+def emit_argsort(launcher: Launcher, op: Operation) -> None:
+    """A stable merge sort. It needs no memory of its own: the positions go to and fro between the halves of the
+    result as 32-bit numbers. Runs that are in order already are only copied, and sparse tensors' mostly are.
+    """
+    (x,) = op.operands
+    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(50 * x.shape[-1]))
+    f, count = task.f, task.dim(x.shape[-1])
+    merge = _merge(launcher, x.dtype, op.attrs["descending"])
+    with f.loop(task.begin, task.end) as row:
+        keys, order = _operands(task, op)[0].at(row * count * x.dtype.size), task.output.at(row * count, "i64")
+        with f.loop(0, count) as position:
+            order.at(position, "i32").store(position.resize("i32", signed=False))
+        offset, width = Variable(f.const(0)), Variable(f.const(1))
+        with f.forever() as done:
+            f.jump(done, width.get() >= count)
+            source, target, run = order.at(offset.get(), "i32"), order.at(count - offset.get(), "i32"), width.get()
+            with f.loop(0, count, run * 2) as start:
+                f.call(
+                    merge, "void", keys, source, target, start, (start + run).min(count), (start + run * 2).min(count)
+                )
+            offset.set(count - offset.get())
+            width.set(run * 2)
+        # Widening moves away from the half that holds the positions, so it overwrites none that is still to be read.
+        with f.loop(0, count) as step:
+            position = offset.get().eq(0).select(count - 1 - step, step)
+            order.set_word(position, _position(order, offset.get() + position))
+
+
+def _position(positions: Val, index: Val) -> Val:
+    return positions.at(index, "i32").load("i32").resize("i64", signed=False)
+
+
+def _key(keys: Val, position: Val, dtype: DType) -> Val:
+    element = formats.memory_type(dtype)
+    return formats.from_memory(keys.at(position, element).load(element), dtype)
+
+
+def _precedes(a: Val, b: Val, dtype: DType, descending: bool) -> Val:
+    return apply_scalar("lt", (b, a) if descending else (a, b), dtype, BOOL) | (a.eq(a) & b.ne(b))
+
+
+def _merge(launcher: Launcher, dtype: DType, descending: bool) -> str:
+    f: Function = launcher.module.define(f"{launcher.f.name}.merge", "void", ["ptr"] * 3 + ["i64"] * 3)
+    keys, source, target, start, middle, end = f.arguments
+
+    def precedes(i: Val, j: Val) -> Val:
+        return _precedes(_key(keys, i, dtype), _key(keys, j, dtype), dtype, descending)
+
+    left, right = Variable(start), Variable(middle)
+    overlaps = (middle < end) & precedes(_position(source, middle.min(end - 1)), _position(source, middle - 1))
+    with f.when(overlaps), f.forever() as exhausted:
+        i, j = left.get(), right.get()
+        f.jump(exhausted, i.eq(middle) | j.eq(end))
+        first, second = _position(source, i), _position(source, j)
+        takes_right = precedes(second, first)
+        target.at(i + j - middle, "i32").store(takes_right.select(second, first).resize("i32", signed=False))
+        left.set(takes_right.select(i, i + 1))
+        right.set(takes_right.select(j + 1, j))
+    i, j = left.get(), right.get()
+    f.copy(target.at(i + j - middle, "i32"), source.at(i, "i32"), (middle - i) * 4)
+    f.copy(target.at(j, "i32"), source.at(j, "i32"), (end - j) * 4)
+    return f.name
+
+
+def emit_top(launcher: Launcher, op: Operation) -> None:
+    """The result is a heap of the best so far, with the worst of them on top. Few vectors have a lane that beats it."""
+    (x,), descending, wanted = op.operands, op.attrs["descending"], op.attrs["count"]
+    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(x.shape[-1] // 4 + 200 * wanted))
+    f, evaluator, dtype, column = task.f, task.evaluator, x.dtype, Loop(0, x.shape[-1])
+    length, sift = task.dim(column.count), _sift(launcher, dtype, descending)
+    count = task.dim(wanted).min(length)
+    with f.when(count > 0), f.loop(task.begin, task.end) as row:
+        keys, heap = _operands(task, op)[0].at(row * length * dtype.size), task.output.at(row * count, "i64")
+        with f.loop(0, count) as step:
+            f.call(sift, "void", keys, heap, count - 1 - step, count, count - 1 - step)
+        for lanes in evaluator.sweep(column, _widths(launcher, dtype), 0, length):
+            first, worst = f.known[column], _key(keys, heap.word(0), dtype)
+            with (
+                f.when(_precedes(evaluator.load(keys, column, dtype), worst, dtype, descending).any()),
+                f.loop(first.max(count), (first + lanes).min(length)) as position,
+                f.when(_precedes(_key(keys, position, dtype), _key(keys, heap.word(0), dtype), dtype, descending)),
+            ):
+                f.call(sift, "void", keys, heap, 0, count, position)
+        with f.loop(1, count) as step:
+            moved = heap.word(count - step)
+            heap.set_word(count - step, heap.word(0))
+            f.call(sift, "void", keys, heap, 0, count - step, moved)
+
+
+def _sift(launcher: Launcher, dtype: DType, descending: bool) -> str:
+    """Puts `position` in the heap of `size`, at the empty place `start` or below it."""
+    f = launcher.module.define(f"{launcher.f.name}.sift", "void", ["ptr"] * 2 + ["i64"] * 3)
+    keys, heap, start, size, position = f.arguments
+
+    def is_worse(i: Val, j: Val) -> Val:
+        a, b = _key(keys, i, dtype), _key(keys, j, dtype)
+        return _precedes(b, a, dtype, descending) | (~_precedes(a, b, dtype, descending) & (i > j))
+
+    hole = Variable(start)
+    with f.forever() as settled:
+        left = hole.get() * 2 + 1
+        f.jump(settled, left >= size)
+        right = (left + 1).min(size - 1)
+        child = is_worse(heap.word(right), heap.word(left)).select(right, left)
+        f.jump(settled, ~is_worse(heap.word(child), position))
+        heap.set_word(hole.get(), heap.word(child))
+        hole.set(child)
+    heap.set_word(hole.get(), position)
+    return f.name

@@ -1,0 +1,74 @@
+"""The frame of every CPU kernel: a launcher that the entry calls, and tasks that threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.kernels.evaluator import Evaluator
+from graphkiln.backends.llvm.code import Function, Module
+from graphkiln.backends.llvm.dims import emit_dim
+from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.ir.dims import Dim, Symbol
+from graphkiln.runtime.native.abi import Context
+
+_LEAST_CYCLES_WORTH_SHARING = 3000
+
+
+@dataclass
+class Task:
+    """A function that does the items in `[begin, end)`."""
+
+    f: Function
+    evaluator: Evaluator
+    output: Val
+    begin: Val
+    end: Val
+    extras: list[Val]
+
+    def dim(self, dim: Dim) -> Val:
+        return emit_dim(self.f, dim)
+
+
+class Launcher:
+    """Writes `void name(context, output, arguments..., symbols...)`."""
+
+    def __init__(self, module: Module, isa: Isa, name: str, arguments: int, symbols: Sequence[Symbol]) -> None:
+        self.module = module
+        self.isa = isa
+        self.f = module.define(name, "void", ["ptr"] * (2 + arguments) + ["i64"] * len(symbols), attributes="noinline")
+        self.f.known.update(zip(symbols, self.f.arguments[2 + arguments :]))
+        self._pointers = 1 + arguments
+        self._symbols = symbols
+        self._tasks = 0
+
+    def dim(self, dim: Dim) -> Val:
+        return emit_dim(self.f, dim)
+
+    @property
+    def threads(self) -> Val:
+        return self.f.arguments[0].word(Context.THREADS)
+
+    def share(self, items: Operand, cycles: Operand, extras: Sequence[Val] = ()) -> Task:
+        """Run a new task on `items` items of about `cycles` each, on several threads if that pays."""
+        f, (context, *values) = self.f, (*self.f.arguments, *extras)
+        self._tasks += 1
+        body = self.module.define(f"{f.name}.{self._tasks}", "void", ["ptr", "i64", "i64"])
+        parameters = f.stack("i64", len(values))
+        for position, value in enumerate(values):
+            parameters.set_word(position, value)
+        grain = f.const(_LEAST_CYCLES_WORTH_SHARING).ceildiv(f.integer(cycles).max(1))
+        items = f.integer(items)
+        worthwhile = (items >= grain * 2) & (self.threads > 1)
+        with f.when(worthwhile):
+            parallel = context.word(Context.PARALLEL, "ptr")
+            f.call(parallel, "void", f.symbol(body.name), parameters, items, grain, self.threads)
+        with f.when(~worthwhile):
+            f.call(body.name, "void", parameters, 0, items)
+
+        received, begin, end = body.arguments
+        loaded = [received.word(position, value.element) for position, value in enumerate(values)]
+        body.known.update(zip(self._symbols, loaded[self._pointers :]))
+        evaluator = Evaluator(body, loaded[1 : self._pointers], self.isa.vector_bytes)
+        return Task(body, evaluator, loaded[0], begin, end, loaded[len(loaded) - len(extras) :])

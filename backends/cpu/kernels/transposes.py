@@ -1,0 +1,86 @@
+"""Kernels that read down the columns of an operand. They go in square tiles, which are turned over in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphkiln.backends import formulas
+from graphkiln.backends.cpu.kernels.evaluator import bind_loops, lane_stride
+from graphkiln.backends.cpu.kernels.tasks import Launcher
+from graphkiln.backends.formulas import Load
+from graphkiln.backends.llvm.code import Module
+from graphkiln.backends.llvm.formats import register_type
+from graphkiln.backends.llvm.values import Val
+from graphkiln.backends.nests import Store
+from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.ir import dims
+
+_MOST_TILES = 8
+
+
+def column_reads(store: Store, loops: Sequence[Loop], lanes: int) -> tuple[Loop, list[Load]] | None:
+    """An outer loop, and the loads that are contiguous along it but not along the last."""
+    if len(loops) < 2 or dims.known_le(loops[-1].count + 1, lanes // 2):
+        return None
+    loads = [
+        f for f in formulas.walk(store.roots) if isinstance(f, Load) and register_type(f.dtype) in ("float", "i32")
+    ]
+    apart = [load for load in loads if lane_stride(load.dim, loops[-1], lanes) not in (0, 1)]
+    for loop in reversed(loops[:-1]):
+        down = [load for load in apart if lane_stride(load.dim, loop, lanes) == 1]
+        if 0 < len(down) <= _MOST_TILES and not dims.known_le(loop.count + 1, lanes // 2):
+            return loop, down
+    return None
+
+
+def emit_transposing(
+    launcher: Launcher, store: Store, loops: Sequence[Loop], down: Loop, loads: Sequence[Load]
+) -> None:
+    lanes, across = launcher.isa.vector_bytes // 4, loops[-1]
+    others, strips = [loop for loop in loops[:-1] if loop is not down], dims.ceildiv(down.count, lanes)
+    items = dims.product(loop.count for loop in others) * strips
+    task = launcher.share(launcher.dim(items), launcher.dim(across.count * (formulas.work_of(store.value) + 4)))
+    f, evaluator = task.f, task.evaluator
+    tiles = [f.stack("i32", lanes * lanes) for _ in loads]
+    with f.loop(task.begin, task.end) as item:
+        bind_loops(others, item // task.dim(strips))
+        top = item % task.dim(strips) * lanes
+        bottom = (top + lanes).min(task.dim(down.count))
+        with f.loop(0, task.dim(across.count), lanes) as left:
+            right = (left + lanes).min(task.dim(across.count))
+            for _ in evaluator.sweep(down, (lanes, lanes), top, bottom):
+                with f.loop(left, right) as f.known[across]:
+                    for load, tile in zip(loads, tiles):
+                        tile.at((f.known[across] - left) * lanes, "i32").store(evaluator.value(load))
+            for tile in tiles:
+                f.call(_turn_over(f.module, lanes), "void", tile)
+            for width in evaluator.sweep(across, (lanes, lanes), left, right):
+                with f.loop(top, bottom) as f.known[down]:
+                    for load, tile in zip(loads, tiles):
+                        f.known[load] = tile.at((f.known[down] - top) * lanes, "i32").load(
+                            register_type(load.dtype), width
+                        )
+                    evaluator.store(task.output, store.place.dim, store.value.dtype, evaluator.value(store.value))
+
+
+def _turn_over(module: Module, lanes: int) -> str:
+    name = f"transpose.{lanes}"
+    if name not in module.functions:
+        f = module.define(name, "void", ["ptr"], attributes="noinline")
+        places = [f.arguments[0].at(row * lanes, "float") for row in range(lanes)]
+        for place, values in zip(places, turned_over([place.load("float", lanes) for place in places])):
+            place.store(values)
+    return name
+
+
+def turned_over(square: Sequence[Val]) -> list[Val]:
+    """The transpose of a square of vectors."""
+    rows, lanes = list(square), len(square)
+    step = lanes // 2
+    while step:  # swap the two off-diagonal blocks of each square of side 2 * step
+        low = [lane + (lanes - step if lane & step else 0) for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & step):
+            a, b = rows[row], rows[row + step]
+            rows[row], rows[row + step] = a.pick(low, b), a.pick([lane + step for lane in low], b)
+        step //= 2
+    return rows

@@ -1,0 +1,1 @@
+"""How TensorFlow's ops become primitives. The lowerings themselves are in `ops/`."""

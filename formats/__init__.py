@@ -1,0 +1,4 @@
+"""The bytes of files: protobuf schemas, framing, checksums, compression and text.
+
+Private: nothing in this package is part of the public interface.
+"""

@@ -1,0 +1,1 @@
+"""Writes the tf dialect in TensorFlow's formats."""

@@ -1,0 +1,146 @@
+"""Writes functions and their variables as a SavedModel, in the form that TensorFlow 1 and 2 and its server all load."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln._formats.schema import Proto, message_class
+from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.tensors import write_shape
+from graphkiln.frontend.export.graph_def import RESULTS_WAIT, NodeNames, export_graph_def
+from graphkiln.frontend.tensorflow.attributes import write_attributes
+from graphkiln.ir.attributes import Array, FunctionRef, PartialShape
+from graphkiln.ir.core import Module
+from graphkiln.ir.types import STRING, TensorType
+from graphkiln.runtime.files.access import FileAccess, reporting
+from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
+
+_PREDICT = "tensorflow/serving/predict"
+_CHECKPOINT_V2 = 2
+
+
+class SavedVariable(NamedTuple):
+    name: str
+    type: TensorType
+    value: Array
+    trainable: bool
+
+
+class SavedSignature(NamedTuple):
+    """The `function` of the library takes `inputs`, then a handle for each of `variables`, which are positions."""
+
+    function: str
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    variables: Sequence[int]
+
+
+def write_saved_model(
+    folder: Path,
+    library: Module,
+    signatures: Mapping[str, SavedSignature],
+    variables: Sequence[SavedVariable],
+    tags: Sequence[str],
+) -> None:
+    """The model's file comes last, so that a server that watches the folder never finds it without its variables."""
+    model = message_class("SavedModel")(saved_model_schema_version=1)
+    meta = model.meta_graphs.add()
+    meta.meta_info_def.tags.extend(tags)
+    meta.meta_info_def.stripped_default_attrs = True
+    for signature in signatures.values():
+        library.function(signature.function).attrs[RESULTS_WAIT] = True
+    meta.graph_def.CopyFrom(export_graph_def(library, strip_defaults=True))
+    graph = _Graph(meta)
+    handles = graph.add_variables(variables)
+    for key, signature in signatures.items():
+        graph.add_signature(key, signature, [handles[position] for position in signature.variables])
+    files = FileAccess(writable=[str(folder)])
+    with reporting(str(folder)):
+        os.makedirs(folder / "variables", exist_ok=True)
+    if variables:
+        write_checkpoint(
+            str(folder / "variables" / "variables"), {name: v.value for name, v in zip(handles, variables)}, files
+        )
+    with files.create(str(folder / "saved_model.pb")) as stream:
+        stream.write(model.SerializeToString(deterministic=True))
+
+
+class _Graph:
+    def __init__(self, meta: Proto) -> None:
+        self._meta, self._names = meta, NodeNames()
+
+    def _node(self, name: str, op_type: str, *inputs: str, **attrs: Any) -> str:
+        node = self._meta.graph_def.node.add(name=self._names.claim(name), op=op_type, input=inputs)
+        write_attributes(node.attr, attrs)
+        return str(node.name)
+
+    def _strings(self, name: str, texts: Any) -> str:
+        return self._node(name, "Const", value=np.array(texts, object), dtype=STRING)
+
+    def add_variables(self, variables: Sequence[SavedVariable]) -> list[str]:
+        """The handles, the ops that save and restore, and the collections by which TensorFlow 2 finds the variables."""
+        if not variables:
+            return []
+        handles = [
+            self._node(v.name, "VarHandleOp", dtype=v.type.dtype, shape=PartialShape(v.type.shape)) for v in variables
+        ]
+        for node in self._meta.graph_def.node:
+            write_attributes(node.attr, {"shared_name": node.name})
+        types = tuple(v.type.dtype for v in variables)
+        prefix = self._node(
+            "save/Const",
+            "PlaceholderWithDefault",
+            self._strings("save/filename", b"model"),
+            dtype=STRING,
+            shape=PartialShape(()),
+        )
+        keys = self._strings("save/tensor_names", [name.encode() for name in handles])
+        slices = self._strings("save/shape_and_slices", [b""] * len(handles))
+        restored = self._node("save/RestoreV2", "RestoreV2", prefix, keys, slices, dtypes=types)
+        reads, assigns = [], []
+        for position, (handle, variable) in enumerate(zip(handles, variables)):
+            dtype = variable.type.dtype
+            value = self._node(f"{handle}/Restored", "Identity", f"{restored}:{position}", T=dtype)
+            assigns.append(self._node(f"{handle}/Assign", "AssignVariableOp", handle, value, dtype=dtype))
+            reads.append(self._node(f"{handle}/Read/ReadVariableOp", "ReadVariableOp", handle, dtype=dtype))
+            entry = message_class("VariableDef")(
+                variable_name=f"{handle}:0", initializer_name=assigns[-1], snapshot_name=f"{reads[-1]}:0",
+                initial_value_name=f"{value}:0", is_resource=True, trainable=variable.trainable,
+            )  # fmt: skip
+            for collection in ("variables", *["trainable_variables"] * variable.trainable):
+                self._meta.collection_def[collection].bytes_list.value.append(entry.SerializeToString())
+        saved = self._node("save/SaveV2", "SaveV2", prefix, keys, slices, *reads, dtypes=types)
+        saver = self._meta.saver_def
+        saver.filename_tensor_name, saver.version = f"{prefix}:0", _CHECKPOINT_V2
+        saver.save_tensor_name = self._node("save/control_dependency", "Identity", prefix, f"^{saved}", T=STRING) + ":0"
+        saver.restore_op_name = self._node("save/restore_all", "NoOp", *(f"^{assign}" for assign in assigns))
+        return handles
+
+    def add_signature(self, key: str, signature: SavedSignature, handles: Sequence[str]) -> None:
+        inputs = {
+            name: self._node(f"{key}_{name}", "Placeholder", dtype=type_.dtype, shape=PartialShape(type_.shape))
+            for name, type_ in signature.inputs.items()
+        }
+        call = self._node(
+            key, "StatefulPartitionedCall", *inputs.values(), *handles, f=FunctionRef(signature.function),
+            Tin=(*(type_.dtype for type_ in signature.inputs.values()), *[dtypes.RESOURCE] * len(handles)),
+            Tout=tuple(type_.dtype for type_ in signature.outputs.values()),
+            _output_shapes=tuple(PartialShape(type_.shape) for type_ in signature.outputs.values()),
+        )  # fmt: skip
+        proto = self._meta.signature_def[key]
+        proto.method_name = _PREDICT
+        for name, type_ in signature.inputs.items():
+            _describe(proto.inputs[name], f"{inputs[name]}:0", type_)
+        for position, (name, type_) in enumerate(signature.outputs.items()):
+            _describe(proto.outputs[name], f"{call}:{position}", type_)
+
+
+def _describe(info: Proto, tensor: str, type_: TensorType) -> None:
+    info.name, info.dtype = tensor, dtypes.to_number(type_.dtype)
+    info.tensor_shape.SetInParent()
+    write_shape(info.tensor_shape, type_.shape)

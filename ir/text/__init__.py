@@ -1,0 +1,1 @@
+"""The IR in MLIR's syntax: its grammar, parser and printer."""

@@ -1,0 +1,217 @@
+"""Follows the rows through a lowered function.
+
+The claim that it proves: if a batch runs without error, each request in it would too, and would get the same rows of
+the results. The number of rows is a symbol, so the proof holds for every batch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from graphkiln.dialects.prim import checks, control, folding, lists, movement, reductions, scalars, sources, views
+from graphkiln.ir import dims
+from graphkiln.ir.core import Function, Operation, Region, Value
+from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
+from graphkiln.ir.types import ListType, TensorType
+from graphkiln.passes.analysis.rows import host_calls
+from graphkiln.passes.analysis.rows.facts import SHARED, VACANT, Fact, Mixed, Mixes, Rows, aligned
+from graphkiln.passes.analysis.rows.rules import COUNTS_ROWS, MOVES_ROWS, RULES, elementwise, vacant_list_as_rows
+
+
+class RowsMix(Exception):
+    """The proof failed. The message names the operation that is the cause."""
+
+
+def assume_one_batch(function: Function, shapes: Sequence[Shape]) -> Symbol:
+    """Before lowering: give the arguments these shapes, with the number of rows first and no unknown extent zero."""
+
+    def extent(dim: Dim) -> Dim:
+        if isinstance(dim, int):
+            return dim
+        symbol = Symbol()
+        symbol.bounds = (1, math.inf)
+        return symbol
+
+    count = Symbol("rows")
+    count.bounds = (1, math.inf)
+    for argument, shape in zip(function.arguments, shapes, strict=True):
+        first = [dim if isinstance(dim, int) else count for dim in shape[:1]]
+        argument.type = TensorType((*first, *map(extent, shape[1:])), argument.dtype)
+    return count
+
+
+def result_row_axes(function: Function, count: Symbol) -> list[int | None]:
+    """For each result, the axis that has one stretch for each row in order, or None if it is the same for all."""
+    analysis = _Analysis(count)
+    for argument in function.arguments:
+        analysis.facts[argument] = Rows(0, 1) if count in argument.type.dims() else SHARED
+    axes: list[int | None] = []
+    for result, fact in zip(function.results, analysis.region(function.body)):
+        if isinstance(fact, Rows) and fact.run is not None and fact.run * count != result.shape[fact.axis]:
+            fact = Mixed(result.op or function.body.terminator, "interleaves the rows")
+        _refuse(fact)
+        axes.append(fact.axis if isinstance(fact, Rows) else None)
+    return axes
+
+
+def _refuse(fact: Fact | None) -> None:
+    if isinstance(fact, Mixed):
+        raise RowsMix(fact.describe())
+
+
+def _first_mixed(facts: Sequence[Fact | None]) -> Mixed | None:
+    """As an operation that does not keep conjunctions passes it on."""
+    mixed = next((fact for fact in facts if isinstance(fact, Mixed)), None)
+    return mixed and Mixed(mixed.culprit, mixed.reason)
+
+
+class _Analysis:
+    def __init__(self, count: Symbol) -> None:
+        self.count = count
+        self.facts: dict[Value, Fact] = {}
+        self.mixed_symbols: dict[Symbol, Mixed] = {}
+        """Those whose value may differ between a batch and a request alone, other than `count`."""
+
+    def region(self, region: Region) -> list[Fact]:
+        terminator = region.terminator
+        for op in region:
+            if op is not terminator:
+                self.facts.update(zip(op.results, self._operation(op)))
+        return [self.facts[value] for value in terminator.operands]
+
+    def _operation(self, op: Operation) -> Sequence[Fact]:
+        operands = [self.facts[value] for value in op.operands]
+        if op.kind is control.WHILE:
+            return self._while(op, operands)
+        if op.kind is control.CASE:
+            return self._case(op, operands[0])
+        if op.kind is checks.CHECK:  # its other operands only fill in the message
+            if not (isinstance(operands[0], Mixed) and operands[0].is_conjunction):
+                _refuse(operands[0])
+            return []
+        if op.kind is checks.CHECK_DIMS:
+            fault = op.attrs["fault"]
+            if dims.substitute(fault, {c: c.arguments[0] for c in dims.atoms_of(fault) if dims.is_wrap(c)}) != 0:
+                _refuse(self._dependence(op, [fault], "accepts only some numbers of rows"))  # not just that sizes fit
+            return []
+        if op.kind is sources.READ_DIM:
+            if isinstance(operands[0], Mixed):
+                self.mixed_symbols[op.binds[0]] = operands[0]
+            return []
+        if op.kind is lists.LIST_NEW or (op.kind is lists.LIST_RESIZE and operands[0] is VACANT):
+            return [self._dependence(op, [op.attrs["length"]], "makes a list of the rows") or VACANT]
+        fact = self._apply(op, operands)
+        if op.kind is control.HOST_CALL:
+            _refuse(fact)  # it could fail for one request and not for the batch
+            if isinstance(fact, Rows):
+                self.mixed_symbols.update(dict.fromkeys(op.binds, Mixed(op, "gives a size that all the rows decide")))
+        return [self._checked(op, result, fact) for result in op.results]
+
+    def _apply(self, op: Operation, operands: Sequence[Fact]) -> Fact:
+        symbols = op.symbols()
+        unknown = [self.mixed_symbols.get(symbol) for symbol in sorted(symbols, key=lambda symbol: symbol.serial)]
+        if mixed := _first_mixed([*operands, *unknown]):
+            keeps = self.count not in symbols and not any(unknown) and _keeps_conjunctions(op, operands)
+            return Mixed(mixed.culprit, mixed.reason, keeps)
+        rows = [fact if isinstance(fact, Rows) else None for fact in operands]
+        try:
+            if op.kind is control.HOST_CALL:
+                return host_calls.rule(op, rows, self.count)
+            if operands and operands[0] is VACANT:
+                rows[0] = vacant_list_as_rows(op, self.count)
+            if self.count not in symbols and not any(rows):
+                return SHARED
+            if isinstance(op.kind, scalars.Scalar):
+                return elementwise(op, rows, self.count)
+            return RULES[op.kind](op, rows, self.count) if op.kind in RULES else Mixed(op, COUNTS_ROWS)
+        except Mixes as reason:
+            return Mixed(op, str(reason))
+
+    def _checked(self, op: Operation, value: Value, fact: Fact) -> Fact:
+        """`fact`, if the value's shape has the number of rows just where `fact` says."""
+        if isinstance(fact, Mixed):
+            return fact
+        is_list = isinstance(value.type, ListType)
+        extents = list(value.type.dims())
+        if isinstance(fact, Rows):
+            if fact.axis + is_list >= len(extents):
+                return Mixed(op, MOVES_ROWS)
+            extent = extents.pop(fact.axis + is_list)
+            if not (is_list and extent is DYNAMIC):  # a list's elements are measured when they are read
+                each = dims.linear_coefficient(extent, self.count)
+                if each is None or each == 0 or each * self.count != extent:
+                    return Mixed(op, COUNTS_ROWS)
+                extents.append(each)
+        return self._dependence(op, extents, COUNTS_ROWS) or fact
+
+    def _dependence(self, op: Operation, values: Sequence[Dim], reason: str) -> Mixed | None:
+        """Why one of these numbers may differ between a batch and a request alone."""
+        symbols = sorted({symbol for value in values for symbol in dims.symbols_of(value)}, key=lambda s: s.serial)
+        inherited = _first_mixed([self.mixed_symbols.get(symbol) for symbol in symbols])
+        return inherited or (Mixed(op, reason) if self.count in symbols else None)
+
+    def _merge(self, op: Operation, target: Value, flows: Sequence[tuple[Value, Fact]]) -> Fact:
+        """The fact of `target`, which takes its value, and perhaps some extents, from one of `flows`."""
+        for source, fact in flows:
+            for declared, found in zip(target.type.dims(), source.type.dims()):
+                if isinstance(declared, Symbol) and declared in op.binds:
+                    cause = _first_mixed([fact]) or self._dependence(op, [found], "changes the number of rows")
+                    if cause:
+                        self.mixed_symbols.setdefault(declared, cause)
+        facts = [fact for _, fact in flows]
+        if mixed := _first_mixed(facts):
+            return mixed
+        rows = [fact for fact in facts if isinstance(fact, Rows)]
+        if all(fact is VACANT for fact in facts):
+            return VACANT
+        if rows and SHARED in facts:
+            return Mixed(op, COUNTS_ROWS)
+        try:
+            return self._checked(op, target, aligned(rows) if rows else SHARED)
+        except Mixes as reason:
+            return Mixed(op, str(reason))
+
+    def _while(self, op: Operation, initial: Sequence[Fact]) -> Sequence[Fact]:
+        """Facts only get weaker from round to round, so they settle."""
+        condition, body = op.regions
+        flows = [[flow] for flow in zip(op.operands, initial)]
+        settled: object = None
+        while True:
+            for targets in (condition.arguments, body.arguments, op.results):
+                self.facts.update({target: self._merge(op, target, flow) for target, flow in zip(targets, flows)})
+            state = [self.facts[value] for value in body.arguments], len(self.mixed_symbols)
+            if state == settled:
+                return [self.facts[result] for result in op.results]
+            settled = state
+            _refuse(self.region(condition)[0])
+            for flow, value, fact in zip(flows, body.terminator.operands, self.region(body)):
+                flow.append((value, fact))
+
+    def _case(self, op: Operation, index: Fact) -> Sequence[Fact]:
+        regions = op.regions
+        if self._guards_an_assertion(op):
+            regions = regions[1:]
+        else:
+            _refuse(index)
+        yielded = [list(zip(region.terminator.operands, self.region(region))) for region in regions]
+        return [self._merge(op, result, flows) for result, flows in zip(op.results, zip(*yielded))]
+
+    def _guards_an_assertion(self, op: Operation) -> bool:
+        """Whether it is `if not every_row_is_fine: fail`, which is how TensorFlow writes its assertions."""
+        cast = op.operands[0].defined_by(scalars.CAST)
+        if cast is None or len(op.regions) != 2:
+            return False
+        holds = cast.operands[0]
+        fact = self.facts[holds]
+        asserted = [inner.operands[0] for inner in op.regions[0] if inner.kind is checks.CHECK]
+        fails = any(
+            v is holds or ((known := folding.constant_value(v)) is not None and not known.all()) for v in asserted
+        )
+        return isinstance(fact, Mixed) and fact.is_conjunction and fails
+
+
+def _keeps_conjunctions(op: Operation, operands: Sequence[Fact]) -> bool:
+    keeps = op.kind in (scalars.AND, views.RESHAPE, movement.CONCAT)
+    keeps = keeps or (op.kind is reductions.REDUCE and op.attrs["combine"] == "and")
+    return keeps and all(fact is SHARED or (isinstance(fact, Mixed) and fact.is_conjunction) for fact in operands)

@@ -1,0 +1,1 @@
+"""Differentiation and vectorisation, and the way back to TensorFlow's ops."""

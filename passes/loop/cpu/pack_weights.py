@@ -1,0 +1,270 @@
+"""Rewrites dots and convolutions into the forms that the CPU's register-tiled code takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphkiln.dialects.loop import winograd
+from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.kernels import USUAL_BATCH, is_mixed_precision
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.folding import constant_value
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
+from graphkiln.ir import dims
+from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.rewriter import PatternSet
+from graphkiln.ir.types import BF16, F32, U16, U32, DType
+from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
+from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
+
+_LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
+"""The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
+_NARROWEST_PACKED = 3
+_SHORT_ROW = 48
+"""Up to here, adding across a vector's lanes takes longer than a mostly empty panel does."""
+_FEW_CHANNELS = 16
+_MOST_TAPS = 2048
+"""A convolution keeps a pointer for each tap on the stack."""
+_LEAST_PADDING_WORTH_SKIPPING = 0.12
+_WIDEST_DEPTHWISE_WINDOW = 32
+_FEWEST_WINOGRAD_CHANNELS = 12
+_MOST_CHANNELS_ON_THE_STACK = 128
+_USUAL_VALUES_IN_AN_IMAGE_ROW = 3500
+"""A guess for images of unknown size. Networks double the channels where they halve the width."""
+_TRANSFORM_CYCLES = 4
+"""For one vector of a Winograd transform, with its trip through the cache."""
+_WEIGHT_CYCLES = 0.4
+"""What fetching one weight from memory adds."""
+
+
+@register_pass("pack-weights")
+def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int = 2, cache_bytes: int = 1 << 19) -> None:
+    """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
+
+    Constant weights are packed at once; others are packed at each call. Integer and complex contractions, and
+    long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays
+    and the numerics policy allows.
+    """
+    for function in module.functions.values():
+        packer = _Packer(
+            vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body), Rounding(function)
+        )
+        patterns = PatternSet(PrimBuilder)
+        patterns.on(DOT, CONV)(packer.contraction)
+        patterns.apply(function.body)
+
+
+@dataclass(frozen=True)
+class _Packer:
+    vector_bytes: int
+    panel_vectors: int
+    cache_bytes: int
+    mixed_precision: bool
+    rounding: Rounding
+
+    def contraction(self, b: PrimBuilder, op: Operation) -> Value:
+        dtype = op.result.dtype
+        if zeros := empty_contraction(b, op):
+            return zeros
+        x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
+        may_round = self.rounding.may_change(op.result)
+        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, may_round, **op.attrs)
+        return (
+            b.emit(CAST, y, dtype=dtype, inserted=True)
+            if self.mixed_precision and y.dtype != dtype
+            else b.cast(y, dtype)
+        )
+
+    def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
+        columns = w.shape[-1]
+        is_skinny = dims.known_le(columns + 1, _NARROWEST_PACKED) and not dims.known_le(w.shape[-2], _SHORT_ROW)
+        if x.dtype.is_float and not is_skinny:
+            x, w = _in_pairs(b, x, w)
+            return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
+        return dot_as_reduction(b, x, w)
+
+    def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
+        *window, channels, filters = w.shape
+        taps = dims.product(window)
+        if x.dtype.is_float and groups == 1 and not isinstance(taps, int):
+            rows = b.reshape(
+                _patches(b, x, window, x.shape[-1], **attrs), (x.shape[0], *attrs["size"], taps * channels)
+            )
+            return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
+        if not x.dtype.is_float or not isinstance(taps, int) or taps > _MOST_TAPS:
+            return _conv_as_reduction(b, x, w, groups, **attrs)
+        if channels == 1 and groups > 1 and len(window) <= 2 and dims.known_le(window[-1], _WIDEST_DEPTHWISE_WINDOW):
+            return _depthwise(b, x, _widened(b, w), **attrs)
+        if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
+            return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
+        x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
+        channels, columns = w.shape[-2], filters // groups
+        suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
+        tile = self._winograd_tile(x, w, attrs["size"], filters) if suits and may_round else None
+        if tile and _keeps_exact_values(w):
+            tile = None
+        if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
+            # With no padding left, a whole row of the window is one run of memory.
+            x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
+        packed = self._pack(b, b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0))
+        attrs |= {"window": tuple(window), "columns": columns}
+        if tile:
+            return self._winograd(b, x, w, packed, tile=tile, **attrs)
+        if _padding_share(x, **attrs) > _LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):
+            attrs["skips_padding"] = True
+        return b.emit(PACKED_CONV, x, packed, **attrs)
+
+    def _winograd_tile(self, x: Value, w: Value, size: Shape, filters: Dim) -> int | None:
+        """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
+        batch, *_, channels = x.shape
+        if not (isinstance(channels, int) and isinstance(filters, int)) or channels < _FEWEST_WINOGRAD_CHANNELS:
+            return None
+        # Only the small tile's transforms bear rounding to bf16, and only where bf16 was chosen for speed.
+        in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= _NARROWEST_PACKED
+        if x.dtype != F32 and not in_pairs:
+            return None
+        # Weights that change are being trained, which is done in batches.
+        images = batch if isinstance(batch, int) else USUAL_BATCH if constant_value(w) is None else 1
+        lanes = self.vector_bytes // 4
+        extents = [
+            extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size
+        ]
+
+        def cycles(tile: int, points: int, transformed: int) -> float:
+            tiles = images * math.prod(-(-extent // tile) for extent in extents)
+            weights = channels * math.ceil(filters / lanes) * lanes / (2 if in_pairs else 1)
+            return points * (tiles * (weights / 2 + _TRANSFORM_CYCLES * transformed) / lanes + weights * _WEIGHT_CYCLES)
+
+        cost, tile = min(
+            (cycles(tile, (tile + 2) ** 2, sum(n + -n % lanes for n in (channels, filters))), tile)
+            for tile in winograd.TILE_SIZES[: 1 if in_pairs else None]
+        )
+        return tile if cost < 0.8 * cycles(1, 9, 0) else None
+
+    def _winograd(self, b: PrimBuilder, x: Value, w: Value, packed: Value, **attrs: Any) -> Value:
+        tile, (*_, channels, filters) = attrs["tile"], w.shape
+        matrix = winograd.transforms(tile).filter
+        spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(_widened(b, w), (9, channels * filters)))
+        weights = b.reshape(b.cast(spread, w.dtype), ((tile + 2) ** 2, channels, filters))
+        stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), self.cache_bytes * 5 // 4)
+        if stays_in_cache and dims.known_le(channels, _MOST_CHANNELS_ON_THE_STACK):
+            return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
+        patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
+        products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
+        return b.emit(WINOGRAD_OUTPUT, x, packed, products, **attrs)
+
+    def _pack(self, b: PrimBuilder, w: Value) -> Value:
+        w = _paired_rows(b, w) if w.dtype == BF16 else w
+        *outer, columns = w.shape
+        width = self._panel_width(columns, w.dtype)
+        panels = dims.ceildiv(columns, width)
+        padded = b.pad(w, (0,) * w.rank, (*outer, panels * width))
+        return b.move_axis(b.reshape(padded, (*outer, panels, width)), -2, -3)
+
+    def _panel_width(self, columns: Dim, dtype: DType) -> int:
+        lanes = self.vector_bytes // dtype.size
+        if not isinstance(columns, int):
+            return lanes * min(2, self.panel_vectors)
+        return lanes * min(
+            range(1, self.panel_vectors + 1),
+            key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * _LOAD_PENALTY.get(vectors, 1.0),
+        )
+
+
+def _widened(b: PrimBuilder, x: Value) -> Value:
+    return b.cast(x, compute_dtype(x.dtype))
+
+
+def _padding_share(x: Value, **attrs: Any) -> float:
+    """The part of a convolution's products that are with padding, as far as the extents are known."""
+    inside = 1.0
+    for axis in zip(x.shape[1:], *(attrs[name] for name in ("window", "strides", "dilations", "low", "size"))):
+        if all(isinstance(number, int) for number in axis):
+            extent, taps, stride, dilation, low, size = axis
+            firsts = (min(max(-((tap * dilation - low) // stride), 0), size) for tap in range(taps))
+            ends = (min(max(-((tap * dilation - low - extent) // stride), 0), size) for tap in range(taps))
+            inside *= (sum(ends) - sum(firsts)) / (taps * size)
+    return 1 - inside
+
+
+def _keeps_exact_values(w: Value) -> bool:
+    """Whether the direct sum keeps whole numbers, or the sign as a blur does. Winograd's differences keep neither."""
+    array = constant_value(w)
+    return array is not None and (sums_exactly(array) or bool(array.min() >= 0))
+
+
+def _is_known_finite(w: Value) -> bool:
+    array = constant_value(w)
+    return array is not None and bool(np.isfinite(array).all())
+
+
+def _in_pairs(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
+    """Both sides with an even depth, if they are bf16."""
+    if x.dtype != BF16 or w.shape[-2] % 2 == 0:
+        return x, w
+    depth = 2 * dims.ceildiv(w.shape[-2], 2)
+    return b.pad(x, (0,) * x.rank, (*x.shape[:-1], depth)), b.pad(w, (0,) * w.rank, (*w.shape[:-2], depth, w.shape[-1]))
+
+
+def _paired_rows(b: PrimBuilder, w: Value) -> Value:
+    if (array := constant_value(w)) is not None:  # folding the general form would keep several wide copies
+        bits = array.view(np.uint16)
+        pairs = bits[..., 1::2, :].astype(np.uint32)
+        pairs <<= 16
+        pairs |= bits[..., ::2, :]
+        return b.constant(pairs)
+    rows = (b.slice_axis(w, -2, start, w.shape[-2] // 2, 2) for start in (0, 1))
+    even, odd = (b.cast(b.emit(BITCAST, half, dtype=U16), U32) for half in rows)
+    return b.apply(OR, even, b.apply(SHIFT_LEFT, odd, 16))
+
+
+def _pad_out(b: PrimBuilder, x: Value, window: list[Dim], **attrs: Any) -> Value:
+    """Exactly the part of the input, and of its padding, that the windows cover."""
+    axes = zip(attrs["size"], attrs["strides"], window, attrs["dilations"])
+    reach = [dims.maximum((n - 1) * stride + (k - 1) * dilation + 1, 0) for n, stride, k, dilation in axes]
+    shape, channels = (x.shape[0], *reach, x.shape[-1]), x.shape[-1]
+    if not any(attrs["low"]) and shape == x.shape:
+        return x
+    # Pixels and channels as one axis fill the vectors, however few the channels are.
+    lines = b.reshape(x, (*x.shape[:-2], x.shape[-2] * channels))
+    *low, left = attrs["low"]
+    return b.reshape(b.pad(lines, (0, *low, left * channels), (*shape[:-2], shape[-2] * channels)), shape)
+
+
+def _depthwise(b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:
+    *outer, channels = x.shape
+    filters = w.shape[-1]
+    if filters != channels:
+        repeated = b.broadcast(b.reshape(x, (*x.shape, 1)), (*x.shape, filters // channels))
+        x = b.reshape(repeated, (*outer, filters))
+    shape = (x.shape[0], *attrs["size"], filters)
+    if x.rank == 3:
+        x, w = b.reshape(x, (x.shape[0], 1, *x.shape[1:])), b.reshape(w, (1, *w.shape))
+        attrs = {name: (int(name != "low"), *value) for name, value in attrs.items()}
+    return b.reshape(b.emit(DEPTHWISE, x, b.reshape(w, (*w.shape[:2], filters)), **attrs), shape)
+
+
+def _patches(b: PrimBuilder, x: Value, window: list[Dim], depth: Dim, **attrs: Any) -> Value:
+    """The windows, each over one channel or over all of them."""
+    strides, dilations = ((1, *attrs[name], 1) for name in ("strides", "dilations"))
+    counts = (x.shape[0], *attrs["size"], x.shape[-1] if depth == 1 else 1)
+    return b.windows(x, (1, *window, depth), strides, dilations, (0, *attrs["low"], 0), counts)
+
+
+def _conv_as_reduction(b: PrimBuilder, x: Value, w: Value, groups: int, **attrs: Any) -> Value:
+    *window, channels, filters = w.shape
+    outer = (x.shape[0], *attrs["size"])
+    patches = b.reshape(_patches(b, x, window, 1, **attrs), (*outer, groups, 1, channels, *window))
+    weights = b.transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
+    sums = sum_of_products(
+        b, patches, b.reshape(weights, (groups, filters // groups, channels, *window)), len(outer) + 2
+    )
+    return b.reshape(sums, (*outer, filters))

@@ -1,0 +1,102 @@
+"""Rewrites dots and convolutions into the forms that the GPU's kernels take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphkiln.dialects.loop.tiled import TILED_DOT
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.ir import dims
+from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.rewriter import PatternSet
+from graphkiln.ir.types import F64
+from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
+
+_THINNEST_TILED = 3
+"""With fewer rows, columns or terms than this, a tile would be nearly all padding."""
+_TILE = 64
+_TILES_THAT_FILL_THE_GPU = 128
+_SHORTEST_PART = 256
+_PART_ALIGNMENT = 32
+_LONGEST_CHAIN = 1 << 15
+"""A thread adds a tile's terms one by one, and past this many they are lost against the total."""
+_BLOCK_OF_A_LONG_SUM = 1 << 12
+
+
+@register_pass("tile-contractions")
+def tile_contractions(module: Module) -> None:
+    """Make each dot and convolution a `loop.tiled_dot` of views, for the GPU.
+
+    A convolution's left side is the windows of its input, which are never stored. A long sum with few tiles is cut
+    into parts that run side by side, and any that may be very long into blocks, for accuracy. Thin products,
+    depthwise convolutions and those of integers become reductions.
+    """
+    patterns = PatternSet(PrimBuilder)
+    patterns.on(DOT, CONV)(_contraction)
+    for function in module.functions.values():
+        patterns.apply(function.body)
+
+
+def _contraction(b: PrimBuilder, op: Operation) -> Value:
+    if zeros := empty_contraction(b, op):
+        return zeros
+    x, w = op.operands
+    return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **op.attrs)
+
+
+def _is_thin(*extents: dims.Dim) -> bool:
+    return any(dims.known_le(extent + 1, _THINNEST_TILED) for extent in extents)
+
+
+def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
+    *batch, depth, columns = w.shape
+    rows = dims.product(x.shape[len(batch) : -1])
+    if not x.dtype.is_float or _is_thin(rows, columns, depth):
+        return b.cast(dot_as_reduction(b, x, w), x.dtype)
+    parts = _parts(dims.product(batch) * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE), depth)
+    length = depth // parts
+    if x.dtype != F64 and _may_be_too_long(length, rows):
+        parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
+        length = dims.minimum(dims.ceildiv(depth, _PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // _PART_ALIGNMENT)
+        length *= _PART_ALIGNMENT
+        x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
+        w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
+    elif parts == 1:
+        return b.emit(TILED_DOT, x, w, dtype=x.dtype)
+    left = b.move_axis(b.reshape(x, (*batch, rows, parts, length)), -2, -3)
+    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, length, columns)), dtype=compute_dtype(x.dtype))
+    return b.reshape(b.cast(b.reduce(sums, [len(batch)]), x.dtype), (*x.shape[:-1], columns))
+
+
+def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
+    """Not if the rows grow with it, as in attention: memory would run out first."""
+    return not dims.known_le(depth, _LONGEST_CHAIN) and dims.symbols_of(depth).isdisjoint(dims.symbols_of(rows))
+
+
+def _parts(tiles: dims.Dim, depth: dims.Dim) -> dims.Dim:
+    if not isinstance(tiles, int) or not isinstance(depth, int):
+        return 1
+    most = min(_TILES_THAT_FILL_THE_GPU // tiles, depth // _SHORTEST_PART)
+    return max((parts for parts in range(2, most + 1) if depth % (parts * _PART_ALIGNMENT) == 0), default=1)
+
+
+def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
+    *window, channels, filters = w.shape
+    outer, columns, depth = (x.shape[0], *attrs["size"]), filters // groups, dims.product(window) * channels
+    # The groups are windows too: along the channels, each as wide as its stride.
+    strides, dilations = (1, *attrs["strides"], channels), (1, *attrs["dilations"], 1)
+    patches = b.windows(x, (1, *window, channels), strides, dilations, (0, *attrs["low"], 0), (*outer, groups))
+    if groups == 1:
+        return _dot(b, b.reshape(patches, (*outer, depth)), b.reshape(w, (depth, filters)))
+    weights = b.reshape(w, (*window, channels, groups, columns))
+    if not x.dtype.is_float or _is_thin(channels, columns):
+        patches = b.reshape(patches, (*outer, groups, 1, *window, channels))
+        weights = b.transpose(weights, (w.rank - 1, w.rank, *range(w.rank - 1)))
+        sums = b.cast(sum_of_products(b, patches, weights, len(outer) + 2), x.dtype)
+    else:
+        left = b.move_axis(b.reshape(patches, (dims.product(outer), groups, depth)), 1, 0)
+        sums = b.move_axis(_dot(b, left, b.move_axis(b.reshape(w, (depth, groups, columns)), 1, 0)), 0, 1)
+    return b.reshape(sums, (*outer, filters))

@@ -1,0 +1,26 @@
+"""The pass `lower-to-prim`."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.tf.lowering.driver import lower_function
+from graphkiln.dialects.tf.lowering.registry import require_supported
+from graphkiln.ir.core import Module
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.ir.references import reachable_functions
+
+
+@register_pass("lower-to-prim")
+def lower_to_prim(module: Module) -> None:
+    """Rewrite the entry points from flattened TensorFlow ops to primitives.
+
+    Calls and control flow are lowered in place. A private function stays, in the tf dialect, only if a host call
+    names it.
+    """
+    require_supported(module)
+    bodies = {function: lower_function(module, function) for function in module.entry_points()}
+    for function, body in bodies.items():
+        function.body.clear()
+        function.body = body
+    kept = set(map(module.function, reachable_functions(module)))
+    for function in [function for function in module.functions.values() if function not in kept]:
+        module.functions.pop(function.name).body.clear()

@@ -1,0 +1,1 @@
+"""Passes on variables, tables, queues and batch ops."""

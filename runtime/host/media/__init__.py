@@ -1,0 +1,1 @@
+"""Host ops on encoded images and sound."""

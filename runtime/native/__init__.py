@@ -1,0 +1,1 @@
+"""Loads object code and calls it."""

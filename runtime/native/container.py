@@ -1,0 +1,219 @@
+"""A file format for compiled programs: JSON, then the bytes of their code and weights. It holds no pickle.
+
+The file is a fixed header, the JSON, and a block of data that starts on a page and in which every array is aligned.
+One checksum covers the JSON and another the data.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import json
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from io import BufferedIOBase
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array, PartialShape, bytes_to_text, text_to_bytes
+from graphkiln.ir.dims import DYNAMIC, Expr
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
+from graphkiln.ir.location import Location
+from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_named, dtype_of
+from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.native import memory
+from graphkiln.runtime.native.abi import ALIGNMENT
+from graphkiln.runtime.native.program import Check, HostSite, Port, Program, Word
+from graphkiln.runtime.native.weights import share
+
+MAGIC = b"\x89kiln\r\n"
+_VERSION = 1
+_HEADER = struct.Struct("<7sBQQII")
+"""The magic, the version, the lengths of the JSON and of the data, and their checksums."""
+_PAGE = 4096
+
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        Program,
+        Port,
+        Check,
+        HostSite,
+        HostCall,
+        Word,
+        Location,
+        TensorType,
+        ListType,
+        OpaqueType,
+        PartialShape,
+    )
+}
+
+
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+class _Encoder:
+    """Every value but a plain scalar becomes a list that starts with a tag."""
+
+    def __init__(self) -> None:
+        self.pieces: list[memoryview] = []
+        self.size = 0
+
+    def _place(self, raw: memoryview) -> int:
+        start, self.size = self.size, _rounded_up(self.size + len(raw), ALIGNMENT)
+        self.pieces += [raw, memoryview(bytes(self.size - start - len(raw)))]
+        return start
+
+    def encode(self, value: Any) -> Any:
+        name = type(value).__name__
+        if _RECORDS.get(name) is type(value):
+            fields = value if isinstance(value, tuple) else [getattr(value, f.name) for f in dataclasses.fields(value)]
+            return [name, *map(self.encode, fields)]
+        match value:
+            case np.generic():
+                return ["scalar", self.encode(np.asarray(value))]
+            case None | bool() | int() | float() | str():
+                return value
+            case Expr():  # compiled code has already made what use it can of which extents are equal
+                return ["unknown"]
+            case DType():
+                return ["dtype", value.name]
+            case bytes():
+                return ["bytes", self._place(memoryview(value)), len(value)]
+            case np.ndarray() if value.dtype == object:
+                return ["strings", value.shape, [bytes_to_text(item) for item in value.flat]]
+            case np.ndarray():
+                raw = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+                return ["array", value.shape, dtype_of(value.dtype).name, self._place(raw.data)]
+            case tuple() if type(value) is tuple:
+                return ["tuple", *map(self.encode, value)]
+            case Mapping():
+                return ["dict", {key: self.encode(item) for key, item in value.items()}]
+        raise UnimplementedError(f"a program that holds a {name} cannot be stored")
+
+
+class _Decoder:
+    def __init__(self, data: Array, records: Mapping[str, Any]) -> None:
+        self._data, self._records, self._unused = data, records, len(data)
+
+    def _use(self, size: int) -> None:
+        """Each byte is stored for one value. Values that shared them could fill any memory with copies."""
+        self._unused -= size
+        if self._unused < 0:
+            raise ValueError("its values overlap")
+
+    def decode(self, item: Any) -> Any:
+        match item:
+            case ["unknown"]:
+                return DYNAMIC
+            case ["scalar", array]:
+                return self.decode(array)[()]
+            case ["dtype", name]:
+                return dtype_named(name)
+            case ["bytes", int(start), int(length)] if 0 <= start <= start + length <= len(self._data):
+                self._use(length)
+                return self._data[start : start + length].tobytes()
+            case ["strings", shape, texts]:
+                return np.array([text_to_bytes(text) for text in texts], object).reshape(shape)
+            case ["array", shape, name, int(start)] if start >= 0 and dtype_named(name).is_numeric:
+                array = np.ndarray(shape, dtype_named(name).numpy, self._data, start)
+                self._use(array.nbytes)
+                return share(array)
+            case ["tuple", *items]:
+                return tuple(map(self.decode, items))
+            case ["dict", entries]:
+                return {key: self.decode(inner) for key, inner in entries.items()}
+            case [name, *fields]:
+                return self._records[name](*map(self.decode, fields))
+        return item
+
+
+def can_store(value: Any) -> bool:
+    try:
+        _Encoder().encode(value)
+    except UnimplementedError:
+        return False
+    return True
+
+
+def write_container(file: BinaryIO, contents: Mapping[str, Any]) -> None:
+    """Store programs, types, arrays, and tuples and dicts of them. Symbolic extents are read back as `?`."""
+    encoder = _Encoder()
+    text = json.dumps({key: encoder.encode(value) for key, value in contents.items()}, separators=(",", ":")).encode()
+    text = text.ljust(_rounded_up(_HEADER.size + len(text), _PAGE) - _HEADER.size)
+    checksum = 0
+    for piece in encoder.pieces:
+        checksum = zlib.crc32(piece, checksum)
+    file.write(_HEADER.pack(MAGIC, _VERSION, len(text), encoder.size, zlib.crc32(text), checksum) + text)
+    for piece in encoder.pieces:
+        file.write(piece)
+
+
+class Container:
+    """A file whose checksums are right. An entry is decoded on request, since it may be another release's."""
+
+    def __init__(self, content: Array, label: str) -> None:
+        """`content` is the whole file as aligned bytes, which arrays then refer to."""
+        self.label = label
+        header = content[: _HEADER.size].tobytes()
+        if not header.startswith(MAGIC):
+            raise InvalidArgumentError(
+                f"{label}: this is not a .kiln file; graphkiln.compile reads TensorFlow's models"
+            )
+        _, version, text_size, data_size, *checksums = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+        if version > _VERSION:
+            raise DataLossError(
+                f"{label}: this release reads .kiln files up to version {_VERSION}, but the file says {version}: "
+                "upgrade graphkiln, unless the file is damaged"
+            )
+        if _HEADER.size + text_size + data_size != len(content):
+            raise self.damaged(f"it has {len(content):,} bytes instead of {_HEADER.size + text_size + data_size:,}")
+        text, self._data = content[_HEADER.size : _HEADER.size + text_size], content[_HEADER.size + text_size :]
+        if not version or [zlib.crc32(part.data) for part in (text, self._data)] != checksums:
+            raise self.damaged("a checksum is wrong")
+        with self.decoding():
+            self._entries = dict(json.loads(text.tobytes()))
+
+    @staticmethod
+    def read(stream: BufferedIOBase, label: str) -> Container:
+        """A copy in anonymous memory, which alone gets huge pages."""
+        content = memory.allocate(stream.seek(0, os.SEEK_END))
+        stream.seek(0)
+        return Container(content[: stream.readinto(content.data)], label)
+
+    @staticmethod
+    def map(stream: BufferedIOBase, label: str) -> Container:
+        """Processes that map one file share its pages."""
+        if not os.fstat(stream.fileno()).st_size:  # empty, or a pipe
+            return Container.read(io.BytesIO(stream.read()), label)
+        pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        container = Container(np.frombuffer(pages, np.uint8), label)
+        pages.madvise(mmap.MADV_DONTNEED)  # the checksums have touched parts that may never be used
+        return container
+
+    def data(self, key: str) -> Any:
+        """An entry of plain data, as a file that is not trusted may give it; None if there is none."""
+        with self.decoding():
+            return _Decoder(self._data, {}).decode(self._entries.get(key))
+
+    def code(self, key: str) -> Any:
+        """An entry that may hold programs and types."""
+        with self.decoding():
+            return _Decoder(self._data, _RECORDS).decode(self._entries.get(key))
+
+    def damaged(self, how: str) -> DataLossError:
+        return DataLossError(f"{self.label}: the file is truncated or damaged: {how}")
+
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+            raise self.damaged(f"its table of contents is malformed ({str(error)[:100]})") from None

@@ -1,0 +1,1 @@
+"""What outlives a call: variables, queues, readers and random counters."""

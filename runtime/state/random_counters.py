@@ -1,0 +1,61 @@
+"""The state of TensorFlow's random ops: a Philox key and counter for each node. The generator itself is compiled."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from collections.abc import Hashable
+
+import numpy as np
+
+from graphkiln.ir.attributes import Array
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.locks import freed_in_child
+from graphkiln.runtime.state.resources import Resources
+
+_WORD = 1 << 64
+
+
+class _Counter:
+    def __init__(self, seed: int, seed2: int) -> None:
+        if seed == seed2 == 0:
+            seed, seed2 = secrets.randbits(64), secrets.randbits(64)
+        self._key = seed % _WORD
+        self._count = seed2 % _WORD * _WORD
+        self._lock = freed_in_child(threading.Lock())
+
+    def reserve(self, blocks: Array) -> list[Array]:
+        """The key and both halves of the counter, which then moves on by `blocks`."""
+        with self._lock:
+            high, low = divmod(self._count, _WORD)
+            self._count += int(blocks)
+        return [np.array([self._key, low, high % _WORD], np.uint64)]
+
+    def close(self) -> None:
+        """Nothing ever waits on a counter."""
+
+
+class _Scope(threading.local):
+    """In TensorFlow, each iterator starts the random numbers of each of its dataset's functions afresh."""
+
+    counters: dict[Hashable, _Counter] | None = None
+    """Those of the iterator that is computing an element."""
+    function: Hashable = None
+
+
+SCOPE = _Scope()
+
+
+def bind_random_counter(call: HostCall, resources: Resources) -> Handler:
+    seeds = call.attrs["seed"], call.attrs["seed2"]
+    key = ("random", call.attrs["node"], seeds)
+    shared = resources.shared(key, lambda: _Counter(*seeds))
+
+    def reserve(blocks: Array) -> list[Array]:
+        if (counters := SCOPE.counters) is None or SCOPE.function is None:
+            return shared.reserve(blocks)
+        if (own := (SCOPE.function, key)) not in counters:
+            counters[own] = _Counter(*seeds)
+        return counters[own].reserve(blocks)
+
+    return reserve

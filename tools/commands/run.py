@@ -1,0 +1,65 @@
+"""`graphkiln run`: compiles a model and calls it once, or on files of records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+import numpy as np
+
+import graphkiln
+from graphkiln.ir.types import format_shape
+from graphkiln.tools.diagnostics import printable
+from graphkiln.tools.loading import compile_model, given_inputs, input_options, read_feeds
+from graphkiln.tools.model_options import compile_options
+from graphkiln.tools.readers.tensor_files import write_results
+from graphkiln.tools.scoring.job import Job, record_options
+from graphkiln.tools.scoring.source import Reading
+
+_MOST_ELEMENTS_SHOWN = 100
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--records` takes all the names that follow it, as a shell's wildcard gives them."""
+        spelled: list[str] = []
+        for word in args:
+            continues = spelled[-2:-1] == ["--records"] and not (word.startswith("-") and word != "-")
+            spelled += ["--records", word] if continues else [word]
+        return super().parse_args(ctx, spelled)
+
+
+@click.command("run", cls=_Run)
+@click.argument("model")
+@input_options
+@click.option(
+    "-o", "destination", metavar="FILE",
+    help="Write the results to .npz, .npy or .json, and those of records also to .jsonl, .csv or .tsv; - for JSON.",
+)  # fmt: skip
+@record_options
+@compile_options
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    reading: Reading,
+    destination: str | None,
+    job: Job | None,
+    options: dict[str, Any],
+) -> None:
+    """Compile MODEL, run it on the inputs, and print or save the results."""
+    given = given_inputs(inputs)
+    if job is not None:
+        job.check(destination or "-")
+        job.run(compile_model(graphkiln.compile, model, None, options), given, destination or "-")
+        return
+    compiled = compile_model(graphkiln.compile, model, list(given), options)
+    results = compiled.run(read_feeds(compiled, given, reading))
+    names = [spec.name or "" for spec in compiled.outputs]
+    if destination is not None:
+        write_results(destination, names, results)
+    if destination != "-":
+        for name, result in zip(names, results):
+            dtype = "string" if result.dtype == object else result.dtype.name
+            click.echo(printable(f"{name}  {dtype}  {format_shape(result.shape)}"))
+            if destination is None:
+                click.echo(np.array2string(result, threshold=_MOST_ELEMENTS_SHOWN, separator=", ", max_line_width=120))

@@ -1,0 +1,34 @@
+"""Mixed precision for the commands that look at a model, and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphkiln._amp import Amp
+from graphkiln._build import mix_precision
+from graphkiln._driver import Driver
+from graphkiln.dialects.tf import dtypes
+from graphkiln.frontend.load import LoadedModel
+from graphkiln.frontend.mlir.model import ports_of
+from graphkiln.ir.core import Module
+from graphkiln.ir.types import F32
+from graphkiln.passes.tf.auto_mixed_precision import Report
+
+
+def convert(module: Module, amp: Amp) -> Report:
+    """The guard measures on the CPU."""
+    return mix_precision(LoadedModel(module, ports_of(module.main, "inputs"), [], ""), Driver(), amp, None)
+
+
+def describe(report: Report) -> Iterator[str]:
+    half = dtypes.python_name(report.dtype)
+    decisions = [decision for decision in report.decisions if decision.op_type != "Const"]
+    yield f"\nMixed precision: {len(report.converted)} of {len(decisions)} float32 nodes become {half}"
+    yield f"Casts added: {report.casts[report.dtype]} to {half}, {report.casts[F32]} to float32"
+    measured = "not measured; give --amp-sample" if report.error is None else f"{report.error:.3g} on the samples"
+    yield f"Relative error: {measured}\n"
+    rows = [(half if d.converted else "float32", d.op_type, d.reason) for d in decisions]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for decision, row in zip(decisions, rows):
+        function = "" if decision.key[0] == "main" else f" in @{decision.key[0]}"
+        yield "  " + "  ".join([*map(str.ljust, row, widths), decision.name + function])

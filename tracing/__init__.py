@@ -1,0 +1,4 @@
+"""The second frontend: traces Python functions into the tf dialect.
+
+Private: nothing in this package is part of the public interface.
+"""

@@ -1,0 +1,145 @@
+"""`graphkiln.export_graph_def` and `export_saved_model`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+
+from graphkiln._driver import COMPILING
+from graphkiln._spec import type_of
+from graphkiln._tracing import nest
+from graphkiln._tracing.calls import as_traced
+from graphkiln._tracing.concrete import ConcreteFunction
+from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.program import as_module
+from graphkiln._tracing.resources import VARIABLES
+from graphkiln._tracing.trace import HANDLE, Tensor
+from graphkiln._tracing.variable import Variable
+from graphkiln.compat import _horizon
+from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
+from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.frontend.export import graph_def as exporter
+from graphkiln.frontend.export.saved_model import SavedSignature, SavedVariable, write_saved_model
+from graphkiln.ir.core import Module
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.pass_manager import run_passes
+from graphkiln.ir.references import remove_unused_functions
+from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles_by_variable, is_read_only
+from graphkiln.runtime.files.access import FileAccess
+
+
+def _concrete(function: Any) -> ConcreteFunction:
+    if isinstance(function, ConcreteFunction):
+        return function
+    if not hasattr(function, "get_concrete_function"):
+        raise misuse(f"only a gk.function or a concrete function can be exported, got {type(function).__name__}")
+    if function.input_signature is None and function._parameters.is_needy:
+        raise misuse(f"{function.__name__} has no input_signature; export its get_concrete_function(...) instead")
+    found: ConcreteFunction = function.get_concrete_function()
+    return found
+
+
+def _as_tensorflow(function: ConcreteFunction) -> Module:
+    """A module of TensorFlow's ops alone. Its variables' handles are at the top of `main`."""
+    for tensor in (x for x in function._traced.captures if isinstance(x, Tensor)):
+        raise misuse(
+            f"{function.name} uses a tensor of the trace of '{tensor._trace.name}', so it cannot be exported alone"
+        )
+    module = as_module(function._traced)
+    remove_unused_functions(module)
+    for op in module.walk():
+        if "PyFunc" in op.name:
+            raise UnimplementedError("a call to Python cannot be exported: a graph holds no Python code", op.location)
+    if any(op.kind in (GRADIENTS, MAP) for op in module.walk()):
+        run_passes(module, "tf-export-transforms")
+    for op in [op for op in module.walk() if op.kind in (WATCH, CUSTOM_GRADIENT)]:
+        op.replace_with(op.operands[: len(op.results)])
+    remove_unused_functions(module)
+    run_passes(module, "use-older-ops{{horizon={}-{}-{}}}".format(*min(function._horizon, _horizon())))
+    return module
+
+
+def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) -> Any:
+    """A GraphDef of a concrete function, with its variables' values as constants. Also written to `path`, if given.
+
+    The nodes of its inputs and outputs have the names in `function.inputs` and `outputs`. A `.pbtxt` path gets text.
+    """
+    concrete = _concrete(function)
+    with COMPILING:
+        module = _as_tensorflow(concrete)
+        run_passes(module, "inline,resolve-handles")
+        handles = handles_by_variable(module)
+        if written := [v.name for v in concrete.variables if not is_read_only(handles.get(v._key, ()))]:
+            raise misuse(
+                f"{concrete.name} assigns to the variable '{written[0]}', or passes it to an op that may, which a "
+                "GraphDef cannot hold; use gk.export_saved_model"
+            )
+        freeze_variables(handles, {key: value for key in handles if (value := VARIABLES.read(key).value) is not None})
+        names = {role: ",".join(f"{spec.name}:0" for spec in getattr(concrete, role)) for role in ("inputs", "outputs")}
+        module.main.attrs[ENTRY_FUNCTION] = names
+        graph_def = exporter.export_graph_def(module, strip_defaults=True)
+    if path is not None:
+        name = os.path.abspath(path)
+        with FileAccess(writable=[os.path.dirname(os.path.realpath(name))]).create(name) as stream:
+            is_text = name.endswith(".pbtxt")
+            stream.write(text_format.MessageToString(graph_def).encode() if is_text else graph_def.SerializeToString())
+    return graph_def
+
+
+def export_saved_model(signatures: Any, path: str | os.PathLike[str], *, tags: Iterable[str] = ("serve",)) -> None:
+    """Write functions as the signatures of a SavedModel, with the variables that they share as they are now.
+
+    signatures: a dict by name, or one function, which becomes "serving_default". Each is a concrete function or has an
+        `input_signature`. A dict that one returns names its outputs; otherwise they are "output_0" and so on.
+    """
+    if isinstance(signatures, str | os.PathLike) or not isinstance(path, str | os.PathLike):
+        raise misuse("export_saved_model takes the functions first, and then the path of a folder")
+    given = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
+    if not given or not all(isinstance(key, str) and key for key in given):
+        raise misuse(f"signatures must have at least one function, and a name for each, got {list(given)}")
+    functions = {key: _concrete(function) for key, function in given.items()}
+    variables = {v._key.name: v for function in functions.values() for v in function.variables}
+    library, saved = Module(), {}
+    with COMPILING:
+        for key, function in functions.items():
+            if not function.outputs:
+                raise misuse(
+                    f"the signature '{key}' returns nothing, so nothing could run it; return a tensor, such as the loss"
+                )
+            module = _as_tensorflow(function)
+            used = _take_handles(module, variables)
+            traced = as_traced(module, key)
+            library.functions |= {traced.function.name: traced.function, **traced.callees}
+            inputs = {spec.name or "": type_of(spec) for spec in function.inputs}
+            outputs = dict(zip(_output_keys(function._structure), map(type_of, function.outputs)))
+            saved[key] = SavedSignature(
+                traced.function.name, inputs, outputs, [list(variables).index(name) for name in used]
+            )
+        values = [SavedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
+        write_saved_model(Path(path), library, saved, values, [tags] if isinstance(tags, str) else list(tags))
+
+
+def _take_handles(module: Module, variables: Mapping[str, Variable]) -> list[str]:
+    """Make arguments of the variables' handles, and say whose they are."""
+    main = module.main.body
+    handles = [op for op in main if op_type_of(op) == "VarHandleOp" and op.attrs["shared_name"] in variables]
+    names = [op.attrs["shared_name"] for op in handles]
+    for op in handles:
+        op.replace_with([main.add_argument(HANDLE)])
+    return names
+
+
+def _output_keys(structure: nest.Structure) -> list[str]:
+    labels = structure and (structure.labels or getattr(structure.kind, "_fields", None))
+    if structure is None or not labels:
+        return [f"output_{position}" for position, _ in enumerate(nest.paths(structure))]
+    counts = [len(list(nest.paths(child))) for child in structure.children]
+    keys = [f"{label}" if count == 1 else f"{label}_{n}" for label, count in zip(labels, counts) for n in range(count)]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise misuse(f"two outputs would be named '{twice[0]}'; return a flat dict with a key for each tensor")
+    return keys

@@ -1,0 +1,173 @@
+"""Compiles a finished trace with the driver that imported models use."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphkiln._amp import warn_if_no_faster
+from graphkiln._amp_guard import apply_amp
+from graphkiln._driver import COMPILING, Driver
+from graphkiln._feeds import keys_in_order
+from graphkiln._origin import stage_text
+from graphkiln._tracing.conversion import as_array
+from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.resources import VARIABLES, SharedResources
+from graphkiln._tracing.tape import Tape
+from graphkiln._tracing.trace import Tensor, Traced
+from graphkiln.dialects.gk import GRADIENTS
+from graphkiln.dialects.tf.assembly import Assembler
+from graphkiln.dialects.tf.specialization import bind_arguments
+from graphkiln.dialects.tf.variables import IS_LOCAL
+from graphkiln.frontend.ports import Port
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Module
+from graphkiln.passes.tf.state.freeze_variables import handles_by_variable, is_read_only
+from graphkiln.passes.tf.state.promote_variables import promote_variables
+from graphkiln.runtime.feeds import as_feed
+from graphkiln.runtime.files.access import FileAccess
+from graphkiln.runtime.locks import freed_in_child
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `compile`."""
+
+    target: str = "cpu"
+    amp: object = None
+    threads: int | None = None
+    allow_read: Any = None
+    allow_write: Any = None
+    numerics: str | None = None
+
+    def driver(self, traced: Traced | None = None) -> Driver:
+        callbacks = traced and traced.callbacks
+        driver = Driver.from_options(self.target, self.amp, callbacks, self.threads, numerics=self.numerics)
+        return replace(driver, resources=SharedResources(FileAccess.for_model(None, self.allow_read, self.allow_write)))
+
+
+class _Calls(threading.local):
+    tapes: list[Tape] | None = None
+    """What the callbacks of the innermost running call have recorded, if it will want their gradients."""
+
+
+calls = _Calls()
+
+
+@contextlib.contextmanager
+def _keeping(tapes: list[Tape] | None) -> Iterator[None]:
+    outer, calls.tapes = calls.tapes, tapes
+    try:
+        yield
+    finally:
+        calls.tapes = outer
+
+
+def as_module(traced: Traced) -> Module:
+    """A copy of the trace as `main`, in which each variable is a `VarHandleOp`. Captured tensors stay arguments."""
+    own = len(traced.function.arguments) - len(traced.captures)
+    handles = {own + i: x._handle_op() for i, x in enumerate(traced.captures) if hasattr(x, "_handle_op")}
+    main = bind_arguments(traced.function, handles)
+    main.name, main.private = "main", False
+    b = Assembler(main.body, main.body.terminator)
+    copies = [b.node("Identity", result) for result in main.results]  # mixed precision leaves a fetched op alone
+    for copy, result in zip(copies, main.results):
+        copy.type = result.type
+    main.body.terminator.set_operands(copies)
+    return Module({"main": main} | {name: callee.clone() for name, callee in traced.callees.items()})
+
+
+class Program:
+    """`run` takes the arrays of the trace's own arguments, in the exact form that an `Executable` takes."""
+
+    def __init__(self, traced: Traced, options: Options, names: Sequence[str] = ()) -> None:
+        driver, module = options.driver(traced), as_module(traced)
+        self.is_seeded = any(op.attrs.get("seed") or op.attrs.get("seed2") for op in module.walk())
+        with COMPILING:
+            if driver.amp is not None:
+                warn_if_no_faster(driver.amp, driver.target)
+                apply_amp(module, driver.amp, _sample_runner(module, driver, names))
+            driver.prepare(module)
+            is_differentiated = any(op.kind is GRADIENTS for op in module.walk())
+            read, written = promote_variables(module)
+            self._prepared, self._target = module.clone(), driver.target
+            self._executable = driver.build(module).executable
+        self.run: Callable[..., list[Any]] = self._executable.run
+        if read:
+            self.run = _with_variables(self.run, read, written)
+        if traced.callbacks:
+            self.run = _with_tapes(self.run, is_differentiated)
+
+    def text(self, stage: str) -> str:
+        return stage_text(self._prepared.clone, self._executable, self._target, stage)
+
+
+def _with_tapes(run: Callable[..., list[Any]], keeps: bool) -> Callable[..., list[Any]]:
+    def run_with_tapes(*arrays: Array) -> list[Any]:
+        with _keeping([] if keeps else None):
+            return run(*arrays)
+
+    return run_with_tapes
+
+
+def _with_variables(
+    run: Callable[..., list[Any]], read: Sequence[Any], written: Sequence[Any]
+) -> Callable[..., list[Any]]:
+    """A call that assigns takes effect as a whole. It runs again if another has assigned meanwhile."""
+    snapshot_of, lock, count = VARIABLES.read, freed_in_child(threading.RLock()), len(written)
+    positions = [read.index(key) for key in written]
+
+    def only_read(*arrays: Array) -> list[Any]:
+        return run(*arrays, *[snapshot_of(key)[0] for key in read])
+
+    def update(*arrays: Array) -> list[Any]:
+        with lock:
+            while True:
+                snapshots = [snapshot_of(key) for key in read]
+                results = run(*arrays, *[snapshot[0] for snapshot in snapshots])
+                for value in (values := results[-count:]):
+                    value.setflags(write=False)
+                if VARIABLES.write(dict(zip(written, values)), if_versions=[snapshots[i][1] for i in positions]):
+                    return results[:-count]
+
+    return update if written else only_read
+
+
+def _sample_runner(module: Module, driver: Driver, names: Sequence[str]) -> Callable[[Module], list[Array]] | None:
+    """For the guard of mixed precision. Its trials must leave the variables as they were."""
+    if driver.amp is None or not driver.amp.samples:
+        return None
+    ports = [Port(name, f"{name}:0", x.tensor_type) for name, x in zip(names, module.main.arguments)]
+    samples = [
+        [as_feed(feeds[key], port.type, port.name) for key, port in zip(keys_in_order(ports, feeds), ports)]
+        for feeds in driver.amp.samples
+    ]
+
+    def run_samples(trial: Module) -> list[Array]:
+        driver.prepare(trial)
+        values = [VARIABLES.read(key).value for key in promote_variables(trial).read]
+        shared = [ops for ops in handles_by_variable(trial).values() if not ops[0].attrs.get(IS_LOCAL)]
+        if not all(map(is_read_only, shared)):
+            raise misuse("samples cannot be tried on a function that assigns to variables and has other effects too")
+        run = driver.build(trial).executable.run
+        return [result for arrays in samples for result in run(*arrays, *values)]
+
+    return run_samples
+
+
+def evaluate(tensor: Tensor) -> Array:
+    """The value that a tensor will have in the call that is being traced, for a variable to start from."""
+    if (known := tensor._trace.constant_value(tensor)) is not None:
+        return known
+    part = tensor._trace.part(tensor)
+    if any(x is None for x in part.captures):
+        raise misuse(
+            "a variable's initial value depends on an argument that has no value while the function is traced. "
+            "Call the function with real arguments first, or start the variable from shapes and constants"
+        )
+    given = [evaluate(x) if isinstance(x, Tensor) else x for x in part.captures if not hasattr(x, "_handle_op")]
+    result: Array = Program(part, Options()).run(*map(as_array, given))[0]
+    return result
