@@ -21,16 +21,14 @@ def _as_values(values: Any) -> Array:
     return as_strings(values) if array.dtype.kind in "SUO" else array
 
 
-def _is_traced(*parts: Any) -> bool:
-    return any(getattr(part, "is_traced", False) for part in parts)
+def _traced_among(*parts: Any) -> Any:
+    return next((part for part in parts if getattr(part, "is_traced", False)), None)
 
 
-def _hold_traced(composite: Any, **parts: tuple[Any, Any]) -> None:
+def _hold_traced(composite: Any, traced: Any, **parts: tuple[Any, Any]) -> None:
     """In a traced function the parts are tensors, whose values cannot be checked yet."""
-    from graphkiln.ops import convert_to_tensor
-
     for name, (part, dtype) in parts.items():
-        object.__setattr__(composite, name, part if isinstance(part, RaggedTensor) else convert_to_tensor(part, dtype))
+        object.__setattr__(composite, name, part if isinstance(part, RaggedTensor) else traced._convert(part, dtype))
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -42,8 +40,9 @@ class SparseTensor:
     dense_shape: Array
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
-        if _is_traced(indices, values, dense_shape):
-            _hold_traced(self, indices=(indices, np.int64), values=(values, None), dense_shape=(dense_shape, np.int64))
+        if (traced := _traced_among(indices, values, dense_shape)) is not None:
+            parts = (indices, np.int64), (values, None), (dense_shape, np.int64)
+            _hold_traced(self, traced, **dict(zip(SPARSE_PARTS, parts)))
             return
         places, items, shape = np.asarray(indices, np.int64), _as_values(values), np.asarray(dense_shape, np.int64)
         places = places if places.size or items.size else places.reshape(0, shape.size)
@@ -83,10 +82,10 @@ class RaggedTensor:
     row_splits: Array
 
     def __init__(self, values: Any, row_splits: Any) -> None:
-        if _is_traced(values.flat_values if isinstance(values, RaggedTensor) else values, row_splits):
-            _hold_traced(
-                self, values=(values, None), row_splits=(row_splits, None if hasattr(row_splits, "dtype") else np.int64)
-            )
+        flat_values = values.flat_values if isinstance(values, RaggedTensor) else values
+        if (traced := _traced_among(flat_values, row_splits)) is not None:
+            splits_dtype = None if hasattr(row_splits, "dtype") else np.int64
+            _hold_traced(self, traced, values=(values, None), row_splits=(row_splits, splits_dtype))
             return
         items, splits = values if isinstance(values, RaggedTensor) else _as_values(values), np.asarray(row_splits)
         count = len(items) if isinstance(items, RaggedTensor) or items.ndim else -1

@@ -7,38 +7,52 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["ir", "dialects", "runtime", "frontend", "passes", "backends", "compiler", "tools"]
+LAYERS = [
+    *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends"),
+    *("compiler", "tracing", "serving", "tools"),
+]
+SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 
 
-def imported_modules(source):
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, "a relative import hides the layer that it reaches"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def module_of(file):
+    homes = [(package, ROOT / folder) for package, folder in SETUP["package-dir"].items()]
+    package, folder = max((home for home in homes if file.is_relative_to(home[1])), key=lambda home: home[1])
+    return ".".join([package, *file.relative_to(folder).with_suffix("").parts]).removesuffix(".__init__")
+
+
+FILES = {module_of(file): file for layer in LAYERS for file in sorted((ROOT / layer).rglob("*.py"))}
+
+
+def imported_modules(node):
+    """Also those that a function imports late, but not those that are only for type checking."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert node.level == 0, "a relative import hides the layer that it reaches"
+        names = (f"{node.module}.{alias.name}" for alias in node.names)
+        yield from (name if name in FILES else node.module for name in names)
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from imported_modules(child)
 
 
 def violations(folder, source):
     """The imports of `source` that a file in `folder` may not have."""
 
     def is_allowed(module):
-        package, part, *_ = [*module.split("."), ""]
-        if package != "graphkiln":
-            return package not in ("tensorflow", "support")
-        if folder.startswith("dialects/prim") and part == "dialects":
-            return module.startswith("graphkiln.dialects.prim")
-        return LAYERS.index(part if part in LAYERS else "compiler") <= LAYERS.index(folder.split("/")[0])
+        if module not in FILES:
+            return module.partition(".")[0] not in ("tensorflow", "support")
+        home = FILES[module].relative_to(ROOT).parts
+        if folder.startswith("dialects/prim") and home[0] == "dialects":
+            return home[1] == "prim"
+        return LAYERS.index(home[0]) <= LAYERS.index(folder.split("/")[0])
 
-    return [module for module in imported_modules(source) if not is_allowed(module)]
+    return [module for module in imported_modules(ast.parse(source)) if not is_allowed(module)]
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_go_one_way(layer):
-    files = sorted((ROOT / layer).rglob("*.py"))
-    found = {str(file): violations(file.parent.relative_to(ROOT).as_posix(), file.read_text()) for file in files}
-    assert found
-    assert {file: modules for file, modules in found.items() if modules} == {}
+def test_imports_go_one_way():
+    found = {name: violations(f.parent.relative_to(ROOT).as_posix(), f.read_text()) for name, f in FILES.items()}
+    assert {name: modules for name, modules in found.items() if modules} == {}
 
 
 @pytest.mark.parametrize(
@@ -48,6 +62,7 @@ def test_imports_go_one_way(layer):
         ("runtime", "def f():\n    from graphkiln import passes"),
         ("backends/cpu", "import graphkiln"),
         ("passes", "from graphkiln import errors"),
+        ("compiler", "from graphkiln import ops"),
         ("dialects/prim", "from graphkiln.dialects import tf"),
         ("tools", "import tensorflow as tf"),
     ],
@@ -57,6 +72,4 @@ def test_a_wrong_import_is_caught(folder, line):
 
 
 def test_every_package_is_in_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = {file.parent.relative_to(ROOT).parts for layer in LAYERS for file in (ROOT / layer).rglob("*.py")}
-    assert set(listed) == {".".join(("graphkiln", *parts[parts[0] == "compiler" :])) for parts in folders}
+    assert set(SETUP["packages"]) == {module_of(file.with_name("__init__.py")) for file in FILES.values()}

@@ -35,6 +35,9 @@ def _pair(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 class Operand:
     __slots__ = ()
 
+    _convert = staticmethod(_forward("convert_to_tensor"))
+    """For the layers below, which cannot import the tracer."""
+
     @property
     def shape(self) -> Shape | None:
         """With None for an extent that only a call will tell. It is None itself if the rank is not known."""
