@@ -5,6 +5,7 @@
 
 import inspect
 import os
+import re
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def check_draw(op_type, seed, knowledge):
     except (ValueError, TypeError):  # TensorFlow refuses the graph itself
         return False
     want = tensorflow_answer(graph, feeds, outputs) if outputs else None
-    if want is None or isinstance(want, NO_KERNEL) or "No OpKernel" in str(want):
+    if want is None or isinstance(want, NO_KERNEL) or re.search("No OpKernel|only supports? NHWC", str(want)):
         return False
     for target in TARGETS:
         if isinstance(want, Exception):

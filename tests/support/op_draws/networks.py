@@ -24,12 +24,14 @@ def bias(d):
 class Windows:
     """A geometry, with the extents that it gives."""
 
-    def __init__(self, d, count, *, dilates=False, explicit=False, one_stride=False):
+    def __init__(self, d, count, *, dilates=False, explicit=False, one_stride=False, skips=True):
         self.window, self.strides = d.ints(count, 1, 3), [d.int(1, 3)] * count if one_stride else d.ints(count, 1, 3)
         self.dilations = d.ints(count, 1, 2) if dilates else [1] * count
         reach = [(k - 1) * r + 1 for k, r in zip(self.window, self.dilations)]
         self.extents = [n + d.int(0, 5) for n in reach]
         self.padding = d.pick("SAME", "VALID", *["EXPLICIT"] * explicit)
+        if self.padding == "SAME" and not skips:
+            self.strides = list(map(min, self.strides, self.window))
         self.pads = [d.ints(2, 0, k - 1) if self.padding == "EXPLICIT" else [0, 0] for k in self.window]
         spans = [n if self.padding == "SAME" else n + sum(p) - r + 1 for n, p, r in zip(self.extents, self.pads, reach)]
         self.size = [-(-span // stride) for span, stride in zip(spans, self.strides)]
@@ -45,7 +47,8 @@ class Windows:
     Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter""")
 def convolution(d):
     count, depthwise = 3 if "3D" in d.op else 2, "Depthwise" in d.op
-    path = Windows(d, count, dilates=d.op == "Conv2D", explicit=count == 2, one_stride=depthwise)
+    # Where a stride skips cells, TensorFlow's Conv3D without oneDNN pads otherwise than its own gradients do.
+    path = Windows(d, count, dilates=d.op == "Conv2D", explicit=count == 2, one_stride=depthwise, skips=count == 2)
     batch, depth, filters, dtype = d.int(1, 2), d.pick(1, 3, 17), d.pick(1, 2, 20), d.pick(*PRECISE)
     groups = d.pick(1, 1, 2) if d.op == "Conv2D" else 1
     x, w = (
