@@ -10,11 +10,9 @@ import functools
 import math
 from collections.abc import Sequence
 
-from graphkiln.backends.formulas import Accumulated, Apply, Formula, Formulas
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Nest
 from graphkiln.backends.ptx.accesses import Access, write
 from graphkiln.backends.ptx.evaluator import Evaluator
 from graphkiln.backends.ptx.gemm import Result
@@ -23,7 +21,9 @@ from graphkiln.backends.ptx.multipliers import Multiplier, multiplier_for
 from graphkiln.backends.ptx.points import Point, Step, Team, steps_from
 from graphkiln.backends.ptx.threads import WARP
 from graphkiln.backends.ptx.tiles import Layout, Operand, Tile, fetch
+from graphkiln.dialects.loop.formulas import Accumulated, Apply, Formula, Formulas
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.tiled import score_steps
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import unflatten_index

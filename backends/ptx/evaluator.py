@@ -10,16 +10,16 @@ import functools
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 
-from graphkiln.backends import formulas
-from graphkiln.backends.formulas import Apply, Formula, Indexed, Literal, Load, Picked, Position, Reduction
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Store
 from graphkiln.backends.ptx.accesses import Access, read, write
 from graphkiln.backends.ptx.points import MOST_ELEMENTS_IN_REGISTERS, Point, Team, dividing, group_width
 from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Apply, Formula, Indexed, Literal, Load, Picked, Position, Reduction
+from graphkiln.dialects.loop.nests import Store
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS

@@ -9,10 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkiln.backends.formulas import Formula, Formulas, Load
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Nest
 from graphkiln.backends.ptx.accesses import Access, read, write
 from graphkiln.backends.ptx.evaluator import Evaluator
 from graphkiln.backends.ptx.launches import Launcher
@@ -20,7 +18,9 @@ from graphkiln.backends.ptx.multipliers import Multiplier, multiplier_for
 from graphkiln.backends.ptx.points import Point, Step, dividing, group_width, steps_from
 from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
 from graphkiln.backends.ptx.tiles import NARROWEST_LINE, Operand, Tile, fetch
+from graphkiln.dialects.loop.formulas import Formula, Formulas, Load
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import unflatten_index

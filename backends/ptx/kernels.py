@@ -7,7 +7,6 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from graphkiln.backends.nests import Nest, emit_kernel
 from graphkiln.backends.ptx import ordered, services
 from graphkiln.backends.ptx.attention import emit_attention
 from graphkiln.backends.ptx.gemm import emit_gemm
@@ -16,7 +15,7 @@ from graphkiln.backends.ptx.libm import define_math_functions
 from graphkiln.backends.ptx.loops import emit_loops
 from graphkiln.backends.ptx.target import Target
 from graphkiln.backends.ptx.threads import Kernel, new_module
-from graphkiln.backends.sharing import Computation, Generaliser
+from graphkiln.dialects.loop.nests import Nest, emit_kernel
 from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
@@ -26,6 +25,7 @@ from graphkiln.ir.dims import Atom, Dim, Shape
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType
+from graphkiln.passes.loop.sharing import Computation, Generaliser
 from graphkiln.runtime.cuda.plan import Launch, Place, Reserve
 from graphkiln.runtime.cuda.plan_text import node_names
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.backends import formulas
-from graphkiln.backends.formulas import Reduction
-from graphkiln.backends.nests import Nest, Store
 from graphkiln.backends.ptx.accesses import is_multiple
 from graphkiln.backends.ptx.evaluator import Evaluator, unroll_limit
 from graphkiln.backends.ptx.launches import Launcher, power_of_two_above, threads_for
 from graphkiln.backends.ptx.points import Step, Team, dividing, group_width, loads_in, runs_along, steps_from
 from graphkiln.backends.ptx.threads import WARP, Kernel
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Reduction
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest, Store
 from graphkiln.ir import dims
 
 _SHORTEST_SHARED_ROW = 8

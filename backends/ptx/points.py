@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from graphkiln.backends import formulas
-from graphkiln.backends.formulas import Formula, Indexed, Load
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, is_multiple, read, write
 from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Formula, Indexed, Load
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from graphkiln.backends.formulas import Apply, Formula, Literal, Load
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, Run, address, is_multiple, runs_of, write
 from graphkiln.backends.ptx.evaluator import Evaluator
 from graphkiln.backends.ptx.points import Point, is_contiguous, loads_in, runs_along, steps_from
 from graphkiln.backends.ptx.threads import WIDEST_ACCESS, Kernel
+from graphkiln.dialects.loop.formulas import Apply, Formula, Literal, Load
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir.dims import Dim

@@ -11,8 +11,8 @@ from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.formats import from_memory, memory_type
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Nest
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim

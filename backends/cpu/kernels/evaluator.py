@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphkiln.backends import formulas
-from graphkiln.backends.formulas import Apply, Formula, Indexed, Literal, Load, Position, Reduction
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Function, Variable
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Apply, Formula, Indexed, Literal, Load, Position, Reduction
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from graphkiln.backends import formulas
 from graphkiln.backends.cpu.kernels.evaluator import Lanes, bind_loops
 from graphkiln.backends.cpu.kernels.loops import emit_store
 from graphkiln.backends.cpu.kernels.microkernel import UNROLL, Sums, Tile, microkernel, pairing, prefetched_bytes
@@ -20,8 +19,9 @@ from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Nest
+from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.contractions import MATMUL
+from graphkiln.dialects.loop.nests import Nest
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 

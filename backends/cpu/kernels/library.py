@@ -13,9 +13,8 @@ from graphkiln.backends.cpu.kernels.loops import emit_loops
 from graphkiln.backends.cpu.kernels.tasks import Launcher
 from graphkiln.backends.cpu.kernels.winograd import emit_winograd_conv, emit_winograd_input, emit_winograd_output
 from graphkiln.backends.llvm.code import Module
-from graphkiln.backends.nests import Nest, emit_kernel, emit_nest
-from graphkiln.backends.sharing import Computation, Generaliser
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.nests import Nest, emit_kernel, emit_nest
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import CONCAT, SCATTER
@@ -24,6 +23,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.ir.kinds import OpKind
+from graphkiln.passes.loop.sharing import Computation, Generaliser
 
 _WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
     SCATTER: ordered.emit_scatter,

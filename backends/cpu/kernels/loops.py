@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from graphkiln.backends import formulas
 from graphkiln.backends.cpu.kernels.evaluator import Evaluator, bind_loops, lane_stride
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.cpu.kernels.transposes import column_reads, emit_transposing
-from graphkiln.backends.formulas import Formula, Load, Reduction
-from graphkiln.backends.nests import Nest, Store
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Formula, Load, Reduction
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest, Store
 from graphkiln.ir import dims
 
 _INSTRUCTIONS_IN_A_CHUNK = 1 << 14

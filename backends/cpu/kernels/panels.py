@@ -6,12 +6,12 @@ through memory once more, and from one core's cache to another's.
 
 from __future__ import annotations
 
-from graphkiln.backends import formulas
 from graphkiln.backends.cpu.kernels.evaluator import Lanes, lane_stride
 from graphkiln.backends.cpu.kernels.tasks import Task
 from graphkiln.backends.cpu.kernels.transposes import turned_over
 from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir.core import Value

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.backends import formulas
 from graphkiln.backends.cpu.kernels.evaluator import bind_loops, lane_stride
 from graphkiln.backends.cpu.kernels.tasks import Launcher
-from graphkiln.backends.formulas import Load
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.formats import register_type
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Store
+from graphkiln.dialects.loop import formulas
+from graphkiln.dialects.loop.formulas import Load
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Store
 from graphkiln.ir import dims
 
 _MOST_TILES = 8

@@ -12,8 +12,8 @@ from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.formats import from_memory, memory_type, to_memory
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.nests import Nest
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.winograd import tile_counts, transforms
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from graphkiln.backends.formulas import Accumulated, Formula, Formulas, Indexed, Position
 from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS
+from graphkiln.dialects.loop.formulas import Accumulated, Formula, Formulas, Indexed, Position
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import flatten_index
