@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.signatures import Argument, AttributeSpec, Signature, element_kind, signature_of
 from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Function, Module, Operation, Value
@@ -19,9 +21,6 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind, Trait, kind_named, register_dialect, register_kind
 from graphkiln.ir.references import function_references
 from graphkiln.ir.types import CONTROL, DType, OpaqueType, TensorType
-
-# TensorFlow registers these as stateless, though each call meets others in a shared queue.
-_BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})
 
 _SHAPES_OF_RESULTS = {
     "InfeedDequeue": "shape",
@@ -52,12 +51,8 @@ class TfOp(OpKind):
     def __init__(self, name: str) -> None:
         self.op_type = name.removeprefix("tf.")
         self.signature = signature = signature_of(self.op_type)
-        self.has_own_effects = (
-            signature is None
-            or signature.stateful
-            or self.op_type in _BATCH_OPS
-            or any(argument.is_ref for argument in signature.inputs)
-        )
+        self.effects = effects_of(self.op_type)
+        self.has_own_effects = self.effects not in Effect.CALLS_PYTHON  # alone, that is a callback declared stateless
         calls = signature is not None and signature.calls_functions
         super().__init__(name, Trait.NONE if self.has_own_effects or calls else Trait.PURE)
 
@@ -259,8 +254,13 @@ def _grouped(op: Operation, values: Sequence[Value], declared: Sequence[Argument
     return groups
 
 
-# These are registered as stateful only because what they call may be.
-_PLAIN_CALLERS = frozenset({"Case", "If", "StatefulPartitionedCall", "While"})
+def own_effects(op: Operation) -> Effect:
+    """Those of an operation that has not been lowered, apart from those of the functions that it calls."""
+    if isinstance(op.kind, TfOp):
+        return op.kind.effects
+    if op.name.startswith("batch."):
+        return Effect.BATCHES
+    return Effect.WRITES if op.name.startswith("queue.") else Effect.NONE
 
 
 class Effects:
@@ -286,7 +286,7 @@ class Effects:
     @staticmethod
     def _has_own(op: Operation) -> bool:
         if isinstance(op.kind, TfOp):
-            return op.kind.has_own_effects and op.kind.op_type not in _PLAIN_CALLERS
+            return op.kind.has_own_effects
         return Trait.TERMINATOR not in op.kind.traits
 
     def of(self, op: Operation) -> bool:

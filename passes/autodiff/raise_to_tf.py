@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.gk import OPAQUE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import caller_of
@@ -17,16 +18,10 @@ from graphkiln.ir.types import STRING
 from graphkiln.passes.autodiff.raising import primitives  # noqa: F401 - it registers the rules
 from graphkiln.passes.autodiff.raising.raiser import Raiser
 
-_LOWERED_WITHOUT_THE_HOST = (
-    "TensorArray",
-    "Stack",
-    "CheckNumerics",
-    "Const",
-    "Identity",
-    "EnsureShape",
-    "Shape",
-    "Size",
+_SEEN_THROUGH = frozenset(
+    {"CheckNumerics", "CheckNumericsV2", "Const", "EnsureShape", "Identity", "IdentityN", "Shape", "ShapeN", "Size"}
 )
+"""These only hand on or measure a tensor, which primitives can do for any type."""
 
 
 @register_pass("keep-host-ops")
@@ -36,7 +31,8 @@ def keep_host_ops(module: Module) -> None:
         if not isinstance(op.kind, TfOp) or caller_of(op) or op.kind.op_type in CALLS:
             continue
         has_strings = any(dtypes.element_of(x.type) == STRING for x in (*op.operands, *op.results))
-        if (op.kind.has_own_effects or has_strings) and not op.kind.op_type.startswith(_LOWERED_WITHOUT_THE_HOST):
+        is_lowered = op.kind.effects is Effect.LOCAL or op.kind.op_type in _SEEN_THROUGH
+        if (op.kind.has_own_effects or has_strings) and not is_lowered:
             is_pure = op.kind.is_pure or op.kind.op_type == "VarHandleOp"
             op.kind, op.attrs = OPAQUE, {"op": op_type_of(op), "options": op.attrs, "pure": is_pure}
 

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphkiln.dialects import batch
+from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.effects import BATCH_OPS
 from graphkiln.dialects.tf.kinds import (
     Effects,
     data_operands,
     data_results,
     op_type_of,
+    own_effects,
     resolved_attrs,
     tf_kind,
 )
@@ -27,15 +30,10 @@ from graphkiln.ir.references import function_references
 from graphkiln.ir.types import I32, I64, TensorType
 from graphkiln.passes.tf.state.overlap_waits import expose_waits, overlap_waits, replace_by_pair
 
-_BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})
 _QUEUE_ATTRS = (
     "num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "allowed_batch_sizes",
     "enable_large_batch_splitting", "batching_queue", "timeout_micros", "container",
 )  # fmt: skip
-_HARMLESS_TO_REPEAT = frozenset(
-    {"VarHandleOp", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
-    | {"StatefulPartitionedCall", "If", "While", "Case"}
-)
 
 
 @register_pass("lower-batch-ops")
@@ -50,7 +48,7 @@ def lower_batch_ops(module: Module, *, inline: bool = False) -> None:
     for op in _batch_ops(module):
         op.attrs["shared_name"] = op.attrs.get("shared_name") or op.location.node
     if not inline:
-        expose_waits(module, _BATCH_OPS)
+        expose_waits(module, BATCH_OPS)
     regions: dict[Region, None] = {}
     for op in _batch_ops(module):
         if op.parent is not None:
@@ -65,7 +63,7 @@ def lower_batch_ops(module: Module, *, inline: bool = False) -> None:
 
 
 def _batch_ops(module: Module) -> list[Operation]:
-    return [op for op in module.walk() if op_type_of(op) in _BATCH_OPS]
+    return [op for op in module.walk() if op_type_of(op) in BATCH_OPS]
 
 
 def _check_callee(op: Operation, callee: Function) -> None:
@@ -118,9 +116,7 @@ def _is_repeatable(module: Module, callee: FunctionRef) -> bool:
     names = [callee.name]
     for name in names:
         for op in module.function(name).body.walk():
-            op_type = op_type_of(op)
-            has_effects = tf_kind(op_type).has_own_effects if op_type else op.name.startswith("batch.")
-            if has_effects and op_type not in _HARMLESS_TO_REPEAT:
+            if own_effects(op) not in Effect.READS_VARIABLE | Effect.CALLS_PYTHON:
                 return False
             names += (ref.name for ref in function_references(op) if ref.name not in names)
     return True

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.gk import MAP
 from graphkiln.dialects.tf.assembly import Assembler
-from graphkiln.dialects.tf.callers import caller_of
-from graphkiln.dialects.tf.kinds import TfOp, op_type_of
+from graphkiln.dialects.tf.kinds import op_type_of, own_effects
 from graphkiln.dialects.tf.lowering.outline import KEEP_WHOLE
 from graphkiln.dialects.tf.variables import IS_LOCAL, VariableKey
 from graphkiln.ir.core import Module, Operation, Value
@@ -19,10 +19,7 @@ _BY_ROWS = ("ResourceSparseApply", "ResourceScatter")
 _ACCESSES = ("ReadVariableOp", "Assign", "ResourceApply", *_BY_ROWS)
 _MOST_BYTES_COPIED = 1 << 20
 """Copying this much takes about as long as the host calls of a small step."""
-_HARMLESS_TO_REPEAT = frozenset(
-    {"VarHandleOp", "Assert", "CheckNumerics", "Multinomial", "TruncatedNormal"}
-    | {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "RandomShuffle", "RandomGamma", "RandomPoissonV2"}
-)
+_HARMLESS = Effect.READS_VARIABLE | Effect.WRITES_VARIABLE | Effect.RANDOM | Effect.CHECKS
 
 
 class Promoted(NamedTuple):
@@ -39,7 +36,7 @@ def promote_variables(module: Module) -> Promoted:
     """
     handles, main = handles_by_variable(module), module.main
     promoted = Promoted([], [])
-    if not handles or not all(map(_is_harmless, module.walk())):
+    if not handles or any(own_effects(op) not in _HARMLESS for op in module.walk()):
         return promoted
     if any(_is_large_and_updated_by_rows(op) for ops in handles.values() for op in ops):
         return promoted  # a result would be a copy of all of it
@@ -73,10 +70,3 @@ def _is_large_and_updated_by_rows(handle: Operation) -> bool:
 
 def _copy(b: Assembler, handle: Operation) -> Value:
     return b.region.insert(handle.clone({}), b.before).result
-
-
-def _is_harmless(op: Operation) -> bool:
-    if not isinstance(op.kind, TfOp):
-        return not op.name.startswith("batch.")
-    is_plain = not op.kind.has_own_effects or caller_of(op) is not None or op.kind.op_type in _HARMLESS_TO_REPEAT
-    return (is_plain and "PyFunc" not in op.name) or op.kind.op_type.startswith(_ACCESSES)
