@@ -14,6 +14,7 @@ import numpy as np
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
 from graphkiln._amp import Amp, as_amp
 from graphkiln._custom_ops import bind_callbacks
+from graphkiln.dialects.host.calls import leaves_a_request
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.ir import limits
@@ -26,10 +27,9 @@ from graphkiln.ir.types import TensorType, Type
 from graphkiln.passes.analysis.rounding import NUMERICS, STRICT, pass_on_to_callees
 from graphkiln.runtime.cores import checked_threads
 from graphkiln.runtime.cuda import driver as cuda
-from graphkiln.runtime.executable import Executable
+from graphkiln.runtime.executable import CompileFor, Executable
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.host.dispatch import Host
-from graphkiln.runtime.host.specialization import CompileFor
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import COMPILING as COMPILING
 from graphkiln.runtime.state.queue_handlers import Withdrawing
@@ -138,8 +138,7 @@ class Driver:
             result_types = [result.tensor_type for result in main.results]
             callees = Module({name: f for name, f in module.functions.items() if f is not main}, module.attrs)
             host = Host(self.resources, self.py_funcs, functools.partial(self._compiler_of, callees))
-            calls = (op.attrs for op in main.body.walk())
-            starts_queue_ops = any(call.get("handler") == "queue.attempt" and not call.get("waits") for call in calls)
+            starts_queue_ops = any(map(leaves_a_request, main.body.walk()))
             executable = self._generate(main, host, progress)
             return Compiled(Withdrawing(executable) if starts_queue_ops else executable, result_types)
 

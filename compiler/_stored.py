@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphkiln._model import Model, Origin
+from graphkiln.dialects.host.calls import declared
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.executable import Executable
 from graphkiln.runtime.files.access import FileAccess
-from graphkiln.runtime.host import boxes
 from graphkiln.runtime.host.dispatch import Host
-from graphkiln.runtime.host.families import is_stateless
 from graphkiln.runtime.native.container import can_store
 from graphkiln.runtime.native.executable import NativeExecutable
 from graphkiln.runtime.state.resources import Resources
@@ -24,9 +23,6 @@ if TYPE_CHECKING:
     from graphkiln.frontend.saved import Saved
     from graphkiln.ir.core import Module
 
-_SELF_CONTAINED_HANDLERS = frozenset({"identity", "factorize", "random_counter", *boxes.HANDLERS})
-"""The others need variables, Python functions, or IR to compile later, none of which a program holds."""
-
 
 def stored_form(executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any] | None:
     """None if the model is more than its machine code and weights."""
@@ -34,7 +30,7 @@ def stored_form(executable: Executable, inputs: Sequence[Port], outputs: Sequenc
         return None
     program = executable.program
     calls = (site.call for site in program.host_sites if not site.is_primitive)
-    if not all(call.handler in _SELF_CONTAINED_HANDLERS or is_stateless(call) for call in calls):
+    if not all(declared(call.handler).storable for call in calls):
         return None
     stored = {"program": program, "inputs": tuple(map(_fields, inputs)), "outputs": tuple(map(_fields, outputs))}
     return stored if can_store(stored) else None

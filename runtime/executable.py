@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType, Type, lives_on_host
 
@@ -27,6 +28,10 @@ class Executable(Protocol):
         static extents; otherwise `ArgumentMismatch` is raised. So a caller can try first and convert only on failure.
         Values that live on the host pass through as they are.
         """
+
+
+CompileFor: TypeAlias = Callable[[Sequence[Type], Mapping[int, Array]], Executable]
+"""Compiles one function for these argument types, with the arguments at some positions replaced by constants."""
 
 
 @dataclass(frozen=True)

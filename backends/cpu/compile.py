@@ -12,6 +12,7 @@ from graphkiln.backends.cpu.entry import EntryWriter
 from graphkiln.backends.cpu.isa import Isa, host_isa
 from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.backends.cpu.python_entry import emit_python_entry
+from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
@@ -113,7 +114,7 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
 
 def _only_specializes(function: Function) -> bool:
     call = function.body.first
-    if call is None or call.attrs.get("handler") != "specialize" or call.next is not function.body.last:
+    if call is None or not calls(call, SPECIALIZE) or call.next is not function.body.last:
         return False
     return (call.operands, function.results) == (tuple(function.arguments), tuple(call.results))
 

@@ -59,7 +59,7 @@ class _Case(OpKind):
 
 
 class _Host(OpKind):
-    """Calls the Python `handler` of that name, which the other attributes configure."""
+    """Calls the Python `handler` of that name, which the other attributes configure. `dialects/host/` declares each."""
 
     def verify(self, op: Operation) -> None:
         require(isinstance(op.attrs.get("handler"), str), "host needs the name of a handler")

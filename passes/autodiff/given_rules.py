@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from graphkiln.dialects.gk import GRADIENTS, WATCH, is_differentiable
+from graphkiln.dialects.host.calls import IDENTITY, SPECIALIZE, calls
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.tf.kinds import Effects
 from graphkiln.dialects.transforms.rules import OP_RULES, Gradient, Lanes, NoDerivativeError, RuleBuilder, attach_rule
@@ -79,9 +80,9 @@ def _expanded(b: RuleBuilder, build: Callable[[], list[Value]], expand: Callable
 def of_host_call(
     b: RuleBuilder, op: Operation, dys: Sequence[Value | None], active: Collection[Value]
 ) -> list[tuple[Value, Value]]:
-    if op.attrs["handler"] == "identity":
+    if calls(op, IDENTITY):
         return [(x, dy) for x, dy in zip(op.operands, dys) if dy is not None]
-    if op.attrs["handler"] == "specialize":
+    if calls(op, SPECIALIZE):
         callee = b.module.function(op.attrs["callee"].name)
         if not any(map(Effects(b.module).of, callee.body)):
             return _of_specialized(b, op, callee, dys, [x for x in op.operands if x in active])
@@ -114,5 +115,5 @@ def _of_specialized(
     backward = FunctionRef(b.module.add(Function("specialized_gradient", body, private=True)).name)
     by = (*op.attrs["by"], *("rank" if dy.tensor_type.shape is None else "" for dy in given))
     return list(
-        zip(wanted, b.host("specialize", [*op.operands, *given], [x.type for x in wanted], callee=backward, by=by))
+        zip(wanted, b.host(SPECIALIZE, [*op.operands, *given], [x.type for x in wanted], callee=backward, by=by))
     )

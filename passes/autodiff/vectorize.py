@@ -6,9 +6,12 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, WATCH
+from graphkiln.dialects.host.calls import IDENTITY, calls, effects_of_call
 from graphkiln.dialects.prim import checks, lists, movement, scalars, sources, views
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE, YIELD
+from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.ops import lists as tensor_lists
 from graphkiln.dialects.tf.ops.common import along, for_each, replaced, stack, take, within
 from graphkiln.dialects.transforms.lists import spread_list, unset_like
@@ -21,9 +24,8 @@ from graphkiln.ir.errors import ERRORS_BY_NAME
 from graphkiln.ir.types import I32, I64, ListType, TensorType, Type
 from graphkiln.passes.autodiff.replay import Replayer, body_of, captured_by, symbols_used_by
 
-_SAME_FOR_EVERY_ROW = frozenset({"read_variable", "variable_handle", "identity", "ReadVariableOp"})
-"""Handlers, and the ops that an export has kept whole."""
-_IN_ANY_ORDER = _SAME_FOR_EVERY_ROW | {"random_counter"}
+_SAME_FOR_EVERY_ROW = Effect.READS_VARIABLE
+_IN_ANY_ORDER = _SAME_FOR_EVERY_ROW | Effect.RANDOM
 
 
 def vectorize(b: RuleBuilder, body: Region, tensors: Sequence[Value]) -> list[Value]:
@@ -63,8 +65,10 @@ def map_rows(b: RuleBuilder, lanes: Sequence[Lanes], build: Callable[[list[Value
     return results
 
 
-def _has_effect(op: Operation, harmless: frozenset[str]) -> bool:
-    return op.kind is HOST_CALL and not op.attrs.get("pure") and op.attrs.get("op", op.attrs["handler"]) not in harmless
+def _has_effect(op: Operation, harmless: Effect) -> bool:
+    if op.kind is not HOST_CALL or calls(op, IDENTITY) or not (effects := effects_of_call(op)):
+        return False
+    return (effects_of(op.attrs["op"]) if calls(op, "opaque") else effects) not in harmless
 
 
 class _MoreAreMapped(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.host.calls import effects_of_call
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.ir.attributes import exprs_in
 from graphkiln.ir.core import Module, Operation, Region, Value
@@ -22,7 +23,7 @@ def eliminate_dead_code(module: Module) -> None:
 
 def _must_run(op: Operation) -> bool:
     if op.kind is HOST_CALL:
-        return not op.attrs.get("pure")
+        return bool(effects_of_call(op))
     return not op.kind.is_pure and Trait.TERMINATOR not in op.kind.traits
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.runtime.batching.scheduler import Batch, Batcher, QueueOptions, Task, run_alone
 from graphkiln.runtime.batching.unbatching import GradientJoiner, Unbatcher
 from graphkiln.runtime.executable import Handler, HostCall
-from graphkiln.runtime.host.specialization import CompileFor, Specialized
-from graphkiln.runtime.state.resources import Resources
+from graphkiln.runtime.host.dispatch import Host, binds, handles
+from graphkiln.runtime.host.specialization import Specialized
 from graphkiln.runtime.state.tickets import Ticket
 
 
@@ -41,17 +41,18 @@ def _queue_options(call: HostCall) -> QueueOptions:
     return options
 
 
-def bind_enqueue(call: HostCall, resources: Resources, compile_program: CompileFor) -> Handler:
+@binds("batch_enqueue")
+def _bind_enqueue(call: HostCall, host: Host) -> Handler:
     """Compiles the program now, unless it has to wait for an operand's rank."""
     count, whole, queue = call.attrs["batched"], call.attrs["whole"], call.attrs.get("batching_queue", "")
     options, threads = _queue_options(call), max(int(call.attrs["num_batch_threads"]), 1)
-    batcher = resources.shared(_resource_key(call), lambda: Batcher(threads))
+    batcher = host.resources.shared(_resource_key(call), lambda: Batcher(threads))
     tensors = [type_ for type_ in call.operand_types if isinstance(type_, TensorType)]
     if len(tensors) < len(call.operand_types):
         raise InvalidArgumentError("only tensors can be batched or captured", call.location)
     types = [dialect.with_any_rows(t) if i < count and t.shape else t for i, t in enumerate(tensors)]
     by = ["rank" if t.shape is None and (i < count or t.dtype.is_numeric) else "" for i, t in enumerate(types)]
-    program = Specialized(compile_program, [*types, dialect.BATCH], [*by, ""])
+    program = Specialized(host.compiler_of(call.attrs["program"]), [*types, dialect.BATCH], [*by, ""])
     if not any(by) and all(t.shape for t in types[:count]):
         program.compile_ahead()
     empty_dtypes = [dtype.numpy for dtype in call.attrs.get("result_dtypes", ())]
@@ -89,27 +90,26 @@ def _check_request(tensors: Sequence[Array]) -> None:
             )
 
 
-def bind_unbatch(call: HostCall, resources: Resources) -> Handler:
-    meeting = resources.shared(_resource_key(call), lambda: Unbatcher(int(call.attrs["timeout_micros"])))
+@binds("unbatch")
+def _bind_unbatch(call: HostCall, host: Host) -> Handler:
+    meeting = host.resources.shared(_resource_key(call), lambda: Unbatcher(int(call.attrs["timeout_micros"])))
     return lambda data, index, key: [meeting.start(data, index, key)]
 
 
-def bind_unbatch_grad(call: HostCall, resources: Resources) -> Handler:
-    meeting = resources.shared(_resource_key(call), GradientJoiner)
+@binds("unbatch_grad")
+def _bind_unbatch_grad(call: HostCall, host: Host) -> Handler:
+    meeting = host.resources.shared(_resource_key(call), GradientJoiner)
     return lambda original, index, gradient, key: [meeting.start(original, index, gradient, key)]
 
 
-def _bind_concatenate(call: HostCall) -> Handler:
-    padded = call.attrs["padded"]
-
-    def concatenate(batch: Batch) -> list[Array]:
-        padding = batch.padded_size - batch.size if padded else 0
-        columns = zip(*(task.tensors for task in batch.tasks))
-        return [np.concatenate(parts + (parts[0][:1],) * padding) for parts in columns]
-
-    return concatenate
+@handles("batch_concatenate")
+def _concatenate(batch: Batch, *, padded: bool) -> list[Array]:
+    padding = batch.padded_size - batch.size if padded else 0
+    columns = zip(*(task.tensors for task in batch.tasks))
+    return [np.concatenate(parts + (parts[0][:1],) * padding) for parts in columns]
 
 
+@handles("batch_split")
 def _split(batch: Batch, *results: Array) -> list[Array]:
     for result in results:
         if not result.ndim:
@@ -134,6 +134,7 @@ def _empty_handed(task: Task, own_id: int) -> list[Array]:
     return [*(x[:0].copy() for x in task.tensors), np.empty((0, 3), np.int64), np.array(own_id, np.int64)]
 
 
+@handles("batch_hand_over")
 def _hand_over(batch: Batch, *tensors: Array) -> list[Array]:
     index, end = [], 0
     for task in batch.tasks:
@@ -145,9 +146,6 @@ def _hand_over(batch: Batch, *tensors: Array) -> list[Array]:
     return []
 
 
-STATELESS: dict[str, Callable[[HostCall], Handler]] = {
-    "await": lambda _: lambda ticket: ticket.results(),
-    "batch_concatenate": _bind_concatenate,
-    "batch_split": lambda _: _split,
-    "batch_hand_over": lambda _: _hand_over,
-}
+@handles("await")
+def _await(ticket: Ticket) -> Sequence[Any]:
+    return ticket.results()

@@ -14,7 +14,8 @@ from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import DType, TensorType, fits
 from graphkiln.runtime.deadlines import check_deadline
-from graphkiln.runtime.host.specialization import CompileFor, Specialized
+from graphkiln.runtime.executable import CompileFor
+from graphkiln.runtime.host.specialization import Specialized
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.state.elements import Element
 from graphkiln.runtime.state.random_counters import SCOPE

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.tf.declared_types import types_of
-from graphkiln.ir.attributes import Array, FunctionRef
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
 from graphkiln.ir.types import TensorType, dtype_of, fits
 from graphkiln.runtime.data import batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources
@@ -18,38 +18,14 @@ from graphkiln.runtime.data.dataset import Dataset, Node, dataset_in, raised
 from graphkiln.runtime.data.functions import ElementFunction
 from graphkiln.runtime.data.iterators import DatasetIterator, StringHandles, one_pass, require_compatible
 from graphkiln.runtime.executable import Handler, HostCall
-from graphkiln.runtime.host.specialization import CompileFor
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.state.elements import Element, held_by, only_value, scalar_of
-from graphkiln.runtime.state.resources import Resources
 
 MAKERS = {
     kind: make
     for family in (batching, caching, csv_files, files, mapping, nesting, sequencing, shuffling, sources)
     for kind, make in family.MAKERS.items()
 }
-
-
-def bind(call: HostCall, resources: Resources, compiler_of: Callable[[FunctionRef], CompileFor]) -> Handler:
-    kind = call.handler.removeprefix("data.")
-    if kind == "stage":  # no reduce took it in
-        raise UnimplementedError(
-            "a dataset can hold a TensorArray or an optional only on its way to a reduce", call.location
-        )
-    if kind in _ON_ELEMENTS:
-        step, types = _ON_ELEMENTS[kind], types_of(call.attrs["element_types"])
-        return lambda *operands: step(types, *operands)
-    functions = {
-        name: ElementFunction(compiler_of(callee), dtypes, captures, passed, resources)
-        for callee, (name, dtypes, captures, passed) in zip(call.attrs["callees"], call.attrs["functions"])
-    }
-    action = _ACTIONS.get(kind) or (lambda node: [scalar_of(_made(MAKERS[kind](node), node))])
-
-    def handle(*operands: Any) -> Sequence[Any]:
-        rest = map(np.asarray, operands)
-        groups = {name: list(itertools.islice(rest, count)) for name, count in call.attrs["inputs"]}
-        return action(Node(call, groups, functions, resources)) or ()
-
-    return handle
 
 
 def _made(dataset: Dataset, node: Node) -> Dataset:
@@ -169,3 +145,27 @@ _ACTIONS: dict[str, Callable[[Node], Sequence[Array] | None]] = {
     "memory": lambda node: _with_deleter(node, caching.Memory()),
     "seeds": lambda node: _with_deleter(node, shuffling.Seeds(node, node.scalar("reshuffle", True))),
 }
+
+
+@binds(*(f"data.{kind}" for kind in ("stage", *MAKERS, *_ON_ELEMENTS, *_ACTIONS)))
+def _bind(call: HostCall, host: Host) -> Handler:
+    kind = call.handler.removeprefix("data.")
+    if kind == "stage":  # no reduce took it in
+        raise UnimplementedError(
+            "a dataset can hold a TensorArray or an optional only on its way to a reduce", call.location
+        )
+    if kind in _ON_ELEMENTS:
+        step, types = _ON_ELEMENTS[kind], types_of(call.attrs["element_types"])
+        return lambda *operands: step(types, *operands)
+    functions = {
+        name: ElementFunction(host.compiler_of(callee), dtypes, captures, passed, host.resources)
+        for callee, (name, dtypes, captures, passed) in zip(call.attrs["callees"], call.attrs["functions"])
+    }
+    action = _ACTIONS.get(kind) or (lambda node: [scalar_of(_made(MAKERS[kind](node), node))])
+
+    def handle(*operands: Any) -> Sequence[Any]:
+        rest = map(np.asarray, operands)
+        groups = {name: list(itertools.islice(rest, count)) for name, count in call.attrs["inputs"]}
+        return action(Node(call, groups, functions, host.resources)) or ()
+
+    return handle

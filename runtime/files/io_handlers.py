@@ -1,63 +1,61 @@
-"""The host calls named `io.*`."""
+"""The host calls that write and list files, print, and tell the time."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import sys
 import time
-from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphkiln.ir.attributes import Array, text_to_bytes
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.runtime.executable import Handler, HostCall
-from graphkiln.runtime.files.access import FileAccess
-from graphkiln.runtime.state.elements import only_value, scalar_of
+from graphkiln.runtime.executable import Handler
+from graphkiln.runtime.host.dispatch import handles, prepares
+from graphkiln.runtime.state.elements import only_value
+from graphkiln.runtime.state.resources import Resources
 
 
-def bind(call: HostCall, files: FileAccess) -> Handler:
-    """Protobuf is imported only for the ops that need it."""
-    op_type = call.handler.removeprefix("io.")
-    if op_type in _PLAIN:
-        return functools.partial(_PLAIN[op_type], call, files)
-    if op_type == "Print":
-        return _printer(**{name: call.attrs[name] for name in ("message", "first_n", "summarize")})
-    if "Summary" in op_type:
-        from graphkiln.runtime.files.summaries import summarize
+@prepares("io.WriteFile")
+def _write_file(resources: Resources) -> Handler:
+    def write(name: Array, contents: Array) -> list[Array]:
+        with resources.files.create(only_value(name, "filename")) as stream:
+            stream.write(only_value(contents, "contents"))
+        return []
 
-        return lambda *operands: [scalar_of(summarize(call, *operands))]
-    from graphkiln.runtime.files.checkpoints.handlers import HANDLERS
-
-    return functools.partial(HANDLERS[op_type], call, files)
+    return write
 
 
-def _write_file(call: HostCall, files: FileAccess, name: Array, contents: Array) -> list[Array]:
-    with files.create(only_value(name, "filename")) as stream:
-        stream.write(only_value(contents, "contents"))
-    return []
+@prepares("io.MatchingFiles")
+def _matching_files(resources: Resources) -> Handler:
+    def match(patterns: Array) -> list[Array]:
+        if patterns.ndim > 1:
+            raise InvalidArgumentError("Input patterns tensor must be scalar or vector")
+        names = (name for pattern in patterns.flat for name in resources.files.matching(pattern))
+        return [np.array(sorted(names), object)]
+
+    return match
 
 
-def _matching_files(call: HostCall, files: FileAccess, patterns: Array) -> list[Array]:
-    if patterns.ndim > 1:
-        raise InvalidArgumentError("Input patterns tensor must be scalar or vector")
-    return [np.array(sorted(name for pattern in patterns.flat for name in files.matching(pattern)), object)]
+@prepares("io.PrintV2", as_bytes=["end"])
+def _print(resources: Resources, *, end: bytes, output_stream: str) -> Handler:
+    def write(text: Array) -> list[Array]:
+        line = only_value(text, "input") + end
+        if output_stream.startswith("file://"):
+            with resources.files.append(output_stream) as stream:
+                stream.write(line)
+        elif output_stream in ("stdout", "stderr") or output_stream.startswith("log("):
+            console = sys.stdout if output_stream == "stdout" else sys.stderr
+            print(line.decode(errors="replace"), end="", file=console, flush=True)
+        else:
+            raise UnimplementedError(f"Unknown output stream: {output_stream}")
+        return []
+
+    return write
 
 
-def _print(call: HostCall, files: FileAccess, text: Array) -> list[Array]:
-    line, place = only_value(text, "input") + text_to_bytes(call.attrs["end"]), call.attrs["output_stream"]
-    if place.startswith("file://"):
-        with files.append(place) as stream:
-            stream.write(line)
-    elif place in ("stdout", "stderr") or place.startswith("log("):
-        print(line.decode(errors="replace"), end="", file=sys.stdout if place == "stdout" else sys.stderr, flush=True)
-    else:
-        raise UnimplementedError(f"Unknown output stream: {place}")
-    return []
-
-
-def _printer(message: str, first_n: int, summarize: int) -> Handler:
+@prepares("io.Print")
+def _printer(_: Resources, *, message: str, first_n: int, summarize: int) -> Handler:
     """For the `Print` of TensorFlow 1, which shows the first elements of each tensor."""
     calls = itertools.count()
 
@@ -74,9 +72,6 @@ def _printer(message: str, first_n: int, summarize: int) -> Handler:
     return handler
 
 
-_PLAIN: dict[str, Callable[..., Sequence[Array]]] = {
-    "WriteFile": _write_file,
-    "MatchingFiles": _matching_files,
-    "PrintV2": _print,
-    "Timestamp": lambda call, files: [np.array(time.time())],
-}
+@handles("io.Timestamp")
+def _timestamp() -> list[Array]:
+    return [np.array(time.time())]

@@ -14,8 +14,9 @@ from graphkiln.dialects.tf.tensors import write_tensor
 from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import format_shape
-from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.state.elements import only_value
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds
+from graphkiln.runtime.state.elements import only_value, scalar_of
 
 _SMALLEST_LIMIT, _LARGEST_LIMIT, _GROWTH = 1e-12, 1e20, 1.1
 
@@ -85,8 +86,11 @@ _FILLERS: dict[str, Callable[..., None]] = {
 }
 
 
-def summarize(call: HostCall, *operands: Array) -> bytes:
-    summary = message_class("Summary")()
-    _FILLERS[call.handler](call, summary, *operands)
-    serialized: bytes = summary.SerializeToString()
-    return serialized
+@binds(*_FILLERS)
+def _bind(call: HostCall, _: Host) -> Handler:
+    def summarize(*operands: Array) -> list[Array]:
+        summary = message_class("Summary")()
+        _FILLERS[call.handler](call, summary, *operands)
+        return [scalar_of(summary.SerializeToString())]
+
+    return summarize

@@ -5,7 +5,8 @@ A list is a tuple, with None for an element that is not set. A box is a scalar t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import ListType
-from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds, handles
 
 
 def _variants() -> ModuleType:
@@ -67,9 +69,21 @@ def _sum(first: Any, second: Any) -> Any:
     return _variants().add(first, second)[0] if first.dtype == object else np.asarray(first + second)
 
 
-HANDLERS: dict[str, Callable[..., Sequence[Any]]] = {
-    "bundle": lambda call, *values: [_wrap(values)],
-    "unbundle": _unbundle,
-    "zero_boxes": lambda call, items: [_zeroed(items)],
-    "add_boxes": lambda call, first, second: [_sum(first, second)],
-}
+@handles("bundle")
+def _bundle(*values: Any) -> list[Array]:
+    return [_wrap(values)]
+
+
+@binds("unbundle")
+def _bind_unbundle(call: HostCall, _: Host) -> Handler:
+    return functools.partial(_unbundle, call)
+
+
+@handles("zero_boxes")
+def _zero_boxes(items: Any) -> list[Any]:
+    return [_zeroed(items)]
+
+
+@handles("add_boxes")
+def _add_boxes(first: Any, second: Any) -> list[Any]:
+    return [_sum(first, second)]

@@ -15,6 +15,7 @@ from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType, dtype_of
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.feeds import as_strings, natural_array
+from graphkiln.runtime.host.dispatch import Host, binds
 
 _ERROR_CLASSES: tuple[tuple[type[Exception], type[errors.OpError]], ...] = (
     (ValueError, errors.InvalidArgumentError),
@@ -39,6 +40,11 @@ def unbound_tokens(tokens: Sequence[str], location: Location) -> errors.OpError:
         f"Python function; bind it with py_funcs={{{example}}}",
         location,
     )
+
+
+@binds("py_func")
+def _bind(call: HostCall, host: Host) -> Handler:
+    return bind_callback(call, host.py_funcs)
 
 
 def bind_callback(call: HostCall, py_funcs: Mapping[str, Callable[..., Any]]) -> Handler:

@@ -14,6 +14,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds
 
 
 def _solve(matrices: Array, sides: Array) -> Sequence[Array]:
@@ -64,7 +65,8 @@ def _for_each_matrix(routine: Callable[..., Sequence[Array]], operands: Sequence
     return results
 
 
-def bind_factorization(call: HostCall) -> Handler:
+@binds("factorize")
+def _bind(call: HostCall, _: Host) -> Handler:
     name, options = call.attrs["routine"], call.attrs["options"]
     dtypes = [type_.dtype.numpy for type_ in call.result_types if isinstance(type_, TensorType)]
 

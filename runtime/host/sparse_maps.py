@@ -11,7 +11,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import DType
 from graphkiln.runtime.executable import Handler
-from graphkiln.runtime.host.families import prepared_host_op
+from graphkiln.runtime.host.dispatch import prepares
 from graphkiln.runtime.host.variants import pack_sparse, unpack_sparse
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.state.resources import Resources
@@ -40,7 +40,7 @@ class _SparseMap:
         """Nothing waits on it."""
 
 
-@prepared_host_op
+@prepares("sparse_maps.add")
 def add(resources: Resources, *, name: tuple[str, str], by_rows: bool) -> Handler:
     def handler(*parts: Array) -> list[Array]:
         (packed,) = pack_sparse(*parts, as_text=False, by_rows=by_rows)
@@ -49,7 +49,7 @@ def add(resources: Resources, *, name: tuple[str, str], by_rows: bool) -> Handle
     return handler
 
 
-@prepared_host_op
+@prepares("sparse_maps.take")
 def take(resources: Resources, *, name: tuple[str, str], dtype: DType) -> Handler:
     return lambda numbers: unpack_sparse(
         resources.shared(("sparse map", *name), _SparseMap).take(numbers.tolist()), dtype=dtype

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.host.calls import SPECIALIZE
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import InternalError
 from graphkiln.ir.types import TensorType, Type
-from graphkiln.runtime.executable import ArgumentMismatch, Executable
+from graphkiln.runtime.executable import ArgumentMismatch, CompileFor, Executable, Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.locks import freed_in_child
-
-CompileFor: TypeAlias = Callable[[Sequence[Type], Mapping[int, Array]], Executable]
-"""Compiles one function for these argument types, with the arguments at some positions replaced by constants."""
 
 _MOST_VERSIONS = 256
 
@@ -64,6 +63,11 @@ class Specialized:
                     del self._versions[next(iter(self._versions))]
                 self._versions[key] = self._compile_for(types, constants)
             return self._versions[key]
+
+
+@binds(SPECIALIZE)
+def _bind(call: HostCall, host: Host) -> Handler:
+    return Specialized(host.compiler_of(call.attrs["callee"]), call.operand_types, call.attrs["by"])
 
 
 def _key(array: Array, kind: str) -> Hashable:

@@ -15,7 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import I64, STRING, DType
 from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped, objects, splits_of
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.parsing.records import tensor_bytes, tensor_from
 
 _BYTES_A_ROW = 200
@@ -43,7 +43,7 @@ class RaggedValue:
         return len(self.splits[0]) - 1 if self.splits else len(self.values)
 
 
-@host_op
+@handles("variants.pack_ragged")
 def pack_ragged(values: Array, *splits: Array, by_rows: bool) -> list[Array]:
     if not values.ndim and (splits or by_rows):
         raise InvalidArgumentError("the values of a ragged tensor must have at least one axis")
@@ -66,7 +66,7 @@ def _ragged_items(encoded: Array, ragged_rank: int, dtype: DType) -> list[Ragged
     return items
 
 
-@host_op
+@handles("variants.unpack_ragged")
 def unpack_ragged(
     encoded: Array, *, ragged_rank: int, dtype: DType, splits_dtype: DType, inner_shape: Sequence[int]
 ) -> list[Array]:
@@ -91,7 +91,7 @@ def unpack_ragged(
     return [*(splits_of(level, splits_dtype.numpy) for level in lengths), values]
 
 
-@host_op
+@handles("variants.unpack_ragged_gradient")
 def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype: DType) -> list[Array]:
     """An element that holds nothing stands for zeros."""
     if (shape < 0).any() or (encoded.ndim and (splits.ndim != 1 or not shape.size)):
@@ -108,7 +108,7 @@ def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype
     return [gradient]
 
 
-@host_op
+@handles("variants.zeros_like")
 def zeros_like(encoded: Array) -> list[Array]:
     def zeroed(item: object) -> object:
         return RaggedValue(item.splits, np.zeros_like(item.values)) if isinstance(item, RaggedValue) else 0
@@ -123,13 +123,13 @@ def _sum(*terms: object) -> object:
     return RaggedValue(ragged[0].splits, np.sum([term.values for term in ragged], 0)) if ragged else 0
 
 
-@host_op
+@handles("variants.add")
 def add(*terms: Array) -> list[Array]:
     """An element that holds nothing stands for zeros."""
     return [objects(map(_sum, *map(items_of, terms)), terms[0].shape)]
 
 
-@host_op
+@handles("variants.stack_wrapped")
 def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]:
     """Each wrapper is a tuple of one tensor, or 0 for zeros. `asked` is their shape, with -1 for what is not known."""
     tensors = {place: wrapper[0] for place, wrapper in np.ndenumerate(wrappers) if wrapper}
@@ -150,7 +150,7 @@ def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]
     return [stacked]
 
 
-@host_op
+@handles("variants.concatenate")
 def concatenate(items: Sequence[Array | None], lengths: Array, rest: Array) -> list[Array]:
     """The elements of a list, which have these `lengths` and further extents, along their first axis."""
     shape = (int(lengths.sum()), *rest.tolist())
@@ -169,7 +169,7 @@ def _packed(parts: Sequence[Array], as_text: bool) -> list[object]:
     return [tensor_bytes(part, packs_strings=True) if as_text else part.copy() for part in parts]
 
 
-@host_op
+@handles("variants.pack_sparse")
 def pack_sparse(indices: Array, values: Array, shape: Array, *, as_text: bool, by_rows: bool) -> list[Array]:
     if not by_rows:
         return [objects(_packed((indices, values, shape), as_text))]
@@ -194,7 +194,7 @@ def _unpacked(parts: Array, number: int, dtype: DType) -> list[Array]:
     raise InvalidArgumentError(f"serialized_sparse[{number}] is not a sparse tensor of type {dtype.numpy}")
 
 
-@host_op
+@handles("variants.unpack_sparse")
 def unpack_sparse(packed: Array, *, dtype: DType) -> list[Array]:
     """The axes before the last become the first axes of the result, whose others are as long as the longest."""
     if packed.shape[-1:] != (3,) or not packed.size:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.host.calls import declared
 from graphkiln.dialects.loop.kernels import RELEASE
 from graphkiln.dialects.prim.checks import join_message
 from graphkiln.dialects.prim.primitive import Primitive
@@ -17,7 +18,6 @@ from graphkiln.ir.errors import ERRORS_BY_NAME, SLIPS, InvalidArgumentError, OpE
 from graphkiln.ir.kinds import kind_named
 from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime.executable import Handler, HostBinder, HostCall
-from graphkiln.runtime.host.families import is_host_op
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.host_lists import UPDATES, immutable
 from graphkiln.runtime.native.program import Check, HostSite, Port, Word
@@ -59,8 +59,7 @@ class HostFunction:
         self.handler: Handler | None = None if site.is_primitive else bind_host(site.call)
         sizes = [1 + len(extents_of(port.type)) for port in (*site.operands, *site.results)]
         self.word_count = site.first_word + sum(sizes)
-        # These neither change nor keep their operands.
-        lends = site.is_primitive or is_host_op(site.call.handler) or "takes_views" in site.call.attrs
+        lends = site.is_primitive or declared(site.call.handler).borrows
         self._released = site.operands[0].lent_in if site.call.handler == RELEASE.name else None
         starts = itertools.accumulate(sizes, initial=site.first_word)
         self._readers = [_reader(port, start, lends, site.is_primitive) for port, start in zip(site.operands, starts)]

@@ -17,6 +17,7 @@ from graphkiln.ir.types import STRING, DType, TensorType, fits, format_shape
 from graphkiln.runtime.deadlines import deadline_in, seconds_left
 from graphkiln.runtime.executable import Executable, Handler, HostCall
 from graphkiln.runtime.host.arrays import only_item
+from graphkiln.runtime.host.dispatch import Host, binds, handles
 from graphkiln.runtime.state.elements import Element, held_by, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.state.philox import chosen_seeds, random_words
 from graphkiln.runtime.state.queues import Attempt, PriorityQueue, Queue, ShuffleQueue
@@ -80,15 +81,24 @@ class Withdrawing:
         return getattr(self._executable, name)
 
 
-def bind(call: HostCall, resources: Resources) -> Handler:
-    match call.handler:
-        case "queue.open":
-            shape = (2,) if call.result_types[0].dims() else ()
-            return lambda: [np.full(shape, scalar_of(_open(call, resources)))]
-        case "queue.size":
-            return lambda handle: [np.array(_queue_in(handle).size, np.int32)]
-        case "queue.is_closed":
-            return lambda handle: [np.array(_queue_in(handle).is_closed)]
+@binds("queue.open")
+def _bind_open(call: HostCall, host: Host) -> Handler:
+    shape = (2,) if call.result_types[0].dims() else ()
+    return lambda: [np.full(shape, scalar_of(_open(call, host.resources)))]
+
+
+@handles("queue.size")
+def _size(handle: Array) -> list[Array]:
+    return [np.array(_queue_in(handle).size, np.int32)]
+
+
+@handles("queue.is_closed")
+def _is_closed(handle: Array) -> list[Array]:
+    return [np.array(_queue_in(handle).is_closed)]
+
+
+@binds("queue.attempt")
+def _bind_attempt(call: HostCall, _: Host) -> Handler:
     begin = _BEGINNINGS[call.attrs["op_type"]]
 
     def start(handle: Array, *operands: Array) -> list[Any]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.state.resources import Resources
 
 _WORD = 1 << 64
 
@@ -46,10 +46,11 @@ class _Scope(threading.local):
 SCOPE = _Scope()
 
 
-def bind_random_counter(call: HostCall, resources: Resources) -> Handler:
+@binds("random_counter")
+def _bind(call: HostCall, host: Host) -> Handler:
     seeds = call.attrs["seed"], call.attrs["seed2"]
     key = ("random", call.attrs["node"], seeds)
-    shared = resources.shared(key, lambda: _Counter(*seeds))
+    shared = host.resources.shared(key, lambda: _Counter(*seeds))
 
     def reserve(blocks: Array) -> list[Array]:
         if (counters := SCOPE.counters) is None or SCOPE.function is None:

@@ -16,10 +16,10 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.files.access import FileAccess, reporting
 from graphkiln.runtime.host.arrays import only_item
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.state.elements import held_by, scalar_of
 from graphkiln.runtime.state.queue_handlers import dequeue_string
-from graphkiln.runtime.state.resources import Resources
 
 
 class _Reader:
@@ -74,7 +74,10 @@ def _numbered(attrs: Mapping[str, Any], blocks: Iterator[bytes], name: str) -> I
                 offset += len(record) + record_streams.FRAME_BYTES
 
 
-def bind(call: HostCall, resources: Resources) -> Handler:
+@binds("reader.open", "reader.read", "reader.read_up_to", "reader.produced", "reader.reset")
+def _bind(call: HostCall, host: Host) -> Handler:
+    resources = host.resources
+
     def open_reader() -> list[Array]:
         return [
             scalar_of(resources.shared(("reader", *call.attrs["name"]), lambda: _Reader(call.attrs, resources.files)))

@@ -13,19 +13,10 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import TensorType, Type, dtype_of, fits, format_shape, lives_on_host
 from graphkiln.runtime.executable import Handler, HostCall
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.state.variables import Snapshot, VariableStore
 
 Access: TypeAlias = Callable[[HostCall, VariableStore, Sequence[VariableKey], Sequence[Array]], Sequence[Any]]
-
-
-def bind_access(call: HostCall, store: VariableStore) -> Handler:
-    access = ACCESSES[call.handler]
-    if call.handler == "destroy_variable" and call.attrs.get("handles"):
-        return lambda handle: _destroy_any(call, store, handle)
-    if count := call.attrs.get("handles"):
-        return lambda *operands: access(call, store, [_as_key(h) for h in operands[:count]], operands[count:])
-    keys = [VariableKey(*name) for name in call.attrs["variables"]]
-    return lambda *operands: access(call, store, keys, operands)
 
 
 def _as_key(handle: Any) -> VariableKey:
@@ -129,7 +120,7 @@ def _commit(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], v
     return [np.array(store.write(kept, if_versions=values[0].tolist()))]
 
 
-ACCESSES: dict[str, Access] = {
+_ACCESSES: dict[str, Access] = {
     "variable_handle": _handle,
     "read_variable": _read,
     "variable_is_initialized": _is_set,
@@ -138,3 +129,14 @@ ACCESSES: dict[str, Access] = {
     "begin_update": _begin,
     "commit_update": _commit,
 }
+
+
+@binds(*_ACCESSES)
+def _bind(call: HostCall, host: Host) -> Handler:
+    access, store = _ACCESSES[call.handler], host.resources.variables
+    if call.handler == "destroy_variable" and call.attrs.get("handles"):
+        return lambda handle: _destroy_any(call, store, handle)
+    if count := call.attrs.get("handles"):
+        return lambda *operands: access(call, store, [_as_key(h) for h in operands[:count]], operands[count:])
+    keys = [VariableKey(*name) for name in call.attrs["variables"]]
+    return lambda *operands: access(call, store, keys, operands)

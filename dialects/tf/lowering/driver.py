@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.prim.shape_builder import NotStatic, with_symbols
 from graphkiln.dialects.tf.dtypes import VARIANT, element_of
 from graphkiln.dialects.tf.kinds import data_operands, data_results
@@ -31,7 +32,7 @@ def lower_function(module: Module, function: Function) -> Region:
         lowerer.location = function.body.terminator.location
         lowerer.create(RETURN, results)
         types = [result.type for result in results]
-        waits = any(op.attrs.get("handler") == "specialize" for op in body.walk())
+        waits = any(calls(op, SPECIALIZE) for op in body.walk())
         if not (waits and outline.can_specialize_whole(body.arguments, types)):
             return body
     for name in module.functions.keys() - given:

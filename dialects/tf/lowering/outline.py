@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from graphkiln.dialects.host.calls import SPECIALIZE
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.shape_builder import NotStatic
@@ -67,7 +68,7 @@ def specialize_whole(module: Module, function: Function, arguments: Sequence[Val
     body = Region(argument.type for argument in arguments)
     b = PrimBuilder(body, location=function.body.terminator.location)
     types = list(map(erased, results))
-    b.create(RETURN, b.host("specialize", body.arguments, types, callee=FunctionRef(callee.name), by=by))
+    b.create(RETURN, b.host(SPECIALIZE, body.arguments, types, callee=FunctionRef(callee.name), by=by))
     return body
 
 
@@ -141,5 +142,5 @@ def _outline(
     callee = b.module.add(Function("specialized", body, private=True))
     keys = tuple(by.get(operand, "rank" if _is_unranked(operand) else "") for operand in operands)
     b.location = ops[0].location
-    called = b.host("specialize", operands, list(results.values()), callee=FunctionRef(callee.name), by=keys)
+    called = b.host(SPECIALIZE, operands, list(results.values()), callee=FunctionRef(callee.name), by=keys)
     values.update(zip(results, called))

@@ -61,7 +61,7 @@ def await_(b: TfBuilder, ticket: Value) -> list[Value]:
 
 def _gather_rows(b: TfBuilder, tasks: Value, tensors: Sequence[Value], *, padded: bool) -> list[Value]:
     types = [TensorType((DYNAMIC, *x.shape[1:]), x.dtype) for x in tensors]
-    first, *others = b.host("batch_concatenate", [tasks], types, padded=padded, pure=True)
+    first, *others = b.host("batch_concatenate", [tasks], types, padded=padded)
     return [first, *(b.require_shape(x, (first.shape[0], *x.shape[1:])) for x in others)]
 
 

@@ -29,7 +29,7 @@ def _without_symbols(type_: Type) -> Type:
 
 
 def bundled(b: TfBuilder, values: Sequence[Value], branch: int | None = None) -> Value:
-    return b.host("bundle", values, [box_type([x.type for x in values], branch)], pure=True)[0]
+    return b.host("bundle", values, [box_type([x.type for x in values], branch)])[0]
 
 
 def boxed(b: TfBuilder, x: Value) -> Value:
@@ -41,7 +41,7 @@ def unboxed(b: TfBuilder, x: Value) -> Value:
     if not isinstance(x.dtype, Box):
         return x
     (held,) = common_contents([option.types for option in x.dtype.options])
-    return b.host("unbundle", [x], [held], pure=True)[0]
+    return b.host("unbundle", [x], [held])[0]
 
 
 def common_contents(options: Sequence[Sequence[Type]]) -> list[Type]:

@@ -141,14 +141,14 @@ def within(b: TfBuilder, indices: Value, limit: Dim | Value) -> Value:
 def zeros_like(b: TfBuilder, x: Value, shape: Iterable[Dim] | None = None) -> Value:
     """Zeros, false or empty strings, of the type of `x`."""
     if x.dtype == VARIANT and shape is None:  # the elements hold ragged tensors, as a gradient's do
-        return b.host("variants.zeros_like", [x], [x.type], pure=True)[0]
+        return b.host("variants.zeros_like", [x], [x.type])[0]
     return b.broadcast(b.constant(0 if x.dtype.is_numeric else b"", x.dtype), x.shape if shape is None else shape)
 
 
 def sum_of(b: TfBuilder, terms: Sequence[Value]) -> Value:
     terms = b.require_same_shape(terms)
     if terms[0].dtype == VARIANT:
-        return b.host("variants.add", terms, [terms[0].type], pure=True)[0]
+        return b.host("variants.add", terms, [terms[0].type])[0]
     return b.cast(functools.reduce(b.add, (widened(b, term) for term in terms)), terms[0].dtype)
 
 

@@ -59,7 +59,7 @@ def stage(b: TfBuilder, kind: str, groups: Mapping[str, Sequence[Value]]) -> lis
     initial, function = groups.get("initial_state", ()), b.op.attrs["predicate" if kind in _PREDICATES else "f"]
     operands = [*groups["input_dataset"], *initial, *groups["other_arguments"]]
     attrs = {"kind": kind, "function": function, "states": len(initial)}
-    return b.host("data.stage", operands, [TensorType((), dtypes.VARIANT)], pure=True, **attrs)
+    return b.host("data.stage", operands, [TensorType((), dtypes.VARIANT)], **attrs)
 
 
 def _element_types(b: TfBuilder, dataset: Value, first: _Stage) -> Sequence[TensorType]:

@@ -17,13 +17,11 @@ from graphkiln.ir.types import F64, STRING, DType, TensorType
 _TEXT = TensorType((), STRING)
 
 
-def _call(
-    b: TfBuilder, inputs: Sequence[Value | list[Value]], types: Sequence[TensorType], *read: str, pure: bool = False
-) -> list[Value]:
+def _call(b: TfBuilder, inputs: Sequence[Value | list[Value]], types: Sequence[TensorType], *read: str) -> list[Value]:
     """`read` names the attributes that the handler needs."""
     operands = [value for given in inputs for value in (given if isinstance(given, list) else [given])]
     attrs = resolved_attrs(b.op)
-    return b.host(f"io.{op_type_of(b.op)}", operands, types, pure=pure, **{n: attrs[n] for n in read if n in attrs})
+    return b.host(f"io.{op_type_of(b.op)}", operands, types, **{n: attrs[n] for n in read if n in attrs})
 
 
 @lowers("MatchingFiles", gives=TensorType((DYNAMIC,), STRING))
@@ -46,7 +44,7 @@ def print_in_passing(b: TfBuilder, x: Value, data: list[Value]) -> Value:
 @lowers("ShardedFilename", "ShardedFilespec")
 @lowers("ScalarSummary", "HistogramSummary", "MergeSummary", "TensorSummary", "TensorSummaryV2")
 def make_string(b: TfBuilder, *inputs: Value | list[Value]) -> list[Value]:
-    return _call(b, inputs, [_TEXT], pure=True)
+    return _call(b, inputs, [_TEXT])
 
 
 def _restored_types(specs: Value | None, dtypes: Sequence[DType]) -> list[TensorType]:

@@ -17,11 +17,11 @@ from graphkiln.ir.types import I64, DType, TensorType
 def pure_call(
     b: TfBuilder, handler: str, operands: Sequence[Value], types: Sequence[TensorType], **attrs: Any
 ) -> list[Value]:
-    """A host call with no effect, so that it is dropped if unused and shared if repeated."""
+    """A host call that is declared to have no effect, which is shared if repeated."""
     key = (handler, tuple(operands), tuple(types), attribute_key(attrs))
     results: list[Value] | None = b.recall(key)
     if results is None:
-        b.remember(key, results := b.host(handler, operands, types, pure=True, **attrs))
+        b.remember(key, results := b.host(handler, operands, types, **attrs))
     return list(results)
 
 

@@ -31,7 +31,7 @@ def _lapack(
     """`shapes` are those of the results for one matrix."""
     wide = [widened(b, operand) for operand in operands]
     types = [TensorType(wide[0].shape[:-2] + shape, wide[0].dtype) for shape in shapes]
-    results = b.host("factorize", wide, types, routine=routine, options=options, pure=True)
+    results = b.host("factorize", wide, types, routine=routine, options=options)
     return [b.cast(result, operands[0].dtype) for result in results]
 
 

@@ -383,7 +383,7 @@ def zeros_like(b: TfBuilder, items: Value) -> Value:
     """Unset elements read as zeros, so they need storing only to keep their shapes."""
     like = list_type(items)
     if _holds_boxes(items):
-        return b.host("zero_boxes", [items], [like], pure=True)[0]
+        return b.host("zero_boxes", [items], [like])[0]
     if like.vacant or (like.element.shape is not None and DYNAMIC not in like.element.shape):
         return b.emit(lists.LIST_NEW, element=like.element, length=like.length)
     return _map(b, [items], lambda item: b.full(item.shape, 0, item.dtype))
@@ -396,5 +396,5 @@ def add(b: TfBuilder, first: Value, second: Value) -> Value:
         return second if list_type(first).vacant else first
     if _holds_boxes(first):
         both = ListType(lists.common_element(list_type(first).element, list_type(second).element), lengths[0])
-        return b.host("add_boxes", [first, second], [both], pure=True)[0]
+        return b.host("add_boxes", [first, second], [both])[0]
     return add_if_sparse(b, first, second) or _map(b, [first, second], lambda *terms: sum_of(b, terms))

@@ -37,7 +37,7 @@ def set_item(b: TfBuilder, items: Value, x: Value, index: Dim) -> Value:
     element = TensorType((), DType(_OPEN + x.dtype.name + _CLOSE))
     if not is_loose(items):
         items = b.emit(lists.LIST_NEW, element=element, length=list_type(items).length)
-    return b.emit(lists.LIST_SET, items, b.host("bundle", [x], [element], pure=True)[0], index=index)
+    return b.emit(lists.LIST_SET, items, b.host("bundle", [x], [element])[0], index=index)
 
 
 def unwrapped(b: TfBuilder, items: Value, wrappers: Value, asked: Shape | None) -> Value:

@@ -46,7 +46,7 @@ def get_value(
     if any(isinstance(type_, ListType) for option in options for type_ in option.types):
         options = [option for option in options if option.branch == b.branch] or options
     types = map(_refined, common_contents([option.types for option in options]), asked)
-    return b.host("unbundle", [b.emit(LIST_GET, optional, index=0, shape=(), dtype=box)], list(types), pure=True)
+    return b.host("unbundle", [b.emit(LIST_GET, optional, index=0, shape=(), dtype=box)], list(types))
 
 
 def _could_be(held: Sequence[Type], asked: Sequence[TensorType]) -> bool:

@@ -37,9 +37,7 @@ def queue(b: TfBuilder, *, component_types: Sequence[DType], shapes: Sequence[Pa
     # A first-version handle is two strings, of which only the shape can matter.
     is_resource = dtypes.element_of(b.op.results[0].type) == dtypes.RESOURCE
     handle = TensorType(() if is_resource else (2,), data_results(b.op)[0].dtype)
-    return b.host("queue.open", [], [handle], kind=kind, name=name, element_types=declare(types), pure=True, **options)[
-        0
-    ]
+    return b.host("queue.open", [], [handle], kind=kind, name=name, element_types=declare(types), **options)[0]
 
 
 def _dequeued_types(op_type: str, operands: Sequence[Value], wanted: Sequence[DType]) -> list[TensorType]:
@@ -98,7 +96,7 @@ def reader(b: TfBuilder, *, container: str, shared_name: str) -> Value:
     )
     options = {name: value for name, value in resolved_attrs(b.op).items() if name in read}
     options |= {"kind": op_type_of(b.op).removesuffix("V2"), "name": (container, shared_name or b.location.node)}
-    return b.host("reader.open", [], [TensorType((), dtypes.RESOURCE)], pure=True, **options)[0]
+    return b.host("reader.open", [], [TensorType((), dtypes.RESOURCE)], **options)[0]
 
 
 @lowers("ReaderReadV2", handler="reader.read", gives=[TensorType((), STRING)] * 2)

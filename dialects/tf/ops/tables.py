@@ -38,7 +38,7 @@ def open_table(
         contents = {"keys": b.op.attrs[FROZEN_KEYS], "values": b.op.attrs[FROZEN_VALUES]}
         return pure_call(b, "tables.open_frozen", [], _HANDLE, **contents, **attrs)[0]
     attrs |= {"kind": kind, "name": table_name(b.op), "buckets": initial_num_buckets, "load_factor": max_load_factor}
-    return b.host("tables.open_table", reserved_keys, _HANDLE, pure=True, **attrs)[0]
+    return b.host("tables.open_table", reserved_keys, _HANDLE, **attrs)[0]
 
 
 for _op_type, _kind in (NAMED_TABLES | ANONYMOUS_TABLES).items():

@@ -32,7 +32,7 @@ def var_handle(b: TfBuilder, *, dtype: DType, shape: PartialShape) -> Value:
         local: Value = handle
         return local
     attrs = {"variables": (tuple(key_of(b.op)),), "shape": shape, "may_reshape": bool(b.op.attrs.get(MAY_RESHAPE))}
-    return b.host("variable_handle", [], [TensorType((), dtypes.RESOURCE)], pure=True, **attrs)[0]
+    return b.host("variable_handle", [], [TensorType((), dtypes.RESOURCE)], **attrs)[0]
 
 
 def _declaration(handle: Value) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def update_variables(
         *values, versions = _access(b, "begin_update", handles, [], given, lends="writable")
         results = compute(*values)
         written = [versions, *results[: len(handles)]]
-        succeeded = _access(b, "commit_update", handles, written, [TensorType((), BOOL)], takes_views=True)
+        succeeded = _access(b, "commit_update", handles, written, [TensorType((), BOOL)])
         return [*succeeded, *results[len(handles) :]]
 
     start = [b.constant(False), *map(b.any_value, further)]

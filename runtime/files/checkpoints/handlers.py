@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Sequence
 
@@ -12,11 +13,12 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.ir.types import dtype_of
-from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.files.checkpoints.first_format import FirstFormatReader, write_first_format
 from graphkiln.runtime.files.checkpoints.reading import CheckpointReader
 from graphkiln.runtime.files.checkpoints.writing import Saved, merge_checkpoints, write_parts
+from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.state.elements import scalar_of
 
 
@@ -91,9 +93,14 @@ def _sharded_name(call: HostCall, files: FileAccess, *operands: Array) -> list[A
     return [scalar_of(b"%s-%s-of-%05d" % (base, b"%05d" % shard[0] if shard else b"?????", shards))]
 
 
-HANDLERS: dict[str, Callable[..., Sequence[Array]]] = {
-    **dict.fromkeys(("Save", "SaveSlices", "SaveV2"), _save),
-    **dict.fromkeys(("Restore", "RestoreSlice", "RestoreV2"), _restore),
-    **dict.fromkeys(("ShardedFilename", "ShardedFilespec"), _sharded_name),
-    "MergeV2Checkpoints": _merge,
+_HANDLERS: dict[str, Callable[..., Sequence[Array]]] = {
+    **dict.fromkeys(("io.Save", "io.SaveSlices", "io.SaveV2"), _save),
+    **dict.fromkeys(("io.Restore", "io.RestoreSlice", "io.RestoreV2"), _restore),
+    **dict.fromkeys(("io.ShardedFilename", "io.ShardedFilespec"), _sharded_name),
+    "io.MergeV2Checkpoints": _merge,
 }
+
+
+@binds(*_HANDLERS)
+def _bind(call: HostCall, host: Host) -> Handler:
+    return functools.partial(_HANDLERS[call.handler], call, host.resources.files)

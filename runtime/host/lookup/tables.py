@@ -13,7 +13,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import I32, I64, STRING, DType
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host.arrays import objects, only_item, quoted
-from graphkiln.runtime.host.families import host_op, prepared_host_op
+from graphkiln.runtime.host.dispatch import handles, prepares
 from graphkiln.runtime.host.lookup.table_kinds import DenseTable, FixedTable, Table
 from graphkiln.runtime.host.text.numbers import parse_numbers
 from graphkiln.runtime.state.resources import Resources
@@ -28,7 +28,7 @@ def _table_in(handle: Array) -> Table:
     return table
 
 
-@prepared_host_op
+@prepares("tables.open_table")
 def open_table(
     resources: Resources, *, kind: str, name: tuple[str, ...], dtypes: tuple[DType, DType],
     value_shape: tuple[int, ...], buckets: int, load_factor: float,
@@ -55,46 +55,46 @@ def _filled(keys: Array, values: Array, dtypes: tuple[DType, DType], value_shape
     return table
 
 
-@prepared_host_op
+@prepares("tables.open_frozen")
 def open_frozen(_: Resources, **contents: Any) -> Handler:
     handle = objects([_filled(**contents)], ())
     return lambda: [handle]
 
 
-@prepared_host_op
+@prepares("tables.find_in_frozen")
 def find_in_frozen(_: Resources, **contents: Any) -> Handler:
     table = _filled(**contents)
     return lambda wanted, default: [table.find(wanted, default)]
 
 
-@host_op
+@handles("tables.find")
 def find(handle: Array, keys: Array, default: Array) -> list[Array]:
     return [_table_in(handle).find(keys, default)]
 
 
-@host_op
+@handles("tables.size")
 def size(handle: Array) -> list[Array]:
     return [np.array(len(_table_in(handle)), np.int64)]
 
 
-@host_op
+@handles("tables.export")
 def export(handle: Array) -> Sequence[Array]:
     return _table_in(handle).export()
 
 
-@host_op
+@handles("tables.insert")
 def insert(handle: Array, keys: Array, values: Array) -> list[Array]:
     _table_in(handle).insert(keys, values)
     return []
 
 
-@host_op
+@handles("tables.remove")
 def remove(handle: Array, keys: Array) -> list[Array]:
     _table_in(handle).remove(keys)
     return []
 
 
-@host_op
+@handles("tables.load")
 def load(handle: Array, keys: Array, values: Array) -> list[Array]:
     _table_in(handle).load(keys, values)
     return []
@@ -115,7 +115,7 @@ def _lines(resources: Resources, filename: Array, count: int = -1) -> tuple[list
     return lines, lambda position: f"line {position + 1} of {shown}"
 
 
-@prepared_host_op
+@prepares("tables.load_text", as_bytes=["delimiter"])
 def load_text(resources: Resources, *, columns: Sequence[int], count: int, delimiter: bytes, offset: int) -> Handler:
     def read_column(lines: list[bytes], place: Callable[[int], str], column: int, dtype: DType) -> Array:
         if column == _LINE_NUMBER:
@@ -147,7 +147,7 @@ def load_text(resources: Resources, *, columns: Sequence[int], count: int, delim
     return handler
 
 
-@prepared_host_op
+@prepares("tables.remap_vocabulary")
 def remap_vocabulary(resources: Resources, *, offset: int, count: int, old_count: int) -> Handler:
     def handler(new_file: Array, old_file: Array) -> list[Array]:
         old = _lines(resources, old_file, old_count)[0]

@@ -12,7 +12,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.host.arrays import objects, only_item, quoted
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 
 _FULL_SCALE = 1 << 15
 _FORMAT = struct.Struct("<HHIIHH")
@@ -35,7 +35,7 @@ def _chunks(contents: bytes) -> dict[bytes, bytes]:
     return chunks
 
 
-@host_op
+@handles("audio.decode_wav")
 def decode_wav(contents: Array, *, channels: int, samples: int) -> list[Array]:
     """Missing channels repeat the last one, and missing samples are silence. -1 keeps the file's number."""
     chunks = _chunks(only_item(contents, "contents"))
@@ -58,7 +58,7 @@ def decode_wav(contents: Array, *, channels: int, samples: int) -> list[Array]:
     return [audio, np.array(rate).astype(np.int32)]
 
 
-@host_op
+@handles("audio.encode_wav")
 def encode_wav(audio: Array, sample_rate: Array) -> list[Array]:
     rate, channels = only_item(sample_rate, "sample_rate"), audio.shape[1]
     if rate <= 0 or not 0 < channels < _FULL_SCALE or 2 * rate * channels >= 1 << 32:

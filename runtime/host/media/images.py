@@ -16,7 +16,7 @@ from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType
 from graphkiln.runtime.host.arrays import objects, only_item, optional_library, quoted
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.media.jpeg import jpeg_pixels
 from graphkiln.runtime.host.media.png_gray import gamma_of, gray
 
@@ -119,7 +119,7 @@ def _format_of(contents: bytes, accepted: tuple[str, ...]) -> str:
     return format_
 
 
-@host_op
+@handles("images.decode")
 def decode(
     contents: Array, *, formats: tuple[str, ...], channels: int, dtype: DType, frames: str, **jpeg_options: Any
 ) -> list[Array]:
@@ -145,7 +145,7 @@ def decode(
     return [pixels * np.uint16(256) if pixels.dtype != dtype.numpy else pixels]
 
 
-@host_op
+@handles("images.jpeg_shape")
 def jpeg_shape(contents: Array, *, dtype: DType) -> list[Array]:
     with _opened(only_item(contents, "contents"), "JPEG") as image:
         return [np.array([image.height, image.width, image.layers], dtype.numpy)]
@@ -161,7 +161,7 @@ def _encoded(pixels: Array, format_: str, **options: Any) -> bytes:
     return stream.getvalue()
 
 
-@host_op
+@handles("images.encode_png")
 def encode_png(images: Array, *, compression: int) -> list[Array]:
     if images.ndim < 3:
         raise InvalidArgumentError(f"images must be at least rank 3, got shape {list(images.shape)}")
@@ -169,7 +169,7 @@ def encode_png(images: Array, *, compression: int) -> list[Array]:
     return [objects((_encoded(images[at], "PNG", compress_level=compression) for at in np.ndindex(batch)), batch)]
 
 
-@host_op
+@handles("images.encode_jpeg", as_bytes=["xmp"])
 def encode_jpeg(image: Array, quality: Array, *, xmp: bytes = b"", **options: Any) -> list[Array]:
     if not 0 <= (level := only_item(quality, "quality")) <= 100:
         raise InvalidArgumentError(f"quality must be in [0,100], got {level}")

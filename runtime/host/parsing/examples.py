@@ -15,7 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import F32, I64, STRING, DType
 from graphkiln.runtime.host.arrays import NEVER_PAST_A_LIMIT, items_of, objects, quoted, splits_of
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels import text, wire
 from graphkiln.runtime.host.text.hashing import hashes
 
@@ -197,7 +197,7 @@ def read_features(batch: Batch, wanted: Wanted, defaults: Sequence[Array]) -> li
     return results + [splits_of(lengths[key], dtype.numpy) for key, dtype in zip(wanted.ragged, wanted.splits_dtypes)]
 
 
-@host_op
+@handles("examples.parse")
 def parse(serialized: Array, names: Array, keys: Array, *defaults: Array, features: tuple[object, ...]) -> list[Array]:
     wanted = Wanted._make(features)
     return read_features(Batch(serialized, names, keys, wanted, FEATURES), wanted, defaults)

@@ -19,7 +19,7 @@ from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import STRING, DType, dtype_of
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host.arrays import items_of, mapped, objects, only_item, optional_library, quoted
-from graphkiln.runtime.host.families import host_op, prepared_host_op
+from graphkiln.runtime.host.dispatch import handles, prepares
 from graphkiln.runtime.host.text.numbers import parse_numbers
 from graphkiln.runtime.state.resources import Resources
 
@@ -27,7 +27,7 @@ _QUOTED_FIELD = re.compile(rb'"((?:[^"]|"")*+)"')
 _INFLATED_AT_ONCE = 1 << 20
 
 
-@prepared_host_op
+@prepares("records.read_file")
 def read_file(resources: Resources) -> Handler:
     return lambda name: [objects([resources.files.read(only_item(name, "filename"))], ())]
 
@@ -77,7 +77,7 @@ def _column(texts: Sequence[bytes], default: Array, number: int, missing: bytes)
     return column
 
 
-@host_op
+@handles("records.decode_csv", as_bytes=["delimiter", "missing"])
 def decode_csv(
     records: Array, *defaults: Array, delimiter: bytes, quotes: bool, missing: bytes, selected: Sequence[int]
 ) -> list[Array]:
@@ -102,7 +102,7 @@ def _numbers(rows: Sequence[bytes], shape: tuple[int, ...], size: int, dtype: DT
     return (raw != 0 if dtype.kind == "b" else raw.view(dtype.numpy)).reshape(*shape, size // dtype.size)
 
 
-@host_op
+@handles("records.decode_raw")
 def decode_raw(strings: Array, *, dtype: DType, little_endian: bool) -> list[Array]:
     rows = items_of(strings)
     size = len(rows[0]) if rows else 0
@@ -115,7 +115,7 @@ def decode_raw(strings: Array, *, dtype: DType, little_endian: bool) -> list[Arr
     return [_numbers(rows, strings.shape, size, dtype, little_endian)]
 
 
-@host_op
+@handles("records.decode_padded_raw")
 def decode_padded_raw(strings: Array, length: Array, *, dtype: DType, little_endian: bool) -> list[Array]:
     if (size := only_item(length, "fixed_length")) <= 0:
         raise InvalidArgumentError(f"fixed_length ({size}) must be greater than zero.")
@@ -150,12 +150,12 @@ def tensor_from(serialized: bytes, dtype: DType) -> Array:
     return np.array(tensor, order="C")
 
 
-@host_op
+@handles("records.serialize_tensor")
 def serialize_tensor(x: Array) -> list[Array]:
     return [objects([tensor_bytes(x)], ())]
 
 
-@host_op
+@handles("records.parse_tensor")
 def parse_tensor(serialized: Array, *, dtype: DType) -> list[Array]:
     return [tensor_from(only_item(serialized, "`serialized`"), dtype)]
 
@@ -169,7 +169,7 @@ def _example_from_json(text: bytes) -> bytes:
     return serialized
 
 
-@host_op
+@handles("records.decode_json_example")
 def decode_json_example(texts: Array) -> list[Array]:
     return [mapped(_example_from_json, texts)]
 
@@ -206,7 +206,7 @@ def _decompressed(data: bytes, method: str, size: int) -> bytes:
     return b"".join(parts)
 
 
-@host_op
+@handles("records.decompress")
 def decompress(strings: Array, *, method: str) -> list[Array]:
     results, size = [], 0
     for data in items_of(strings):

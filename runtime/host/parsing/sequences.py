@@ -9,7 +9,7 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.host.arrays import positions_in_rows, splits_of
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels import wire
 from graphkiln.runtime.host.parsing.examples import FEATURE_LISTS, FEATURES, Batch, Wanted, padded_rows, read_features
 
@@ -64,7 +64,7 @@ def _read_lists(batch: Batch, wanted: Wanted, may_be_missing: Array) -> list[Arr
     ]
 
 
-@host_op
+@handles("sequences.parse")
 def parse(
     serialized: Array, names: Array, context_keys: Array, list_keys: Array, may_be_missing: Array, *defaults: Array,
     context: tuple[object, ...], lists: tuple[object, ...],

@@ -11,7 +11,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.host.arrays import checked_splits, mapped, only_item, positions_in_rows, splits_of
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels.fingerprints import chain_hashes
 from graphkiln.runtime.host.text.hashing import hashes, keyed_hashes
 from graphkiln.runtime.host.text.strings import joined_last_axis
@@ -61,7 +61,7 @@ def _bucketed(parts: Sequence[Array], buckets: int) -> Array:
     return (state.view(np.uint64) % np.uint64(buckets if buckets > 0 else (1 << 63) - 1)).view(np.int64)
 
 
-@host_op
+@handles("crosses.joined")
 def joined(separator: Array, *operands: Array, layout: str) -> list[Array]:
     """Each record's number of crosses, and the crosses."""
     columns = list(_columns(iter(operands), layout))
@@ -71,7 +71,7 @@ def joined(separator: Array, *operands: Array, layout: str) -> list[Array]:
     return [counts, joined_last_axis(parts, only_item(separator, "sep"))]
 
 
-@host_op
+@handles("crosses.hashed")
 def hashed(*operands: Array, layout: str, buckets: int, key: int) -> list[Array]:
     columns = list(_columns(iter(operands), layout))
     counts, picks = _combinations(columns)
@@ -80,7 +80,7 @@ def hashed(*operands: Array, layout: str, buckets: int, key: int) -> list[Array]
     return [counts, _bucketed([seeds, *(code[pick] for code, pick in zip(codes, picks))], buckets)]
 
 
-@host_op
+@handles("crosses.salted")
 def salted(buckets: Array, is_strong: Array, salt: Array, *operands: Array, layout: str) -> list[Array]:
     columns = list(_columns(iter(operands), layout))
     counts, picks = _combinations(columns)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.runtime.host.arrays import objects
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.text.numbers import shortest_exact
 
 _SPECIAL = re.compile(rb"[\x00-\x1f\x7f\"'\\]")
@@ -35,7 +35,7 @@ def _summary(x: Array, at_each_end: int, depth: int = 1) -> bytes:
     return b"[%s]" % (text + b"".join(gap + _summary(x[position, ...], at_each_end, depth + 1) for position in tail))
 
 
-@host_op
+@handles("formatting.fill_template", as_bytes=["pieces"])
 def fill_template(*tensors: Array, pieces: Sequence[bytes], summarize: int) -> list[Array]:
     """`pieces` is the text around the tensors."""
     shown = [_summary(x, x.size if summarize < 0 else min(summarize, x.size)) for x in tensors]

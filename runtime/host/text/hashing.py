@@ -11,7 +11,7 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.host.arrays import mapped, objects, only_item, optional_library, quoted
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels.fingerprints import hash_strings
 
 
@@ -29,17 +29,17 @@ def keyed_hashes(strings: Array, key: Sequence[int]) -> Array:
     return mapped(lambda string: siphash(packed, string), strings, np.uint64)
 
 
-@host_op
+@handles("hashing.to_bucket")
 def to_bucket(strings: Array, *, buckets: int, is_legacy: bool) -> list[Array]:
     return [hashes(strings, buckets, is_legacy=is_legacy)]
 
 
-@host_op
+@handles("hashing.to_keyed_bucket")
 def to_keyed_bucket(strings: Array, *, buckets: int, key: Sequence[int]) -> list[Array]:
     return [np.asarray(keyed_hashes(strings, key) % np.uint64(buckets), np.int64)]
 
 
-@host_op
+@handles("hashing.fingerprint")
 def fingerprint(data: Array, method: Array) -> list[Array]:
     if (name := only_item(method, "`method`")) != b"farmhash64":
         raise InvalidArgumentError(f"Unsupported method: {quoted(name)}")

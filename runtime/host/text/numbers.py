@@ -15,7 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import F32, DType
 from graphkiln.runtime.host.arrays import items_of, mapped, quoted
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 
 _HEXADECIMAL = re.compile(rb"\s*[-+]?0x(?:[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(?:p[-+]?\d+)?\s*", re.IGNORECASE)
 _NAN_WITH_PAYLOAD = re.compile(rb"\s*[-+]?nan\(\w*\)\s*", re.IGNORECASE)
@@ -69,7 +69,7 @@ def parse_numbers(texts: Sequence[bytes], dtype: DType, describe_failure: Callab
     return _rounded_once(numbers, texts) if dtype == F32 else numbers
 
 
-@host_op
+@handles("numbers.from_strings")
 def from_strings(strings: Array, *, dtype: DType) -> list[Array]:
     texts = items_of(strings)
 
@@ -87,7 +87,7 @@ def _printed(number: float, flag: bytes, width: bytes, conversion: bytes) -> byt
     return (b"%" + b"-" * (flag == b"-") + width + b"s") % (sign + (b"nan" if math.isnan(number) else b"inf"))
 
 
-@host_op
+@handles("numbers.to_strings", as_bytes=["flag", "width", "conversion"])
 def to_strings(x: Array, *, flag: bytes, width: bytes, conversion: bytes) -> list[Array]:
     """The attributes are the parts of a printf format."""
     check_allocation(x.size * (int(width or 0) + int(conversion[1:-1] or 0)), "the padded numbers")
@@ -108,7 +108,7 @@ def shortest_exact(number: float, is_double: bool) -> bytes:
     return text if is_exact else b"%.*g" % (many, number)
 
 
-@host_op
+@handles("numbers.truth")
 def truth(x: Array) -> list[Array]:
     """`ToBool`, for a tensor whose rank only run time tells."""
     return [np.array(bool(x.size if x.ndim else x.item()))]

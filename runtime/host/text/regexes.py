@@ -19,7 +19,7 @@ from graphkiln.runtime.host.arrays import (
     quoted,
     text_bytes,
 )
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _ASCII_ESCAPE = rb"\\[ -/:-@\[-`{-~sdwtnr]"
@@ -49,7 +49,7 @@ def _compiled(pattern: bytes) -> Any:
         raise InvalidArgumentError(f"Invalid pattern: {quoted(pattern)}, error: {reason}") from None
 
 
-@host_op
+@handles("regexes.full_match")
 def full_match(strings: Array, pattern: Array) -> list[Array]:
     matches = _compiled(only_item(pattern, "Pattern")).fullmatch
     return [mapped(lambda string: matches(string) is not None, strings, bool)]
@@ -99,7 +99,7 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
     return replace
 
 
-@host_op
+@handles("regexes.replace")
 def replace(strings: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> list[Array]:
     old, new = only_item(pattern, "Pattern"), only_item(rewrite, "Rewrite")
     if len(new) > 1:

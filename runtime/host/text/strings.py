@@ -25,7 +25,7 @@ from graphkiln.runtime.host.arrays import (
     only_item,
     quoted,
 )
-from graphkiln.runtime.host.families import host_op, prepared_host_op
+from graphkiln.runtime.host.dispatch import handles, prepares
 from graphkiln.runtime.host.kernels import text
 from graphkiln.runtime.state.resources import Resources
 
@@ -38,7 +38,7 @@ _WIDEST_NGRAM = 1 << 32
 _SINGLE_BYTES = objects(bytes([value]) for value in range(256))
 
 
-@host_op
+@handles("strings.length")
 def length(strings: Array, *, unit: str) -> list[Array]:
     if unit == "BYTE":
         return [mapped(len, strings, np.int32)]
@@ -46,12 +46,12 @@ def length(strings: Array, *, unit: str) -> list[Array]:
     return [mapped(lambda string: len(string.translate(None, _CONTINUATION_BYTES)), strings, np.int32)]
 
 
-@host_op
+@handles("strings.strip")
 def strip(strings: Array) -> list[Array]:
     return [mapped(bytes.strip, strings)]
 
 
-@host_op
+@handles("strings.change_case")
 def change_case(strings: Array, *, upper: bool, is_utf8: bool) -> list[Array]:
     if not is_utf8:
         return [mapped(bytes.upper if upper else bytes.lower, strings)]
@@ -60,7 +60,7 @@ def change_case(strings: Array, *, upper: bool, is_utf8: bool) -> list[Array]:
     return [mapped(lambda string: change(string.partition(b"\0")[0].decode(errors="replace")).encode(), strings)]
 
 
-@host_op
+@handles("strings.equal")
 def equal(a: Array, b: Array, *, wanted: bool) -> list[Array]:
     """The operands have one shape, or one of them has a single element."""
     flags = np.empty(a.shape if b.size == 1 and a.ndim >= b.ndim else np.broadcast_shapes(a.shape, b.shape), bool)
@@ -68,7 +68,7 @@ def equal(a: Array, b: Array, *, wanted: bool) -> list[Array]:
     return [flags]
 
 
-@host_op
+@handles("strings.ranks")
 def ranks(strings: Array) -> list[Array]:
     """Integers that sort and compare as the strings do."""
     places = {string: place for place, string in enumerate(sorted(set(items_of(strings))))}
@@ -84,7 +84,7 @@ def joined_last_axis(strings: Array, separator: bytes) -> Array:
     return joined
 
 
-@host_op
+@handles("strings.join", as_bytes=["separator"])
 def join(*parts: Array, separator: bytes) -> list[Array]:
     shapes = {part.shape for part in parts if part.ndim}
     if len(shapes) > 1:
@@ -95,12 +95,12 @@ def join(*parts: Array, separator: bytes) -> list[Array]:
     return [joined_last_axis(stacked, separator)]
 
 
-@host_op
+@handles("strings.join_last_axis", as_bytes=["separator"])
 def join_last_axis(strings: Array, *, separator: bytes) -> list[Array]:
     return [joined_last_axis(strings, separator)]
 
 
-@host_op
+@handles("strings.join_segments", as_bytes=["separator"])
 def join_segments(rows: Array, ids: Array, count: Array, *, separator: bytes) -> list[Array]:
     """`rows` is a matrix, and each of `ids` is below `count`."""
     check_allocation(8 * max(int(count), 1) * max(rows.shape[1], 1) + rows.size * len(separator), "the joined segments")
@@ -141,7 +141,7 @@ def _split_at_bytes(strings: Array, delimiters: bytes, *, skip_empty: bool) -> l
     return _sparse_rows(lengths, tokens)
 
 
-@host_op
+@handles("strings.split_at_any")
 def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> list[Array]:
     """Each byte of the delimiter is one. With none, each byte of a string is a token."""
     if delimiters := only_item(delimiter, "delimiter"):
@@ -167,7 +167,7 @@ def _count_tokens(strings: Array, between: bytes, most_splits: int) -> int:
     return int((lengths if most_splits < 0 else np.minimum(lengths, most_splits + 1)).sum())
 
 
-@host_op
+@handles("strings.split")
 def split(strings: Array, separator: Array, *, most_splits: int) -> list[Array]:
     between, items = only_item(separator, "sep"), strings.tolist()
     if sum(map(len, items), len(items)) * _BYTES_A_TOKEN > get_limits().allocation_bytes:  # else not worth counting
@@ -179,7 +179,7 @@ def split(strings: Array, separator: Array, *, most_splits: int) -> list[Array]:
     return _sparse_rows(np.fromiter(map(len, rows), np.int64, len(rows)), objects(itertools.chain.from_iterable(rows)))
 
 
-@prepared_host_op
+@prepares("strings.ngrams", as_bytes=["texts"])
 def ngrams(
     _: Resources, *, texts: Sequence[bytes], widths: Sequence[int], pad_width: int, keeps_short: bool
 ) -> Handler:
@@ -231,7 +231,7 @@ def _characters(strings: Array) -> tuple[Array, Array, Array]:
     return offsets, firsts[numbers], np.diff(firsts)[numbers]
 
 
-@host_op
+@handles("strings.substring")
 def substring(strings: Array, positions: Array, sizes: Array, *, unit: str) -> list[Array]:
     """The operands have one shape. In TensorFlow a negative size takes the rest of the bytes, but no characters."""
     shape, in_bytes = strings.shape, unit == "BYTE"
@@ -252,7 +252,7 @@ def substring(strings: Array, positions: Array, sizes: Array, *, unit: str) -> l
     return [pieces_of(strings, starts, ends).reshape(shape)]
 
 
-@host_op
+@handles("strings.encode_base64")
 def encode_base64(strings: Array, *, pad: bool) -> list[Array]:
     return [mapped(lambda string: base64.urlsafe_b64encode(string).rstrip(b"" if pad else b"="), strings)]
 
@@ -267,6 +267,6 @@ def _from_base64(string: bytes) -> bytes:
         raise InvalidArgumentError(f"Base64 string length cannot be 1 modulo 4: '{quoted(string)}'") from None
 
 
-@host_op
+@handles("strings.decode_base64")
 def decode_base64(strings: Array) -> list[Array]:
     return [mapped(_from_base64, strings)]

@@ -24,7 +24,7 @@ from graphkiln.runtime.host.arrays import (
     quoted,
     splits_of,
 )
-from graphkiln.runtime.host.families import host_op
+from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.text.scripts import SCRIPT_CODES, UNKNOWN_SCRIPT
 from graphkiln.runtime.host.text.strings import pieces_of
 
@@ -96,7 +96,7 @@ def _byte_starts(string: bytes, encoding: str) -> Iterator[int]:
             position += size
 
 
-@host_op
+@handles("unicode.decode")
 def decode(
     strings: Array, *, encoding: str, errors: str, replacement: int, replace_controls: bool, splits_dtype: DType,
     with_offsets: bool,
@@ -116,7 +116,7 @@ def decode(
     return results
 
 
-@host_op
+@handles("unicode.transcode")
 def transcode(
     strings: Array, *, encoding: str, errors: str, replacement: int, replace_controls: bool, output: str
 ) -> list[Array]:
@@ -130,7 +130,7 @@ def transcode(
     return [mapped(convert, strings)]
 
 
-@host_op
+@handles("unicode.encode")
 def encode(points: Array, splits: Array, *, errors: str, replacement: int, output: str) -> list[Array]:
     bounds = checked_splits(splits, len(points), "input_splits")
     is_bad = (points < 0) | (points > 0x10FFFF) | (points >> 11 == 0xD800 >> 11)
@@ -160,6 +160,6 @@ def _script_of(point: int) -> int:
     return list(SCRIPT_CODES.values())[found.lastindex - 1] if found else UNKNOWN_SCRIPT
 
 
-@host_op
+@handles("unicode.script")
 def script(points: Array) -> list[Array]:
     return [mapped(_script_of, points, np.int32)]
