@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from graphkiln.dialects.tf.ops.common import conjugated, expanded
 from graphkiln.dialects.tf.ops.products import adjoint
-from graphkiln.dialects.transforms.op_rules import Gradients
-from graphkiln.dialects.transforms.rules import Gradient, NoDerivativeError, RuleBuilder, op_rule
+from graphkiln.dialects.prim.rules.op_rules import Gradients
+from graphkiln.dialects.prim.rules.registry import Gradient, NoDerivativeError, RuleBuilder, op_rule
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC

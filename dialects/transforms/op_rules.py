@@ -14,7 +14,7 @@ from graphkiln.dialects.tf.ops import activations
 from graphkiln.dialects.tf.ops.common import conjugated, expanded, widened
 from graphkiln.dialects.tf.ops.normalization import fused_batch_norm, fused_batch_norm_grad
 from graphkiln.dialects.tf.ops.special import incomplete_gamma
-from graphkiln.dialects.transforms.rules import OP_RULES, Gradient, NoDerivativeError, RuleBuilder, op_rule
+from graphkiln.dialects.prim.rules.registry import OP_RULES, Gradient, NoDerivativeError, RuleBuilder, op_rule
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F64
 

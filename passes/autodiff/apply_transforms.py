@@ -9,17 +9,15 @@ from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.lowering.outline import KEEP_WHOLE
 from graphkiln.dialects.tf.variables import handle_op, key_of
-from graphkiln.dialects.transforms import (  # noqa: F401 - they register the rules
-    contractions,
-    elementwise,
-    lists,
-    matrix_rules,
-    movement,
-    op_rules,
-    reductions,
-    views,
-)
-from graphkiln.dialects.transforms.rules import RuleBuilder, attach_rule
+from graphkiln.dialects.prim.rules import contractions
+from graphkiln.dialects.prim.rules import elementwise
+from graphkiln.dialects.prim.rules import lists
+from graphkiln.dialects.prim.rules import matrix_rules
+from graphkiln.dialects.prim.rules import movement
+from graphkiln.dialects.prim.rules import op_rules
+from graphkiln.dialects.prim.rules import reductions
+from graphkiln.dialects.prim.rules import views
+from graphkiln.dialects.prim.rules.registry import RuleBuilder, attach_rule
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass

@@ -8,8 +8,8 @@ from graphkiln.dialects.gk import GRADIENTS, WATCH, is_differentiable
 from graphkiln.dialects.host.calls import IDENTITY, SPECIALIZE, calls
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.tf.kinds import Effects
-from graphkiln.dialects.transforms.rules import OP_RULES, Gradient, Lanes, NoDerivativeError, RuleBuilder, attach_rule
-from graphkiln.dialects.transforms.views import unbroadcast
+from graphkiln.dialects.prim.rules.registry import OP_RULES, Gradient, Lanes, NoDerivativeError, RuleBuilder, attach_rule
+from graphkiln.dialects.prim.rules.views import unbroadcast
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Operation, Region, Value

@@ -8,9 +8,9 @@ from functools import partial
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
-from graphkiln.dialects.transforms.lists import with_length
-from graphkiln.dialects.transforms.rules import RuleBuilder
-from graphkiln.dialects.transforms.views import assumed
+from graphkiln.dialects.prim.rules.lists import with_length
+from graphkiln.dialects.prim.rules.registry import RuleBuilder
+from graphkiln.dialects.prim.rules.views import assumed
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Attributes, map_exprs
 from graphkiln.ir.core import Operation, Region, Value

@@ -15,8 +15,8 @@ from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.shape_builder import with_symbols
 from graphkiln.dialects.tf.ops.common import for_each, size_of, take
-from graphkiln.dialects.transforms.lists import unset_like
-from graphkiln.dialects.transforms.rules import RuleBuilder
+from graphkiln.dialects.prim.rules.lists import unset_like
+from graphkiln.dialects.prim.rules.registry import RuleBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in
 from graphkiln.ir.core import Module, Operation, Region, Value

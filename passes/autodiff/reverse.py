@@ -11,8 +11,8 @@ from graphkiln.dialects.gk import CUSTOM_GRADIENT, WATCH, is_differentiable
 from graphkiln.dialects.prim import lists, views
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.tf.ops import lists as tensor_lists
-from graphkiln.dialects.transforms.lists import add_element, unset_like
-from graphkiln.dialects.transforms.rules import DERIVATIVES, RuleBuilder
+from graphkiln.dialects.prim.rules.lists import add_element, unset_like
+from graphkiln.dialects.prim.rules.registry import DERIVATIVES, RuleBuilder
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import ListType

@@ -14,8 +14,8 @@ from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE, YIELD
 from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.ops import lists as tensor_lists
 from graphkiln.dialects.tf.ops.common import along, for_each, replaced, stack, take, within
-from graphkiln.dialects.transforms.lists import spread_list, unset_like
-from graphkiln.dialects.transforms.rules import VECTORIZATIONS, CannotVectorize, Lanes, RuleBuilder
+from graphkiln.dialects.prim.rules.lists import spread_list, unset_like
+from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, CannotVectorize, Lanes, RuleBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Operation, Region, Value

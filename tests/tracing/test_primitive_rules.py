@@ -10,7 +10,7 @@ from graphkiln.dialects.gk import GRADIENTS, MAPPED, WATCH
 from graphkiln.dialects.prim import checks, contractions, lists, movement, reductions, scalars, sources, views
 from graphkiln.dialects.prim.control import WHILE, YIELD
 from graphkiln.dialects.prim.primitive import Primitive
-from graphkiln.dialects.transforms.rules import DERIVATIVES, VECTORIZATIONS
+from graphkiln.dialects.prim.rules.registry import DERIVATIVES, VECTORIZATIONS
 from graphkiln.ir import Module, Region, TensorType
 from graphkiln.ir.types import C128, F32, F64, I64
 from graphkiln.ir.verifier import verify

@@ -14,7 +14,7 @@ from graphkiln.dialects.prim.shape_builder import NotStatic
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_operands, data_results, is_control, tf_kind
 from graphkiln.dialects.tf.lowering.registry import TfBuilder
-from graphkiln.dialects.tf.lowering.shape_rules import partial_types
+from graphkiln.dialects.tf.lowering.shapes import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value

@@ -10,7 +10,7 @@ from graphkiln.dialects.tf.graph import dataflow_type, topological_order
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, TfOp, data_operands, data_results, op_type_of
 from graphkiln.dialects.tf.lowering.driver import Lowerer
 from graphkiln.dialects.tf.lowering.registry import lowering_of
-from graphkiln.dialects.tf.lowering.shape_rules import partial_types
+from graphkiln.dialects.tf.lowering.shapes import partial_types
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError

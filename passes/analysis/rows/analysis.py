@@ -15,7 +15,7 @@ from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.types import ListType, TensorType
 from graphkiln.passes.analysis.rows import host_calls
-from graphkiln.passes.analysis.rows.facts import SHARED, VACANT, Fact, Mixed, Mixes, Rows, aligned
+from graphkiln.dialects.prim.rules.rows import SHARED, VACANT, Fact, Mixed, Mixes, Rows, aligned
 from graphkiln.passes.analysis.rows.rules import COUNTS_ROWS, MOVES_ROWS, RULES, elementwise, vacant_list_as_rows
 
 

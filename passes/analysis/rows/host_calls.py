@@ -6,7 +6,7 @@ from graphkiln.dialects.host.calls import IDENTITY, SPECIALIZE, declared, effect
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Symbol
-from graphkiln.passes.analysis.rows.facts import SHARED, Fact, Mixes, aligned
+from graphkiln.dialects.prim.rules.rows import SHARED, Fact, Mixes, aligned
 from graphkiln.passes.analysis.rows.rules import Operands
 
 

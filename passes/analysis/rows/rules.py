@@ -15,7 +15,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.kinds import OpKind
-from graphkiln.passes.analysis.rows.facts import Fact, Mixed, Mixes, Rows, aligned
+from graphkiln.dialects.prim.rules.rows import Fact, Mixed, Mixes, Rows, aligned
 
 Operands: TypeAlias = Sequence[Rows | None]
 """None stands for a shared operand."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.tf.ops.arithmetic import sign
 from graphkiln.dialects.tf.ops.common import conjugated
-from graphkiln.dialects.transforms.rules import VECTORIZATIONS, Lanes, RuleBuilder, derivative
+from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, Lanes, RuleBuilder, derivative
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 

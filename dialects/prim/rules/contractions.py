@@ -9,7 +9,7 @@ from graphkiln.dialects.tf.ops.common import conjugated
 from graphkiln.dialects.tf.ops.convolution import filter_gradient, image_patches, input_gradient
 from graphkiln.dialects.tf.ops.layouts import Sweep
 from graphkiln.dialects.tf.ops.products import adjoint
-from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim

@@ -6,8 +6,8 @@ import functools
 
 from graphkiln.dialects.prim import views
 from graphkiln.dialects.tf.ops.common import flipped, replaced, size_of
-from graphkiln.dialects.transforms.movement import scatter_along
-from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.movement import scatter_along
+from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim, Shape

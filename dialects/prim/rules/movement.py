@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim import movement
 from graphkiln.dialects.tf.ops.common import along, flattened, widened, within
-from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim, Shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim import lists
 from graphkiln.dialects.prim.lists import list_type
-from graphkiln.dialects.transforms.rules import CannotVectorize, Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.registry import CannotVectorize, Lanes, RuleBuilder, derivative, vectorizes
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.types import DType, ListType, TensorType

@@ -5,8 +5,8 @@ from __future__ import annotations
 from graphkiln.dialects.prim import reductions
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.dialects.tf.ops.common import conjugated, flipped, replaced, widened
-from graphkiln.dialects.transforms.movement import scatter_along
-from graphkiln.dialects.transforms.rules import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.movement import scatter_along
+from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
