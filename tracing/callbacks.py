@@ -19,7 +19,7 @@ from graphkiln._tracing.signature import is_tensor
 from graphkiln._tracing.tape import Recorded, Tape
 from graphkiln._tracing.trace import setting, state, unique_name
 from graphkiln._tracing.variable import Variable
-from graphkiln.dialects.prim.rules.op_rules import REPLAY_TOKEN, TAPED
+from graphkiln.dialects.tf.ops.graph import REPLAY_TOKEN, TAPED
 from graphkiln.ir.errors import FailedPreconditionError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import I64, TensorType

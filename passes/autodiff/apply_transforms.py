@@ -7,17 +7,9 @@ import functools
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAPPED, WATCH, is_differentiable
 from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.dialects.tf.kinds import op_type_of
+from graphkiln.dialects.tf.lowering.gradients import GradientBuilder, attach_rule
 from graphkiln.dialects.tf.lowering.outline import KEEP_WHOLE
 from graphkiln.dialects.tf.variables import handle_op, key_of
-from graphkiln.dialects.prim.rules import contractions
-from graphkiln.dialects.prim.rules import elementwise
-from graphkiln.dialects.prim.rules import lists
-from graphkiln.dialects.prim.rules import matrix_rules
-from graphkiln.dialects.prim.rules import movement
-from graphkiln.dialects.prim.rules import op_rules
-from graphkiln.dialects.prim.rules import reductions
-from graphkiln.dialects.prim.rules import views
-from graphkiln.dialects.prim.rules.registry import RuleBuilder, attach_rule
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass
@@ -62,7 +54,7 @@ def _expand(module: Module, region: Region) -> None:
         for inner in op.regions:
             _expand(module, inner)
         if op.kind in (GRADIENTS, MAPPED):
-            b = RuleBuilder(region, op, op.location)
+            b = GradientBuilder(region, op, op.location)
             b.module = module
             if op.kind is GRADIENTS:
                 op.replace_with(differentiate(b, op, functools.partial(_expand, module)))
@@ -70,7 +62,7 @@ def _expand(module: Module, region: Region) -> None:
                 op.replace_with(_as_declared(b, op, vectorize(b, op.regions[0], op.operands)))
 
 
-def _as_declared(b: RuleBuilder, op: Operation, values: list[Value]) -> list[Value]:
+def _as_declared(b: GradientBuilder, op: Operation, values: list[Value]) -> list[Value]:
     """`values` with the types of the results of `op`, whose symbols they now bind."""
     for result, value in zip(op.results, values):
         for declared, extent in zip(result.shape, value.shape):

@@ -7,9 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 from graphkiln.dialects.gk import GRADIENTS, WATCH, is_differentiable
 from graphkiln.dialects.host.calls import IDENTITY, SPECIALIZE, calls
 from graphkiln.dialects.prim.control import YIELD
-from graphkiln.dialects.tf.kinds import Effects
-from graphkiln.dialects.prim.rules.registry import OP_RULES, Gradient, Lanes, NoDerivativeError, RuleBuilder, attach_rule
+from graphkiln.dialects.prim.rules.registry import MapValue
 from graphkiln.dialects.prim.rules.views import unbroadcast
+from graphkiln.dialects.tf.kinds import Effects
+from graphkiln.dialects.tf.lowering.gradients import (
+    Gradient,
+    GradientBuilder,
+    NoDerivativeError,
+    attach_rule,
+    gradient_rules,
+)
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Operation, Region, Value
@@ -19,7 +26,7 @@ from graphkiln.passes.autodiff.replay import body_of, conformed
 from graphkiln.passes.autodiff.vectorize import map_rows
 
 
-def checked(b: RuleBuilder, gradient: Value, value: Value, what: str) -> Value:
+def checked(b: GradientBuilder, gradient: Value, value: Value, what: str) -> Value:
     """A gradient that a user gave, which must have the shape of its value."""
     if not isinstance(value.type, TensorType) or value.type.shape is None:
         return gradient
@@ -27,7 +34,7 @@ def checked(b: RuleBuilder, gradient: Value, value: Value, what: str) -> Value:
 
 
 def of_marker(
-    b: RuleBuilder, op: Operation, dys: Sequence[Value | None], expand: Callable[[Region], None]
+    b: GradientBuilder, op: Operation, dys: Sequence[Value | None], expand: Callable[[Region], None]
 ) -> list[tuple[Value, Value]]:
     """Each target of a `gk.custom_gradient` that gets a gradient, with that gradient."""
     count, targets = len(op.results), targets_of(op)
@@ -42,7 +49,7 @@ def of_marker(
             returned = b.call(op.attrs["backward"], [*operands, *seeds])
             reached[:] = op.attrs["returned"]
             return [checked(b, dx, inputs[i], "a custom gradient") for i, dx in zip(reached, returned)]
-        gradients = OP_RULES[op.attrs["rule"]](b, Gradient(inputs, outputs, own, op.attrs["options"]))
+        gradients = gradient_rules()[op.attrs["rule"]](b, Gradient(inputs, outputs, own, op.attrs["options"]))
         reached[:] = [i for i, (dx, x) in enumerate(zip(gradients, inputs)) if dx and is_differentiable(x.type)]
         return [_fitted(b, dx, inputs[i]) for i, dx in enumerate(gradients) if dx and i in reached]
 
@@ -50,7 +57,7 @@ def of_marker(
         if not levels:
             return _expanded(b, lambda: for_one_row(values), expand)
         flags = [*levels[0], *(True for _ in given)]
-        stacked = map_rows(b, list(map(Lanes, values, flags)), lambda rows: within(levels[1:], rows))
+        stacked = map_rows(b, list(map(MapValue, values, flags)), lambda rows: within(levels[1:], rows))
         return [dx if flags[count + i] else b.reduce(dx, [0]) for i, dx in zip(reached, stacked)]
 
     # A rule reads the marked results, so that the next derivative goes by the rule too.
@@ -58,13 +65,13 @@ def of_marker(
     return [(targets[i], dx) for i, dx in zip(reached, gradients)]
 
 
-def _fitted(b: RuleBuilder, dx: Value, x: Value) -> Value:
+def _fitted(b: GradientBuilder, dx: Value, x: Value) -> Value:
     if x.tensor_type.shape is None or dx.tensor_type.shape is None:
         return conformed(b, dx, x.type)
     return unbroadcast(b, dx, x.shape)
 
 
-def _expanded(b: RuleBuilder, build: Callable[[], list[Value]], expand: Callable[[Region], None]) -> list[Value]:
+def _expanded(b: GradientBuilder, build: Callable[[], list[Value]], expand: Callable[[Region], None]) -> list[Value]:
     """What `build` gives, with the gradients and maps that it asks for already in place."""
     region = Region()
     with b.inside(region):
@@ -78,7 +85,7 @@ def _expanded(b: RuleBuilder, build: Callable[[], list[Value]], expand: Callable
 
 
 def of_host_call(
-    b: RuleBuilder, op: Operation, dys: Sequence[Value | None], active: Collection[Value]
+    b: GradientBuilder, op: Operation, dys: Sequence[Value | None], active: Collection[Value]
 ) -> list[tuple[Value, Value]]:
     if calls(op, IDENTITY):
         return [(x, dy) for x, dy in zip(op.operands, dys) if dy is not None]
@@ -92,7 +99,7 @@ def of_host_call(
 
 
 def _of_specialized(
-    b: RuleBuilder, op: Operation, callee: Function, dys: Sequence[Value | None], wanted: Sequence[Value]
+    b: GradientBuilder, op: Operation, callee: Function, dys: Sequence[Value | None], wanted: Sequence[Value]
 ) -> list[tuple[Value, Value]]:
     """Code that waits for a rank or a value has a gradient that waits too: a function that redoes it, then asks."""
     body = callee.body.clone({})

@@ -7,10 +7,10 @@ from functools import partial
 
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.primitive import Primitive
-from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.dialects.prim.rules.lists import with_length
-from graphkiln.dialects.prim.rules.registry import RuleBuilder
 from graphkiln.dialects.prim.rules.views import assumed
+from graphkiln.dialects.prim.sources import READ_DIM
+from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Attributes, map_exprs
 from graphkiln.ir.core import Operation, Region, Value
@@ -18,7 +18,7 @@ from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
 from graphkiln.ir.types import ListType, TensorType, Type
 
 
-def conformed(b: RuleBuilder, x: Value, type_: Type) -> Value:
+def conformed(b: GradientBuilder, x: Value, type_: Type) -> Value:
     """`x` with this spelling of its type, which it is known to have at run time."""
     if isinstance(type_, ListType):
         return with_length(b, x, type_.length)
@@ -49,7 +49,7 @@ def symbols_used_by(ops: Iterable[Operation]) -> set[Symbol]:
 class Replayer:
     """Types are inferred afresh, so a list may have a more or less precise element type than it had."""
 
-    def __init__(self, b: RuleBuilder) -> None:
+    def __init__(self, b: GradientBuilder) -> None:
         self.b = b
         self.values: dict[Value, Value] = {}
         self.symbols: dict[Atom, Dim] = {}

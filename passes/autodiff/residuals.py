@@ -12,11 +12,11 @@ from typing import TypeAlias
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, WATCH
 from graphkiln.dialects.prim import lists, sources, views
 from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.idioms import for_each, size_of, take
 from graphkiln.dialects.prim.primitive import Primitive, View
-from graphkiln.dialects.prim.shape_builder import with_symbols
-from graphkiln.dialects.tf.ops.common import for_each, size_of, take
 from graphkiln.dialects.prim.rules.lists import unset_like
-from graphkiln.dialects.prim.rules.registry import RuleBuilder
+from graphkiln.dialects.prim.shape_builder import with_symbols
+from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in
 from graphkiln.ir.core import Module, Operation, Region, Value
@@ -53,7 +53,7 @@ class Residuals:
         self._loads = {value: save(value) for value in kept}
         self._load_symbols = save(self._inside().dims(self._symbols)) if self._symbols else None
 
-    def replay(self, b: RuleBuilder, arguments: Sequence[Value] = (), iteration: Dim = 0) -> Replayer:
+    def replay(self, b: GradientBuilder, arguments: Sequence[Value] = (), iteration: Dim = 0) -> Replayer:
         """Build the backward code where `b` is."""
         replayer = Replayer(b)
         if self._load_symbols is not None:
@@ -98,8 +98,8 @@ class Residuals:
                 kept[value] = None
         return list(kept), copied
 
-    def _inside(self) -> RuleBuilder:
-        b = RuleBuilder(self._region, self._region.terminator, self._op.location)
+    def _inside(self) -> GradientBuilder:
+        b = GradientBuilder(self._region, self._region.terminator, self._op.location)
         b.module = self._module
         return b
 
@@ -168,9 +168,9 @@ class Residuals:
         return carry(self._op, initial, ListType(element, DYNAMIC), append)
 
 
-def _beside(op: Operation, before: Operation | None) -> RuleBuilder:
+def _beside(op: Operation, before: Operation | None) -> GradientBuilder:
     assert op.parent is not None
-    return RuleBuilder(op.parent, before, op.location)
+    return GradientBuilder(op.parent, before, op.location)
 
 
 def _bound_by(op: Operation, type_: Type) -> Type:

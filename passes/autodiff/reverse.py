@@ -10,9 +10,10 @@ from typing import TypeAlias
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, WATCH, is_differentiable
 from graphkiln.dialects.prim import lists, views
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
-from graphkiln.dialects.tf.ops import lists as tensor_lists
 from graphkiln.dialects.prim.rules.lists import add_element, unset_like
-from graphkiln.dialects.prim.rules.registry import DERIVATIVES, RuleBuilder
+from graphkiln.dialects.prim.rules.registry import DERIVATIVES
+from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
+from graphkiln.dialects.tf.ops import lists as tensor_lists
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import ListType
@@ -25,7 +26,7 @@ Gradients: TypeAlias = dict[Value, Value]
 """What has reached each value so far. A gradient has the type of its value."""
 
 
-def differentiate(b: RuleBuilder, request: Operation, expand: Callable[[Region], None]) -> list[Value]:
+def differentiate(b: GradientBuilder, request: Operation, expand: Callable[[Region], None]) -> list[Value]:
     """The results of a `gk.gradients`. `expand` applies the transforms in code that a custom gradient adds."""
     count, (*operands, since) = request.attrs["ys"], request.operands
     ys, seeds, rest = operands[:count], operands[count : 2 * count], operands[2 * count :]
@@ -42,7 +43,7 @@ def differentiate(b: RuleBuilder, request: Operation, expand: Callable[[Region],
 
 
 class _Reversal:
-    def __init__(self, b: RuleBuilder, active: Activity, expand: Callable[[Region], None]) -> None:
+    def __init__(self, b: GradientBuilder, active: Activity, expand: Callable[[Region], None]) -> None:
         self.b, self.active, self._expand = b, active, expand
 
     def zeros(self, like: Value) -> Value:
@@ -182,8 +183,8 @@ class _Reversal:
             )
             if is_outer and is_row and is_differentiable(x.type):
                 if x not in splits:
-                    splits[x] = RuleBuilder(loop.parent, loop, op.location).emit(lists.LIST_SPLIT, x)
-                inside = RuleBuilder(body, op, op.location)
+                    splits[x] = GradientBuilder(loop.parent, loop, op.location).emit(lists.LIST_SPLIT, x)
+                inside = GradientBuilder(body, op, op.location)
                 item = inside.emit(
                     lists.LIST_GET, splits[x], index=op.attrs["start"][0], shape=x.shape[1:], dtype=x.dtype
                 )

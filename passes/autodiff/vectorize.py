@@ -11,11 +11,12 @@ from graphkiln.dialects.gk import CUSTOM_GRADIENT, WATCH
 from graphkiln.dialects.host.calls import IDENTITY, calls, effects_of_call
 from graphkiln.dialects.prim import checks, lists, movement, scalars, sources, views
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE, YIELD
-from graphkiln.dialects.tf.effects import effects_of
-from graphkiln.dialects.tf.ops import lists as tensor_lists
-from graphkiln.dialects.tf.ops.common import along, for_each, replaced, stack, take, within
+from graphkiln.dialects.prim.idioms import along, for_each, replaced, stack, take, within
 from graphkiln.dialects.prim.rules.lists import spread_list, unset_like
-from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, CannotVectorize, Lanes, RuleBuilder
+from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, CannotVectorize, MapValue
+from graphkiln.dialects.tf.effects import effects_of
+from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
+from graphkiln.dialects.tf.ops import lists as tensor_lists
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Operation, Region, Value
@@ -28,7 +29,7 @@ _SAME_FOR_EVERY_ROW = Effect.READS_VARIABLE
 _IN_ANY_ORDER = _SAME_FOR_EVERY_ROW | Effect.RANDOM
 
 
-def vectorize(b: RuleBuilder, body: Region, tensors: Sequence[Value]) -> list[Value]:
+def vectorize(b: GradientBuilder, body: Region, tensors: Sequence[Value]) -> list[Value]:
     """What `body` yields for each row of `tensors`, stacked."""
     ops, results = body_of(body), body.terminator.operands
 
@@ -53,13 +54,15 @@ def vectorize(b: RuleBuilder, body: Region, tensors: Sequence[Value]) -> list[Va
     return stacked
 
 
-def map_rows(b: RuleBuilder, lanes: Sequence[Lanes], build: Callable[[list[Value]], Sequence[Value]]) -> list[Value]:
+def map_rows(
+    b: GradientBuilder, operands: Sequence[MapValue], build: Callable[[list[Value]], Sequence[Value]]
+) -> list[Value]:
     """`vectorize` for the code that `build` makes of one row of each mapped value, and of the others as they are."""
-    tensors = [x for x, is_mapped in lanes if is_mapped]
+    tensors = [x for x, is_mapped in operands if is_mapped]
     body = Region(TensorType(x.shape[1:], x.dtype) for x in tensors)
     rows = iter(body.arguments)
     with b.inside(body):
-        b.create(YIELD, build([next(rows) if is_mapped else x for x, is_mapped in lanes]))
+        b.create(YIELD, build([next(rows) if is_mapped else x for x, is_mapped in operands]))
     results = vectorize(b, body, tensors)
     body.clear()
     return results
@@ -76,7 +79,7 @@ class _MoreAreMapped(Exception):
 
 
 class _Vectorizer(Replayer):
-    def __init__(self, b: RuleBuilder, rows: Dim) -> None:
+    def __init__(self, b: GradientBuilder, rows: Dim) -> None:
         super().__init__(b)
         self._rows = rows
         self.mapped: set[Value] = set()
@@ -89,15 +92,15 @@ class _Vectorizer(Replayer):
             return TensorType((self._rows, *type_.dims()), type_.dtype)
         return type_
 
-    def _lanes(self, old: Value) -> Lanes:
-        return Lanes(self.value(old), old in self.mapped)
+    def _in_map(self, old: Value) -> MapValue:
+        return MapValue(self.value(old), old in self.mapped)
 
     def spread(self, old: Value) -> Value:
         if isinstance(old.type, ListType):
-            return spread_list(self.b, self._lanes(old), self._rows)
+            return spread_list(self.b, self._in_map(old), self._rows)
         if not isinstance(old.type, TensorType) or old.type.shape is None:
             raise CannotVectorize
-        return self._lanes(old).spread(self.b, self._rows)
+        return self._in_map(old).spread(self.b, self._rows)
 
     def _mark(self, olds: Sequence[Value], flags: Iterable[bool]) -> None:
         self.mapped.difference_update(olds)
@@ -144,7 +147,7 @@ class _Vectorizer(Replayer):
             return b.create(op.kind, [*outputs, *map(self.value, others)], [x.type for x in outputs], attrs).results
         if op.kind not in VECTORIZATIONS:
             raise CannotVectorize
-        return [VECTORIZATIONS[op.kind](b, self._rows, *map(self._lanes, op.operands), **attrs)]
+        return [VECTORIZATIONS[op.kind](b, self._rows, *map(self._in_map, op.operands), **attrs)]
 
     def _vector(self, dim: Dim) -> Value:
         """The value of a dim in each row."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from graphkiln.dialects.prim import lists
-from graphkiln.dialects.tf.ops.common import for_each
+from graphkiln.dialects.prim.idioms import for_each
 from graphkiln.ir.types import I32
 from graphkiln.runtime.ptx_sim import Simulator
 from support import gpu

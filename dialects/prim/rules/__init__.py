@@ -1,4 +1,14 @@
-"""Derivatives and vectorisation: the `gk` ops that ask for them, and each primitive's rules.
+"""Each primitive's derivative, vectorised form and effect on the rows of a batch, one family a file.
 
-The package is private: its names may change in any release.
+Private: nothing in this package is part of the public interface.
 """
+
+from graphkiln.dialects.prim.rules import (  # noqa: F401 - they register the rules
+    contractions,
+    elementwise,
+    lists,
+    movement,
+    reductions,
+    sources,
+    views,
+)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from graphkiln.dialects.prim.contractions import CONV, DOT
-from graphkiln.dialects.tf.ops.common import conjugated
-from graphkiln.dialects.tf.ops.convolution import filter_gradient, image_patches, input_gradient
-from graphkiln.dialects.tf.ops.layouts import Sweep
-from graphkiln.dialects.tf.ops.products import adjoint
-from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.convolving import Sweep, filter_gradient, image_patches, input_gradient
+from graphkiln.dialects.prim.idioms import adjoint, conjugated
+from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
+from graphkiln.dialects.prim.rules.rows import (
+    COMBINES_ROWS,
+    Operands,
+    Rows,
+    aligned,
+    of_rows,
+    require_apart,
+    require_fixed,
+)
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Dim, Symbol
 
 
 def _as_matrix(b: RuleBuilder, x: Value, kept: int = 0) -> Value:
@@ -44,7 +52,7 @@ def _conv(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
 
 @vectorizes(DOT)
-def _dot_rows(b: RuleBuilder, rows: Dim, x: Lanes, w: Lanes) -> Value:
+def _vectorized_dot(b: RuleBuilder, rows: Dim, x: MapValue, w: MapValue) -> Value:
     if not w.mapped and w.value.rank == 2:
         return b.emit(DOT, x.value, w.value)
     left, right = x.spread(b, rows), w.spread(b, rows)
@@ -55,7 +63,7 @@ def _dot_rows(b: RuleBuilder, rows: Dim, x: Lanes, w: Lanes) -> Value:
 
 
 @vectorizes(CONV)
-def _conv_rows(b: RuleBuilder, rows: Dim, x: Lanes, w: Lanes, **attrs: Any) -> Value:
+def _vectorized_conv(b: RuleBuilder, rows: Dim, x: MapValue, w: MapValue, **attrs: Any) -> Value:
     stacked = x.spread(b, rows)
     images = b.reshape(stacked, (rows * stacked.shape[1], *stacked.shape[2:]))
     shape = (*stacked.shape[:2], *attrs["size"], w.value.shape[-1])
@@ -68,3 +76,19 @@ def _conv_rows(b: RuleBuilder, rows: Dim, x: Lanes, w: Lanes, **attrs: Any) -> V
     left = b.reshape(b.transpose(patches, (0, 3, 1, 2, 4)), (rows, groups, places, taps * channels))
     right = b.move_axis(b.reshape(w.value, (rows, taps * channels, groups, filters // groups)), 2, 1)
     return b.reshape(b.move_axis(b.emit(DOT, left, right), 1, 2), shape)
+
+
+@places_rows(DOT)
+def _rows_of_dot(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    (a, b), last, b_last = operands, op.result.rank - 1, op.operands[1].rank - 1
+    require_apart((a is None or a.axis != last) and (b is None or b.axis != b_last - 1), COMBINES_ROWS)
+    b = replace(b, axis=last) if b is not None and b.axis == b_last else b
+    return aligned([side for side in (a, b) if side is not None])
+
+
+@places_rows(CONV)
+def _rows_of_conv(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    x, filters = operands
+    require_apart(filters is None and x is not None and x.axis == 0, COMBINES_ROWS)
+    require_fixed(op.attrs["low"], count)
+    return of_rows(x)

@@ -7,9 +7,15 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.tf.ops.arithmetic import sign
-from graphkiln.dialects.tf.ops.common import conjugated
-from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, Lanes, RuleBuilder, derivative
+from graphkiln.dialects.prim.idioms import conjugated, real_sign
+from graphkiln.dialects.prim.rules.registry import (
+    MapValue,
+    RuleBuilder,
+    derivative,
+    places_rows,
+    vectorizes,
+)
+from graphkiln.dialects.prim.rules.rows import side_by_side
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 
@@ -29,7 +35,7 @@ def _one_less_square(b: RuleBuilder, x: Value) -> Value:
 # Each takes the gradient, and the conjugates of the operand and of the result.
 _UNARY: dict[scalars.Scalar, _Unary] = {
     scalars.NEG: lambda b, dy, x, y: b.neg(dy),
-    scalars.ABS: lambda b, dy, x, y: b.mul(dy, sign(b, x)),
+    scalars.ABS: lambda b, dy, x, y: b.mul(dy, real_sign(b, x)),
     scalars.SQRT: lambda b, dy, x, y: b.div(b.mul(dy, 0.5), y),
     scalars.EXP: lambda b, dy, x, y: b.mul(dy, y),
     scalars.EXPM1: lambda b, dy, x, y: b.mul(dy, b.exp(x)),
@@ -39,7 +45,7 @@ _UNARY: dict[scalars.Scalar, _Unary] = {
     scalars.SIGMOID: lambda b, dy, x, y: b.mul(b.mul(dy, y), b.sub(1, y)),
     scalars.ERF: lambda b, dy, x, y: b.mul(b.mul(dy, _ERF_SLOPE), _bell(b, x)),
     scalars.ERFC: lambda b, dy, x, y: b.mul(b.mul(dy, -_ERF_SLOPE), _bell(b, x)),
-    scalars.LGAMMA: lambda b, dy, x, y: b.mul(dy, b.node("Digamma", x)),
+    scalars.LGAMMA: lambda b, dy, x, y: b.mul(dy, b.digamma(x)),
     scalars.SIN: lambda b, dy, x, y: b.mul(dy, b.apply(scalars.COS, x)),
     scalars.COS: lambda b, dy, x, y: b.mul(b.neg(dy), b.apply(scalars.SIN, x)),
     scalars.TAN: lambda b, dy, x, y: b.mul(dy, b.add(b.mul(y, y), 1)),
@@ -129,10 +135,13 @@ def _complex(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
 
 def _on_every_row(scalar: scalars.Scalar) -> Callable[..., Value]:
-    def rule(b: RuleBuilder, rows: Dim, *operands: Lanes, **attrs: Any) -> Value:
+    def rule(b: RuleBuilder, rows: Dim, *operands: MapValue, **attrs: Any) -> Value:
         return b.emit(scalar, *(operand.spread(b, rows) for operand in operands), **attrs)
 
     return rule
 
 
-VECTORIZATIONS.update({s: _on_every_row(s) for s in vars(scalars).values() if isinstance(s, scalars.Scalar)})
+for _scalar in vars(scalars).values():
+    if isinstance(_scalar, scalars.Scalar):
+        vectorizes(_scalar)(_on_every_row(_scalar))
+        places_rows(_scalar)(side_by_side)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import movement
-from graphkiln.dialects.tf.ops.common import along, flattened, widened, within
-from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.idioms import along, conjugated, flattened, widened, within
+from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
+from graphkiln.dialects.prim.rules.rows import MOVES_ROWS, Operands, Rows, of_rows, require_apart, shifted, side_by_side
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.types import I64
 
 
@@ -89,7 +90,7 @@ def _scattered_product(b: RuleBuilder, op: Operation, dy: Value, position: int) 
     """The product of the other factors. Zeros are counted apart, so that none is divided by."""
     x, indices, updates = op.operands
     if not position:
-        return b.scatter(dy, indices, b.node("Conj", updates) if dy.dtype.kind == "c" else updates, "mul")
+        return b.scatter(dy, indices, conjugated(b, updates), "mul")
     is_zero = b.eq(updates, 0)
     zeros = _rows_named(b, b.scatter(b.full(x.shape, 0, I64), indices, b.cast(is_zero, I64), "add"), indices)
     safe = b.select(is_zero, 1, updates)
@@ -97,12 +98,12 @@ def _scattered_product(b: RuleBuilder, op: Operation, dy: Value, position: int) 
     others = b.select(
         is_zero, b.select(b.eq(zeros, 1), without_zeros, 0), b.div(_rows_named(b, op.result, indices), safe)
     )
-    return b.mul(_rows_named(b, dy, indices), b.node("Conj", others) if dy.dtype.kind == "c" else others)
+    return b.mul(_rows_named(b, dy, indices), conjugated(b, others))
 
 
 @vectorizes(movement.PAD)
-def _pad_rows(
-    b: RuleBuilder, rows: Dim, x: Lanes, fill: Lanes, *, low: Shape, step: tuple[int, ...], shape: Shape
+def _vectorized_pad(
+    b: RuleBuilder, rows: Dim, x: MapValue, fill: MapValue, *, low: Shape, step: tuple[int, ...], shape: Shape
 ) -> Value:
     values = x.spread(b, rows)
     padded = b.pad(values, (0, *low), (rows, *shape), 0 if fill.mapped else fill.value, (1, *step))
@@ -112,12 +113,14 @@ def _pad_rows(
 
 
 @vectorizes(movement.CONCAT)
-def _concat_rows(b: RuleBuilder, rows: Dim, *parts: Lanes, axis: int) -> Value:
+def _vectorized_concat(b: RuleBuilder, rows: Dim, *parts: MapValue, axis: int) -> Value:
     return b.concat([part.spread(b, rows) for part in parts], axis + 1)
 
 
 @vectorizes(movement.GATHER)
-def _gather_rows(b: RuleBuilder, rows: Dim, x: Lanes, indices: Lanes, *, axis: int, batch_dims: int) -> Value:
+def _vectorized_gather(
+    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, *, axis: int, batch_dims: int
+) -> Value:
     if batch_dims or (x.mapped and indices.mapped):
         return b.gather(x.spread(b, rows), indices.spread(b, rows), axis + 1, batch_dims + 1)
     if x.mapped:
@@ -126,9 +129,42 @@ def _gather_rows(b: RuleBuilder, rows: Dim, x: Lanes, indices: Lanes, *, axis: i
 
 
 @vectorizes(movement.SCATTER)
-def _scatter_rows(b: RuleBuilder, rows: Dim, x: Lanes, indices: Lanes, updates: Lanes, *, combine: str) -> Value:
+def _vectorized_scatter(
+    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, updates: MapValue, *, combine: str
+) -> Value:
     tables, places, new = x.spread(b, rows), b.cast(indices.spread(b, rows), I64), updates.spread(b, rows)
     extent, rest = tables.shape[1], tables.shape[2:]
     places = flattened(b, b.select(within(b, places, extent), b.add(places, b.mul(b.iota((rows, 1)), extent)), -1))
     merged = b.scatter(b.reshape(tables, (rows * extent, *rest)), places, b.reshape(new, places.shape + rest), combine)
     return b.reshape(merged, tables.shape)
+
+
+@places_rows(movement.PAD)
+def _rows_of_pad(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    return shifted(op, operands, count, op.attrs["low"])
+
+
+@places_rows(movement.CONCAT)
+def _rows_of_concat(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    require_apart(all(part is not None and part.axis != op.attrs["axis"] for part in operands), MOVES_ROWS)
+    return side_by_side(op, operands, count)
+
+
+@places_rows(movement.GATHER)
+def _rows_of_gather(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    (x, indices), axis, batch_dims = operands, op.attrs["axis"], op.attrs["batch_dims"]
+    if x is None:
+        indices = of_rows(indices)
+        return Rows(axis + indices.axis - batch_dims, indices.run)
+    require_apart(x.axis != axis, "picks elements from other rows")
+    if x.axis < batch_dims:
+        return side_by_side(op, operands, count)
+    require_apart(indices is None, "pairs each row with the others")
+    return x if x.axis < axis else Rows(x.axis + op.operands[1].rank - batch_dims - 1, x.run)
+
+
+@places_rows(movement.SCATTER)
+def _rows_of_scatter(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    x, indices, updates = operands
+    require_apart(indices is None and x is not None and x.axis > 0, MOVES_ROWS)
+    return side_by_side(op, (x, updates), count)

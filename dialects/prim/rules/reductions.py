@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import reductions
-from graphkiln.dialects.prim.views import unflatten_index
-from graphkiln.dialects.tf.ops.common import conjugated, flipped, replaced, widened
+from graphkiln.dialects.prim.idioms import conjugated, flipped, replaced, widened
 from graphkiln.dialects.prim.rules.movement import scatter_along
-from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
+from graphkiln.dialects.prim.rules.rows import COMBINES_ROWS, Fact, Mixed, Operands, Rows, of_rows, require_apart
+from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.ir.types import I32, I64
 
 _MOST_UNROLLED_CELLS = 27
@@ -78,7 +79,7 @@ def _scan(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
         is_first = b.and_(is_zero, b.eq(b.scan(b.cast(is_zero, I64), axis), 1))
         products = op.result, b.scan(b.select(is_first, 1, x), axis, "mul")
         plain, past_zero = (sums_from_here(b.mul(dy, conjugated(b, product))) for product in products)
-        return b.select(is_first, past_zero, b.node("DivNoNan", plain, conjugated(b, x)))
+        return b.select(is_first, past_zero, b.div_no_nan(plain, conjugated(b, x)))
     earlier = b.pad(op.result, replaced((0,) * x.rank, axis, 1), x.shape)
     sources = b.scan(b.select(b.ne(earlier, op.result), b.iota(x.shape, axis), 0), axis, "max")
     dy, sources = (b.move_axis(value, axis, -1) for value in (dy, sources))
@@ -86,15 +87,30 @@ def _scan(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
 
 @vectorizes(reductions.REDUCE)
-def _reduce_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, axes: tuple[int, ...], combine: str) -> Value:
+def _vectorized_reduce(b: RuleBuilder, rows: Dim, x: MapValue, *, axes: tuple[int, ...], combine: str) -> Value:
     return b.reduce(x.value, (axis + 1 for axis in axes), combine)
 
 
 @vectorizes(reductions.SCAN)
-def _scan_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, axis: int, combine: str) -> Value:
+def _vectorized_scan(b: RuleBuilder, rows: Dim, x: MapValue, *, axis: int, combine: str) -> Value:
     return b.scan(x.value, axis + 1, combine)
 
 
 @vectorizes(reductions.ARGSORT)
-def _sort_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, descending: bool) -> Value:
+def _vectorized_sort(b: RuleBuilder, rows: Dim, x: MapValue, *, descending: bool) -> Value:
     return b.argsort(x.value, descending=descending)
+
+
+@places_rows(reductions.REDUCE)
+def _rows_of_reduce(op: Operation, operands: Operands, count: Symbol) -> Fact:
+    x, axes = of_rows(operands[0]), op.attrs["axes"]
+    if x.axis in axes:
+        return Mixed(op, COMBINES_ROWS, is_conjunction=op.attrs["combine"] == "and")
+    return Rows(x.axis - sum(axis < x.axis for axis in axes), x.run)
+
+
+@places_rows(reductions.SCAN, reductions.ARGSORT)
+def _rows_of_scan_or_sort(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    x = of_rows(operands[0])
+    require_apart(x.axis != op.attrs.get("axis", op.result.rank - 1), COMBINES_ROWS)
+    return x

@@ -1,4 +1,4 @@
-"""What the analysis knows of one value: how it relates, in a batch, to the values that each row would give alone."""
+"""The terms of the rules about rows: how a value of a batch relates to those that each row would give alone."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Dim, Shape, Symbol
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,47 @@ def aligned(facts: Sequence[Rows]) -> Rows:
     if len(axes) > 1 or len(runs) > 1:
         raise Mixes("pairs elements of different rows")
     return Rows(axes.pop(), runs.pop() if runs else None)
+
+
+Operands: TypeAlias = Sequence[Rows | None]
+"""None stands for a shared operand."""
+
+COUNTS_ROWS = "depends on the number of rows"
+MOVES_ROWS = "moves elements from row to row"
+COMBINES_ROWS = "combines the rows"
+
+
+def require_apart(holds: bool, reason: str) -> None:
+    if not holds:
+        raise Mixes(reason)
+
+
+def of_rows(fact: Rows | None) -> Rows:
+    if fact is None:
+        raise Mixes(COUNTS_ROWS)
+    return fact
+
+
+def row_axis(shape: Shape, count: Symbol) -> int:
+    axes = [axis for axis, extent in enumerate(shape) if count in dims.symbols_of(extent)]
+    require_apart(bool(axes), COMBINES_ROWS)
+    require_apart(len(axes) == 1, "pairs each row with the others")
+    return axes[0]
+
+
+def require_fixed(values: Sequence[Dim], count: Symbol) -> None:
+    require_apart(not any(count in dims.symbols_of(value) for value in values), COUNTS_ROWS)
+
+
+def side_by_side(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    return aligned([of_rows(operand) for operand in operands])
+
+
+def shifted(op: Operation, operands: Operands, count: Symbol, start: Shape) -> Rows:
+    """For a slice or a pad, which must leave the axis of the rows as it is."""
+    x, step = of_rows(operands[0]), op.attrs["step"]
+    require_apart(
+        (start[x.axis], step[x.axis], op.result.shape[x.axis]) == (0, 1, op.operands[0].shape[x.axis]), MOVES_ROWS
+    )
+    require_fixed((*start, *step), count)
+    return x

@@ -5,12 +5,24 @@ from __future__ import annotations
 import functools
 
 from graphkiln.dialects.prim import views
-from graphkiln.dialects.tf.ops.common import flipped, replaced, size_of
+from graphkiln.dialects.prim.idioms import flipped, replaced, size_of
 from graphkiln.dialects.prim.rules.movement import scatter_along
-from graphkiln.dialects.prim.rules.registry import Lanes, RuleBuilder, derivative, vectorizes
+from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
+from graphkiln.dialects.prim.rules.rows import (
+    COMBINES_ROWS,
+    COUNTS_ROWS,
+    MOVES_ROWS,
+    Operands,
+    Rows,
+    of_rows,
+    require_apart,
+    require_fixed,
+    row_axis,
+    shifted,
+)
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.dims import Dim, Shape, Symbol
 
 _MOST_OVERLAPS = 16
 """Up to this many windows over one cell are added as shifted copies, which fuse; more are scattered."""
@@ -108,32 +120,90 @@ def _windows(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
 
 @vectorizes(views.RESHAPE)
-def _reshape_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, shape: Shape) -> Value:
+def _vectorized_reshape(b: RuleBuilder, rows: Dim, x: MapValue, *, shape: Shape) -> Value:
     return b.reshape(x.value, (rows, *shape))
 
 
 @vectorizes(views.ASSUME_SHAPE)
-def _assume_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, shape: Shape) -> Value:
+def _vectorized_assume(b: RuleBuilder, rows: Dim, x: MapValue, *, shape: Shape) -> Value:
     return assumed(b, x.value, (rows, *shape))
 
 
 @vectorizes(views.TRANSPOSE)
-def _transpose_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, perm: tuple[int, ...]) -> Value:
+def _vectorized_transpose(b: RuleBuilder, rows: Dim, x: MapValue, *, perm: tuple[int, ...]) -> Value:
     return b.transpose(x.value, (0, *(axis + 1 for axis in perm)))
 
 
 @vectorizes(views.BROADCAST)
-def _broadcast_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, shape: Shape) -> Value:
+def _vectorized_broadcast(b: RuleBuilder, rows: Dim, x: MapValue, *, shape: Shape) -> Value:
     own = x.value.shape[1:]
     return b.broadcast(b.reshape(x.value, (rows, *(1,) * (len(shape) - len(own)), *own)), (rows, *shape))
 
 
 @vectorizes(views.SLICE)
-def _slice_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, start: Shape, step: Shape, shape: Shape) -> Value:
+def _vectorized_slice(b: RuleBuilder, rows: Dim, x: MapValue, *, start: Shape, step: Shape, shape: Shape) -> Value:
     return b.slice(x.value, (0, *start), (rows, *shape), (1, *step))
 
 
 @vectorizes(views.WINDOWS)
-def _windows_of_rows(b: RuleBuilder, rows: Dim, x: Lanes, *, counts: Shape, **attrs: Shape) -> Value:
+def _vectorized_windows(b: RuleBuilder, rows: Dim, x: MapValue, *, counts: Shape, **attrs: Shape) -> Value:
     cells = b.emit(views.WINDOWS, x.value, counts=(rows, *counts), **{k: (1, *v) for k, v in attrs.items()})
     return b.reshape(cells, (rows, *counts, *attrs["window"]))
+
+
+@places_rows(views.BROADCAST)
+def _rows_of_broadcast(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    (x,), old, new = operands, op.operands[0].shape, op.result.shape
+    axis, added = row_axis(new, count), len(new) - len(old)
+    if x is None:
+        require_apart(axis < added or old[axis - added] == 1, COUNTS_ROWS)
+        return Rows(axis, None)
+    require_apart(x.axis + added == axis and old[x.axis] == new[axis], COUNTS_ROWS)
+    return Rows(axis, x.run)
+
+
+@places_rows(views.ASSUME_SHAPE)
+def _rows_of_assume_shape(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    return of_rows(operands[0])
+
+
+def _divided(whole: Dim, part: Dim) -> Dim:
+    quotient = dims.floordiv(whole, part)
+    require_apart(quotient * part == whole, MOVES_ROWS)
+    return quotient
+
+
+@places_rows(views.RESHAPE)
+def _rows_of_reshape(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    """Flat offsets stay as they are, so the number of consecutive elements that belong to one row does too."""
+    x, old, new = of_rows(operands[0]), op.operands[0].shape, op.result.shape
+    axis = row_axis(new, count)
+    old_below, new_below = dims.product(old[x.axis + 1 :]), dims.product(new[axis + 1 :])
+    if old_below == new_below and old[x.axis] == new[axis]:
+        return Rows(axis, x.run)
+    old_run = _divided(old[x.axis], count) if x.run is None else x.run
+    if old_run * count == old[x.axis] and dims.product(old[: x.axis]) == dims.product(new[:axis]):
+        return Rows(axis, _divided(new[axis], count))  # each row's elements stay together, however they are counted
+    run = _divided(old_run * old_below, new_below)
+    _divided(_divided(new[axis], count), run)
+    return Rows(axis, run)
+
+
+@places_rows(views.TRANSPOSE)
+def _rows_of_transpose(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    x = of_rows(operands[0])
+    return Rows(op.attrs["perm"].index(x.axis), x.run)
+
+
+@places_rows(views.WINDOWS)
+def _rows_of_windows(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    x, attrs = of_rows(operands[0]), op.attrs
+    found = attrs["window"][x.axis], attrs["strides"][x.axis], attrs["counts"][x.axis]
+    require_apart(found == (1, 1, op.operands[0].shape[x.axis]), COMBINES_ROWS)
+    require_fixed((*attrs["strides"], *attrs["dilations"]), count)
+    return x
+
+
+@places_rows(views.SLICE)
+def _rows_of_slice(op: Operation, operands: Operands, count: Symbol) -> Rows:
+    return shifted(op, operands, count, op.attrs["start"])

@@ -5,10 +5,19 @@ from __future__ import annotations
 import math
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, widened, within
 from graphkiln.dialects.prim.numerics import float_limits
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering.gradients import (
+    Gradient,
+    GradientBuilder,
+    Gradients,
+    by_slope,
+    from_result,
+    gradient_of,
+)
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, widened, within
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import I64
 
@@ -36,9 +45,18 @@ def elu(b: TfBuilder, x: Value) -> Value:
     return b.select(b.lt(x, 0), b.apply(scalars.EXPM1, x), x)
 
 
+by_slope("Elu", lambda b, x, y: b.exp(b.min(x, 0)))
+
+
 @lowers("Selu")
 def selu(b: TfBuilder, x: Value) -> Value:
     return b.select(b.lt(x, 0), b.mul(b.apply(scalars.EXPM1, x), SELU_SCALE_ALPHA), b.mul(x, SELU_SCALE))
+
+
+by_slope(
+    "Selu",
+    lambda b, x, y: b.select(b.lt(x, 0), b.mul(b.exp(b.min(x, 0)), SELU_SCALE_ALPHA), SELU_SCALE),
+)
 
 
 @lowers("Softplus")
@@ -49,6 +67,9 @@ def softplus(b: TfBuilder, x: Value) -> Value:
     growth = b.exp(wide)
     middle = b.select(b.lt(wide, threshold), growth, b.apply(scalars.LOG1P, growth))
     return b.cast(b.select(b.gt(wide, -threshold), wide, middle), x.dtype)
+
+
+by_slope("Softplus", lambda b, x, y: b.apply(scalars.SIGMOID, x))
 
 
 @lowers("Softsign")
@@ -62,10 +83,16 @@ def relu_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
     return b.mul(dy, b.cast(b.gt(x, 0), dy.dtype))
 
 
+from_result("Relu", relu_grad)
+
+
 @lowers("Relu6Grad")
 def relu6_grad(b: TfBuilder, dy: Value, x: Value) -> Value:
     dy, x = b.require_same_shape([dy, x])
     return b.mul(dy, b.cast(b.and_(b.gt(x, 0), b.lt(x, 6)), dy.dtype))
+
+
+from_result("Relu6", relu6_grad)
 
 
 @lowers("LeakyReluGrad")
@@ -114,10 +141,21 @@ def softmax(b: TfBuilder, logits: Value) -> Value:
     return b.cast(b.mul(weights, b.div(1, total)), logits.dtype)
 
 
+def _through_softmax(b: GradientBuilder, dy: Value, y: Value) -> Value:
+    wide, weights = widened(b, dy), widened(b, y)
+    return b.cast(b.mul(b.sub(wide, b.reduce(b.mul(wide, weights), [y.rank - 1], keep_dims=True)), weights), dy.dtype)
+
+
+from_result("Softmax", _through_softmax)
+
+
 @lowers("LogSoftmax")
 def log_softmax(b: TfBuilder, logits: Value) -> Value:
     shifted, _, total = _softmax_parts(b, logits)
     return b.cast(b.sub(shifted, b.log(total)), logits.dtype)
+
+
+from_result("LogSoftmax", lambda b, dy, y: b.sub(dy, b.mul(b.reduce(dy, [y.rank - 1], keep_dims=True), b.exp(y))))
 
 
 @lowers("SoftmaxCrossEntropyWithLogits")
@@ -143,7 +181,22 @@ def sparse_cross_entropy(b: TfBuilder, logits: Value, labels: Value) -> list[Val
     return [b.cast(x, logits.dtype) for x in (loss, b.sub(b.div(weights, total), chosen))]
 
 
+@gradient_of("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
+def _cross_entropy_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """The second output is the gradient of the first: the softmax less the labels."""
+    (logits, labels), (d_loss, d_backprop) = g.inputs, g.dys
+    logits, is_dense = b.broadcast(logits, g.outputs[1].shape), labels.dtype.is_float
+    terms: list[tuple[Value, Value]] = []
+    if d_loss is not None:
+        scale = expanded(b, d_loss, 1)
+        terms.append((b.mul(scale, g.outputs[1]), b.neg(b.mul(scale, b.node("LogSoftmax", logits)))))
+    if d_backprop is not None:
+        terms.append((_through_softmax(b, d_backprop, b.node("Softmax", logits)), b.neg(d_backprop)))
+    return [b.add(*column) if len(column) == 2 else column[0] for column in zip(*terms)][: 1 + is_dense]
+
+
 @lowers("L2Loss")
+@shaped_by(of_ranks(0))
 def l2_loss(b: TfBuilder, x: Value) -> Value:
     wide = widened(b, x)
     return b.cast(b.mul(b.reduce(b.mul(wide, wide), range(x.rank)), 0.5), x.dtype)

@@ -7,13 +7,17 @@ import functools
 import numpy as np
 
 from graphkiln.dialects.prim import folding, scalars
+from graphkiln.dialects.prim.idioms import along, conjugated, real_sign, stack, take, widened
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, like_first, of_extents, shaped_by, shapes_of
 from graphkiln.dialects.tf.ops import lists
-from graphkiln.dialects.tf.ops.common import along, conjugated, stack, sum_of, take, widened, zeros_like
+from graphkiln.dialects.tf.ops.common import sum_of, zeros_like
 from graphkiln.dialects.tf.ops.strings import string_join, strings_equal
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
 from graphkiln.ir.types import BF16, BOOL, F16, F32, F64, STRING, U8, U16, U32, U64, DType, ListType
@@ -137,9 +141,28 @@ def zero_when_y_is(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar) 
     return b.select(b.eq(y, 0), 0, b.apply(scalar, x, y))
 
 
+@gradient_of("DivNoNan")
+def _div_no_nan_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.node("DivNoNan", g.dy, y), b.mul(g.dy, b.node("DivNoNan", b.node("DivNoNan", b.neg(x), y), y))]
+
+
+@gradient_of("MulNoNan")
+def _mul_no_nan_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.node("MulNoNan", g.dy, y), b.node("MulNoNan", x, g.dy)]
+
+
 @lowers("Xdivy")
 def xdivy(b: TfBuilder, x: Value, y: Value) -> Value:
     return b.select(b.eq(x, 0), 0, b.div(x, y))
+
+
+@gradient_of("Xdivy")
+def _xdivy_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    slopes = b.node("Xdivy", b.cast(b.ne(x, 0), x.dtype), y), b.node("Xdivy", b.neg(x), b.mul(y, y))
+    return [b.mul(g.dy, slope) for slope in slopes]
 
 
 @lowers("Reciprocal", "Inv")
@@ -197,12 +220,17 @@ def abs_(b: TfBuilder, x: Value) -> Value:
     return b.select(is_infinite, np.inf, b.select(b.eq(large, 0), 0, length))
 
 
+@gradient_of("ComplexAbs")
+def _complex_abs_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x = g.inputs[0]
+    return [b.mul(x, b.cast(b.node("DivNoNan", g.dy, g.outputs[0]), x.dtype))]
+
+
 @lowers("Sign")
 def sign(b: TfBuilder, x: Value) -> Value:
     if x.dtype.kind == "c":
         return b.select(b.eq(x, 0), 0, b.div(x, b.cast(abs_(b, x), x.dtype)))
-    signs = b.sub(b.cast(b.gt(x, 0), x.dtype), b.cast(b.lt(x, 0), x.dtype))
-    return b.select(b.ne(x, x), x, signs) if x.dtype.is_float else signs
+    return real_sign(b, x)
 
 
 @lowers("IsNan")
@@ -217,6 +245,7 @@ def compare_with_infinity(b: TfBuilder, x: Value, *, scalar: scalars.Scalar) -> 
 
 
 @lowers("ClipByValue")
+@shaped_by(like_first)
 def clip_by_value(b: TfBuilder, x: Value, low: Value, high: Value) -> Value:
     low, high = (limit if limit.rank == 0 else b.require_shape(limit, x.shape) for limit in (low, high))
     return b.max(b.min(x, high), low)
@@ -234,6 +263,11 @@ def select(b: TfBuilder, condition: Value, x: Value, y: Value) -> Value:
     if condition.rank:
         condition = b.require_shape(condition, x.shape[:1] if condition.rank == 1 else x.shape)
     return b.select(along(b, condition, 0, x.rank) if condition.rank else condition, x, y)
+
+
+@shapes_of("Select")
+def _select_shape(b: TfBuilder, condition: Value, x: Value, y: Value) -> PartialShape:
+    return of_extents(*(x if is_ranked(x) else y).shape)
 
 
 @lowers("Real", scalar=scalars.REAL)

@@ -7,10 +7,11 @@ import numpy as np
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, shapes_of
 from graphkiln.dialects.tf.ops.common import as_int
 from graphkiln.dialects.tf.ops.fourier import rfft
 from graphkiln.ir import dims, limits
-from graphkiln.ir.attributes import Array
+from graphkiln.ir.attributes import Array, PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32, F64
 
@@ -65,3 +66,8 @@ def mfcc(
         np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count
     )
     return b.cast(b.matmul(b.log(b.max(energies, _LEAST_ENERGY)), b.constant(cosines)), F32)
+
+
+@shapes_of("Mfcc")
+def _mfcc_shape(b: TfBuilder, power: Value, sample_rate: Value, *, dct_coefficient_count: int) -> PartialShape:
+    return of_extents(*(power.shape[:2] if is_ranked(power) else (-1, -1)), dct_coefficient_count)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import replaced
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_shape, replaced
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by, sized_by
+from graphkiln.dialects.tf.ops.common import as_shape
 from graphkiln.dialects.tf.ops.searching import true_positions
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -20,6 +22,7 @@ def _require_broadcastable(b: TfBuilder, old: Shape, new: Shape) -> None:
 
 
 @lowers("BroadcastTo")
+@shaped_by(sized_by(1))
 def broadcast_to(b: TfBuilder, x: Value, sizes: Value) -> Value:
     target = as_shape(b, sizes)
     require(x.rank <= len(target), f"Rank of input ({x.rank}) must be no greater than rank of output shape")
@@ -28,11 +31,13 @@ def broadcast_to(b: TfBuilder, x: Value, sizes: Value) -> Value:
 
 
 @lowers("BroadcastArgs")
+@shaped_by(of_ranks(1))
 def broadcast_args(b: TfBuilder, first: Value, second: Value) -> Value:
     return b.dims(b.broadcast_shapes(as_shape(b, first), as_shape(b, second)), first.dtype)
 
 
 @lowers("BroadcastGradientArgs")
+@shaped_by(of_ranks(1, 1))
 def broadcast_gradient_args(b: TfBuilder, first: Value, second: Value) -> list[Value]:
     """The axes that each side's gradient is summed over: those where it has extent 1, unless the shapes are equal."""
     shapes = [as_shape(b, sizes) for sizes in (first, second)]

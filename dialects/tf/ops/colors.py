@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import stack, take, widened
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_scalar, stack, take, widened
+from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.ir.core import Value
 
 

@@ -7,13 +7,15 @@ from functools import partial
 from itertools import starmap
 
 from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.idioms import size_of
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of
 from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by, shapes_of
 from graphkiln.dialects.tf.ops.archives import outliving
-from graphkiln.dialects.tf.ops.common import as_scalar, size_of, zeros_like
+from graphkiln.dialects.tf.ops.common import as_scalar, zeros_like
 from graphkiln.dialects.tf.ops.host_calls import pure_call
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Module, Value
@@ -37,6 +39,7 @@ def symbolic_gradient(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -
 
 
 @lowers("ToBool")
+@shaped_by(of_ranks(0))
 def to_bool(b: TfBuilder, x: Value) -> Value:
     """A scalar is true unless it is zero or the empty string; any other tensor unless it is empty."""
     if x.tensor_type.shape is None:  # which must not take a branch that changes cells out of its function
@@ -44,6 +47,9 @@ def to_bool(b: TfBuilder, x: Value) -> Value:
     if x.rank:
         return b.ne(b.dims(size_of(x)), 0)
     return x if x.dtype == BOOL else b.ne(x, zeros_like(b, x))
+
+
+shapes_of("LoopCond")(of_ranks(0))
 
 
 @lowers("If", "StatelessIf")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphkiln.dialects.prim.idioms import expanded, gather_or_fill, take, within
 from graphkiln.dialects.tf.lowering.registry import TfBuilder
-from graphkiln.dialects.tf.ops.common import expanded, gather_or_fill, take, within
 from graphkiln.dialects.tf.ops.gathers import element_name
 from graphkiln.dialects.tf.ops.searching import first_occurrences, sorted_runs, true_positions
 from graphkiln.ir.core import Value

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from graphkiln.dialects.prim.idioms import stack
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import stack
 from graphkiln.dialects.tf.ops.coordinates import longest, rows_and_columns, splits_of
 from graphkiln.dialects.tf.ops.host_calls import pure_call, text_constant, vector_type
 from graphkiln.ir.core import Value

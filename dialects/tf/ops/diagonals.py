@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from graphkiln.dialects.prim.idioms import flattened, gather_or_fill, size_of, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_int, flattened, gather_or_fill, size_of, within, zeros_like
+from graphkiln.dialects.tf.lowering.shapes import like_first, shaped_by
+from graphkiln.dialects.tf.ops.common import as_int, zeros_like
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
@@ -84,6 +86,7 @@ def matrix_diag(b: TfBuilder, packed: Value, k: Value | None = None, *rest: Valu
 
 
 @lowers("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", "BatchMatrixSetDiag")
+@shaped_by(like_first)
 def matrix_set_diag(
     b: TfBuilder, x: Value, packed: Value, k: Value | None = None, *, align: str = "LEFT_LEFT"
 ) -> Value:

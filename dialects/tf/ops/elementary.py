@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import conjugated, widened
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, from_result, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import elementwise
-from graphkiln.dialects.tf.ops.common import conjugated, widened
 from graphkiln.ir.core import Value
 
 _PRIMITIVES = (
@@ -23,10 +24,25 @@ def rsqrt(b: TfBuilder, x: Value) -> Value:
     return b.cast(b.div(1, b.sqrt(widened(b, x))), x.dtype)
 
 
+from_result("Rsqrt", lambda b, dy, y: b.node("RsqrtGrad", y, dy))
+
+
 @lowers("Xlogy", scalar=scalars.LOG)
 @lowers("Xlog1py", scalar=scalars.LOG1P)
 def xlogy(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar) -> Value:
     return b.select(b.eq(x, 0), 0, b.mul(x, b.apply(scalar, y)))
+
+
+@gradient_of("Xlogy")
+def _xlogy_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.mul(g.dy, b.log(y)), b.mul(g.dy, b.node("Xdivy", x, y))]
+
+
+@gradient_of("Xlog1py")
+def _xlog1py_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    x, y = (conjugated(b, value) for value in g.inputs)
+    return [b.mul(g.dy, b.apply(scalars.LOG1P, y)), b.mul(g.dy, b.node("Xdivy", x, b.add(y, 1)))]
 
 
 def _paired(b: TfBuilder, y: Value, dy: Value) -> list[Value]:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.dialects.prim.idioms import flattened, take
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import flattened, take
+from graphkiln.dialects.tf.lowering.shapes import UNRANKED, of_rank, shapes_of
 from graphkiln.dialects.tf.ops.host_calls import pure_call, sparse_types, text_constant, vector_type
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Shape
 from graphkiln.ir.types import I64, DType, TensorType
@@ -108,6 +110,14 @@ def parse_example_v2(
     b: TfBuilder, serialized: Value, names: Value, sparse: Value, dense: Value, ragged: Value, defaults: list[Value]
 ) -> list[Value]:
     return _parse(b, serialized, names, _keys(b, sparse, dense, ragged), defaults)
+
+
+@shapes_of("ParseExampleV2")
+def _parse_example_v2_shapes(
+    b: TfBuilder, *operands: Any, num_sparse: int, Tdense: Sequence[Any], ragged_value_types: Sequence[Any]
+) -> list[PartialShape]:
+    sparse = [of_rank(2)] * num_sparse + [of_rank(1)] * (2 * num_sparse)
+    return sparse + [UNRANKED] * len(Tdense) + [of_rank(1)] * (2 * len(ragged_value_types))
 
 
 @lowers("ParseSingleExample")

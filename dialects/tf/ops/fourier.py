@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import replaced
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import replaced
+from graphkiln.dialects.tf.lowering.shapes import like_first, of_extents, shaped_by, shapes_of
 from graphkiln.ir import dims, limits
-from graphkiln.ir.attributes import Array
+from graphkiln.ir.attributes import Array, PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
 
@@ -124,6 +125,7 @@ def _joined(b: TfBuilder, x: _Signal) -> Value:
 @lowers("IFFT", "BatchIFFT", count=1, sign=1)
 @lowers("IFFT2D", "BatchIFFT2D", count=2, sign=1)
 @lowers("IFFT3D", "BatchIFFT3D", count=3, sign=1)
+@shaped_by(like_first)
 def fft(b: TfBuilder, x: Value, *, count: int, sign: int) -> Value:
     extents = b.require_rank(x, at_least=count).shape[-count:]
     lengths = [n if isinstance(n, int) else b.static_shape(x)[axis] for axis, n in enumerate(extents, -count)]
@@ -176,3 +178,8 @@ def irfft(b: TfBuilder, x: Value, fft_length: Value, *, count: int) -> Value:
     weights = np.where((terms == 0) | (2 * terms == last), 1, 2) / max(math.prod(lengths), 1)
     signal = _fitted(b, signal.view(b.mul, b.constant(weights, signal.real.dtype)), -1, last)
     return _along(b, signal, -1, last, 1).real
+
+
+@shapes_of("RFFT", "IRFFT")
+def _real_transform_shape(b: TfBuilder, x: Value, length: Value) -> PartialShape:
+    return of_extents(*x.shape[:-1], -1)

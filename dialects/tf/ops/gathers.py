@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import along, expanded, inserted, take, within
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.shape_builder import MessagePart, NotStatic
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import (
-    along,
-    as_axis,
-    as_scalar,
-    expanded,
-    inserted,
-    normal_axis,
-    take,
-    within,
-    zeros_like,
-)
+from graphkiln.dialects.tf.lowering.shapes import like_first, of_rank, shaped_by, shapes_of
+from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, normal_axis, zeros_like
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.types import I64
@@ -85,6 +78,11 @@ def gather_v2(b: TfBuilder, x: Value, indices: Value, dimension: Value, *, batch
     return checked_gather(b, x, indices, axis, batch_dims)
 
 
+@shapes_of("GatherV2")
+def _gather_v2_shape(b: TfBuilder, x: Value, indices: Value, axis: Value, *, batch_dims: int) -> PartialShape:
+    return of_rank(x.rank - 1 + (indices.rank - batch_dims if batch_dims >= 0 else -batch_dims))
+
+
 def flat_rows(b: TfBuilder, indices: Value, shape: Shape, *, checked: bool = True) -> tuple[Value, int]:
     """Each index vector as a row of `merged_rows`, or -1 if it names none; and the length of the vectors."""
     depth = b.require_rank(indices, at_least=1, what="indices").shape[-1]
@@ -144,6 +142,7 @@ def reverse_sequence(b: TfBuilder, x: Value, lengths: Value, *, seq_dim: int, ba
 
 
 @lowers("Roll")
+@shaped_by(like_first)
 def roll(b: TfBuilder, x: Value, shift: Value, axes: Value) -> Value:
     rank = b.require_rank(x, at_least=1).rank
     shift, axes = b.require_same_shape([shift, axes], "shift and axis must have the same size")

@@ -8,10 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.idioms import flattened, take
 from graphkiln.dialects.prim.shape_builder import MessagePart
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.lowering.gradients import (
+    Gradient,
+    GradientBuilder,
+    Gradients,
+    NoDerivativeError,
+    gradient_of,
+)
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_scalar, flattened, take, with_partial_shape
+from graphkiln.dialects.tf.lowering.shapes import shapes_of
+from graphkiln.dialects.tf.ops.common import as_scalar, with_partial_shape
 from graphkiln.ir.attributes import Array, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
@@ -40,10 +49,25 @@ def placeholder(b: TfBuilder, *, dtype: DType) -> Value:
     )
 
 
+@shapes_of("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "Variable", "VariableV2", "TemporaryVariable")
+def _declared_shape(b: TfBuilder, *operands: Value, shape: PartialShape) -> PartialShape:
+    return shape
+
+
 @lowers("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst")
 @lowers("PlaceholderWithDefault", "DebugGradientIdentity", "RefIdentity")
 def identity(b: TfBuilder, x: Value) -> Value:
     return x
+
+
+@gradient_of("StopGradient")
+def _stop_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return []
+
+
+@gradient_of("PreventGradient")
+def _prevent_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    raise NoDerivativeError(f"Gradient explicitly disabled. Reason: {g.options['message']}")
 
 
 @lowers("IdentityN")
@@ -99,3 +123,24 @@ def py_func(
     """The first result of a traced function's own callback is a scalar, which names its tape."""
     types = [TensorType(() if _gk_taped and not position else None, dtype) for position, dtype in enumerate(Tout)]
     return b.host("py_func", inputs, types, token=token, eager=eager)
+
+
+TAPED = "_gk_taped"
+"""On an `EagerPyFunc` whose first result names the record of the ops that its body ran."""
+REPLAY_TOKEN = "graphkiln_gradient"
+"""The callback that takes such a name, which results have a gradient, the inputs, and those gradients."""
+
+
+@gradient_of("EagerPyFunc", "PyFunc", "PyFuncStateless")
+def _callback_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    if not g.options.get(TAPED):
+        raise NoDerivativeError(
+            "a numpy_function, or a model with state of its own, has no derivative; give it a gk.custom_gradient, "
+            "put it behind gk.stop_gradient, or use gk.py_function with gk.ops in its body"
+        )
+    reached = b.constant([dy is not None for dy in g.dys[1:]])
+    inexact = [x for x in g.inputs if x.dtype.kind in "fc"]
+    operands = [g.outputs[0], reached, *inexact, *filter(None, g.dys[1:])]
+    types = (g.outputs[0].dtype, *(x.dtype for x in inexact))
+    found = iter(b.nodes("EagerPyFunc", operands, token=REPLAY_TOKEN, Tout=types, **{TAPED: True})[1:])
+    return [next(found) if x in inexact else None for x in g.inputs]

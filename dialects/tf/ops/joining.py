@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import replaced, stack
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, as_shape, normal_axis, replaced, stack, zeros_like
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_first_rank, of_rank, shaped_by, shapes_of
+from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, as_shape, normal_axis, zeros_like
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 
@@ -31,6 +34,11 @@ def concat_v2(b: TfBuilder, parts: list[Value], dimension: Value) -> Value:
     require(rank > 0, "Can't concatenate scalars (use tf.stack instead)")
     axis = as_axis(b, dimension, rank)
     return _joined(b, [b.require_rank(part, rank) for part in parts], axis)
+
+
+@shapes_of("ConcatV2")
+def _concat_v2_shape(b: TfBuilder, parts: list[Value], axis: Value) -> PartialShape:
+    return of_rank(next(filter(is_ranked, parts), parts[0]).rank)
 
 
 @lowers("Concat")
@@ -62,6 +70,7 @@ def padding_pairs(b: TfBuilder, paddings: Value) -> list[tuple[Dim, Dim]]:
 
 
 @lowers("Pad", "PadV2")
+@shaped_by(of_first_rank)
 def pad(b: TfBuilder, x: Value, paddings: Value, fill: Value | None = None) -> Value:
     pairs = padding_pairs(b, paddings)
     x = b.require_rank(x, len(pairs))
@@ -79,6 +88,7 @@ def _require_reflectable(b: TfBuilder, amounts: tuple[Dim, Dim], extent: Dim, sk
 
 
 @lowers("MirrorPad")
+@shaped_by(of_first_rank)
 def mirror_pad(b: TfBuilder, x: Value, paddings: Value, *, mode: str) -> Value:
     pairs, skipped = padding_pairs(b, paddings), int(mode == "REFLECT")
     x = b.require_rank(x, len(pairs))
@@ -107,6 +117,7 @@ def mirror_pad_grad(b: TfBuilder, dy: Value, paddings: Value, *, mode: str) -> V
 
 
 @lowers("Tile")
+@shaped_by(of_first_rank)
 def tile(b: TfBuilder, x: Value, multiples: Value) -> Value:
     counts = as_shape(b, multiples)
     x = b.require_rank(x, len(counts))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+from graphkiln.dialects.prim.convolving import Sweep
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
-from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.errors import UnimplementedError
 
 T = TypeVar("T")
@@ -55,16 +56,6 @@ class Layout(NamedTuple):
         require(batch == channels == (0, 0), "explicit padding in the batch or depth dimensions is not supported")
         require(min(paddings) >= 0, "All elements of explicit_paddings must be nonnegative")
         return tuple(middle)
-
-
-class Sweep(NamedTuple):
-    """How a window moves along each axis: the first starts at `-low`, and there are `size` of them."""
-
-    window: Shape
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    low: Shape
-    size: Shape
 
 
 def sweep(

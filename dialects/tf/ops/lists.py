@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from graphkiln.dialects.prim import folding, lists
+from graphkiln.dialects.prim.idioms import for_each, take, within
 from graphkiln.dialects.prim.lists import Box, list_type
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import require
@@ -15,9 +16,10 @@ from graphkiln.dialects.prim.sources import IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.dialects.tf.ops import loose_lists
 from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
-from graphkiln.dialects.tf.ops.common import for_each, sum_of, take, within
+from graphkiln.dialects.tf.ops.common import sum_of
 from graphkiln.dialects.tf.ops.host_calls import pure_call
 from graphkiln.dialects.tf.ops.sparse_lists import add_if_sparse
 from graphkiln.ir import dims
@@ -108,6 +110,7 @@ def require_index(b: TfBuilder, index: Dim, length: Dim, verb: str) -> None:
 
 
 @lowers("TensorListReserve")
+@shaped_by(of_ranks(0))
 def reserve(b: TfBuilder, element_shape: Value, length: Value, *, element_dtype: DType) -> Value:
     count = b.as_dim(length)
     count = b.require_extent(count, "The num_elements to reserve must be a non negative number, but got ", count)
@@ -115,12 +118,14 @@ def reserve(b: TfBuilder, element_shape: Value, length: Value, *, element_dtype:
 
 
 @lowers("EmptyTensorList")
+@shaped_by(of_ranks(0))
 def empty(b: TfBuilder, element_shape: Value, capacity: Value, *, element_dtype: DType) -> Value:
     """The list grows as needed, whatever `max_num_elements` says."""
     return _new_list(b, element_shape, 0, element_dtype)
 
 
 @lowers("TensorListFromTensor")
+@shaped_by(of_ranks(0))
 def from_tensor(b: TfBuilder, x: Value, element_shape: Value) -> Value:
     if (asked := _asked_shape(b, element_shape)) is not None:
         x = b.require_shape(x, (DYNAMIC, *(extent if dims.known_le(0, extent) else DYNAMIC for extent in asked)))
@@ -128,6 +133,7 @@ def from_tensor(b: TfBuilder, x: Value, element_shape: Value) -> Value:
 
 
 @lowers("TensorListLength")
+@shaped_by(of_ranks(0))
 def length(b: TfBuilder, items: Value) -> Value:
     return b.dims(list_type(items).length, I32)
 
@@ -165,6 +171,7 @@ def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, 
 
 
 @lowers("TensorListSetItem")
+@shaped_by(of_ranks(0))
 def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool) -> Value:
     position = b.as_dim(index)
     if resize_if_index_out_of_bounds:
@@ -174,6 +181,7 @@ def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_in
 
 
 @lowers("TensorListPushBack")
+@shaped_by(of_ranks(0))
 def push_back(b: TfBuilder, items: Value, x: Value) -> Value:
     count = list_type(items).length
     return _set(b, resized(b, items, count + 1), x, count)

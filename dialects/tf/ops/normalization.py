@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import along, replaced, widened
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, replaced, widened
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.dialects.tf.ops.layouts import Layout
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -36,6 +38,7 @@ def bias_add(b: TfBuilder, x: Value, bias: Value, *, data_format: str = "NHWC") 
 
 
 @lowers("BiasAddGrad")
+@shaped_by(of_ranks(1))
 def bias_add_grad(b: TfBuilder, dy: Value, *, data_format: str) -> Value:
     return b.reduce(dy, replaced(range(dy.rank), _channel_axis(b, dy, data_format)))
 
@@ -102,6 +105,16 @@ def fused_batch_norm_grad(
     dx = layout.leave(b, b.cast(b.mul(dy, b.mul(scale, inverse)), dtype))
     d_scale = b.select(b.eq(b.dims(count), 0), 0, b.mul(covariance, inverse))
     return [dx, d_scale, d_offset, *[b.constant([], scale.dtype)] * 2]
+
+
+@gradient_of("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def _batch_norm_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """As in TensorFlow, the statistics that go in or come out have no gradient."""
+    if g.dys[0] is None:
+        return []
+    options = {name: g.options[name] for name in ("epsilon", "data_format", "is_training")}
+    again = fused_batch_norm(b, *g.inputs, exponential_avg_factor=1, has_workspace=False, **options)
+    return fused_batch_norm_grad(b, g.dy, g.inputs[0], g.inputs[1], again[3], again[4], **options)[:3]
 
 
 @lowers("BatchNormWithGlobalNormalization")

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 from typing import TypeAlias
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import for_each, within
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import sign
-from graphkiln.dialects.tf.ops.common import as_scalar, for_each, within
+from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.dialects.tf.ops.variables import update_variables
 from graphkiln.dialects.tf.signatures import Signature, signature_of
 from graphkiln.ir.core import Value

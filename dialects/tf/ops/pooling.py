@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.convolving import Sweep, image_patches
+from graphkiln.dialects.prim.idioms import along, flattened, size_of, widened
 from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, flattened, least_finite, size_of, widened
-from graphkiln.dialects.tf.ops.convolution import image_patches
-from graphkiln.dialects.tf.ops.layouts import Layout, Sweep, sweep
+from graphkiln.dialects.tf.lowering.shapes import of_first_rank, shaped_by
+from graphkiln.dialects.tf.ops.common import as_shape, least_finite
+from graphkiln.dialects.tf.ops.layouts import Layout, sweep
 from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -35,6 +37,7 @@ def _windows(b: TfBuilder, x: Value, path: Sweep, fill: float) -> Value:
 
 
 @lowers("MaxPool", "MaxPoolV2", "MaxPool3D")
+@shaped_by(of_first_rank)
 def max_pool(b: TfBuilder, x: Value, *fed: Value, data_format: str) -> Value:
     """NaN is skipped, and a window with nothing else gives the least finite number."""
     layout = Layout.of(data_format)

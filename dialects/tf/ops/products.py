@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import adjoint, stack, take
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import conjugated, stack, take
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.types import F32, DType
@@ -20,10 +20,6 @@ def sparse_mat_mul(b: TfBuilder, x: Value, y: Value, *, transpose_a: bool, trans
     """Its operands are dense; "sparse" is only a hint that they hold many zeros."""
     x, y = (b.cast(b.require_rank(matrix, 2), F32) for matrix in (x, y))
     return mat_mul(b, x, y, transpose_a=transpose_a, transpose_b=transpose_b)
-
-
-def adjoint(b: TfBuilder, x: Value) -> Value:
-    return conjugated(b, b.move_axis(x, -1, -2))
 
 
 @lowers("BatchMatMul", broadcasts=False)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import along, round_half_away
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_int, as_scalar, greatest_finite, round_half_away
+from graphkiln.dialects.tf.ops.common import as_int, as_scalar, greatest_finite
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32
 
@@ -96,6 +98,27 @@ def quantize_and_dequantize(
         )
     steps = b.mul(x, b.min(by_low, by_high))
     return b.mul(b.floor(b.add(steps, 0.5)) if round_mode == "HALF_UP" else b.apply(scalars.ROUND, steps), step)
+
+
+@gradient_of("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3")
+def _unchanged_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return [g.dy]
+
+
+def _straight_through(op_type: str, *attributes: str) -> None:
+    """Quantisation passes the gradient of what it does not clip, by an op of its own."""
+
+    def rule(b: GradientBuilder, g: Gradient) -> Gradients:
+        gradient_op = op_type + ("Grad" if op_type.endswith("V4") else "Gradient")
+        return b.nodes(gradient_op, g.dy, *g.inputs, **{name: g.options[name] for name in attributes})
+
+    gradient_of(op_type)(rule)
+
+
+_straight_through("FakeQuantWithMinMaxArgs", "min", "max", "num_bits", "narrow_range")
+_straight_through("FakeQuantWithMinMaxVars", "num_bits", "narrow_range")
+_straight_through("FakeQuantWithMinMaxVarsPerChannel", "num_bits", "narrow_range")
+_straight_through("QuantizeAndDequantizeV4", "axis")
 
 
 @lowers("QuantizeAndDequantizeV4Grad")

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.idioms import flattened, gather_or_fill, stack, take, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_results
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import of_rank, of_ranks, shaped_by, shapes_of
 from graphkiln.dialects.tf.ops.broadcasting import broadcast_to
-from graphkiln.dialects.tf.ops.common import flattened, gather_or_fill, stack, take, unknown_extents, within
+from graphkiln.dialects.tf.ops.common import unknown_extents
 from graphkiln.dialects.tf.ops.coordinates import (
     checked_splits,
     lengths_of,
@@ -23,6 +25,7 @@ from graphkiln.dialects.tf.ops.coordinates import (
 from graphkiln.dialects.tf.ops.gathers import element_name
 from graphkiln.dialects.tf.ops.host_calls import pure_call, vector_type
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.types import I64, DType, TensorType
@@ -60,7 +63,13 @@ def gather(b: TfBuilder, nested: list[Value], values: Value, indices: Value, *, 
     return [*(b.cast(splits, nested[0].dtype) for splits in results[not rank :]), b.gather(values, chosen)]
 
 
+@shapes_of("RaggedGather")
+def _gather_shapes(b: TfBuilder, *operands: Value, OUTPUT_RAGGED_RANK: int) -> list[PartialShape]:
+    return [of_rank(1)] * OUTPUT_RAGGED_RANK
+
+
 @lowers("RaggedTensorToSparse")
+@shaped_by(of_ranks(2, 1, 1))
 def to_sparse(b: TfBuilder, nested: list[Value], values: Value) -> list[Value]:
     levels = _levels(b, nested, values := b.require_rank(values, at_least=1))
     shape = [b.name_extent(levels[0][0].shape[0] - 1)]

@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened, for_each, stack, take
 from graphkiln.dialects.prim.numerics import float_limits
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import UNSIGNED, reinterpret
-from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, for_each, stack, take
+from graphkiln.dialects.tf.ops.common import as_shape
 from graphkiln.dialects.tf.ops.searching import search_sorted
 from graphkiln.dialects.tf.philox import KEY_STEPS, MULTIPLIERS, ROUNDS
 from graphkiln.ir import dims

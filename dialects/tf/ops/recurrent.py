@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphkiln.dialects.prim import lists, scalars
+from graphkiln.dialects.prim.idioms import expanded, for_each, take
 from graphkiln.dialects.tf.kinds import resolved_attrs
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, for_each, take
 from graphkiln.dialects.tf.ops.elementary import sigmoid_grad, tanh_grad
 from graphkiln.dialects.tf.ops.gathers import merged_rows
 from graphkiln.ir.core import Value
@@ -78,6 +79,21 @@ def block_lstm(b: TfBuilder, limit: Value, x: Value, cs: Value, h: Value, *weigh
     empty = b.emit(lists.LIST_NEW, element=TensorType(cs.shape, x.dtype), length=x.shape[0])
     histories = for_each(b, steps, [cs, _state(b, h, *cs.shape), *[empty] * len(_Step._fields)], advance)[2:]
     return [b.emit(lists.LIST_STACK, history, shape=cs.shape, dtype=x.dtype) for history in histories]
+
+
+def _block_lstm_gradient(op_type: str, gradient_op: str) -> None:
+    """As in TensorFlow, clipping the cell does not stop its gradient, and only the cells and the outputs have one."""
+
+    def rule(b: GradientBuilder, g: Gradient) -> Gradients:
+        seeds = [g.dys[i] or b.node("ZerosLike", g.outputs[i]) for i in (1, 6)]
+        found = b.nodes(gradient_op, *g.inputs, *g.outputs, *seeds, use_peephole=g.options["use_peephole"])
+        return [None, *(b.require_shape(dx, x.shape) for dx, x in zip(found, g.inputs[1:]))]
+
+    gradient_of(op_type)(rule)
+
+
+_block_lstm_gradient("BlockLSTM", "BlockLSTMGrad")
+_block_lstm_gradient("BlockLSTMV2", "BlockLSTMGradV2")
 
 
 @lowers("LSTMBlockCellGrad")

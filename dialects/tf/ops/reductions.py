@@ -5,12 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import conjugated, flipped, replaced, widened
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import like_first, of_rank, shaped_by, shapes_of
 from graphkiln.dialects.tf.ops.broadcasting import undo_broadcast
-from graphkiln.dialects.tf.ops.common import as_axis, conjugated, flipped, replaced, widened
+from graphkiln.dialects.tf.ops.common import as_axis
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, F64, I32, I64, U8, U64, DType
 
@@ -55,6 +58,13 @@ def euclidean_norm(b: TfBuilder, x: Value, axes: Value, *, keep_dims: bool) -> V
     return b.cast(b.sqrt(b.cast(total, F64) if x.dtype.is_integer else total), x.dtype)
 
 
+@shapes_of("Sum", "Prod", "Max", "Min", "All", "Any", "Mean", "EuclideanNorm")
+def _reduced_shape(b: TfBuilder, x: Value, axes: Value, *, keep_dims: bool) -> PartialShape:
+    """TensorFlow refuses an axis that is named twice, so their number tells the rank."""
+    shape = b.static_shape(axes)
+    return of_rank(x.rank if keep_dims else x.rank - (shape[0] if shape else 1))
+
+
 def first_extreme(b: TfBuilder, x: Value, axis: int, combine: str, dtype: DType) -> Value:
     """The first position along `axis` of the value that `combine` picks; 0 if all are NaN."""
     extent = x.shape[axis]
@@ -72,12 +82,18 @@ def arg_extreme(b: TfBuilder, x: Value, dimension: Value, *, output_type: DType,
     return first_extreme(b, b.cast(x, U8) if x.dtype == BOOL else x, axis, combine, output_type)
 
 
+@shapes_of("ArgMax", "ArgMin")
+def _arg_extreme_shape(b: TfBuilder, x: Value, axis: Value) -> PartialShape:
+    return of_rank(x.rank - 1)
+
+
 def _shifted(b: TfBuilder, x: Value, axis: int, distance: dims.Dim, fill: float) -> Value:
     return b.pad(x, replaced((0,) * x.rank, axis, distance), x.shape, fill)
 
 
 @lowers("Cumsum", combine="add")
 @lowers("Cumprod", combine="mul")
+@shaped_by(like_first)
 def scan(b: TfBuilder, x: Value, dimension: Value, *, exclusive: bool, reverse: bool, combine: str) -> Value:
     axis = as_axis(b, dimension, x.rank)
     reversed_axes = [axis] * reverse
@@ -88,6 +104,7 @@ def scan(b: TfBuilder, x: Value, dimension: Value, *, exclusive: bool, reverse: 
 
 
 @lowers("CumulativeLogsumexp")
+@shaped_by(like_first)
 def cumulative_logsumexp(b: TfBuilder, x: Value, dimension: Value, *, exclusive: bool, reverse: bool) -> Value:
     """Each round takes in the total from twice as far back, so that no sum leaves the logarithmic domain."""
     axis = as_axis(b, dimension, x.rank)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import along, expanded, round_half_away, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, within
+from graphkiln.dialects.tf.ops.common import as_shape
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened, size_of
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_shape, expanded, flattened, greatest_finite, least_finite, size_of
+from graphkiln.dialects.tf.ops.common import as_shape, greatest_finite, least_finite
 from graphkiln.dialects.tf.ops.random import (
     RESERVED_PER_OUTPUT,
     Stream,
@@ -22,6 +24,7 @@ from graphkiln.dialects.tf.ops.random import (
     units_of,
 )
 from graphkiln.dialects.tf.ops.searching import first_occurrences, true_positions
+from graphkiln.dialects.tf.ops.special import gamma_slopes
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
@@ -90,6 +93,13 @@ def gamma(b: TfBuilder, sizes: Value, alphas: Value) -> Value:
     exponential = b.neg(b.log(b.sub(1, units_of(b, stream.words(b, starts), F64)[1])))
     sample = b.select(b.lt(alpha, 1), b.mul(sample, shrink), sample)
     return b.cast(b.select(b.lt(b.abs(b.sub(alpha, 1)), 2.0**-52), exponential, sample), alphas.dtype)
+
+
+@gradient_of("RandomGamma")
+def _gamma_sample_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """How a sample must move with `alpha` to stay at its quantile."""
+    along_a, density = gamma_slopes(b, g.inputs[1], g.outputs[0])
+    return [None, b.mul(g.dy, b.cast(b.node("DivNoNan", b.neg(along_a), density), g.dy.dtype))]
 
 
 @lowers("RandomPoisson", "RandomPoissonV2")

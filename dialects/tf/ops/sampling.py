@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import along, expanded, round_half_away, stack, take, within
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, as_shape, expanded, round_half_away, stack, take, within
+from graphkiln.dialects.tf.ops.common import as_shape
 from graphkiln.dialects.tf.ops.gathers import merged_rows
 from graphkiln.dialects.tf.ops.resizing import Taps, image_size, lerp
 from graphkiln.dialects.tf.ops.scatters import scatter_rows
@@ -78,6 +80,17 @@ def crop_and_resize(
         upper, lower = (lerp(b, read(y, left), read(y, right), across) for y in (top, bottom))
         cropped = lerp(b, upper, lower, down)
     return b.select(crops.inside(b), cropped, extrapolation_value)
+
+
+@gradient_of("CropAndResize")
+def _crop_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """Boxes get the gradient of bilinear sampling whatever the method, as in TensorFlow."""
+    image, boxes, indices, _ = g.inputs
+    options = {"T": image.dtype, "method": g.options["method"]}
+    sizes = b.node("Shape", image)
+    d_image = b.node("CropAndResizeGradImage", g.dy, boxes, indices, sizes, **options) if image.dtype.is_float else None
+    d_boxes = b.node("CropAndResizeGradBoxes", g.dy, image, boxes, indices)
+    return [d_image and b.require_shape(d_image, image.shape), b.require_shape(d_boxes, boxes.shape)]
 
 
 @lowers("CropAndResizeGradImage")

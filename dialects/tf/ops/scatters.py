@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import adjoint, expanded, flattened, size_of, take, within
 from graphkiln.dialects.prim.numerics import highest
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_scalar, as_shape, expanded, flattened, size_of, take, within, zeros_like
+from graphkiln.dialects.tf.lowering.shapes import like_first, of_ranks, shaped_by, sized_by
+from graphkiln.dialects.tf.ops.common import as_scalar, as_shape, zeros_like
 from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name, flat_rows, merged_rows
-from graphkiln.dialects.tf.ops.products import adjoint
 from graphkiln.dialects.tf.ops.strings import segment_join
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -38,6 +40,7 @@ def scatter_rows(b: TfBuilder, x: Value, rows: Value, updates: Value, combine: s
 @lowers("TensorScatterSub", combine="sub")
 @lowers("TensorScatterMax", combine="max")
 @lowers("TensorScatterMin", combine="min")
+@shaped_by(like_first)
 def tensor_scatter(
     b: TfBuilder, x: Value, indices: Value, updates: Value, *, combine: str, bad_indices_policy: str = ""
 ) -> Value:
@@ -48,7 +51,21 @@ def tensor_scatter(
     return b.reshape(scatter_rows(b, merged_rows(b, x, depth), rows, updates, combine), x.shape)
 
 
+@gradient_of("TensorScatterUpdate")
+def _scatter_update_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """Updates of one place all get its gradient, as in TensorFlow, which does not say which of them wins."""
+    _, indices, updates = g.inputs
+    places = expanded(b, indices, 1) if indices.rank == 1 and updates.rank == g.dy.rank else indices
+    found = b.node("GatherNd", g.dy, places, bad_indices_policy=g.options["bad_indices_policy"])
+    return [
+        b.node("TensorScatterUpdate", g.dy, indices, b.node("ZerosLike", updates), **g.options),
+        None,
+        b.require_shape(found, updates.shape),
+    ]
+
+
 @lowers("ScatterNd")
+@shaped_by(sized_by(2))
 def scatter_nd(b: TfBuilder, indices: Value, updates: Value, sizes: Value, *, bad_indices_policy: str) -> Value:
     zeros = zeros_like(b, updates, as_shape(b, sizes))
     return tensor_scatter(b, zeros, indices, updates, combine="add", bad_indices_policy=bad_indices_policy)
@@ -131,6 +148,7 @@ def bin_count(b: TfBuilder, size: Value) -> Dim:
 
 
 @lowers("Bincount")
+@shaped_by(of_ranks(1))
 def bincount(b: TfBuilder, values: Value, size: Value, weights: Value) -> Value:
     b.check(b.le(0, values), "Input arr must be non-negative!")
     zeros = b.full((bin_count(b, size),), 0, weights.dtype)
@@ -151,6 +169,7 @@ def dense_bincount(b: TfBuilder, values: Value, size: Value, weights: Value, *, 
 
 
 @lowers("HistogramFixedWidth")
+@shaped_by(of_ranks(1))
 def histogram(b: TfBuilder, values: Value, value_range: Value, nbins: Value, *, dtype: DType) -> Value:
     low, high = (take(b, b.require_shape(value_range, (2,)), 0, i) for i in range(2))
     count = b.as_dim(b.require_rank(nbins, 0))

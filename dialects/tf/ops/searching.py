@@ -7,22 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened, gather_or_fill, size_of, stack, take, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import (
-    expanded,
-    flattened,
-    gather_or_fill,
-    normal_axis,
-    size_of,
-    stack,
-    take,
-    within,
-)
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, of_rank, of_ranks, shaped_by, shapes_of
+from graphkiln.dialects.tf.ops.common import normal_axis
 from graphkiln.dialects.tf.ops.gathers import element_name, remember_distinct, remember_places
 from graphkiln.dialects.tf.ops.host_calls import as_ranks
 from graphkiln.ir import dims, limits
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
@@ -43,6 +37,7 @@ def true_positions(b: TfBuilder, mask: Value) -> Value:
 
 
 @lowers("Where")
+@shaped_by(of_ranks(2))
 def where(b: TfBuilder, condition: Value) -> Value:
     flat = true_positions(b, flattened(b, b.cast(b.require_rank(condition, at_least=1), BOOL)))
     columns = []
@@ -62,6 +57,13 @@ def dynamic_partition(b: TfBuilder, data: Value, partitions: Value, *, num_parti
     b.check(within(b, partitions, num_partitions), *name, " = ", partitions, f" is not in [0, {num_partitions})")
     rows, numbers = b.reshape(data, (size_of(partitions), *row)), flattened(b, partitions)
     return [b.gather(rows, true_positions(b, b.eq(numbers, number))) for number in range(num_partitions)]
+
+
+@shapes_of("DynamicPartition")
+def _dynamic_partition_shapes(
+    b: TfBuilder, data: Value, partitions: Value, *, num_partitions: int
+) -> list[PartialShape]:
+    return [of_extents(-1, *data.shape[partitions.rank :])] * num_partitions
 
 
 def sortable(b: TfBuilder, x: Value) -> Value:
@@ -159,6 +161,16 @@ def unique(b: TfBuilder, x: Value, axes: Value | None = None, *, out_idx: DType,
     if counts:
         results.append(b.scatter(b.full(kept.shape, 0, out_idx), numbers, b.full(numbers.shape, 1, out_idx), "add"))
     return results
+
+
+@shapes_of("Unique", "UniqueWithCounts")
+def _unique_shapes(b: TfBuilder, x: Value) -> list[PartialShape]:
+    return [of_rank(1), of_extents(*x.shape) if is_ranked(x) else of_rank(1), of_rank(1)]
+
+
+@shapes_of("UniqueV2", "UniqueWithCountsV2")
+def _unique_slices_shapes(b: TfBuilder, x: Value, axis: Value) -> list[PartialShape]:
+    return [of_rank(x.rank), of_rank(1), of_rank(1)]
 
 
 @lowers("ListDiff")

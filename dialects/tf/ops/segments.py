@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphkiln.dialects.prim.idioms import along, widened, within
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import along, greatest_finite, least_finite, widened, within
+from graphkiln.dialects.tf.ops.common import greatest_finite, least_finite
 from graphkiln.dialects.tf.ops.gathers import checked_gather, element_name, unless_empty
 from graphkiln.dialects.tf.ops.scatters import count_to_cover, scatter_rows
 from graphkiln.dialects.tf.ops.searching import unique

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import expanded, flattened, for_each, stack
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, flattened, for_each, stack
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.dialects.tf.ops.coordinates import (
     Groups,
     Sparse,
@@ -52,6 +53,7 @@ def _members(b: TfBuilder, x: Sparse) -> tuple[Value, Groups]:
 
 @lowers("DenseToDenseSetOperation", "DenseToSparseSetOperation", first_parts=1)
 @lowers("SparseToSparseSetOperation", first_parts=3)
+@shaped_by(of_ranks(2, 1, 1))
 def set_operation(
     b: TfBuilder, *operands: Value, set_operation: str, validate_indices: bool, first_parts: int
 ) -> list[Value]:

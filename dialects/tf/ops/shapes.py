@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import conjugated, expanded, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
-from graphkiln.dialects.tf.ops.common import (
-    as_int,
-    as_scalar,
-    as_shape,
-    conjugated,
-    expanded,
-    normal_axis,
-    sizes_in,
-    within,
+from graphkiln.dialects.tf.lowering.shapes import (
+    is_ranked,
+    of_extents,
+    of_rank,
+    of_ranks,
+    shaped_by,
+    shapes_of,
+    sized_by,
 )
+from graphkiln.dialects.tf.ops.boxes import boxed, unboxed
+from graphkiln.dialects.tf.ops.common import as_int, as_scalar, as_shape, normal_axis, sizes_in
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.types import F64, I32, I64, DType, TensorType
 
 
 @lowers("Shape")
+@shaped_by(of_ranks(1))
 def shape(b: TfBuilder, x: Value, *, out_type: DType) -> Value:
     return b.dims(_extents(x), out_type)
 
@@ -39,17 +42,25 @@ def shape_n(b: TfBuilder, values: list[Value], *, out_type: DType) -> list[Value
     return [shape(b, x, out_type=out_type) for x in values]
 
 
+@shapes_of("ShapeN")
+def _shape_n_shapes(b: TfBuilder, values: list[Value]) -> list[PartialShape]:
+    return [of_extents(x.rank if is_ranked(x) else -1) for x in values]
+
+
 @lowers("Size")
+@shaped_by(of_ranks(0))
 def size(b: TfBuilder, x: Value, *, out_type: DType) -> Value:
     return b.dims(dims.product(_extents(x)), out_type)
 
 
 @lowers("Rank")
+@shaped_by(of_ranks(0))
 def rank(b: TfBuilder, x: Value) -> Value:
     return b.dims(len(_extents(x)), I32)
 
 
 @lowers("Reshape")
+@shaped_by(sized_by(1))
 def reshape(b: TfBuilder, x: Value, sizes: Value) -> Value:
     have = dims.product(_extents(x))
     require(sizes.rank <= 1, "sizes input must be 1-D")
@@ -92,6 +103,11 @@ def expand_dims(b: TfBuilder, x: Value, axis: Value) -> Value:
     return expanded(b, x, normal_axis(as_int(b, axis, "dim"), x.rank + 1, "dim"))
 
 
+@shapes_of("ExpandDims")
+def _expand_dims_shape(b: TfBuilder, x: Value, axis: Value) -> PartialShape:
+    return of_rank(x.rank + 1)
+
+
 @lowers("Squeeze")
 def squeeze(b: TfBuilder, x: Value, *, squeeze_dims: Sequence[int]) -> Value:
     axes = {normal_axis(axis, x.rank, "a squeezed dimension") for axis in squeeze_dims}
@@ -114,6 +130,11 @@ def transpose(b: TfBuilder, x: Value, perm: Value, *, conjugate: bool) -> Value:
     return conjugated(b, x) if conjugate else x
 
 
+@shapes_of("Transpose", "ConjugateTranspose")
+def _transpose_shape(b: TfBuilder, x: Value, perm: Value) -> PartialShape:
+    return of_rank(x.rank if is_ranked(x) else b.static_shape(b.require_rank(perm, 1))[0])
+
+
 @lowers("InvertPermutation")
 def invert_permutation(b: TfBuilder, perm: Value) -> Value:
     (length,) = (perm := b.require_rank(perm, 1)).shape
@@ -125,6 +146,7 @@ def invert_permutation(b: TfBuilder, perm: Value) -> Value:
 
 
 @lowers("Fill")
+@shaped_by(sized_by(0))
 def fill(b: TfBuilder, sizes: Value, value: Value) -> Value:
     return b.broadcast(as_scalar(b, value, "value"), as_shape(b, sizes))
 
@@ -135,6 +157,7 @@ def empty(b: TfBuilder, sizes: Value, *, dtype: DType) -> Value:
 
 
 @lowers("Range")
+@shaped_by(of_ranks(1))
 def range_(b: TfBuilder, start: Value, limit: Value, delta: Value) -> Value:
     start, limit, delta = (as_scalar(b, x) for x in (start, limit, delta))
     if start.dtype.is_integer:

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphkiln.dialects.prim.idioms import flipped, replaced, take
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_axis, as_shape, flipped, normal_axis, replaced, take
+from graphkiln.dialects.tf.lowering.shapes import like_first, of_first_rank, of_rank, shaped_by, shapes_of, sized_by
+from graphkiln.dialects.tf.ops.common import as_axis, as_shape, normal_axis
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 
 
 @lowers("Slice")
+@shaped_by(of_first_rank)
 def slice_(b: TfBuilder, x: Value, begin: Value, size: Value) -> Value:
     starts, sizes = b.as_dims(begin), b.as_dims(size)
     x = b.require_rank(x, len(starts))
@@ -112,6 +116,7 @@ def _spread(b: TfBuilder, part: Value, stride: Stride, shape: Shape) -> Value:
 
 
 @lowers("StridedSliceGrad")
+@shaped_by(sized_by(0))
 def strided_slice_grad(b: TfBuilder, sizes: Value, begin: Value, end: Value, strides: Value, dy: Value) -> Value:
     shape = as_shape(b, sizes)
     stride = resolve_stride(b, shape, begin, end, strides)
@@ -151,6 +156,16 @@ def split_v(b: TfBuilder, x: Value, size_splits: Value, dimension: Value, *, num
     return _pieces(b, x, axis, sizes)
 
 
+@shapes_of("Split")
+def _split_shapes(b: TfBuilder, axis: Value, x: Value, *, num_split: int) -> list[PartialShape]:
+    return [of_rank(x.rank)] * num_split
+
+
+@shapes_of("SplitV")
+def _split_unevenly_shapes(b: TfBuilder, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[PartialShape]:
+    return _split_shapes(b, axis, x, num_split=num_split)
+
+
 @lowers("Unpack")
 def unpack(b: TfBuilder, x: Value, *, num: int, axis: int) -> list[Value]:
     axis = normal_axis(axis, x.rank)
@@ -159,6 +174,7 @@ def unpack(b: TfBuilder, x: Value, *, num: int, axis: int) -> list[Value]:
 
 
 @lowers("ReverseV2")
+@shaped_by(like_first)
 def reverse_v2(b: TfBuilder, x: Value, axes: Value) -> Value:
     chosen = [normal_axis(axis, x.rank) for axis in b.as_ints(axes)]
     require(len(set(chosen)) == len(chosen), f"an axis is specified more than once in {chosen}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened, size_of, stack, take, widened
 from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.dialects.tf.ops.arithmetic import abs_
-from graphkiln.dialects.tf.ops.common import expanded, flattened, normal_axis, size_of, stack, take, widened
+from graphkiln.dialects.tf.ops.common import normal_axis
 from graphkiln.dialects.tf.ops.coordinates import (
     Groups,
     Sparse,
@@ -41,6 +43,7 @@ def _union(b: TfBuilder, operands: tuple[Value, ...]) -> tuple[Sparse, Sparse, G
 
 
 @lowers("SparseAdd")
+@shaped_by(of_ranks(2, 1, 1))
 def add(b: TfBuilder, *operands: Value) -> list[Value]:
     """The threshold applies only where both have an entry."""
     x, y, groups, indices = _union(b, operands[:6])
@@ -51,6 +54,7 @@ def add(b: TfBuilder, *operands: Value) -> list[Value]:
 
 
 @lowers("SparseAddGrad")
+@shaped_by(of_ranks(1, 1))
 def add_grad(b: TfBuilder, dy: Value, *indices: Value) -> list[Value]:
     *operands, summed = (b.require_rank(matrix, 2, what="indices") for matrix in indices)
     rank = summed.shape[1] if isinstance(summed.shape[1], int) else b.static_shape(summed)[1]
@@ -59,6 +63,7 @@ def add_grad(b: TfBuilder, dy: Value, *indices: Value) -> list[Value]:
 
 @lowers("SparseSparseMaximum", scalar=scalars.MAX)
 @lowers("SparseSparseMinimum", scalar=scalars.MIN)
+@shaped_by(of_ranks(2, 1))
 def extremum(b: TfBuilder, *operands: Value, scalar: scalars.Scalar) -> list[Value]:
     x, y, groups, indices = _union(b, operands)
     zeros, count = b.full(groups.firsts.shape, 0, x.values.dtype), x.values.shape[0]
@@ -72,6 +77,7 @@ def extremum(b: TfBuilder, *operands: Value, scalar: scalars.Scalar) -> list[Val
 @lowers("SparseDenseCwiseAdd", scalar=scalars.ADD)
 @lowers("SparseDenseCwiseMul", scalar=scalars.MUL)
 @lowers("SparseDenseCwiseDiv", scalar=scalars.DIV)
+@shaped_by(of_ranks(1))
 def with_dense(
     b: TfBuilder, indices: Value, values: Value, sizes: Value, dense: Value, *, scalar: scalars.Scalar
 ) -> Value:
@@ -105,6 +111,7 @@ def _reduced(b: TfBuilder, operands: tuple[Value, ...], combine: str, keep_dims:
 
 @lowers("SparseReduceSumSparse", combine="add")
 @lowers("SparseReduceMaxSparse", combine="max")
+@shaped_by(of_ranks(2, 1, 1))
 def reduce_to_sparse(b: TfBuilder, *operands: Value, keep_dims: bool, combine: str) -> list[Value]:
     return _reduced(b, operands, combine, keep_dims).results(b)
 
@@ -118,6 +125,7 @@ def reduce_to_dense(b: TfBuilder, *operands: Value, keep_dims: bool, combine: st
 
 
 @lowers("SparseSoftmax")
+@shaped_by(of_ranks(1))
 def softmax(b: TfBuilder, indices: Value, values: Value, sizes: Value) -> Value:
     """The results are in the order of the sorted indices, as in TensorFlow."""
     x = reordered(b, as_sparse(b, indices, values, sizes))
@@ -161,6 +169,7 @@ def sparse_bincount(
 
 
 @lowers("RaggedBincount")
+@shaped_by(of_ranks(2))
 def ragged_bincount(
     b: TfBuilder, splits: Value, values: Value, size: Value, weights: Value, *, binary_output: bool
 ) -> Value:
@@ -183,6 +192,7 @@ def _count(
 
 
 @lowers("DenseCountSparseOutput")
+@shaped_by(of_ranks(2, 1, 1))
 def count_dense(
     b: TfBuilder, values: Value, weights: Value, *, minlength: int, maxlength: int, binary_output: bool
 ) -> list[Value]:
@@ -192,6 +202,7 @@ def count_dense(
 
 
 @lowers("SparseCountSparseOutput")
+@shaped_by(of_ranks(2, 1, 1))
 def count_sparse(
     b: TfBuilder, indices: Value, values: Value, sizes: Value, weights: Value, *, minlength: int, maxlength: int,
     binary_output: bool,
@@ -201,6 +212,7 @@ def count_sparse(
 
 
 @lowers("RaggedCountSparseOutput")
+@shaped_by(of_ranks(2, 1, 1))
 def count_ragged(
     b: TfBuilder, splits: Value, values: Value, weights: Value, *, minlength: int, maxlength: int, binary_output: bool
 ) -> list[Value]:

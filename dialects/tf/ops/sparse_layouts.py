@@ -5,15 +5,18 @@ from __future__ import annotations
 import itertools
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, replaced, stack, take, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, expanded, normal_axis, replaced, stack, take, within
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, of_rank, of_ranks, shaped_by, shapes_of
+from graphkiln.dialects.tf.ops.common import as_axis, as_scalar, normal_axis
 from graphkiln.dialects.tf.ops.coordinates import Sparse, as_sparse, checked_indices, splits_of, total_of, values_at
 from graphkiln.dialects.tf.ops.gathers import checked_gather
 from graphkiln.dialects.tf.ops.host_calls import pure_call, sparse_types
 from graphkiln.dialects.tf.ops.searching import lexical_order, true_positions
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
 from graphkiln.ir.types import I32, I64, STRING, DType, TensorType
@@ -28,6 +31,7 @@ def reordered(b: TfBuilder, x: Sparse) -> Sparse:
 
 
 @lowers("SparseReorder")
+@shaped_by(of_ranks(2, 1))
 def reorder(b: TfBuilder, indices: Value, values: Value, sizes: Value) -> list[Value]:
     return reordered(b, as_sparse(b, indices, values, sizes)).results(b)[:2]
 
@@ -72,6 +76,12 @@ def reshape(b: TfBuilder, indices: Value, sizes: Value, new_sizes: Value) -> lis
     return [*b.case(differs, [lambda: [indices], moved]), b.dims(new)]
 
 
+@shapes_of("SparseReshape")
+def _reshape_shapes(b: TfBuilder, indices: Value, sizes: Value, new_sizes: Value) -> list[PartialShape]:
+    count, rank = (x.shape[0] if is_ranked(x) and x.rank else -1 for x in (indices, new_sizes))
+    return [of_extents(count, rank), of_extents(rank)]
+
+
 def _fill_empty_rows(b: TfBuilder, indices: Value, values: Value, height: Dim, default: Value) -> list[Value]:
     rows, count = take(b, indices, 1, 0), indices.shape[0]
     default = as_scalar(b, default, "default_value")
@@ -95,6 +105,7 @@ def _fill_empty_rows(b: TfBuilder, indices: Value, values: Value, height: Dim, d
 
 
 @lowers("SparseFillEmptyRows")
+@shaped_by(of_ranks(2, 1, 1, 1))
 def fill_empty_rows(b: TfBuilder, indices: Value, values: Value, sizes: Value, default: Value) -> list[Value]:
     x = as_sparse(b, indices, values, sizes)
     require(bool(x.shape), "Dense shape cannot be empty.")
@@ -120,6 +131,7 @@ def _on_axis(b: TfBuilder, rank: int, axis: int, amount: Dim) -> Value:
 
 
 @lowers("SparseConcat")
+@shaped_by(of_ranks(2, 1, 1))
 def concat(
     b: TfBuilder, indices: list[Value], values: list[Value], sizes: list[Value], *, concat_dim: int
 ) -> list[Value]:
@@ -142,6 +154,7 @@ def _window(b: TfBuilder, x: Sparse, start: Value, is_inside: Value, shape: Shap
 
 
 @lowers("SparseSlice")
+@shaped_by(of_ranks(2, 1, 1))
 def slice_(b: TfBuilder, indices: Value, values: Value, sizes: Value, start: Value, size: Value) -> list[Value]:
     x = as_sparse(b, indices, values, sizes)
     start, size = (b.require_shape(bound, (len(x.shape),)) for bound in (start, size))
@@ -151,6 +164,7 @@ def slice_(b: TfBuilder, indices: Value, values: Value, sizes: Value, start: Val
 
 
 @lowers("SparseSliceGrad")
+@shaped_by(of_ranks(1))
 def slice_grad(b: TfBuilder, dy: Value, indices: Value, start: Value, sliced: Value) -> Value:
     indices, shape = checked_indices(b, indices, start)
     return values_at(b, b.add(b.require_shape(sliced, (DYNAMIC, len(shape))), b.dims(shape)), dy, indices)
@@ -174,6 +188,12 @@ def split(
         is_inside, shape = within(b, b.sub(column, start), end - start), replaced(x.shape, axis, end - start)
         parts.append(_window(b, x, _on_axis(b, len(shape), axis, start), is_inside, shape).results(b))
     return [part[component] for component in range(3) for part in parts]
+
+
+@shapes_of("SparseSplit")
+def _split_shapes(b: TfBuilder, *operands: Value, num_split: int) -> list[PartialShape]:
+    rank = operands[3].shape[0] if is_ranked(operands[3]) and operands[3].rank else -1
+    return [of_extents(-1, rank)] * num_split + [of_rank(1)] * num_split + [of_extents(rank)] * num_split
 
 
 @lowers("SerializeSparse", by_rows=False)

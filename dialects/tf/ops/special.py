@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, widened
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, by_slope, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F64
 
@@ -90,6 +91,11 @@ def digamma(b: TfBuilder, x: Value) -> Value:
     return b.select(_is_pole(b, x), np.nan, b.select(b.le(x, 0), b.sub(value, b.div(math.pi, turn)), value))
 
 
+by_slope(
+    "Digamma", lambda b, x, y: b.cast(b.node("Polygamma", b.constant(1, widened(b, x).dtype), widened(b, x)), x.dtype)
+)
+
+
 @lowers("Zeta")
 @_in_double
 def zeta(b: TfBuilder, s: Value, q: Value) -> Value:
@@ -112,12 +118,23 @@ def zeta(b: TfBuilder, s: Value, q: Value) -> Value:
     return b.select(b.eq(s, 1), np.inf, b.select(b.gt(s, 1), total, np.nan))
 
 
+@gradient_of("Zeta")
+def _zeta_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    s, q = g.inputs
+    return [None, b.mul(b.mul(g.dy, b.neg(s)), b.node("Zeta", b.add(s, 1), q))]
+
+
 @lowers("Polygamma")
 @_in_double
 def polygamma(b: TfBuilder, n: Value, x: Value) -> Value:
     size = b.mul(b.exp(b.apply(scalars.LGAMMA, b.add(n, 1))), zeta(b, b.add(n, 1), x))
     value = b.select(b.eq(n, 0), digamma(b, x), b.select(b.eq(b.apply(scalars.REM, n, 2), 0), b.neg(size), size))
     return b.select(b.and_(b.ge(n, 0), b.eq(n, b.floor(n))), value, np.nan)
+
+
+@gradient_of("Polygamma")
+def _polygamma_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return [None, b.mul(g.dy, b.node("Polygamma", b.add(g.inputs[0], 1), g.inputs[1]))]
 
 
 @lowers("Igamma", upper=False)
@@ -143,6 +160,28 @@ def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
     value = b.select(is_large, above, b.sub(1, below)) if upper else b.select(is_large, b.sub(1, above), below)
     value = b.select(valid, value, np.nan)
     return value if upper else b.select(b.eq(x, 0), 0, value)
+
+
+def gamma_slopes(b: GradientBuilder, a: Value, x: Value) -> tuple[Value, Value]:
+    """Those of the lower incomplete gamma function, in f64. That along `a` has no closed form."""
+    a, x = b.broadcast_all([b.cast(value, F64) for value in (a, x)])
+    is_flat = b.or_(b.eq(x, 0), b.eq(x, math.inf))
+    # For a whole `a` the continued fraction ends before its derivative has, so that is taken just to either side.
+    beside = b.mul(expanded(b, a, -1), b.constant([1 - 1e-6, 1 + 1e-6], F64))
+    slopes = b.slope(lambda a: incomplete_gamma(b, a, expanded(b, b.select(is_flat, 1, x), -1), upper=False), beside)
+    along_a = b.mul(b.reduce(slopes, [a.rank]), 0.5)
+    density = b.exp(b.sub(b.sub(b.node("Xlogy", b.sub(a, 1), x), x), b.node("Lgamma", a)))
+    return b.select(is_flat, 0, along_a), density
+
+
+@gradient_of("Igamma")
+def _igamma_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return [b.mul(g.dy, b.cast(slope, g.dy.dtype)) for slope in gamma_slopes(b, *g.inputs)]
+
+
+@gradient_of("Igammac")
+def _igammac_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return _igamma_gradient(b, g._replace(dys=[b.neg(g.dy)]))
 
 
 @lowers("Betainc")
@@ -172,6 +211,14 @@ def incomplete_beta(b: TfBuilder, p: Value, q: Value, x: Value) -> Value:
     return value
 
 
+@gradient_of("Betainc")
+def _incomplete_beta_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    p, q, x = g.inputs
+    log_beta = b.sub(b.add(b.node("Lgamma", p), b.node("Lgamma", q)), b.node("Lgamma", b.add(p, q)))
+    log_density = b.add(b.node("Xlog1py", b.sub(q, 1), b.neg(x)), b.node("Xlogy", b.sub(p, 1), x))
+    return [None, None, b.mul(g.dy, b.exp(b.sub(log_density, log_beta)))]
+
+
 def _inverse_erf(b: TfBuilder, y: Value, tail: Value) -> Value:
     """The `x` with `erf(x) = y`, given `tail = 1 - |y|` without rounding: Winitzki's estimate, then Halley's method."""
     size, shape = b.abs(y), 0.147
@@ -192,10 +239,16 @@ def erfinv(b: TfBuilder, y: Value) -> Value:
     return _inverse_erf(b, y, b.sub(1, b.abs(y)))
 
 
+by_slope("Erfinv", lambda b, x, y: b.mul(b.exp(b.mul(y, y)), math.sqrt(math.pi) / 2))
+
+
 @lowers("Ndtri")
 @_in_double
 def ndtri(b: TfBuilder, p: Value) -> Value:
     return b.mul(_inverse_erf(b, b.sub(b.mul(p, 2), 1), b.mul(b.min(p, b.sub(1, p)), 2)), math.sqrt(2))
+
+
+by_slope("Ndtri", lambda b, x, y: b.mul(b.exp(b.mul(b.mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
 
 
 @lowers("BesselI0e", order=0, scaled=True)
@@ -213,3 +266,15 @@ def bessel_i(b: TfBuilder, x: Value, *, order: int, scaled: bool) -> Value:
     value = b.select(b.lt(size, 40), b.mul(near, size) if order else near, far)
     value = b.select(b.lt(x, 0), b.neg(value), value) if order else value
     return value if scaled else b.mul(value, b.exp(size))
+
+
+def _bessel_i1_slope(b: GradientBuilder, x: Value, y: Value, *, scaled: bool) -> Value:
+    is_tiny = b.lt(b.abs(x), 1e-7)
+    slope = b.sub(b.node("BesselI0e" if scaled else "BesselI0", x), b.div(y, b.select(is_tiny, 1, x)))
+    return b.select(is_tiny, 0.5, b.sub(slope, b.mul(b.node("Sign", x), y)) if scaled else slope)
+
+
+by_slope("BesselI0", lambda b, x, y: b.node("BesselI1", x))
+by_slope("BesselI0e", lambda b, x, y: b.sub(b.node("BesselI1e", x), b.mul(b.node("Sign", x), y)))
+by_slope("BesselI1", lambda b, x, y: _bessel_i1_slope(b, x, y, scaled=False))
+by_slope("BesselI1e", lambda b, x, y: _bessel_i1_slope(b, x, y, scaled=True))

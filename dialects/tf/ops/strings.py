@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import folding
+from graphkiln.dialects.prim.idioms import flattened, size_of, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import flattened, normal_axis, size_of, within
+from graphkiln.dialects.tf.ops.common import normal_axis
 from graphkiln.dialects.tf.ops.host_calls import each_element, pure_call, sparse_types, text_constant, vector_type
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value

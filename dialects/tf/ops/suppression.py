@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened, take
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, flattened, take
 from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value

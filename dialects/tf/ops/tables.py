@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.prim.control import HOST_CALL
+from graphkiln.dialects.prim.idioms import expanded, flattened
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import expanded, flattened
 from graphkiln.dialects.tf.ops.host_calls import pure_call, vector_type
 from graphkiln.dialects.tf.ops.searching import search_sorted
 from graphkiln.dialects.tf.tables import ANONYMOUS_TABLES, FROZEN_KEYS, FROZEN_VALUES, NAMED_TABLES, table_name

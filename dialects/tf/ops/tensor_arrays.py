@@ -5,12 +5,13 @@ TensorFlow's checks that an element is written once and read once are not made.
 
 from __future__ import annotations
 
+from graphkiln.dialects.prim.idioms import for_each, take
 from graphkiln.dialects.prim.lists import LIST_NEW, list_type
 from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by
 from graphkiln.dialects.tf.ops import lists
 from graphkiln.dialects.tf.ops.archives import Span, outliving, span_of
-from graphkiln.dialects.tf.ops.common import for_each, take
 from graphkiln.dialects.tf.queues import both_versions
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Operation, Value
@@ -59,6 +60,7 @@ def gradient_without_flow(b: TfBuilder, handle: Value, flow: Value, *, source: s
 
 
 @lowers(*_versions("Size"))
+@shaped_by(of_ranks(0))
 def size(b: TfBuilder, handle: Value, flow: Value) -> Value:
     return b.dims(span_of(b, handle).length, I32)
 

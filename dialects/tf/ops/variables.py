@@ -7,11 +7,13 @@ from typing import Any
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.control import HOST_CALL
+from graphkiln.dialects.prim.idioms import flattened, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.cells import Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import flattened, unknown_extents, within
+from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, of_ranks, shapes_of
+from graphkiln.dialects.tf.ops.common import unknown_extents
 from graphkiln.dialects.tf.ops.gathers import element_name, flat_rows, merged_rows
 from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of
 from graphkiln.ir import dims
@@ -205,3 +207,11 @@ def scatter_nd(
         return [b.reshape(_scatter_rows(b, merged_rows(b, value, depth), rows, checked, combine), value.shape)]
 
     update_variables(b, [handle], updates.dtype, updates.rank - indices.rank + 1 + depth, compute)
+
+
+@shapes_of("Assign")
+def _assigned_shape(b: TfBuilder, variable: Value, x: Value, *, validate_shape: bool) -> PartialShape:
+    return of_extents(*(variable if validate_shape and not (is_ranked(x) and x.tensor_type.is_static) else x).shape)
+
+
+shapes_of("VariableShape")(of_ranks(1))

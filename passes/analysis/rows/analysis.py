@@ -10,13 +10,24 @@ import math
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim import checks, control, folding, lists, movement, reductions, scalars, sources, views
+from graphkiln.dialects.prim.rules.lists import vacant_list_as_rows
+from graphkiln.dialects.prim.rules.registry import ROW_RULES
+from graphkiln.dialects.prim.rules.rows import (
+    COUNTS_ROWS,
+    MOVES_ROWS,
+    SHARED,
+    VACANT,
+    Fact,
+    Mixed,
+    Mixes,
+    Rows,
+    aligned,
+)
 from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.types import ListType, TensorType
 from graphkiln.passes.analysis.rows import host_calls
-from graphkiln.dialects.prim.rules.rows import SHARED, VACANT, Fact, Mixed, Mixes, Rows, aligned
-from graphkiln.passes.analysis.rows.rules import COUNTS_ROWS, MOVES_ROWS, RULES, elementwise, vacant_list_as_rows
 
 
 class RowsMix(Exception):
@@ -122,9 +133,7 @@ class _Analysis:
                 rows[0] = vacant_list_as_rows(op, self.count)
             if self.count not in symbols and not any(rows):
                 return SHARED
-            if isinstance(op.kind, scalars.Scalar):
-                return elementwise(op, rows, self.count)
-            return RULES[op.kind](op, rows, self.count) if op.kind in RULES else Mixed(op, COUNTS_ROWS)
+            return ROW_RULES[op.kind](op, rows, self.count) if op.kind in ROW_RULES else Mixed(op, COUNTS_ROWS)
         except Mixes as reason:
             return Mixed(op, str(reason))
 

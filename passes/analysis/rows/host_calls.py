@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from graphkiln.dialects.host.calls import IDENTITY, SPECIALIZE, declared, effects_of_call
+from graphkiln.dialects.prim.rules.rows import SHARED, Fact, Mixes, Operands, aligned
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Symbol
-from graphkiln.dialects.prim.rules.rows import SHARED, Fact, Mixes, aligned
-from graphkiln.passes.analysis.rows.rules import Operands
 
 
 def rule(op: Operation, operands: Operands, count: Symbol) -> Fact:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from graphkiln.dialects.prim import checks, contractions, lists, movement, reductions, scalars, sources, views
+from graphkiln.dialects.prim.idioms import replaced
 from graphkiln.dialects.prim.numerics import highest, lowest
-from graphkiln.dialects.tf.ops.common import replaced
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation, Value
