@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
 from graphkiln.ir.builder import Builder
@@ -52,6 +52,11 @@ class PatternSet(Generic[B]):
 
         return add
 
+    @property
+    def names(self) -> set[str]:
+        """Those of the patterns, as `apply` counts them."""
+        return {pattern.__name__ for patterns in self._patterns.values() for pattern in patterns}
+
     def apply(self, region: Region) -> Counter[str]:
         """Rewrite until nothing applies, erasing what becomes dead. Returns how often each pattern fired."""
         fired: Counter[str] = Counter()
@@ -74,16 +79,26 @@ class PatternSet(Generic[B]):
         replacement = pattern(self._make_builder(region, op, op.location), op)
         if replacement is None:
             return False
-        pending.put_last(user for result in op.results for user in result.users)
+        pending.put_last(_readers(op))
         # What the pattern built goes first, so that users see it in its simplest form.
         created = op.previous
         while created is not None and created is not boundary:
-            pending.put_first([created])
+            # A pattern may have changed anything in the regions that it moved or built.
+            pending.put_first(reversed(list(created.walk())) if created.regions else [created])
             created = created.previous
         producers = [operand.op for operand in op.operands if operand.op is not None]
         op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
         pending.put_first(producer for producer in producers if not any(r.users for r in producer.results))
         return True
+
+
+def _readers(op: Operation) -> Iterator[Operation]:
+    """The users of its results. What a region yields is read by the operation that owns the region."""
+    for result in op.results:
+        for user in result.users:
+            yield user
+            if user.next is None and user.parent is not None and user.parent.parent is not None:
+                yield user.parent.parent
 
 
 def _erase_if_dead(op: Operation, pending: _Worklist) -> bool:

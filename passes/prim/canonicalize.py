@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from graphkiln.ir.core import Module
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.passes.prim.canonical import (
-    control,
-    views,  # noqa: F401
-)
+from graphkiln.passes.prim.canonical import arithmetic, contractions, control, transposes, views  # noqa: F401
 from graphkiln.passes.prim.canonical.rules import canonical
 
 
@@ -15,6 +12,4 @@ from graphkiln.passes.prim.canonical.rules import canonical
 def canonicalize(module: Module) -> None:
     """Fold constants and simplify primitives, keeping NaNs, infinities and signed zeros."""
     for function in module.entry_points():
-        # A rewrite of a loop can expose more inside its body, which the worklist does not revisit.
-        while canonical.apply(function.body)[control.forward_unchanged_loop_values.__name__]:
-            pass
+        canonical.apply(function.body)
