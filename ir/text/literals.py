@@ -30,13 +30,21 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 def scalar(literal: str | tuple[str, str], dtype: DType) -> Any:
     """One element of type `dtype`. A complex number is a pair, and a hexadecimal float gives its bits."""
-    if isinstance(literal, tuple) != (dtype.kind == "c") or (literal[0][0] == '"') != (dtype == STRING):
-        raise ValueError(f"{literal} is not a value of type {dtype}")
+    if isinstance(literal, tuple) == (dtype.kind == "c") and (literal[0][0] == '"') == (dtype == STRING):
+        if isinstance(literal, str) and dtype == STRING:
+            return unquote(literal)
+        try:
+            return _number(literal, dtype)
+        except (ValueError, OverflowError):
+            pass
+    spelled = f"({', '.join(literal)})" if isinstance(literal, tuple) else literal
+    raise ValueError(f"{spelled} is not a value of type {dtype}")
+
+
+def _number(literal: str | tuple[str, str], dtype: DType) -> Any:
     if isinstance(literal, tuple):
         part = np.dtype(f"f{dtype.size // 2}")
         return np.array([_real(text, part) for text in literal], part).view(dtype.numpy)[0]
-    if dtype == STRING:
-        return unquote(literal)
     if dtype.is_float:
         return _real(literal, dtype.numpy)
     number = {"true": 1, "false": 0}.get(literal)

@@ -90,7 +90,7 @@ def test_spacing_does_not_matter():
         ('"t.x"(%a) : (tensor<i32>) -> ()', 1, "%a has type tensor<f32>, but is used as tensor<i32>"),
         ('%a = "t.x"() : () -> tensor<f32>', 6, "redefinition of %a"),
         ('"t.x"() {a = dense<[1, 2]> : tensor<3xi32>} : () -> ()', 43, "do not have the shape [3]"),
-        ('"t.x"() {a = dense<300> : tensor<i8>} : () -> ()', 37, "out of bounds"),
+        ('"t.x"() {a = dense<300> : tensor<i8>} : () -> ()', 37, "300 is not a value of type i8"),
         ('"t.x"() {a = dense_resource<__elided__> : tensor<3xi32>} : () -> ()', 56, "left out of the text"),
         ('"t.x"() {f = @absent} : () -> ()', 1, "no function named 'absent'"),
         ('%0 = "t.x"(%0) : (tensor<f32>) -> tensor<f32>', 6, "not defined before this use"),
