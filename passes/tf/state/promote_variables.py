@@ -1,4 +1,4 @@
-"""Turns variables into arguments and results. It is for callers that hold the values, so no pipeline has it."""
+"""The pass `promote-variables`. It is for callers that hold the values, so no pipeline has it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import NamedTuple
 from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.gk import MAP
 from graphkiln.dialects.tf.assembly import Assembler
+from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names
 from graphkiln.dialects.tf.kinds import op_type_of, own_effects
 from graphkiln.dialects.tf.lowering.outline import KEEP_WHOLE
 from graphkiln.dialects.tf.variables import IS_LOCAL, VariableKey
 from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.references import reachable_functions
 from graphkiln.ir.types import TensorType, static_bytes
 from graphkiln.passes.tf.state.freeze_variables import handles_by_variable, is_read_only
@@ -27,6 +29,24 @@ class Promoted(NamedTuple):
 
     read: list[VariableKey]
     written: list[VariableKey]
+
+
+@register_pass("promote-variables")
+def promote_and_name(module: Module) -> None:
+    """Make each variable an argument of `main`, and each that is written also a result. Run it after `tf-prepare`.
+
+    The input has the variable's name, and the output has `/updated` after that. A variable stays if its shape is
+    unknown or its handle goes elsewhere. All stay if the module has other state or a callback, or updates a large
+    variable by rows.
+    """
+    main = module.main
+    inputs, outputs = entry_names(main, "inputs"), entry_names(main, "outputs")
+    read, written = promote_variables(module)
+    if read:
+        main.attrs[ENTRY_FUNCTION] = main.attrs.get(ENTRY_FUNCTION, {}) | {
+            "inputs": ",".join([*inputs, *(key.name for key in read)]),
+            "outputs": ",".join([*outputs, *(f"{key.name}/updated" for key in written)]),
+        }
 
 
 def promote_variables(module: Module) -> Promoted:
