@@ -31,8 +31,12 @@ func.func @order_through_a_no_op_is_kept(%v: tensor<!tf_type.resource>, %x: tens
 
 // -----
 
-// CHECK-LABEL: func.func @a_switch_keeps_its_graph
-// CHECK-NEXT: "tf.graph"
+// CHECK-LABEL: func.func @a_switch_keeps_its_graph(
+// CHECK-NEXT: %[[R:.*]] = "tf.graph"()
+// CHECK-NEXT: %[[V0:.*]]:2 = "tf.Switch"(%arg0, %arg1)
+// CHECK-NEXT: "tf.fetch"(%[[V0]]#1)
+// CHECK-NEXT: })
+// CHECK-NEXT: return %[[R]] :
 func.func @a_switch_keeps_its_graph(%x: tensor<f32>, %p: tensor<i1>) -> tensor<f32> {
   %r = "tf.graph"() ({
     %0:2 = "tf.Switch"(%x, %p) : (tensor<f32>, tensor<i1>) -> (tensor<f32>, tensor<f32>)

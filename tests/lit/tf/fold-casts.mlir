@@ -1,11 +1,12 @@
 // RUN: graphkiln opt %s -p fold-casts | filecheck %s
 // RUN: graphkiln opt %s -p tf-to-prim | filecheck %s --check-prefix=PRIM
 
-// CHECK-LABEL: func.func @only_inserted_casts_of_constants
-// CHECK-NEXT: %0 = "tf.Const"() <{value = dense<[1.000000e+00, 3.000000e+00]> : tensor<2xbf16>}>
-// CHECK-NEXT: "tf.Const"
-// CHECK-NEXT: "tf.Cast"
-// CHECK-NEXT: "tf.Cast"(%arg0)
+// CHECK-LABEL: func.func @only_inserted_casts_of_constants(
+// CHECK-NEXT: %[[FOLDED:.*]] = "tf.Const"() <{value = dense<[1.000000e+00, 3.000000e+00]> : tensor<2xbf16>
+// CHECK-NEXT: %[[B:.*]] = "tf.Const"() <{value = dense<[5.000000e+00, 6.000000e+00]> : tensor<2xf32>
+// CHECK-NEXT: %[[USERS_CAST:.*]] = "tf.Cast"(%[[B]])
+// CHECK-NEXT: %[[NOT_CONSTANT:.*]] = "tf.Cast"(%arg0)
+// CHECK-NEXT: return %[[FOLDED]], %[[USERS_CAST]], %[[NOT_CONSTANT]] :
 func.func @only_inserted_casts_of_constants(%x: tensor<2xf32>) -> (tensor<2xbf16>, tensor<2xbf16>, tensor<2xbf16>) {
   %a = "tf.Const"() <{value = dense<[1.001, 3.0]> : tensor<2xf32>}> : () -> tensor<2xf32>
   %0 = "tf.Cast"(%a) {_gk_inserted = true} : (tensor<2xf32>) -> tensor<2xbf16>

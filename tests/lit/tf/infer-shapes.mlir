@@ -105,3 +105,107 @@ func.func @clash(%x: tensor<10x11xf32>, %y: tensor<10x10xf32>) {
   %0 = "tf.Add"(%x, %y) : (tensor<10x11xf32>, tensor<10x10xf32>) -> tensor<*xf32>
   return
 }
+
+// -----
+
+// CHECK-LABEL: func.func @broadcasting_learns_from_either_side(
+// CHECK-NEXT: %[[Z:.*]] = "tf.AddV2"(%arg0, %arg1) {{.*}} -> tensor<?x4x3xf32>
+// CHECK-NEXT: return %[[Z]] : tensor<?x4x3xf32>
+func.func @broadcasting_learns_from_either_side(%x: tensor<?x1x3xf32>, %y: tensor<4x?xf32>) -> tensor<*xf32> {
+  %z = "tf.AddV2"(%x, %y) : (tensor<?x1x3xf32>, tensor<4x?xf32>) -> tensor<*xf32>
+  return %z : tensor<*xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_matmul_with_transposed_sides(
+// CHECK-NEXT: "tf.MatMul"(%arg0, %arg1) {{.*}} -> tensor<?x4xf32>
+func.func @a_matmul_with_transposed_sides(%x: tensor<3x?xf32>, %w: tensor<4x3xf32>) {
+  %y = "tf.MatMul"(%x, %w) <{transpose_a = true, transpose_b = true}> : (tensor<3x?xf32>, tensor<4x3xf32>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @windows_round_up_when_padded_and_down_when_not(
+// CHECK-NEXT: "tf.MaxPool"(%arg0) {{.*}} -> tensor<?x4x4x3xf32>
+// CHECK-NEXT: "tf.MaxPool"(%arg0) {{.*}} -> tensor<?x3x3x3xf32>
+func.func @windows_round_up_when_padded_and_down_when_not(%x: tensor<?x7x8x3xf32>) {
+  %a = "tf.MaxPool"(%x) <{ksize = [1, 3, 3, 1], padding = "SAME", strides = [1, 2, 2, 1]}> : (tensor<?x7x8x3xf32>) -> tensor<*xf32>
+  %b = "tf.MaxPool"(%x) <{ksize = [1, 3, 3, 1], padding = "VALID", strides = [1, 2, 2, 1]}> : (tensor<?x7x8x3xf32>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_reshape_works_out_its_last_dimension(
+// CHECK: "tf.Reshape"(%arg0, %{{[^,)]*}}) {{.*}} -> tensor<3x8xf32>
+func.func @a_reshape_works_out_its_last_dimension(%x: tensor<4x6xf32>) {
+  %shape = "tf.Const"() <{value = dense<[3, -1]> : tensor<2xi32>}> : () -> tensor<2xi32>
+  %y = "tf.Reshape"(%x, %shape) : (tensor<4x6xf32>, tensor<2xi32>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_fed_shape_tells_only_the_rank(
+// CHECK-NEXT: "tf.Reshape"(%arg0, %arg1) {{.*}} -> tensor<?x?x?xf32>
+// CHECK-NEXT: "tf.Reshape"(%arg0, %arg2) {{.*}} -> tensor<*xf32>
+func.func @a_fed_shape_tells_only_the_rank(%x: tensor<24xf32>, %three: tensor<3xi32>, %any: tensor<?xi32>) {
+  %a = "tf.Reshape"(%x, %three) : (tensor<24xf32>, tensor<3xi32>) -> tensor<*xf32>
+  %b = "tf.Reshape"(%x, %any) : (tensor<24xf32>, tensor<?xi32>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_declared_dimension_is_kept(
+// CHECK-NEXT: "tf.Neg"(%arg0) {{.*}} -> tensor<5x3xf32>
+func.func @a_declared_dimension_is_kept(%x: tensor<?x3xf32>) {
+  %y = "tf.Neg"(%x) : (tensor<?x3xf32>) -> tensor<5x?xf32>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @branches_keep_what_they_agree_on(
+// CHECK-NEXT: "tf.If"(%arg0, %arg1, %arg2) {{.*}} -> tensor<?x3xf32>
+func.func @branches_keep_what_they_agree_on(%p: tensor<i1>, %x: tensor<2x3xf32>, %y: tensor<4x3xf32>) {
+  %z = "tf.If"(%p, %x, %y) <{then_branch = @first, else_branch = @second}> : (tensor<i1>, tensor<2x3xf32>, tensor<4x3xf32>) -> tensor<*xf32>
+  return
+}
+func.func private @first(%x: tensor<*xf32>, %y: tensor<*xf32>) -> tensor<*xf32> {
+  return %x : tensor<*xf32>
+}
+func.func private @second(%x: tensor<*xf32>, %y: tensor<*xf32>) -> tensor<*xf32> {
+  return %y : tensor<*xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_count_that_depends_on_values(
+// CHECK-NEXT: "tf.Where"(%arg0) {{.*}} -> tensor<?x2xi64>
+func.func @a_count_that_depends_on_values(%mask: tensor<2x5xi1>) {
+  %places = "tf.Where"(%mask) : (tensor<2x5xi1>) -> tensor<*xi64>
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_read_has_the_shape_of_its_variable(
+// CHECK-NEXT: %[[V:.*]] = "tf.VarHandleOp"()
+// CHECK-NEXT: "tf.ReadVariableOp"(%[[V]]) {{.*}} -> tensor<2x?xf32>
+func.func @a_read_has_the_shape_of_its_variable() {
+  %v = "tf.VarHandleOp"() <{dtype = f32, shape = #tf_type.shape<2x?>, shared_name = "v"}> : () -> tensor<!tf_type.resource>
+  %x = "tf.ReadVariableOp"(%v) : (tensor<!tf_type.resource>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+func.func @parts_that_cannot_be_joined(%x: tensor<2x3xf32>, %y: tensor<2x4xf32>) {
+  %axis = "tf.Const"() <{value = dense<0> : tensor<i32>}> : () -> tensor<i32>
+  // expected-error@+1 {{Dimensions of inputs should match: [2,3] vs. [2,4]}}
+  %z = "tf.ConcatV2"(%x, %y, %axis) : (tensor<2x3xf32>, tensor<2x4xf32>, tensor<i32>) -> tensor<*xf32>
+  return
+}

@@ -1,13 +1,19 @@
 // RUN: graphkiln opt %s -p lift-control-flow,flatten-graph --split-input-file --verify-diagnostics | filecheck %s
 
-// CHECK-LABEL: func.func @conditional
-// CHECK-NEXT: %0 = "tf.If"(%arg1, %arg0) <{else_branch = @cond_else, then_branch = @cond_then}>
-// CHECK: func.func private @cond_then
-// CHECK-NOT: tf.Neg
-// CHECK: tf.Abs
-// CHECK: func.func private @cond_else
-// CHECK-NOT: tf.Abs
-// CHECK: tf.Neg
+// CHECK-LABEL: func.func @conditional(
+// CHECK-NEXT: %[[IF:.*]] = "tf.If"(%arg1, %arg0) <{else_branch = @cond_else, then_branch = @cond_then}>
+// CHECK-NEXT: %[[MERGED:.*]] = "tf.Identity"(%[[IF]])
+// CHECK-NEXT: return %[[MERGED]] :
+// CHECK: func.func private @cond_then(
+// CHECK-NEXT: %[[TAKEN:.*]] = "tf.Identity"(%arg0)
+// CHECK-NEXT: %[[ABS:.*]] = "tf.Abs"(%[[TAKEN]])
+// CHECK-NEXT: %[[THEN:.*]] = "tf.Identity"(%[[ABS]])
+// CHECK-NEXT: return %[[THEN]] :
+// CHECK: func.func private @cond_else(
+// CHECK-NEXT: %[[OTHER:.*]] = "tf.Identity"(%arg0)
+// CHECK-NEXT: %[[NEG:.*]] = "tf.Neg"(%[[OTHER]])
+// CHECK-NEXT: %[[ELSE:.*]] = "tf.Identity"(%[[NEG]])
+// CHECK-NEXT: return %[[ELSE]] :
 func.func @conditional(%x: tensor<f32>, %p: tensor<i1>) -> tensor<f32> {
   %r = "tf.graph"() ({
     %0:2 = "tf.Switch"(%x, %p) : (tensor<f32>, tensor<i1>) -> (tensor<f32>, tensor<f32>)
@@ -22,14 +28,16 @@ func.func @conditional(%x: tensor<f32>, %p: tensor<i1>) -> tensor<f32> {
 // -----
 
 // The invariant is one more operand, which the body returns as it is.
-// CHECK-LABEL: func.func @loop
-// CHECK-NEXT: %0:2 = "tf.While"(%arg0, %arg1) <{body = @while_body, cond = @while_cond}>
-// CHECK: func.func private @while_cond
-// CHECK-NEXT: "tf.Less"(%arg0, %arg1)
-// CHECK: func.func private @while_body
-// CHECK-NOT: tf.Less
-// CHECK: tf.Square
-// CHECK: return %{{.*}}, %arg1
+// CHECK-LABEL: func.func @loop(
+// CHECK-NEXT: %[[LOOP:.*]]:2 = "tf.While"(%arg0, %arg1) <{body = @while_body, cond = @while_cond}>
+// CHECK-NEXT: %[[EXIT:.*]] = "tf.Identity"(%[[LOOP]]#0)
+// CHECK-NEXT: return %[[EXIT]] :
+// CHECK: func.func private @while_cond(
+// CHECK-NEXT: %[[GO:.*]] = "tf.Less"(%arg0, %arg1)
+// CHECK: func.func private @while_body(
+// CHECK-NEXT: %[[CARRIED:.*]] = "tf.Identity"(%arg0)
+// CHECK-NEXT: %[[SQUARE:.*]] = "tf.Square"(%[[CARRIED]])
+// CHECK: return %{{[^,)]*}}, %arg1 :
 func.func @loop(%x: tensor<f32>, %limit: tensor<f32>) -> tensor<f32> {
   %r = "tf.graph"() ({
     %0 = "tf.Enter"(%x) <{frame_name = "f"}> : (tensor<f32>) -> tensor<f32>
@@ -48,8 +56,9 @@ func.func @loop(%x: tensor<f32>, %limit: tensor<f32>) -> tensor<f32> {
 
 // -----
 
-// CHECK-LABEL: func.func @a_plain_graph_is_not_even_pruned
-// CHECK-NEXT: tf.Neg
+// CHECK-LABEL: func.func @a_plain_graph_is_not_even_pruned(
+// CHECK-NEXT: "tf.Neg"(%arg0)
+// CHECK-NEXT: return %arg0 :
 // CHECK-NOT: func.func
 func.func @a_plain_graph_is_not_even_pruned(%x: tensor<f32>) -> tensor<f32> {
   %r = "tf.graph"() ({

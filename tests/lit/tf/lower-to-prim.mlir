@@ -1,10 +1,13 @@
 // RUN: graphkiln opt %s -p lower-to-prim,dce --split-input-file --verify-diagnostics | filecheck %s
 
-// CHECK-LABEL: func.func @each_unknown_extent_is_a_symbol
+// CHECK-LABEL: func.func @each_unknown_extent_is_a_symbol(
 // CHECK-SAME: #gk.dims<[s0]>
 // CHECK-SAME: #gk.dims<[s1]>
-// CHECK: "prim.check_dims"
-// CHECK: "prim.add"
+// CHECK-NEXT: "prim.check_dims"() {{.*}}error = "InvalidArgumentError"
+// CHECK-NEXT: %[[X:.*]] = "prim.broadcast"(%arg0) {shape = [#gk.dim<[[BOTH:#d[0-9]+]]>]}
+// CHECK-NEXT: %[[Y:.*]] = "prim.broadcast"(%arg1) {shape = [#gk.dim<[[BOTH]]>]}
+// CHECK-NEXT: %[[SUM:.*]] = "prim.add"(%[[X]], %[[Y]])
+// CHECK-NEXT: return %[[SUM]] :
 func.func @each_unknown_extent_is_a_symbol(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<*xf32> {
   %0 = "tf.AddV2"(%x, %y) : (tensor<?xf32>, tensor<?xf32>) -> tensor<*xf32>
   return %0 : tensor<*xf32>
@@ -48,12 +51,13 @@ func.func private @body(%x: tensor<*xf32>, %y: tensor<*xf32>) -> (tensor<*xf32>,
 
 // -----
 
-// CHECK-LABEL: func.func @an_unknown_rank_outlines_the_rest
-// CHECK-NEXT: "prim.host"(%arg0) {{.*}}by = ["rank"], callee = @specialized, handler = "specialize"
-// CHECK-NEXT: return
-// CHECK: func.func private @specialized
-// CHECK-NEXT: "tf.Neg"
-// CHECK-NEXT: "tf.Exp"
+// CHECK-LABEL: func.func @an_unknown_rank_outlines_the_rest(
+// CHECK-NEXT: %[[Y:.*]] = "prim.host"(%arg0) {{.*}}by = ["rank"]{{.*}}callee = @specialized{{.*}}handler = "specialize"
+// CHECK-NEXT: return %[[Y]] :
+// CHECK: func.func private @specialized(
+// CHECK-NEXT: %[[NEG:.*]] = "tf.Neg"(%arg0)
+// CHECK-NEXT: %[[EXP:.*]] = "tf.Exp"(%[[NEG]])
+// CHECK-NEXT: return %[[EXP]] :
 func.func @an_unknown_rank_outlines_the_rest(%x: tensor<*xf32>) -> tensor<*xf32> {
   %0 = "tf.Neg"(%x) : (tensor<*xf32>) -> tensor<*xf32>
   %1 = "tf.Exp"(%0) : (tensor<*xf32>) -> tensor<*xf32>
@@ -62,9 +66,10 @@ func.func @an_unknown_rank_outlines_the_rest(%x: tensor<*xf32>) -> tensor<*xf32>
 
 // -----
 
-// CHECK-LABEL: func.func @a_fed_axis_outlines_one_op
-// CHECK-NEXT: "prim.host"(%arg0, %arg1) {{.*}}by = ["", "value"]
-// CHECK-NEXT: "prim.neg"
+// CHECK-LABEL: func.func @a_fed_axis_outlines_one_op(
+// CHECK-NEXT: %[[SUM:.*]] = "prim.host"(%arg0, %arg1) {{.*}}by = ["", "value"]
+// CHECK-NEXT: %[[NEG:.*]] = "prim.neg"(%[[SUM]])
+// CHECK-NEXT: return %[[NEG]] :
 func.func @a_fed_axis_outlines_one_op(%x: tensor<2x3xf32>, %axis: tensor<i32>) -> tensor<*xf32> {
   %0 = "tf.Sum"(%x, %axis) : (tensor<2x3xf32>, tensor<i32>) -> tensor<*xf32>
   %1 = "tf.Neg"(%0) : (tensor<*xf32>) -> tensor<*xf32>

@@ -1,9 +1,9 @@
 // RUN: graphkiln opt %s -p prune-graph --split-input-file | filecheck %s
 
-// CHECK-LABEL: func.func @unfetched_nodes_go_even_with_effects
-// CHECK-NEXT: "tf.graph"
-// CHECK-NEXT: "tf.Neg"
-// CHECK-NEXT: "tf.fetch"
+// CHECK-LABEL: func.func @unfetched_nodes_go_even_with_effects(
+// CHECK-NEXT: "tf.graph"()
+// CHECK-NEXT: %[[NEG:.*]] = "tf.Neg"(%arg0)
+// CHECK-NEXT: "tf.fetch"(%[[NEG]])
 // CHECK-NOT: func.func
 func.func @unfetched_nodes_go_even_with_effects(%x: tensor<f32>, %ok: tensor<i1>) -> tensor<f32> {
   %r = "tf.graph"() ({
@@ -20,9 +20,13 @@ func.func private @unused(%x: tensor<f32>) -> tensor<f32> {
 
 // -----
 
-// CHECK-LABEL: func.func @control_edges_keep_nodes
-// CHECK: "tf.Assert"
-// CHECK-NEXT: "tf.Neg"
+// CHECK-LABEL: func.func @control_edges_keep_nodes(
+// CHECK-NEXT: %[[R:.*]] = "tf.graph"()
+// CHECK-NEXT: %[[CHECKED:.*]] = "tf.Assert"(%arg1, %arg0)
+// CHECK-NEXT: %[[V0:.*]] = "tf.Neg"(%arg0, %[[CHECKED]])
+// CHECK-NEXT: "tf.fetch"(%[[V0]])
+// CHECK-NEXT: })
+// CHECK-NEXT: return %[[R]] :
 func.func @control_edges_keep_nodes(%x: tensor<f32>, %ok: tensor<i1>) -> tensor<f32> {
   %r = "tf.graph"() ({
     %checked = "tf.Assert"(%ok, %x) : (tensor<i1>, tensor<f32>) -> !tf_type.control
@@ -34,9 +38,9 @@ func.func @control_edges_keep_nodes(%x: tensor<f32>, %ok: tensor<i1>) -> tensor<
 
 // -----
 
-// CHECK-LABEL: func.func @an_unused_loop_goes
-// CHECK-NEXT: "tf.graph"
-// CHECK-NEXT: "tf.fetch"
+// CHECK-LABEL: func.func @an_unused_loop_goes(
+// CHECK-NEXT: "tf.graph"()
+// CHECK-NEXT: "tf.fetch"(%arg0)
 func.func @an_unused_loop_goes(%x: tensor<f32>) -> tensor<f32> {
   %r = "tf.graph"() ({
     %0:2 = "tf.Merge"(%x, %1) : (tensor<f32>, tensor<f32>) -> (tensor<f32>, tensor<i32>)

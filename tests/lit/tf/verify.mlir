@@ -41,3 +41,65 @@ func.func @fetch_outside_a_graph() {
   }) : () -> ()
   return
 }
+
+// -----
+
+func.func @an_attribute_of_the_wrong_type(%x: tensor<2x2xf32>) {
+  // expected-error@+1 {{the attr 'transpose_a' must have the type 'bool'}}
+  %y = "tf.MatMul"(%x, %x) <{transpose_a = "yes"}> : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @a_value_outside_an_enum(%x: tensor<*xf32>) {
+  // expected-error@+1 {{Value for attr 'padding' of "FULL" is not in the list of allowed values: "SAME", "VALID", "EXPLICIT"}}
+  %y = "tf.Conv2D"(%x, %x) <{padding = "FULL", strides = [1, 1, 1, 1]}> : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  return
+}
+
+// -----
+
+func.func @an_element_type_that_the_op_does_not_take(%x: tensor<i32>) {
+  // expected-error@+1 {{Value for attr 'T' of int32 is not in the list of allowed values}}
+  %y = "tf.Sigmoid"(%x) : (tensor<i32>) -> tensor<i32>
+  return
+}
+
+// -----
+
+func.func @a_result_of_the_wrong_type(%x: tensor<f32>) {
+  // expected-error@+1 {{Output 0 of Less was passed float incompatible with expected bool}}
+  %y = "tf.Less"(%x, %x) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @a_control_edge_before_the_data(%x: tensor<f32>) {
+  %r = "tf.graph"() ({
+    %first = "tf.NoOp"() : () -> !tf_type.control
+    // expected-error@+1 {{Control dependencies must come after regular dependencies}}
+    %y = "tf.Neg"(%first, %x) : (!tf_type.control, tensor<f32>) -> tensor<f32>
+    "tf.fetch"(%y) : (tensor<f32>) -> ()
+  }) : () -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @a_graph_that_gives_what_it_does_not_fetch(%x: tensor<f32>) {
+  // expected-error@+1 {{the results of tf.graph must have the types of the tensors that it fetches}}
+  %r = "tf.graph"() ({
+    "tf.fetch"(%x) : (tensor<f32>) -> ()
+  }) : () -> tensor<i32>
+  return
+}
+
+// -----
+
+func.func @a_call_of_a_missing_function(%x: tensor<f32>) {
+  // expected-error@+1 {{the module has no function named 'absent'}}
+  %y = "tf.PartitionedCall"(%x) <{f = @absent}> : (tensor<f32>) -> tensor<f32>
+  return
+}

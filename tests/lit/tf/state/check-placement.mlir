@@ -1,6 +1,9 @@
 // RUN: graphkiln opt %s -p check-placement --split-input-file --verify-diagnostics | filecheck %s
 
-// CHECK-LABEL: func.func @spellings_of_the_cpu
+// CHECK-LABEL: func.func @spellings_of_the_cpu(
+// CHECK-NEXT: "tf.NoOp"() {device = "/cpu:0"}
+// CHECK-NEXT: "tf.NoOp"() {device = "CPU"}
+// CHECK-NEXT: "tf.NoOp"() {device = "/job:localhost/replica:0/task:0/device:CPU:*"}
 func.func @spellings_of_the_cpu() {
   "tf.NoOp"() {device = "/cpu:0"} : () -> ()
   "tf.NoOp"() {device = "CPU"} : () -> ()
@@ -21,5 +24,13 @@ func.func @a_gpu() {
 func.func @another_job() {
   // expected-error@+1 {{explicitly assigned to /job:ps/cpu:0}}
   "tf.NoOp"() {device = "/job:ps/cpu:0"} : () -> ()
+  return
+}
+
+// -----
+
+func.func @a_second_cpu() {
+  // expected-error@+1 {{explicitly assigned to /cpu:1}}
+  "tf.NoOp"() {device = "/cpu:1"} : () -> ()
   return
 }

@@ -40,10 +40,42 @@ func.func private @swap(%v: tensor<!tf_type.resource>, %w: tensor<!tf_type.resou
 
 // -----
 
-// CHECK-LABEL: func.func @a_gather_reads_first
-// CHECK-NEXT: %0 = "tf.ReadVariableOp"(%arg0)
-// CHECK: "tf.GatherV2"(%0, %arg1
+// CHECK-LABEL: func.func @a_gather_reads_first(
+// CHECK-NEXT: %[[TABLE:.*]] = "tf.ReadVariableOp"(%arg0)
+// CHECK-NEXT: %[[AXIS:.*]] = "tf.Const"() <{value = dense<0>
+// CHECK-NEXT: %[[ROWS:.*]] = "tf.GatherV2"(%[[TABLE]], %arg1, %[[AXIS]])
+// CHECK-NEXT: return %[[ROWS]] :
 func.func @a_gather_reads_first(%v: tensor<!tf_type.resource>, %i: tensor<2xi32>) -> tensor<*xf32> {
   %0 = "tf.ResourceGather"(%v, %i) : (tensor<!tf_type.resource>, tensor<2xi32>) -> tensor<*xf32>
   return %0 : tensor<*xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @each_use_gets_its_own_handle(
+// CHECK-NEXT: %[[WRITTEN:.*]] = "tf.VarHandleOp"() {{.*}}shared_name = "v"
+// CHECK-NEXT: "tf.AssignVariableOp"(%[[WRITTEN]], %arg0)
+// CHECK-NEXT: %[[READ:.*]] = "tf.VarHandleOp"() {{.*}}shared_name = "v"
+// CHECK-NEXT: %[[Y:.*]] = "tf.ReadVariableOp"(%[[READ]])
+// CHECK-NEXT: return %[[Y]] :
+func.func @each_use_gets_its_own_handle(%x: tensor<f32>) -> tensor<f32> {
+  %v = "tf.VarHandleOp"() <{dtype = f32, shape = #tf_type.shape<>, shared_name = "v"}> : () -> tensor<!tf_type.resource>
+  %alias = "tf.Identity"(%v) : (tensor<!tf_type.resource>) -> tensor<!tf_type.resource>
+  "tf.AssignVariableOp"(%alias, %x) : (tensor<!tf_type.resource>, tensor<f32>) -> ()
+  %y = "tf.ReadVariableOp"(%v) : (tensor<!tf_type.resource>) -> tensor<f32>
+  return %y : tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_handle_that_is_fed_stays_an_operand(
+// CHECK-NEXT: %[[Y:.*]] = "tf.If"(%arg0, %arg1)
+// CHECK-NEXT: return %[[Y]] :
+func.func @a_handle_that_is_fed_stays_an_operand(%p: tensor<i1>, %v: tensor<!tf_type.resource>) -> tensor<f32> {
+  %y = "tf.If"(%p, %v) <{then_branch = @read, else_branch = @read}> : (tensor<i1>, tensor<!tf_type.resource>) -> tensor<f32>
+  return %y : tensor<f32>
+}
+func.func private @read(%v: tensor<!tf_type.resource>) -> tensor<f32> {
+  %x = "tf.ReadVariableOp"(%v) : (tensor<!tf_type.resource>) -> tensor<f32>
+  return %x : tensor<f32>
 }
