@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 import graphkiln as gk
-from graphkiln.backends.llvm.toolchain import Machine
+from graphkiln.runtime.native.toolchain import Machine
 
 SHAPES = [(batch, length) for batch in (1, 2, 3, 5, 8) for length in (1, 2, 7, 16, 17, 31, 48, 64, 100, 129)]
 

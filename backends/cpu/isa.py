@@ -10,9 +10,9 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from graphkiln.backends.llvm.code import Function, Module
-from graphkiln.backends.llvm.toolchain import Machine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.runtime.native.toolchain import Machine
 
 SETTING = "GRAPHKILN_CPU"
 _DEFAULT_L2_BYTES = 512 << 10

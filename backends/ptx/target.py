@@ -10,9 +10,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from graphkiln.backends.llvm.toolchain import Machine
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.cuda.driver import OLDEST_CAPABILITY, Device
+from graphkiln.runtime.native.toolchain import Machine
 
 TF32_SETTING = "GRAPHKILN_TF32"
 

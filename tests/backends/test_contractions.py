@@ -9,13 +9,13 @@ import pytest
 
 from graphkiln.backends.cpu.compile import build_program, plan
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.llvm.toolchain import Machine
 from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.prim.contractions import CONV
 from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import Module, dims
 from graphkiln.ir.types import BF16, F32
 from graphkiln.passes.prim.hoist_strides import hoist_strides
+from graphkiln.runtime.native.toolchain import Machine
 from support.programs import ISAS, assert_agrees, build, on_cpu, type_of, use_isa
 
 SEEDS = range(*map(int, os.environ.get("GRAPHKILN_FUZZ_SEEDS", "0:60").split(":")))
