@@ -9,6 +9,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import errors
+from support import artifacts
 from support.engines import TARGETS, together
 from support.graph_builder import Graph
 
@@ -199,3 +200,18 @@ def test_importing_the_package_loads_no_compiler():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "graphkiln._model" in loaded
     assert not {"lark", "llvmlite", "graphkiln.passes", "tensorflow"} & set(loaded)
+
+
+def test_a_run_in_the_style_of_a_session_is_told_what_to_write():
+    model = gk.compile(artifacts.dense())
+    for fetches in (None, ["y:0"]):
+        with pytest.raises(gk.errors.InvalidArgumentError, match=r"no fetches: write model.run\(feeds\)"):
+            model.run(fetches, {"x": np.ones((1, 3))})
+
+
+@pytest.mark.oracle
+def test_one_tensorflow_tensor_is_one_name():
+    tf = pytest.importorskip("tensorflow").compat.v1
+    with tf.Graph().as_default() as graph:
+        x = tf.placeholder(tf.float32, [2])
+        assert gk.compile(graph, x, x * 2)([1, 2]).tolist() == [2, 4]

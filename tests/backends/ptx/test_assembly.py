@@ -1,5 +1,7 @@
 """NVIDIA's assembler takes a sample of every kernel family, and keeps the heavy ones in registers."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,9 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.ir import TensorType
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.types import BF16, F16, F32, F64, I32
-from support.gpu import assemble
+from support.gpu import assemble, find_ptxas
 from support.gpu_programs import attention, convolution, dense, layer_norm, max_pool, softmax
-from support.programs import build
+from support.programs import build, type_of
 
 
 def contractions(dtype):
@@ -49,3 +51,24 @@ def test_the_other_families_assemble(arch):
     function = build(body, *arrays, TensorType((Symbol(),), I32), TensorType((100,), F64))
     ptx = generate(function, Target.named(arch)).plan.ptx
     assert len(assemble(ptx, arch)) > 15 and ".extern .func" not in ptx
+
+
+def gated(b, x, bias):
+    shifted = b.add(x, bias)
+    return b.mul(shifted, b.apply(scalars.SIGMOID, shifted))
+
+
+def row_norms(b, x, bias):
+    shifted = b.add(x, bias)
+    return b.apply(scalars.SQRT, b.reduce(b.mul(shifted, shifted), [1]))
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(("body", "instruction"), [(gated, "div.rn"), (row_norms, "sqrt.rn")])
+def test_fused_kernels_assemble_for_a_gpu(body, instruction, arch, tmp_path):
+    x = np.ones((4, 100), np.float32)
+    ptx = generate(build(body, type_of(x, [0]), x[0]), Target.named(arch)).plan.ptx
+    assert ptx.count(".entry") == 1 and instruction in ptx and "%tid.x" in ptx
+    (tmp_path / "fused.ptx").write_text(ptx)
+    subprocess.run([find_ptxas(), f"-arch={arch}", "fused.ptx", "-o", "fused.cubin"], cwd=tmp_path, check=True)
+    assert (tmp_path / "fused.cubin").read_bytes().startswith(b"\x7fELF")

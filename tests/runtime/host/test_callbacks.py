@@ -178,3 +178,43 @@ def test_dropped_models_let_go_of_their_callbacks(engine):
     callbacks = [build_and_run(offset) for offset in range(10)]
     gc.collect()
     assert [reference() for reference in callbacks] == [None] * 10
+
+
+COLLATZ = """
+node { name: "n" op: "Placeholder"
+  attr { key: "dtype" value { type: DT_INT64 } } attr { key: "shape" value { shape {} } } }
+node { name: "loop" op: "While" input: "n"
+  attr { key: "T" value { list { type: DT_INT64 } } }
+  attr { key: "cond" value { func { name: "above_one" } } }
+  attr { key: "body" value { func { name: "step" } } } }
+versions { producer: 1000 }
+library {
+  function {
+    signature { name: "above_one" input_arg { name: "n" type: DT_INT64 } output_arg { name: "go" type: DT_BOOL } }
+    node_def { name: "one" op: "Const" attr { key: "dtype" value { type: DT_INT64 } }
+      attr { key: "value" value { tensor { dtype: DT_INT64 tensor_shape {} int64_val: 1 } } } }
+    node_def { name: "test" op: "Greater" input: "n" input: "one:output:0" attr { key: "T" value { type: DT_INT64 } } }
+    ret { key: "go" value: "test:z:0" } }
+  function {
+    signature { name: "step" input_arg { name: "n" type: DT_INT64 } output_arg { name: "next" type: DT_INT64 } }
+    node_def { name: "call" op: "PyFunc" input: "n" attr { key: "token" value { s: "collatz" } }
+      attr { key: "Tin" value { list { type: DT_INT64 } } } attr { key: "Tout" value { list { type: DT_INT64 } } } }
+    node_def { name: "scalar" op: "EnsureShape" input: "call:output:0"
+      attr { key: "T" value { type: DT_INT64 } } attr { key: "shape" value { shape {} } } }
+    ret { key: "next" value: "scalar:output:0" } }
+}
+"""
+
+
+def test_a_host_op_runs_inside_a_native_loop():
+    seen = []
+
+    def collatz(n):
+        seen.append(int(n))
+        return 3 * n + 1 if n % 2 else n // 2
+
+    model = gk.compile(COLLATZ.encode(), outputs=["loop"], py_funcs={"collatz": collatz})
+    assert model.run({"n": 6}) == [1]
+    assert seen == [6, 3, 10, 5, 16, 8, 4, 2]
+    planned = model.ir("loop")
+    assert planned.index('"prim.while"') < planned.index('handler = "py_func"')

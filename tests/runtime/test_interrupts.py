@@ -1,0 +1,55 @@
+"""A timeout or Ctrl-C stops a run or a compilation."""
+
+import pytest
+
+import graphkiln as gk
+from support.graph_builder import endless_loop
+from support.scripts import run_script
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference", "ptx-sim"])
+def test_a_timeout_stops_an_endless_loop(target):
+    model = gk.compile(endless_loop().proto, target=target)
+    with pytest.raises(gk.errors.DeadlineExceededError):
+        model.run({"x": 1}, timeout=0.01)
+    assert model.run({"x": 0}, timeout=600) == [0]
+    with pytest.raises(gk.errors.InvalidArgumentError, match="timeout must be"):
+        model.run({"x": 0}, timeout=-1)
+
+
+def test_ctrl_c_stops_an_endless_loop_with_or_without_host_calls():
+    script = """
+g = Graph()
+cond = g.function("cond", [np.int32], lambda f, x: f.op("NotEqual", x, f.const(0, np.int32)))
+def step(f, x):
+    return f.op("Reshape", f.py_func(abs, [x], [np.int32]), f.const([], np.int32))
+body = g.function("body", [np.int32], step)
+g.op("While", [g.placeholder("x", [], np.int32)], cond=cond, body=body)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for model, times in ((gk.compile(endless_loop().proto), 1), (gk.compile(g.proto, py_funcs=g.py_funcs), 20)):
+    for _ in range(times):
+        try:
+            threading.Timer(0.005, os.kill, (os.getpid(), signal.SIGINT)).start()
+            model(1)
+        except KeyboardInterrupt:
+            print(model(0))
+"""
+    assert run_script(script) == ["0"] * 21
+
+
+@pytest.mark.long
+def test_ctrl_c_in_a_finaliser_still_stops_a_compilation():
+    script = """
+class Freed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def progress(stage):
+    Freed()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.unraisablehook = id
+try:
+    gk.compile(artifacts.dense(), progress=lambda stage: stage == "fusing" and progress(stage))
+except KeyboardInterrupt:
+    print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert run_script(script) == ["True"]
