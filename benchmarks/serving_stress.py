@@ -11,7 +11,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.serving import Server, write_version
-from support.serving_stress import NAME, Stress, tagged_model
+from support.serving.stress import NAME, Stress, tagged_model
 
 TABLE_ROWS = 2_000_000
 

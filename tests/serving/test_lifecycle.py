@@ -12,7 +12,7 @@ from graphkiln._formats.record_streams import framed
 from graphkiln._serving.protocol.messages import serving_class
 from support.graph_builder import endless_loop
 from support.serving import HOST, MODELS, PREDICTION, Server, predict_request, wait_until, write_version
-from support.serving_stress import NAME, Stress, tagged_model
+from support.serving.stress import NAME, Stress, tagged_model
 
 FEEDS = {"x": [[5]], "ids": [2]}
 
