@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 from typing import Any, TypeVar
 from weakref import WeakSet
+
+from graphkiln.runtime.private_apis import force_release, llvm_lock
 
 L = TypeVar("L")
 
@@ -30,9 +31,7 @@ def freed_in_child(lock: L) -> L:
 
 def _hold() -> None:
     _held.enter_context(COMPILING)
-    # Loading and dropping a model take LLVM's lock alone. llvmlite has no public name for it.
-    if (library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)) is not None:
-        _held.enter_context(library._lock)
+    _held.enter_context(llvm_lock())  # loading and dropping a model take this one alone
 
 
 def _release() -> None:
@@ -44,7 +43,7 @@ def _start_child() -> None:
         if lock.acquire(blocking=False):
             lock.release()
         else:
-            lock._at_fork_reinit()  # as the standard library does; only its owner may release an `RLock`
+            force_release(lock)
     _release()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from graphkiln.ir.errors import InternalError
+from graphkiln.runtime.private_apis import free_pass_manager
 
 
 @functools.cache
@@ -27,6 +28,8 @@ class Machine:
     triple: str
     cpu: str
     features: str
+    inlines: bool = False
+    """Whether the code has functions that are marked `alwaysinline`."""
 
     def object_code(self, text: str) -> bytes:
         machine, module = self._prepare(text)
@@ -42,6 +45,8 @@ class Machine:
         """A module pass manager, and the pass builder to run it with."""
         # The code arrives vectorised, unrolled and hoisted, so LLVM's slow loop passes have nothing to add.
         passes = llvm.create_new_module_pass_manager()
+        if self.inlines:
+            passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
@@ -60,7 +65,5 @@ class Machine:
             raise InternalError(f"LLVM refused the generated code: {error}") from None
         passes, builder = self.pipeline(machine)
         passes.run(module, builder)
-        # llvmlite 0.50 never frees a module pass manager: its first base class has a `_dispose` that does nothing.
-        llvm.newpassmanagers.NewPassManager._dispose(passes)
-        passes.detach()
+        free_pass_manager(passes)
         return machine, module

@@ -13,16 +13,17 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from graphkiln.ir.errors import InternalError
-from graphkiln.runtime.host.kernels.machine import Builtin
+from graphkiln.runtime.host.kernels.machine import Address, Builtin
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.native.linking import Library
+from graphkiln.runtime.native.toolchain import Machine
 
 _WORD = ir.IntType(64)
 _ENTRY = "gk_kernel"
@@ -49,8 +50,8 @@ class Kernel:
     def _compile_and_run(self, *arguments: Any) -> int:
         with keeping_interrupts(), _COMPILING:
             if not hasattr(self, "_library"):
-                hints = self._function.__annotations__
-                takes_array = [hint == "Address" for name, hint in hints.items() if name != "return"]
+                hints = get_type_hints(self._function, include_extras=True)
+                takes_array = [hint == Address for name, hint in hints.items() if name != "return"]
                 self._library = Library(_object_code(self._function, takes_array), [_ENTRY])
                 parameters = [ctypes.py_object if flag else ctypes.c_int64 for flag in takes_array]
                 self._run = ctypes.PYFUNCTYPE(ctypes.c_int64, *parameters)(self._library.addresses[_ENTRY])
@@ -66,20 +67,8 @@ def _object_code(function: Callable[..., Any], takes_array: Sequence[bool]) -> b
         for argument, flag in zip(entry.args, takes_array)
     ]
     b.ret(b.call(_defined(module, function), arguments))
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(opt=2, reloc="pic", codemodel="small")
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
-    parsed.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
-    code: bytes = machine.emit_object(parsed)
-    return code
+    text = "\n".join(map(str, module.globals.values()))  # without a target, which the machine adds
+    return Machine(llvm.get_process_triple(), "", "", inlines=True).object_code(text)
 
 
 def _load(b: Any, address: Any, bits: int) -> Any:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Annotated, Any, NamedTuple, TypeAlias, cast
 
-Address: TypeAlias = int
+Address: TypeAlias = Annotated[int, "address"]
 """As the type of a kernel's parameter: Python passes a contiguous array, and the kernel gets its first element's."""
 
 
