@@ -1,11 +1,9 @@
-"""Streams the records of TFRecord and text files, plain or compressed, a block at a time."""
+"""Streams the records of TFRecord and text files, from blocks of bytes."""
 
 from __future__ import annotations
 
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -13,54 +11,10 @@ import numpy as np
 from graphkiln._formats.checksums import masked, masked_crc
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 
-_BLOCK_BYTES = 1 << 18
-_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _HEADER = struct.Struct("<QI")
 """A record's length and the checksum of that. Its bytes and their checksum follow."""
 _CRC_BYTES = 4
 FRAME_BYTES = _HEADER.size + _CRC_BYTES
-
-
-def checked_compression(compression: str) -> str:
-    if compression and compression not in _WINDOW_BITS:
-        raise InvalidArgumentError(f"Unsupported compression_type '{compression}'; it must be GZIP, ZLIB or empty")
-    return compression
-
-
-def blocks_of(stream: BinaryIO, name: str, compression: str = "") -> Iterator[bytes]:
-    """The content in pieces of bounded size."""
-    raw = iter(lambda: stream.read(_BLOCK_BYTES), b"")
-    return inflated(raw, name, compression) if compression else raw
-
-
-def inflated(blocks: Iterable[bytes], name: str, compression: str) -> Iterator[bytes]:
-    inflater, offset = None, 0
-    problem = f"{name}: the {compression} data is"
-    for block in blocks:
-        while True:
-            if inflater is None or (inflater.eof and block):  # compressed files may be concatenated
-                inflater = zlib.decompressobj(_WINDOW_BITS[compression])
-            try:
-                piece = inflater.decompress(block, _BLOCK_BYTES)
-            except zlib.error as error:
-                raise DataLossError(f"{problem} damaged after offset {offset} ({error})") from None
-            offset += len(piece)
-            if piece:
-                yield piece
-            block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            if not block and (inflater.eof or not piece):
-                break
-    if inflater is not None and not inflater.eof:
-        raise DataLossError(f"{problem} truncated at offset {offset}")
-
-
-def deflated(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
-    if not compression:
-        yield from blocks
-        return
-    deflater = zlib.compressobj(wbits=_WINDOW_BITS[compression])
-    yield from map(deflater.compress, blocks)
-    yield deflater.flush()
 
 
 def framed(record: bytes) -> bytes:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import io
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, TextIO
 
+from graphkiln._formats.compression import blocks_of
+from graphkiln._formats.file_kinds import is_kind
 from graphkiln.ir import limits
-from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 
 _SAMPLE_BYTES = 4096
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1d\x1f]")
 """Without white space, and the record separator that may stand between JSON texts."""
-_READ_AT_ONCE = 1 << 20
 _USUAL_COMPRESSION = 16
-_GZIP = b"\x1f\x8b\x08"
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
@@ -38,31 +36,29 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 
 def read_whole(stream: BinaryIO, label: str) -> bytes:
     """The stream may be a pipe or a device that never ends."""
-    content = _read_at_most(stream, limits.get_limits().file_bytes)
+    content = _at_most(blocks_of(stream, label), limits.get_limits().file_bytes)
     if content is None:
         raise limits.refusal("file_bytes", f"{label} goes on for more bytes")
     return content
 
 
-def _read_at_most(stream: BinaryIO | gzip.GzipFile, most: int) -> bytes | None:
+def _at_most(blocks: Iterable[bytes], most: int) -> bytes | None:
     content = io.BytesIO()
-    while content.write(stream.read(min(_READ_AT_ONCE, most + 1))):
+    for block in blocks:
+        content.write(block)
         if content.tell() > most:
             return None
     return content.getvalue()
 
 
 def decompressed(data: bytes, label: str) -> bytes:
-    if not data.startswith(_GZIP):
+    if not is_kind(data, "GZIP"):
         return data
     allowed = limits.get_limits()
     most, name = min(
         (allowed.file_bytes, "file_bytes"), (allowed.constant_bytes + _USUAL_COMPRESSION * len(data), "constant_bytes")
     )
-    try:
-        content = _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most)
-    except (EOFError, OSError, zlib.error) as error:
-        raise DataLossError(f"{label}: the gzip data is truncated or damaged ({error})") from None
+    content = _at_most(blocks_of(io.BytesIO(data), label, "GZIP"), most)
     if content is None:
         raise limits.refusal(name, f"{label} decompresses from {len(data):,} bytes to over {most:,}")
     return content

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from graphkiln._formats import record_streams
+from graphkiln._formats.compression import blocks_of, checked_compression, deflated
 from graphkiln.ir.attributes import bytes_to_text
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, OpError
 from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
@@ -15,7 +16,7 @@ from graphkiln.runtime.state.elements import scalar_of
 
 
 def _compression(node: Node) -> str:
-    return record_streams.checked_compression(bytes_to_text(node.scalar("compression_type", b"")))
+    return checked_compression(bytes_to_text(node.scalar("compression_type", b"")))
 
 
 def from_files(node: Node, read: Callable[[Iterator[bytes], str, int], Stream]) -> Dataset:
@@ -28,7 +29,7 @@ def from_files(node: Node, read: Callable[[Iterator[bytes], str, int], Stream]) 
         for number, name in enumerate(map(os.fsdecode, names.flat)):
             try:
                 with node.resources.files.open(name) as file, reporting(name):
-                    yield from read(record_streams.blocks_of(file, name, compression), name, number)
+                    yield from read(blocks_of(file, name, compression), name, number)
             except OpError as error:
                 yield error
 
@@ -60,7 +61,7 @@ def _fixed_length_records(node: Node) -> Dataset:
     def read(blocks: Iterator[bytes], name: str, _: int) -> Stream:
         with node.resources.files.open(name) as file:
             sizes = (
-                map(len, record_streams.blocks_of(file, name, _compression(node)))
+                map(len, blocks_of(file, name, _compression(node)))
                 if _compression(node)
                 else [file.seek(0, os.SEEK_END)]
             )
@@ -95,7 +96,7 @@ def write_tf_records(node: Node) -> None:
             yield record_streams.framed(record)
 
     with node.resources.files.create(node.scalar("filename")) as file:
-        file.writelines(record_streams.deflated(framed(), _compression(node)))
+        file.writelines(deflated(framed(), _compression(node)))
 
 
 MAKERS: dict[str, Maker] = {

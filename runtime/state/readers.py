@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln._formats import record_streams
+from graphkiln._formats.compression import blocks_of, checked_compression
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.executable import Handler, HostCall
@@ -47,9 +48,9 @@ class _Reader:
         if attrs["kind"] in ("IdentityReader", "WholeFileReader"):
             yield name, name if attrs["kind"] == "IdentityReader" else self._files.read(name)
             return
-        compression = record_streams.checked_compression(attrs.get("compression_type") or attrs.get("encoding", ""))
+        compression = checked_compression(attrs.get("compression_type") or attrs.get("encoding", ""))
         with self._files.open(name) as file, reporting(name):
-            blocks = record_streams.blocks_of(file, label, compression)
+            blocks = blocks_of(file, label, compression)
             yield from ((b"%s:%d" % (name, at), record) for at, record in _numbered(attrs, blocks, label))
 
     def close(self) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkiln._formats.record_streams import blocks_of, tf_records
+from graphkiln._formats.compression import blocks_of
+from graphkiln._formats.record_streams import tf_records
 from graphkiln._serving.protocol.messages import decode
 from graphkiln._serving.server.prediction_service import PredictionService
 from graphkiln._serving.server.servable import Servable

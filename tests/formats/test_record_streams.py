@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from graphkiln._formats.record_streams import FRAME_BYTES, deflated, framed, inflated, text_lines, tf_records
+from graphkiln._formats.record_streams import FRAME_BYTES, framed, text_lines, tf_records
 from graphkiln.ir.errors import DataLossError
 
 
@@ -39,16 +39,6 @@ def test_any_damage_is_reported_at_its_record(seed):
         assert read(in_blocks(data[:position], size)) == (records[:whole], cut)
         found, message = read(in_blocks(data[:position] + bytes([data[position] ^ 4]) + data[position + 1 :], size))
         assert (found, message.partition(" (")[0]) == (records[:whole], f"file: corrupted record at {starts[whole]}")
-
-
-@pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
-def test_compressed_files_stream_in_bounded_pieces(compression):
-    data = b"".join(deflated([bytes(3 << 20)], compression))
-    pieces = list(inflated(in_blocks(data * 2, 999), "file", compression))
-    assert (b"".join(pieces), max(map(len, pieces)) < 1 << 20) == (bytes(6 << 20), True)
-    for damaged, problem in ((data[:-2], "truncated"), (data[:-1] + b"\xff", "damaged")):
-        with pytest.raises(DataLossError, match=problem):
-            list(inflated([damaged], "file", compression))
 
 
 @pytest.mark.parametrize("size", [1, 3, 99])

@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from graphkiln._formats.file_kinds import IMAGES, kind_among
 from graphkiln._formats.text import decompressed, is_binary, open_text, read_file, start_of
 from graphkiln._spec import TensorSpec
 from graphkiln.frontend.names import canonical_name
@@ -28,8 +29,7 @@ from graphkiln.tools.scoring.table_source import TableSource
 from graphkiln.tools.streams import output_file
 
 GENERATED = ("random", "zeros", "ones")
-_NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
-_IMAGE = re.compile(rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*")
+_NUMPY = ("NPY", "ZIP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|gif|bmp|webp|tiff?|wav)\Z")
 
@@ -91,7 +91,7 @@ def read_archive(path: str) -> dict[str, Array]:
 
 
 def _load_numpy(data: bytes, path: str) -> Array | dict[str, Array]:
-    if not data.startswith((_NPY, _NPZ)):
+    if not kind_among(data, _NUMPY):
         raise InvalidArgumentError(f"{path} is not a NumPy file; say whose value it is, as in --input NAME={path}")
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
@@ -103,12 +103,12 @@ def _load_numpy(data: bytes, path: str) -> Array | dict[str, Array]:
 
 def _read_file(path: str, spec: TensorSpec, reading: Reading) -> Any:
     raw = read_file(path)
-    if spec.dtype == object and not raw.startswith((_NPY, _NPZ)) and not path.lower().endswith(".json"):
+    if spec.dtype == object and not kind_among(raw, _NUMPY) and not path.lower().endswith(".json"):
         return _with_leading_axes(raw, spec)  # an image to decode, or a serialised example
     data = decompressed(raw, path)
-    if data.startswith((_NPY, _NPZ)):
+    if kind_among(data, _NUMPY):
         return _pick(_load_numpy(data, path), spec, path)
-    if _IMAGE.match(data):
+    if kind_among(data, IMAGES) and is_binary(data):  # a table's first column may be BMI
         return _pixels(data, spec, path)
     start = start_of(data, path, reading.encoding).lstrip()
     if not start or (not reading.encoding and is_binary(data)):

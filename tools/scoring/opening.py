@@ -7,7 +7,9 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from graphkiln._formats.record_streams import inflated, starts_with_record
+from graphkiln._formats.compression import inflated
+from graphkiln._formats.file_kinds import is_kind, kind_among
+from graphkiln._formats.record_streams import starts_with_record
 from graphkiln._formats.text import is_binary, open_text, start_of
 from graphkiln.frontend.other_formats import reject_lfs_pointer
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
@@ -20,12 +22,12 @@ FORMATS = ("tfrecord", "jsonl", "json", "csv", "lines")
 _HEAD_BYTES = 4096
 _SUFFIXES = {"ndjson": "jsonl", "jsonl": "jsonl", "json": "json", "csv": "csv", "tsv": "csv"}
 _OTHERS = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a ZIP archive; save it as CSV, or unpack it",
-    (*(b"BZh%d1AY&SY" % level for level in range(1, 10)), b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): (
-        "compressed with bzip2, xz or Zstandard; unpack it, or pipe it to --records -"
+    **dict.fromkeys(("ZIP", "XLS"), "a workbook or a ZIP archive; save it as CSV, or unpack it"),
+    **dict.fromkeys(
+        ("BZIP2", "XZ", "ZSTD"), "compressed with bzip2, xz or Zstandard; unpack it, or pipe it to --records -"
     ),
-    (b"PAR1",): "Parquet; export it as CSV or JSON Lines",
-    (b"\x93NUMPY",): "a NumPy array; give it to --input",
+    "PARQUET": "Parquet; export it as CSV or JSON Lines",
+    "NPY": "a NumPy array; give it to --input",
 }
 
 
@@ -37,7 +39,7 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 def _compression(head: bytes) -> str:
     if starts_with_record(head):
         return ""
-    if head.startswith(b"\x1f\x8b"):
+    if is_kind(head, "GZIP"):
         return "GZIP"
     is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31 and is_binary(head)
     return "ZLIB" if is_zlib or head.startswith((b"\x78\x9c", b"\x78\xda")) else ""
@@ -54,8 +56,8 @@ def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Readi
         yield RecordSource(name, needs, blocks)
         return
     reject_lfs_pointer(head, name)
-    if other := next((what for signs, what in _OTHERS.items() if head.startswith(signs)), None):
-        raise InvalidArgumentError(f"{name} is {other}")
+    if other := kind_among(head, _OTHERS):
+        raise InvalidArgumentError(f"{name} is {_OTHERS[other]}")
     format_, start = reading.format or _SUFFIXES.get(suffix), start_of(head, name, reading.encoding).strip()
     if not format_ and not reading.encoding and is_binary(head):
         raise DataLossError(f"{name}: corrupted record at 0, if it is a TFRecord file; it is not CSV or JSON either")

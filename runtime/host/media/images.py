@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._formats.file_kinds import IMAGES, kind_among
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.limits import check_allocation
@@ -20,7 +21,6 @@ from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.media.jpeg import jpeg_pixels
 from graphkiln.runtime.host.media.png_gray import gamma_of, gray
 
-_SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
 _PNG_DEPTH = 24
 """Where a PNG file says how many bits a sample has."""
 _SIGNIFICANT_BITS = re.compile(rb"\0\0\0[\3\4]sBIT([\1-\x10]{3})")
@@ -112,7 +112,7 @@ def _bmp(contents: bytes, channels: int) -> Array:
 
 
 def _format_of(contents: bytes, accepted: tuple[str, ...]) -> str:
-    format_ = next((name for start, name in _SIGNATURES.items() if contents.startswith(start)), None)
+    format_ = kind_among(contents, IMAGES)
     if format_ is None or format_ not in accepted:
         found = f"it is {format_}" if format_ else f"it begins '{quoted(contents[:16])}'" if contents else "it is empty"
         raise InvalidArgumentError(f"Unknown image file format. One of {', '.join(accepted)} required, but {found}")

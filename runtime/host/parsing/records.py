@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import re
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
+from graphkiln._formats.compression import blocks_of
 from graphkiln._formats.schema import message_class, varint
 from graphkiln.dialects.tf.dtypes import tf_name, to_number
 from graphkiln.dialects.tf.tensors import read_tensor, write_shape
@@ -24,7 +25,6 @@ from graphkiln.runtime.host.text.numbers import parse_numbers
 from graphkiln.runtime.state.resources import Resources
 
 _QUOTED_FIELD = re.compile(rb'"((?:[^"]|"")*+)"')
-_INFLATED_AT_ONCE = 1 << 20
 
 
 @prepares("records.read_file")
@@ -175,7 +175,7 @@ def decode_json_example(texts: Array) -> list[Array]:
 
 
 def _from_zstandard(data: bytes, size: int) -> bytes:
-    """Its frames need not say how long they are, so it tries ever larger buffers."""
+    """Its frames need not say how long they are, and cramjam's streams have no limit, so it tries larger buffers."""
     cramjam, room = optional_library("cramjam", "Zstandard", "cramjam"), 8 * len(data) + 1024
     while True:
         buffer = np.empty(room, np.uint8)
@@ -193,16 +193,9 @@ def _decompressed(data: bytes, method: str, size: int) -> bytes:
     if method == "ZSTD":
         return _from_zstandard(data, size)
     parts = []
-    while data:  # a gzip file may have several members
-        stream = zlib.decompressobj(zlib.MAX_WBITS + 16 * (method == "GZIP"))
-        try:
-            while part := stream.decompress(data, _INFLATED_AT_ONCE):
-                parts.append(part)
-                size, data = size + len(part), stream.unconsumed_tail
-                check_allocation(size, "the decompressed data")
-        except zlib.error as error:
-            raise DataLossError(f"the data is not valid {method}: {error}") from None
-        data = stream.unused_data if method == "GZIP" else b""
+    for part in blocks_of(io.BytesIO(data), "a string", method, strict=False):
+        parts.append(part)
+        check_allocation(size := size + len(part), "the decompressed data")
     return b"".join(parts)
 
 

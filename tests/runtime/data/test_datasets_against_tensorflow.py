@@ -186,7 +186,7 @@ def test_random_chains_of_steps(seed):
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_files(tmp_path, compression):
-    from graphkiln._formats.record_streams import deflated
+    from graphkiln._formats.compression import deflated
 
     records, text = str(tmp_path / "a.records"), tmp_path / "a.txt"
     with tf.io.TFRecordWriter(records, compression) as writer:

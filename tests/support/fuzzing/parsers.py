@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 
 import graphkiln as gk
 from graphkiln._formats import record_streams, sorted_table
+from graphkiln._formats.compression import blocks_of
 from graphkiln._formats.schema import message_class
 from graphkiln._formats.text import as_text
 from graphkiln.dialects.tf.slice_specs import Slice
@@ -116,7 +117,7 @@ def tfrecord(data):
     compression = ("", "GZIP", "ZLIB")[data[0] % 3] if data else ""
     found = [data[1:]]
     with contextlib.suppress(gk.errors.DataLossError):
-        for run in record_streams.tf_records(record_streams.blocks_of(io.BytesIO(data[1:]), "f", compression), "f"):
+        for run in record_streams.tf_records(blocks_of(io.BytesIO(data[1:]), "f", compression), "f"):
             found += run if isinstance(run, list) else []
     _example_parser()(np.array(found[1:] or found, object))
 

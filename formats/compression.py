@@ -1,0 +1,60 @@
+"""GZIP and ZLIB streams, a block at a time, so that a small input cannot take much memory unchecked."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError
+
+_BLOCK_BYTES = 1 << 18
+_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+
+
+def checked_compression(compression: str) -> str:
+    if compression and compression not in _WINDOW_BITS:
+        raise InvalidArgumentError(f"Unsupported compression_type '{compression}'; it must be GZIP, ZLIB or empty")
+    return compression
+
+
+def blocks_of(stream: BinaryIO, name: str, compression: str = "", *, strict: bool = True) -> Iterator[bytes]:
+    """The content in pieces of bounded size."""
+    raw = iter(lambda: stream.read(_BLOCK_BYTES), b"")
+    return inflated(raw, name, compression, strict=strict) if compression else raw
+
+
+def inflated(blocks: Iterable[bytes], name: str, compression: str, *, strict: bool = True) -> Iterator[bytes]:
+    """Unless `strict`, the data may break off, and anything may follow a ZLIB stream, as for `DecodeCompressed`."""
+    inflater, offset = None, 0
+    problem = f"{name}: the {compression} data is"
+    for block in blocks:
+        while True:
+            if inflater is not None and inflater.eof:  # compressed files may be concatenated, and padded
+                if not strict and compression == "ZLIB":
+                    return
+                if not (block := block.lstrip(b"\0")):
+                    break
+            if inflater is None or inflater.eof:
+                inflater = zlib.decompressobj(_WINDOW_BITS[compression])
+            try:
+                piece = inflater.decompress(block, _BLOCK_BYTES)
+            except zlib.error as error:
+                raise DataLossError(f"{problem} damaged after offset {offset} ({error})") from None
+            offset += len(piece)
+            if piece:
+                yield piece
+            block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if not block and not piece:
+                break
+    if strict and inflater is not None and not inflater.eof:
+        raise DataLossError(f"{problem} truncated at offset {offset}")
+
+
+def deflated(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
+    if not compression:
+        yield from blocks
+        return
+    deflater = zlib.compressobj(wbits=_WINDOW_BITS[compression])
+    yield from map(deflater.compress, blocks)
+    yield deflater.flush()
