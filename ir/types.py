@@ -176,7 +176,7 @@ def format_shape(shape: Iterable[Dim | None] | None) -> str:
     return "[" + ",".join(str(dim) if isinstance(dim, int) else "?" for dim in shape) + "]"
 
 
-def on_host(type_: Type) -> bool:
+def holds_host_values(type_: Type) -> bool:
     """`lives_on_host`, or a list of such values."""
     return not type_.element.dtype.is_numeric if isinstance(type_, ListType) else lives_on_host(type_)
 

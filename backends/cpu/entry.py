@@ -28,7 +28,7 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
 from graphkiln.ir.limits import TERMS_FOR_A_BYTE
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import F64, I64, DType, ListType, on_host
+from graphkiln.ir.types import F64, I64, DType, ListType, holds_host_values
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.native.host_bridge import COPY_HANDLER, extents_of
 from graphkiln.runtime.native.host_lists import UPDATES
@@ -72,7 +72,7 @@ class EntryWriter:
 
     def write(self, function: Function) -> None:
         frame = self.frame
-        frame.place.update(zip((a for a in function.arguments if on_host(a.type)), function.attrs[BUFFERS]))
+        frame.place.update(zip((a for a in function.arguments if holds_host_values(a.type)), function.attrs[BUFFERS]))
         with frame.step(is_long=_is_long(function.body)):
             for position, argument in frame.each(enumerate(function.arguments)):
                 self._argument(position, argument)
@@ -90,7 +90,7 @@ class EntryWriter:
 
     def _result(self, terminator: Operation, position: int, value: Value) -> None:
         frame = self.frame
-        if on_host(value.type):
+        if holds_host_values(value.type):
             return
         frame.require_few_if_empty(value, is_walked=False)
         buffer = frame.results.at(position * BUFFER_WORDS, "i64")
@@ -108,7 +108,7 @@ class EntryWriter:
 
     def _operation(self, op: Operation) -> None:
         self.frame.place.update(zip(op.results, op.attrs.get(BUFFERS, ())))
-        needs_host = any(on_host(value.type) for value in (*op.operands, *op.results))
+        needs_host = any(holds_host_values(value.type) for value in (*op.operands, *op.results))
         if isinstance(op.kind, Primitive) and op.kind is not COPY and needs_host:
             self._host(op)
         elif op.kind in self._writers:
@@ -204,7 +204,7 @@ class EntryWriter:
         frame, source = self.frame, op.operands[position]
         if frame.place.get(source) == frame.place[target]:
             return
-        if on_host(target.type):
+        if holds_host_values(target.type):
             unknown = tuple(extents_of(target.type))
             attrs = {"consumes": position in op.attrs.get(CONSUMES, ())}
             frame.call_host(COPY_HANDLER, attrs, [source], [target], op.location, is_primitive=True, unknown=unknown)

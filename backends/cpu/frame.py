@@ -21,7 +21,7 @@ from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.limits import GROWTH
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import TensorType, Type, erased, on_host
+from graphkiln.ir.types import TensorType, Type, erased, holds_host_values
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.native.host_bridge import extents_of
@@ -106,7 +106,7 @@ class Frame:
         where, number = self.place[value]
         if where == "arena":
             self.address[value] = self._arena.at(number)
-        elif isinstance(value.type, TensorType) and not on_host(value.type):
+        elif isinstance(value.type, TensorType) and not holds_host_values(value.type):
             self.address[value] = self.buffer(value).word(Buffer.DATA, "ptr")
         else:
             self.address[value] = self.buffer(value)
@@ -129,7 +129,7 @@ class Frame:
     def allow_for(self, arguments: Iterable[Value]) -> None:
         """Raise the limit on allocation by what these tensors earn."""
         for value in self.each(arguments):
-            if isinstance(value.type, TensorType) and not on_host(value.type):
+            if isinstance(value.type, TensorType) and not holds_host_values(value.type):
                 self._most_bytes.set(self._most_bytes.get() + self.bytes_of(value) * GROWTH)
 
     def require_allowed(self, size: Val) -> None:
@@ -165,7 +165,9 @@ class Frame:
 
     def port(self, value: Value) -> Port:
         where, number = self.place.get(value, ("", None))
-        return Port(erased(value.type), number if on_host(value.type) else None, number if where == "lent" else None)
+        return Port(
+            erased(value.type), number if holds_host_values(value.type) else None, number if where == "lent" else None
+        )
 
     def word(self, value: Val, kind: str = "i") -> Word:
         """Pass a number along with the next failure or host call."""

@@ -18,7 +18,7 @@ from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
-from graphkiln.ir.types import ListType, erased, on_host
+from graphkiln.ir.types import ListType, erased, holds_host_values
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.memory import ALIGNMENT
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step
@@ -36,7 +36,7 @@ def _size(value: Value) -> Dim:
 
 
 def _is_object(value: Value) -> bool:
-    return on_host(value.type) or isinstance(value.type, ListType)
+    return holds_host_values(value.type) or isinstance(value.type, ListType)
 
 
 def _only_reads_on_the_host(op: Operation) -> bool:
@@ -102,7 +102,7 @@ class _Planner:
             self._places.update((result, Place(*where)) for result, where in zip(op.results, op.attrs.get(BUFFERS, ())))
             types = [value.type for value in (*op.operands, *op.results)]
             is_primitive = isinstance(op.kind, Primitive) and op.kind is not COPY
-            if is_primitive and any(map(on_host, types)):
+            if is_primitive and any(map(holds_host_values, types)):
                 self._host(op)
             elif is_primitive and any(isinstance(type_, ListType) for type_ in types):
                 operands, result = self._refs(op.operands), self._ref(op.result)

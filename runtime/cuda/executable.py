@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.errors import InvalidArgumentError, OpError
-from graphkiln.ir.types import TensorType, fits, format_shape, on_host
+from graphkiln.ir.types import TensorType, fits, format_shape, holds_host_values
 from graphkiln.runtime.cuda import transfers
 from graphkiln.runtime.cuda.driver import Driver
 from graphkiln.runtime.cuda.interop import Borrowed, DeviceArray, borrow, is_on_device
@@ -92,7 +92,7 @@ class PlanExecutable:
 
 
 def _is_dense(ref: Ref) -> bool:
-    return isinstance(ref.type, TensorType) and not on_host(ref.type)
+    return isinstance(ref.type, TensorType) and not holds_host_values(ref.type)
 
 
 def _take_resident(space: Workspace, ref: Ref, array: Borrowed) -> None:
@@ -111,7 +111,7 @@ def _take_resident(space: Workspace, ref: Ref, array: Borrowed) -> None:
         )
     transfers.bind_extents(space, type_, array)
     size = math.prod(array.shape) * array.dtype.itemsize
-    if on_host(type_):
+    if holds_host_values(type_):
         space.objects[ref.place] = space.download(array.address, array.shape, array.dtype)
     elif size and array.address % _ARGUMENT_ALIGNMENT == 0:
         space.borrowed[ref.place] = array.address

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Atom, Call, Dim
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import ListType, TensorType, on_host
+from graphkiln.ir.types import ListType, TensorType, holds_host_values
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.plan import Place, Plan, Ref, Step
 
@@ -82,9 +82,9 @@ class _Writer:
             case plan.ReadScalar(symbol, source):
                 yield f"download {self.ref(source)} as {self.dim(symbol)}"
             case plan.CallHost(call, _, operands, results, _):
-                yield from (f"download {self.ref(ref)}" for ref in operands if not on_host(ref.type))
+                yield from (f"download {self.ref(ref)}" for ref in operands if not holds_host_values(ref.type))
                 yield _noted(f"host {call.handler}", call.location)
-                yield from (f"upload {self.ref(ref)}" for ref in results if not on_host(ref.type))
+                yield from (f"upload {self.ref(ref)}" for ref in results if not holds_host_values(ref.type))
             case plan.UseList(primitive, _, operands, result, location):
                 yield _noted(f"{primitive}({', '.join(map(self.ref, operands))}) to {self.ref(result)}", location)
             case plan.While():

@@ -12,7 +12,7 @@ from graphkiln.ir.attributes import map_exprs
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import kind_named
-from graphkiln.ir.types import ListType, TensorType, Type, on_host
+from graphkiln.ir.types import ListType, TensorType, Type, holds_host_values
 from graphkiln.runtime.cuda.lists import download_list, upload_list
 from graphkiln.runtime.cuda.plan import CallHost, Ref
 from graphkiln.runtime.cuda.workspace import Workspace
@@ -21,7 +21,7 @@ from graphkiln.runtime.native.host_bridge import checked_result, extents_of, uns
 
 
 def send(space: Workspace, ref: Ref, value: Any) -> None:
-    if on_host(ref.type):
+    if holds_host_values(ref.type):
         space.objects[ref.place] = value
     elif isinstance(ref.type, ListType):
         space.objects[ref.place] = upload_list(space, value)
@@ -31,7 +31,7 @@ def send(space: Workspace, ref: Ref, value: Any) -> None:
 
 def receive(space: Workspace, ref: Ref) -> Any:
     """A value that its receiver may keep and change."""
-    if on_host(ref.type):
+    if holds_host_values(ref.type):
         return unshared(space.objects[ref.place])
     if isinstance(ref.type, ListType):
         return download_list(space, space.objects[ref.place], ref.type.element.dtype)
