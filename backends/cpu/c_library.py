@@ -22,7 +22,7 @@ from graphkiln.ir.core import Function
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import TensorType, format_shape, lives_on_host
 from graphkiln.runtime.native.abi import ALIGNMENT, MAX_RANK
-from graphkiln.runtime.native.program import Port, Program
+from graphkiln.runtime.native.program import NativePort, Program
 
 _MOST_WEIGHT_BYTES = 2000 << 20
 """Code reaches its data by 32-bit offsets."""
@@ -121,7 +121,7 @@ def _header(program: Program, isa: Isa, name: str, inputs: Sequence[str], output
     )
 
 
-def _table(ports: Sequence[Port], names: Sequence[str]) -> str:
+def _table(ports: Sequence[NativePort], names: Sequence[str]) -> str:
     lines = []
     for position, (port, name) in enumerate(zip(ports, names)):
         assert isinstance(port.type, TensorType)

@@ -25,7 +25,7 @@ from graphkiln.ir.types import TensorType, Type, erased, holds_host_values
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.native.host_bridge import extents_of
-from graphkiln.runtime.native.program import Check, HostSite, Port, Word
+from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word
 
 _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000
@@ -163,9 +163,9 @@ class Frame:
             if isinstance(extent, Symbol) and extent not in self.f.known:
                 self.f.known[extent] = buffer.word(Buffer.EXTENTS + axis)
 
-    def port(self, value: Value) -> Port:
+    def port(self, value: Value) -> NativePort:
         where, number = self.place.get(value, ("", None))
-        return Port(
+        return NativePort(
             erased(value.type), number if holds_host_values(value.type) else None, number if where == "lent" else None
         )
 

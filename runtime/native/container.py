@@ -28,7 +28,7 @@ from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_na
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import ALIGNMENT
-from graphkiln.runtime.native.program import Check, HostSite, Port, Program, Word
+from graphkiln.runtime.native.program import Check, HostSite, NativePort, Program, Word
 from graphkiln.runtime.native.weights import share
 
 MAGIC = b"\x89kiln\r\n"
@@ -38,21 +38,20 @@ _HEADER = struct.Struct("<7sBQQII")
 _PAGE = 4096
 
 _RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        Program,
-        Port,
-        Check,
-        HostSite,
-        HostCall,
-        Word,
-        Location,
-        TensorType,
-        ListType,
-        OpaqueType,
-        PartialShape,
-    )
+    "Program": Program,
+    "Port": NativePort,
+    "Check": Check,
+    "HostSite": HostSite,
+    "HostCall": HostCall,
+    "Word": Word,
+    "Location": Location,
+    "TensorType": TensorType,
+    "ListType": ListType,
+    "OpaqueType": OpaqueType,
+    "PartialShape": PartialShape,
 }
+"""By the tag that files hold, which stays when a class is renamed."""
+_TAGS = {kind: tag for tag, kind in _RECORDS.items()}
 
 
 def _rounded_up(size: int, multiple: int) -> int:
@@ -72,10 +71,9 @@ class _Encoder:
         return start
 
     def encode(self, value: Any) -> Any:
-        name = type(value).__name__
-        if _RECORDS.get(name) is type(value):
+        if tag := _TAGS.get(type(value)):
             fields = value if isinstance(value, tuple) else [getattr(value, f.name) for f in dataclasses.fields(value)]
-            return [name, *map(self.encode, fields)]
+            return [tag, *map(self.encode, fields)]
         match value:
             case np.generic():
                 return ["scalar", self.encode(np.asarray(value))]
@@ -96,7 +94,7 @@ class _Encoder:
                 return ["tuple", *map(self.encode, value)]
             case Mapping():
                 return ["dict", {key: self.encode(item) for key, item in value.items()}]
-        raise UnimplementedError(f"a program that holds a {name} cannot be stored")
+        raise UnimplementedError(f"a program that holds a {type(value).__name__} cannot be stored")
 
 
 class _Decoder:

@@ -22,7 +22,7 @@ from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context, Status
 from graphkiln.runtime.native.host_bridge import HostFunction, extents_of, failure, unshared
 from graphkiln.runtime.native.memory import address_of
 from graphkiln.runtime.native.profile import Profile, new_record, read_profile
-from graphkiln.runtime.native.program import Port, Program
+from graphkiln.runtime.native.program import NativePort, Program
 from graphkiln.runtime.native.python_entry import can_bind, make_python_function
 
 _PythonCall = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
@@ -182,7 +182,7 @@ class _Loaded:
             self._idle.append(context)
 
 
-def _pass_argument(port: Port, buffer: Array, values: dict[int, Any], argument: Any) -> None:
+def _pass_argument(port: NativePort, buffer: Array, values: dict[int, Any], argument: Any) -> None:
     if extents_of(port.type):
         memory.describe(buffer, (len(argument),) if isinstance(port.type, ListType) else argument.shape)
     if port.slot is not None:
@@ -193,7 +193,7 @@ def _pass_argument(port: Port, buffer: Array, values: dict[int, Any], argument: 
         buffer[Buffer.DATA] = address_of(argument)
 
 
-def _take_result(port: Port, buffer: Array, values: dict[int, Any]) -> Any:
+def _take_result(port: NativePort, buffer: Array, values: dict[int, Any]) -> Any:
     if port.slot is not None:
         return unshared(values[port.slot])
     if isinstance(port.type, ListType):

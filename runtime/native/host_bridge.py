@@ -20,7 +20,7 @@ from graphkiln.ir.types import ListType, TensorType, Type, format_shape
 from graphkiln.runtime.executable import Handler, HostBinder, HostCall
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.host_lists import UPDATES, immutable
-from graphkiln.runtime.native.program import Check, HostSite, Port, Word
+from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word
 
 COPY_HANDLER = "copy"
 
@@ -108,7 +108,9 @@ def _evaluator(call: HostCall) -> Any:
     return evaluate
 
 
-def _reader(port: Port, start: int, lends: bool, is_primitive: bool) -> Callable[[Sequence[int], dict[int, Any]], Any]:
+def _reader(
+    port: NativePort, start: int, lends: bool, is_primitive: bool
+) -> Callable[[Sequence[int], dict[int, Any]], Any]:
     """The words from `start` on are the value's address and its extents."""
     type_, slot, view = port.type, port.slot, memory.view
     if slot is not None:
@@ -124,7 +126,7 @@ def _reader(port: Port, start: int, lends: bool, is_primitive: bool) -> Callable
     return lambda words, _: view(words[start], words[extents], dtype).copy()
 
 
-def _writer(port: Port, start: int) -> Callable[[Sequence[int], dict[int, Any], Any], None]:
+def _writer(port: NativePort, start: int) -> Callable[[Sequence[int], dict[int, Any], Any], None]:
     """The address at `start` is that of the data for a static tensor, and of a buffer for anything else."""
     type_, slot, rank = port.type, port.slot, len(extents_of(port.type))
     extents = slice(start + 1, start + 1 + rank)

@@ -19,7 +19,7 @@ class Word:
     kind: str = "i"
 
 
-class Port(NamedTuple):
+class NativePort(NamedTuple):
     """An argument or a result. One that lives on the host is kept in the numbered slot."""
 
     type: Type
@@ -43,8 +43,8 @@ class HostSite(NamedTuple):
     call: HostCall
     is_primitive: bool
     first_word: int
-    operands: tuple[Port, ...]
-    results: tuple[Port, ...]
+    operands: tuple[NativePort, ...]
+    results: tuple[NativePort, ...]
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Program:
     support: bytes
     """An object with the thread pool and the CPython entry point; programs for one machine have the same."""
     weights: tuple[Array, ...]
-    arguments: tuple[Port, ...]
-    results: tuple[Port, ...]
+    arguments: tuple[NativePort, ...]
+    results: tuple[NativePort, ...]
     arena_bytes: int
     slots: tuple[str, ...]
     words: int
