@@ -24,7 +24,7 @@ from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export import graph_def as exporter
-from graphkiln.frontend.export.saved_model import SavedSignature, SavedVariable, write_saved_model
+from graphkiln.frontend.export.saved_model import ExportedVariable, SavedSignature, write_saved_model
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
@@ -120,7 +120,7 @@ def export_saved_model(signatures: Any, path: str | os.PathLike[str], *, tags: I
             saved[key] = SavedSignature(
                 traced.function.name, inputs, outputs, [list(variables).index(name) for name in used]
             )
-        values = [SavedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
+        values = [ExportedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
         write_saved_model(Path(path), library, saved, values, [tags] if isinstance(tags, str) else list(tags))
 
 

@@ -24,7 +24,7 @@ _PREDICT = "tensorflow/serving/predict"
 _CHECKPOINT_V2 = 2
 
 
-class SavedVariable(NamedTuple):
+class ExportedVariable(NamedTuple):
     name: str
     type: TensorType
     value: Array
@@ -44,7 +44,7 @@ def write_saved_model(
     folder: Path,
     library: Module,
     signatures: Mapping[str, SavedSignature],
-    variables: Sequence[SavedVariable],
+    variables: Sequence[ExportedVariable],
     tags: Sequence[str],
 ) -> None:
     """The model's file comes last, so that a server that watches the folder never finds it without its variables."""
@@ -82,7 +82,7 @@ class _Graph:
     def _strings(self, name: str, texts: Any) -> str:
         return self._node(name, "Const", value=np.array(texts, object), dtype=STRING)
 
-    def add_variables(self, variables: Sequence[SavedVariable]) -> list[str]:
+    def add_variables(self, variables: Sequence[ExportedVariable]) -> list[str]:
         """The handles, the ops that save and restore, and the collections by which TensorFlow 2 finds the variables."""
         if not variables:
             return []

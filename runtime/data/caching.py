@@ -14,7 +14,7 @@ from graphkiln.runtime.data.dataset import Dataset, Maker, Node, Stream
 from graphkiln.runtime.data.mapping import scalar_result
 from graphkiln.runtime.data.nesting import opened, spliced
 from graphkiln.runtime.files.checkpoints.reading import CheckpointReader
-from graphkiln.runtime.files.checkpoints.writing import Saved, write_parts
+from graphkiln.runtime.files.checkpoints.writing import SavedTensor, write_parts
 from graphkiln.runtime.state.elements import Element, scalar_of
 
 
@@ -74,11 +74,11 @@ def _permitted(judge: Callable[[str], str], name: str) -> str | None:
         return None
 
 
-def _keyed(elements: list[Element]) -> Iterator[Saved]:
+def _keyed(elements: list[Element]) -> Iterator[SavedTensor]:
     """TensorFlow's own keys, which sort by element and then by component."""
     for row, element in enumerate(elements):
         width = len(str(len(element) - 1))
-        yield from (Saved(b"%7d_%*d" % (row, width, i), tensor) for i, tensor in enumerate(element))
+        yield from (SavedTensor(b"%7d_%*d" % (row, width, i), tensor) for i, tensor in enumerate(element))
 
 
 def _stored(reader: CheckpointReader, prefix: str) -> Stream:

@@ -17,10 +17,10 @@ from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import dtype_of
 from graphkiln.runtime.files.access import FileAccess
-from graphkiln.runtime.files.checkpoints.writing import Saved
+from graphkiln.runtime.files.checkpoints.writing import SavedTensor
 
 
-def write_first_format(name: str, items: Iterable[Saved], files: FileAccess) -> None:
+def write_first_format(name: str, items: Iterable[SavedTensor], files: FileAccess) -> None:
     message = message_class("SavedTensorSlices")
     header = message(meta={"versions": {"producer": 1}})
     described: dict[bytes, Proto] = {}

@@ -17,7 +17,7 @@ from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.files.checkpoints.first_format import FirstFormatReader, write_first_format
 from graphkiln.runtime.files.checkpoints.reading import CheckpointReader
-from graphkiln.runtime.files.checkpoints.writing import Saved, merge_checkpoints, write_parts
+from graphkiln.runtime.files.checkpoints.writing import SavedTensor, merge_checkpoints, write_parts
 from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.state.elements import scalar_of
 
@@ -44,7 +44,7 @@ def _save(call: HostCall, files: FileAccess, prefix: Array, names: Array, *rest:
         if tensor.dtype == object and not all(isinstance(item, bytes) for item in tensor.flat):
             raise InvalidArgumentError(f"{bytes_to_text(name)} is a handle or a variant, which cannot be saved")
     write = write_parts if call.handler == "io.SaveV2" else write_first_format
-    write(_path(prefix), map(Saved, names.flat, tensors, map(bytes_to_text, specs.flat)), files)
+    write(_path(prefix), map(SavedTensor, names.flat, tensors, map(bytes_to_text, specs.flat)), files)
     return []
 
 

@@ -21,7 +21,7 @@ from graphkiln.runtime.files.access import FileAccess, reporting
 from graphkiln.runtime.files.checkpoints.reading import CheckpointReader, data_file, string_lengths
 
 
-class Saved(NamedTuple):
+class SavedTensor(NamedTuple):
     """A tensor, or with a spec such as `200 2 100,100:-` one part of it."""
 
     name: bytes
@@ -40,11 +40,13 @@ class Saved(NamedTuple):
 
 def write_checkpoint(prefix: str, tensors: Mapping[Any, Array], files: FileAccess | None = None) -> None:
     """The keys are text or bytes. With no `files`, the caller answers for the place."""
-    items = [Saved(key if isinstance(key, bytes) else text_to_bytes(key), value) for key, value in tensors.items()]
+    items = [
+        SavedTensor(key if isinstance(key, bytes) else text_to_bytes(key), value) for key, value in tensors.items()
+    ]
     write_parts(prefix, items, files or FileAccess(writable=[os.path.dirname(prefix)]))
 
 
-def write_parts(prefix: str, items: Iterable[Saved], files: FileAccess) -> None:
+def write_parts(prefix: str, items: Iterable[SavedTensor], files: FileAccess) -> None:
     """Files that were there stay unless all of it can be written."""
     entries: dict[bytes, Proto] = {}
     with files.create(f"{prefix}.index") as index, files.create(data_file(prefix, 0, 1)) as data:
