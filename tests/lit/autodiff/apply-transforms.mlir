@@ -93,6 +93,22 @@ func.func private @negated(%y: tensor<f32>, %x: tensor<f32>, %dy: tensor<f32>) -
 
 // -----
 
+// CHECK-LABEL: func.func @without_a_request_only_the_marks_go(
+// CHECK-NEXT: %[[Y:.*]] = "prim.exp"(%arg0)
+// CHECK-NEXT: return %[[Y]] :
+func.func @without_a_request_only_the_marks_go(%x: tensor<f32>) -> tensor<f32> {
+  %watched = "gk.watch"(%x) : (tensor<f32>) -> tensor<f32>
+  %e = "tf.Exp"(%watched) : (tensor<f32>) -> tensor<f32>
+  %y = "gk.custom_gradient"(%e, %watched) {backward = @negated, returned = [0], targets = 1} : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  return %y : tensor<f32>
+}
+func.func private @negated(%y: tensor<f32>, %x: tensor<f32>, %dy: tensor<f32>) -> tensor<f32> {
+  %dx = "tf.Neg"(%dy) : (tensor<f32>) -> tensor<f32>
+  return %dx : tensor<f32>
+}
+
+// -----
+
 func.func @a_callback_has_no_derivative(%x: tensor<f32>, %dy: tensor<f32>) -> tensor<f32> {
   // expected-error@+1 {{a numpy_function, or a model with state of its own, has no derivative}}
   %y = "tf.PyFunc"(%x) <{token = "f"}> : (tensor<f32>) -> tensor<f32>

@@ -183,6 +183,23 @@ func.func @a_check_becomes_an_assert(%p: tensor<3xi1>) {
 
 // -----
 
+// CHECK-LABEL: func.func @a_function_that_a_kept_op_names_is_left_as_it_is(
+// CHECK-NEXT: %[[Y:.*]] = "tf.PartitionedCall"(%arg0) <{f = @kept}>
+// CHECK-NEXT: return %[[Y]] :
+// CHECK: func.func private @kept(
+// CHECK-NEXT: %[[RELU:.*]] = "tf.Relu"(%arg0)
+// CHECK-NEXT: return %[[RELU]] :
+func.func @a_function_that_a_kept_op_names_is_left_as_it_is(%x: tensor<f32>) -> tensor<f32> {
+  %y = "prim.host"(%x) {handler = "opaque", op = "PartitionedCall", options = {f = @kept}} : (tensor<f32>) -> tensor<f32>
+  return %y : tensor<f32>
+}
+func.func private @kept(%x: tensor<f32>) -> tensor<f32> {
+  %y = "tf.Relu"(%x) : (tensor<f32>) -> tensor<f32>
+  return %y : tensor<f32>
+}
+
+// -----
+
 func.func @a_running_maximum_has_no_op(%x: tensor<3xf32>) -> tensor<3xf32> {
   // expected-error@+1 {{TensorFlow has no op for a running max}}
   %y = "prim.scan"(%x) {axis = 0, combine = "max"} : (tensor<3xf32>) -> tensor<3xf32>

@@ -76,3 +76,16 @@ func.func @wrong_count(%x: tensor<?xf32>) -> tensor<*xf32> {
 func.func private @first(%x: tensor<*xf32>, %y: tensor<*xf32>) -> tensor<*xf32> {
   return %x : tensor<*xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @a_plain_call_is_not_batched(
+// CHECK-NEXT: %[[Y:.*]] = "tf.StatefulPartitionedCall"(%arg0)
+// CHECK-NEXT: return %[[Y]] :
+func.func @a_plain_call_is_not_batched(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = "tf.StatefulPartitionedCall"(%x) <{f = @same}> : (tensor<?xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+func.func private @same(%x: tensor<?xf32>) -> tensor<?xf32> {
+  return %x : tensor<?xf32>
+}
