@@ -172,3 +172,9 @@ def test_progress_shows_only_on_a_terminal():
     os.close(terminal)
     os.close(reader)
     assert b"reading the model" in shown
+
+
+def test_a_table_that_begins_like_a_bitmap_is_a_table(tmp_path):
+    (tmp_path / "plain.csv").write_text("1,2\n3,4\n")
+    (tmp_path / "titled.csv").write_text("BMI,age\n1,2\n3,4\n")
+    assert graphkiln("run m.pb --input x=titled.csv") == graphkiln("run m.pb --input x=plain.csv")
