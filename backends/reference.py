@@ -7,20 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphkiln.backends.backend import BackendOptions
+from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import exprs_in, map_exprs
-from graphkiln.ir.core import Function, Operation, Region, Value
+from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
-from graphkiln.ir.errors import SLIPS, InvalidArgumentError, OpError, as_op_error
+from graphkiln.ir.errors import SLIPS, InternalError, InvalidArgumentError, OpError, as_op_error
 from graphkiln.ir.types import ListType, TensorType, Type, erased, format_shape
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, Handler, HostBinder, HostCall, conforms
 
 _NEVER_PAST_A_LIMIT = 1 << 16
+_NO_STAGES = "the reference has no stage below prim"
 
 
 class _Step(NamedTuple):
@@ -70,6 +73,22 @@ class _Frame:
                         self.bind(dim, extent)
 
 
+class ReferenceBackend:
+    pipeline = ""
+    stages: tuple[str, ...] = ()
+    target = None
+
+    def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
+        if options.arch is not None:
+            raise InvalidArgumentError("the target 'reference' has no machine code, and so takes no arch")
+
+    def compile(self, module: Module, bind_host: HostBinder) -> ReferenceExecutable:
+        return ReferenceExecutable(module.main, bind_host)
+
+    def listing(self, module: Module, stage: str) -> str:
+        raise InternalError(_NO_STAGES)
+
+
 class ReferenceExecutable:
     """An `Executable` for a function of primitives. It lets go of each value after its last use."""
 
@@ -82,6 +101,12 @@ class ReferenceExecutable:
         self._plan(function.body)
         types = tuple(argument.type for argument in function.arguments)
         self._argument_symbols = [e for e in exprs_in(types) if isinstance(e, Symbol) and e is not DYNAMIC]
+
+    def takes_as_it_is(self, value: object) -> bool:
+        return False
+
+    def text(self, stage: str) -> str:
+        raise InternalError(_NO_STAGES)
 
     def _plan(self, region: Region) -> set[Value]:
         """Record the steps of `region`, and give the values that it takes from outside."""

@@ -14,7 +14,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import graphkiln as gk
-from graphkiln._cross import generate_for_gpu
+from graphkiln._build import plan_model
+from graphkiln._options import Options
+from graphkiln.dialects.loop.target import GpuTarget
+from graphkiln.frontend.selection import Selection
 from support.gpu import assemble
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -25,12 +28,16 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--amp", choices=["float16", "bfloat16"])
     options, counts = parser.parse_args(), Counter[str]()
+    how = Options(amp=options.amp)
     for file in sorted(file for folder in options.folders for file in folder.rglob("case.json")):
         case = json.loads(file.read_text())
         selection = {key: case[key] for key in ("inputs", "outputs", "signature", "tags", "init") if key in case}
         for arch in ARCHITECTURES:
             try:
-                ptx = generate_for_gpu(file.parent / case["model"], arch=arch, amp=options.amp, **selection).plan.ptx
+                planned = plan_model(
+                    file.parent / case["model"], Selection(**selection), how, elsewhere=GpuTarget.named(arch)
+                )
+                ptx = planned.backend.generate(planned.module).plan.ptx
             except (gk.errors.InvalidArgumentError, gk.errors.UnimplementedError) as error:
                 print(f"{file.parent.name} does not compile: {error.reason[:100]}")
                 counts["models that do not compile"] += 1

@@ -6,11 +6,15 @@ import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphkiln.dialects.tf import dtypes, precision_lists
 from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER
 from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.runtime.processor import host_target
+
+if TYPE_CHECKING:
+    from graphkiln._options import Options
 
 
 @dataclass(frozen=True)
@@ -69,13 +73,12 @@ def cache_facts(amp: Amp) -> list[Any]:
     return [*(getattr(amp, item.name) for item in fields(amp)), precision_lists.environment_settings()]
 
 
-def warn_if_no_faster(amp: Amp, target: str) -> None:
-    if target != "cpu":
+def warn_if_no_faster(options: Options) -> None:
+    if options.amp is None or options.target != "cpu":
         return
-    from graphkiln.backends.cpu.isa import host_isa
-
-    if amp.dtype == "float16":
-        advice = "; bfloat16 would be" if host_isa().has_bf16 else ""
+    has_bf16 = host_target(options.with_defaults().arch).has_bf16
+    if options.amp.dtype == "float16":
+        advice = "; bfloat16 would be" if has_bf16 else ""
         warnings.warn(f"float16 is no faster than float32 on a CPU{advice}", stacklevel=3)
-    elif not host_isa().has_bf16:
+    elif not has_bf16:
         warnings.warn("bfloat16 saves memory here but is no faster: this CPU lacks AVX512-BF16", stacklevel=3)

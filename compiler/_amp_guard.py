@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphkiln._amp import Amp, op_lists
+from graphkiln._feeds import keys_in_order
 from graphkiln.dialects.tf.precision_lists import ALLOW, half_type
+from graphkiln.frontend.ports import Port
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import OpError
+from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import dtype_of
 from graphkiln.passes.tf.auto_mixed_precision import Decision, NodeKey, Report, convert, warn_of_no_effect
 from graphkiln.passes.tf.precision.painting import Policy
+from graphkiln.runtime.feeds import as_feed
 
-RunSamples: TypeAlias = Callable[[Module], list[Array]]
-"""Compiles a module, using it up, and gives all its outputs for all the samples."""
+CompileTrial: TypeAlias = Callable[[Module], Callable[..., list[Array]]]
+"""Compiles a module, using it up, to a function that leaves the model's own state alone."""
 
 MOST_TRIALS = 64
 
@@ -28,13 +31,29 @@ def policy_of(amp: Amp) -> Policy:
     return Policy(half_type(amp.dtype), op_lists(amp), amp.keep_float32, amp.infer_follows_allow)
 
 
-def apply_amp(module: Module, amp: Amp, run_samples: RunSamples | None = None) -> Report:
+def apply_amp(module: Module, amp: Amp, inputs: Sequence[Port], trial: CompileTrial | None) -> Report:
+    """With no `trial` it is one of a session's runs, many of which have nothing to convert, and so does not warn."""
     policy = policy_of(amp)
-    guard = _Guard(module, policy, amp.tolerance, run_samples) if run_samples is not None else None
+    if trial is None:
+        return convert(module, policy)
+    samples = [_arguments(number, feeds, inputs) for number, feeds in enumerate(amp.samples)]
+
+    def run_samples(candidate: Module) -> list[Array]:
+        run = trial(candidate)
+        return [result for arguments in samples for result in run(*arguments)]
+
+    guard = _Guard(module, policy, amp.tolerance, run_samples) if samples else None
     report = convert(module, policy, guard.kept if guard else ())
     report.error = guard.errors[report.converted] if guard else None
     warn_of_no_effect(module, policy, report)
     return report
+
+
+def _arguments(number: int, feeds: Mapping[str, Any], inputs: Sequence[Port]) -> list[Array]:
+    try:
+        return [as_feed(feeds[key], port.type, port.name) for key, port in zip(keys_in_order(inputs, feeds), inputs)]
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"sample {number} of mixed precision does not fit: {error.reason}") from None
 
 
 class _Guard:
@@ -43,7 +62,9 @@ class _Guard:
     Each step is measured on the compiled model, so the outcome is within tolerance wherever the search stops.
     """
 
-    def __init__(self, module: Module, policy: Policy, tolerance: float, run_samples: RunSamples) -> None:
+    def __init__(
+        self, module: Module, policy: Policy, tolerance: float, run_samples: Callable[[Module], list[Array]]
+    ) -> None:
         self._module, self._policy, self._tolerance, self._run_samples = module, policy, tolerance, run_samples
         self._expected = run_samples(module.clone())
         self.errors: dict[frozenset[NodeKey], float] = {frozenset(): 0.0}

@@ -1,4 +1,4 @@
-"""`Model.save` and `graphkiln.load`."""
+"""`graphkiln.load`."""
 
 from __future__ import annotations
 
@@ -6,48 +6,29 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any
 
-from graphkiln._cache_key import source_digest
-from graphkiln._formats.drafts import replacing
 from graphkiln._model import Model
-from graphkiln._stored import Deferred, revive, stored_form
-from graphkiln._version import VERSION
-from graphkiln.backends.cpu.isa import host_isa
-from graphkiln.frontend.saved import ENTRY, Saved
+from graphkiln._options import Options
+from graphkiln._saving import runs_on
+from graphkiln._stored import Deferred, revive
+from graphkiln.backends.cpu.isa import host_machine
+from graphkiln.frontend.saved import Saved
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.cores import checked_threads
-from graphkiln.runtime.files.access import FileAccess, Folders, reporting
-from graphkiln.runtime.native.container import Container, write_container
+from graphkiln.runtime.files.access import Folders, reporting
+from graphkiln.runtime.native.container import Container
 
 if TYPE_CHECKING:
-    from graphkiln._batching import BatchedModel, Batching
-
-
-def _runs_on(machine: str) -> str:
-    """Machine code is used only where all of this is the same. The layout of a program is not a stable format."""
-    return f"graphkiln {VERSION} {source_digest()} {machine}"
-
-
-def save(model: Model, file: str | os.PathLike[str] | BinaryIO) -> None:
-    contents: dict[str, Any] = {ENTRY: model._origin.saved().as_entry()}
-    if stored := stored_form(model._executable, model._ports, model._output_ports):
-        contents |= {"runs_on": _runs_on(stored["program"].machine), "compiled": stored}
-    if model.batching is not None:
-        contents |= cast("BatchedModel", model)._batching_entries()
-    if isinstance(file, str | os.PathLike):
-        with reporting(str(file)), replacing(os.path.expanduser(file)) as stream:
-            write_container(stream, contents)
-    elif hasattr(file, "write"):
-        write_container(file, contents)
-    else:
-        raise InvalidArgumentError(f"save takes a path or a binary stream, got {type(file).__name__}")
+    from graphkiln._batching import Batching
 
 
 def load(
     source: str | os.PathLike[str] | bytes,
     *,
     target: str = "cpu",
+    arch: str | None = None,
+    tf32: bool | None = None,
     batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
@@ -68,21 +49,24 @@ def load(
     else:
         raise InvalidArgumentError(f"load takes a path or bytes, got {type(source).__name__}")
     saved, label = Saved.of(container), container.label
-    files, threads = FileAccess.for_model(source, allow_read, allow_write), checked_threads(threads)
+    options = Options.of(
+        target=target, arch=arch, tf32=tf32, py_funcs=py_funcs, threads=threads, allow_read=allow_read,
+        allow_write=allow_write,
+    ).with_defaults()  # fmt: skip
+    files = options.file_access(source)
 
     def compile_again() -> Model:
-        from graphkiln import _build, _driver
-        from graphkiln.frontend.files import of_saved
+        from graphkiln._build import build_model
+        from graphkiln.frontend.mlir.file import MlirFile
 
-        driver = _driver.Driver.from_options(target, None, py_funcs, threads, files=files)
-        return _build.compile_with(driver, of_saved(saved, label), None, None)
+        return build_model(MlirFile(label, None, saved.text, saved), Selection(), options, files=files)
 
     def revived() -> Model:
         files.embedded = saved.files
-        origin = Deferred(compile_again, {"threads": threads, **files.options}, saved)
-        return revive(container.code("compiled"), threads, files, origin)
+        origin = Deferred(compile_again, {"threads": options.threads, **files.options}, saved)
+        return Model(*revive(container.code("compiled"), options.threads, files), origin)
 
-    has_code = target == "cpu" and container.data("runs_on") == _runs_on(str(host_isa().machine))
+    has_code = target == "cpu" and container.data("runs_on") == runs_on(str(host_machine(options.arch)))
     if batching is None and container.data("batching") is None:
         return revived() if has_code else compile_again()
     from graphkiln._batching import BatchedModel, as_saved, checked_batching
@@ -95,4 +79,5 @@ def load(
 
 
 def unpickle(content: bytes, options: dict[str, Any]) -> Model:
+    """Stored pickles name this function."""
     return load(content, **options)

@@ -78,16 +78,16 @@ def prove_rows(model: Model, ranks: Sequence[int] | None = None) -> RowLayout | 
 
 
 def _result_axes(module: Module, shapes: Sequence[Shape]) -> tuple[int | None, ...] | str:
-    from graphkiln._driver import COMPILING, lower, weight_bytes
-    from graphkiln.ir.limits import compiling
+    from graphkiln._driver import compilation, weight_bytes
+    from graphkiln.ir.pass_manager import run_passes
     from graphkiln.passes.analysis.rows.analysis import RowsMix, assume_one_batch, result_row_axes
 
     if any(op.name.startswith(("prim.", "loop.")) for op in module.main.body):
         return "the model's source is lowered already, and the proof starts from the tf dialect"
     try:
-        with COMPILING, compiling(weight_bytes(module)):
+        with compilation(weight_bytes(module)):
             count = assume_one_batch(module.main, shapes)
-            lower(module)
+            run_passes(module, "lower-to-prim,prim-cleanup")
             try:
                 return tuple(result_row_axes(module.main, count))
             except RowsMix as mix:

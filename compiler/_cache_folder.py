@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.runtime.native.container import Container, write_container
 
@@ -34,14 +36,18 @@ class CacheFolder:
     most_bytes: int
 
     @staticmethod
-    def from_environment() -> CacheFolder | None:
-        """None if the cache is turned off."""
+    def chosen(cache: object) -> CacheFolder | None:
+        """`cache` is a folder, or says whether to use the usual one. None if the cache is turned off."""
+        if not isinstance(cache, bool | str | os.PathLike):
+            raise InvalidArgumentError(f"cache must be True, False or a folder, got {cache!r}")
         size = os.environ.get(SIZE_SETTING, "").strip() or str(_DEFAULT_MIB)
         if not size.isdecimal():
             raise InvalidArgumentError(f"{SIZE_SETTING} must be a whole number, or 0 for no cache; got '{size}'")
-        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        path = os.path.expanduser(os.environ.get(FOLDER_SETTING) or os.path.join(home, "graphkiln"))
-        return CacheFolder(Path(path), int(size) << 20) if int(size) and not path.startswith("~") else None
+        if not cache or not int(size):
+            return None
+        given = os.environ.get(FOLDER_SETTING) if isinstance(cache, bool) else cache
+        path = os.path.expanduser(given or platformdirs.user_cache_dir("graphkiln", appauthor=False))
+        return None if path.startswith("~") else CacheFolder(Path(path), int(size) << 20)
 
     def read(self, key: str) -> Container | None:
         try:

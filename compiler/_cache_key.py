@@ -18,7 +18,6 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from graphkiln._cache_folder import FOLDER_SETTING, SIZE_SETTING
 from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.cores import usable_cores
 
@@ -55,9 +54,7 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
         # The paths of a SavedModel's assets may become constants.
         places = [str(file.parent) for file in files[:1] if (file.parent / "assets").exists()]
         names = [file.name for file in files[1:]]
-        settings = {name: value for name, value in os.environ.items() if name.startswith("GRAPHKILN_")}
-        settings = {name: settings[name] for name in sorted(settings.keys() - {FOLDER_SETTING, SIZE_SETTING})}
-        facts = (contents, names, places, _plain(options), settings, get_limits(), usable_cores(), _toolchain())
+        facts = (contents, names, places, _plain(options), get_limits(), usable_cores(), _toolchain())
     except (OSError, _Unkeyable):
         return None
     return CacheKey(hashlib.sha256(ascii(facts).encode()).hexdigest(), files, stamps)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
-from graphkiln.frontend.names import is_several
+from graphkiln._options import Options, Passes, Watcher
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.files.access import FileAccess, Folders
+from graphkiln.runtime.files.access import Folders
 
 if TYPE_CHECKING:
     from graphkiln._batching import Batching
@@ -26,16 +28,21 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     init: Iterable[str] | None = None,
     target: str = "cpu",
+    arch: str | None = None,
+    tf32: bool | None = None,
     amp: object = None,
     numerics: str | None = None,
+    passes: Passes = None,
     batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
     allow_read: Folders = None,
     allow_write: Folders = None,
+    trust_ir: bool | None = None,
+    cache: bool | str | os.PathLike[str] = True,
     progress: Callable[[str], None] | None = None,
 ) -> Model:
-    """Compile a TensorFlow model. Unknown extents stay symbolic, so one compilation serves every size.
+    """Compile a TensorFlow model. Unknown dimensions stay symbolic, so one compilation serves every size.
 
     source: a path (.pb, .pbtxt, .meta, .mlir, a SavedModel's folder), a file's bytes, a GraphDef, or anything
         with `as_graph_def()`.
@@ -45,55 +52,44 @@ def compile(
     constants: pins placeholders to values.
     init: the nodes to run once, before the first call.
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
+    arch: an older level than the machine's own, such as "avx2" or "sm_80".
+    tf32: lets a GPU's tensor cores multiply float32, keeping 10 bits of each operand's fraction.
     amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
     numerics: "strict" turns off every rewrite that changes rounding, such as Winograd's convolution.
+    passes: the names of more passes, to run on the tf dialect; or such lists by level: "tf", "prim" and "loop".
     batching: a `graphkiln.Batching`, to gather concurrent calls into batches where that is proved safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
     allow_read, allow_write: the folders where the model's ops may do that. Otherwise they read only in the model's
         own folder, and write nowhere.
+    trust_ir: whether MLIR text below the tf dialect may run, as a program would.
+    cache: False for no cache of compiled models, or the folder to keep it in.
     progress: is told of each stage as it begins.
     """
-    files = FileAccess.for_model(source, allow_read, allow_write)
-    selection = {
-        "inputs": _reusable(inputs),
-        "outputs": _reusable(outputs),
-        "signature": signature,
-        "tags": _reusable(tags),
-        "shapes": _copied(shapes, "shapes"),
-        "constants": _copied(constants, "constants"),
-        "init": init,
-    }
-
-    def build(entry: CacheEntry | None, progress: Callable[[str], None] | None) -> Model:
-        from graphkiln import _build, _driver  # only now, since a model from the cache needs no compiler
-
-        driver = _driver.Driver.from_options(target, amp, py_funcs, threads, files=files, numerics=numerics)
-        return _build.compile_with(driver, source, progress, entry, **selection)
-
-    is_plain = target == "cpu" and init is None and py_funcs is None
-    precision = None
+    selection = Selection.of(
+        inputs=inputs, outputs=outputs, signature=signature, tags=tags, shapes=shapes, constants=constants, init=init
+    )
+    options = Options.of(
+        target=target, arch=arch, tf32=tf32, threads=threads, amp=amp, numerics=numerics, passes=passes,
+        py_funcs=py_funcs, trust_ir=trust_ir, allow_read=allow_read, allow_write=allow_write,
+    ).with_defaults()  # fmt: skip
+    files = options.file_access(source)
     if amp is not None:
-        from graphkiln import _amp
+        from graphkiln._amp import warn_if_no_faster
 
-        amp = mixed = _amp.as_amp(amp)
-        _amp.warn_if_no_faster(mixed, target)
-        precision = _amp.cache_facts(mixed)
+        warn_if_no_faster(options)
+
+    def build(entry: CacheEntry | None = None, progress: Callable[[str], None] | None = None) -> Model:
+        from graphkiln._build import build_model  # only now, since a model from the cache needs no compiler
+
+        return build_model(source, selection, options, Watcher(progress), files=files, entry=entry)
+
     if batching is not None:  # the proof needs the IR, which the cache does not keep
         from graphkiln._batching import BatchedModel, checked_batching
 
+        if options.passes.keys() - {"tf"}:
+            raise InvalidArgumentError("batching is proved safe on the tf dialect, so passes must be on that level")
         batching = checked_batching(batching)
         return BatchedModel(build(None, progress), batching)
-    how = {"amp": precision, "numerics": numerics, "threads": threads}
-    entry = CacheEntry.of(source, selection | how) if is_plain else None
-    return (entry and entry.load(threads, files, lambda: build(None, None))) or build(entry, progress)
-
-
-def _reusable(names: Any) -> Any:
-    return list(names) if is_several(names) else names
-
-
-def _copied(by_name: Mapping[str, Any] | None, option: str) -> dict[str, Any] | None:
-    if not isinstance(by_name, Mapping | None):
-        raise InvalidArgumentError(f"{option} must be a dict by input name, got {by_name!r}")
-    return None if by_name is None else dict(by_name)
+    entry = CacheEntry.of(source, selection, options, cache)
+    return (entry and entry.load(options, files, build)) or build(entry, progress)

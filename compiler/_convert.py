@@ -7,7 +7,9 @@ from typing import Any
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
 from graphkiln._formats.schema import message_class
-from graphkiln.frontend.files import GRAPH_DEF, parse_text, read_model
+from graphkiln.frontend.readers import parse_source, read_model
+from graphkiln.frontend.source import Source
+from graphkiln.frontend.tensorflow.file import GRAPH_DEF
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.pass_manager import parse_pipeline, run_passes
 from graphkiln.ir.text.printer import print_module
@@ -42,7 +44,7 @@ def _convert(graph_def: Any, request: Request, pass_pipeline: str, show_debug_in
     passes = parse_pipeline(pass_pipeline)
     if isinstance(graph_def, str | bytes) and not graph_def:  # both spell a GraphDef with nothing in it
         graph_def = message_class(GRAPH_DEF)()
-    file = parse_text(graph_def, "<text>") if isinstance(graph_def, str) else read_model(graph_def)
+    file = parse_source(Source(graph_def, "<text>")) if isinstance(graph_def, str) else read_model(graph_def)
     module = translate(file, request)
     run_passes(module, passes)
     return print_module(module, locations=show_debug_info)

@@ -1,4 +1,4 @@
-"""Takes a module from the tf dialect to an executable. Models and sessions share it."""
+"""The one way from a module to an executable. Models, sessions and traced functions all take it."""
 
 from __future__ import annotations
 
@@ -6,40 +6,45 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
-from graphkiln._amp import Amp, as_amp
+from graphkiln._amp_guard import CompileTrial, apply_amp
 from graphkiln._custom_ops import bind_callbacks
+from graphkiln._options import Options, Watcher
+from graphkiln.backends.backend import Compiled, claim, open_backend, require_stage
 from graphkiln.dialects.host.calls import leaves_a_request
+from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
+from graphkiln.frontend.ports import Port
 from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, FunctionRef
 from graphkiln.ir.core import Function, Module
-from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.ir.pass_manager import run_passes
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.pass_manager import parse_pipeline, run_passes
 from graphkiln.ir.references import reachable_functions, remove_unused_functions
+from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.types import TensorType, Type
 from graphkiln.passes.analysis.rounding import NUMERICS, STRICT, pass_on_to_callees
-from graphkiln.runtime.cores import checked_threads
-from graphkiln.runtime.cuda import driver as cuda
+from graphkiln.passes.tf.auto_mixed_precision import Report
 from graphkiln.runtime.executable import CompileFor, Executable
-from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.host.dispatch import Host
 from graphkiln.runtime.interrupts import keeping_interrupts
-from graphkiln.runtime.locks import COMPILING as COMPILING
+from graphkiln.runtime.locks import COMPILING
 from graphkiln.runtime.state.queue_handlers import Withdrawing
 from graphkiln.runtime.state.resources import Resources
 
-GPU_TARGETS = ("cuda", "ptx-sim")
-TARGETS = ("cpu", *GPU_TARGETS, "reference")
 _FRAMES_FOR_A_LEVEL = 20
 _MOST_FRAMES = 6000
 """More could overflow the machine's stack."""
+_NOBODY = Watcher()
+
+BindState: TypeAlias = Callable[[Module], object]
+"""Decides, once each access names its variable, which variables become constants or arguments."""
 
 
 @contextlib.contextmanager
@@ -57,104 +62,134 @@ def compilation(weight_bytes: int = 0) -> Iterator[None]:
 
 
 @dataclass
-class Compiled:
-    executable: Executable
+class Built:
+    executable: Compiled
     result_types: list[TensorType]
 
 
-@dataclass
-class Driver:
-    """The options and the state that all functions of one model or session are compiled with."""
+class Compiler:
+    """The options, the backend and the state that all functions of one model or session share.
 
-    target: str = "cpu"
-    threads: int | None = None
-    py_funcs: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    soft_placement: bool = True
-    amp: Amp | None = None
-    numerics: str | None = None
-    profile: bool = False
-    resources: Resources = field(default_factory=Resources)
+    A module goes through `rewrite`, whose result is still a TensorFlow graph and is what a model saves, and then
+    through `compile`. With `elsewhere`, it is for a processor that need not be here, and stops at `plan`.
+    """
 
-    @staticmethod
-    def from_options(
-        target: str,
-        amp: object,
-        py_funcs: Any,
-        threads: Any,
-        soft_placement: bool = True,
-        files: FileAccess | None = None,
-        numerics: str | None = None,
-    ) -> Driver:
-        """Checks what the user gave, before any slow work."""
-        if target not in TARGETS:
-            raise InvalidArgumentError(f"target must be {' or '.join(map(repr, TARGETS))}, got {target!r}")
-        if numerics not in (None, "default", STRICT):
-            raise InvalidArgumentError(f"numerics must be 'default' or '{STRICT}', got {numerics!r}")
-        threads = checked_threads(threads)
-        if not isinstance(py_funcs, Mapping | None):
-            raise InvalidArgumentError(f"py_funcs must map tokens or op types to functions, got {py_funcs!r}")
-        for token, function in (py_funcs or {}).items():
-            if not callable(function):
-                raise InvalidArgumentError(f"py_funcs[{token!r}] must be callable, got {function!r}")
-        mixed = None if amp is None else as_amp(amp)
-        if target == "cuda":
-            _open_gpu(target)
-        callbacks = dict(py_funcs or {})
-        return Driver(target, threads, callbacks, soft_placement, mixed, numerics, resources=Resources(files))
+    def __init__(self, options: Options, resources: Resources, elsewhere: Target | None = None) -> None:
+        self.options = options.with_defaults()
+        self.resources = resources
+        self.py_funcs = dict(options.py_funcs)
+        self.backend = open_backend(self.options, elsewhere)
+        for pipeline in options.passes.values():
+            parse_pipeline(pipeline)
 
-    def record_numerics(self, module: Module) -> None:
-        """In the IR, where the passes read it and a saved model keeps it. With no choice made, what it says stands."""
-        for function in module.entry_points():
-            if self.numerics == STRICT:
-                function.attrs[NUMERICS] = STRICT
-            elif self.numerics is not None:
-                function.attrs.pop(NUMERICS, None)
+    def apart(self, **changes: Any) -> Compiler:
+        """One with state of its own, for a trial or a copy."""
+        options = replace(self.options, py_funcs=self.py_funcs, profile=False, **changes)
+        return Compiler(options, Resources(self.resources.files))
 
-    def prepare(self, module: Module, source: object = None) -> None:
-        """From an imported graph to flat functions in which each variable access names its variable."""
+    def rewrite(self, module: Module, inputs: Sequence[Port] = (), trial: CompileTrial | None = None) -> Report | None:
+        """Apply the options that change what a graph computes. `trial` serves the guard of mixed precision."""
+        with COMPILING:
+            for function in module.entry_points():  # with no choice made, what the IR says stands
+                if self.options.numerics == STRICT:
+                    function.attrs[NUMERICS] = STRICT
+                elif self.options.numerics is not None:
+                    function.attrs.pop(NUMERICS, None)
+            report = None if self.options.amp is None else apply_amp(module, self.options.amp, inputs, trial)
+            if "tf" in self.options.passes:
+                with compilation(weight_bytes(module)):
+                    self._run(module, "tf-standard-pipeline", _NOBODY)
+                    self._run_users(module, "tf", _NOBODY)
+        return report
+
+    def compile(
+        self, module: Module, bind: BindState | None = None, source: object = None, watcher: Watcher = _NOBODY
+    ) -> Built:
+        """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
+        self.prepare(module, bind, source, watcher)
+        return self._build(module, watcher)
+
+    def prepare(
+        self, module: Module, bind: BindState | None = None, source: object = None, watcher: Watcher = _NOBODY
+    ) -> None:
+        """The first step of `compile`: to flat functions of the tf dialect. A live `source` has its own callbacks."""
         with compilation():
-            self.record_numerics(module)
-            run_passes(module, "tf-prepare" if self.soft_placement else "prune-graph,check-placement,tf-prepare")
+            placement = "" if self.options.soft_placement else "prune-graph,check-placement,"
+            self._run(module, f"{placement}tf-prepare", watcher)
             bind_callbacks(module, self.py_funcs, source)
+        if bind is not None:  # with no lock held, since it may run the model's `init`
+            bind(module)
+            watcher.see("bind-variables", module)
+
+    def lower(self, module: Module, watcher: Watcher = _NOBODY) -> None:
+        """The second: to clean primitives, from whichever dialect `main` is in."""
+        with compilation(given := weight_bytes(module)):
+            self._lower(module, watcher)
+            module.main.attrs[limits.WEIGHT_BYTES] = given
+
+    def plan(self, module: Module, watcher: Watcher = _NOBODY) -> Module:
+        """The third: `main` alone, as the kernels and buffers that the backend takes."""
+        main = module.main
+        if not all(isinstance(result.type, TensorType) for result in main.results):
+            raise UnimplementedError("a tensor list cannot be an output; fetch a TensorListStack of it instead")
+        planned = Module({"main": main}, {name: x for name, x in module.attrs.items() if name.startswith("loop.")})
+        with compilation(main.attrs[limits.WEIGHT_BYTES]):
+            watcher.begin("fusing")
+            claim(self.backend, planned)
+            self._run(planned, self.backend.pipeline, watcher)
+            self._run_users(planned, "loop", watcher)
+        return planned
 
     def initialize(self, module: Module) -> None:
-        """Run the module's `init` function, if it has one, and remove it."""
+        """Run the `init` function of a prepared module, if it has one, and remove it."""
         if "init" not in module.functions or module.functions["init"].private:
             return
         init = extract(module, "init")
         keep_only_main(module)
-        self.build(init).executable.run()
+        self._build(init).executable.run()
 
-    def build(self, module: Module, progress: Callable[[str], None] | None = None) -> Compiled:
-        """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
-        with compilation(given := weight_bytes(module)):
-            if progress is not None:
-                progress("lowering to primitives")
-            lower(module)
+    def text(self, stage: str, prepared: Callable[[], Module], executable: Compiled) -> str:
+        """One stage of a function that this has compiled. `prepared` gives a new copy of it, after `prepare`."""
+        if stage not in ("tf", "prim"):
+            require_stage(self.backend, stage)
+            return executable.text(stage)
+        module = prepared()
+        with compilation(weight_bytes(module)):
+            if stage == "prim":
+                self._lower(module, _NOBODY)
+            return print_module(module)
+
+    def _build(self, module: Module, watcher: Watcher = _NOBODY) -> Built:
+        with COMPILING:
+            self.lower(module, watcher)
             main = module.main
-            main.attrs[limits.WEIGHT_BYTES] = given
-            if not all(isinstance(result.type, TensorType) for result in main.results):
-                raise UnimplementedError("a tensor list cannot be an output; fetch a TensorListStack of it instead")
-            result_types = [result.tensor_type for result in main.results]
             callees = Module({name: f for name, f in module.functions.items() if f is not main}, module.attrs)
             host = Host(self.resources, self.py_funcs, functools.partial(self._compiler_of, callees))
             starts_queue_ops = any(map(leaves_a_request, main.body.walk()))
-            executable = self._generate(main, host, progress)
-            return Compiled(Withdrawing(executable) if starts_queue_ops else executable, result_types)
+            types = [result.type for result in main.results if isinstance(result.type, TensorType)]
+            planned = self.plan(module, watcher)
+            with compilation(main.attrs[limits.WEIGHT_BYTES]):
+                watcher.begin("generating code")
+                executable = self.backend.compile(planned, host)
+            return Built(Withdrawing(executable) if starts_queue_ops else executable, types)
 
-    def _generate(self, function: Function, host: Host, progress: Callable[[str], None] | None) -> Executable:
-        # Each backend is imported only for its target: loading LLVM takes a while.
-        if self.target == "reference":
-            from graphkiln.backends.reference import ReferenceExecutable
+    def _lower(self, module: Module, watcher: Watcher) -> None:
+        watcher.begin("lowering to primitives")
+        dialects = {op.name.partition(".")[0] for op in module.main.body}
+        if "loop" not in dialects:
+            self._run(module, "prim-cleanup" if "prim" in dialects else "lower-to-prim,prim-cleanup", watcher)
+            self._run_users(module, "prim", watcher)
+            pass_on_to_callees(module)
 
-            return ReferenceExecutable(function, host)
-        if self.target in GPU_TARGETS:
-            from graphkiln.backends.ptx import compile as ptx
+    def _run_users(self, module: Module, level: str, watcher: Watcher) -> None:
+        """The user's passes are verified, since all that follows believes the IR."""
+        self._run(module, self.options.passes.get(level, ""), watcher, verify_each=True)
 
-            return ptx.compile_function(function, host, _open_gpu(self.target), progress)
-        from graphkiln.backends.cpu.compile import compile_function
-
-        return compile_function(function, host, threads=self.threads, progress=progress, profile=self.profile)
+    @staticmethod
+    def _run(module: Module, pipeline: str, watcher: Watcher, *, verify_each: bool = False) -> None:
+        run_passes(
+            module, pipeline, verify_each=verify_each, after_each=lambda step, *_: watcher.see(step.name, module)
+        )
 
     def _compiler_of(self, module: Module, callee: FunctionRef) -> CompileFor:
         return functools.partial(self._specialize, extract(module, callee.name))
@@ -166,32 +201,13 @@ class Driver:
                 argument.type = type_
             sources = {position: constant_op(array) for position, array in constants.items()}
             module.functions["main"] = bind_arguments(module.main, sources)
-            return self.build(module).executable
-
-
-@functools.cache
-def _open_gpu(target: str) -> cuda.Driver:
-    if target == "cuda":
-        from graphkiln.runtime.cuda.nvidia import open_device
-
-        return open_device()
-    from graphkiln.runtime.ptx_sim import Simulator
-
-    return Simulator()
+            return self._build(module).executable
 
 
 def weight_bytes(module: Module) -> int:
     """What the constants took in their source, where a value that repeats is there once."""
     arrays = (value for op in module.walk() if isinstance(value := op.attrs.get("value"), np.ndarray))
     return sum(compact(array).nbytes for array in arrays if not limits.is_inflated(array))
-
-
-def lower(module: Module) -> None:
-    """To clean primitives, from whichever dialect `main` is in."""
-    dialects = {op.name.partition(".")[0] for op in module.main.body}
-    if "loop" not in dialects:
-        run_passes(module, "prim-cleanup" if "prim" in dialects else "lower-to-prim,prim-cleanup")
-        pass_on_to_callees(module)
 
 
 def extract(module: Module, name: str) -> Module:

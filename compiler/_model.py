@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-import sys
+import pkgutil
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
@@ -131,14 +131,13 @@ class Model:
 
     def save(self, file: str | os.PathLike[str] | BinaryIO) -> None:
         """Write one .kiln file, which `graphkiln.load` runs without compiling. An old file stays until it is whole."""
-        from graphkiln._artifact import save
+        from graphkiln._saving import save
 
         save(self, file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from graphkiln._artifact import unpickle
-
         self.save(content := io.BytesIO())
+        unpickle = pkgutil.resolve_name("graphkiln._artifact:unpickle")  # by name, as the pickle will have it
         return unpickle, (content.getvalue(), self._origin.options)
 
     def _module_of(self) -> Module:
@@ -157,13 +156,13 @@ class Model:
         return [feeds[key] for key in keys]
 
     def _convert_and_call(self, values: Sequence[Any]) -> list[Array]:
-        if (tracing := sys.modules.get("graphkiln._tracing.calls")) and tracing.is_traced(values):
-            traced: list[Any] = tracing.call_model(self, values)
-            return traced
+        for value in values:  # a traced tensor takes the call over
+            if (call := getattr(value, "_call_model", None)) and (traced := call(self, values)) is not None:
+                return list(traced)
         return self._call(*self._converted(values))
 
     def _converted(self, values: Sequence[Any]) -> list[Any]:
-        is_kept = getattr(self._executable, "takes_as_it_is", lambda _: False)
+        is_kept = self._executable.takes_as_it_is
         pairs = zip(values, self._ports)
         return [value if is_kept(value) else as_feed(value, port.type, port.name) for value, port in pairs]
 

@@ -7,18 +7,24 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from graphkiln._driver import COMPILING, GPU_TARGETS, Driver, compilation, lower, weight_bytes
+from graphkiln._driver import Compiler
+from graphkiln.backends.backend import Compiled
 from graphkiln.dialects.tf.variables import VariableKey
-from graphkiln.frontend.load import LoadedModel
 from graphkiln.frontend.saved import CONSTANTS, Saved, SavedPort, SavedVariable
+from graphkiln.frontend.selection import LoadedModel
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
+from graphkiln.ir.errors import (
+    DataLossError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.text.side_file import SideFileWriter
 from graphkiln.ir.types import dtype_of, fits
@@ -29,42 +35,44 @@ from graphkiln.passes.tf.state.freeze_variables import (
     handles_by_variable,
     is_read_only,
 )
-from graphkiln.runtime.executable import Executable
-from graphkiln.runtime.state.resources import Resources
+from graphkiln.runtime.locks import COMPILING
 from graphkiln.runtime.state.variables import VariableStore
 
-_GPU_STAGES = ("ptx", "plan")
-_BACKEND_STAGES = ("loop", "llvm", "asm", *_GPU_STAGES)
 _LARGEST_CONSTANT_IN_TEXT = 64
 
 
 @dataclass
-class Initialized:
-    """What running a module's `init` came to."""
+class Settling:
+    """Binds a model's state: runs its `init`, and freezes what it never writes, since nothing else can reach that."""
 
-    frozen: dict[VariableKey, Array]
-    files_read: set[str]
+    saved: Saved | None
+    compiler: Compiler
+    has_own_init: bool = False
+    """The user's own init nodes may draw random numbers or call Python, so they never run a second time."""
+    frozen: dict[VariableKey, Array] = field(default_factory=dict)
+    """Those that `init` would not give again."""
+    files_read: set[str] = field(default_factory=set)
+    settled: Module | None = None
+    """A copy of the outcome, if `init` must not run again."""
 
-
-def settle(loaded: LoadedModel, driver: Driver, source: object) -> Initialized:
-    """Prepare the module and run its `init`. Only the model can reach its state, so what it never writes is frozen."""
-    module, store, files = loaded.module, driver.resources.variables, driver.resources.files
-    driver.prepare(module, source)
-    files.embedded = loaded.saved.files if loaded.saved else {}
-    files.names_read = files_read = set[str]()
-    driver.initialize(module)
-    files.names_read = None
-    if loaded.saved and loaded.saved.variables:
-        _restore(module, store, loaded.saved.variables)
-    freeze_tables(module, driver.resources)
-    handles = handles_by_variable(module)
-    constant = (key for key, ops in handles.items() if is_read_only(ops) and key not in store.captured)
-    frozen = {key: value for key in constant if (value := store.read(key).value) is not None}
-    distrust_shapes(handles, store.reshaped)
-    freeze_variables(handles, frozen)
-    if handles:
-        store.keep_only(handles_by_variable(module).keys() | store.captured)
-    return Initialized(frozen, files_read)
+    def __call__(self, module: Module) -> None:
+        resources, saved = self.compiler.resources, self.saved
+        store, files, self.saved = resources.variables, resources.files, None
+        files.embedded, files.names_read = saved.files if saved else {}, self.files_read
+        self.compiler.initialize(module)
+        files.names_read = None
+        if saved and saved.variables:
+            _restore(module, store, saved.variables)
+        freeze_tables(module, resources)
+        handles = handles_by_variable(module)
+        constant = (key for key, ops in handles.items() if is_read_only(ops) and key not in store.captured)
+        frozen = {key: value for key in constant if (value := store.read(key).value) is not None}
+        distrust_shapes(handles, store.reshaped)
+        freeze_variables(handles, frozen)
+        if handles:
+            store.keep_only(handles_by_variable(module).keys() | store.captured)
+        self.frozen = frozen if self.has_own_init or (saved and saved.variables) else {}
+        self.settled = module.clone() if self.has_own_init else None
 
 
 def _restore(module: Module, store: VariableStore, variables: Iterable[SavedVariable]) -> None:
@@ -84,40 +92,38 @@ class Source:
     """The `Origin` of a model that was compiled in this process."""
 
     imported: Callable[[], LoadedModel]
-    """Gives a new copy, after mixed precision."""
-    driver: Driver
-    executable: Executable
-    initialized: Initialized
-    """It has the frozen variables only if `imported` would not give them again."""
-    settled: Module | None
-    """Kept if `init` must not run again."""
+    """Gives a new copy, after `Compiler.rewrite`."""
+    compiler: Compiler
+    executable: Compiled
+    settling: Settling
 
     @property
     def options(self) -> dict[str, Any]:
-        driver = self.driver
-        chosen = {"target": driver.target, "py_funcs": driver.py_funcs, "threads": driver.threads}
-        return chosen | driver.resources.files.options
+        options = self.compiler.options
+        chosen = {"target": options.target, "py_funcs": self.compiler.py_funcs, "threads": options.threads}
+        return chosen | ({"tf32": True} if options.tf32 else {}) | self.compiler.resources.files.options
 
     def prepared(self) -> Module:
         with COMPILING:
-            if self.settled is not None:
-                return self.settled.clone()
-            loaded = self.imported()
-            settle(loaded, replace(self.driver, resources=Resources(self.driver.resources.files)), None)
+            if self.settling.settled is not None:
+                return self.settling.settled.clone()
+            loaded, compiler = self.imported(), self.compiler.apart()
+            compiler.prepare(loaded.module, Settling(loaded.saved, compiler))
             return loaded.module
 
     def text(self, stage: str) -> str:
-        return stage_text(self.prepared, self.executable, self.driver.target, stage)
+        return self.compiler.text(stage, self.prepared, self.executable)
 
     def saved(self) -> Saved:
+        if levels := self.compiler.options.passes.keys() - {"tf"}:
+            raise UnimplementedError(f"a saved model is of the tf dialect, and would lose the passes on {min(levels)}")
         with COMPILING:
             loaded, constants = self.imported(), io.BytesIO()
-            self.driver.record_numerics(loaded.module)
             side_file = SideFileWriter(CONSTANTS, constants)
             text = print_module(
                 loaded.module, locations=True, elide_above=_LARGEST_CONSTANT_IN_TEXT, side_file=side_file
             )
-        variables = self.initialized.frozen | self.driver.resources.variables.values()
+        variables = self.settling.frozen | self.compiler.resources.variables.values()
         return Saved(
             text,
             np.frombuffer(constants.getbuffer(), np.uint8),
@@ -129,8 +135,8 @@ class Source:
 
     def _files(self, module: Module) -> dict[str, bytes]:
         """Those that `init` read, and the assets that a call may read."""
-        access = self.driver.resources.files
-        files = {name: access.read(name) for name in sorted(self.initialized.files_read)}
+        access = self.compiler.resources.files
+        files = {name: access.read(name) for name in sorted(self.settling.files_read)}
         for name in set(_asset_names(module)) - files.keys():
             with contextlib.suppress(NotFoundError, PermissionDeniedError):  # a call could not read it either
                 files[name] = access.read(name)
@@ -147,21 +153,3 @@ def _asset_names(module: Module) -> Iterator[str]:
             and re.fullmatch(rb"/[^\0]*/assets/[^\0]+", name)
         ):
             yield os.fsdecode(name)
-
-
-def stage_text(prepared: Callable[[], Module], executable: Executable | None, target: str, stage: str) -> str:
-    if stage in ("tf", "prim"):
-        module = prepared()
-        with compilation(weight_bytes(module)):
-            if stage == "prim":
-                lower(module)
-            return print_module(module)
-    if stage in _GPU_STAGES and target not in GPU_TARGETS:
-        raise InvalidArgumentError(f"the target '{target}' has no stage '{stage}'; compile for 'cuda' or 'ptx-sim'")
-    if stage not in _BACKEND_STAGES:
-        known = ", ".join(("tf", "prim", *_BACKEND_STAGES))
-        raise InvalidArgumentError(f"there is no stage {stage!r}; the stages are {known}")
-    text: Callable[[str], str] | None = getattr(executable, "text", None)
-    if text is None:
-        raise InvalidArgumentError(f"the target '{target}' stops at prim, so it has no stage '{stage}'")
-    return text(stage)

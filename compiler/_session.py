@@ -5,26 +5,27 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from graphkiln import _tensorflow
 from graphkiln._amp import warn_if_no_faster
-from graphkiln._amp_guard import policy_of
+from graphkiln._build import load
 from graphkiln._composites import from_parts
 from graphkiln._custom_ops import CALLBACK_OPS
-from graphkiln._driver import COMPILING, Driver, keep_only_main
+from graphkiln._driver import Compiler, keep_only_main
 from graphkiln._fetches import flat_feeds, map_nested, name_of
+from graphkiln._options import Options, Passes
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.variables import VariableKey
-from graphkiln.frontend.files import ModelFile, read_model
-from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.names import TensorName, canonical_name
 from graphkiln.frontend.ports import Port
+from graphkiln.frontend.readers import read_model
+from graphkiln.frontend.selection import LoadedModel, Selection
+from graphkiln.frontend.source import ModelFile
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from graphkiln.ir.types import lives_on_host
-from graphkiln.passes.tf.auto_mixed_precision import convert
 from graphkiln.passes.tf.state.freeze_variables import (
     distrust_shapes,
     freeze_variables,
@@ -34,7 +35,7 @@ from graphkiln.passes.tf.state.freeze_variables import (
 from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.executable import ArgumentMismatch
 from graphkiln.runtime.feeds import as_feed
-from graphkiln.runtime.files.access import FileAccess, Folders
+from graphkiln.runtime.files.access import Folders
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.state.resources import Resources
 from graphkiln.runtime.state.variables import VariableStore
@@ -45,18 +46,31 @@ _MOST_WRITES_TO_FREEZE = 2
 
 
 @dataclass
-class _Plan:
-    """The compiled function for one set of fetches and feeds, and what it assumes of the variables."""
+class _Assumptions:
+    """What compiled code takes for granted of the variables."""
 
-    call: Callable[..., list[Any]]
-    inputs: list[Port]
-    checks_all: bool
-    frozen_versions: dict[VariableKey, int]
-    trusted_shapes: frozenset[VariableKey]
+    store: VariableStore
+    frozen_versions: dict[VariableKey, int] = field(default_factory=dict)
+    trusted_shapes: frozenset[VariableKey] = frozenset()
     valid_at_writes: int = -1
 
-    def is_current(self, store: VariableStore) -> bool:
-        writes = store.writes
+    def make(self, module: Module) -> None:
+        """Freeze the variables that look like weights."""
+        store, handles, values = self.store, handles_by_variable(module), {}
+        distrust_shapes(handles, reshaped := store.reshaped)
+        # A callback could assign through the session in the middle of a run, and a later read must see that.
+        has_callbacks = any(op_type_of(op) in CALLBACK_OPS for op in module.walk())
+        for key, ops in handles.items():
+            value, version = store.read(key)
+            # A scalar is a counter or a flag, with nothing to pack.
+            is_settled = version <= _MOST_WRITES_TO_FREEZE and is_read_only(ops) and not has_callbacks
+            if is_settled and key not in store.captured and value is not None and value.ndim:
+                values[key], self.frozen_versions[key] = value, version
+        freeze_variables(handles, values)
+        self.trusted_shapes = frozenset(handles.keys() - reshaped)
+
+    def hold(self) -> bool:
+        store, writes = self.store, self.store.writes
         if writes != self.valid_at_writes:
             if any(store.read(key).version != version for key, version in self.frozen_versions.items()):
                 return False
@@ -64,6 +78,16 @@ class _Plan:
                 return False
             self.valid_at_writes = writes
         return True
+
+
+@dataclass
+class _Plan:
+    """The compiled function for one set of fetches and feeds."""
+
+    call: Callable[..., list[Any]]
+    inputs: list[Port]
+    checks_all: bool
+    assumptions: _Assumptions
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         if self.checks_all:
@@ -92,22 +116,27 @@ class Session:
         constants: Mapping[str, Any] | None = None,
         init: Iterable[str] | None = None,
         target: str = "cpu",
+        arch: str | None = None,
+        tf32: bool | None = None,
         amp: object = None,
         numerics: str | None = None,
+        passes: Passes = None,
         py_funcs: Mapping[str, Callable[..., Any]] | None = None,
         threads: int | None = None,
         allow_read: Folders = None,
         allow_write: Folders = None,
+        trust_ir: bool | None = None,
         timeout: float | None = None,
     ) -> None:
-        files = FileAccess.for_model(graph, allow_read, allow_write)
-        self._driver = Driver.from_options(target, amp, py_funcs, threads, soft_placement, files, numerics)
-        if (mixed := self._driver.amp) is not None:
-            if mixed.samples:
-                raise InvalidArgumentError(
-                    "samples need fixed inputs and outputs, so they are for compile, not Session"
-                )
-            warn_if_no_faster(mixed, target)
+        options = Options.of(
+            target=target, arch=arch, tf32=tf32, threads=threads, amp=amp, numerics=numerics, passes=passes,
+            py_funcs=py_funcs, soft_placement=bool(soft_placement), trust_ir=trust_ir, allow_read=allow_read,
+            allow_write=allow_write,
+        )  # fmt: skip
+        self._compiler = Compiler(options, Resources(options.file_access(graph)))
+        if options.amp is not None and options.amp.samples:
+            raise InvalidArgumentError("samples need fixed inputs and outputs, so they are for compile, not Session")
+        warn_if_no_faster(options)
         self._graph = _tensorflow.default_graph() if graph is None else graph
         if self._graph is None:
             raise InvalidArgumentError("Session needs a graph, as there is no TensorFlow here with a default one")
@@ -125,9 +154,8 @@ class Session:
         if self._speaks_tensorflow:
             _tensorflow.make_acceptable(self)
         if init is not None or self._graph_size() is None:  # a graph that can still grow may be empty now
-            module = self._load(init=init, all_variables=True).module
-            self._driver.prepare(module, self._graph)
-            self._driver.initialize(module)
+            module = self._load(Selection.of(inputs=(), outputs=(), init=init, state="all")).module
+            self._compiler.prepare(module, self._compiler.initialize, self._graph)
 
     @property
     def graph(self) -> Any:
@@ -178,9 +206,9 @@ class Session:
     def close(self) -> None:
         """Free the compiled code and the state. Calls that wait for a batch or a queue raise `CancelledError`."""
         self._closed = True
-        self._driver.resources.close()
+        self._compiler.resources.close()
         self._plans, self._file = {}, None
-        self._driver = replace(self._driver, py_funcs={}, resources=Resources())
+        self._compiler = Compiler(replace(self._compiler.options, py_funcs={}), Resources())
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
@@ -202,45 +230,38 @@ class Session:
 
     def _plan_for(self, fetches: tuple[str, ...], feeds: tuple[str, ...]) -> _Plan:
         plan = self._plans.get((fetches, feeds))
-        if plan is not None and plan.is_current(self._driver.resources.variables):
+        if plan is not None and plan.assumptions.hold():
             return plan
         with self._planning:
             if self._closed:
                 raise FailedPreconditionError("Attempted to use a closed Session.")
             plans = self._plans
             plan = plans.get((fetches, feeds))
-            if plan is None or not plan.is_current(self._driver.resources.variables):
+            if plan is None or not plan.assumptions.hold():
                 plans.pop((fetches, feeds), None)
                 plan = plans[fetches, feeds] = self._make_plan(fetches, feeds)
             return plan
 
     def _make_plan(self, fetches: Sequence[str], feeds: Sequence[str]) -> _Plan:
-        driver = self._driver
-        outputs = list(filter(_is_tensor, fetches))
+        compiler, outputs = self._compiler, list(filter(_is_tensor, fetches))
         targets = [name for name in fetches if not _is_tensor(name)]
-        loaded = self._load(feeds, outputs, targets=targets, restore=False)  # that was done when the session opened
-        module = loaded.module
-        keep_only_main(module)
-        if driver.amp is not None:  # with no warning: many runs, such as an initialiser's, have nothing to convert
-            with COMPILING:
-                convert(module, policy_of(driver.amp))
-        driver.prepare(module, self._graph)
-        versions, trusted = _assume_variables(module, driver.resources.variables)
-        checks_all = not any(lives_on_host(port.type) for port in loaded.inputs)
-        return _Plan(driver.build(module).executable.run, loaded.inputs, checks_all, versions, trusted)
+        # The state was restored when the session opened.
+        loaded = self._load(Selection(inputs=feeds, outputs=outputs, targets=targets, state="none"))
+        keep_only_main(loaded.module)
+        compiler.rewrite(loaded.module)
+        assumed = _Assumptions(compiler.resources.variables)
+        run = compiler.compile(loaded.module, assumed.make, self._graph).executable.run
+        return _Plan(run, loaded.inputs, not any(lives_on_host(port.type) for port in loaded.inputs), assumed)
 
-    def _load(self, feeds: Sequence[str] = (), outputs: Sequence[str] = (), **options: Any) -> LoadedModel:
+    def _load(self, selection: Selection) -> LoadedModel:
         size = self._graph_size()
         if self._file is None or self._file[0] != size:
             self._file = size, read_model(self._graph)
-        fed = set(map(canonical_name, feeds))
+        fed = set(map(canonical_name, selection.inputs or ()))
         shapes = {name: shape for name, shape in self._shapes.items() if name in fed}
         constants = {name: value for name, value in self._constants.items() if canonical_name(name) not in fed}
-        with COMPILING:
-            return load_model(
-                self._file[1], inputs=feeds, outputs=outputs, tags=self._tags, shapes=shapes, constants=constants,
-                allow_read=self._driver.resources.files.options["allow_read"], **options,
-            )  # fmt: skip
+        selection = replace(selection, tags=self._tags, shapes=shapes, constants=constants)
+        return load(self._file[1], selection, self._compiler)
 
     def _graph_size(self) -> object:
         """Something that changes when nodes are added; None for a source that cannot gain any."""
@@ -256,20 +277,3 @@ def _is_tensor(name: str) -> bool:
 
 def _unwrapped(array: Any) -> Any:
     return array if array.ndim else array[()]
-
-
-def _assume_variables(module: Module, store: VariableStore) -> tuple[dict[VariableKey, int], frozenset[VariableKey]]:
-    """Freeze the variables that look like weights. Gives their versions, and those whose declared shape is used."""
-    handles, reshaped = handles_by_variable(module), store.reshaped
-    distrust_shapes(handles, reshaped)
-    # A callback could assign through the session in the middle of a run, and a later read must see that.
-    has_callbacks = any(op_type_of(op) in CALLBACK_OPS for op in module.walk())
-    values, versions = {}, {}
-    for key, ops in handles.items():
-        value, version = store.read(key)
-        # A scalar is a counter or a flag, with nothing to pack.
-        is_settled = version <= _MOST_WRITES_TO_FREEZE and is_read_only(ops) and not has_callbacks
-        if is_settled and key not in store.captured and value is not None and value.ndim:
-            values[key], versions[key] = value, version
-    freeze_variables(handles, values)
-    return versions, frozenset(handles.keys() - reshaped)

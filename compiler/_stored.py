@@ -8,7 +8,6 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from graphkiln._model import Model, Origin
 from graphkiln.dialects.host.calls import declared
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.errors import InternalError
@@ -20,6 +19,7 @@ from graphkiln.runtime.native.executable import NativeExecutable
 from graphkiln.runtime.state.resources import Resources
 
 if TYPE_CHECKING:
+    from graphkiln._model import Model
     from graphkiln.frontend.saved import Saved
     from graphkiln.ir.core import Module
 
@@ -40,12 +40,12 @@ def _fields(port: Port) -> tuple[Any, ...]:
     return tuple(getattr(port, field.name) for field in dataclasses.fields(port))
 
 
-def revive(stored: dict[str, Any], threads: int | None, files: FileAccess, origin: Origin) -> Model:
+def revive(stored: dict[str, Any], threads: int | None, files: FileAccess) -> tuple[Executable, list[Port], list[Port]]:
     if any(site.is_primitive for site in stored["program"].host_sites):
         importlib.import_module("graphkiln.dialects.prim.builder")  # registers their evaluators
     executable = NativeExecutable(stored["program"], Host(Resources(files), {}, _no_compiler), threads)
     inputs, outputs = ([Port(*fields) for fields in stored[side]] for side in ("inputs", "outputs"))
-    return Model(executable, inputs, outputs, origin)
+    return executable, inputs, outputs
 
 
 def _no_compiler(callee: object) -> NoReturn:

@@ -10,12 +10,16 @@ from typing import Any
 from graphkiln._formats.data_types import ENUM_NUMBERS
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import TfOp
-from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.load import choose_entry
-from graphkiln.frontend.mlir.model import load_mlir, parse_mlir
+from graphkiln.frontend.mlir.file import MlirFile
+from graphkiln.frontend.mlir.reader import load_mlir, parse_mlir
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, parse_extents
+from graphkiln.frontend.readers import load_model
+from graphkiln.frontend.selection import Selection
+from graphkiln.frontend.source import ModelFile
+from graphkiln.frontend.tensorflow.file import TensorFlowFile
 from graphkiln.frontend.tensorflow.meta_graph import select_graph, select_signature, signatures
+from graphkiln.frontend.tensorflow.reader import choose_entry
 from graphkiln.frontend.tensorflow.restore import import_with_state
 from graphkiln.ir import limits
 from graphkiln.ir.core import Module
@@ -44,13 +48,18 @@ class Request:
 def translate(file: ModelFile, request: Request) -> Module:
     """The raw import. A SavedModel's signatures are a function each, the default one `@main`, unless one is chosen."""
     shapes = {**_shapes(request), **request.shapes}
-    if file.saved and (file.saved.variables or file.saved.files):
-        warnings.warn(f"{file.label}: the text leaves out the file's saved variables and assets", stacklevel=2)
-    if file.kind == MLIR:
+    if isinstance(file, MlirFile):
+        if file.saved and (file.saved.variables or file.saved.files):
+            warnings.warn(f"{file.label}: the text leaves out the file's saved variables and assets", stacklevel=2)
         choices = (request.signature, request.inputs, request.outputs)
         if choices == (None, None, None) and not shapes and not request.constants:
             return parse_mlir(file)
         return load_mlir(file, *choices, shapes, request.constants)[0]
+    if not isinstance(file, TensorFlowFile):
+        selection = Selection(
+            inputs=request.inputs, outputs=request.outputs, shapes=shapes, constants=request.constants
+        )
+        return load_model(file, selection).module
     graph, meta = select_graph(file, request.tags)
     available = signatures(meta)
     chosen = select_signature(file, meta, request.signature, required=False)

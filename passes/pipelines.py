@@ -56,6 +56,23 @@ register_pipeline(
 
 register_pipeline("tf-to-prim", ["tf-prepare", "lower-to-prim", "prim-cleanup"])
 
+# From clean primitives to the kernels and buffers that a backend turns into code.
+register_pipeline(
+    "cpu-kernels", ["target-cpu", "pack-weights", "shorten-sorts", "split-reductions", "fuse", "plan-buffers{borrow}"]
+)
+register_pipeline(
+    "gpu-kernels",
+    [
+        "target-gpu",
+        "count-iterations",
+        "fuse-attention",
+        "tile-contractions",
+        "spread-reductions",
+        "fuse",
+        "plan-buffers",
+    ],
+)
+
 # From a traced function that asks for gradients or maps, to TensorFlow ops that compute them.
 register_pipeline(
     "tf-export-transforms",

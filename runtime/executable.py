@@ -29,6 +29,9 @@ class Executable(Protocol):
         Values that live on the host pass through as they are.
         """
 
+    def takes_as_it_is(self, value: object, /) -> bool:
+        """Whether this feed must not be converted to NumPy, as one on a GPU."""
+
 
 CompileFor: TypeAlias = Callable[[Sequence[Type], Mapping[int, Array]], Executable]
 """Compiles one function for these argument types, with the arguments at some positions replaced by constants."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -19,8 +19,6 @@ from graphkiln.tools.model_options import Command, assignments, split_names
 from graphkiln.tools.readers.tensor_files import read_archive, read_value
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
-
-T = TypeVar("T")
 
 
 def _encoding(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
@@ -75,14 +73,17 @@ def read_feeds(model: graphkiln.Model, given: Mapping[str, Any], reading: Readin
     return {name: read_value(x, spec, reading) if isinstance(x, str) else x for spec, (name, x) in pairs}
 
 
-def compile_model(build: Callable[..., T], source: str, inputs: Sequence[str] | None, options: Mapping[str, Any]) -> T:
-    """`build` is `gk.compile`, or takes the same arguments."""
-    with _progress() as report:
-        return build(read_source(source) if source == "-" else Path(source), inputs=inputs, progress=report, **options)
+def compile_model(source: str, inputs: Sequence[str] | None, options: Mapping[str, Any]) -> graphkiln.Model:
+    with showing_progress() as report:
+        return graphkiln.compile(as_source(source), inputs=inputs, progress=report, **options)
+
+
+def as_source(name: str) -> object:
+    return read_source(name) if name == "-" else Path(name)
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str], None] | None]:
+def showing_progress() -> Iterator[Callable[[str], None] | None]:
     """On a terminal, a line that shows the stage and the time so far, and goes when compilation ends."""
     if not sys.stderr.isatty():
         yield None

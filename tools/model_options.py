@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import click
 
 import graphkiln
+from graphkiln._options import Options
 from graphkiln.frontend.ports import parse_extents
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import OpError
 from graphkiln.tools.readers.tensor_files import literal, read_archive
 
@@ -117,6 +119,11 @@ def compile_options(command: Command) -> Command:
     )
     @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
     @click.option(
+        "--arch", metavar="NAME", help="avx512, avx2, baseline or aarch64, or a GPU such as sm_80; by default this one."
+    )
+    @click.option("--tf32", is_flag=True, help="Let a GPU's tensor cores multiply float32.")
+    @click.option("--trust-ir", is_flag=True, help="Run MLIR text below the tf dialect, as one would a program.")
+    @click.option(
         "--numerics", type=click.Choice(["default", "strict"]), help="strict turns off rewrites that change rounding."
     )
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
@@ -124,17 +131,15 @@ def compile_options(command: Command) -> Command:
     @source_options
     @amp_options
     @functools.wraps(command)
-    def wrapper(
-        options: dict[str, Any],
-        outputs: Iterable[str],
-        target: str | None,
-        amp: object,
-        numerics: str | None,
-        threads: int | None,
-        files: dict[str, Any],
-        **rest: Any,
-    ) -> None:
-        more = {"outputs": split_names(outputs), "target": target, "amp": amp, "numerics": numerics, "threads": threads}
-        command(options=options | {name: value for name, value in (more | files).items() if value}, **rest)
+    def wrapper(options: dict[str, Any], outputs: Iterable[str], files: dict[str, Any], **rest: Any) -> None:
+        how = {name: rest.pop(name) for name in ("target", "arch", "tf32", "trust_ir", "amp", "numerics", "threads")}
+        more = {"outputs": split_names(outputs)} | how | files
+        command(options=options | {name: value for name, value in more.items() if value}, **rest)
 
     return wrapper
+
+
+def what_and_how(keywords: Mapping[str, Any]) -> tuple[Selection, Options]:
+    """The keywords of `gk.compile`, as the compiler takes them."""
+    what = {name: value for name, value in keywords.items() if name in Selection.__dataclass_fields__}
+    return Selection(**what), Options(**{name: keywords[name] for name in keywords.keys() - what.keys()})

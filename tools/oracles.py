@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.frontend.files import SAVED_MODEL, ModelFile
+from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile
 from graphkiln.frontend.tensorflow.meta_graph import init_nodes, select_graph
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import ERRORS_BY_NAME, NotFoundError, UnknownError
@@ -21,7 +21,7 @@ def has_tensorflow() -> bool:
 
 
 def run_in_tensorflow(
-    file: ModelFile,
+    file: TensorFlowFile,
     feeds: Mapping[str, Any],
     outputs: Sequence[str],
     tags: Sequence[str] | None = None,

@@ -10,7 +10,8 @@ from typing import BinaryIO
 
 from graphkiln._formats.drafts import replacing
 from graphkiln._formats.text import read_whole
-from graphkiln.frontend.files import ModelFile, parse_bytes, read_model
+from graphkiln.frontend.readers import read_model
+from graphkiln.frontend.source import ModelFile
 from graphkiln.ir import errors
 from graphkiln.ir.attributes import text_to_bytes
 
@@ -18,7 +19,7 @@ STDIN = "<stdin>"
 
 
 def read_source(name: str) -> ModelFile:
-    return parse_bytes(read_whole(sys.stdin.buffer, STDIN), STDIN) if name == "-" else read_model(Path(name))
+    return read_model(read_whole(sys.stdin.buffer, STDIN), label=STDIN) if name == "-" else read_model(Path(name))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from graphkiln._driver import COMPILING, keep_only_main
+from graphkiln._driver import keep_only_main
 from graphkiln._model import Model
 from graphkiln._spec import TensorSpec, shapes_fit, spec_of
 from graphkiln._tracing import tape
@@ -22,21 +22,20 @@ from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Operation
 from graphkiln.ir.types import TensorType
+from graphkiln.runtime.locks import COMPILING
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 _inlined: weakref.WeakKeyDictionary[Model, Traced | None] = weakref.WeakKeyDictionary()
 
 
-def is_traced(values: Sequence[Any]) -> bool:
-    return any(isinstance(x, Operand) and (state.trace is not None or not hasattr(x, "read_value")) for x in values)
-
-
-def call_model(model: Model, values: Sequence[Any]) -> list[Any]:
+def call_model(model: Model, values: Sequence[Any]) -> list[Any] | None:
     """The model's ops join the trace, so that they are optimised and differentiated with the rest.
 
-    A model with state of its own is called through Python instead.
+    A model with state of its own is called through Python instead. None leaves an ordinary call to the model.
     """
+    if state.trace is None and all(hasattr(x, "read_value") for x in values if isinstance(x, Operand)):
+        return None
     if state.trace is None:
         again = functools.partial(_call_with, model)
         return tape.run(lambda *arrays: model._convert_and_call(arrays), list(map(as_tensor, values)), model, again)
@@ -55,7 +54,7 @@ def call_model(model: Model, values: Sequence[Any]) -> list[Any]:
 
 
 def _call_with(model: Model, *values: Any) -> list[Any]:
-    return call_model(model, values)
+    return call_model(model, values) or []
 
 
 def _fitted(value: Any, type_: TensorType, name: str) -> Any:

@@ -8,14 +8,14 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphkiln._driver import COMPILING
+from graphkiln._options import Options
 from graphkiln._spec import TensorSpec, TypeSpec, UsageError, element_type, shapes_fit, spec_of, type_of
 from graphkiln._tracing import nest, tape
 from graphkiln._tracing.composite_specs import assemble, parts_of
 from graphkiln._tracing.conversion import as_array
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.program import Options, Program
+from graphkiln._tracing.program import CompiledTrace
 from graphkiln._tracing.signature import Fixed, Keywords, Parameters, Pattern, spelled_out
 from graphkiln._tracing.trace import Tensor, Trace, Traced, current_trace, state
 from graphkiln._tracing.variable import Variable
@@ -25,7 +25,7 @@ from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.types import lives_on_host
 from graphkiln.runtime.executable import ArgumentMismatch
-from graphkiln.runtime.locks import freed_in_child
+from graphkiln.runtime.locks import COMPILING, freed_in_child
 
 _seeded: weakref.WeakSet[ConcreteFunction] = weakref.WeakSet()
 """The compiled functions whose code holds the position of a seeded stream of random numbers."""
@@ -109,7 +109,7 @@ class ConcreteFunction:
         self._takes_as_given = not any(lives_on_host(type_of(spec)) for spec in self._specs)
         self._is_flat = not any(pattern.structures) and all(type(leaf) is TensorSpec for leaf in pattern.leaves)
         self._run: Callable[..., list[Any]] | None = None
-        self._program: Program | None = None
+        self._program: CompiledTrace | None = None
         self._lock = freed_in_child(threading.RLock())
 
     @property
@@ -247,13 +247,13 @@ class ConcreteFunction:
             )
         return value
 
-    def _compiled(self) -> Program:
+    def _compiled(self) -> CompiledTrace:
         if (program := self._program) is None:
             with self._lock:
                 if (program := self._program) is None:
                     for tensor in (x for x in self._traced.captures if isinstance(x, Tensor)):
                         tensor._concrete("here", "Pass it to the function as an argument")
-                    program = Program(self._traced, self._options, [spec.name or "" for spec in self._specs])
+                    program = CompiledTrace(self._traced, self._options, [spec.name or "" for spec in self._specs])
                     self._program, self._run = program, program.run if self._takes_as_given else None
                     if program.is_seeded:
                         with COMPILING:

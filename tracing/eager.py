@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from graphkiln._driver import Driver
+from graphkiln._driver import Compiler
+from graphkiln._options import Options
 from graphkiln._spec import UsageError, element_type
 from graphkiln._tracing.errors import user_location
 from graphkiln._tracing.resources import SharedResources
@@ -70,12 +71,11 @@ def _compile(
         except InvalidArgumentError as error:
             raise UsageError(error.reason) from None
         body.insert(Operation(RETURN, body.insert(op).results))
-        module, driver = Module({"main": Function("main", body)}), Driver(resources=SharedResources())
-        driver.prepare(module)
+        run = Compiler(Options(), SharedResources()).compile(Module({"main": Function("main", body)})).executable.run
         if len(_kernels) >= _MOST_KERNELS:
             del _kernels[next(iter(_kernels))]
-        _kernels[key] = driver.build(module).executable.run
-        return _kernels[key]
+        _kernels[key] = run
+        return run
 
 
 def forget_random_ops() -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from graphkiln._driver import COMPILING
 from graphkiln._spec import type_of
 from graphkiln._tracing import nest
 from graphkiln._tracing.calls import as_traced
@@ -31,6 +30,7 @@ from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.references import remove_unused_functions
 from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles_by_variable, is_read_only
 from graphkiln.runtime.files.access import FileAccess
+from graphkiln.runtime.locks import COMPILING
 
 
 def _concrete(function: Any) -> ConcreteFunction:

@@ -11,14 +11,15 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
+from graphkiln._options import Options
 from graphkiln._spec import TypeSpec, UsageError
 from graphkiln._tracing import calls, nest  # noqa: F401 - a model looks for `calls` when it is given tensors
 from graphkiln._tracing.concrete import ConcreteFunction
 from graphkiln._tracing.errors import RetracingWarning, misuse, user_location
 from graphkiln._tracing.methods import Method, WeaklyBound
-from graphkiln._tracing.program import Options
 from graphkiln._tracing.signature import Fixed, Parameters, Pattern, is_tensor, key_of
 from graphkiln._tracing.trace import Tensor
+from graphkiln.backends.backend import open_backend
 from graphkiln.runtime.locks import freed_in_child
 
 _RECENT_CALLS = 10
@@ -27,6 +28,7 @@ _MOST_WARNINGS = 2
 _MOST_KEYS = 4096
 """A trace with unknown extents serves many keys, of which no more than this are remembered."""
 _NESTED_TOO_DEEP = 32
+_COMPILE_OPTIONS = {"target", "arch", "tf32", "amp", "numerics", "passes", "threads", "allow_read", "allow_write"}
 _IGNORED_OPTIONS = ("experimental_compile", "experimental_autograph_options", "experimental_implements")
 
 
@@ -241,16 +243,17 @@ def function(
 
     input_signature: a spec, or a structure of specs, for each leading argument. One trace then serves all that fit.
     reduce_retracing: when only shapes differ from an earlier trace, make the next one with those extents unknown.
-    target, amp, numerics, threads, allow_read, allow_write: as for `compile`.
+    target, arch, tf32, amp, numerics, passes, threads, allow_read, allow_write: as for `compile`.
     jit_compile, autograph: taken for TensorFlow's sake. All is compiled, and Python's control flow is never rewritten.
     """
     reduce_retracing = options.pop("experimental_relax_shapes", None) or reduce_retracing
     options = {name: value for name, value in options.items() if name not in _IGNORED_OPTIONS}
-    if unknown := options.keys() - Options.__dataclass_fields__.keys():
+    if unknown := options.keys() - _COMPILE_OPTIONS:
         raise misuse(f"gk.function has no option '{min(unknown)}'")
     chosen = Options(**options)
     if options:
-        chosen.driver()  # which checks them
+        chosen.file_access(None)  # both check what they are given
+        open_backend(chosen.with_defaults())
     decorate = functools.partial(
         Function, input_signature=_checked_signature(input_signature), reduce_retracing=reduce_retracing, options=chosen
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,11 @@ class Operand:
     __slots__ = ()
 
     _convert = staticmethod(_forward("convert_to_tensor"))
-    """For the layers below, which cannot import the tracer."""
+    """This and the next are for the layers below, which cannot import the tracer."""
+
+    @staticmethod
+    def _call_model(model: Any, values: Sequence[Any]) -> Any:
+        return pkgutil.resolve_name("graphkiln._tracing.calls:call_model")(model, values)
 
     @property
     def shape(self) -> Shape | None:

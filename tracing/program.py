@@ -1,18 +1,16 @@
-"""Compiles a finished trace with the driver that imported models use."""
+"""Compiles a finished trace with the compiler that imported models use."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from graphkiln._amp import warn_if_no_faster
-from graphkiln._amp_guard import apply_amp
-from graphkiln._driver import COMPILING, Driver
-from graphkiln._feeds import keys_in_order
-from graphkiln._origin import stage_text
+from graphkiln._driver import Compiler
+from graphkiln._options import Options  # pickles of traced functions name it here
 from graphkiln._tracing.conversion import as_array
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.resources import VARIABLES, SharedResources
@@ -27,26 +25,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.passes.tf.state.freeze_variables import handles_by_variable, is_read_only
 from graphkiln.passes.tf.state.promote_variables import promote_variables
-from graphkiln.runtime.feeds import as_feed
-from graphkiln.runtime.files.access import FileAccess
-from graphkiln.runtime.locks import freed_in_child
-
-
-@dataclass(frozen=True)
-class Options:
-    """Those of `compile`."""
-
-    target: str = "cpu"
-    amp: object = None
-    threads: int | None = None
-    allow_read: Any = None
-    allow_write: Any = None
-    numerics: str | None = None
-
-    def driver(self, traced: Traced | None = None) -> Driver:
-        callbacks = traced and traced.callbacks
-        driver = Driver.from_options(self.target, self.amp, callbacks, self.threads, numerics=self.numerics)
-        return replace(driver, resources=SharedResources(FileAccess.for_model(None, self.allow_read, self.allow_write)))
+from graphkiln.runtime.locks import COMPILING, freed_in_child
 
 
 class _Calls(threading.local):
@@ -80,29 +59,43 @@ def as_module(traced: Traced) -> Module:
     return Module({"main": main} | {name: callee.clone() for name, callee in traced.callees.items()})
 
 
-class Program:
+class CompiledTrace:
     """`run` takes the arrays of the trace's own arguments, in the exact form that an `Executable` takes."""
 
     def __init__(self, traced: Traced, options: Options, names: Sequence[str] = ()) -> None:
-        driver, module = options.driver(traced), as_module(traced)
+        options, module = replace(options, py_funcs=traced.callbacks), as_module(traced)
+        self._compiler = compiler = Compiler(options, SharedResources(options.file_access(None)))
         self.is_seeded = any(op.attrs.get("seed") or op.attrs.get("seed2") for op in module.walk())
-        with COMPILING:
-            if driver.amp is not None:
-                warn_if_no_faster(driver.amp, driver.target)
-                apply_amp(module, driver.amp, _sample_runner(module, driver, names))
-            driver.prepare(module)
-            is_differentiated = any(op.kind is GRADIENTS for op in module.walk())
-            read, written = promote_variables(module)
-            self._prepared, self._target = module.clone(), driver.target
-            self._executable = driver.build(module).executable
+        warn_if_no_faster(options)
+        inputs = [Port(name, f"{name}:0", x.tensor_type) for name, x in zip(names, module.main.arguments)]
+        compiler.rewrite(module, inputs, self._trial)
+        self._executable = compiler.compile(module, self._promote).executable
         self.run: Callable[..., list[Any]] = self._executable.run
-        if read:
-            self.run = _with_variables(self.run, read, written)
+        if self._promoted.read:
+            self.run = _with_variables(self.run, *self._promoted)
         if traced.callbacks:
-            self.run = _with_tapes(self.run, is_differentiated)
+            self.run = _with_tapes(self.run, self._is_differentiated)
 
     def text(self, stage: str) -> str:
-        return stage_text(self._prepared.clone, self._executable, self._target, stage)
+        return self._compiler.text(stage, self._prepared.clone, self._executable)
+
+    def _promote(self, module: Module) -> None:
+        with COMPILING:
+            self._is_differentiated = any(op.kind is GRADIENTS for op in module.walk())
+            self._promoted = promote_variables(module)
+            self._prepared = module.clone()
+
+    def _trial(self, module: Module) -> Callable[..., list[Array]]:
+        values: list[Array | None] = []
+
+        def bind(module: Module) -> None:
+            values.extend(VARIABLES.read(key).value for key in promote_variables(module).read)
+            shared = [ops for ops in handles_by_variable(module).values() if not ops[0].attrs.get(IS_LOCAL)]
+            if not all(map(is_read_only, shared)):
+                raise misuse("samples cannot be tried on a function that assigns to variables and has other effects")
+
+        run = self._compiler.compile(module, bind).executable.run
+        return lambda *arrays: run(*arrays, *values)
 
 
 def _with_tapes(run: Callable[..., list[Any]], keeps: bool) -> Callable[..., list[Any]]:
@@ -136,28 +129,6 @@ def _with_variables(
     return update if written else only_read
 
 
-def _sample_runner(module: Module, driver: Driver, names: Sequence[str]) -> Callable[[Module], list[Array]] | None:
-    """For the guard of mixed precision. Its trials must leave the variables as they were."""
-    if driver.amp is None or not driver.amp.samples:
-        return None
-    ports = [Port(name, f"{name}:0", x.tensor_type) for name, x in zip(names, module.main.arguments)]
-    samples = [
-        [as_feed(feeds[key], port.type, port.name) for key, port in zip(keys_in_order(ports, feeds), ports)]
-        for feeds in driver.amp.samples
-    ]
-
-    def run_samples(trial: Module) -> list[Array]:
-        driver.prepare(trial)
-        values = [VARIABLES.read(key).value for key in promote_variables(trial).read]
-        shared = [ops for ops in handles_by_variable(trial).values() if not ops[0].attrs.get(IS_LOCAL)]
-        if not all(map(is_read_only, shared)):
-            raise misuse("samples cannot be tried on a function that assigns to variables and has other effects too")
-        run = driver.build(trial).executable.run
-        return [result for arrays in samples for result in run(*arrays, *values)]
-
-    return run_samples
-
-
 def evaluate(tensor: Tensor) -> Array:
     """The value that a tensor will have in the call that is being traced, for a variable to start from."""
     if (known := tensor._trace.constant_value(tensor)) is not None:
@@ -169,5 +140,5 @@ def evaluate(tensor: Tensor) -> Array:
             "Call the function with real arguments first, or start the variable from shapes and constants"
         )
     given = [evaluate(x) if isinstance(x, Tensor) else x for x in part.captures if not hasattr(x, "_handle_op")]
-    result: Array = Program(part, Options()).run(*map(as_array, given))[0]
+    result: Array = CompiledTrace(part, Options()).run(*map(as_array, given))[0]
     return result

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphkiln._driver import COMPILING
 from graphkiln._spec import Shape, UsageError, shape_of
 from graphkiln._tracing.errors import misuse, user_location
 from graphkiln._tracing.operators import Operand
@@ -29,6 +28,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import ListType, TensorType, Type
+from graphkiln.runtime.locks import COMPILING
 
 if TYPE_CHECKING:
     from graphkiln._tracing.variable import Variable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import BinaryIO
@@ -13,12 +13,11 @@ from typing import BinaryIO
 import numpy as np
 
 from graphkiln.backends.cpu.c_entry import EXPORTED, WEIGHTS, CEntry
-from graphkiln.backends.cpu.compile import describe_program, plan
-from graphkiln.backends.cpu.entry import EntryWriter
+from graphkiln.backends.cpu.compile import CpuBackend, describe_program
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.core import Function
+from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.types import TensorType, format_shape, lives_on_host
 from graphkiln.runtime.native.abi import ALIGNMENT, MAX_RANK
@@ -59,20 +58,11 @@ def check_name(name: str) -> None:
 
 
 def build_library(
-    function: Function,
-    isa: Isa,
-    name: str,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    progress: Callable[[str], None],
+    backend: CpuBackend, planned: Module, name: str, inputs: Sequence[str], outputs: Sequence[str]
 ) -> CLibrary:
-    """`function` is used up. The names are those of its arguments and results."""
-    progress("fusing")
-    plan(function, isa)
-    progress("generating code")
-    module = isa.new_module()
-    writer = EntryWriter(module, isa)
-    writer.write(function)
+    """The names are those of the arguments and results of `planned.main`."""
+    writer, module = backend.write_entry(planned)
+    function, isa = planned.main, writer.frame.isa
     program = describe_program(function, writer, tuple(op.attrs["value"] for op in writer.constants))
     _require_numeric(program, [*inputs, *outputs])
     sizes = [array.nbytes + -array.nbytes % ALIGNMENT for array in program.weights]

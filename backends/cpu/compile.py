@@ -1,34 +1,34 @@
-"""Compiles a function of the prim dialect for the CPU."""
+"""The CPU's backend."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from graphkiln.backends.backend import BackendOptions, claim
 from graphkiln.backends.cpu.entry import EntryWriter
-from graphkiln.backends.cpu.isa import Isa, host_isa
+from graphkiln.backends.cpu.isa import Isa, host_machine, isa_of, linux_machine
 from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.backends.cpu.python_entry import emit_python_entry
+from graphkiln.backends.llvm import code
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
+from graphkiln.dialects.loop.target import CpuTarget, Target, required_target
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.limits import WEIGHT_BYTES
 from graphkiln.ir.text.printer import print_module
-from graphkiln.passes.loop.cpu.pack_weights import pack_weights
-from graphkiln.passes.loop.cpu.shorten_sorts import shorten_sorts
-from graphkiln.passes.loop.cpu.split_reductions import split_reductions
-from graphkiln.passes.loop.fuse import fuse
-from graphkiln.passes.loop.plan_buffers import plan_buffers
 from graphkiln.runtime.executable import HostBinder
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import ALIGNMENT
 from graphkiln.runtime.native.executable import NativeExecutable
 from graphkiln.runtime.native.program import Program
+from graphkiln.runtime.native.toolchain import Machine
 from graphkiln.runtime.native.weights import share
+from graphkiln.runtime.processor import host_target
 
 _MOST_BYTES_HELD_TWICE = 4 << 20
 
@@ -44,51 +44,44 @@ class CpuExecutable(NativeExecutable):
         self._llvm = llvm
         self._isa = isa
 
-    def text(self, level: str) -> str:
-        """The `loop` IR, the `llvm` IR or the `asm`."""
-        if level == "loop":
-            return print_module(self._planned, elide_above=LARGEST_PRINTED_CONSTANT)
-        return self._isa.machine.assembly(self._llvm) if level == "asm" else self._llvm
+    def text(self, stage: str) -> str:
+        return _text(stage, self._planned, self._llvm, self._isa.machine)
 
 
-def compile_function(
-    function: Function,
-    bind_host: HostBinder,
-    *,
-    threads: int | None,
-    progress: Callable[[str], None] | None = None,
-    profile: bool = False,
-) -> CpuExecutable:
-    """`function` is used up: it is rewritten in place, so that its weights are never held twice."""
-    isa, report = host_isa(), progress or (lambda _: None)
-    report("fusing")
-    planned = plan(function, isa)
-    report("generating code")
-    program, llvm = build_program(function, isa, profile=profile)
-    if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
-        memory.return_freed_pages()  # the first call is about to need some
-    return CpuExecutable(program, bind_host, threads, planned, llvm, isa)
+class CpuBackend:
+    pipeline = "cpu-kernels"
+    stages: tuple[str, ...] = ("loop", "llvm", "asm")
+
+    def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
+        self._options = options
+        self.target = elsewhere or host_target(options.arch)
+        self._machine = linux_machine(elsewhere) if isinstance(elsewhere, CpuTarget) else host_machine(options.arch)
+
+    def compile(self, module: Module, bind_host: HostBinder) -> CpuExecutable:
+        writer, llvm = self.write_entry(module)
+        isa, text = writer.frame.isa, llvm.text()
+        program = describe_program(module.main, writer, _place_weights(writer.constants))
+        program = replace(program, code=isa.machine.object_code(text), support=_support_code(isa))
+        if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
+            memory.return_freed_pages()  # the first call is about to need some
+        return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
+
+    def listing(self, module: Module, stage: str) -> str:
+        return _text(stage, module, self.write_entry(module)[1].text(), self._machine)
+
+    def write_entry(self, module: Module) -> tuple[EntryWriter, code.Module]:
+        claim(self, module)
+        isa = isa_of(required_target(module, CpuTarget), self._machine)
+        llvm = isa.new_module()
+        writer = EntryWriter(llvm, isa, profile=self._options.profile, guard_pages=self._options.guard_pages)
+        writer.write(module.main)
+        return writer, llvm
 
 
-def plan(function: Function, isa: Isa) -> Module:
-    """Take `function` down to the loop dialect."""
-    module = Module({function.name: function})
-    pack_weights(module, vector_bytes=isa.vector_bytes, panel_vectors=isa.panel_vectors, cache_bytes=isa.l2_bytes)
-    shorten_sorts(module)
-    split_reductions(module)
-    fuse(module)
-    plan_buffers(module, borrow=True)
-    return module
-
-
-def build_program(function: Function, isa: Isa, *, profile: bool = False) -> tuple[Program, str]:
-    """The program for a planned function, and its LLVM IR."""
-    module = isa.new_module()
-    writer = EntryWriter(module, isa, profile=profile)
-    writer.write(function)
-    llvm = module.text()
-    program = describe_program(function, writer, _place_weights(writer.constants))
-    return replace(program, code=isa.machine.object_code(llvm), support=_support_code(isa)), llvm
+def _text(stage: str, planned: Module, llvm: str, machine: Machine) -> str:
+    if stage == "loop":
+        return print_module(planned, elide_above=LARGEST_PRINTED_CONSTANT)
+    return machine.assembly(llvm) if stage == "asm" else llvm
 
 
 def describe_program(function: Function, writer: EntryWriter, weights: tuple[Array, ...]) -> Program:

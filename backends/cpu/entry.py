@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from graphkiln.backends.cpu.frame import Frame
-from graphkiln.backends.cpu.guard_pages import guarded, guarded_side
+from graphkiln.backends.cpu.guard_pages import guarded
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels.library import KernelLibrary
 from graphkiln.backends.cpu.lists import LIST_OPS, take_list
@@ -48,12 +48,13 @@ class _Extents(NamedTuple):
 class EntryWriter:
     """Afterwards `constants` has the operations whose values the context's weights must point to, in order."""
 
-    def __init__(self, module: Module, isa: Isa, *, profile: bool = False) -> None:
+    def __init__(self, module: Module, isa: Isa, *, profile: bool = False, guard_pages: str | None = None) -> None:
         self.frame = Frame(module, isa)
         self.constants: list[Operation] = []
         self.profiled: list[tuple[str, Location]] = []
         self._f = self.frame.f
         self._profile = profile
+        self._guard_pages = guard_pages
         self._kernels = KernelLibrary(module, isa)
         self._writers: dict[OpKind, Callable[[Operation], None]] = {
             KERNEL: self._kernel,
@@ -127,7 +128,7 @@ class EntryWriter:
         pointers = [frame.allocate(op.result), *(frame.address[operand] for operand in op.operands)]
         started = read_clock(frame) if self._profile else None
         with contextlib.ExitStack() as stack:
-            if side := guarded_side():
+            if side := self._guard_pages:
                 pointers = stack.enter_context(guarded(frame, side, pointers, list(map(frame.size_of, values))))
             output, address = pointers[0], dict(zip(values, pointers))
             for launch in frame.each(launches):

@@ -7,23 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-import os
 from collections.abc import Iterator, Sequence
 
 from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.llvm.values import Val
-from graphkiln.ir.errors import InvalidArgumentError
-
-SETTING = "GRAPHKILN_GUARD_PAGES"
-_SIDES = ("before", "after")
-
-
-def guarded_side() -> str:
-    """The side of each tensor on which the page lies, or nothing outside this mode."""
-    side = os.environ.get(SETTING, "").strip().lower()
-    if side and side not in _SIDES:
-        raise InvalidArgumentError(f"{SETTING} must be {' or '.join(_SIDES)}, got '{side}'")
-    return side
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from graphkiln.backends.cpu.isa import host_isa
+from graphkiln.backends.cpu.isa import host_machine, isa_of
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.linking import Library
+from graphkiln.runtime.processor import host_target
 
 _CHAINS = 12
 """Independent sums, enough to hide the latency of a multiply-add and few enough for 16 registers."""
@@ -72,8 +73,8 @@ def _source(lanes: int) -> str:
     ])  # fmt: skip
 
 
-def measure_roofline(threads: int) -> Roofline:
-    isa = host_isa()
+def measure_roofline(threads: int, arch: str | None = None) -> Roofline:
+    isa = isa_of(host_target(arch), host_machine(arch))
     lanes = isa.vector_bytes // 4
     library = Library(isa.machine.object_code(_source(lanes)), ["multiply", "read_all", "read_clock"])
     clock = ctypes.CFUNCTYPE(ctypes.c_int64)(library.addresses["read_clock"])

@@ -1,27 +1,22 @@
-"""Compiles a function of the prim dialect for an NVIDIA GPU."""
+"""The backend for NVIDIA's GPUs, and for their simulator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphkiln.backends.backend import BackendOptions, claim
 from graphkiln.backends.ptx.kernels import KernelLibrary
 from graphkiln.backends.ptx.planner import write_plan
-from graphkiln.backends.ptx.target import Target
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
+from graphkiln.dialects.loop.target import GpuTarget, Target, required_target
 from graphkiln.dialects.prim.sources import CONSTANT
-from graphkiln.ir.core import Function, Module
+from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.text.printer import print_module
-from graphkiln.passes.loop.fuse import fuse
-from graphkiln.passes.loop.gpu.count_iterations import count_iterations
-from graphkiln.passes.loop.gpu.fuse_attention import fuse_attention
-from graphkiln.passes.loop.gpu.spread_reductions import spread_reductions
-from graphkiln.passes.loop.gpu.tile_contractions import tile_contractions
-from graphkiln.passes.loop.plan_buffers import plan_buffers
-from graphkiln.runtime.cuda.driver import Driver
+from graphkiln.runtime.cuda.driver import Device, Driver
 from graphkiln.runtime.cuda.executable import PlanExecutable
 from graphkiln.runtime.cuda.plan import Plan
 from graphkiln.runtime.cuda.plan_text import format_plan
@@ -34,13 +29,10 @@ class GpuCode:
     planned: Module
     llvm: str
 
-    def text(self, level: str) -> str:
-        """The `loop` IR, the `llvm` IR, the `ptx` or the launch `plan`."""
-        if level == "asm":
-            raise InvalidArgumentError("the driver makes a GPU's machine code, so there is no 'asm'; ask for 'ptx'")
-        if level == "loop":
+    def text(self, stage: str) -> str:
+        if stage == "loop":
             return print_module(self.planned, elide_above=LARGEST_PRINTED_CONSTANT)
-        return format_plan(self.plan) if level == "plan" else self.plan.ptx if level == "ptx" else self.llvm
+        return format_plan(self.plan) if stage == "plan" else self.plan.ptx if stage == "ptx" else self.llvm
 
 
 class GpuExecutable(PlanExecutable):
@@ -48,25 +40,60 @@ class GpuExecutable(PlanExecutable):
 
     def __init__(self, code: GpuCode, driver: Driver, bind_host: HostBinder) -> None:
         super().__init__(code.plan, driver, bind_host)
-        self.text = replace(code, plan=self.plan).text
+        self._code = replace(code, plan=self.plan)
+
+    def text(self, stage: str) -> str:
+        return self._code.text(stage)
 
 
-def compile_function(
-    function: Function, bind_host: HostBinder, driver: Driver, progress: Callable[[str], None] | None = None
-) -> GpuExecutable:
-    return GpuExecutable(generate(function, Target.of(driver.device), progress), driver, bind_host)
+class GpuBackend:
+    pipeline = "gpu-kernels"
+    stages: tuple[str, ...] = ("loop", "llvm", "ptx", "plan")
+
+    def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
+        self.target = elsewhere or target_on(self._driver().device, options)
+
+    @staticmethod
+    @functools.cache
+    def _driver() -> Driver:
+        from graphkiln.runtime.cuda.nvidia import open_device
+
+        return open_device()
+
+    def compile(self, module: Module, bind_host: HostBinder) -> GpuExecutable:
+        return GpuExecutable(self.generate(module), self._driver(), bind_host)
+
+    def listing(self, module: Module, stage: str) -> str:
+        code = self.generate(module)
+        plan = "".join(f"// {line} \n" for line in code.text("plan").splitlines())
+        return code.text(stage) + (f"\n// The launch plan\n//\n{plan}" if stage == "ptx" else "")
+
+    def generate(self, module: Module) -> GpuCode:
+        """Afterwards only the plan holds the weights."""
+        claim(self, module)
+        kernels = KernelLibrary(required_target(module, GpuTarget))
+        plan = write_plan(module.main, kernels)
+        for op in module.walk():
+            if op.kind is CONSTANT and (array := op.attrs["value"]).size > LARGEST_PRINTED_CONSTANT:
+                op.attrs["value"] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        return GpuCode(plan, module, kernels.llvm())
 
 
-def generate(function: Function, target: Target, progress: Callable[[str], None] | None = None) -> GpuCode:
-    """This needs no GPU. `function` is used up: afterwards only the plan holds its weights."""
-    module, report = Module({function.name: function}), progress or (lambda _: None)
-    report("fusing")
-    for run_pass in (count_iterations, fuse_attention, tile_contractions, spread_reductions, fuse, plan_buffers):
-        run_pass(module)
-    report("generating code")
-    kernels = KernelLibrary(target)
-    plan = write_plan(function, kernels)
-    for op in function.body.walk():
-        if op.kind is CONSTANT and (array := op.attrs["value"]).size > LARGEST_PRINTED_CONSTANT:
-            op.attrs["value"] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
-    return GpuCode(plan, module, kernels.llvm())
+class SimulatedBackend(GpuBackend):
+    @staticmethod
+    @functools.cache
+    def _driver() -> Driver:
+        from graphkiln.runtime.ptx_sim import Simulator
+
+        return Simulator()
+
+
+def target_on(device: Device, options: BackendOptions) -> GpuTarget:
+    if options.arch is None:
+        return GpuTarget(f"sm_{device.capability}", device.shared_bytes, bool(options.tf32))
+    asked = GpuTarget.named(options.arch, tf32=bool(options.tf32))
+    if asked.capability > device.capability:
+        raise InvalidArgumentError(
+            f"arch is {asked.arch}, but the {device.name} runs only up to sm_{device.capability}"
+        )
+    return replace(asked, shared_bytes=min(asked.shared_bytes, device.shared_bytes))

@@ -13,9 +13,10 @@ from graphkiln.backends.ptx.gemm import emit_gemm
 from graphkiln.backends.ptx.launches import Launcher
 from graphkiln.backends.ptx.libm import define_math_functions
 from graphkiln.backends.ptx.loops import emit_loops
-from graphkiln.backends.ptx.target import Target
+from graphkiln.backends.ptx.machine import machine_for
 from graphkiln.backends.ptx.threads import Kernel, new_module
 from graphkiln.dialects.loop.nests import Nest, emit_kernel
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
@@ -44,7 +45,7 @@ _MOST_LINES_IN_A_LABEL = 24
 class KernelLibrary:
     """Each method gives the steps that launch some code. `buffers` start with the one that is written."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: GpuTarget) -> None:
         self._module = new_module()
         self._target = target
         self._generalise = Generaliser()
@@ -95,7 +96,7 @@ class KernelLibrary:
 
         if not self._module.functions:
             return ""
-        text = re.sub(r"\t// (begin|end) inline asm\n", "", self._target.machine.assembly(self.llvm()))
+        text = re.sub(r"\t// (begin|end) inline asm\n", "", machine_for(self._target).assembly(self.llvm()))
         return re.sub(r"^\.visible \.entry (\w+)", label, text, flags=re.MULTILINE)
 
     def _new(self, key: Hashable, operands: int, extents: Sequence[dims.Symbol]) -> Launcher:

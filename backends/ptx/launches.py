@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphkiln.backends.llvm.code import Module
-from graphkiln.backends.ptx.target import Target
 from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir.dims import Dim, Symbol
 
 
@@ -16,7 +16,7 @@ class Launcher:
     """Its kernels all take the result, scratch memory if there is any, `operands` pointers, and `extents`."""
 
     module: Module
-    target: Target
+    target: GpuTarget
     number: int
     operands: int
     extents: Sequence[Symbol]

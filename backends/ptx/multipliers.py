@@ -9,9 +9,9 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, address, read
-from graphkiln.backends.ptx.target import Target
 from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
 from graphkiln.backends.ptx.tiles import NARROWEST_LINE, Layout, Tile
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import BF16, F16, F32, DType
@@ -165,7 +165,7 @@ class _Tf32TensorCores(_TensorCores):
         return self.f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.tf32", "float", 4, *a, *b, *sums)
 
 
-def multiplier_for(dtype: DType, target: Target) -> type[Multiplier]:
+def multiplier_for(dtype: DType, target: GpuTarget) -> type[Multiplier]:
     if dtype == F16 or (dtype == BF16 and target.is_ampere_or_later):
         return _HalfTensorCores
     return _Tf32TensorCores if dtype == F32 and target.tf32 and target.is_ampere_or_later else _Fma

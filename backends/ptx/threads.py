@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from graphkiln.backends.llvm.code import Function, Module
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.values import Val, bits_of
-from graphkiln.backends.ptx.target import Target
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim, Shape, Symbol
 
@@ -25,7 +25,14 @@ class Kernel(Function):
     """Takes pointers to write, pointers to read, and then the values of `extents`. Its grid is one-dimensional."""
 
     def __init__(
-        self, module: Module, target: Target, name: str, threads: int, written: int, read: int, extents: Sequence[Dim]
+        self,
+        module: Module,
+        target: GpuTarget,
+        name: str,
+        threads: int,
+        written: int,
+        read: int,
+        extents: Sequence[Dim],
     ) -> None:
         # What is written is not `noalias`, or LLVM could keep it in registers across a barrier.
         pointer = f"ptr align {WIDEST_ACCESS}"

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
-from graphkiln.frontend.files import ModelFile
+from graphkiln.frontend.mlir.file import MlirFile
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import PermissionDeniedError
 from graphkiln.ir.kinds import RETURN
 from graphkiln.ir.text.printer import print_type
 from graphkiln.ir.types import CONTROL, DType, TensorType, Type
 
-SETTING = "GRAPHKILN_TRUST_IR"
 
-
-def require_trust(module: Module, file: ModelFile) -> None:
-    """Unless the setting decides, lower text runs only where the caller sees that it is text: by name, or a str."""
+def require_trust(module: Module, file: MlirFile, trust_ir: bool | None) -> None:
+    """Unless `trust_ir` decides, lower text runs only where the caller sees that it is text: by name, or a str."""
     is_plainly_text = file.label == "<text>" or (file.path is not None and file.path.suffix.lower() == ".mlir")
-    is_trusted = {"0": False, "1": True}.get(os.environ.get(SETTING, ""), is_plainly_text)
+    is_trusted = is_plainly_text if trust_ir is None else trust_ir
     if (file.saved or not is_trusted) and (found := next(_beyond_tensorflow(module), None)):
         raise PermissionDeniedError(
             f"{file.label}: {found} is not of the tf dialect, and such text can read and write any memory when it runs"
-            + ("" if file.saved else f"; if you trust it as you would a program, set {SETTING}=1")
+            + ("" if file.saved else "; if you trust it as a program, give trust_ir=True or GRAPHKILN_TRUST_IR=1")
         )
 
 

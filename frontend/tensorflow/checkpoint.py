@@ -9,8 +9,8 @@ import re
 from typing import BinaryIO
 
 from graphkiln._formats.text import as_text, read_file
-from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.other_formats import reject_lfs_pointer
+from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile
 from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import NotFoundError
@@ -43,7 +43,7 @@ class Checkpoint:
         return array
 
 
-def likely_prefixes(file: ModelFile) -> list[str]:
+def likely_prefixes(file: TensorFlowFile) -> list[str]:
     """Where the model's checkpoint would be, the likeliest place first."""
     if file.path is None:
         return []
@@ -58,12 +58,12 @@ def likely_prefixes(file: ModelFile) -> list[str]:
     return [str(folder / name) for name in names]
 
 
-def exists(prefix: str, file: ModelFile) -> bool:
+def exists(prefix: str, file: TensorFlowFile) -> bool:
     """Whether there is a checkpoint at `prefix`, rather than nothing or the model's own file."""
     return os.path.exists(f"{prefix}.index") or _first_format_parts(prefix) not in ([], [str(file.path)])
 
 
-def open_checkpoint(prefix: str, file: ModelFile, allow_read: Folders) -> Checkpoint:
+def open_checkpoint(prefix: str, file: TensorFlowFile, allow_read: Folders) -> Checkpoint:
     # In a store whose files are all links, as a download cache's are, the checkpoint is where the graph really is.
     graph_folders = [os.path.dirname(os.path.realpath(file.path))] if file.path else []
     readable = FileAccess.for_model(file, allow_read).options["allow_read"]

@@ -12,9 +12,9 @@ from graphkiln._formats.schema import Proto
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import VARIABLES
 from graphkiln.dialects.tf.signatures import signature_of
-from graphkiln.frontend.files import ModelFile
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.tensorflow import checkpoint
+from graphkiln.frontend.tensorflow.file import TensorFlowFile
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.meta_graph import local_initializers
 from graphkiln.ir.attributes import text_to_bytes
@@ -71,7 +71,9 @@ def _assignments(graph: GraphIndex, among: Iterable[str]) -> Iterator[tuple[str,
             yield TensorName.parse(node.input[0]).node, TensorName.parse(node.input[1]).node
 
 
-def warn_of_random_weights(file: ModelFile, graph: GraphIndex, init: Collection[str], used: Collection[str]) -> None:
+def warn_of_random_weights(
+    file: TensorFlowFile, graph: GraphIndex, init: Collection[str], used: Collection[str]
+) -> None:
     """`init` has all the nodes that run first, and `used` those that the model goes on to run."""
     if not init:
         return
@@ -88,7 +90,7 @@ def warn_of_random_weights(file: ModelFile, graph: GraphIndex, init: Collection[
 
 
 def require_restored(
-    file: ModelFile, graph: GraphIndex, needed: Collection[str], init: Iterable[str], allow_read: Folders
+    file: TensorFlowFile, graph: GraphIndex, needed: Collection[str], init: Iterable[str], allow_read: Folders
 ) -> None:
     """It is an error to need a variable that nothing sets, if a checkpoint close by holds it."""
     assigned = [*init, *(variable for variable, _ in _assignments(graph, needed))]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from graphkiln._formats.schema import Proto, message_class
-from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import SPARSE_PARTS, ragged_parts
+from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 
@@ -29,7 +29,7 @@ class SignatureDef:
     outputs: dict[str, str]
 
 
-def select_graph(file: ModelFile, tags: str | Iterable[str] | None) -> tuple[GraphIndex, Proto | None]:
+def select_graph(file: TensorFlowFile, tags: str | Iterable[str] | None) -> tuple[GraphIndex, Proto | None]:
     """The graph with these tags, and the MetaGraphDef around it if there is one."""
     if not file.meta_graphs:
         return file.graph, None
@@ -73,7 +73,9 @@ def _tensors(infos: Proto) -> dict[str, str]:
     return tensors
 
 
-def select_signature(file: ModelFile, meta: Proto | None, name: str | None, *, required: bool) -> SignatureDef | None:
+def select_signature(
+    file: TensorFlowFile, meta: Proto | None, name: str | None, *, required: bool
+) -> SignatureDef | None:
     """The signature called `name`, or the default. Unless `required`, it is no error to have several and no default."""
     available = signatures(meta)
     if name is not None:

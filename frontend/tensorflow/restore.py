@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -28,9 +27,10 @@ from graphkiln.dialects.tf.kinds import (
     tf_kind,
 )
 from graphkiln.dialects.tf.signatures import LEGACY_CALL
-from graphkiln.frontend.files import SAVED_MODEL, ModelFile
 from graphkiln.frontend.names import TensorName
+from graphkiln.frontend.selection import State
 from graphkiln.frontend.tensorflow.checkpoint import Checkpoint, exists, likely_prefixes, open_checkpoint
+from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.importer import Entry, import_graph
 from graphkiln.frontend.tensorflow.initializers import (
@@ -53,12 +53,9 @@ INIT = "init"
 _RESTORE = "restore_checkpoint"
 _READS = ("Restore", "RestoreSlice", "RestoreV2")
 
-State: TypeAlias = Literal["none", "used", "all"]
-"""Which of a model's variables and tables `@init` sets up."""
-
 
 def import_with_state(
-    file: ModelFile,
+    file: TensorFlowFile,
     graph: GraphIndex,
     meta: Proto | None,
     entries: Sequence[Entry],
@@ -112,7 +109,7 @@ def import_with_state(
 
 
 def _init_stages(
-    file: ModelFile,
+    file: TensorFlowFile,
     graph: GraphIndex,
     meta: Proto | None,
     user_init: Sequence[str],
@@ -134,7 +131,7 @@ def _needed(graph: GraphIndex, entries: Sequence[Entry]) -> set[str]:
     return {name for entry in entries for name in entry.needed(graph)}
 
 
-def _asset_paths(file: ModelFile, meta: Proto | None) -> dict[TensorName, Array]:
+def _asset_paths(file: TensorFlowFile, meta: Proto | None) -> dict[TensorName, Array]:
     if meta is None or file.path is None:
         return {}
     folder = file.path.absolute().parent / "assets"
@@ -143,7 +140,9 @@ def _asset_paths(file: ModelFile, meta: Proto | None) -> dict[TensorName, Array]
     }
 
 
-def _find_checkpoint(file: ModelFile, meta: Proto, wanted: Sequence[str], allow_read: Folders) -> Checkpoint | None:
+def _find_checkpoint(
+    file: TensorFlowFile, meta: Proto, wanted: Sequence[str], allow_read: Folders
+) -> Checkpoint | None:
     """It is an error to have none, if the model says that the variables `wanted` are in one."""
     if not meta.saver_def.restore_op_name:
         wanted = list(saved_variables(meta).keys() & wanted) if file.kind == SAVED_MODEL else ()

@@ -8,8 +8,6 @@ from typing import Any, Protocol, TypeAlias
 
 from graphkiln.ir.attributes import Array
 
-OLDEST_CAPABILITY = 75
-
 Handle: TypeAlias = Any
 """A loaded module, a kernel or a graph. Only the driver that made it looks inside."""
 

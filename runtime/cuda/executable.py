@@ -30,7 +30,6 @@ class PlanExecutable:
     """
 
     takes_as_it_is = staticmethod(is_on_device)
-    """Says which feeds must not be converted to NumPy."""
 
     def __init__(self, plan: Plan, driver: Driver, bind_host: HostBinder) -> None:
         self.plan = replace(plan, weights={})

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from graphkiln.dialects.loop.target import OLDEST_CAPABILITY
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InternalError, InvalidArgumentError, ResourceExhaustedError
-from graphkiln.runtime.cuda.driver import OLDEST_CAPABILITY, Device, Driver, Extents
+from graphkiln.runtime.cuda.driver import Device, Driver, Extents
 
 _LOG_BYTES = 8192
 _WORD = (1 << 64) - 1

@@ -48,6 +48,9 @@ class NativeExecutable:
                 loaded.fail_at,
             )
 
+    def takes_as_it_is(self, value: object) -> bool:
+        return False
+
     def cancel(self) -> None:
         """Make the calls now running stop at the end of a loop iteration, with `CancelledError`."""
         for context in list(self._loaded.contexts.values()):

@@ -13,10 +13,10 @@ import numpy as np
 
 import graphkiln
 from graphkiln._batching import BatchedModel, Batching, queue_options
-from graphkiln.frontend.load import choose_entry
 from graphkiln.frontend.ports import Port
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.meta_graph import SignatureDef
+from graphkiln.frontend.tensorflow.reader import choose_entry
 from graphkiln.ir.attributes import Array
 from graphkiln.runtime.batching.requests import LayoutsByRank, Observer, RequestQueue, RowLayout
 from graphkiln.runtime.batching.scheduler import QueueOptions

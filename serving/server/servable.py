@@ -19,11 +19,12 @@ from graphkiln._serving.server.runners import Runner, RunnerMaker, Shapes
 from graphkiln._serving.server.signatures import Recompile, Signature
 from graphkiln._serving.server.versions import model_in, stamp_of
 from graphkiln.dialects.tf import dtypes, tensors
-from graphkiln.frontend.files import MLIR, read_model
-from graphkiln.frontend.load import choose_entry
+from graphkiln.frontend.readers import read_model
 from graphkiln.frontend.saved import is_kiln
 from graphkiln.frontend.tensorflow import meta_graph
+from graphkiln.frontend.tensorflow.file import TensorFlowFile
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
+from graphkiln.frontend.tensorflow.reader import choose_entry
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, OpError, PermissionDeniedError
 
 log = logging.getLogger(__package__)
@@ -94,7 +95,7 @@ class _Loader:
             self._add_only(self._maker(DEFAULT_SIGNATURE).of_model(self._load_compiled()), None)
             return
         file = read_model(self.source, split_weights=True)
-        if file.kind == MLIR:
+        if not isinstance(file, TensorFlowFile):
             self._add_only(*self._compile(DEFAULT_SIGNATURE, given))
             return
         graph, meta = meta_graph.select_graph(file, given.get("tags"))
@@ -119,8 +120,8 @@ class _Loader:
             raise PermissionDeniedError(
                 f"{self.source} holds machine code, which would run unchecked; if you trust it, pass --allow_kiln_files"
             )
-        given = self.options.compile
-        if fixed := sorted(given.keys() - {"target", "threads", "allow_read", "allow_write"}):
+        given = {name: value for name, value in self.options.compile.items() if name != "trust_ir"}
+        if fixed := sorted(given.keys() - {"target", "arch", "tf32", "threads", "allow_read", "allow_write"}):
             raise InvalidArgumentError(f"{self.source} is compiled already, so it cannot take {', '.join(fixed)}")
         return graphkiln.load(self.source, batching=self.batching, **given)
 

@@ -7,16 +7,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphkiln.backends.cpu.compile import build_program, plan
-from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.prim.contractions import CONV
 from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import Module, dims
 from graphkiln.ir.types import BF16, F32
 from graphkiln.passes.prim.hoist_strides import hoist_strides
-from graphkiln.runtime.native.toolchain import Machine
-from support.programs import ISAS, assert_agrees, build, on_cpu, type_of, use_isa
+from support.programs import ISAS, assert_agrees, build, listing_for, on_cpu, type_of, use_isa
 
 SEEDS = range(*map(int, os.environ.get("GRAPHKILN_FUZZ_SEEDS", "0:60").split(":")))
 TOLERANCES = {
@@ -198,11 +196,9 @@ def test_bf16_is_multiplied_in_pairs_and_summed_in_f32(depth, isa, monkeypatch):
 
 
 def test_zen_4_gets_the_bf16_dot_product_instruction():
-    zen4 = Isa("avx512", Machine("x86_64-unknown-linux-gnu", "znver4", "+avx512bf16"), 64, 32, 1 << 20)
     x = draw(1, (64, 64), ml_dtypes.bfloat16)
     function = build(lambda b, y: b.matmul(y, b.constant(x)), x)
-    plan(function, zen4)
-    assert "vdpbf16ps" in zen4.machine.assembly(build_program(function, zen4)[1])
+    assert "vdpbf16ps" in listing_for(CpuTarget("avx512", 1 << 20, has_bf16=True), function, "asm")
 
 
 @pytest.mark.parametrize("extent", [7, 8])

@@ -203,12 +203,12 @@ def test_guard_pages_catch_a_kernel_that_strays(side, start):
     script = f"""
 import numpy as np
 from graphkiln.dialects.prim.views import SLICE
-from graphkiln.backends.cpu.compile import compile_function
+from support.programs import on_cpu
 from support.programs import build
 x = np.ones(10, np.float32)
 function = build(lambda b, x: b.mul(b.slice(x, (1,), (9,)), 3), x)
 next(op for op in function.body if op.kind is SLICE).attrs["start"] = ({start},)
-compile_function(function, None, threads=1).run(x)
+on_cpu(function, threads=1).run(x)
 """
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     for setting, status in (("", 0), (side, -signal.SIGSEGV)):

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from graphkiln import errors
-from graphkiln.backends.cpu import isa
 from graphkiln.dialects.prim import lists, scalars
 from graphkiln.ir import DYNAMIC, TensorType
 from graphkiln.ir.types import F32, I32, I64, STRING
@@ -234,6 +233,6 @@ def test_a_forked_child_starts_workers_of_its_own():
 
 
 def test_an_unknown_processor_setting_lists_the_known_ones(monkeypatch):
-    monkeypatch.setenv(isa.SETTING, "avx9")
-    with pytest.raises(errors.InvalidArgumentError, match=r"avx9.*(baseline|neon)"):
-        isa.host_isa()
+    monkeypatch.setenv("GRAPHKILN_CPU", "avx9")
+    with pytest.raises(errors.InvalidArgumentError, match=r"baseline or aarch64; got 'avx9'"):
+        on_cpu(build(lambda b, x: b.neg(x), np.float32([1])))

@@ -8,7 +8,8 @@ import graphkiln.passes.pipelines
 from graphkiln._amp_guard import relative_error
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export.graph_def import export_graph_def
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import F16, F32
 
@@ -39,7 +40,7 @@ class Outcome:
         self._tf, self._names = tf, [tf.identity(tensor).name for tensor in outputs]
         self._init = [v.initializer.name for v in tf.global_variables()]
         self._graph = tf.get_default_graph().as_graph_def()
-        self.module = load_model(self._graph, outputs=self._names, init=self._init).module
+        self.module = load_model(self._graph, Selection(outputs=self._names, init=self._init)).module
         run_passes(self.module, f"auto-mixed-precision{{{options}}},fold-casts", verify_each=True)
         self.ops = {op.location.node: op for op in self.module.main.body.walk()}
 

@@ -8,7 +8,7 @@ import graphkiln.passes.pipelines
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.signatures import registered_ops, signature_of
 from graphkiln.frontend.export.graph_def import export_graph_def
-from graphkiln.frontend.files import read_model
+from graphkiln.frontend.readers import read_model
 from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir import PartialShape

@@ -12,8 +12,7 @@ from google.protobuf import text_format
 import graphkiln as gk
 from graphkiln import errors
 from graphkiln._formats.schema import message_class
-from graphkiln.frontend.files import read_model
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model, read_model
 from graphkiln.frontend.tensorflow import streaming
 from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.verifier import verify

@@ -5,7 +5,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.types import format_shape
 from support.graph_builder import Graph
 
@@ -39,7 +40,7 @@ def test_inputs_and_outputs_are_found():
 
 def test_an_inner_tensor_can_be_fed_and_a_placeholder_pinned():
     options = {"inputs": ["net/hidden"], "outputs": "net/logits:0", "constants": {"scale": 2}}
-    assert described(load_model(classifier(), shapes={"net/hidden:0": [-1, 3]}, **options).inputs) == [
+    assert described(load_model(classifier(), Selection(shapes={"net/hidden:0": [-1, 3]}, **options)).inputs) == [
         "net/hidden [?,3]"
     ]
     assert gk.compile(classifier(), target="reference", **options)([1, 2]).tolist() == [2, 4]
@@ -50,9 +51,9 @@ def test_a_control_edge_runs_a_fed_op_but_not_a_fed_placeholder():
     x, y = g.placeholder("x"), g.placeholder("y")
     inner = g.op("Neg", x, name="inner")
     g.op("Abs", inner, name="out", after=[inner, y])
-    assert op_names(load_model(g.proto, inputs=["inner", "x", "y"], outputs=["out"])) == ["inner", "out"]
+    assert op_names(load_model(g.proto, Selection(inputs=["inner", "x", "y"], outputs=["out"]))) == ["inner", "out"]
     with pytest.raises(InvalidArgumentError, match="must feed a value for placeholder tensor 'x' with dtype float"):
-        load_model(g.proto, inputs=["inner", "y"], outputs=["out"])
+        load_model(g.proto, Selection(inputs=["inner", "y"], outputs=["out"]))
 
 
 @pytest.mark.parametrize(("producer", "shape"), [(21, None), (22, ())])
@@ -81,7 +82,7 @@ def test_an_empty_placeholder_shape_depends_on_the_version(producer, shape):
 )
 def test_bad_options(options, words):
     with pytest.raises(InvalidArgumentError, match=words):
-        load_model(classifier(), **options)
+        load_model(classifier(), Selection(**options))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_bad_options(options, words):
 )
 def test_invalid_graphs(node, words):
     with pytest.raises(InvalidArgumentError, match=words):
-        load_model(f'{X} node {{ name: "y" {node} }}', outputs=["y"])
+        load_model(f'{X} node {{ name: "y" {node} }}', Selection(outputs=["y"]))
 
 
 def test_a_removed_op():
@@ -146,6 +147,6 @@ def test_mlir_text_takes_the_same_options():
     model = gk.compile(text, constants={"scale": 0}, shapes={"x": [1, None]}, target="reference")
     assert [(spec.name, spec.shape) for spec in model.inputs] == [("x:0", (1, 2))]
     assert model(np.ones((1, 2))).tolist() == [[0.5, 0.5]]
-    assert described(load_model(text, inputs=["scale", "x"]).inputs) == ["scale []", "x [?,2]"]
+    assert described(load_model(text, Selection(inputs=["scale", "x"])).inputs) == ["scale []", "x [?,2]"]
     with pytest.raises(InvalidArgumentError, match="the inputs must be exactly x:0, scale:0"):
-        load_model(text, inputs=["x"])
+        load_model(text, Selection(inputs=["x"]))

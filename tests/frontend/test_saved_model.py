@@ -7,8 +7,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import errors
-from graphkiln.frontend.files import read_model
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model, read_model
+from graphkiln.frontend.selection import Selection
 from graphkiln.frontend.tensorflow.checkpoint import Checkpoint
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.text.printer import print_module
@@ -53,7 +53,7 @@ def test_signatures(saved):
 
 def test_only_the_variables_in_use_are_read(saved):
     assert "999xf64" not in print_module(load_model(saved).module)
-    assert "999xf64" in print_module(load_model(saved, all_variables=True).module)
+    assert "999xf64" in print_module(load_model(saved, Selection(state="all")).module)
 
 
 def test_the_text_runs_without_the_checkpoint(saved):
@@ -64,11 +64,11 @@ def test_the_text_runs_without_the_checkpoint(saved):
 
 def test_wrong_choices_list_the_right_ones(saved):
     with pytest.raises(errors.NotFoundError, match="it has count, path, serving_default"):
-        load_model(saved, signature="predict")
+        load_model(saved, Selection(signature="predict"))
     with pytest.raises(errors.NotFoundError, match=r"no graph has the tags \['train'\]; it has \['serve'\]"):
-        load_model(saved, tags=["train"])
+        load_model(saved, Selection(tags=["train"]))
     with pytest.raises(errors.InvalidArgumentError, match="did you mean 'negated'"):
-        load_model(saved, outputs=["negate"])
+        load_model(saved, Selection(outputs=["negate"]))
 
 
 @pytest.mark.parametrize("name", ["variables.index", "variables.data-00000-of-00001"])
@@ -86,7 +86,7 @@ def test_a_damaged_checkpoint_is_named(saved, tmp_path, name, damage, kind):
     copy = shutil.copytree(saved, tmp_path / "copy")
     damage(copy / "variables" / name)
     with pytest.raises(kind, match=name):
-        load_model(copy, all_variables=True)
+        load_model(copy, Selection(state="all"))
 
 
 def test_every_type_and_many_keys(tf, tmp_path):

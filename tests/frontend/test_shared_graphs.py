@@ -10,8 +10,8 @@ import pytest
 import graphkiln as gk
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.export.graph_def import export_graph_def
-from graphkiln.frontend.files import GRAPH_DEF, read_model
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model, read_model
+from graphkiln.frontend.tensorflow.file import GRAPH_DEF
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.text.parser import parse_module
 from graphkiln.ir.text.printer import print_module

@@ -27,7 +27,7 @@ import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
 from graphkiln.dialects.tf.precision_lists import WITHOUT_KERNEL, op_lists
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.frontend.export.graph_def import export_graph_def
-from graphkiln.frontend.files import read_model
+from graphkiln.frontend.readers import read_model
 from graphkiln.frontend.translation import Request, translate
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import BF16, F16, F32, I32

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import pytest
 
-from graphkiln.backends.ptx.compile import compile_function
+from graphkiln._options import Options
+from graphkiln.backends.ptx.compile import GpuBackend, GpuExecutable, target_on
 from graphkiln.backends.reference import ReferenceExecutable
-from graphkiln.ir import Module
 from graphkiln.ir.errors import OpError
-from graphkiln.ir.verifier import verify
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.nvidia import open_device
-from support.programs import assert_same, no_host
+from support.programs import assert_same, no_host, planned_for
 
 
 def real_device():
@@ -28,10 +27,9 @@ def real_device():
 
 
 def on_gpu(function, driver, bind_host=no_host):
-    copy = function.clone()
-    executable = compile_function(copy, bind_host, driver)
-    verify(Module({"main": copy}))
-    return executable
+    options = Options(target="cuda").with_defaults()
+    backend = GpuBackend(options, target_on(driver.device, options))
+    return GpuExecutable(backend.generate(planned_for(backend, function)), driver, bind_host)
 
 
 def assert_agrees(driver, function, *calls, tolerance=0.0, bind_host=no_host):

@@ -9,26 +9,30 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphkiln.backends.cpu import isa
+from graphkiln._options import Options
+from graphkiln.backends.backend import claim, open_backend
 from graphkiln.backends.cpu.c_library import build_library
-from graphkiln.backends.cpu.compile import compile_function
 from graphkiln.backends.reference import ReferenceExecutable
+from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.ir import Function, Module, Region, TensorType, Value
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import RETURN
+from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.types import dtype_of
 from graphkiln.ir.verifier import verify
+from graphkiln.passes import pipelines  # noqa: F401 - registers the passes
+from graphkiln.runtime import processor
 from support.c_programs import run_in_c
 
 ISAS = ["", "avx2", "baseline"]
 
 
 def use_isa(monkeypatch, name):
-    monkeypatch.setenv(isa.SETTING, name)
+    monkeypatch.setenv(processor.SETTING, name)
     try:
-        isa.host_isa()
+        processor.host_target(name or None)
     except InvalidArgumentError as error:
         pytest.skip(str(error))
 
@@ -54,11 +58,22 @@ def no_host(call):
     raise AssertionError(f"unexpected host call {call.handler}")
 
 
+def planned_for(backend, function):
+    """A copy of the function, as the backend takes it."""
+    claim(backend, module := Module({"main": function.clone()}))
+    run_passes(module, backend.pipeline)
+    verify(module)
+    return module
+
+
 def on_cpu(function, bind_host=no_host, threads=2):
-    copy = function.clone()
-    executable = compile_function(copy, bind_host, threads=threads)
-    verify(Module({"main": copy}))
-    return executable
+    backend = open_backend(Options(threads=threads).with_defaults())
+    return backend.compile(planned_for(backend, function), bind_host)
+
+
+def listing_for(target, function, stage):
+    backend = open_backend(Options(), target)
+    return backend.listing(planned_for(backend, function), stage)
 
 
 def assert_same(got, want, tolerance=0.0):
@@ -104,7 +119,8 @@ def assert_agrees_in_c(function, *calls, tolerance, arch):
         [f"{side}{i}" for i in range(len(values))]
         for side, values in (("x", function.arguments), ("y", function.results))
     ]
-    library = build_library(function.clone(), isa.named_isa(arch), "model", *names, lambda stage: None)
+    backend = open_backend(Options(), CpuTarget.named(arch))
+    library = build_library(backend, planned_for(backend, function), "model", *names)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.h").write_text(library.header)
         with open(Path(folder, "model.o"), "wb") as stream:

@@ -2,7 +2,7 @@
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
 from graphkiln.dialects.tf.kinds import data_results
-from graphkiln.frontend.files import read_model
+from graphkiln.frontend.readers import read_model
 from graphkiln.frontend.tensorflow.importer import Entry, import_graph
 from graphkiln.ir.pass_manager import run_passes
 

@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
 import numpy as np
 
 import graphkiln
-from graphkiln._build import compile_profiled
+from graphkiln._build import build_model
+from graphkiln._options import Options, Watcher
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.cores import usable_cores
 from graphkiln.runtime.feeds import as_feed
 from graphkiln.runtime.native.profile import Profile
 from graphkiln.tools.diagnostics import printable
-from graphkiln.tools.loading import compile_model, given_inputs, input_options, read_feeds
-from graphkiln.tools.model_options import compile_options
+from graphkiln.tools.loading import as_source, compile_model, given_inputs, input_options, read_feeds, showing_progress
+from graphkiln.tools.model_options import compile_options, what_and_how
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import write_output
 
@@ -49,9 +52,9 @@ def command(
     started = time.perf_counter()
     read_profile = None
     if profile or trace:
-        compiled, read_profile = compile_model(compile_profiled, model, list(given) or None, options)
+        compiled, read_profile = _compile_profiled(model, list(given) or None, options)
     else:
-        compiled = compile_model(graphkiln.compile, model, list(given) or None, options)
+        compiled = compile_model(model, list(given) or None, options)
     compile_seconds = time.perf_counter() - started
     values = read_feeds(compiled, given or {spec.name or "": "random" for spec in compiled.inputs}, reading)
     feeds = {  # converted now, so that the calls do not time it
@@ -67,7 +70,7 @@ def command(
     profiled: dict[str, Any] = {}
     if read_profile:
         profiled, report = _profile(
-            read_profile, lambda: compiled.run(feeds), len(times), options.get("threads"), trace
+            read_profile, lambda: compiled.run(feeds), len(times), what_and_how(options)[1].with_defaults(), trace
         )
     if as_json:
         figures: dict[str, Any] = {"compile_s": compile_seconds, "first_call_ms": 1e3 * first, "calls": len(times)}
@@ -84,8 +87,21 @@ def command(
         click.echo("\n".join(printable(line) for text in report for line in text.split("\n")))
 
 
+def _compile_profiled(
+    model: str, inputs: list[str] | None, keywords: dict[str, Any]
+) -> tuple[graphkiln.Model, Callable[..., Profile]]:
+    """A model whose kernels count their clock cycles, and its `NativeExecutable.profile`."""
+    selection, options = what_and_how(keywords | {"inputs": inputs})
+    if options.target != "cpu":
+        raise InvalidArgumentError(f"the target '{options.target}' has no kernels to profile")
+    with showing_progress() as report:
+        compiled = build_model(as_source(model), selection, replace(options, profile=True), Watcher(report))
+    executable: Any = compiled._executable
+    return compiled, executable.profile
+
+
 def _profile(
-    read: Callable[..., Profile], call: Callable[[], object], calls: int, threads: int | None, trace: str | None
+    read: Callable[..., Profile], call: Callable[[], object], calls: int, options: Options, trace: str | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The figures and the table for the `calls` just made. The trace is of one more call."""
     from graphkiln.backends.cpu.roofline import measure_roofline  # only now, since it loads the whole backend
@@ -93,7 +109,7 @@ def _profile(
 
     profile = read(reset=True)
     call()
-    roofline = measure_roofline(threads or usable_cores())
+    roofline = measure_roofline(options.threads or usable_cores(), options.arch)
     if trace is not None:
         write_output(trace, json.dumps(profile_report.trace(read(), roofline)).encode())
     kernels = profile_report.kernel_figures(profile, roofline, calls)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-import graphkiln
-from graphkiln._cross import generate_for_c, generate_for_gpu, listing_for_cpu
-from graphkiln._driver import GPU_TARGETS
-from graphkiln.tools.loading import compile_model
-from graphkiln.tools.model_options import compile_options, split_names
+from graphkiln._build import Planned, plan_model
+from graphkiln._driver import compilation
+from graphkiln._options import Watcher
+from graphkiln.backends.backend import require_stage
+from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target, names_gpu
+from graphkiln.ir.limits import WEIGHT_BYTES
+from graphkiln.passes.loop.choose_target import DEFAULT_GPU
+from graphkiln.tools.loading import as_source, compile_model, showing_progress
+from graphkiln.tools.model_options import compile_options, split_names, what_and_how
 from graphkiln.tools.streams import output_file, write_output
 
-_DEFAULT_GPU = "sm_80"
+_GPU_TARGETS = ("cuda", "ptx-sim")
 _EMITTED_BY_SUFFIX = {".kiln": "kiln", ".o": "object", ".ll": "llvm", ".s": "asm", ".ptx": "ptx"}
 
 
@@ -27,11 +30,6 @@ _EMITTED_BY_SUFFIX = {".kiln": "kiln", ".o": "object", ".ll": "llvm", ".s": "asm
     type=click.Choice(list(_EMITTED_BY_SUFFIX.values())),
     help=f"What to write. By default it follows from -o: {', '.join(_EMITTED_BY_SUFFIX)}.",
 )
-@click.option(
-    "--arch",
-    metavar="NAME",
-    help=f"avx512, avx2, baseline or aarch64, instead of this processor; or a GPU, by default {_DEFAULT_GPU}.",
-)
 @click.option("--name", metavar="NAME", help="What a C library's functions start with; by default its file's name.")
 @click.option("--input", "-i", "inputs", multiple=True, metavar="NAME,...", help="Tensors to feed; found if left out.")
 @click.option("-o", "destination", metavar="FILE", required=True, help="Where to write; - for standard output.")
@@ -39,42 +37,56 @@ _EMITTED_BY_SUFFIX = {".kiln": "kiln", ".o": "object", ".ll": "llvm", ".s": "asm
 def command(
     model: str,
     emit: str | None,
-    arch: str | None,
     name: str | None,
     inputs: tuple[str, ...],
     destination: str,
     options: dict[str, Any],
 ) -> None:
-    """Compile MODEL to a .kiln file, to an object file with a C header beside it, or to code for reading."""
+    """Compile MODEL to a .kiln file, to an object file with a C header beside it, or to code for reading.
+
+    Object files and code for reading may be for any --arch, whether or not this machine runs it; PTX is for sm_80
+    by default.
+    """
     emit = emit or _EMITTED_BY_SUFFIX.get(Path(destination).suffix.lower())
     if emit is None:
         raise click.UsageError(f"give --emit, or end -o with one of {', '.join(_EMITTED_BY_SUFFIX)}")
-    names_gpu = re.match(r"\s*(sm|compute|\d)", arch or "", re.IGNORECASE) is not None
-    is_for_gpu = emit == "ptx" or names_gpu or options.get("target") in GPU_TARGETS
+    arch, names = options.get("arch"), split_names(inputs) or None
+    is_for_gpu = emit == "ptx" or names_gpu(arch or "") or options.get("target") in _GPU_TARGETS
     _check_usage(emit, arch, name, options.get("target"), is_for_gpu)
     if destination != "-" and Path(destination).resolve() == Path(model).resolve():
         raise click.UsageError("-o names the model itself, which would be lost")
-
-    def made_by(build: Any, **more: Any) -> Any:
-        return compile_model(functools.partial(build, **more), model, split_names(inputs) or None, options)
-
     if emit == "kiln":
-        compiled = made_by(graphkiln.compile)
+        compiled = compile_model(model, names, options)
         with output_file(destination) as stream:
             compiled.save(stream)
-    elif emit == "object":
-        header = _header_beside(destination)
-        library = made_by(generate_for_c, arch=arch, name=name or _identifier(header.stem))
-        with output_file(destination) as stream:
-            library.write_object(stream)
-            write_output(str(header), library.header)
-    elif is_for_gpu:
-        code = made_by(generate_for_gpu, arch=arch or _DEFAULT_GPU)
-        plan = "".join(f"// {line} \n" for line in code.text("plan").splitlines())
-        write_output(destination, code.text(emit) + (f"\n// The launch plan\n//\n{plan}" if emit == "ptx" else ""))
-    else:
-        text = made_by(listing_for_cpu, arch=arch, level=emit) if arch else made_by(graphkiln.compile).ir(emit)
-        write_output(destination, text)
+        return
+    header = _header_beside(destination) if emit == "object" else None
+    selection, how = what_and_how(options | {"inputs": names})
+    elsewhere: Target | None = CpuTarget.named(arch) if arch and not is_for_gpu else None
+    if is_for_gpu:
+        elsewhere = GpuTarget.named(arch or DEFAULT_GPU, tf32=bool(how.with_defaults().tf32))
+    with showing_progress() as report:
+        watcher = Watcher(report)
+        planned = plan_model(as_source(model), selection, how, watcher, elsewhere)
+        watcher.begin("generating code")
+        with compilation(planned.module.main.attrs[WEIGHT_BYTES]):
+            if header is not None:
+                _write_library(planned, name or _identifier(header.stem), destination, header)
+                return
+            require_stage(planned.backend, emit)
+            text = planned.backend.listing(planned.module, emit)
+    write_output(destination, text)
+
+
+def _write_library(planned: Planned, name: str, destination: str, header: Path) -> None:
+    from graphkiln.backends.cpu.c_library import build_library, check_name  # only now, since they load the backend
+    from graphkiln.backends.cpu.compile import CpuBackend
+
+    check_name(name)
+    library = build_library(cast(CpuBackend, planned.backend), planned.module, name, planned.inputs, planned.outputs)
+    with output_file(destination) as stream:
+        library.write_object(stream)
+        write_output(str(header), library.header)
 
 
 def _check_usage(emit: str, arch: str | None, name: str | None, target: str | None, is_for_gpu: bool) -> None:
@@ -83,7 +95,7 @@ def _check_usage(emit: str, arch: str | None, name: str | None, target: str | No
     if emit == "kiln":
         if arch is not None:
             raise click.UsageError("a .kiln file takes no --arch: on another processor it is compiled as it loads")
-    elif is_for_gpu and target not in (None, *GPU_TARGETS):
+    elif is_for_gpu and target not in (None, *_GPU_TARGETS):
         raise click.UsageError("--emit ptx and a GPU's --arch are for --target cuda")
     elif is_for_gpu and emit in ("asm", "object"):
         raise click.UsageError("the driver makes a GPU's machine code; use --emit ptx")

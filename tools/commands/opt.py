@@ -12,7 +12,10 @@ from pathlib import Path
 import click
 
 from graphkiln._formats.text import as_text, decompressed, read_file
-from graphkiln.frontend.files import parse_bytes
+from graphkiln.backends.backend import BackendOptions, open_backend, require_stage
+from graphkiln.dialects.loop.target import target_of
+from graphkiln.frontend.readers import read_model
+from graphkiln.ir import limits
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.pass_manager import PASSES, PIPELINES, Pass, parse_pipeline, run_passes
@@ -20,7 +23,7 @@ from graphkiln.ir.text.parser import parse_module
 from graphkiln.tools.diagnostics import format_error, unmet_expectations
 from graphkiln.tools.ir_options import PrintOptions, print_options
 from graphkiln.tools.plugins import load_passes
-from graphkiln.tools.streams import STDIN
+from graphkiln.tools.streams import STDIN, write_output
 
 _SEPARATOR = "// -----"
 
@@ -30,6 +33,9 @@ _SEPARATOR = "// -----"
 @click.option("-p", "--passes", multiple=True, metavar="PASS,...", help="Passes and pipelines, as in a,b{option=1}.")
 @click.option("-o", "destination", default="-", metavar="FILE", help="Where to write; standard output by default.")
 @click.option("--load", multiple=True, type=click.Path(exists=True, dir_okay=False), help="A Python file of passes.")
+@click.option(
+    "--emit", type=click.Choice(["llvm", "asm", "ptx", "plan"]), help="Print the code for the kernels that result."
+)
 @click.option("--list-passes", is_flag=True, help="List the passes and pipelines, and stop.")
 @click.option("--split-input-file", is_flag=True, help=f"Treat the parts between '{_SEPARATOR}' lines separately.")
 @click.option("--verify-diagnostics", is_flag=True, help="Check errors against 'expected-error' comments.")
@@ -42,6 +48,7 @@ def command(
     passes: tuple[str, ...],
     destination: str,
     load: tuple[str, ...],
+    emit: str | None,
     list_passes: bool,
     split_input_file: bool,
     verify_diagnostics: bool,
@@ -59,12 +66,14 @@ def command(
     label, text = STDIN if file == "-" else file, _read_text(file)
     observer = _Observer(printing if print_after_all else None)
     modules: list[Module | None] = []
+    listings: list[str] = []
     complaints: list[str] = []
     for part in _parts(text) if split_input_file else [text]:
         module, failure = None, None
         try:
             module = parse_module(part, label, folder=Path(file).parent)
             run_passes(module, pipeline, verify_each=verify_each, after_each=observer)
+            listings += [_listing(module, emit)] if emit else []
         except OpError as error:
             module, failure = None, error
         modules.append(module)
@@ -77,7 +86,20 @@ def command(
     if complaints:
         click.echo("\n".join(complaints), err=True)
         sys.exit(1)
-    printing.write(modules, destination, separator=_SEPARATOR + "\n")
+    if emit:
+        write_output(destination, f"\n{_SEPARATOR}\n".join(listings))
+    else:
+        printing.write(modules, destination, separator=_SEPARATOR + "\n")
+
+
+@limits.compiling()
+def _listing(module: Module, stage: str) -> str:
+    """Of `@main`, or of the only function, for the target that the module records."""
+    function = next(iter(module.functions.values())) if len(module.functions) == 1 else module.main
+    if (target := target_of(module)) is None or "loop.arena" not in function.attrs:
+        raise InvalidArgumentError("--emit needs planned kernels; end the passes with cpu-kernels or gpu-kernels")
+    require_stage(backend := open_backend(BackendOptions(), target), stage)
+    return backend.listing(Module({"main": function}, module.attrs), stage)
 
 
 def _read_text(file: str) -> str:
@@ -85,7 +107,7 @@ def _read_text(file: str) -> str:
     data = decompressed(sys.stdin.buffer.read() if file == "-" else read_file(file), label)
     text = as_text(data, label)
     if text is None or re.match(r"\s*(node|library|versions|meta_graphs|saved_model_schema_version)\b", text):
-        found = parse_bytes(data, label).format
+        found = read_model(data, label=label).format
         raise InvalidArgumentError(f"{label}: this is a {found}, not MLIR text; `graphkiln translate` converts it")
     return text
 

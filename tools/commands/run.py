@@ -7,7 +7,6 @@ from typing import Any
 import click
 import numpy as np
 
-import graphkiln
 from graphkiln.ir.types import format_shape
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.loading import compile_model, given_inputs, input_options, read_feeds
@@ -50,9 +49,9 @@ def command(
     given = given_inputs(inputs)
     if job is not None:
         job.check(destination or "-")
-        job.run(compile_model(graphkiln.compile, model, None, options), given, destination or "-")
+        job.run(compile_model(model, None, options), given, destination or "-")
         return
-    compiled = compile_model(graphkiln.compile, model, list(given), options)
+    compiled = compile_model(model, list(given), options)
     results = compiled.run(read_feeds(compiled, given, reading))
     names = [spec.name or "" for spec in compiled.outputs]
     if destination is not None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import graphkiln
-from graphkiln.frontend.mlir import trust
+from graphkiln._options import Options
 from graphkiln.runtime.cores import usable_cores
 from graphkiln.tools.model_options import Command, assignments, compile_options, split_names
 
@@ -132,7 +132,6 @@ def command(model: str | None, inputs: tuple[str, ...], options: dict[str, Any],
         raise click.ClickException(f"the server needs {error.name}: pip install 'graphkiln[serve]'") from None
     from graphkiln._batching import UnbatchedWarning
 
-    os.environ.setdefault(trust.SETTING, "0")
     warnings.simplefilter("ignore", UnbatchedWarning)  # the log says it, with the model's name
     for name in (*_IDLE_SWITCHES, *_IDLE_VALUES):
         if flags[name] is not None:
@@ -172,7 +171,9 @@ def _compile_options(options: dict[str, Any], inputs: list[str], flags: dict[str
         "amp": flags["mixed_precision"] and graphkiln.Amp(flags["mixed_precision"]),
         "threads": flags["tensorflow_intra_op_parallelism"] or flags["tensorflow_session_parallelism"],
     }
-    return {name: value for name, value in more.items() if value} | options
+    # Whoever can write to the model's folder must not thereby run code, so a name that ends in .mlir is not enough.
+    trust_ir = bool(Options().with_defaults().trust_ir)
+    return {name: value for name, value in more.items() if value} | {"trust_ir": trust_ir} | options
 
 
 def _channel_value(text: str) -> int | str:

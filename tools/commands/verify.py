@@ -12,24 +12,27 @@ import click
 
 import graphkiln
 from graphkiln._build import prepared_model
-from graphkiln.frontend.files import GRAPH_DEF, SAVED_MODEL, ModelFile, read_model
-from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import pinned_value
+from graphkiln.frontend.readers import load_model, read_model
+from graphkiln.frontend.selection import LoadedModel, Selection
+from graphkiln.frontend.source import ModelFile
+from graphkiln.frontend.tensorflow.file import GRAPH_DEF, SAVED_MODEL, TensorFlowFile
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.runtime.feeds import as_feed
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.loading import given_inputs, input_options, read_feeds
-from graphkiln.tools.model_options import compile_options
+from graphkiln.tools.model_options import compile_options, what_and_how
 from graphkiln.tools.oracles import has_tensorflow, run_in_tensorflow
 from graphkiln.tools.readers.tensor_files import read_archive
 from graphkiln.tools.reports.divergence import PROBE, Tolerance, first_divergence, probe, probe_inputs
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
 
-_HOW = ("target", "amp", "numerics", "threads")
+_PERMISSIONS = ("allow_read", "allow_write", "trust_ir")
+_HOW = ("target", "arch", "tf32", "amp", "numerics", "threads")
 """The options that say how to compile. The others say what."""
 
 
@@ -49,7 +52,7 @@ def command(
 ) -> None:  # fmt: skip
     """Check MODEL's results, and name the first node that diverges. Inputs that are not given are random."""
     how = {name: options.pop(name) for name in _HOW if name in options}
-    files: dict[str, Any] = {name: options.pop(name) for name in ("allow_read", "allow_write") if name in options}
+    files: dict[str, Any] = {name: options.pop(name) for name in _PERMISSIONS if name in options}
     against = against or ("tensorflow" if has_tensorflow() else "reference")
     if against == "reference" == how.get("target") and not recorded:
         raise click.UsageError("the reference backend cannot be checked against itself; give --recorded")
@@ -57,7 +60,7 @@ def command(
     file = read_model(read_source(model) if model == "-" else Path(model))
     options["inputs"] = list(given) or None
     compiled = graphkiln.compile(file, **options, **how, **files)
-    loaded = prepared_model(file, **options, **files)
+    loaded = prepared_model(file, *what_and_how(options | files))
     given = given or {port.name: records.get(f"in_{i}", "random") for i, port in enumerate(loaded.inputs)}
     values = read_feeds(compiled, given, reading).values()
     arrays = [as_feed(x, port.type, port.name) for x, port in zip(values, loaded.inputs)]
@@ -99,12 +102,13 @@ class _Check:
     def expected(self) -> list[Array]:
         if self.against == "reference":
             return self._run(self.file, self.selection, {"target": "reference"})
-        if self.file.kind not in (GRAPH_DEF, SAVED_MODEL):  # TensorFlow gets these as we have read them
+        # TensorFlow gets other files as we have read them.
+        if not isinstance(self.file, TensorFlowFile) or self.file.kind not in (GRAPH_DEF, SAVED_MODEL):
             return [self._expected_at(probe(self.loaded.module, value)) for value in self.loaded.module.main.results]
         feeds = {port.tensor: array for port, array in zip(self.loaded.inputs, self.arrays)}
         if constants := self.selection.get("constants"):
             unpinned: dict[str, Any] = {**self.selection, "constants": None, "inputs": [*feeds, *constants]}
-            for port in load_model(self.file, **unpinned).inputs[len(feeds) :]:
+            for port in load_model(self.file, Selection(**unpinned)).inputs[len(feeds) :]:
                 feeds[port.tensor] = pinned_value(port.name, constants[port.name], port.type)
         options = {name: self.selection[name] for name in ("tags", "init") if name in self.selection}
         return run_in_tensorflow(self.file, feeds, [port.tensor for port in self.loaded.outputs], **options)
@@ -128,7 +132,7 @@ class _Check:
     def _probed(self) -> dict[str, list[str]]:
         return {"inputs": probe_inputs(self.loaded.module), "outputs": [PROBE]}
 
-    def _expected_at(self, file: ModelFile) -> Array:
+    def _expected_at(self, file: TensorFlowFile) -> Array:
         if self.against == "reference":
             return self._run(file, self._probed, {"target": "reference"})[0]
         return run_in_tensorflow(file, dict(zip(self._probed["inputs"], self.arrays)), [PROBE])[0]

@@ -10,7 +10,7 @@ import numpy as np
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, needed_by
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export.graph_def import export_graph_def
-from graphkiln.frontend.files import ModelFile, read_model
+from graphkiln.frontend.tensorflow.file import GRAPH_DEF, TensorFlowFile
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.types import STRING, TensorType, dtype_of, format_shape
@@ -48,14 +48,15 @@ def probe_inputs(module: Module) -> list[str]:
     return [f"graphkiln_input_{argument.index}:0" for argument in module.main.arguments]
 
 
-def probe(module: Module, value: Value) -> ModelFile:
+def probe(module: Module, value: Value) -> TensorFlowFile:
     """The model as a GraphDef whose one output, `PROBE`, is a value of its main function."""
     copies: dict[Value, Value] = {}
     body = module.main.body.clone(copies)
     body.terminator.set_operands([copies[value]])
     names = {"inputs": ",".join(probe_inputs(module)), "outputs": PROBE}
     main = Function("main", body, {ENTRY_FUNCTION: names})
-    return read_model(export_graph_def(Module({**module.functions, "main": main}, module.attrs)))
+    graph_def = export_graph_def(Module({**module.functions, "main": main}, module.attrs))
+    return TensorFlowFile(f"<{GRAPH_DEF}>", None, GRAPH_DEF, graph_def)
 
 
 def _can_fetch(value: Value) -> bool:

@@ -11,19 +11,21 @@ from dataclasses import asdict, dataclass, field
 from importlib import resources
 from itertools import count
 
+from graphkiln._build import plan_model
+from graphkiln._options import Options, Watcher
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, data_results, is_control, op_type_of
+from graphkiln.frontend.selection import LoadedModel, Selection
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.kinds import RETURN, Trait
-from graphkiln.ir.pass_manager import Pass, run_passes
+from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.text.printer import print_attribute, print_module, print_type
 from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.reports.survey import Survey
 
 _TO_GRAPH = "prune-graph,flatten-graph,inline"
-_TO_KERNELS = "tf-prepare,infer-shapes,lower-to-prim,prim-cleanup,pack-weights,fuse"
 _LARGEST_CONSTANT_SHOWN = 16
 _MOST_NESTED_CLUSTERS = 16
 
@@ -65,7 +67,7 @@ def picture(found: Survey, *, with_stages: bool) -> Picture:
         module = found.module  # the report says what is wrong, and the graph can still be drawn
     drawn = Picture(found.file.label, found.file.format, _nodes(module, found))
     if with_stages:
-        _add_stages(drawn, found.module.clone())
+        _add_stages(drawn, found.loaded)
     return drawn
 
 
@@ -109,21 +111,19 @@ def _results(function: Function) -> Iterator[Value]:
         yield value if graph is None else graph.regions[0].terminator.operands[value.index]
 
 
-def _add_stages(drawn: Picture, module: Module) -> None:
+def _add_stages(drawn: Picture, loaded: LoadedModel) -> None:
+    """Watches the compilation for this processor, up to the generation of code."""
     previous = ""
 
-    def record(name: str) -> None:
+    def record(name: str, module: Module) -> None:
         nonlocal previous
         text = print_module(module, locations=True, elide_above=_LARGEST_CONSTANT_SHOWN)
         drawn.stages.append((name, "" if text == previous else text))
         previous = text
 
-    def after_each(step: Pass, _: Module, seconds: float) -> None:
-        record(step.name)
-
-    record("import")
+    record("import", loaded.module)
     try:
-        run_passes(module, _TO_KERNELS, after_each=after_each)
+        module = plan_model(loaded, Selection(), Options(), Watcher(after_step=record)).module
     except OpError as error:
         drawn.problem = error.message
         return

@@ -5,19 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphkiln._amp import Amp
-from graphkiln._build import mix_precision
-from graphkiln._driver import Driver
+from graphkiln._build import rewrite
+from graphkiln._driver import Compiler
+from graphkiln._options import Options
 from graphkiln.dialects.tf import dtypes
-from graphkiln.frontend.load import LoadedModel
-from graphkiln.frontend.mlir.model import ports_of
+from graphkiln.frontend.mlir.reader import ports_of
+from graphkiln.frontend.selection import LoadedModel
 from graphkiln.ir.core import Module
 from graphkiln.ir.types import F32
 from graphkiln.passes.tf.auto_mixed_precision import Report
+from graphkiln.runtime.state.resources import Resources
 
 
 def convert(module: Module, amp: Amp) -> Report:
     """The guard measures on the CPU."""
-    return mix_precision(LoadedModel(module, ports_of(module.main, "inputs"), [], ""), Driver(), amp, None)
+    loaded = LoadedModel(module, ports_of(module.main, "inputs"), [], "")
+    report = rewrite(loaded, Compiler(Options(amp=amp), Resources()))
+    assert report is not None
+    return report
 
 
 def describe(report: Report) -> Iterator[str]:

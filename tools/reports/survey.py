@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._options import Options
 from graphkiln.dialects.tf.graph import VARIABLES
 from graphkiln.dialects.tf.kinds import FETCH, GRAPH, op_type_of
 from graphkiln.dialects.tf.lowering.registry import unsupported_ops
-from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.load import LoadedModel, load_model
 from graphkiln.frontend.names import TensorName
 from graphkiln.frontend.ports import Port
+from graphkiln.frontend.readers import load_model
+from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
+from graphkiln.frontend.source import ModelFile
+from graphkiln.frontend.tensorflow.file import TensorFlowFile
 from graphkiln.frontend.tensorflow.meta_graph import HUB_SIGNATURE, select_graph, select_signature, signatures
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import FailedPreconditionError, OpError
@@ -39,10 +42,9 @@ class Survey:
     file: ModelFile
     options: dict[str, Any]
     """Those given, and those that the model turned out to need."""
-    module: Module
-    """As imported."""
-    inputs: list[Port]
+    loaded: LoadedModel
     outputs: list[Port]
+    """With the shapes that inference finds."""
     tag_sets: list[list[str]] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
     signature: str | None = None
@@ -51,6 +53,14 @@ class Survey:
     problem: OpError | None = None
     trial_shapes: dict[str, tuple[int, ...]] | None = field(default_factory=dict)
     """For inputs whose shape is not all known, one that the model accepts; None if none was found."""
+
+    @property
+    def module(self) -> Module:
+        return self.loaded.module
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self.loaded.inputs
 
     @property
     def has_unset_variables(self) -> bool:
@@ -74,13 +84,13 @@ def survey(file: ModelFile, options: Mapping[str, Any]) -> Survey:
     try:
         loaded = _load(file, options)
     except FailedPreconditionError as error:  # its weights are out of reach, which does not hide the graph
-        loaded = _load(file, options | {"restore": False})
+        loaded = _load(file, options | {"state": "none"})
         details["problem"] = error
     else:
         if initializers := _initializers(file, loaded.module, options):
             options["init"] = initializers
             loaded = _load(file, options)
-    found = Survey(file, options, loaded.module, loaded.inputs, loaded.outputs, **details)
+    found = Survey(file, options, loaded, loaded.outputs, **details)
     try:
         _analyse(found)
     except OpError as error:
@@ -89,15 +99,16 @@ def survey(file: ModelFile, options: Mapping[str, Any]) -> Survey:
 
 
 def _load(file: ModelFile, options: Mapping[str, Any]) -> LoadedModel:
-    if file.kind != MLIR and "outputs" not in options:
+    selection, permissions = Selection(**options), Permissions(trust_ir=Options().with_defaults().trust_ir)
+    if isinstance(file, TensorFlowFile) and "outputs" not in options:
         graph, meta = select_graph(file, options.get("tags"))
         if not signatures(meta) and not graph.likely_outputs():
-            return load_model(file, outputs=(), targets=graph.ends(), **options)
-    return load_model(file, **options)
+            selection = replace(selection, outputs=(), targets=graph.ends())
+    return load_model(file, selection, permissions)
 
 
 def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, Any]:
-    if file.kind == MLIR:
+    if not isinstance(file, TensorFlowFile):
         return {}
     graph, meta = select_graph(file, options.get("tags"))
     available = signatures(meta)
@@ -112,7 +123,7 @@ def _describe_graph(file: ModelFile, options: Mapping[str, Any]) -> dict[str, An
 
 def _initializers(file: ModelFile, module: Module, options: Mapping[str, Any]) -> list[str]:
     """The nodes that initialise those of a graph's variables, tables and iterators that nothing else does."""
-    if file.kind == MLIR or "init" in options:
+    if not isinstance(file, TensorFlowFile) or "init" in options:
         return []
     graph, _ = select_graph(file, options.get("tags"))
     ops = list(module.main.body.walk())

@@ -11,6 +11,7 @@ import numpy as np
 from graphkiln.dialects.loop import winograd
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.kernels import USUAL_BATCH, is_mixed_precision
+from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.folding import constant_value
@@ -46,13 +47,21 @@ _WEIGHT_CYCLES = 0.4
 
 
 @register_pass("pack-weights")
-def pack_weights(module: Module, *, vector_bytes: int = 32, panel_vectors: int = 2, cache_bytes: int = 1 << 19) -> None:
+def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 0, cache_bytes: int = 0) -> None:
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
     Constant weights are packed at once; others are packed at each call. Integer and complex contractions, and
     long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays
-    and the numerics policy allows.
+    and the numerics policy allows. An option of 0 is the target's own figure. A module with no target gets the one
+    that the options describe, by default `avx2`.
     """
+    if target_of(module) is None:
+        known = (CpuTarget(arch) for arch in CPU_ARCHS)
+        fitting = (t for t in known if (t.vector_bytes, t.panel_vectors) == (vector_bytes or 32, panel_vectors or 2))
+        record_target(module, next(fitting, CpuTarget("avx2")))
+    target = required_target(module, CpuTarget)
+    vector_bytes, panel_vectors = vector_bytes or target.vector_bytes, panel_vectors or target.panel_vectors
+    cache_bytes = cache_bytes or target.l2_bytes
     for function in module.functions.values():
         packer = _Packer(
             vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body), Rounding(function)

@@ -5,15 +5,14 @@ import subprocess
 import numpy as np
 import pytest
 
-from graphkiln.backends.ptx.compile import generate
-from graphkiln.backends.ptx.target import TF32_SETTING, Target
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir import TensorType
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.types import BF16, F16, F32, F64, I32
 from support.gpu import assemble, find_ptxas
 from support.gpu_programs import attention, convolution, dense, layer_norm, max_pool, softmax
-from support.programs import build, type_of
+from support.programs import build, listing_for, type_of
 
 
 def contractions(dtype):
@@ -29,9 +28,8 @@ def contractions(dtype):
     [("sm_75", F16, 0), ("sm_80", F16, 0), ("sm_80", F32, 0), ("sm_80", F32, 1), ("sm_90", BF16, 0), ("sm_90", F32, 0)],
     ids=str,
 )
-def test_contractions_do_not_spill(arch, dtype, tf32, monkeypatch):
-    monkeypatch.setenv(TF32_SETTING, str(tf32))
-    usage = assemble(generate(contractions(dtype), Target.named(arch)).plan.ptx, arch)
+def test_contractions_do_not_spill(arch, dtype, tf32):
+    usage = assemble(listing_for(GpuTarget.named(arch, tf32=bool(tf32)), contractions(dtype), "ptx"), arch)
     assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
 
 
@@ -49,7 +47,7 @@ def test_the_other_families_assemble(arch):
 
     arrays = [np.zeros(shape, np.float32) for shape in [(64, 768), (768,), (1, 8, 8, 16)]]
     function = build(body, *arrays, TensorType((Symbol(),), I32), TensorType((100,), F64))
-    ptx = generate(function, Target.named(arch)).plan.ptx
+    ptx = listing_for(GpuTarget.named(arch), function, "ptx")
     assert len(assemble(ptx, arch)) > 15 and ".extern .func" not in ptx
 
 
@@ -67,7 +65,7 @@ def row_norms(b, x, bias):
 @pytest.mark.parametrize(("body", "instruction"), [(gated, "div.rn"), (row_norms, "sqrt.rn")])
 def test_fused_kernels_assemble_for_a_gpu(body, instruction, arch, tmp_path):
     x = np.ones((4, 100), np.float32)
-    ptx = generate(build(body, type_of(x, [0]), x[0]), Target.named(arch)).plan.ptx
+    ptx = listing_for(GpuTarget.named(arch), build(body, type_of(x, [0]), x[0]), "ptx")
     assert ptx.count(".entry") == 1 and instruction in ptx and "%tid.x" in ptx
     (tmp_path / "fused.ptx").write_text(ptx)
     subprocess.run([find_ptxas(), f"-arch={arch}", "fused.ptx", "-o", "fused.cubin"], cwd=tmp_path, check=True)

@@ -69,7 +69,7 @@ def test_stages(model):
     simulated = gk.compile(model, target="ptx-sim")
     for stage, text in {"loop": "loop.kernel", "llvm": "ptx_kernel", "ptx": ".entry", "plan": "launch k0"}.items():
         assert text in simulated.ir(stage)
-    with pytest.raises(errors.InvalidArgumentError, match="ask for 'ptx'"):
+    with pytest.raises(errors.InvalidArgumentError, match="the stages are tf, prim, loop, llvm, ptx, plan"):
         simulated.ir("asm")
     with pytest.raises(errors.InvalidArgumentError, match="compile for 'cuda' or 'ptx-sim'"):
         gk.compile(model).ir("ptx")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphkiln.backends.ptx.target import TF32_SETTING
+from graphkiln._options import TF32_SETTING
 from graphkiln.ir.types import BF16, F16, F32, F64
 from graphkiln.runtime.ptx_sim import Simulator
 from support.gpu import assert_agrees, kernels_of, on_gpu

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from graphkiln.backends.ptx.target import TF32_SETTING
+from graphkiln._options import TF32_SETTING
 from graphkiln.ir.types import F16, F32
 from graphkiln.runtime.ptx_sim import Simulator
 from support.gpu import on_gpu

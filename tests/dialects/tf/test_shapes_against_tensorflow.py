@@ -6,7 +6,7 @@ import pytest
 
 from graphkiln.dialects.tf.graph import DATAFLOW_OPS
 from graphkiln.dialects.tf.lowering.registry import lowerings
-from graphkiln.frontend.files import read_model
+from graphkiln.frontend.readers import read_model
 from support.shapes import compare_shapes
 
 pytestmark = pytest.mark.oracle

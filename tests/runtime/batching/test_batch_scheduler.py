@@ -8,7 +8,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import errors
-from graphkiln.frontend.load import load_model
+from graphkiln.frontend.readers import load_model
+from graphkiln.frontend.selection import Selection
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.text.printer import print_module
 from support.batch_stress import mismatches
@@ -79,7 +80,7 @@ def test_inlined_batch_ops_give_a_single_caller_the_same_results():
     rows, index, own_id = g.batch([g.placeholder("x", [None])], batch_timeout_micros=NEVER)
     squares = g.batch_function(lambda f, x: f.op("Square", x), [rows], batch_timeout_micros=NEVER)
     y = g.op("Unbatch", squares, index, own_id, timeout_micros=0)
-    module = load_model(g.proto, outputs=[y, index]).module
+    module = load_model(g.proto, Selection(outputs=[y, index])).module
     run_passes(module, "lower-batch-ops{inline}", verify_each=True)
     results = gk.compile(print_module(module), target="reference")([2, 3])
     assert [result.tolist() for result in results] == [[4, 9], [[0, 0, 2]]]

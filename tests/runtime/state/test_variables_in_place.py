@@ -40,7 +40,7 @@ def test_an_update_moves_nothing_and_gives_the_references_values(name, shape):
     for engine in ("reference", "cpu"):
         with session_on(engine, g) as session:
             session.run(["v/init", "slot/init"])
-            store, places = session._driver.resources.variables, set()
+            store, places = session._compiler.resources.variables, set()
             for rows in ([5, 5], [0, 3999], [5, 7]):
                 session.run(update, {"rows:0": rows})
                 places.add(address_of(store.read(KEY).value))

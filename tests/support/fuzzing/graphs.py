@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 import graphkiln as gk
 from graphkiln._formats.schema import message_class
-from graphkiln.backends.cpu import guard_pages
+from graphkiln._options import GUARD_SETTING
 from graphkiln.dialects.tf.lowering.registry import lowerings
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.dialects.tf.tensors import read_tensor
@@ -71,7 +71,7 @@ def import_and_run(data, rng=None):
     blurred = rng.choice([lambda x: x.shape, lambda x: [None] * x.ndim, lambda x: [None] * x.ndim, lambda x: None])
     shapes = {name: blurred(value) for name, value in feeds.items() if value is not None}
     guards, target = rng.choice(["before", "after"]), rng.choice(["cpu", "cpu", "reference"])
-    with mock.patch.dict(os.environ, {guard_pages.SETTING: guards}), contextlib.chdir(encoded.folder().name):
+    with mock.patch.dict(os.environ, {GUARD_SETTING: guards}), contextlib.chdir(encoded.folder().name):
         files = {"allow_read": ".", "allow_write": encoded.OUTPUT}
         model = gk.compile(data, None if is_text else list(feeds), shapes=shapes, target=target, threads=1, **files)
         for spec in model.inputs:

@@ -23,8 +23,8 @@ from graphkiln._formats.schema import message_class
 from graphkiln._formats.text import as_text
 from graphkiln.dialects.tf.slice_specs import Slice
 from graphkiln.dialects.tf.tensors import list_elements, read_tensor, write_tensor
-from graphkiln.frontend.files import MLIR, ModelFile
-from graphkiln.frontend.mlir.model import parse_mlir
+from graphkiln.frontend.mlir.file import MlirFile
+from graphkiln.frontend.mlir.reader import parse_mlir
 from graphkiln.ir.text.printer import print_module
 from graphkiln.runtime.files.checkpoints import reading
 from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
@@ -41,9 +41,9 @@ def ir_text(data):
     """What parses must also print as text that parses."""
     import graphkiln.passes.pipelines  # noqa: F401 - registers every dialect
 
-    printed = print_module(parse_mlir(ModelFile("<text>", MLIR, as_text(data) or "")), locations=True)
+    printed = print_module(parse_mlir(MlirFile("<text>", None, as_text(data) or "")), locations=True)
     try:
-        parse_mlir(ModelFile("<printed>", MLIR, printed))
+        parse_mlir(MlirFile("<printed>", None, printed))
     except gk.errors.InvalidArgumentError as error:
         raise AssertionError(f"the printed text does not parse: {error}") from None
 

@@ -10,22 +10,40 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION, entry_names
 from graphkiln.dialects.tf.kinds import GRAPH, data_operands, tf_kind
 from graphkiln.dialects.tf.size import check_size
-from graphkiln.frontend.files import ModelFile
+from graphkiln.frontend.mlir.file import MlirFile, parse
+from graphkiln.frontend.mlir.trust import require_trust
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
 from graphkiln.frontend.saved import CONSTANTS, SavedPort
+from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
+from graphkiln.frontend.source import Reader
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
 from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import TensorType, fits, format_shape
 
 
-def parse_mlir(file: ModelFile) -> Module:
+def _load(file: MlirFile, selection: Selection, permissions: Permissions) -> LoadedModel:
+    if file.saved and selection.state == "all":
+        raise InvalidArgumentError(f"{file.label}: a .kiln file is one function, not a graph; use graphkiln.load")
+    if selection.init or selection.targets:
+        raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
+    parts = load_mlir(
+        file, selection.signature, selection.inputs, selection.outputs, selection.shapes, selection.constants
+    )
+    require_trust(parts[0], file, permissions.trust_ir)
+    return LoadedModel(*parts, file.format, file.saved)
+
+
+READER = Reader(MlirFile, parse, _load)
+
+
+def parse_mlir(file: MlirFile) -> Module:
     from graphkiln.dialects.prim import builder  # noqa: F401 - its kinds register themselves
     from graphkiln.ir.text.parser import parse_module  # lark is slow to import, and most sources do not need it
 
     folder = {CONSTANTS: file.saved.constants} if file.saved else file.path.parent if file.path else None
-    module = parse_module(file.content, file.label, folder=folder)
+    module = parse_module(file.text, file.label, folder=folder)
     check_size(module)
     return module
 
@@ -37,7 +55,7 @@ def ports_of(function: Function, role: Literal["inputs", "outputs"]) -> list[Por
 
 
 def load_mlir(
-    file: ModelFile,
+    file: MlirFile,
     signature: str | None,
     inputs: Sequence[str] | None,
     outputs: Sequence[str] | None,

@@ -1,84 +1,40 @@
-"""From a source and the user's choice of inputs and outputs to a module whose `main` computes them."""
+"""From a graph and the user's choice of inputs and outputs to a module whose `main` computes them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphkiln._formats.schema import Proto
 from graphkiln.dialects.tf.kinds import drop_undeclared_attrs
-from graphkiln.frontend.files import MLIR, SAVED_MODEL, ModelFile, read_model
-from graphkiln.frontend.mlir.model import load_mlir
-from graphkiln.frontend.mlir.trust import require_trust
-from graphkiln.frontend.names import TensorName, is_several, near_names
+from graphkiln.frontend.names import TensorName, near_names
 from graphkiln.frontend.ports import Port, find_port, given_shape, pinned_value
-from graphkiln.frontend.saved import Saved
+from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
+from graphkiln.frontend.source import Reader
+from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile, parse
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.importer import Entry
 from graphkiln.frontend.tensorflow.meta_graph import SignatureDef, select_graph, select_signature
-from graphkiln.frontend.tensorflow.restore import State, import_with_state
-from graphkiln.ir import limits
-from graphkiln.ir.core import Module
+from graphkiln.frontend.tensorflow.restore import import_with_state
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
-from graphkiln.runtime.files.access import Folders
-
-__all__ = ["LoadedModel", "Port", "choose_entry", "load_model"]
 
 
-@dataclass
-class LoadedModel:
-    """`module.main` takes `inputs` and gives `outputs`. If there is a public `init`, it must run once first."""
-
-    module: Module
-    inputs: list[Port]
-    outputs: list[Port]
-    format: str
-    saved: Saved | None = None
-    """The variables and files in it go with the module."""
-
-
-@limits.compiling()
-def load_model(
-    source: Any,
-    *,
-    inputs: Iterable[str] | None = None,
-    outputs: Iterable[str] | None = None,
-    signature: str | None = None,
-    tags: Iterable[str] | None = None,
-    shapes: Mapping[str, Sequence[int | None] | None] | None = None,
-    constants: Mapping[str, Any] | None = None,
-    init: Iterable[str] | None = None,
-    targets: Iterable[str] = (),
-    all_variables: bool = False,
-    restore: bool = True,
-    allow_read: Folders = None,
-) -> LoadedModel:
-    """Import what `outputs` and `targets` (nodes to run for their effects) need. See `gk.compile` for the rest.
-
-    With `all_variables`, `init` restores the whole checkpoint, not only the variables that `main` mentions. Without
-    `restore`, the module has no `init`.
-    """
-    file = read_model(source, split_weights=True)
-    inputs, outputs, init = _names(inputs, "inputs"), _names(outputs, "outputs"), _names(init, "init") or []
-    if file.kind == MLIR:
-        if file.saved and all_variables:
-            raise InvalidArgumentError(f"{file.label}: a .kiln file is one function, not a graph; use graphkiln.load")
-        if init or targets:
-            raise InvalidArgumentError(f"{file.label}: MLIR text has no nodes to run by name")
-        parts = load_mlir(file, signature, inputs, outputs, shapes or {}, constants or {})
-        require_trust(parts[0], file)
-        return LoadedModel(*parts, file.format, file.saved)
-    graph, meta = select_graph(file, tags)
-    chosen = select_signature(file, meta, signature, required=outputs is None)
-    main = choose_entry(graph, chosen, inputs, outputs, shapes or {}, constants or {}, list(targets))
-    if meta is not None and file.kind == SAVED_MODEL and chosen is None and outputs is None:
+def _load(file: TensorFlowFile, selection: Selection, permissions: Permissions) -> LoadedModel:
+    graph, meta = select_graph(file, selection.tags)
+    is_guessed = selection.outputs is None
+    chosen = select_signature(file, meta, selection.signature, required=is_guessed)
+    main = choose_entry(
+        graph, chosen, selection.inputs, selection.outputs, selection.shapes, selection.constants, selection.targets
+    )
+    if meta is not None and file.kind == SAVED_MODEL and chosen is None and is_guessed:
         _reject_saver(file, graph, meta, main)
-    if not main.outputs and not main.targets and outputs is None:
+    if not main.outputs and not main.targets and is_guessed:
         raise InvalidArgumentError(f"{file.label}: the graph has no node with a result to compute")
-    state: State = "none" if not restore else "all" if all_variables else "used"
-    module = import_with_state(file, graph, meta, [main], init, state=state, allow_read=allow_read)
+    module = import_with_state(
+        file, graph, meta, [main], selection.init or (), state=selection.state, allow_read=permissions.allow_read
+    )
     drop_undeclared_attrs(module)
     return LoadedModel(
         module,
@@ -88,7 +44,10 @@ def load_model(
     )
 
 
-def _reject_saver(file: ModelFile, graph: GraphIndex, meta: Proto, guessed: Entry) -> None:
+READER = Reader(TensorFlowFile, parse, _load)
+
+
+def _reject_saver(file: TensorFlowFile, graph: GraphIndex, meta: Proto, guessed: Entry) -> None:
     """Saving and restoring are all that the graph of a SavedModel from TensorFlow 2 does, but for its signatures."""
     filename = TensorName.parse(meta.saver_def.filename_tensor_name).node
     if filename in graph.needed([TensorName.parse(port.tensor) for port in guessed.outputs], (), ()):
@@ -96,16 +55,6 @@ def _reject_saver(file: ModelFile, graph: GraphIndex, meta: Proto, guessed: Entr
             f"{file.label}: the SavedModel has no signature, so nothing says what to compute. Save it again with"
             " tf.saved_model.save(model, path, signatures=...), or name the outputs"
         )
-
-
-def _names(given: Iterable[Any] | None, option: str) -> list[str] | None:
-    if given is None:
-        return None
-    items: list[Any] = list(given) if is_several(given) else [given]
-    names = [getattr(item, "name", item) for item in items]
-    if not all(isinstance(name, str) for name in names):
-        raise InvalidArgumentError(f"{option} must be a list of names, got {given!r}")
-    return names
 
 
 def choose_entry(

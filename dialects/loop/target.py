@@ -1,0 +1,130 @@
+"""The processor that a module's kernels are made for. The module records it, and passes and backends read it there."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict, dataclass, replace
+from typing import ClassVar, TypeAlias, TypeVar
+
+from graphkiln.ir.core import Module
+from graphkiln.ir.errors import InvalidArgumentError
+
+TARGET = "loop.target"
+USUAL_L2_BYTES = 512 << 10
+OLDEST_CAPABILITY = 75
+
+CPU_ARCHS = {"avx512": (64, 32), "avx2": (32, 16), "baseline": (16, 16), "neon": (16, 32)}
+"""The bytes in a vector register, and how many such registers there are."""
+_MOST_TILE_ROWS = 8
+"""Each row of a tile takes a general register for its pointer."""
+_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}
+_USUAL_SHARED_KIB = 99
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    backend: ClassVar[str] = "cpu"
+
+    arch: str
+    l2_bytes: int = USUAL_L2_BYTES
+    has_bf16: bool = False
+    """Whether it has AVX512-BF16."""
+
+    @staticmethod
+    def named(arch: str) -> CpuTarget:
+        level = arch.strip().lower().replace("-", "")
+        level = "neon" if level in ("aarch64", "arm64") else level
+        if level not in CPU_ARCHS:
+            raise InvalidArgumentError(f"a processor is one of avx512, avx2, baseline or aarch64; got {arch!r}")
+        return CpuTarget(level)
+
+    @property
+    def vector_bytes(self) -> int:
+        return CPU_ARCHS[self.arch][0]
+
+    @property
+    def registers(self) -> int:
+        return CPU_ARCHS[self.arch][1]
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether storing some of a vector's lanes is as quick as storing all."""
+        return self.arch == "avx512"
+
+    @property
+    def panel_vectors(self) -> int:
+        return self.registers // 8
+
+    def tile_rows(self, vectors: int) -> int:
+        """As many as leave registers for one row of the panel, a broadcast element and a product."""
+        return min(_MOST_TILE_ROWS, (self.registers - vectors - 2) // vectors)
+
+    def runs(self, other: Target) -> bool:
+        return isinstance(other, CpuTarget) and other.arch == self.arch and other.has_bf16 <= self.has_bf16
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    backend: ClassVar[str] = "cuda"
+
+    arch: str
+    shared_bytes: int
+    """The most shared memory that one block can ask for."""
+    tf32: bool = False
+    """Whether f32 products may run on tensor cores, which keep 10 bits of each operand's fraction."""
+
+    @staticmethod
+    def named(arch: str, *, tf32: bool = False) -> GpuTarget:
+        match = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?", arch.strip().lower())
+        if match is None:
+            raise InvalidArgumentError(f"an architecture is spelled like sm_90, got {arch!r}")
+        capability = int(match[1] + match[2])
+        if capability < OLDEST_CAPABILITY:
+            raise InvalidArgumentError(f"sm_{capability} is too old; the oldest supported is sm_{OLDEST_CAPABILITY}")
+        return GpuTarget(f"sm_{capability}", _SHARED_KIB.get(capability, _USUAL_SHARED_KIB) << 10, tf32)
+
+    @property
+    def capability(self) -> int:
+        return int(self.arch.removeprefix("sm_"))
+
+    @property
+    def is_ampere_or_later(self) -> bool:
+        """Whether it has asynchronous copies, and tensor cores for bf16 and TF32."""
+        return self.capability >= 80
+
+    def runs(self, other: Target) -> bool:
+        return isinstance(other, GpuTarget) and other.arch == self.arch and other.shared_bytes <= self.shared_bytes
+
+
+Target: TypeAlias = CpuTarget | GpuTarget
+_T = TypeVar("_T", CpuTarget, GpuTarget)
+
+
+def names_gpu(arch: str) -> bool:
+    return re.match(r"\s*(sm|compute|\d)", arch, re.IGNORECASE) is not None
+
+
+def record_target(module: Module, target: Target) -> None:
+    module.attrs[TARGET] = asdict(target)
+
+
+def target_of(module: Module) -> Target | None:
+    """A field that the text leaves out has its usual value for the `arch`."""
+    if (given := module.attrs.get(TARGET)) is None:
+        return None
+    if not isinstance(given, dict) or not isinstance(arch := given.get("arch"), str):
+        raise InvalidArgumentError(f'{TARGET} must name an arch, as in {{arch = "avx2"}}')
+    usual = GpuTarget.named(arch) if names_gpu(arch) else CpuTarget.named(arch)
+    fields = asdict(usual)
+    for name, value in given.items():
+        if type(value) is not type(fields.get(name)) or (type(value) is int and value < 1024):
+            raise InvalidArgumentError(f"{TARGET} cannot have {name} = {value!r}; for {arch} it is like {fields}")
+    return replace(usual, **{name: value for name, value in given.items() if name != "arch"})
+
+
+def required_target(module: Module, kind: type[_T]) -> _T:
+    target = target_of(module)
+    if not isinstance(target, kind):
+        device, found = kind.__name__[:3].upper(), f"is for {target.arch}" if target else "records no target"
+        raise InvalidArgumentError(f"this needs IR for a {device} (see target-{device.lower()}), but it {found}")
+    return target
