@@ -1,20 +1,26 @@
-"""Runs the prim dialect in NumPy, one operation at a time. Compiled code is judged against it."""
+"""Runs the prim and loop dialects in NumPy, one operation at a time. Compiled code is judged against it.
+
+It goes through a kernel's body as through any region, and ignores schedules and buffers. So if fused IR gives a wrong
+answer here, the fault is in a pass; if it does so only when compiled, the fault is in an emitter or the buffer plan.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions
+from graphkiln.dialects.loop.kernels import ITERATION, KERNEL
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.ir import dims, limits
-from graphkiln.ir.attributes import exprs_in, map_exprs
+from graphkiln.ir.attributes import Attributes, exprs_in, map_exprs
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Atom, Dim, Symbol
 from graphkiln.ir.errors import SLIPS, InternalError, InvalidArgumentError, OpError, as_op_error
@@ -28,6 +34,7 @@ _NO_STAGES = "the reference has no stage below prim"
 
 class _Step(NamedTuple):
     op: Operation
+    attrs: Attributes
     is_symbolic: bool
     """Whether its attributes hold dims, which each run turns into integers."""
     last_uses: list[Value]
@@ -90,7 +97,7 @@ class ReferenceBackend:
 
 
 class ReferenceExecutable:
-    """An `Executable` for a function of primitives. It lets go of each value after its last use."""
+    """An `Executable` for a function of primitives or of kernels. It lets go of each value after its last use."""
 
     def __init__(self, function: Function, bind_host: HostBinder) -> None:
         self._body = function.body
@@ -115,12 +122,12 @@ class ReferenceExecutable:
         for op in list(reversed(region))[1:]:
             if op.kind is control.HOST_CALL:
                 self._handlers[op] = self._bind_host(_host_call(op))
-            elif not isinstance(op.kind, Primitive) and op.kind not in (control.WHILE, control.CASE):
+            elif not isinstance(op.kind, Primitive) and op.kind not in (control.WHILE, control.CASE, KERNEL):
                 raise InvalidArgumentError(f"{op.name} is not a primitive", op.location)
             used = set(op.operands).union(*map(self._plan, op.regions))
             dying = [v for v in (*used, *op.results) if v not in live and v.op is not None and v.op.parent is region]
-            is_symbolic = op.kind is not READ_DIM and any(exprs_in(op.attrs))
-            steps.append(_Step(op, is_symbolic, dying))
+            attrs = _own_attrs(op)
+            steps.append(_Step(op, attrs, op.kind is not READ_DIM and any(exprs_in(attrs)), dying))
             live.difference_update(op.results)
             live |= used
         self._steps[region] = steps[::-1]
@@ -137,9 +144,9 @@ class ReferenceExecutable:
 
     def _run_region(self, region: Region, frame: _Frame) -> list[Any]:
         values = frame.values
-        for op, is_symbolic, last_uses in self._steps[region]:
+        for op, attrs, is_symbolic, last_uses in self._steps[region]:
             try:
-                self._run_op(op, is_symbolic, frame)
+                self._run_op(op, attrs, is_symbolic, frame)
             except OpError as error:
                 error.location = error.location or op.location
                 raise
@@ -149,17 +156,22 @@ class ReferenceExecutable:
                 del values[value]
         return [values[value] for value in region.terminator.operands]
 
-    def _run_op(self, op: Operation, is_symbolic: bool, frame: _Frame) -> None:
+    def _run_op(self, op: Operation, attrs: Attributes, is_symbolic: bool, frame: _Frame) -> None:
         operands = [frame.values[operand] for operand in op.operands]
         if op.kind is READ_DIM:
             frame.bind(op.binds[0], int(operands[0]))
         elif isinstance(op.kind, Primitive):
             if op.results:
                 frame.check_size(op.result.type)
-            item = op.kind.evaluate(*operands, **(map_exprs(op.attrs, frame.resolve) if is_symbolic else op.attrs))
+            item = op.kind.evaluate(*operands, **(map_exprs(attrs, frame.resolve) if is_symbolic else attrs))
             for result in op.results:
                 is_tensor = isinstance(result.type, TensorType)
                 frame.values[result] = np.asarray(item, result.dtype.numpy) if is_tensor else item
+        elif op.kind is KERNEL:
+            frame.define(op.regions[0].arguments, operands)
+            frame.define(op.results, self._run_region(op.regions[0], frame))
+            for argument in op.regions[0].arguments:
+                del frame.values[argument]
         elif op.kind is control.WHILE:
             frame.define(op.results, self._run_loop(op, operands, frame), op.binds)
         elif op.kind is control.CASE:
@@ -172,8 +184,11 @@ class ReferenceExecutable:
 
     def _run_loop(self, op: Operation, carried: list[Any], frame: _Frame) -> list[Any]:
         condition, body = op.regions
+        iteration, trips = op.attrs.get(ITERATION), itertools.count()
         while True:
             check_deadline()
+            if iteration is not None:
+                frame.bind(iteration, next(trips))
             frame.define(condition.arguments, carried, op.binds)
             if not self._run_region(condition, frame)[0]:
                 return carried
@@ -193,8 +208,13 @@ class ReferenceExecutable:
         frame.define(op.results, items, op.binds)
 
 
+def _own_attrs(op: Operation) -> Attributes:
+    """Without the notes that passes leave on any operation, such as `loop.buffers`."""
+    return {name: value for name, value in op.attrs.items() if "." not in name}
+
+
 def _host_call(op: Operation) -> HostCall:
-    attrs = {name: value for name, value in op.attrs.items() if name not in ("handler", "binds")}
+    attrs = {name: value for name, value in _own_attrs(op).items() if name not in ("handler", "binds")}
     return HostCall(
         op.attrs["handler"],
         attrs,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
+
+from graphkiln.ir.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from graphkiln.ir.core import Operation
@@ -51,7 +54,21 @@ class OpKind:
         return self.name
 
 
+class _Unknown(OpKind):
+    """A name that its dialect does not have. The verifier refuses it, since it knows where the operation is."""
+
+    def verify(self, op: Operation) -> None:
+        known = [name for name in _kinds if name.partition(".")[0] in _closed]
+        raise InvalidArgumentError(f"there is no operation {self.name}{hint_for(self.name, known)}")
+
+
+def hint_for(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    return "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name, list(known), 1, 0.7))
+
+
 _kinds: dict[str, OpKind] = {}
+_closed: set[str] = set()
 _dialects: dict[str, Callable[[str], OpKind]] = {}
 
 
@@ -64,6 +81,11 @@ def register_dialect(prefix: str, make_kind: Callable[[str], OpKind]) -> None:
     _dialects[prefix] = make_kind
 
 
+def close_dialect(prefix: str) -> None:
+    """Make each unregistered name that starts with `prefix.` an error."""
+    _closed.add(prefix)
+
+
 def registered_kinds() -> list[OpKind]:
     """Every kind that has been registered or asked for so far, by name."""
     return [_kinds[name] for name in sorted(_kinds)]
@@ -72,7 +94,9 @@ def registered_kinds() -> list[OpKind]:
 def kind_named(name: str) -> OpKind:
     """The kind called `name`. One that no dialect claims is opaque, and assumed to have effects."""
     if name not in _kinds:
-        _kinds.setdefault(name, _dialects.get(name.partition(".")[0], OpKind)(name))
+        if (prefix := name.partition(".")[0]) in _closed:
+            return _Unknown(name)
+        _kinds.setdefault(name, _dialects.get(prefix, OpKind)(name))
     return _kinds[name]
 
 

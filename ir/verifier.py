@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from graphkiln.ir.attributes import exprs_in
 from graphkiln.ir.core import Module, Operation, Region, UnknownRank, Value
 from graphkiln.ir.dims import DYNAMIC, Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.kinds import RETURN, Trait
 from graphkiln.ir.references import function_references
+
+_module_checks: list[Callable[[Module], None]] = []
+
+
+def register_module_check(check: Callable[[Module], None]) -> Callable[[Module], None]:
+    """Decorator for a dialect's rules that span operations. They run once each operation is known to be well formed."""
+    _module_checks.append(check)
+    return check
 
 
 def verify(module: Module) -> None:
@@ -18,6 +28,8 @@ def verify(module: Module) -> None:
         types = tuple(argument.type for argument in function.arguments)
         symbols = {DYNAMIC, *(expr for expr in exprs_in(types) if isinstance(expr, Symbol))}
         _verify_region(module, function.body, set(), symbols)
+    for check in _module_checks:
+        check(module)
 
 
 def _verify_region(module: Module, region: Region, visible: set[Value], symbols: set[Symbol]) -> None:

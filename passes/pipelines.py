@@ -58,7 +58,8 @@ register_pipeline("tf-to-prim", ["tf-prepare", "lower-to-prim", "prim-cleanup"])
 
 # From clean primitives to the kernels and buffers that a backend turns into code.
 register_pipeline(
-    "cpu-kernels", ["target-cpu", "pack-weights", "shorten-sorts", "split-reductions", "fuse", "plan-buffers{borrow}"]
+    "cpu-kernels",
+    ["target-cpu", "pack-weights", "shorten-sorts", "split-reductions", "fuse", "schedule", "plan-buffers{borrow}"],
 )
 register_pipeline(
     "gpu-kernels",
@@ -69,6 +70,7 @@ register_pipeline(
         "tile-contractions",
         "spread-reductions",
         "fuse",
+        "schedule",
         "plan-buffers",
     ],
 )

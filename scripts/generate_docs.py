@@ -1,4 +1,4 @@
-"""Writes docs/passes.md and docs/ops.md from the definitions. A test fails while either is out of date."""
+"""Writes docs/passes.md, ops.md and tuning.md from the definitions. A test fails while one is out of date."""
 
 from __future__ import annotations
 
@@ -71,6 +71,23 @@ def ops_page() -> Iterator[str]:
             yield f"| `{kind.name}` | {takes(kind)} | {traits} | {first_paragraph(meanings.get(kind))} |"
 
 
+def tuning_page() -> Iterator[str]:
+    yield f"{NOTICE}\n# Tuning\n"
+    yield "The constants by which the passes choose algorithms and [schedules](kernels.md). One is a measurement only"
+    yield "where its reason says so. Limits that a kernel's correctness depends on stay with its code."
+    for title, package in (("Both targets", "loop"), ("CPU", "loop.cpu"), ("GPU", "loop.gpu")):
+        module = sys.modules[f"graphkiln.passes.{package}.tuning"]
+        yield f"\n## {title}\n\n`passes/{package.replace('.', '/')}/tuning.py`. {module.__doc__}\n"
+        yield "| Constant | Value | Reason |\n|---|---|---|"
+        statements = ast.parse(inspect.getsource(module)).body[1:]
+        for pair in zip(statements[::2], statements[1::2], strict=True):
+            match pair:
+                case ast.Assign(targets=[ast.Name(id=name)]), ast.Expr(value=ast.Constant(value=str(reason))):
+                    yield f"| `{name}` | {getattr(module, name)} | {reason} |"
+                case _:
+                    raise ValueError(f"{module.__name__}, line {pair[0].lineno}: a constant needs its reason")
+
+
 def first_paragraph(text: str | None) -> str:
     return " ".join((text or "").partition("\n\n")[0].split()).replace("|", "\\|")
 
@@ -101,9 +118,8 @@ def takes(kind: OpKind) -> str:
 
 
 def pages() -> dict[Path, str]:
-    return {
-        DOCS / name: "\n".join([*lines, ""]) for name, lines in (("passes.md", passes_page()), ("ops.md", ops_page()))
-    }
+    made = {"passes.md": passes_page(), "ops.md": ops_page(), "tuning.md": tuning_page()}
+    return {DOCS / name: "\n".join([*lines, ""]) for name, lines in made.items()}
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.backends.cpu.python_entry import emit_python_entry
 from graphkiln.backends.llvm import code
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
-from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
+from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT, SLOTS
 from graphkiln.dialects.loop.target import CpuTarget, Target, required_target
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
@@ -93,8 +93,8 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
         weights=weights,
         arguments=tuple(map(frame.port, function.arguments)),
         results=tuple(map(frame.port, function.results)),
-        arena_bytes=function.attrs["loop.arena"],
-        slots=function.attrs["loop.slots"],
+        arena_bytes=function.attrs[ARENA],
+        slots=function.attrs[SLOTS],
         words=frame.word_count,
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),

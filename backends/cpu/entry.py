@@ -29,13 +29,13 @@ from graphkiln.ir.kinds import OpKind, Trait
 from graphkiln.ir.limits import TERMS_FOR_A_BYTE
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType, holds_host_values
+from graphkiln.passes.loop.cpu import tuning
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context
 from graphkiln.runtime.native.host_bridge import COPY_HANDLER, extents_of
 from graphkiln.runtime.native.host_lists import UPDATES
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28
-_MOST_OPS_INLINE = 100
 
 
 class _Extents(NamedTuple):
@@ -260,7 +260,7 @@ def _is_long(ops: Iterable[Operation]) -> bool:
     """Whether the code for these, and for what is nested in them, is enough to slow LLVM down."""
     found = list(ops)
     for op in found:
-        if len(found) > _MOST_OPS_INLINE:
+        if len(found) > tuning.MOST_OPS_INLINE:
             return True
         found += [inner for region in op.regions for inner in region] if op.kind is not KERNEL else ()
     return False

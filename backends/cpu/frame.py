@@ -22,6 +22,7 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.limits import GROWTH
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import TensorType, Type, erased, holds_host_values
+from graphkiln.passes.loop.cpu import tuning
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
 from graphkiln.runtime.native.host_bridge import extents_of
@@ -31,7 +32,6 @@ _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000
 """A poll may wait 5 ms for the GIL."""
 _MOST_TRIPS_UNWATCHED = 128
-_MOST_ITEMS_INLINE = 24
 
 _Item = TypeVar("_Item")
 
@@ -75,7 +75,7 @@ class Frame:
     def each(self, items: Iterable[_Item]) -> Iterable[_Item]:
         """For a loop that writes code for each item. If there are many, each is a step."""
         listed = list(items)
-        return listed if len(listed) <= _MOST_ITEMS_INLINE else self._in_steps(listed)
+        return listed if len(listed) <= tuning.MOST_ITEMS_INLINE else self._in_steps(listed)
 
     def _in_steps(self, items: Iterable[_Item]) -> Iterator[_Item]:
         with self.step(is_long=True):

@@ -12,15 +12,9 @@ from enum import IntEnum
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.passes.loop.cpu import tuning
 
 MOST_THREADS = 256
-_PIECES_FOR_EACH_THREAD = 8
-_SPINS_BEFORE_SLEEP = 1 << 13
-_SPINS_BEFORE_YIELDING = 1 << 18
-"""A thread that yields to another process loses its core for milliseconds, so it is a last resort."""
-_SHORTEST_STALL_NS = 500_000
-_LONGEST_REST_NS = 250_000_000
-_REST_FOR_EACH_STALL = 20
 _RECORD_WORDS = 64
 CORE_MASK_BYTES = 128
 
@@ -106,7 +100,7 @@ def _emit_worker(module: Module, isa: Isa) -> None:
         with f.when(state.atomic_load().eq(_State.DISMISSED)):
             f.ret(0)
         _spin(isa, spins)
-        with f.when(spins.get() > _SPINS_BEFORE_SLEEP):
+        with f.when(spins.get() > tuning.SPINS_BEFORE_SLEEP):
             f.call("pthread_mutex_lock", "i32", mutex)
             asleep.atomic_store(1)
             # Any wake-up starts a new spell of spinning: the job may be gone, but more are likely to follow.
@@ -154,12 +148,12 @@ def _await_worker(f: Function, isa: Isa, thread: Val, started: Val) -> None:
         with f.forever() as finished:
             f.jump(finished, state.atomic_load().eq(_State.IDLE))
             _spin(isa, spins)
-            with f.when(spins.get() > _SPINS_BEFORE_YIELDING):
+            with f.when(spins.get() > tuning.SPINS_BEFORE_YIELDING):
                 f.call("sched_yield", "i32")
-        with f.when(spins.get() > _SPINS_BEFORE_SLEEP // 8):
+        with f.when(spins.get() > tuning.SPINS_BEFORE_SLEEP // 8):
             now, rests_until = isa.nanoseconds(f), _field(f, thread, _Thread.RESTS_UNTIL)
-            with f.when(now - waiting > (waiting - started).max(_SHORTEST_STALL_NS)):
-                rest = ((now - waiting) * _REST_FOR_EACH_STALL).min(_LONGEST_REST_NS)
+            with f.when(now - waiting > (waiting - started).max(tuning.SHORTEST_STALL_NS)):
+                rest = ((now - waiting) * tuning.REST_FOR_EACH_STALL).min(tuning.LONGEST_REST_NS)
                 again = now < rests_until.load("i64") + rest // 2
                 rests_until.store(now + again.select(rest, 0))
 
@@ -196,7 +190,7 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
     threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
     if isa.is_linux:
         _keep_workers_off_this_core(f)
-    piece = grain.max(items // (threads * _PIECES_FOR_EACH_THREAD))
+    piece = grain.max(items // (threads * tuning.PIECES_FOR_EACH_THREAD))
     with f.loop(0, threads) as thread:
         _field(f, thread, _Thread.NEXT).store(items * thread // threads)
         _field(f, thread, _Thread.END).store(items * (thread + 1) // threads)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphkiln.backends.llvm.values import Val, bits_of, type_text
-from graphkiln.backends.ptx.threads import WIDEST_ACCESS, Kernel
+from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.dialects.loop.staging import WIDEST_ACCESS
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim
 
@@ -23,10 +24,6 @@ class Run(NamedTuple):
 
     first: Access
     width: int
-
-
-def is_multiple(dim: Dim, factor: int) -> bool:
-    return all(coefficient % factor == 0 for coefficient in dims.terms_of(dim).values())
 
 
 def _apart(offset: Dim) -> tuple[Dim, int]:

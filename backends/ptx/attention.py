@@ -1,4 +1,4 @@
-"""Attention in one kernel, with no matrix of scores in memory.
+"""Flash attention: one kernel, with no matrix of scores in memory.
 
 A block takes some queries past all the keys, a tile at a time. For each query it keeps the greatest score so far, and
 sums that are scaled by it; when the greatest changes, the sums are rescaled.
@@ -16,34 +16,23 @@ from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, write
 from graphkiln.backends.ptx.evaluator import Evaluator
 from graphkiln.backends.ptx.gemm import Result
-from graphkiln.backends.ptx.launches import Launcher, power_of_two_above
-from graphkiln.backends.ptx.multipliers import Multiplier, multiplier_for
+from graphkiln.backends.ptx.launches import Launcher
+from graphkiln.backends.ptx.multipliers import MULTIPLIERS, Multiplier
 from graphkiln.backends.ptx.points import Point, Step, Team, steps_from
-from graphkiln.backends.ptx.threads import WARP
-from graphkiln.backends.ptx.tiles import Layout, Operand, Tile, fetch
+from graphkiln.backends.ptx.tiles import Tile, fetch
 from graphkiln.dialects.loop.formulas import Accumulated, Apply, Formula, Formulas
-from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.gpu import Attention
+from graphkiln.dialects.loop.staging import WARP, sides_of_attention
 from graphkiln.dialects.loop.tiled import score_steps
 from graphkiln.dialects.prim.primitive import Index
-from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim
 
-_NARROWEST_HEAD = 32
-_QUERIES_OF_A_WARP = 16
-_TILINGS = ((4, 64), (4, 32), (2, 32))
-"""Warps and keys, from the best to the one that needs the least shared memory."""
 
-
-def emit_attention(launcher: Launcher, nest: Nest, op: Operation) -> None:
-    _Attention(launcher, nest, op).emit()
-
-
-def _padded(head: Dim) -> int:
-    assert isinstance(head, int)
-    return max(power_of_two_above(head), _NARROWEST_HEAD)
+def emit_attention(launcher: Launcher, nest: Nest, schedule: Attention) -> None:
+    _Attention(launcher, nest, schedule).emit()
 
 
 def _exp(x: Val) -> Val:
@@ -52,26 +41,18 @@ def _exp(x: Val) -> Val:
 
 
 class _Attention:
-    def __init__(self, launcher: Launcher, nest: Nest, op: Operation) -> None:
-        q, k, v, *_ = op.operands
-        batch, query, self.key = Loop(0, dims.product(q.shape[:-2])), Loop(1, q.shape[-2]), Loop(2, k.shape[-1])
-        feature, column = Loop(3, q.shape[-1]), Loop(4, v.shape[-1])
-        matrix, formulas = unflatten_index(batch, q.shape[:-2]), Formulas()
-        self.queries = Operand(formulas.element(q, (*matrix, query, feature)), query, feature)
-        self.keys = Operand(formulas.element(k, (*matrix, feature, self.key)), self.key, feature)
-        self.values = Operand(formulas.element(v, (*matrix, self.key, column)), column, self.key)
-        self.product = Accumulated(q.dtype, (), batch + query + self.key)
-        self.score = self._score(formulas, op, (*matrix, query, self.key))
-        self.result = Result(nest, batch, query, column, (*matrix, query, column))
-        self.kind = multiplier_for(q.dtype, launcher.target)
-        warps, self.span = next(
-            tiling
-            for tiling in _TILINGS
-            if sum(layout.size for layout in self._layouts(*tiling)) <= launcher.target.shared_bytes
-        )
-        self.height, self.width = warps * _QUERIES_OF_A_WARP, _padded(column.count)
+    def __init__(self, launcher: Launcher, nest: Nest, schedule: Attention) -> None:
+        op, sides = nest.main, sides_of_attention(nest.main)
+        self.queries, self.keys, self.values = sides.operands
+        (batch, query, column), self.key, dtype = sides.loops, self.keys.free, op.result.dtype
+        self.product = Accumulated(dtype, (), batch + query + self.key)
+        self.score = self._score(Formulas(), op, (*sides.element[:-1], self.key))
+        self.result = Result(nest, batch, query, column, sides.element, schedule.epilogue_width)
+        self.kind, self.layouts, self.span = MULTIPLIERS[schedule.multiplier], schedule.layouts(op), schedule.keys
+        self.height, self.width = self.layouts[0].free, self.layouts[-1].free
         self.grid = self.result.blocks(self.height, self.width)[:2]
-        self.f = launcher.kernel(f"attention_{q.dtype}_{self.kind.name}", warps * WARP, dims.product(self.grid))
+        purpose = f"attention_{dtype}_{schedule.multiplier}"
+        self.f = launcher.kernel(purpose, schedule.warps * WARP, dims.product(self.grid))
 
     def _score(self, formulas: Formulas, op: Operation, index: Index) -> Formula:
         score: Formula = self.product
@@ -81,23 +62,11 @@ class _Attention:
             score = formulas.make(Apply, dtype, tuple(operands), scalar)
         return score
 
-    def _layouts(self, warps: int, span: int) -> list[Layout]:
-        """Of the queries, the keys, the weights and the values."""
-        height, head = warps * _QUERIES_OF_A_WARP, _padded(self.queries.summed.count)
-        layout = functools.partial(self.kind.layout, self.product.dtype)
-        return [
-            layout(height, head, True),  # as the weights are, so that both products give a thread the same rows
-            layout(span, head, self.keys.lies_along_sum),
-            Layout(self.product.dtype, height, span, True, self.kind.written_padding),
-            layout(_padded(self.values.free.count), span, self.values.lies_along_sum),
-        ]
-
     def emit(self) -> None:
         f, span = self.f, self.span
         batch, down = f.split(f.block, self.grid)
         top, outer = down * self.height, {self.result.batch: Step(batch)}
-        layouts = self._layouts(f.threads // WARP, span)
-        queries, keys, weights, values = (Tile(layout, f.shared(layout.size)) for layout in layouts)
+        queries, keys, weights, values = (Tile(layout, f.shared(layout.size)) for layout in self.layouts)
         output = self.kind(f, weights.layout, values.layout, 1)
         peers = Team(f, output.lanes_in_a_row)
         greatest = [Variable(f.const(-math.inf, "float")) for _ in output.rows]

@@ -15,36 +15,33 @@ from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.points import MOST_ELEMENTS_IN_REGISTERS, Point, Team, dividing, group_width
+from graphkiln.backends.ptx.points import Point, Team
 from graphkiln.backends.ptx.threads import Kernel
 from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.formulas import Apply, Formula, Indexed, Literal, Load, Picked, Position, Reduction
 from graphkiln.dialects.loop.nests import Store
+from graphkiln.dialects.loop.strides import dividing
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
+from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Atom, Dim, Symbol
 from graphkiln.ir.types import F32, F64
 
 _ROUNDS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
-_MOST_UNROLLED_WORK = 2048
-_MOST_UNROLLED_SERIAL_STEPS = 9
 _MOVES = (scalars.SELECT, scalars.BITCAST, scalars.REAL, scalars.IMAG, scalars.COMPLEX)
 
 _Values = dict[Formula, list[Val]]
 
 
-def unroll_limit(formula: Formula) -> int:
-    """For how many points a formula may be written out."""
-    work = sum(item.cost for item in formulas.walk([formula], lambda item: not isinstance(item, Reduction)))
-    return min(MOST_ELEMENTS_IN_REGISTERS, _MOST_UNROLLED_WORK // work)
-
-
 class Evaluator:
-    def __init__(self, f: Kernel) -> None:
+    """`steps` has, for the source of each reduction, the terms to take at once and the most to write out."""
+
+    def __init__(self, f: Kernel, steps: Mapping[Operation | None, tuple[int, int]] | None = None) -> None:
         self.f = f
+        self._steps = steps or {}
         self._picks: dict[Hashable, Symbol] = {}
 
     def values(
@@ -153,8 +150,8 @@ class Evaluator:
         """This thread's part of the total for each outer point."""
         f, over, (body,) = self.f, reduction.over, reduction.operands
         identity = formats.literal(f, COMBINERS[reduction.combiner].identity(reduction.dtype), reduction.dtype)
-        width = dividing(group_width(over[-1], [body]), over[-1].count) if over else 1
-        most = unroll_limit(body) if team.size > 1 else min(unroll_limit(body), _MOST_UNROLLED_SERIAL_STEPS)
+        width, most = self._steps[reduction.source]
+        width = dividing(width, over[-1].count) if over else 1
         if (inner := team.unrolled(over, width, most)) is not None:
             return self._take_in(reduction, [identity] * len(outer), outer, inner)
 

@@ -1,4 +1,4 @@
-"""Generates the code of each distinct kernel once, and gathers it all as PTX."""
+"""Generates the code of each distinct kernel once, as its schedule says, and gathers it all as PTX."""
 
 from __future__ import annotations
 
@@ -6,38 +6,39 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from graphkiln.backends.ptx import ordered, services
 from graphkiln.backends.ptx.attention import emit_attention
 from graphkiln.backends.ptx.gemm import emit_gemm
 from graphkiln.backends.ptx.launches import Launcher
 from graphkiln.backends.ptx.libm import define_math_functions
-from graphkiln.backends.ptx.loops import emit_loops
+from graphkiln.backends.ptx.loops import emit_elements, emit_rows, emit_transpose
 from graphkiln.backends.ptx.machine import machine_for
 from graphkiln.backends.ptx.threads import Kernel, new_module
-from graphkiln.dialects.loop.nests import Nest, emit_kernel
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules import gpu
+from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_schedule
 from graphkiln.dialects.loop.target import GpuTarget
-from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
-from graphkiln.dialects.prim.movement import SCATTER
-from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Atom, Dim, Shape
-from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType
-from graphkiln.passes.loop.sharing import Computation, Generaliser
+from graphkiln.passes.loop.sharing import Generaliser
 from graphkiln.runtime.cuda.plan import Launch, Place, Reserve
 from graphkiln.runtime.cuda.plan_text import node_names
 
-_WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
-    SCATTER: ordered.emit_scatter,
-    SCAN: ordered.emit_scan,
-    ARGSORT: ordered.emit_argsort,
-}
-_ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {
-    ATTENTION: emit_attention,
-    TILED_DOT: emit_gemm,
+_EMITTERS: dict[type[Schedule], Callable[[Launcher, Nest, Any], None]] = {
+    Empty: lambda *_: None,
+    gpu.Elements: emit_elements,
+    gpu.Rows: emit_rows,
+    gpu.Transpose: emit_transpose,
+    gpu.Gemm: emit_gemm,
+    gpu.Attention: emit_attention,
+    gpu.Scan: ordered.emit_scan,
+    gpu.Sort: ordered.emit_argsort,
+    gpu.Scatter: ordered.emit_scatter,
 }
 _MOST_LINES_IN_A_LABEL = 24
 
@@ -48,18 +49,20 @@ class KernelLibrary:
     def __init__(self, target: GpuTarget) -> None:
         self._module = new_module()
         self._target = target
-        self._generalise = Generaliser()
+        self._generaliser = Generaliser(target)
         self._launchers: dict[Hashable, Launcher] = {}
         self._parameters: dict[Hashable, list[dims.Symbol]] = {}
         self._users: dict[str, list[Location]] = defaultdict(list)
 
     def fused(self, kernel: Operation, buffers: Sequence[Place], scratch: Place) -> list[Launch | Reserve]:
-        general = self._generalise(Computation.of_kernel(kernel.regions[0]))
-        key, extents = general.key, tuple(general.extents)
+        (piece,) = self._generaliser.scheduled_pieces(kernel)
+        key, extents = piece.key, tuple(piece.extents)
         if key not in self._launchers:
-            body, self._parameters[key] = general.body()
+            body, self._parameters[key], nests = piece.code()
             launcher = self._new(key, len(body.arguments), self._parameters[key])
-            emit_kernel(launcher, body, _WHOLE_KERNELS, _ANCHORED_NESTS, emit_loops)
+            for nest, attribute in zip(nests, piece.schedules):
+                schedule = read_schedule(attribute, nest, gpu.KINDS, self._target)
+                _EMITTERS[type(schedule)](launcher, nest, schedule)
         launcher, steps = self._launchers[key], list[Launch | Reserve]()
         own: dict[Atom, Dim] = dict(zip(self._parameters[key], extents))
         if launcher.scratch_bytes != 0:

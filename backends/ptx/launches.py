@@ -30,13 +30,3 @@ class Launcher:
         kernel = Kernel(self.module, self.target, name, threads, written, self.operands, self.extents)
         self.launches.append((kernel, blocks))
         return kernel
-
-
-def power_of_two_above(count: int) -> int:
-    """The least power of two that is at least `count`."""
-    return 1 << max(count - 1, 0).bit_length()
-
-
-def threads_for(items: Dim, most: int = 256) -> int:
-    """The size of a block whose threads take an item each."""
-    return min(max(power_of_two_above(items), 32), most) if isinstance(items, int) else most

@@ -9,20 +9,17 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, address, read
-from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
-from graphkiln.backends.ptx.tiles import NARROWEST_LINE, Layout, Tile
-from graphkiln.dialects.loop.target import GpuTarget
+from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.tiles import Tile
+from graphkiln.dialects.loop.staging import NARROWEST_LINE, WARP, WIDEST_ACCESS, Layout
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import BF16, F16, F32, DType
+from graphkiln.ir.types import BF16, DType
 
 
 class Multiplier(ABC):
     """The warps form a grid over the product. This thread has `sums[i][j]` at (`rows[i]`, `columns[j]`)."""
 
-    name: str
-    written_padding = WIDEST_ACCESS
-    """For a left tile that is written from another product's sums, so that both that and reading it are quick."""
     lanes_in_a_row: int
     """So many neighbouring lanes have the same rows."""
 
@@ -41,10 +38,6 @@ class Multiplier(ABC):
         zero = formats.literal(f, 0, compute_dtype(left.dtype))
         self.sums = [[Variable(zero) for _ in self.columns] for _ in self.rows]
 
-    @staticmethod
-    def layout(dtype: DType, free: int, depth: int, along_sum: bool) -> Layout:
-        return Layout(dtype, free, depth, along_sum)
-
     @abstractmethod
     def add_product(self, left: Tile, right: Tile) -> None: ...
 
@@ -55,8 +48,6 @@ class Multiplier(ABC):
 class _Fma(Multiplier):
     """A warp is 4 x 8 lanes, and each read of shared memory is 16 bytes wide."""
 
-    name = "fma"
-    written_padding = 2 * WIDEST_ACCESS
     lanes_in_a_row = 8
 
     def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]:
@@ -124,8 +115,6 @@ class _TensorCores(Multiplier):
 
 
 class _HalfTensorCores(_TensorCores):
-    name = "mma"
-
     def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
         f, layout = self.f, tile.layout
         # Lanes 8i to 8i + 7 point to the lines of square i.
@@ -149,13 +138,6 @@ class _HalfTensorCores(_TensorCores):
 
 
 class _Tf32TensorCores(_TensorCores):
-    name = "tf32"
-
-    @staticmethod
-    def layout(dtype: DType, free: int, depth: int, along_sum: bool) -> Layout:
-        # Across the sum, a warp reads 8 words from each of 4 lines.
-        return Layout(dtype, free, depth, along_sum, WIDEST_ACCESS if along_sum else 2 * WIDEST_ACCESS)
-
     def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
         corners = [(free + further, k + later) for later in (0, 4) for further in (0, 8)]
         places = [Access(tile.layout.offset(i + self.lane_row, j + self.lane_column)) for i, j in corners]
@@ -165,7 +147,4 @@ class _Tf32TensorCores(_TensorCores):
         return self.f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.tf32", "float", 4, *a, *b, *sums)
 
 
-def multiplier_for(dtype: DType, target: GpuTarget) -> type[Multiplier]:
-    if dtype == F16 or (dtype == BF16 and target.is_ampere_or_later):
-        return _HalfTensorCores
-    return _Tf32TensorCores if dtype == F32 and target.tf32 and target.is_ampere_or_later else _Fma
+MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": _Fma, "mma": _HalfTensorCores, "tf32": _Tf32TensorCores}

@@ -7,17 +7,17 @@ from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.launches import Launcher, threads_for
-from graphkiln.backends.ptx.points import dividing
-from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
+from graphkiln.backends.ptx.launches import Launcher
+from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.gpu import Scan, Scatter, Sort
+from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
+from graphkiln.dialects.loop.strides import dividing
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import BOOL, I64, DType
-
-_MOST_UNSORTED_UPDATES = 32
-_SHORTEST_SHARED_SCAN = 16
 
 
 def _get(f: Kernel, pointer: Val, offset: Dim, dtype: DType, guard: Val | None = None) -> Val:
@@ -29,10 +29,9 @@ def _put(f: Kernel, pointer: Val, offset: Dim, dtype: DType, value: Val, guard: 
     write(f, pointer, [Access(offset, guard)], [formats.to_memory(value, dtype)])
 
 
-def _for_each(launcher: Launcher, purpose: str, *extents: Dim) -> tuple[Kernel, list[Dim]]:
+def _for_each(launcher: Launcher, purpose: str, threads: int, *extents: Dim) -> tuple[Kernel, list[Dim]]:
     """A kernel with a thread for each coordinate."""
     items = dims.product(extents)
-    threads = threads_for(items)
     f = launcher.kernel(purpose, threads, dims.ceildiv(items, threads))
     item = f.block * threads + f.thread
     with f.when(item >= f.dim(items)):
@@ -40,13 +39,12 @@ def _for_each(launcher: Launcher, purpose: str, *extents: Dim) -> tuple[Kernel, 
     return f, f.split(item, extents)
 
 
-def emit_scatter(launcher: Launcher, op: Operation) -> None:
-    """After a copy, one thread applies all the updates of an element, in order. A sort brings them together."""
+def emit_scatter(launcher: Launcher, nest: Nest, schedule: Scatter) -> None:
+    op = nest.main
     x, indices, updates = op.operands
     count, columns = indices.shape[0], dims.product(x.shape[1:])
-    are_few = dims.known_le(count, _MOST_UNSORTED_UPDATES)
-    launcher.scratch_bytes = 0 if are_few else count * I64.size
-    _emit_copy(launcher, x)
+    launcher.scratch_bytes = 0 if schedule.sort is None else count * I64.size
+    _emit_copy(launcher, x, schedule.copy_threads)
     if count == 0:
         return
 
@@ -61,13 +59,13 @@ def emit_scatter(launcher: Launcher, op: Operation) -> None:
                 value = combine(op.attrs["combine"], _get(f, f.outputs[0], place, x.dtype), value, x.dtype)
             _put(f, f.outputs[0], place, x.dtype, value)
 
-    if are_few:
-        f, (column,) = _for_each(launcher, "scatter", columns)
+    if schedule.sort is None:
+        f, (column,) = _for_each(launcher, "scatter", schedule.threads, columns)
         with f.loop(0, f.dim(count)) as step:
             apply(f, row_of(f, f.index(step)), f.index(step), column)
         return
-    _emit_sort(launcher, indices, 1, descending=False)
-    f, (start, column) = _for_each(launcher, "scatter", count, columns)
+    _emit_sort(launcher, indices, 1, schedule.sort.threads, descending=False)
+    f, (start, column) = _for_each(launcher, "scatter", schedule.threads, count, columns)
 
     def update_at(position: Val) -> Dim:
         return f.index(_get(f, f.outputs[1], f.index(position), I64))
@@ -81,21 +79,22 @@ def emit_scatter(launcher: Launcher, op: Operation) -> None:
         apply(f, row, update, column)
 
 
-def _emit_copy(launcher: Launcher, x: Value) -> None:
+def _emit_copy(launcher: Launcher, x: Value, threads: int) -> None:
     elements = dims.product(x.shape)
     width = dividing(WIDEST_ACCESS // x.dtype.size, elements)
-    f, (group,) = _for_each(launcher, "copy", elements // width)
+    f, (group,) = _for_each(launcher, "copy", threads, elements // width)
     places = [Access(group * width + lane) for lane in range(width)]
     write(f, f.outputs[0], places, read(f, f.inputs[x.index], formats.memory_type(x.dtype), places))
 
 
-def emit_scan(launcher: Launcher, op: Operation) -> None:
+def emit_scan(launcher: Launcher, nest: Nest, schedule: Scan) -> None:
+    op = nest.main
     (x,), axis, combiner = op.operands, op.attrs["axis"], op.attrs["combine"]
     lines, length, columns = dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])
-    if columns == 1 and not dims.known_le(length, _SHORTEST_SHARED_SCAN):
-        _emit_block_scan(launcher, x, combiner, lines, length)
+    if schedule.line_for == "block":
+        _emit_block_scan(launcher, x, combiner, lines, length, schedule.threads)
         return
-    f, (line, column) = _for_each(launcher, "scan", lines, columns)
+    f, (line, column) = _for_each(launcher, "scan", schedule.threads, lines, columns)
     total = Variable(formats.literal(f, COMBINERS[combiner].identity(x.dtype), x.dtype))
     with f.loop(0, f.dim(length)) as step:
         place = (line * length + f.index(step)) * columns + column
@@ -103,9 +102,8 @@ def emit_scan(launcher: Launcher, op: Operation) -> None:
         _put(f, f.outputs[0], place, x.dtype, total.get())
 
 
-def _emit_block_scan(launcher: Launcher, x: Value, combiner: str, lines: Dim, length: Dim) -> None:
+def _emit_block_scan(launcher: Launcher, x: Value, combiner: str, lines: Dim, length: Dim, threads: int) -> None:
     """A block takes each line, a stretch at a time: warps scan by shuffles, then take in the warps before them."""
-    threads = threads_for(length)
     f, warps = launcher.kernel("scan", threads, lines), threads // WARP
     warp, lane = f.split(f.thread, (warps, WARP))
     identity = formats.literal(f, COMBINERS[combiner].identity(x.dtype), x.dtype)
@@ -129,18 +127,17 @@ def _emit_block_scan(launcher: Launcher, x: Value, combiner: str, lines: Dim, le
         _put(f, f.outputs[0], place, x.dtype, combine(combiner, before, value, x.dtype), inside)
 
 
-def emit_argsort(launcher: Launcher, op: Operation) -> None:
-    _emit_sort(launcher, op.operands[0], 0, descending=op.attrs["descending"])
+def emit_argsort(launcher: Launcher, nest: Nest, schedule: Sort) -> None:
+    _emit_sort(launcher, nest.main.operands[0], 0, schedule.threads, descending=nest.main.attrs["descending"])
 
 
-def _emit_sort(launcher: Launcher, x: Value, output: int, *, descending: bool) -> None:
+def _emit_sort(launcher: Launcher, x: Value, output: int, threads: int, *, descending: bool) -> None:
     """A block sorts each row's positions by a bitonic network. Ties go by position, so the sort is stable.
 
     Every comparator puts its lesser item first. The row then behaves as if padded to a power of two with items that
     are greater than all, and those never move.
     """
     count = x.shape[-1]
-    threads = threads_for(dims.ceildiv(count, 2), 1024 if isinstance(count, int) else 256)
     f = launcher.kernel("sort", threads, dims.product(x.shape[:-1]))
     order, start, size = f.outputs[output], f.index(f.block) * count, f.dim(count)
 

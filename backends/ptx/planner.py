@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkiln.backends.ptx.kernels import KernelLibrary
-from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, COPY, ITERATION, KERNEL
+from graphkiln.dialects.loop.kernels import ALIAS, ARENA, BUFFERS, COPY, ITERATION, KERNEL, SLOTS
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
@@ -53,7 +53,7 @@ class _Planner:
         self._function = function
         self._kernels = kernels
         self._places = {argument: Place("argument", argument.index) for argument in function.arguments}
-        self._scratch = Place("slot", len(function.attrs["loop.slots"]))
+        self._scratch = Place("slot", len(function.attrs[SLOTS]))
         self._steps: list[Step] = []
         self._weights: dict[int, Array] = {}
         self._weight_bytes = 0
@@ -83,7 +83,7 @@ class _Planner:
             ptx=self._kernels.ptx(),
             weights=self._weights,
             weight_bytes=self._weight_bytes,
-            arena_bytes=function.attrs["loop.arena"],
+            arena_bytes=function.attrs[ARENA],
             status_words=self._status_words,
             checks=tuple(self._checks),
             arguments=self._refs(function.arguments),

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, is_multiple, read, write
-from graphkiln.backends.ptx.threads import WARP, WIDEST_ACCESS, Kernel
-from graphkiln.dialects.loop import formulas
-from graphkiln.dialects.loop.formulas import Formula, Indexed, Load
+from graphkiln.backends.ptx.accesses import Access, read, write
+from graphkiln.backends.ptx.threads import Kernel
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
+from graphkiln.dialects.loop.strides import is_multiple
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims
-from graphkiln.ir.dims import Dim, Symbol
-
-MOST_ELEMENTS_IN_REGISTERS = 32
-_WIDEST_GROUP = 8
+from graphkiln.ir.dims import Dim
 
 
 class Step(NamedTuple):
@@ -35,50 +32,6 @@ def steps_from(f: Kernel, loop: Loop, first: Dim, width: int = 1) -> list[Step]:
     """`width` steps from `first`, a multiple of it. They share one test if they can only be past the end together."""
     together = is_multiple(loop.count, width)
     return [Step(first + lane, f.below(first if together else first + lane, loop.count)) for lane in range(width)]
-
-
-def is_contiguous(offset: Dim, loop: Loop, width: int) -> bool:
-    """Whether `width` steps of the loop, from any multiple of that, touch one aligned run of memory."""
-    if any(loop in pick.formula.loops for pick in formulas.picks_in(offset)):
-        return False
-    lane = Symbol(extent=width)
-    first = dims.substitute(offset, {loop: Symbol() * width + lane}) - lane
-    return lane not in dims.symbols_of(first) and is_multiple(first, width)
-
-
-def runs_along(offset: Dim, loop: Loop) -> bool:
-    """Whether most steps of the loop move by one element. Divisions wrap only now and then, so they are left out."""
-    if loop not in dims.symbols_of(offset):
-        return False
-    slope = dims.from_terms(
-        {tuple(a for a in term if a is not loop): k for term, k in dims.terms_of(offset).items() if loop in term}
-    )
-    low, high = dims.bounds(slope)
-    return slope != 0 and low >= -1 and high <= 1
-
-
-def loads_in(roots: Iterable[Formula]) -> list[Load]:
-    return [formula for formula in formulas.walk(roots) if isinstance(formula, Load)]
-
-
-def group_width(loop: Loop, roots: Sequence[Formula], stored: Sequence[tuple[Indexed, int]] = ()) -> int:
-    """How many neighbouring steps a thread should take at once, so that its coalesced accesses are also wide.
-
-    `stored` has the place and the element size of each store.
-    """
-    touched = [*((load, load.dtype.size) for load in loads_in(roots)), *stored]
-    along = [(place.dim, size) for place, size in touched if runs_along(place.dim, loop)]
-    width = min(WIDEST_ACCESS // max((size for _, size in along), default=WIDEST_ACCESS), _WIDEST_GROUP)
-    while width > 1 and not all(is_contiguous(offset, loop, width) for offset, _ in along):
-        width //= 2
-    return width
-
-
-def dividing(width: int, count: Dim) -> int:
-    """The greatest power of two, up to `width`, that is known to divide `count`."""
-    while not is_multiple(count, width):
-        width //= 2
-    return width
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,10 @@ from contextlib import contextmanager
 from graphkiln.backends.llvm.code import Function, Module
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.values import Val, bits_of
+from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim, Shape, Symbol
-
-WARP = 32
-WIDEST_ACCESS = 16
-"""The bytes that a thread can move with one instruction. Every tensor is aligned to this."""
 
 
 def new_module() -> Module:

@@ -7,76 +7,13 @@ from dataclasses import dataclass, replace
 
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, Run, address, is_multiple, runs_of, write
+from graphkiln.backends.ptx.accesses import Access, Run, address, runs_of, write
 from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.points import Point, is_contiguous, loads_in, runs_along, steps_from
-from graphkiln.backends.ptx.threads import WIDEST_ACCESS, Kernel
-from graphkiln.dialects.loop.formulas import Apply, Formula, Literal, Load
-from graphkiln.dialects.loop.indexing import Loop
-from graphkiln.dialects.prim import scalars
+from graphkiln.backends.ptx.points import Point, steps_from
+from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.dialects.loop.formulas import Load
+from graphkiln.dialects.loop.staging import WIDEST_ACCESS, Layout, Operand
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import DType
-
-NARROWEST_LINE = 64
-"""In bytes: two sectors of global memory."""
-
-
-@dataclass(frozen=True)
-class Operand:
-    """One side of a product. Its elements change with `free` (the rows or the columns) and `summed`."""
-
-    element: Formula
-    free: Loop
-    summed: Loop
-
-    @property
-    def lies_along_sum(self) -> bool:
-        """Whether neighbours in memory are neighbours in the sum. A tile keeps the same order, so copies are wide."""
-        loads = loads_in([self.element])
-        return any(runs_along(x.dim, self.summed) for x in loads) or not any(
-            runs_along(x.dim, self.free) for x in loads
-        )
-
-    @property
-    def is_aligned(self) -> bool:
-        """Whether it can be fetched 16 bytes at a time, which takes few registers."""
-        loop, x = self.summed if self.lies_along_sum else self.free, _plain_load(self.element)
-        width = WIDEST_ACCESS // self.element.dtype.size
-        return x is not None and is_multiple(loop.count, width) and is_contiguous(x.dim, loop, width)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """`free` x `depth` elements, as lines that run along the sum or across it.
-
-    A line is padded to an odd number of 16-byte chunks. The same chunk of any 8 consecutive lines is then in 8
-    different groups of banks.
-    """
-
-    dtype: DType
-    free: int
-    depth: int
-    along_sum: bool
-    padding: int = WIDEST_ACCESS
-
-    @property
-    def lines(self) -> int:
-        return self.free if self.along_sum else self.depth
-
-    @property
-    def length(self) -> int:
-        return self.depth if self.along_sum else self.free
-
-    @property
-    def pitch(self) -> int:
-        return self.length + self.padding // self.dtype.size
-
-    @property
-    def size(self) -> int:
-        return self.lines * self.pitch * self.dtype.size
-
-    def offset(self, free: Dim, k: Dim) -> Dim:
-        return free * self.pitch + k if self.along_sum else k * self.pitch + free
 
 
 @dataclass(frozen=True)
@@ -99,7 +36,7 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
     Call the result after some other work, to finish. Copies that go around the registers need only be awaited.
     """
     layout, evaluator = tile.layout, Evaluator(f)
-    width, load = WIDEST_ACCESS // layout.dtype.size, _plain_load(operand.element)
+    width, load = WIDEST_ACCESS // layout.dtype.size, operand.plain_load
     sides = ((operand.free, free), (operand.summed, k))
     (line_loop, first_line), (chunk_loop, first_element) = sides if layout.along_sum else sides[::-1]
     places: list[Access] = []
@@ -135,15 +72,6 @@ def _chunks(f: Kernel, layout: Layout) -> Iterator[tuple[Dim, Dim, Val | None]]:
         line, chunk = f.split(f.thread, (at_once, in_a_line))
     for first in range(0, layout.lines, at_once):
         yield first + line, chunk, f.below(first + line, layout.lines)
-
-
-def _plain_load(element: Formula) -> Load | None:
-    """The load that gives the element, if all that padding does is to turn it into a zero."""
-    while isinstance(element, Apply) and element.scalar is scalars.SELECT:
-        _, element, fill = element.operands  # an operand has only views and pads, and a pad guards what it reads
-        if not isinstance(fill, Literal) or any(fill.value.tobytes()):
-            return None
-    return element if isinstance(element, Load) else None
 
 
 def _as_one_run(evaluator: Evaluator, load: Load, points: Sequence[Point]) -> Run | None:

@@ -1,88 +1,123 @@
 """Contractions in the forms that the register-tiled code takes.
 
 A packed matrix is `[panels, K, width]`: its columns cut into panels, with zeros after the last one. A kernel then
-reads each panel front to back. For a left side of bf16 it is `[panels, K / 2, width]` of ui32, with two neighbouring
-rows in the low and the high halves, and the result is f32.
+reads each panel front to back. A contraction's `packing` says how the panels' elements hold the matrix, and
+`accumulate` is the type of its sums and of its result.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.dialects.loop.tiled import TILED
+from graphkiln.dialects.loop.winograd import TILE_SIZES, tile_counts
 from graphkiln.dialects.prim.contractions import CONV, DOT
-from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.types import U32, TensorType, dtype_of
+from graphkiln.ir.types import BF16, F32, F64, U32, DType, TensorType
 
-_CACHE_WAY_BYTES = 2048
+MOST_TAPS = 2048
+"""A convolution keeps a pointer for each tap on the stack."""
 
 
-def _unpack(packed: Array, columns: int) -> Array:
-    if packed.dtype == np.uint32:
-        halves = np.stack([packed << 16, packed & 0xFFFF0000], -2).view(np.float32)
-        packed = halves.reshape(*packed.shape[:-2], 2 * packed.shape[-2], packed.shape[-1])
+class Packing(NamedTuple):
+    """Each element of a panel holds `rows` neighbouring rows of one column."""
+
+    rows: int
+    types: tuple[tuple[DType, DType, DType], ...]
+    """The types that go together: of the left side, of the panels, and of the sums."""
+    split: Callable[[Array], list[Array]]
+    """The rows in some elements."""
+
+
+def _bf16_halves(pairs: Array) -> list[Array]:
+    return [(pairs << 16).view(np.float32), (pairs & 0xFFFF0000).view(np.float32)]
+
+
+PLAIN, BF16_PAIRS = "plain", "bf16x2"
+PACKINGS = {
+    PLAIN: Packing(1, ((F32, F32, F32), (F64, F64, F64)), lambda elements: [elements]),
+    BF16_PAIRS: Packing(2, ((BF16, U32, F32),), _bf16_halves),
+}
+
+
+def _unpack(packed: Array, columns: int, packing: str) -> Array:
     *batch, panels, depth, width = packed.shape
-    return packed.swapaxes(-3, -2).reshape(*batch, depth, panels * width)[..., :columns]
+    rows = np.stack(PACKINGS[packing].split(packed), -2).reshape(*batch, panels, depth * PACKINGS[packing].rows, width)
+    return rows.swapaxes(-3, -2).reshape(*batch, rows.shape[-2], panels * width)[..., :columns]
 
 
-def _depth(packed: Value) -> Dim:
-    return packed.shape[-2] * (2 if packed.dtype == U32 else 1)
+def _packed_depth(left: Value, packed: Value, columns: Dim, packing: str, accumulate: DType) -> Dim:
+    """The rows of the matrix, once its panels are found to be as the attributes say."""
+    require(packing in PACKINGS, f"a packing is {' or '.join(map(repr, PACKINGS))}, got {packing!r}")
+    *_, panels, depth, width = packed.shape
+    require(
+        (left.dtype, packed.dtype, accumulate) in PACKINGS[packing].types,
+        f"the packing '{packing}' does not sum {left.dtype} times panels of {packed.dtype} in {accumulate}",
+    )
+    require(packed.rank >= 3 and isinstance(width, int) and width > 0, "the width of a panel must be a known number")
+    require_same("the panels", (panels, dims.ceildiv(columns, width)))
+    return depth * PACKINGS[packing].rows
 
 
-def _widened(x: Array) -> Array:
-    return x.astype(compute_dtype(dtype_of(x.dtype)).numpy, copy=False)
-
-
-def steps_along(matrix: Value, stride: Dim | None) -> bool:
-    """Whether a matmul can read rows of `matrix` whose neighbouring elements are `stride` apart."""
-    if not isinstance(stride, int) or stride < 1 or matrix.dtype.size < 4:
-        return stride == 1
-    return stride * matrix.dtype.size % _CACHE_WAY_BYTES != 0  # or a whole row would compete for a few cache sets
-
-
-def _matmul_type(a: Value, packed: Value, *, columns: Dim) -> TensorType:
+def _matmul_type(a: Value, packed: Value, *, columns: Dim, packing: str, accumulate: DType) -> TensorType:
     require(a.rank >= 2 and packed.shape[:-3] in ((), a.shape[:-2]), "the batch extents must be equal or absent")
-    require_same("the inner extents", (a.shape[-1], _depth(packed)))
-    require_same("the panels", (packed.shape[-3], dims.ceildiv(columns, packed.shape[-1])))
-    return TensorType((*a.shape[:-1], columns), compute_dtype(a.dtype))
+    require_same("the inner extents", (a.shape[-1], _packed_depth(a, packed, columns, packing, accumulate)))
+    return TensorType((*a.shape[:-1], columns), accumulate)
 
 
-MATMUL = Primitive(
-    "loop.matmul", _matmul_type, lambda a, packed, *, columns: DOT.evaluate(_widened(a), _unpack(packed, columns))
-)
+def _matmul(a: Array, packed: Array, *, columns: int, packing: str, accumulate: DType) -> Any:
+    return DOT.evaluate(a.astype(accumulate.numpy, copy=False), _unpack(packed, columns, packing))
+
+
+MATMUL = Primitive("loop.matmul", _matmul_type, _matmul)
+"""`prim.dot` with a packed matrix of `columns` columns."""
+
+
+def _require_steps(strides: Shape, dilations: Shape) -> None:
+    are_known = all(isinstance(step, int) and step > 0 for step in (*strides, *dilations))
+    require(are_known, "strides and dilations must be known, positive numbers")
 
 
 def _conv_type(
     x: Value,
     packed: Value,
     *,
-    window: Shape,
+    window: tuple[int, ...],
     strides: Shape,
     dilations: Shape,
     low: Shape,
     size: Shape,
     columns: Dim,
+    packing: str,
+    accumulate: DType,
     skips_padding: bool = False,
 ) -> TensorType:
     require_same("the spatial ranks", (x.rank - 2, *map(len, (window, strides, dilations, low, size))))
-    groups, depth = packed.shape[0], _depth(packed)
-    require_same("the inner extents", (x.shape[-1] * dims.product(window), depth * groups))
-    return TensorType((x.shape[0], *size, groups * columns), compute_dtype(x.dtype))
+    _require_steps(strides, dilations)
+    taps = dims.product(window)
+    require(
+        isinstance(taps, int) and min(window, default=1) > 0 and taps <= MOST_TAPS,
+        f"a window has 1 to {MOST_TAPS} taps",
+    )
+    require(packed.rank == 4, "a convolution has a packed matrix for each group")
+    groups, depth = packed.shape[0], _packed_depth(x, packed, columns, packing, accumulate)
+    require_same("the inner extents", (x.shape[-1] * taps, depth * groups))
+    require(packed.shape[-2] % taps == 0, "an element of a panel cannot hold rows of two taps")
+    return TensorType((x.shape[0], *size, groups * columns), accumulate)
 
 
-def _conv(
-    x: Array, packed: Array, *, window: tuple[int, ...], columns: int, skips_padding: bool = False, **attrs: Any
-) -> Any:
-    groups = len(packed)
-    filters = np.moveaxis(_unpack(packed, columns), 0, 1).reshape(*window, x.shape[-1] // groups, groups * columns)
-    return CONV.evaluate(_widened(x), filters, groups=groups, **attrs)
+def _conv(x: Array, packed: Array, *, window: tuple[int, ...], columns: int, packing: str, **attrs: Any) -> Any:
+    groups, placement = len(packed), {name: attrs[name] for name in ("strides", "dilations", "low", "size")}
+    matrices = np.moveaxis(_unpack(packed, columns, packing), 0, 1)
+    filters = matrices.reshape(*window, x.shape[-1] // groups, groups * columns)
+    return CONV.evaluate(x.astype(attrs["accumulate"].numpy, copy=False), filters, groups=groups, **placement)
 
 
 PACKED_CONV = Primitive("loop.conv", _conv_type, _conv)
@@ -92,27 +127,60 @@ With `skips_padding`, the filters are finite, so their products with the padding
 """
 
 
-def _depthwise_type(x: Value, w: Value, *, strides: Shape, dilations: Shape, low: Shape, size: Shape) -> TensorType:
+def _depthwise_type(
+    x: Value, w: Value, *, strides: Shape, dilations: Shape, low: Shape, size: Shape, accumulate: DType
+) -> TensorType:
     require((x.rank, w.rank) == (4, 3) and {*map(len, (strides, dilations, low, size))} == {2}, "depthwise is 2-D")
+    _require_steps(strides, dilations)
     require_same("the channels", (x.shape[-1], w.shape[-1]))
-    return TensorType((x.shape[0], *size, x.shape[-1]), w.dtype)
+    require(isinstance(w.shape[1], int), "the width of a depthwise filter must be a known number")
+    require(
+        (x.dtype, w.dtype, accumulate) in ((F32, F32, F32), (BF16, F32, F32), (F64, F64, F64)),
+        f"depthwise does not sum {x.dtype} times {w.dtype} in {accumulate}",
+    )
+    return TensorType((x.shape[0], *size, x.shape[-1]), accumulate)
 
 
-DEPTHWISE = Primitive(
-    "loop.depthwise",
-    _depthwise_type,
-    lambda x, w, **attrs: CONV.evaluate(_widened(x), w[:, :, None], groups=x.shape[-1], **attrs),
-)
+def _depthwise(x: Array, w: Array, *, accumulate: DType, **attrs: Any) -> Any:
+    return CONV.evaluate(x.astype(accumulate.numpy, copy=False), w[:, :, None], groups=x.shape[-1], **attrs)
+
+
+DEPTHWISE = Primitive("loop.depthwise", _depthwise_type, _depthwise)
 """`prim.conv` with one `[height, width]` filter for each channel."""
 
-WINOGRAD_OUTPUT = Primitive(
-    "loop.winograd_output",
-    lambda x, packed, products, *, tile, **attrs: _conv_type(x, packed, **attrs),
-    lambda x, packed, products, *, tile, **attrs: _conv(x, packed, **attrs),
-)
+
+def _winograd_type(x: Value, packed: Value, tile: int, attrs: dict[str, Any]) -> TensorType:
+    result = _conv_type(x, packed, **attrs)
+    form = (packed.shape[0], *(attrs[name] for name in ("window", "strides", "dilations", "accumulate")))
+    require(form == (1, (3, 3), (1, 1), (1, 1), F32), "Winograd takes one group of dense 3x3 windows, summed in f32")
+    require(tile in TILE_SIZES, "Winograd tiles are 2x2 or 4x4")
+    require(isinstance(x.shape[-1], int) and isinstance(attrs["columns"], int), "Winograd needs known channels")
+    return result
+
+
+def _winograd_output_type(x: Value, packed: Value, products: Value, *, tile: int, **attrs: Any) -> TensorType:
+    result = _winograd_type(x, packed, tile, attrs)
+    tiles = x.shape[0] * dims.product(tile_counts(attrs["size"], tile))
+    expected = TensorType((tiles, (tile + 2) ** 2, attrs["columns"]), F32)
+    require(products.type == expected, "the products must be f32, as `[tiles, points, filters]`")
+    return result
+
+
+def _winograd_conv_type(x: Value, packed: Value, spread: Value, *, tile: int, **attrs: Any) -> TensorType:
+    result = _winograd_type(x, packed, tile, attrs)
+    depth = _packed_depth(x, spread, attrs["columns"], attrs["packing"], F32)
+    require_same("the points and channels", ((*spread.shape[:-3], depth), ((tile + 2) ** 2, x.shape[-1])))
+    return result
+
+
+def _direct(x: Array, packed: Array, _: Array, **attrs: Any) -> Any:
+    return _conv(x, packed, **attrs)
+
+
+WINOGRAD_OUTPUT = Primitive("loop.winograd_output", _winograd_output_type, _direct)
 """`loop.conv`, given Winograd's `[tiles, points, filters]` products. It follows from them if they are finite."""
 
-WINOGRAD_CONV = Primitive("loop.winograd_conv", WINOGRAD_OUTPUT.infer, WINOGRAD_OUTPUT.evaluate)
+WINOGRAD_CONV = Primitive("loop.winograd_conv", _winograd_conv_type, _direct)
 """`loop.conv`, given Winograd's transformed filter too, as a packed matrix for each point."""
 
 ANCHORS = (MATMUL, PACKED_CONV, DEPTHWISE, WINOGRAD_OUTPUT, WINOGRAD_CONV, *TILED)

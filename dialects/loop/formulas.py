@@ -97,6 +97,8 @@ class Reduction(Formula):
 
     combiner: str
     over: tuple[Loop, ...]
+    source: Operation | None = field(default=None, init=False)
+    """The first operation to have made it, by which a schedule names it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -246,7 +248,9 @@ class Formulas:
             lambda reduced: (self.element(x, indexing.reduction_source(op, index, reduced)),),
             indexing.depth_inside(index),
         )
-        return self.make(Reduction, x.dtype, body, combiner, over)
+        reduction = self.make(Reduction, x.dtype, body, combiner, over)
+        reduction.source = reduction.source or op
+        return reduction
 
 
 def _read_as_one(roots: Iterable[Formula], outer: Loop, inner: Loop) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import Primitive, require
 from graphkiln.dialects.prim.views import RESHAPE
-from graphkiln.ir.core import Operation, Region
+from graphkiln.ir import dims
+from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
+from graphkiln.ir.types import ListType, TensorType, lives_on_host
 
 
 class _Kernel(OpKind):
@@ -33,6 +35,16 @@ COPY = Primitive("loop.copy", lambda x: x.type, lambda x: x)
 RELEASE = Primitive("loop.release", lambda x: None, lambda x: None, traits=Trait.NONE)
 """Tells the host that the memory which it lent for the operand is no longer read."""
 
+LONGEST_CHAIN = 256
+"""Of operations in a kernel. Its formulas are built by recursion."""
+
+ARENA = "loop.arena"
+"""An attribute of a function: the bytes that its values of known size share."""
+ARENA_ALIGNMENT = 64
+
+SLOTS = "loop.slots"
+"""An attribute of a function: for each of its slots, `"lent"` or the `slot_kind` of its values."""
+
 BUFFERS = "loop.buffers"
 """An attribute with a pair for each result: `("arena", byte offset)`, `("slot", number)` or `("result", position)`.
 
@@ -52,11 +64,29 @@ APART = "loop.apart"
 UNROUNDED = "loop.unrounded"
 """Marks a scalar operation of mixed precision's making, whose 16-bit result may stay in f32 inside its kernel."""
 
-USUAL_BATCH = 32
-"""A guess at an unknown number of examples, for choices that change only the speed."""
-
 LARGEST_PRINTED_CONSTANT = 1024
 """In elements. The text of a planned function leaves out larger ones."""
+
+
+def slot_kind(value: Value) -> str:
+    """Slots of different kinds hold differently shaped contents, and are never exchanged."""
+    if isinstance(value.type, ListType):
+        return "list" if value.type.element.dtype.is_numeric else "host"
+    return "host" if lives_on_host(value.type) else "tensor"
+
+
+def arena_bytes(value: Value) -> int | None:
+    """What it takes of the arena, or None if it cannot be there."""
+    # Beside an extent of 0 the size is known, but a symbolic extent still needs a buffer that records it.
+    if not isinstance(value.type, TensorType) or lives_on_host(value.type) or not value.type.is_static:
+        return None
+    size = dims.product(value.shape) * value.dtype.size
+    return -(-max(size, 1) // ARENA_ALIGNMENT) * ARENA_ALIGNMENT if isinstance(size, int) else None
+
+
+def is_in_kernel(op: Operation) -> bool:
+    """A kernel's body is final: its schedule was chosen for it."""
+    return op.parent is not None and op.parent.parent is not None and op.parent.parent.kind is KERNEL
 
 
 def is_mixed_precision(body: Region) -> bool:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS
-from graphkiln.dialects.loop.formulas import Accumulated, Formula, Formulas, Indexed, Position
+from graphkiln.dialects.loop.formulas import Accumulated, Formula, Formulas, Indexed, Position, Reduction, walk
 from graphkiln.dialects.loop.indexing import Loop
-from graphkiln.dialects.prim.primitive import Index
+from graphkiln.dialects.loop.selecting import TOP
+from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
+from graphkiln.dialects.prim.movement import SCATTER
+from graphkiln.dialects.prim.primitive import Index, require
+from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
 from graphkiln.dialects.prim.views import flatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Shape
-from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I64
 
-_Launcher = TypeVar("_Launcher")
+UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, WINOGRAD_INPUT)
+"""Each of these is the only operation of its kernel."""
 
 
 @dataclass(frozen=True)
@@ -34,39 +38,79 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Loops:
+    """What a nest with no head does: `store`, inside `loops`, of which the outermost comes first."""
+
+    loops: tuple[Loop, ...]
+    first_axes: tuple[int, ...]
+    """Neighbouring axes that are always read as one have one loop, and an axis of extent 1 has none."""
+    store: Store
+    reductions: list[Reduction]
+
+    @property
+    def around_reductions(self) -> int:
+        """How many of the loops enclose every reduction. Threads that shared another would each repeat one."""
+        depths = (max((loop.depth + 1 for loop in r.loops), default=0) for r in self.reductions)
+        return min(depths, default=len(self.loops))
+
+    def depth_of(self, axis: int) -> int:
+        """The position of the loop that covers this axis."""
+        return max(sum(first <= axis for first in self.first_axes) - 1, 0)
+
+
+@dataclass(frozen=True)
 class Nest:
     value: Value
     start: Index
     result_shape: Shape
 
-    def loops(self) -> tuple[tuple[Loop, ...], Store]:
-        """For a nest with no anchor: its loops, outermost first, and what they do."""
-        formulas = Formulas()
-        loops, (value, place) = formulas.nest(self.value.shape, lambda index: self._store(formulas, index).roots)
-        assert isinstance(place, Indexed)
-        return loops, Store(value, place)
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.value.shape
 
-    def path_from_anchor(self) -> list[Operation]:
-        """The contraction and a chain of operations from it to the value; empty if there is none."""
-        reader: dict[Operation, Operation | None] = {}
-        pending: list[tuple[Operation | None, Operation | None]] = [(self.value.op, None)]
-        while pending:
-            op, user = pending.pop()
-            if op is None or op in reader:
-                continue
-            reader[op] = user
-            if op.kind in ANCHORS:
-                path = [op]
-                while following := reader[path[-1]]:
-                    path.append(following)
-                return path
-            pending += [(operand.op, op) for operand in op.operands]
-        return []
+    @functools.cached_property
+    def ops(self) -> list[Operation]:
+        return [value.op for value in values_behind(self.value) if value.op is not None]
+
+    @functools.cached_property
+    def head(self) -> Operation | None:
+        """The operation that sets the loop order: an anchor, or one that is never fused."""
+        return next((op for op in self.ops if op.kind in ANCHORS or op.kind in UNFUSED), None)
+
+    @property
+    def main(self) -> Operation:
+        """The head of a nest that has one."""
+        assert self.head is not None
+        return self.head
+
+    @property
+    def reduces(self) -> list[Operation]:
+        """A schedule's lists about reductions are in this order, in which each follows those that it reads."""
+        return [op for op in self.ops if op.kind is REDUCE]
+
+    @functools.cached_property
+    def plain(self) -> Loops:
+        """Only for a nest with no head."""
+        formulas, shape = Formulas(), self.value.shape
+        loops, (value, place) = formulas.nest(shape, lambda index: self._store(formulas, index).roots)
+        assert isinstance(place, Indexed)
+        reductions = [f for f in walk((value, place)) if isinstance(f, Reduction)] if self.reduces else []
+        return Loops(loops, _first_axes(loops, shape), Store(value, place), reductions)
+
+    def require_transposable(self, axis: int) -> None:
+        """Raise unless the nest can go in squares across this axis and its last loop."""
+        require(not self.reduces, "a transpose takes no reductions")
+        is_outer = axis < self.value.rank and self.plain.depth_of(axis) < len(self.plain.loops) - 1
+        require(is_outer, f"a transpose needs an 'axis' outside the last loop, which {axis} is not")
 
     def epilogue(self, index: Index, loops: Sequence[Loop]) -> tuple[Formula, Store]:
         """The anchor's element at `index`, which `loops` cover, and what to do with it."""
-        anchor, *path = self.path_from_anchor()
-        accumulated = Accumulated(anchor.result.dtype, (), dims.total(loops))
+        value, path = self.main.result, []
+        for op in self.ops:
+            if value in op.operands:
+                value = op.result
+                path.append(op)
+        accumulated = Accumulated(self.main.result.dtype, (), dims.total(loops))
         return accumulated, self._store(Formulas(accumulated), indexing.forward_index(path, index))
 
     def _store(self, formulas: Formulas, index: Index) -> Store:
@@ -74,35 +118,30 @@ class Nest:
         return Store(formulas.element(self.value, index), formulas.make(Position, I64, (), offset))
 
 
-def nests_in(body: Region) -> Iterator[Nest]:
+def nests_in(body: Region) -> list[Nest]:
+    """One, or one for each part of a concatenation."""
     (result,) = body.terminator.operands
-    return (Nest(value, start, result.shape) for value, start in indexing.nests_of(result) if 0 not in value.shape)
+    return [Nest(value, start, result.shape) for value, start in indexing.nests_of(result)]
 
 
-def emit_kernel(
-    launcher: _Launcher,
-    body: Region,
-    whole: Mapping[OpKind, Callable[[_Launcher, Operation], None]],
-    anchored: Mapping[OpKind, Callable[[_Launcher, Nest, Operation], None]],
-    plain: Callable[[_Launcher, Nest], None],
-) -> None:
-    """Choose among a target's emitters: by the kind of a kernel's only operation, or else of each nest's anchor."""
-    root = body.terminator.operands[0].op
-    if root is not None and root.kind in whole:
-        if 0 not in root.result.shape:
-            whole[root.kind](launcher, root)
-        return
-    for nest in nests_in(body):
-        emit_nest(launcher, nest, anchored, plain)
+def values_behind(root: Value) -> list[Value]:
+    """`root` and all that it is made from, each after its operands."""
+    values: dict[Value, None] = {}
+    pending = [(root, False)]
+    while pending:
+        value, expanded = pending.pop()
+        if expanded or value.op is None:
+            values[value] = None
+        elif value not in values:
+            pending += [(value, True), *[(operand, False) for operand in reversed(value.op.operands)]]
+    return list(values)
 
 
-def emit_nest(
-    launcher: _Launcher,
-    nest: Nest,
-    anchored: Mapping[OpKind, Callable[[_Launcher, Nest, Operation], None]],
-    plain: Callable[[_Launcher, Nest], None],
-) -> None:
-    if path := nest.path_from_anchor():
-        anchored[path[0].kind](launcher, nest, path[0])
-    else:
-        plain(launcher, nest)
+def _first_axes(loops: Sequence[Loop], shape: Shape) -> tuple[int, ...]:
+    axes, firsts = ((axis, extent) for axis, extent in enumerate(shape) if extent != 1), []
+    for loop in loops:
+        first, covered = next(axes)
+        while covered != loop.count:
+            covered *= next(axes)[1]
+        firsts.append(first)
+    return tuple(firsts)

@@ -24,17 +24,20 @@ ScoreStep: TypeAlias = tuple[str, int, int, DType]
 """A scalar primitive's name, how many operands it has, which of them is the score so far, and its result's type."""
 
 
-def _dot_type(a: Value, b: Value, *, dtype: DType) -> TensorType:
+def _dot_type(a: Value, b: Value, *, accumulate: DType, dtype: DType) -> TensorType:
     product = DOT.infer(a, b)
     assert isinstance(product, TensorType)
-    require(a.dtype.is_float and dtype in (a.dtype, compute_dtype(a.dtype)), f"{a.dtype} cannot sum to {dtype}")
+    require(a.dtype.is_float and accumulate == compute_dtype(a.dtype), f"{a.dtype} cannot be summed in {accumulate}")
+    require(dtype in (a.dtype, accumulate), f"sums of {a.dtype} cannot be given as {dtype}")
     return TensorType(product.shape, dtype)
 
 
-TILED_DOT = Primitive(
-    "loop.tiled_dot", _dot_type, lambda a, b, *, dtype: DOT.evaluate(a.astype(dtype.numpy), b.astype(dtype.numpy))
-)
-"""`prim.dot` of floats. With a `dtype` of f32, the sums of 16-bit operands are left unrounded."""
+def _dot(a: Array, b: Array, *, accumulate: DType, dtype: DType) -> Any:
+    return DOT.evaluate(a.astype(dtype.numpy), b.astype(dtype.numpy))
+
+
+TILED_DOT = Primitive("loop.tiled_dot", _dot_type, _dot)
+"""`prim.dot` of floats, summed in the type `accumulate` and then rounded to `dtype`."""
 
 
 def score_steps(
@@ -50,18 +53,26 @@ def score_steps(
         del left[: arity - 1]
 
 
-def _attention_type(q: Value, k: Value, v: Value, *others: Value, steps: tuple[ScoreStep, ...]) -> TensorType:
+def _attention_type(
+    q: Value, k: Value, v: Value, *others: Value, steps: tuple[ScoreStep, ...], accumulate: DType
+) -> TensorType:
     require_same("the ranks", (q.rank, k.rank, v.rank))
     require(q.dtype in (F16, BF16, F32), f"attention does not take elements of type {q.dtype}")
     for head in (q.shape[-1], v.shape[-1]):
         require(isinstance(head, int) and 0 < head <= WIDEST_HEAD, f"a head has 1 to {WIDEST_HEAD} features")
-    scores = Value(_dot_type(q, k, dtype=q.dtype))
+    scores = Value(_dot_type(q, k, accumulate=accumulate, dtype=q.dtype))
     require_same("the shapes of the scores", [scores.shape, *(other.shape for other in others)])
     require(sum(arity - 1 for _, arity, _, _ in steps) == len(others), "the steps must use each other operand once")
-    return _dot_type(scores, v, dtype=q.dtype)
+    score = q.dtype
+    for scalar, position, dtype, operands in score_steps(steps, others):
+        types = [operand.dtype for operand in operands]
+        types.insert(position, score)
+        score = scalar.result_dtype(*types, **({"dtype": dtype} if scalar is scalars.CAST else {}))
+        require(score == dtype and dtype in (F16, BF16, F32), f"the step '{scalar.mnemonic}' cannot give {dtype}")
+    return _dot_type(scores, v, accumulate=accumulate, dtype=q.dtype)
 
 
-def _attention(q: Array, k: Array, v: Array, *others: Array, steps: tuple[ScoreStep, ...]) -> Any:
+def _attention(q: Array, k: Array, v: Array, *others: Array, steps: tuple[ScoreStep, ...], accumulate: DType) -> Any:
     scores = DOT.evaluate(q, k)
     for scalar, position, dtype, operands in score_steps(steps, others):
         operands.insert(position, scores)

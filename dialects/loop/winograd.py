@@ -19,7 +19,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import BF16, F32, TensorType
 
 # Points whose powers stay near 1 lose the least to rounding, and these are exact in binary.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -51,6 +51,7 @@ def tile_counts(size: Shape, tile: int) -> tuple[Dim, ...]:
 
 def _input_type(x: Value, *, tile: int, low: Shape, size: Shape) -> TensorType:
     require(tile in TILE_SIZES and (x.rank, len(low), len(size)) == (4, 2, 2), "Winograd tiles are 2x2 or 4x4")
+    require(x.dtype in (F32, BF16) and isinstance(x.shape[-1], int), "Winograd needs known channels of f32 or bf16")
     return TensorType((x.shape[0] * dims.product(tile_counts(size, tile)), (tile + 2) ** 2, x.shape[-1]), x.dtype)
 
 

@@ -8,9 +8,12 @@ from typing import Any, TypeAlias
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.kinds import OpKind, Trait, register_kind
+from graphkiln.ir.kinds import OpKind, Trait, close_dialect, register_kind
 from graphkiln.ir.text.printer import print_type
 from graphkiln.ir.types import Type
+
+close_dialect("prim")
+close_dialect("loop")
 
 Index: TypeAlias = Shape
 """The position of one element: a dim for each axis, written in terms of a kernel's loop variables."""

@@ -7,9 +7,7 @@ import heapq
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-_LARGEST_IN_CACHE = 4 << 20
-_MOST_PLACED_BY_SIZE = 1000
-"""That method takes quadratic time."""
+from graphkiln.passes.loop import tuning
 
 
 class Block(NamedTuple):
@@ -27,10 +25,10 @@ def place(blocks: Sequence[Block]) -> tuple[list[int], int]:
         return offsets, max((offset + block.size for offset, block in zip(offsets, blocks)), default=0)
 
     in_order = with_size(_in_order_of_time(blocks))
-    if in_order[1] <= _LARGEST_IN_CACHE or len(blocks) > _MOST_PLACED_BY_SIZE:
+    if in_order[1] <= tuning.LARGEST_ARENA_IN_CACHE or len(blocks) > tuning.MOST_PLACED_BY_SIZE:
         return in_order
     by_size = with_size(_largest_first(blocks))
-    return by_size if by_size[1] < 0.9 * in_order[1] else in_order
+    return by_size if by_size[1] < tuning.ARENA_SHARE_WORTH_REORDERING * in_order[1] else in_order
 
 
 def _lowest_gap(taken: Iterable[tuple[int, int]], size: int) -> int:

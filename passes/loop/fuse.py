@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphkiln.dialects.loop import indexing
-from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL, steps_along
+from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
-from graphkiln.dialects.loop.kernels import ALIAS, APART, COPY, KERNEL, UNROUNDED, is_mixed_precision
+from graphkiln.dialects.loop.kernels import ALIAS, APART, COPY, KERNEL, LONGEST_CHAIN, UNROUNDED, is_mixed_precision
 from graphkiln.dialects.loop.tiled import TILED
+from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, Primitive, View
@@ -27,11 +28,10 @@ from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.location import Location
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import BF16, F16, TensorType, lives_on_host
+from graphkiln.passes.loop import tuning
 
-_MOST_READS_OF_A_CHEAP_VALUE = 4
-_MOST_READS_OF_A_VIEW = 64
-_LARGEST_SERIAL_NEST = 1 << 16
-_NARROWEST_ROW_OF_COLUMNS = 8
+_BEYOND_MAX_OPS = 2
+"""A chain may also have the kernel's root, and a constant."""
 
 
 @register_pass("fuse")
@@ -40,11 +40,12 @@ def fuse(module: Module, *, max_ops: int = 96) -> None:
 
     Views cost nothing inside a kernel. Elementwise operations and row reductions join their one reader, and a
     contraction takes the elementwise operations after it as its epilogue. A matmul packs its own right side.
+    A `prim.dot` or `prim.conv` stays as it is, for `pack-weights` or `tile-contractions`.
     """
     for function in module.functions.values():
         if is_mixed_precision(function.body):
             _skip_roundings(function.body)
-        _Fuser(max_ops).run(function.body)
+        _Fuser(min(max_ops, LONGEST_CHAIN - _BEYOND_MAX_OPS)).run(function.body)
 
 
 def _skip_roundings(body: Region) -> None:
@@ -130,15 +131,15 @@ class _Fuser:
         if op.kind is ASSUME_SHAPE and any(map(dims.is_intricate, op.operands[0].shape)):
             return False  # every reader would take the operand's symbols
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
-            return len(reads) <= _MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
+            return len(reads) <= tuning.MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
         nest, places = reads[0].nest, len({read.at for read in reads})
         if nest.root.parent is not op.parent or any(r.nest is not nest or r.repeats(op.result) for r in reads):
             return False
         if isinstance(op.kind, Scalar):
-            return places <= (_MOST_READS_OF_A_CHEAP_VALUE if op.kind.cost == 1 else 1)
+            return places <= (tuning.MOST_READS_OF_A_CHEAP_VALUE if op.kind.cost == 1 else 1)
         if op.kind is REDUCE:
             # Threads share only the loops that enclose every reduction.
-            shared = bool(reads[0].enclosing) or dims.known_le(nest.size, _LARGEST_SERIAL_NEST)
+            shared = bool(reads[0].enclosing) or dims.known_le(nest.size, tuning.LARGEST_SERIAL_NEST)
             return places == 1 and shared and not nest.has_anchor and not _goes_down_one_column(op, reads[0])
         if op.kind in ANCHORS:
             return len(reads) == 1 and reads[0].one_to_one and not (nest.has_anchor or nest.has_reduction)
@@ -201,11 +202,18 @@ class _Fuser:
         loops, index = self.space.cover_axes(matrix.shape)
         step = index[-1]
         for value, offset in indexing.view_chain(matrix, index):
-            if isinstance(step, Loop) and not steps_along(matrix, dims.linear_coefficient(offset, step)):
+            if isinstance(step, Loop) and not _steps_along(matrix, dims.linear_coefficient(offset, step)):
                 break
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _steps_along(matrix: Value, stride: dims.Dim | None) -> bool:
+    """Whether a matmul should read rows of `matrix` whose neighbouring elements are `stride` apart."""
+    if not isinstance(stride, int) or stride < 1 or matrix.dtype.size < 4:
+        return stride == 1
+    return stride * matrix.dtype.size % tuning.CACHE_WAY_BYTES != 0  # or a whole row would compete for a few cache sets
 
 
 def _goes_down_one_column(reduction: Operation, read: _Read) -> bool:
@@ -214,7 +222,7 @@ def _goes_down_one_column(reduction: Operation, read: _Read) -> bool:
     last = max((axis for axis, extent in enumerate(x.shape) if extent != 1), default=None)
     if last is None or last in reduction.attrs["axes"] or read.enclosing == read.loops:
         return False
-    return not dims.known_le(x.shape[last] + 1, _NARROWEST_ROW_OF_COLUMNS)
+    return not dims.known_le(x.shape[last] + 1, tuning.NARROWEST_ROW_OF_COLUMNS)
 
 
 def _is_rearranged(packed: Value) -> bool:
@@ -227,8 +235,8 @@ def _is_rearranged(packed: Value) -> bool:
 
 
 def _is_numeric(op: Operation) -> bool:
-    """Whether `op` is a primitive from tensors in native memory to one more."""
-    if not isinstance(op.kind, Primitive) or not op.results or op.kind in (ALIAS, COPY):
+    """Whether `op` is a primitive from tensors in native memory to one more, in a form that a kernel can hold."""
+    if not isinstance(op.kind, Primitive) or not op.results or op.kind in (ALIAS, COPY, DOT, CONV):
         return False
     return all(isinstance(v.type, TensorType) and not lives_on_host(v.type) for v in (*op.operands, op.result))
 

@@ -7,19 +7,25 @@ from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass
 
-from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL, RELEASE
+from graphkiln.dialects.loop.kernels import (
+    ALIAS,
+    ARENA,
+    BUFFERS,
+    CONSUMES,
+    COPY,
+    KERNEL,
+    RELEASE,
+    SLOTS,
+    arena_bytes,
+    slot_kind,
+)
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.sources import CONSTANT
-from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import ListType, TensorType, lives_on_host
+from graphkiln.ir.types import ListType, lives_on_host
 from graphkiln.passes.analysis.ownership import LastReads, Ties, delay_updates, operations_in, source_of
-from graphkiln.passes.loop import arena
-
-_ALIGNMENT = 64
-_MOST_BYTES_COPIED = 32 << 10
-"""Copying this much takes about as long as the host needs to lend it."""
+from graphkiln.passes.loop import arena, tuning
 
 
 @register_pass("plan-buffers")
@@ -29,9 +35,11 @@ def plan_buffers(module: Module, *, borrow: bool = False) -> None:
     A scatter, a loop or a branch works in the memory of an operand that nothing reads afterwards. With `borrow`, large
     variables are read and updated where the host keeps them.
     It sets `loop.buffers` and `loop.consumes` on operations, and `loop.arena` and `loop.slots` on the function.
+    A plan that is there already is made afresh.
     """
     for function in module.functions.values():
         body = function.body
+        _forget_plan(body)
         delay_updates(body)
         read_only, writable = (_lent(body, how) if borrow else {} for how in ("read_only", "writable"))
         reads = LastReads(body)
@@ -43,12 +51,20 @@ def plan_buffers(module: Module, *, borrow: bool = False) -> None:
         _Planner(ties, read_only.keys() | writable.keys()).plan(function)
 
 
+def _forget_plan(body: Region) -> None:
+    for op in operations_in(body):
+        op.attrs.pop(BUFFERS, None)
+        op.attrs.pop(CONSUMES, None)
+        if op.kind is RELEASE:
+            op.erase()
+
+
 def _lent(body: Region, how: str) -> dict[Value, None]:
     """The results that the host offers to lend in this way, and that are worth it."""
     offers = (op for op in operations_in(body) if op.kind is HOST_CALL and op.attrs.get("lends") == how)
     values = (value for op in offers for value in op.results[: op.attrs.get("handles") or len(op.attrs["variables"])])
-    tensors = (value for value in values if _slot_kind(value) == "tensor")
-    return {value: None for value in tensors if (size := _static_size(value)) is None or size > _MOST_BYTES_COPIED}
+    tensors = (value for value in values if slot_kind(value) == "tensor")
+    return {value: None for value in tensors if (size := arena_bytes(value)) is None or size > tuning.MOST_BYTES_COPIED}
 
 
 def _release(value: Value, reads: LastReads) -> None:
@@ -85,13 +101,6 @@ def _mark_consumed_lists(body: Region) -> None:
             op.attrs[CONSUMES] = tuple(consumed)
 
 
-def _slot_kind(value: Value) -> str:
-    """Slots of different kinds hold differently shaped contents, and are never exchanged."""
-    if isinstance(value.type, ListType):
-        return "list" if value.type.element.dtype.is_numeric else "host"
-    return "host" if lives_on_host(value.type) else "tensor"
-
-
 @dataclass(eq=False)
 class _Buffer:
     value: Value
@@ -113,13 +122,13 @@ class _Planner:
 
     def plan(self, function: Function) -> None:
         for argument in function.arguments:
-            if _slot_kind(argument) == "host":
+            if slot_kind(argument) == "host":
                 self._define(argument)
         self._measure(function.body)
         for position, value in enumerate(function.results):
             if self._only_kernels_write(source_of(value)) and (buffer := self._buffer_of(value)).place is None:
                 buffer.place = ("result", position)
-        function.attrs["loop.arena"], function.attrs["loop.slots"] = self._assign()
+        function.attrs[ARENA], function.attrs[SLOTS] = self._assign()
         function.attrs[BUFFERS] = tuple(self._buffers[a].place for a in function.arguments if a in self._buffers)
         for op in operations_in(function.body):
             if op.results and op.kind is not ALIAS and self._ties.home(op.result) in self._buffers:
@@ -174,8 +183,8 @@ class _Planner:
         """Returns the size of the arena and the kind of each slot."""
         unplaced = [buffer for buffer in self._buffers.values() if buffer.place is None]
         own = (buffer for buffer in unplaced if buffer.value not in self._lent)
-        sizes = {buffer: size for buffer in own if (size := _static_size(buffer.value)) is not None}
-        offsets, arena_bytes = arena.place([arena.Block(size, b.first, b.last) for b, size in sizes.items()])
+        sizes = {buffer: size for buffer in own if (size := arena_bytes(buffer.value)) is not None}
+        offsets, total = arena.place([arena.Block(size, b.first, b.last) for b, size in sizes.items()])
         for buffer, offset in zip(sizes, offsets):
             buffer.place = ("arena", offset)
         kinds: list[str] = []
@@ -185,17 +194,9 @@ class _Planner:
             while live and live[0][0] < buffer.first:
                 _, number = heapq.heappop(live)
                 idle[kinds[number]].append(number)
-            if not idle[kind := "lent" if buffer.value in self._lent else _slot_kind(buffer.value)]:
+            if not idle[kind := "lent" if buffer.value in self._lent else slot_kind(buffer.value)]:
                 idle[kind].append(len(kinds))
                 kinds.append(kind)
             buffer.place = ("lent" if kind == "lent" else "slot", idle[kind].pop())
             heapq.heappush(live, (buffer.last, buffer.place[1]))
-        return arena_bytes, tuple(kinds)
-
-
-def _static_size(value: Value) -> int | None:
-    # Beside an extent of 0 the size is known, but a symbolic extent still needs a buffer that records it.
-    if not isinstance(value.type, TensorType) or lives_on_host(value.type) or not value.type.is_static:
-        return None
-    size = dims.product(value.shape) * value.dtype.size
-    return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT if isinstance(size, int) else None
+        return total, tuple(kinds)

@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS
+from graphkiln.dialects.loop.nests import Nest, nests_in, values_behind
+from graphkiln.dialects.loop.schedules.records import schedules_of
+from graphkiln.dialects.loop.target import CpuTarget, Target
 from graphkiln.dialects.prim.control import YIELD
-from graphkiln.dialects.prim.movement import GATHER, PAD
+from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.scalars import BITCAST, DIV, FLOOR_DIV, FLOOR_MOD, REM
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, SLICE
@@ -19,9 +22,8 @@ from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Atom, Dim, Expr, Symbol
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I8, I16, I32, I64, TensorType
+from graphkiln.passes.loop import tuning
 
-_MOST_VARIANTS = 4
-"""Of code that differs only in its literals. Later ones take those as parameters."""
 _INTEGERS = {dtype.size: dtype for dtype in (I8, I16, I32, I64)}
 _LITERALS: dict[OpKind, str] = {CONSTANT: "value", SLICE: "start", PAD: "low"}
 
@@ -42,19 +44,20 @@ class Computation(NamedTuple):
 
     @staticmethod
     def of_part(part: Value) -> Computation:
-        values: dict[Value, None] = {}
-        pending = [(part, False)]
-        while pending:
-            value, expanded = pending.pop()
-            if expanded or value.op is None:
-                values[value] = None
-            elif value not in values:
-                pending += [(value, True), *((operand, False) for operand in reversed(value.op.operands))]
+        values = values_behind(part)
         return Computation([v for v in values if v.op is None], [v.op for v in values if v.op is not None], part)
 
 
-class General(NamedTuple):
-    """Computations with one `key` are the same code, which takes `extents` as its parameters."""
+class Code(NamedTuple):
+    """A copy of a piece in terms of parameters."""
+
+    body: Region
+    parameters: list[Symbol]
+    nests: list[Nest]
+
+
+class Piece(NamedTuple):
+    """A kernel, or a part of one. Pieces with one `key` are the same code, which takes `extents` as its parameters."""
 
     key: Hashable
     extents: list[Dim]
@@ -62,9 +65,21 @@ class General(NamedTuple):
     atoms: _Numbering
     lifted: frozenset[int]
     """The literals that are parameters too, after the atoms."""
+    schedules: Sequence[Any]
+    """The attribute of each of its nests, once the kernel has them."""
+    joined: tuple[int, int | None] | None = None
+    """For a part of a concatenation, the axis and the total extent. An unknown one is the last parameter."""
 
-    def body(self) -> tuple[Region, list[Symbol]]:
-        """A copy of the computation in terms of parameters, and those parameters."""
+    def code(self) -> Code:
+        body, parameters = self._copy()
+        if self.joined is None:
+            return Code(body, parameters, nests_in(body))
+        (value,), (axis, known) = body.terminator.operands, self.joined
+        total = Symbol("total") if known is None else known
+        nest = Nest(value, (0,) * value.rank, (*value.shape[:axis], total, *value.shape[axis + 1 :]))
+        return Code(body, [*parameters, total] if isinstance(total, Symbol) else parameters, [nest])
+
+    def _copy(self) -> tuple[Region, list[Symbol]]:
         renamed = {atom: Symbol(f"p{number}", signed=atom.bounds[0] < 0) for atom, number in self.atoms.items()}
         lifted = {number: Symbol(f"k{number}", signed=True) for number in sorted(self.lifted)}
         body, values, numbers = Region(), dict[Value, Value](), itertools.count()
@@ -103,10 +118,28 @@ class _Family:
 class Generaliser:
     """Symbolic extents always become parameters, and literals do once they keep changing."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self._splits = isinstance(target, CpuTarget)
         self._families: dict[Hashable, _Family] = {}
 
-    def __call__(self, computation: Computation) -> General:
+    def scheduled_pieces(self, kernel: Operation) -> list[Piece]:
+        return self.pieces(kernel, schedules_of(kernel))
+
+    def pieces(self, kernel: Operation, schedules: Sequence[Any] = ()) -> list[Piece]:
+        """The whole kernel or, on a CPU, each part of a concatenation."""
+        whole = Computation.of_kernel(kernel.regions[0])
+        if not self._splits or (concat := whole.result.defined_by(CONCAT)) is None:
+            return [self._piece(whole, schedules)]
+        return [self._part(concat, part, schedules[i : i + 1]) for i, part in enumerate(concat.operands)]
+
+    def _part(self, concat: Operation, part: Value, schedules: Sequence[Any]) -> Piece:
+        """All that a part knows of the others is their total extent, which spaces its rows."""
+        piece, axis = self._piece(Computation.of_part(part), schedules), concat.attrs["axis"]
+        total = 1 if dims.product(part.shape[:axis]) == 1 else concat.result.shape[axis]
+        joined, more = ((axis, total), []) if isinstance(total, int) else ((axis, None), [total])
+        return piece._replace(key=(piece.key, joined), extents=piece.extents + more, joined=joined)
+
+    def _piece(self, computation: Computation, schedules: Sequence[Any]) -> Piece:
         atoms: _Numbering = {}
         numbers: dict[Value, int] = {}
         outline: list[Hashable] = []
@@ -127,12 +160,12 @@ class Generaliser:
         family = self._families.setdefault(tuple(outline), _Family(len(self._families)))
         lifted = _lifted(family, _spelled(tuple(literals), dict(atoms)))
         kept = tuple([None if i in lifted else _spelled(literal, atoms) for i, literal in enumerate(literals)])
-        key = (family.number, kept, tuple([atom.bounds[0] < 0 for atom in atoms]))
-        return General(key, [*atoms, *(literals[i] for i in sorted(lifted))], computation, atoms, lifted)
+        key = (family.number, kept, tuple([atom.bounds[0] < 0 for atom in atoms]), attribute_key(schedules))
+        return Piece(key, [*atoms, *(literals[i] for i in sorted(lifted))], computation, atoms, lifted, schedules)
 
 
 def _lifted(family: _Family, literals: tuple[Hashable, ...]) -> frozenset[int]:
-    if literals in family.variants or len(family.variants) < _MOST_VARIANTS:
+    if literals in family.variants or len(family.variants) < tuning.MOST_VARIANTS:
         family.variants[literals] = None
         return frozenset()
     columns = zip(literals, *family.variants)

@@ -192,7 +192,7 @@ def test_bf16_is_multiplied_in_pairs_and_summed_in_f32(depth, isa, monkeypatch):
     use_isa(monkeypatch, isa)
     x, w = (draw(1, shape, np.int32).astype(ml_dtypes.bfloat16) for shape in [(19, depth), (depth, 70)])
     function = build(lambda b, x, y: [b.matmul(x, y), b.matmul(x, b.constant(w))], type_of(x, [0]), w)
-    assert "xui32>" in assert_agrees(function, [x, w]).text("loop")
+    assert 'packing = "bf16x2"' in assert_agrees(function, [x, w]).text("loop")
 
 
 def test_zen_4_gets_the_bf16_dot_product_instruction():

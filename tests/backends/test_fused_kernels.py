@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphkiln.backends.cpu import guard_pages
+from graphkiln._options import GUARD_SETTING
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir import dims
 from graphkiln.ir.types import I32
@@ -194,7 +194,7 @@ def test_a_reduction_in_two_stages(shape, axes, unknown, combine):
 @pytest.mark.parametrize("side", ["before", "after"])
 @pytest.mark.parametrize("seed", range(1000, 1008))
 def test_a_random_program_between_guard_pages(seed, side, monkeypatch):
-    monkeypatch.setenv(guard_pages.SETTING, side)
+    monkeypatch.setenv(GUARD_SETTING, side)
     test_a_random_program(seed, monkeypatch)
 
 
@@ -212,5 +212,5 @@ on_cpu(function, threads=1).run(x)
 """
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     for setting, status in (("", 0), (side, -signal.SIGSEGV)):
-        ran = subprocess.run([sys.executable, "-c", script], env=environment | {guard_pages.SETTING: setting})
+        ran = subprocess.run([sys.executable, "-c", script], env=environment | {GUARD_SETTING: setting})
         assert ran.returncode == status

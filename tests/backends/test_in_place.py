@@ -78,8 +78,8 @@ def test_a_random_program(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:15])
 def test_a_random_program_as_a_table_of_steps(seed, monkeypatch):
-    monkeypatch.setattr("graphkiln.backends.cpu.entry._MOST_OPS_INLINE", 0)
-    monkeypatch.setattr("graphkiln.backends.cpu.frame._MOST_ITEMS_INLINE", 0)
+    monkeypatch.setattr("graphkiln.passes.loop.cpu.tuning.MOST_OPS_INLINE", 0)
+    monkeypatch.setattr("graphkiln.passes.loop.cpu.tuning.MOST_ITEMS_INLINE", 0)
     assert "@gk.steps" in assert_agrees(random_program(seed), [START], [-START]).text("llvm")
 
 

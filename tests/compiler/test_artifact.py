@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln import _saving
+from graphkiln import _artifact, _saving
 from graphkiln.runtime.native import linking
 from graphkiln.tools.cli import main
 from support import artifacts

@@ -13,23 +13,19 @@ from graphkiln.backends.llvm.formats import from_memory, memory_type
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.cpu import Depthwise
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
-from graphkiln.ir.dims import Dim
-
-_LONGEST_RUN = 8
 
 
-def emit_depthwise(launcher: Launcher, nest: Nest, op: Operation) -> None:
-    isa, dtype = launcher.isa, op.result.dtype
+def emit_depthwise(launcher: Launcher, nest: Nest, schedule: Depthwise) -> None:
+    isa, op, dtype = launcher.isa, nest.main, nest.main.attrs["accumulate"]
     image, row, pixel, channel = loops = tuple(Loop(depth, count) for depth, count in enumerate(op.result.shape))
     accumulated, store = nest.epilogue(loops, loops)
     work = pixel.count * (dims.product(op.operands[1].shape) + 4 * channel.count) * dtype.size // isa.vector_bytes
-    task = launcher.share(launcher.dim(image.count * row.count), launcher.dim(work))
-    f, evaluator, element, run = task.f, task.evaluator, memory_type(dtype), _run_length(pixel.count)
-    # Two vectors of channels share the address arithmetic, if the sums and a row of the filter fit in registers.
-    roomy = dims.known_le(2 * (run + op.operands[1].shape[1] + 1), isa.registers)
-    widths = evaluator.widths(store.roots, channel, 2 if roomy else 1)
+    task = launcher.share(schedule.grain, launcher.dim(image.count * row.count), launcher.dim(work))
+    f, evaluator, element, run = task.f, task.evaluator, memory_type(dtype), schedule.run
+    widths = evaluator.widths(store.roots, schedule.unroll)
     tile = f.stack(element, run * widths[0])
     with f.loop(task.begin, task.end) as item:
         bind_loops((image, row), item)
@@ -42,12 +38,6 @@ def emit_depthwise(launcher: Launcher, nest: Nest, op: Operation) -> None:
                     f.known[pixel] = first + number_in_run
                     f.known[accumulated] = tile.at(number_in_run * lanes, element).load(element, lanes)
                     emit_store(task, store)
-
-
-def _run_length(pixels: Dim) -> int:
-    if not isinstance(pixels, int):
-        return _LONGEST_RUN
-    return -(-pixels // -(-pixels // _LONGEST_RUN))
 
 
 def _convolve_run(task: Task, op: Operation, loops: tuple[Loop, ...], first: Val, run: int, lanes: int) -> list[Val]:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Function, Variable
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
-from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.backends.llvm.values import Operand, Val, bits_of
 from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.formulas import Apply, Formula, Indexed, Literal, Load, Position, Reduction
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.strides import is_scattered, lane_stride, natural_width
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
+from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Call, Dim, Symbol
 from graphkiln.ir.types import DType
+from graphkiln.passes.loop.cpu import tuning
 
 _STEPS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
-_HEAVY_BODY = 12
-_WIDEST_SHUFFLED_STRIDE = 4
 _LANE = Symbol("lane")
 
 
@@ -32,18 +33,6 @@ class Lanes(NamedTuple):
     loop: Loop
     width: int
     mask: Val | None
-
-
-def lane_stride(offset: Dim, loop: Loop, width: int) -> Dim | None:
-    """How far apart neighbouring lanes' offsets are, or None if that varies."""
-    if any(loop in pick.formula.loops for pick in formulas.picks_in(offset)):
-        return None
-    stride = dims.linear_coefficient(offset, loop)
-    if stride is None:
-        lane = Symbol(extent=width)
-        stride = dims.linear_coefficient(dims.substitute(offset, {loop: Symbol() * width + lane}), lane)
-        return stride if isinstance(stride, int) else None
-    return stride
 
 
 def bind_loops(loops: Sequence[Loop], flat: Val) -> None:
@@ -62,6 +51,8 @@ class Evaluator:
         self.arguments = arguments
         self.vector_bytes = vector_bytes
         self.lanes: Lanes | None = None
+        self.unrolls: Mapping[Operation | None, int] = {}
+        """For the source of each reduction, the registers in a step along it."""
         self.stored: dict[Formula, Callable[[], Val]] = {}
         """How to get the formulas whose values are already somewhere."""
         self.after_step: dict[Formula, tuple[Formula, Callable[[Val], None]]] = {}
@@ -92,32 +83,10 @@ class Evaluator:
                     if isinstance(atom, Call) and all(symbol in known for symbol in atom.symbols):
                         emit_dim(self.f, atom)
 
-    def natural_width(self, roots: Iterable[Formula]) -> int:
-        """The lanes that fill a register."""
-        size = max([4, *(f.dtype.size for f in formulas.walk(roots) if f.dtype.kind in "fc")])
-        return max(self.vector_bytes // size, 1)
-
-    def widths(self, roots: Sequence[Formula], loop: Loop, most: int = 4) -> tuple[int, int]:
-        """The lanes for the bulk of a loop and for its end. Several registers at once hide latency."""
-        natural = self.natural_width(roots)
-        varying = [
-            f for f in formulas.walk(roots, lambda f: loop in f.loops and f not in self.stored) if loop in f.loops
-        ]
-        heavy = sum(formula.cost for formula in varying) > _HEAVY_BODY
-        count = loop.count
-        for registers in (4, 2) if natural > 1 else ():
-            width = registers * natural
-            suits = count >= width and count % width <= natural if isinstance(count, int) else registers == 2
-            offsets = (f.dim for f in varying if isinstance(f, Indexed) and not isinstance(f, formulas.Accumulated))
-            strides = (lane_stride(offset, loop, width) for offset in offsets)
-            if (
-                suits
-                and most % registers == 0
-                and not (heavy and registers == 4)
-                and not any(map(_is_scattered, strides))
-            ):
-                return width, natural
-        return natural, natural
+    def widths(self, roots: Iterable[Formula], unroll: int) -> tuple[int, int]:
+        """The lanes for the bulk of a loop, which takes `unroll` registers in a step, and for its end."""
+        natural = natural_width(roots, self.vector_bytes)
+        return unroll * natural, natural
 
     def sweep(self, loop: Loop, widths: tuple[int, int], begin: Operand, end: Operand) -> Iterator[int]:
         """Emit the block once for each kind of step through `[begin, end)`, giving its width.
@@ -177,19 +146,20 @@ class Evaluator:
 
         def first() -> Val:
             address = base.at(emit_dim(f, offset), element)
-            return address if guard is None else guard.select(address, f.symbol(f.module.zeros(4 * 64)))
+            size = (self.lanes.width if self.lanes else 1) * bits_of(element) // 8
+            return address if guard is None else guard.select(address, f.symbol(f.module.zeros(size)))
 
         if self.lanes is None:
             return first().load(element)
         loop, width, mask = self.lanes
         stride = lane_stride(offset, loop, width)
-        if guard is not None and (guard.lanes > 1 or _is_scattered(stride) or not isinstance(stride, int)):
+        if guard is not None and (guard.lanes > 1 or is_scattered(stride) or not isinstance(stride, int)):
             mask, guard = (guard if mask is None else guard & mask).splat(width), None
         elif stride == 0:
             return first().load(element)
         if stride == 1:
             return first().load(element, width, mask)
-        if mask is None and isinstance(stride, int) and 0 < abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
+        if mask is None and isinstance(stride, int) and 0 < abs(stride) <= tuning.WIDEST_SHUFFLED_STRIDE:
             span, lowest = abs(stride) * (width - 1) + 1, min(stride * (width - 1), 0)
             whole = 1 << (span - 1).bit_length()
             covered = (
@@ -231,7 +201,7 @@ class Evaluator:
             total = self._accumulate(reduction, reduction.over, outer.width, (1, 1))
         else:
             self.lanes = None
-            widths = self.widths(reduction.operands, reduction.over[-1]) if reduction.over else (1, 1)
+            widths = self.widths(reduction.operands, self.unrolls[reduction.source]) if reduction.over else (1, 1)
             width = end_width(reduction.over[-1], widths) if reduction.over else 1
             total = _fold(reduction, self._accumulate(reduction, reduction.over, width, widths), 1)
             self.lanes = outer
@@ -279,10 +249,6 @@ def end_width(loop: Loop, widths: tuple[int, int]) -> int:
     """The lanes of a sweep's last steps."""
     left = loop.count % widths[0] if isinstance(loop.count, int) else 0
     return 1 << (left - 1).bit_length() if left else widths[1]
-
-
-def _is_scattered(stride: Dim | None) -> bool:
-    return stride is None or (isinstance(stride, int) and stride not in (0, 1))
 
 
 def _fold(reduction: Reduction, totals: Val, width: int) -> Val:

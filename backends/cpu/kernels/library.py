@@ -1,43 +1,49 @@
-"""Generates the code of each distinct kernel once."""
+"""Generates the code of each distinct kernel once, as its schedule says."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.kernels import ordered
+from graphkiln.backends.cpu.kernels import ordered, winograd
 from graphkiln.backends.cpu.kernels.depthwise import emit_depthwise
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
-from graphkiln.backends.cpu.kernels.loops import emit_loops
+from graphkiln.backends.cpu.kernels.loops import emit_map, emit_rows
 from graphkiln.backends.cpu.kernels.tasks import Launcher
-from graphkiln.backends.cpu.kernels.winograd import emit_winograd_conv, emit_winograd_input, emit_winograd_output
+from graphkiln.backends.cpu.kernels.transposes import emit_transpose
 from graphkiln.backends.llvm.code import Module
-from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
-from graphkiln.dialects.loop.nests import Nest, emit_kernel, emit_nest
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules import cpu
+from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_schedule
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
-from graphkiln.dialects.prim.movement import CONCAT, SCATTER
-from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
+from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation, Region, Value
-from graphkiln.ir.dims import Dim, Symbol
+from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.kinds import OpKind
-from graphkiln.passes.loop.sharing import Computation, Generaliser
+from graphkiln.passes.loop.sharing import Generaliser, Piece
 
-_WHOLE_KERNELS: dict[OpKind, Callable[[Launcher, Operation], None]] = {
-    SCATTER: ordered.emit_scatter,
+_Emitter = Callable[[Launcher, Nest, Any], None]
+
+_PARALLEL: dict[OpKind, _Emitter] = {
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
     TOP: ordered.emit_top,
-    WINOGRAD_INPUT: emit_winograd_input,
+    WINOGRAD_INPUT: winograd.emit_winograd_input,
 }
-_ANCHORED_NESTS: dict[OpKind, Callable[[Launcher, Nest, Operation], None]] = {
-    MATMUL: emit_gemm,
-    PACKED_CONV: emit_gemm,
-    DEPTHWISE: emit_depthwise,
-    WINOGRAD_OUTPUT: emit_winograd_output,
-    WINOGRAD_CONV: emit_winograd_conv,
+_EMITTERS: dict[type[Schedule], _Emitter] = {
+    Empty: lambda *_: None,
+    cpu.Serial: ordered.emit_scatter,
+    cpu.Parallel: lambda launcher, nest, schedule: _PARALLEL[nest.main.kind](launcher, nest, schedule),
+    cpu.Map: emit_map,
+    cpu.Rows: emit_rows,
+    cpu.Transpose: emit_transpose,
+    cpu.Gemm: emit_gemm,
+    cpu.Depthwise: emit_depthwise,
+    cpu.WinogradOutput: winograd.emit_winograd_output,
+    cpu.WinogradConv: winograd.emit_winograd_conv,
 }
 
 
@@ -47,7 +53,7 @@ class Launch(NamedTuple):
     name: str
     operands: list[Value]
     extents: list[Dim]
-    advance: Dim = 0
+    advance: Dim
     """The bytes from its output to that of the next part."""
 
 
@@ -55,41 +61,24 @@ class KernelLibrary:
     def __init__(self, module: Module, isa: Isa) -> None:
         self._module = module
         self._isa = isa
-        self._generalise = Generaliser()
+        self._generaliser = Generaliser(isa)
         self._names: dict[Hashable, str] = {}
 
     def launches(self, kernel: Operation) -> list[Launch]:
         """The calls that make the result of `kernel`: one, or one for each part of a concatenation."""
-        whole = Computation.of_kernel(kernel.regions[0])
-        if concat := whole.result.defined_by(CONCAT):
-            return [self._part(kernel, part, concat.attrs["axis"]) for part in concat.operands]
-        general = self._generalise(whole)
-        if general.key not in self._names:
-            body, parameters = general.body()
-            emit_kernel(self._new(general.key, body, parameters), body, _WHOLE_KERNELS, _ANCHORED_NESTS, emit_loops)
-        return [Launch(self._names[general.key], list(kernel.operands), general.extents)]
+        return [self._launch(kernel, piece) for piece in self._generaliser.scheduled_pieces(kernel)]
 
-    def _part(self, kernel: Operation, part: Value, axis: int) -> Launch:
-        """All that a part knows of the others is their total extent, which spaces its rows."""
-        general, rows = self._generalise(Computation.of_part(part)), dims.product(part.shape[:axis])
-        total = 1 if rows == 1 else kernel.result.shape[axis]
-        key, extents = (general.key, axis, total if isinstance(total, int) else None), general.extents
-        if key not in self._names:
-            (body, parameters), spacing = general.body(), total if isinstance(total, int) else Symbol("total")
-            launcher = self._new(key, body, [*parameters, spacing] if isinstance(spacing, Symbol) else parameters)
-            (value,) = body.terminator.operands
-            shape = (*value.shape[:axis], spacing, *value.shape[axis + 1 :])
-            if 0 not in value.shape:
-                emit_nest(launcher, Nest(value, (0,) * value.rank, shape), _ANCHORED_NESTS, emit_loops)
-        operands = [kernel.operands[argument.index] for argument in general.computation.arguments]
-        advance = dims.product(part.shape[axis:]) * part.dtype.size
-        return Launch(self._names[key], operands, extents if isinstance(total, int) else [*extents, total], advance)
+    def _launch(self, kernel: Operation, piece: Piece) -> Launch:
+        if (name := self._names.get(piece.key)) is None:
+            name = self._names[piece.key] = self._emit(piece)
+        arguments, _, result = piece.computation
+        advance = dims.product(result.shape[piece.joined[0] :]) * result.dtype.size if piece.joined else 0
+        return Launch(name, [kernel.operands[argument.index] for argument in arguments], piece.extents, advance)
 
-    def _new(self, key: Hashable, body: Region, parameters: list[Symbol]) -> Launcher:
-        self._names[key] = name = f"{_purpose(body)}{len(self._names)}"
-        return Launcher(self._module, self._isa, name, len(body.arguments), parameters)
-
-
-def _purpose(body: Region) -> str:
-    heavy = (op for op in body if op.kind in (*ANCHORS, *_WHOLE_KERNELS, REDUCE))
-    return next((op.name.partition(".")[2] for op in heavy), "map")
+    def _emit(self, piece: Piece) -> str:
+        body, parameters, (nest,) = piece.code()
+        purpose = nest.head.name.partition(".")[2] if nest.head else "reduce" if nest.reduces else "map"
+        launcher = Launcher(self._module, self._isa, f"{purpose}{len(self._names)}", len(body.arguments), parameters)
+        schedule = read_schedule(piece.schedules[0], nest, cpu.KINDS, self._isa)
+        _EMITTERS[type(schedule)](launcher, nest, schedule)
+        return launcher.f.name

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Function, Module, Variable
+from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val, bits_of
-from graphkiln.ir.types import DType
+from graphkiln.dialects.loop.contractions import PLAIN
+from graphkiln.dialects.loop.schedules.cpu import RegisterTiled
+from graphkiln.ir.core import Operation
 
-UNROLL = 4
 _CACHE_LINE = 64
-_SUMS_IN_FLIGHT = 8
-"""Two multiply-add units, each four cycles deep."""
 
 
 class Tile(NamedTuple):
@@ -29,14 +29,19 @@ class Tile(NamedTuple):
     lanes: int
     rows: int
     vectors: int
-    stride: int = 1
-    pairs: str = ""
-    skips: bool = False
+    unroll: int
+    sums_in_flight: int
+    stride: int
+    pairs: str
+    skips: bool
 
 
-def pairing(packed: DType, isa: Isa) -> str:
-    """`Tile.pairs` for a packed matrix of this type."""
-    return "" if packed.is_float else "dot" if isa.has_bf16 else "widen"
+def tile_of(op: Operation, schedule: RegisterTiled, isa: Isa, stride: int = 1) -> Tile:
+    """The full tile of a packed contraction."""
+    sums, skips = op.attrs["accumulate"], op.attrs.get("skips_padding", False)
+    pairs = "" if op.attrs["packing"] == PLAIN else "dot" if isa.has_bf16 else "widen"
+    steps = (schedule.unroll, schedule.sums_in_flight, stride)
+    return Tile(memory_type(sums), isa.vector_bytes // sums.size, *schedule.tile, *steps, pairs, skips)
 
 
 def prefetched_bytes(row_bytes: int) -> int:
@@ -63,8 +68,9 @@ def microkernel(module: Module, shape: Tile) -> str:
     multiplied with the next `depth` rows of `panel`, and added to `tile` if `resume`, or else to zero. Meanwhile
     memory from `ahead` on is fetched into the cache, `ahead_step` bytes for each unrolled step.
     """
-    element, lanes, rows, vectors, stride, pairs, skips = shape
-    name = f"tile.{pairs or element}.{rows}x{vectors}.{stride}{'.skipping' * skips}"
+    element, lanes, rows, vectors, unroll, sums_in_flight, stride, pairs, skips = shape
+    steps = f"stride{stride}.unroll{unroll}.sums{sums_in_flight}{'.skipping' * skips}"
+    name = f"tile.{pairs or element}.{rows}x{vectors}.{steps}"
     if name in module.functions:
         return name
     parameters = ["ptr", "i64", "i64", "i64", "i64", "ptr", "ptr", "i1", "ptr", "i64"]
@@ -91,7 +97,7 @@ class Sums:
     def __init__(self, f: Function, shape: Tile) -> None:
         self._f, self._shape = f, shape
         cells = [(row, vector) for row in range(shape.rows) for vector in range(shape.vectors)]
-        copies = min(max((2 if shape.pairs == "dot" else 1) * _SUMS_IN_FLIGHT // len(cells), 1), UNROLL)
+        copies = min(max((2 if shape.pairs == "dot" else 1) * shape.sums_in_flight // len(cells), 1), shape.unroll)
         zero = f.const(0, shape.element, shape.lanes)
         self.copies = [{cell: Variable(zero) for cell in cells} for _ in range(copies)]
 
@@ -102,9 +108,9 @@ class Sums:
     def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
         """The operands are the first six of `microkernel`."""
         f, (table, table_stride, taps, first, depth, panel) = self._f, operands
-        element, lanes, rows, vectors, stride, _, skips = self._shape
+        element, lanes, rows, vectors, unroll, _, stride, _, skips = self._shape
         weights, end = Variable(panel), (first + depth) * stride
-        split = end - depth % UNROLL * stride
+        split = end - depth % unroll * stride
         with f.loop(0, taps) as tap:
             starts = [table.word(tap * table_stride + row, "ptr") for row in range(rows)]
             following = f.label()
@@ -113,19 +119,19 @@ class Sums:
                 with f.when(functools.reduce(Val.__and__, (start.eq(zeros) for start in starts))):
                     weights.set(weights.get().at(depth * vectors * lanes, element))
                     f.jump(following)
-            with f.loop(first * stride, split, UNROLL * stride) as k:
+            with f.loop(first * stride, split, unroll * stride) as k:
                 if prefetch is not None:
                     fetched, step = prefetch
                     for offset in range(0, prefetched_bytes(vectors * lanes * bits_of(element) // 8), _CACHE_LINE):
                         fetched.get().at(offset).prefetch(locality=2)
                     fetched.set(fetched.get().at(step))
-                self._multiply(starts, k, weights, UNROLL)
+                self._multiply(starts, k, weights, unroll)
             with f.loop(split, end, stride) as k:
                 self._multiply(starts, k, weights, 1)
             f.place(following)
 
     def _multiply(self, starts: list[Val], k: Val, weights: Variable, steps: int) -> None:
-        element, lanes, _, vectors, stride, pairs, _ = self._shape
+        element, lanes, _, vectors, _, _, stride, pairs, _ = self._shape
         right, multiply_add = weights.get(), _dot_pairs if pairs == "dot" else Val.fma
         for step in range(steps):
             totals = self.copies[step % len(self.copies)]

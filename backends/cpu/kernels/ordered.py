@@ -8,6 +8,8 @@ from graphkiln.backends.llvm.code import Function, Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.cpu import Parallel, Serial
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
@@ -24,9 +26,10 @@ def _operands(task: Task, op: Operation) -> list[Val]:
     return [task.evaluator.arguments[operand.index] for operand in op.operands]
 
 
-def emit_scatter(launcher: Launcher, op: Operation) -> None:
+def emit_scatter(launcher: Launcher, nest: Nest, schedule: Serial) -> None:
+    op = nest.main
     x, indices, _ = op.operands
-    task = launcher.share(1, 0)
+    task = launcher.share(1, items=1, cycles=0)
     f, evaluator, dtype = task.f, task.evaluator, x.dtype
     source, rows, updates = _operands(task, op)
     update, row, column = Symbol(), Symbol(), Loop(0, dims.product(x.shape[1:]))
@@ -43,10 +46,13 @@ def emit_scatter(launcher: Launcher, op: Operation) -> None:
                 evaluator.store(task.output, place, dtype, value)
 
 
-def emit_scan(launcher: Launcher, op: Operation) -> None:
+def emit_scan(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:
+    op = nest.main
     shape, dtype, axis, combiner = op.result.shape, op.result.dtype, op.attrs["axis"], op.attrs["combine"]
     block, step, column = Symbol(), Symbol(), Loop(0, dims.product(shape[axis + 1 :]))
-    task = launcher.share(launcher.dim(dims.product(shape[:axis])), launcher.dim(dims.product(shape[axis:])))
+    task = launcher.share(
+        schedule.grain, launcher.dim(dims.product(shape[:axis])), launcher.dim(dims.product(shape[axis:]))
+    )
     f, evaluator, (source,) = task.f, task.evaluator, _operands(task, op)
     place = (block * shape[axis] + step) * column.count + column
     with f.loop(task.begin, task.end) as f.known[block]:
@@ -57,12 +63,13 @@ def emit_scan(launcher: Launcher, op: Operation) -> None:
                 evaluator.store(task.output, place, dtype, total.get())
 
 
-def emit_argsort(launcher: Launcher, op: Operation) -> None:
+def emit_argsort(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:
     """A stable merge sort. It needs no memory of its own: the positions go to and fro between the halves of the
     result as 32-bit numbers. Runs that are in order already are only copied, and sparse tensors' mostly are.
     """
+    op = nest.main
     (x,) = op.operands
-    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(50 * x.shape[-1]))
+    task = launcher.share(schedule.grain, launcher.dim(dims.product(x.shape[:-1])), launcher.dim(50 * x.shape[-1]))
     f, count = task.f, task.dim(x.shape[-1])
     merge = _merge(launcher, x.dtype, op.attrs["descending"])
     with f.loop(task.begin, task.end) as row:
@@ -121,10 +128,13 @@ def _merge(launcher: Launcher, dtype: DType, descending: bool) -> str:
     return f.name
 
 
-def emit_top(launcher: Launcher, op: Operation) -> None:
+def emit_top(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:
     """The result is a heap of the best so far, with the worst of them on top. Few vectors have a lane that beats it."""
+    op = nest.main
     (x,), descending, wanted = op.operands, op.attrs["descending"], op.attrs["count"]
-    task = launcher.share(launcher.dim(dims.product(x.shape[:-1])), launcher.dim(x.shape[-1] // 4 + 200 * wanted))
+    task = launcher.share(
+        schedule.grain, launcher.dim(dims.product(x.shape[:-1])), launcher.dim(x.shape[-1] // 4 + 200 * wanted)
+    )
     f, evaluator, dtype, column = task.f, task.evaluator, x.dtype, Loop(0, x.shape[-1])
     length, sift = task.dim(column.count), _sift(launcher, dtype, descending)
     count = task.dim(wanted).min(length)

@@ -13,8 +13,6 @@ from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.runtime.native.abi import Context
 
-_LEAST_CYCLES_WORTH_SHARING = 3000
-
 
 @dataclass
 class Task:
@@ -50,15 +48,15 @@ class Launcher:
     def threads(self) -> Val:
         return self.f.arguments[0].word(Context.THREADS)
 
-    def share(self, items: Operand, cycles: Operand, extras: Sequence[Val] = ()) -> Task:
-        """Run a new task on `items` items of about `cycles` each, on several threads if that pays."""
+    def share(self, grain_cycles: int, items: Operand, cycles: Operand, extras: Sequence[Val] = ()) -> Task:
+        """Run a new task on `items` items of about `cycles` each, shared if each thread gets its grain."""
         f, (context, *values) = self.f, (*self.f.arguments, *extras)
         self._tasks += 1
         body = self.module.define(f"{f.name}.{self._tasks}", "void", ["ptr", "i64", "i64"])
         parameters = f.stack("i64", len(values))
         for position, value in enumerate(values):
             parameters.set_word(position, value)
-        grain = f.const(_LEAST_CYCLES_WORTH_SHARING).ceildiv(f.integer(cycles).max(1))
+        grain = f.const(grain_cycles).ceildiv(f.integer(cycles).max(1))
         items = f.integer(items)
         worthwhile = (items >= grain * 2) & (self.threads > 1)
         with f.when(worthwhile):

@@ -4,42 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.backends.cpu.kernels.evaluator import bind_loops, lane_stride
+from graphkiln.backends.cpu.kernels.evaluator import bind_loops
 from graphkiln.backends.cpu.kernels.tasks import Launcher
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.formats import register_type
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop import formulas
-from graphkiln.dialects.loop.formulas import Load
-from graphkiln.dialects.loop.indexing import Loop
-from graphkiln.dialects.loop.nests import Store
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.cpu import Transpose
+from graphkiln.dialects.loop.strides import column_reads, loads_in
 from graphkiln.ir import dims
 
-_MOST_TILES = 8
 
-
-def column_reads(store: Store, loops: Sequence[Loop], lanes: int) -> tuple[Loop, list[Load]] | None:
-    """An outer loop, and the loads that are contiguous along it but not along the last."""
-    if len(loops) < 2 or dims.known_le(loops[-1].count + 1, lanes // 2):
-        return None
-    loads = [
-        f for f in formulas.walk(store.roots) if isinstance(f, Load) and register_type(f.dtype) in ("float", "i32")
-    ]
-    apart = [load for load in loads if lane_stride(load.dim, loops[-1], lanes) not in (0, 1)]
-    for loop in reversed(loops[:-1]):
-        down = [load for load in apart if lane_stride(load.dim, loop, lanes) == 1]
-        if 0 < len(down) <= _MOST_TILES and not dims.known_le(loop.count + 1, lanes // 2):
-            return loop, down
-    return None
-
-
-def emit_transposing(
-    launcher: Launcher, store: Store, loops: Sequence[Loop], down: Loop, loads: Sequence[Load]
-) -> None:
-    lanes, across = launcher.isa.vector_bytes // 4, loops[-1]
+def emit_transpose(launcher: Launcher, nest: Nest, schedule: Transpose) -> None:
+    loops, store, lanes = nest.plain.loops, nest.plain.store, launcher.isa.vector_bytes // 4
+    down, across = loops[nest.plain.depth_of(schedule.axis)], loops[-1]
+    loads = column_reads(loads_in(store.roots), down, across, lanes)
     others, strips = [loop for loop in loops[:-1] if loop is not down], dims.ceildiv(down.count, lanes)
     items = dims.product(loop.count for loop in others) * strips
-    task = launcher.share(launcher.dim(items), launcher.dim(across.count * (formulas.work_of(store.value) + 4)))
+    cycles = across.count * (formulas.work_of(store.value) + 4)
+    task = launcher.share(schedule.grain, launcher.dim(items), launcher.dim(cycles))
     f, evaluator = task.f, task.evaluator
     tiles = [f.stack("i32", lanes * lanes) for _ in loads]
     with f.loop(task.begin, task.end) as item:

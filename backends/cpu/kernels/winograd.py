@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from graphkiln.backends.cpu.kernels.evaluator import Evaluator, bind_loops
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
 from graphkiln.backends.cpu.kernels.loops import emit_store
-from graphkiln.backends.cpu.kernels.microkernel import Tile, microkernel, pairing
+from graphkiln.backends.cpu.kernels.microkernel import microkernel, tile_of
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.formats import from_memory, memory_type, to_memory
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.cpu import Parallel, WinogradConv, WinogradOutput
 from graphkiln.dialects.loop.winograd import tile_counts, transforms
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import DType
-
-_CYCLES_FOR_EACH_VECTOR = 4
+from graphkiln.passes.loop.cpu import tuning
 
 
 def _combine(weights: Sequence[float], values: Sequence[Val]) -> Val:
@@ -92,9 +92,11 @@ def _output_transform(module: Module, tile: int, step: int, lanes: int, used: in
     return name
 
 
-def emit_winograd_input(launcher: Launcher, op: Operation) -> None:
+def emit_winograd_input(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:
+    op = nest.main
     loops, lanes, size = _tile_loops(op), launcher.isa.vector_bytes // 4, dims.product(op.result.shape[1:])
-    task = launcher.share(launcher.dim(op.result.shape[0]), launcher.dim(size * _CYCLES_FOR_EACH_VECTOR // lanes))
+    cycles = size * tuning.TRANSFORM_CYCLES // lanes
+    task = launcher.share(schedule.grain, launcher.dim(op.result.shape[0]), launcher.dim(cycles))
     with task.f.loop(task.begin, task.end) as item:
         bind_loops(loops, item)
         _transform_patch(task, op, loops, lanes, task.output.at(item * task.dim(size * op.result.dtype.size)))
@@ -106,21 +108,24 @@ class _Finisher:
     One NaN or infinity would spoil all of its tile, so if the task meets one, the direct convolution runs after it.
     """
 
-    def __init__(self, launcher: Launcher, nest: Nest, op: Operation, items: Dim, cycles: Dim) -> None:
+    def __init__(
+        self, launcher: Launcher, nest: Nest, schedule: WinogradOutput | WinogradConv, items: Dim, cycles: Dim
+    ) -> None:
+        op = nest.main
         self.loops, self._tile = _tile_loops(op), op.attrs["tile"]
         self._index = tuple(Loop(depth, count) for depth, count in enumerate(op.result.shape))
         self._accumulated, self._store = nest.epilogue(self._index, self._index)
         spoiled = launcher.f.stack("i64")
         spoiled.store(0)
-        self.task = launcher.share(launcher.dim(items), launcher.dim(cycles), [spoiled])
+        self.task = launcher.share(schedule.grain, launcher.dim(items), launcher.dim(cycles), [spoiled])
         with launcher.f.when(spoiled.load("i64").ne(0)):
-            emit_gemm(launcher, nest, op)
+            emit_gemm(launcher, nest, schedule.direct)
 
     def finish_tile(self, number: Val, products: Val, step: int, first: Val, end: Val) -> None:
         """For the filters in `[first, end)`, whose products start at `products` and are `step` apart for each point."""
         task, tile, (image, *pixel, channel) = self.task, self._tile, self._index
         f, evaluator = task.f, task.evaluator
-        widths, filters = evaluator.widths(self._store.roots, channel, 1), channel.count
+        widths, filters = evaluator.widths(self._store.roots, 1), channel.count
         assert isinstance(filters, int)
         sums = f.stack("float", tile * tile * widths[0])
         bind_loops(self.loops, number)
@@ -143,33 +148,27 @@ def _total(values: Sequence[Val]) -> Val:
     return values[0] if len(values) == 1 else _total(values[::2]) + _total(values[1::2])
 
 
-def emit_winograd_output(launcher: Launcher, nest: Nest, op: Operation) -> None:
-    products = op.operands[2]
+def emit_winograd_output(launcher: Launcher, nest: Nest, schedule: WinogradOutput) -> None:
+    products = nest.main.operands[2]
     tiles, points, filters = products.shape
     assert isinstance(filters, int)
-    cycles = points * filters * _CYCLES_FOR_EACH_VECTOR * 4 // launcher.isa.vector_bytes
-    finisher = _Finisher(launcher, nest, op, tiles, cycles)
+    cycles = points * filters * tuning.TRANSFORM_CYCLES * 4 // launcher.isa.vector_bytes
+    finisher = _Finisher(launcher, nest, schedule, tiles, cycles)
     task = finisher.task
     with task.f.loop(task.begin, task.end) as item:
         source = task.evaluator.arguments[products.index].at(item * task.dim(points * filters), "float")
         finisher.finish_tile(item, source, filters, task.f.const(0), task.dim(filters))
 
 
-def emit_winograd_conv(launcher: Launcher, nest: Nest, op: Operation) -> None:
+def emit_winograd_conv(launcher: Launcher, nest: Nest, schedule: WinogradConv) -> None:
     """All three stages for a few tiles at a time, so that what passes between them stays in the nearest caches."""
+    op = nest.main
     spread, lanes = op.operands[2], launcher.isa.vector_bytes // 4
     points, panels, depth, width = (extent for extent in spread.shape if isinstance(extent, int))
-    shape = Tile(
-        "float",
-        lanes,
-        launcher.isa.tile_rows(width // lanes),
-        width // lanes,
-        pairs=pairing(spread.dtype, launcher.isa),
-    )
+    shape = tile_of(op, schedule, launcher.isa)
     tiles, rows = dims.product(loop.count for loop in _tile_loops(op)), shape.rows
-    finisher = _Finisher(
-        launcher, nest, op, dims.ceildiv(tiles, rows), rows * dims.product(spread.shape) // (2 * lanes)
-    )
+    cycles = rows * dims.product(spread.shape) // (2 * lanes)
+    finisher = _Finisher(launcher, nest, schedule, dims.ceildiv(tiles, rows), cycles)
     task = finisher.task
     f, weights = task.f, task.evaluator.arguments[spread.index]
     patches, products = f.stack("float", rows * points * depth), f.stack("float", points * rows * width)

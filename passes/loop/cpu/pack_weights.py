@@ -9,8 +9,17 @@ from typing import Any
 import numpy as np
 
 from graphkiln.dialects.loop import winograd
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
-from graphkiln.dialects.loop.kernels import USUAL_BATCH, is_mixed_precision
+from graphkiln.dialects.loop.contractions import (
+    BF16_PAIRS,
+    DEPTHWISE,
+    MATMUL,
+    MOST_TAPS,
+    PACKED_CONV,
+    PLAIN,
+    WINOGRAD_CONV,
+    WINOGRAD_OUTPUT,
+)
+from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
@@ -24,26 +33,8 @@ from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F32, U16, U32, DType
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
+from graphkiln.passes.loop.cpu import tuning
 from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
-
-_LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
-"""The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
-_NARROWEST_PACKED = 3
-_SHORT_ROW = 48
-"""Up to here, adding across a vector's lanes takes longer than a mostly empty panel does."""
-_FEW_CHANNELS = 16
-_MOST_TAPS = 2048
-"""A convolution keeps a pointer for each tap on the stack."""
-_LEAST_PADDING_WORTH_SKIPPING = 0.12
-_WIDEST_DEPTHWISE_WINDOW = 32
-_FEWEST_WINOGRAD_CHANNELS = 12
-_MOST_CHANNELS_ON_THE_STACK = 128
-_USUAL_VALUES_IN_AN_IMAGE_ROW = 3500
-"""A guess for images of unknown size. Networks double the channels where they halve the width."""
-_TRANSFORM_CYCLES = 4
-"""For one vector of a Winograd transform, with its trip through the cache."""
-_WEIGHT_CYCLES = 0.4
-"""What fetching one weight from memory adds."""
 
 
 @register_pass("pack-weights")
@@ -94,10 +85,12 @@ class _Packer:
 
     def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
         columns = w.shape[-1]
-        is_skinny = dims.known_le(columns + 1, _NARROWEST_PACKED) and not dims.known_le(w.shape[-2], _SHORT_ROW)
+        is_skinny = dims.known_le(columns + 1, tuning.NARROWEST_PACKED) and not dims.known_le(
+            w.shape[-2], tuning.SHORT_ROW
+        )
         if x.dtype.is_float and not is_skinny:
             x, w = _in_pairs(b, x, w)
-            return b.emit(MATMUL, x, self._pack(b, w), columns=columns)
+            return b.emit(MATMUL, x, self._pack(b, w), columns=columns, **_arithmetic(x))
         return dot_as_reduction(b, x, w)
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
@@ -108,9 +101,14 @@ class _Packer:
                 _patches(b, x, window, x.shape[-1], **attrs), (x.shape[0], *attrs["size"], taps * channels)
             )
             return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
-        if not x.dtype.is_float or not isinstance(taps, int) or taps > _MOST_TAPS:
+        if not x.dtype.is_float or not isinstance(taps, int) or taps > MOST_TAPS:
             return _conv_as_reduction(b, x, w, groups, **attrs)
-        if channels == 1 and groups > 1 and len(window) <= 2 and dims.known_le(window[-1], _WIDEST_DEPTHWISE_WINDOW):
+        if (
+            channels == 1
+            and groups > 1
+            and len(window) <= 2
+            and dims.known_le(window[-1], tuning.WIDEST_DEPTHWISE_WINDOW)
+        ):
             return _depthwise(b, x, _widened(b, w), **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
             return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
@@ -120,51 +118,55 @@ class _Packer:
         tile = self._winograd_tile(x, w, attrs["size"], filters) if suits and may_round else None
         if tile and _keeps_exact_values(w):
             tile = None
-        if not isinstance(channels, int) or (channels < _FEW_CHANNELS and groups == 1 and not tile):
+        if not isinstance(channels, int) or (channels < tuning.FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
         packed = self._pack(b, b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0))
-        attrs |= {"window": tuple(window), "columns": columns}
+        attrs |= {"window": tuple(window), "columns": columns, **_arithmetic(x)}
         if tile:
             return self._winograd(b, x, w, packed, tile=tile, **attrs)
-        if _padding_share(x, **attrs) > _LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):
+        if _padding_share(x, **attrs) > tuning.LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):
             attrs["skips_padding"] = True
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
     def _winograd_tile(self, x: Value, w: Value, size: Shape, filters: Dim) -> int | None:
         """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
         batch, *_, channels = x.shape
-        if not (isinstance(channels, int) and isinstance(filters, int)) or channels < _FEWEST_WINOGRAD_CHANNELS:
+        if not (isinstance(channels, int) and isinstance(filters, int)) or channels < tuning.FEWEST_WINOGRAD_CHANNELS:
             return None
         # Only the small tile's transforms bear rounding to bf16, and only where bf16 was chosen for speed.
-        in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= _NARROWEST_PACKED
+        in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= tuning.NARROWEST_PACKED
         if x.dtype != F32 and not in_pairs:
             return None
         # Weights that change are being trained, which is done in batches.
-        images = batch if isinstance(batch, int) else USUAL_BATCH if constant_value(w) is None else 1
+        images = batch if isinstance(batch, int) else tuning.USUAL_BATCH if constant_value(w) is None else 1
         lanes = self.vector_bytes // 4
         extents = [
-            extent if isinstance(extent, int) else -(-_USUAL_VALUES_IN_AN_IMAGE_ROW // channels) for extent in size
+            extent if isinstance(extent, int) else -(-tuning.USUAL_VALUES_IN_AN_IMAGE_ROW // channels)
+            for extent in size
         ]
 
         def cycles(tile: int, points: int, transformed: int) -> float:
             tiles = images * math.prod(-(-extent // tile) for extent in extents)
             weights = channels * math.ceil(filters / lanes) * lanes / (2 if in_pairs else 1)
-            return points * (tiles * (weights / 2 + _TRANSFORM_CYCLES * transformed) / lanes + weights * _WEIGHT_CYCLES)
+            return points * (
+                tiles * (weights / 2 + tuning.TRANSFORM_CYCLES * transformed) / lanes + weights * tuning.WEIGHT_CYCLES
+            )
 
         cost, tile = min(
             (cycles(tile, (tile + 2) ** 2, sum(n + -n % lanes for n in (channels, filters))), tile)
             for tile in winograd.TILE_SIZES[: 1 if in_pairs else None]
         )
-        return tile if cost < 0.8 * cycles(1, 9, 0) else None
+        return tile if cost < tuning.WINOGRAD_COST_WORTH_TAKING * cycles(1, 9, 0) else None
 
     def _winograd(self, b: PrimBuilder, x: Value, w: Value, packed: Value, **attrs: Any) -> Value:
         tile, (*_, channels, filters) = attrs["tile"], w.shape
         matrix = winograd.transforms(tile).filter
         spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(_widened(b, w), (9, channels * filters)))
         weights = b.reshape(b.cast(spread, w.dtype), ((tile + 2) ** 2, channels, filters))
-        stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), self.cache_bytes * 5 // 4)
-        if stays_in_cache and dims.known_le(channels, _MOST_CHANNELS_ON_THE_STACK):
+        room = int(self.cache_bytes * tuning.WINOGRAD_FILTER_SHARE_OF_L2)
+        stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), room)
+        if stays_in_cache and dims.known_le(channels, tuning.MOST_WINOGRAD_CHANNELS_ON_THE_STACK):
             return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
         patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
         products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
@@ -184,8 +186,13 @@ class _Packer:
             return lanes * min(2, self.panel_vectors)
         return lanes * min(
             range(1, self.panel_vectors + 1),
-            key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * _LOAD_PENALTY.get(vectors, 1.0),
+            key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * tuning.LOAD_PENALTY.get(vectors, 1.0),
         )
+
+
+def _arithmetic(x: Value) -> dict[str, Any]:
+    """The attributes that say how a product with this left side is packed and summed."""
+    return {"packing": BF16_PAIRS if x.dtype == BF16 else PLAIN, "accumulate": compute_dtype(x.dtype)}
 
 
 def _widened(b: PrimBuilder, x: Value) -> Value:
@@ -258,7 +265,7 @@ def _depthwise(b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:
     if x.rank == 3:
         x, w = b.reshape(x, (x.shape[0], 1, *x.shape[1:])), b.reshape(w, (1, *w.shape))
         attrs = {name: (int(name != "low"), *value) for name, value in attrs.items()}
-    return b.reshape(b.emit(DEPTHWISE, x, b.reshape(w, (*w.shape[:2], filters)), **attrs), shape)
+    return b.reshape(b.emit(DEPTHWISE, x, b.reshape(w, (*w.shape[:2], filters)), accumulate=w.dtype, **attrs), shape)
 
 
 def _patches(b: PrimBuilder, x: Value, window: list[Dim], depth: Dim, **attrs: Any) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.loop.kernels import ITERATION
+from graphkiln.dialects.loop.kernels import ITERATION, is_in_kernel
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.control import WHILE
@@ -79,6 +79,8 @@ def _step(argument: Value, following: Value) -> int:
 
 def _fold(b: PrimBuilder, op: Operation) -> Value | None:
     assert isinstance(op.kind, Primitive)
+    if is_in_kernel(op):
+        return None
     constants = [x for x in op.operands if folding.constant_value(x) is not None]
     if op.kind in _OFFSETS and any(_small_constant(x) is None for x in constants):
         return None

@@ -17,10 +17,10 @@ from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F16, F32
 from graphkiln.passes.analysis.rounding import Rounding
+from graphkiln.passes.loop.gpu import tuning
 
 _STEPS = (scalars.ADD, scalars.SUB, scalars.MUL, scalars.DIV, scalars.SELECT, scalars.TANH, scalars.CAST)
 _RESPELLINGS = (BROADCAST, ASSUME_SHAPE)
-_MOST_STEPS = 12
 _FLOATS = (F16, BF16, F32)
 
 
@@ -52,7 +52,7 @@ def _attention(b: PrimBuilder, op: Operation) -> Value | None:
         after.insert(0, weights.op)
         weights = weights.op.operands[0]
     logits = _softmax_of(weights) if len(weights.users) == 1 and weights.dtype == F32 else None
-    chain = next(_chains_from_a_dot(logits, _MOST_STEPS), None) if logits else None
+    chain = next(_chains_from_a_dot(logits, tuning.MOST_SCORE_STEPS), None) if logits else None
     if chain is None or any(
         link.kind is BROADCAST and link.operands[0].shape[-1] != link.result.shape[-1] for link in after
     ):
@@ -78,7 +78,7 @@ def _attention(b: PrimBuilder, op: Operation) -> Value | None:
             q, k, others = _respelled(b, link, q, k, others)
     for link in filter(_respells, after):
         q, k, others = _respelled(b, link, q, k, others)
-    return b.emit(ATTENTION, q, k, v, *others, steps=tuple(steps))
+    return b.emit(ATTENTION, q, k, v, *others, steps=tuple(steps), accumulate=F32)
 
 
 def _respells(op: Operation) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.loop.indexing import reduced_shape
-from graphkiln.dialects.loop.kernels import APART
+from graphkiln.dialects.loop.kernels import APART, is_in_kernel
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.primitive import View
 from graphkiln.dialects.prim.reductions import COMBINERS, REDUCE
@@ -12,15 +12,8 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.passes.loop.gpu import tuning
 from graphkiln.passes.loop.reducing import reduce_in_two_kernels
-
-_THREADS_THAT_FILL_THE_GPU = 1 << 16
-_THREADS_ON_A_ROW = 256
-_FEWEST_TERMS_FOR_A_THREAD = 32
-_LONGEST_NESTED = 32
-_MOST_PARTS = 256
-_FEWEST_PARTS = 8
-_PARTS_OF_AN_UNKNOWN_LENGTH = 32
 
 
 @register_pass("spread-reductions")
@@ -31,13 +24,13 @@ def spread_reductions(module: Module) -> None:
     takes in gets a kernel of its own, since inside that one a single thread would compute each result.
     """
     for op in list(module.walk()):
-        if op.kind is not REDUCE or op.parent is None or APART in op.attrs:
+        if op.kind is not REDUCE or op.parent is None or APART in op.attrs or is_in_kernel(op):
             continue
         if total := _split(PrimBuilder(op.parent, op, op.location), op):
             op.replace_with([total])
     for op in module.walk():
-        is_long = op.kind is REDUCE and not dims.known_le(dims.product(reduced_shape(op)), _LONGEST_NESTED)
-        if is_long and _is_reduced_again(op.result):
+        is_long = op.kind is REDUCE and not dims.known_le(dims.product(reduced_shape(op)), tuning.LONGEST_NESTED)
+        if is_long and not is_in_kernel(op) and _is_reduced_again(op.result):
             op.attrs[APART] = True
 
 
@@ -60,8 +53,8 @@ def _split(b: PrimBuilder, op: Operation) -> Value | None:
         return None
     before, after = x.shape[: axes[0]], x.shape[axes[-1] + 1 :]
     length = dims.product(x.shape[axis] for axis in axes)
-    parts = _parts(dims.product(op.result.shape), length, _THREADS_ON_A_ROW if dims.product(after) == 1 else 1)
-    if parts < _FEWEST_PARTS:
+    parts = _parts(dims.product(op.result.shape), length, tuning.LARGEST_TEAM if dims.product(after) == 1 else 1)
+    if parts < tuning.FEWEST_PARTS:
         return None
     size, axis = dims.ceildiv(length, parts), len(before)
     line = b.reshape(x, (*before, length, *after))
@@ -72,10 +65,10 @@ def _split(b: PrimBuilder, op: Operation) -> Value | None:
 def _parts(results: Dim, length: Dim, threads_each: int) -> int:
     if not isinstance(results, int):
         return 1
-    most = min(_THREADS_THAT_FILL_THE_GPU // (results * threads_each), _MOST_PARTS)
+    most = min(tuning.THREADS_THAT_FILL_THE_GPU // (results * threads_each), tuning.MOST_PARTS)
     if not isinstance(length, int):
-        return min(most, _PARTS_OF_AN_UNKNOWN_LENGTH)
-    most = min(most, length // (threads_each * _FEWEST_TERMS_FOR_A_THREAD))
+        return min(most, tuning.PARTS_OF_AN_UNKNOWN_LENGTH)
+    most = min(most, length // (threads_each * tuning.FEWEST_TERMS_FOR_A_THREAD))
     # Equal parts need no padding, which would keep the operations that make the terms out of the kernel.
     even = [parts for parts in range(most, most // 2, -1) if length % parts == 0]
     return max(even, key=lambda parts: length // parts % 8 == 0, default=most)

@@ -13,14 +13,9 @@ from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import F64
+from graphkiln.passes.loop.gpu import tuning
 from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 
-_THINNEST_TILED = 3
-"""With fewer rows, columns or terms than this, a tile would be nearly all padding."""
-_TILE = 64
-_TILES_THAT_FILL_THE_GPU = 128
-_SHORTEST_PART = 256
-_PART_ALIGNMENT = 32
 _LONGEST_CHAIN = 1 << 15
 """A thread adds a tile's terms one by one, and past this many they are lost against the total."""
 _BLOCK_OF_A_LONG_SUM = 1 << 12
@@ -48,7 +43,7 @@ def _contraction(b: PrimBuilder, op: Operation) -> Value:
 
 
 def _is_thin(*extents: dims.Dim) -> bool:
-    return any(dims.known_le(extent + 1, _THINNEST_TILED) for extent in extents)
+    return any(dims.known_le(extent + 1, tuning.THINNEST_TILED) for extent in extents)
 
 
 def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
@@ -56,18 +51,19 @@ def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
     rows = dims.product(x.shape[len(batch) : -1])
     if not x.dtype.is_float or _is_thin(rows, columns, depth):
         return b.cast(dot_as_reduction(b, x, w), x.dtype)
-    parts = _parts(dims.product(batch) * dims.ceildiv(rows, _TILE) * dims.ceildiv(columns, _TILE), depth)
-    length = depth // parts
+    (height, width), _ = tuning.SMALL_TILE
+    parts = _parts(dims.product(batch) * dims.ceildiv(rows, height) * dims.ceildiv(columns, width), depth)
+    length, wide = depth // parts, compute_dtype(x.dtype)
     if x.dtype != F64 and _may_be_too_long(length, rows):
         parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
-        length = dims.minimum(dims.ceildiv(depth, _PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // _PART_ALIGNMENT)
-        length *= _PART_ALIGNMENT
+        length = dims.minimum(dims.ceildiv(depth, tuning.PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // tuning.PART_ALIGNMENT)
+        length *= tuning.PART_ALIGNMENT
         x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
         w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
     elif parts == 1:
-        return b.emit(TILED_DOT, x, w, dtype=x.dtype)
+        return b.emit(TILED_DOT, x, w, accumulate=wide, dtype=x.dtype)
     left = b.move_axis(b.reshape(x, (*batch, rows, parts, length)), -2, -3)
-    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, length, columns)), dtype=compute_dtype(x.dtype))
+    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, length, columns)), accumulate=wide, dtype=wide)
     return b.reshape(b.cast(b.reduce(sums, [len(batch)]), x.dtype), (*x.shape[:-1], columns))
 
 
@@ -79,8 +75,8 @@ def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
 def _parts(tiles: dims.Dim, depth: dims.Dim) -> dims.Dim:
     if not isinstance(tiles, int) or not isinstance(depth, int):
         return 1
-    most = min(_TILES_THAT_FILL_THE_GPU // tiles, depth // _SHORTEST_PART)
-    return max((parts for parts in range(2, most + 1) if depth % (parts * _PART_ALIGNMENT) == 0), default=1)
+    most = min(tuning.TILES_THAT_FILL_THE_GPU // tiles, depth // tuning.SHORTEST_PART)
+    return max((parts for parts in range(2, most + 1) if depth % (parts * tuning.PART_ALIGNMENT) == 0), default=1)
 
 
 def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:

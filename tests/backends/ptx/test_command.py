@@ -71,5 +71,5 @@ def test_stages(model):
         assert text in simulated.ir(stage)
     with pytest.raises(errors.InvalidArgumentError, match="the stages are tf, prim, loop, llvm, ptx, plan"):
         simulated.ir("asm")
-    with pytest.raises(errors.InvalidArgumentError, match="compile for 'cuda' or 'ptx-sim'"):
+    with pytest.raises(errors.InvalidArgumentError, match="no stage 'ptx' for this target"):
         gk.compile(model).ir("ptx")

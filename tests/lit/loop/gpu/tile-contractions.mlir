@@ -1,13 +1,13 @@
-// RUN: graphkiln opt %s --split-input-file -p tile-contractions,fuse --verify-each | filecheck %s
+// RUN: graphkiln opt %s --split-input-file -p tile-contractions,fuse | filecheck %s
 
 // CHECK-LABEL: func.func @a_convolution_reads_its_windows_in_place
-// CHECK: "loop.kernel"(%arg0, %arg1)
-// CHECK: "prim.pad"
-// CHECK: "prim.windows"
-// CHECK: "loop.tiled_dot"{{.*}}(tensor<1x8x8x36xf16>, tensor<36x16xf16>) -> tensor<1x8x8x16xf16>
-// CHECK-NEXT: "prim.tanh"
-// CHECK-NOT: "loop.kernel"
-// CHECK: return
+// CHECK-NEXT: [[K:%[a-z0-9]+]] = "loop.kernel"(%arg0, %arg1)
+// CHECK: [[PADDED:%[a-z0-9]+]] = "prim.pad"
+// CHECK-NEXT: [[WINDOWS:%[a-z0-9]+]] = "prim.windows"([[PADDED]])
+// CHECK-NEXT: [[ROWS:%[a-z0-9]+]] = "prim.reshape"([[WINDOWS]])
+// CHECK: [[Y:%[a-z0-9]+]] = "loop.tiled_dot"([[ROWS]], {{.*}}{accumulate = f32, dtype = f16} : (tensor<1x8x8x36xf16>, tensor<36x16xf16>)
+// CHECK-NEXT: "prim.tanh"([[Y]])
+// CHECK: return [[K]]
 func.func @a_convolution_reads_its_windows_in_place(%arg0: tensor<1x8x8x4xf16>, %arg1: tensor<3x3x4x16xf16>) -> tensor<1x8x8x16xf16> {
   %0 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1, low = [1, 1], size = [8, 8], strides = [1, 1]} : (tensor<1x8x8x4xf16>, tensor<3x3x4x16xf16>) -> tensor<1x8x8x16xf16>
   %1 = "prim.tanh"(%0) : (tensor<1x8x8x16xf16>) -> tensor<1x8x8x16xf16>
@@ -17,10 +17,11 @@ func.func @a_convolution_reads_its_windows_in_place(%arg0: tensor<1x8x8x4xf16>, 
 // -----
 
 // CHECK-LABEL: func.func @parts_of_a_long_sum_stay_in_f32
-// CHECK: "loop.tiled_dot"{{.*}}(tensor<4x8x256xf16>, tensor<4x256x8xf16>) -> tensor<4x8x8xf32>
-// CHECK: "loop.kernel"
-// CHECK: "prim.reduce"
-// CHECK-NEXT: "prim.cast"
+// CHECK-NEXT: [[PARTS:%[a-z0-9]+]] = "loop.kernel"
+// CHECK: "loop.tiled_dot"{{.*}}{accumulate = f32, dtype = f32} : (tensor<4x8x256xf16>, tensor<4x256x8xf16>)
+// CHECK: "loop.kernel"([[PARTS]])
+// CHECK: [[SUM:%[a-z0-9]+]] = "prim.reduce"{{.*}}axes = [0]
+// CHECK-NEXT: "prim.cast"([[SUM]]) {dtype = f16}
 func.func @parts_of_a_long_sum_stay_in_f32(%arg0: tensor<8x1024xf16>, %arg1: tensor<1024x8xf16>) -> tensor<8x8xf16> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<8x1024xf16>, tensor<1024x8xf16>) -> tensor<8x8xf16>
   return %0 : tensor<8x8xf16>
@@ -28,12 +29,44 @@ func.func @parts_of_a_long_sum_stay_in_f32(%arg0: tensor<8x1024xf16>, %arg1: ten
 
 // -----
 
+// CHECK-LABEL: func.func @enough_tiles_need_no_split_k
+// CHECK-NEXT: [[K:%[a-z0-9]+]] = "loop.kernel"(%arg0, %arg1)
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: "loop.tiled_dot"(%arg2, %arg3) {accumulate = f32, dtype = f32}
+// CHECK: return [[K]]
+func.func @enough_tiles_need_no_split_k(%arg0: tensor<1024x1024xf32>, %arg1: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
+  %0 = "prim.dot"(%arg0, %arg1) : (tensor<1024x1024xf32>, tensor<1024x1024xf32>) -> tensor<1024x1024xf32>
+  return %0 : tensor<1024x1024xf32>
+}
+
+// -----
+
 // CHECK-LABEL: func.func @one_row_is_a_reduction
 // CHECK-NOT: "loop.tiled_dot"
-// CHECK: "prim.reduce"
+// CHECK: [[TERMS:%[a-z0-9]+]] = "prim.mul"{{.*}}-> tensor<1x8x64xf32>
+// CHECK-NEXT: "prim.reduce"([[TERMS]]) {axes = [2], combine = "add"}
 func.func @one_row_is_a_reduction(%arg0: tensor<1x64xf32>, %arg1: tensor<64x8xf32>) -> tensor<1x8xf32> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<1x64xf32>, tensor<64x8xf32>) -> tensor<1x8xf32>
   return %0 : tensor<1x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_depthwise_convolution_is_a_reduction
+// CHECK-NOT: "loop.tiled_dot"
+// CHECK: "prim.reduce"{{.*}}(tensor<1x9x8x1x3x1xf32>) -> tensor<1x9x8x1xf32>
+func.func @a_depthwise_convolution_is_a_reduction(%arg0: tensor<1x9x8xf32>, %arg1: tensor<3x1x8xf32>) -> tensor<1x9x8xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1], groups = 8, low = [1], size = [9], strides = [1]} : (tensor<1x9x8xf32>, tensor<3x1x8xf32>) -> tensor<1x9x8xf32>
+  return %0 : tensor<1x9x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @groups_are_a_batch_of_products
+// CHECK: "loop.tiled_dot"{{.*}}(tensor<2x9x12xf32>, tensor<2x12x8xf32>) -> tensor<2x9x8xf32>
+func.func @groups_are_a_batch_of_products(%arg0: tensor<1x9x8xf32>, %arg1: tensor<3x4x16xf32>) -> tensor<1x9x16xf32> {
+  %0 = "prim.conv"(%arg0, %arg1) {dilations = [1], groups = 2, low = [1], size = [9], strides = [1]} : (tensor<1x9x8xf32>, tensor<3x4x16xf32>) -> tensor<1x9x16xf32>
+  return %0 : tensor<1x9x16xf32>
 }
 
 // -----

@@ -1,0 +1,1 @@
+"""Refuses IR of the loop level that no backend could emit."""

@@ -1,0 +1,62 @@
+"""The `schedule` pass."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import graphkiln.dialects.loop.verifier.module  # noqa: F401 - adds the loop level's checks
+from graphkiln.dialects.loop.kernels import KERNEL
+from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.schedules.records import SCHEDULE, Empty, Schedule
+from graphkiln.dialects.loop.target import CpuTarget, Target, target_of
+from graphkiln.dialects.loop.verifier.kernels import require_for_target
+from graphkiln.dialects.prim.movement import CONCAT
+from graphkiln.ir.core import Function, Module
+from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.pass_manager import register_pass
+from graphkiln.passes.analysis.ownership import operations_in
+from graphkiln.passes.loop.cpu import schedule as cpu
+from graphkiln.passes.loop.gpu import schedule as gpu
+from graphkiln.passes.loop.sharing import Generaliser
+
+
+@register_pass("schedule")
+def schedule(module: Module) -> None:
+    """Choose the tiles, blocking, vector axis, unrolling and threads of each kernel, and write them in `loop.schedule`.
+
+    The module must record its target. A kernel that has a schedule keeps it, so one can be edited in the text.
+    Kernels that share their code get one choice. [Kernels](kernels.md) lists the fields.
+    """
+    if (target := target_of(module)) is None:
+        raise InvalidArgumentError(
+            "a schedule is for a target, and the module records none; run target-cpu or target-gpu"
+        )
+    for function in module.functions.values():
+        _schedule_kernels(function, target)
+
+
+def _schedule_kernels(function: Function, target: Target) -> None:
+    generaliser, chosen = Generaliser(target), dict[Hashable, list[dict[str, Any]]]()
+    for kernel in (op for op in operations_in(function.body) if op.kind is KERNEL):
+        pieces = generaliser.pieces(kernel)  # of every kernel, so that the backend finds the same literals lifted
+        if SCHEDULE in kernel.attrs:
+            continue
+        try:
+            for piece in pieces:
+                if piece.key not in chosen:
+                    chosen[piece.key] = [_choose(nest, target).attribute() for nest in piece.code().nests]
+        except OpError as error:
+            error.location = error.location or kernel.location
+            raise
+        schedules = tuple(attribute for piece in pieces for attribute in chosen[piece.key])
+        is_joined = kernel.regions[0].terminator.operands[0].defined_by(CONCAT)
+        kernel.attrs[SCHEDULE] = schedules if is_joined else schedules[0]
+
+
+def _choose(nest: Nest, target: Target) -> Schedule:
+    if nest.is_empty:
+        return Empty()
+    if nest.head is not None:
+        require_for_target(nest.head, target)
+    return cpu.choose(nest, target) if isinstance(target, CpuTarget) else gpu.choose(nest, target)
