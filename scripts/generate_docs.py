@@ -1,10 +1,12 @@
-"""Writes docs/passes.md, ops.md and tuning.md from the definitions. A test fails while one is out of date."""
+"""Writes the pages ops.md, passes.md and tuning.md from the definitions. A test fails while one is out of date."""
 
 from __future__ import annotations
 
 import ast
 import inspect
 import itertools
+import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -117,9 +119,15 @@ def takes(kind: OpKind) -> str:
     return f"`({', '.join(operands)}{'; ' * bool(attributes)}{', '.join(attributes)})`"
 
 
+def linked_from(page: Path, text: str) -> str:
+    """A docstring links to a page by its name alone, wherever in the manual that page is."""
+    paths = {other.name: Path(os.path.relpath(other, page.parent)).as_posix() for other in DOCS.rglob("*.md")}
+    return re.sub(r"(?<=\]\()[\w-]+\.md", lambda name: paths.get(name[0], name[0]), text)
+
+
 def pages() -> dict[Path, str]:
-    made = {"passes.md": passes_page(), "ops.md": ops_page(), "tuning.md": tuning_page()}
-    return {DOCS / name: "\n".join([*lines, ""]) for name, lines in made.items()}
+    made = {"ops.md": ops_page(), "internals/passes.md": passes_page(), "internals/tuning.md": tuning_page()}
+    return {DOCS / name: linked_from(DOCS / name, "\n".join([*lines, ""])) for name, lines in made.items()}
 
 
 if __name__ == "__main__":
