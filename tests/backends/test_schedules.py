@@ -3,6 +3,7 @@
 import functools
 import os
 import random
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -167,5 +168,6 @@ def test_like_kernels_share_their_code_only_while_their_schedules_are_equal():
     text = print_module(module)
     edited = text.replace("unroll = 4 : i64, unroll_taps", "unroll = 2 : i64, unroll_taps", 1)
     alike, apart = gk.compile(text), gk.compile(edited)
-    assert [model.ir("llvm").count("noinline {\n") for model in (alike, apart)] == [2, 4]
+    launchers = (re.findall(r"define .*@matmul\d+\(", model.ir("llvm")) for model in (alike, apart))
+    assert list(map(len, launchers)) == [1, 2]
     np.testing.assert_allclose(apart(x, w), x @ w @ w @ w, atol=1e-5)

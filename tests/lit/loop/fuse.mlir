@@ -102,14 +102,13 @@ func.func @columns_that_would_share_a_cache_set_are_copied(%arg0: tensor<2x512xf
 // -----
 
 // CHECK-LABEL: func.func @other_columns_are_read_in_place
-// CHECK: "loop.kernel"(%arg0,
-// CHECK: [[T:%[a-z0-9]+]] = "prim.transpose"(%arg1)
-// CHECK-NEXT: "loop.matmul"([[T]], %arg2)
-func.func @other_columns_are_read_in_place(%arg0: tensor<2x100xf32>) -> tensor<100x8xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<2x8xf32>} : () -> tensor<2x8xf32>
-  %1 = "prim.transpose"(%arg0) {perm = [1, 0]} : (tensor<2x100xf32>) -> tensor<100x2xf32>
-  %2 = "prim.dot"(%1, %0) : (tensor<100x2xf32>, tensor<2x8xf32>) -> tensor<100x8xf32>
-  return %2 : tensor<100x8xf32>
+// CHECK-NEXT: "loop.kernel"(%arg0, %arg1)
+// CHECK: [[T:%[a-z0-9]+]] = "prim.transpose"(%arg2)
+// CHECK-NEXT: "loop.matmul"([[T]], %arg3)
+func.func @other_columns_are_read_in_place(%arg0: tensor<2x100xf32>, %arg1: tensor<1x2x8xf32>) -> tensor<100x8xf32> {
+  %0 = "prim.transpose"(%arg0) {perm = [1, 0]} : (tensor<2x100xf32>) -> tensor<100x2xf32>
+  %1 = "loop.matmul"(%0, %arg1) {accumulate = f32, columns = 8, packing = "plain"} : (tensor<100x2xf32>, tensor<1x2x8xf32>) -> tensor<100x8xf32>
+  return %1 : tensor<100x8xf32>
 }
 
 // -----
@@ -248,9 +247,8 @@ func.func @a_scan_has_a_kernel_to_itself(%arg0: tensor<8xf32>) -> tensor<8xf32> 
 // CHECK-NEXT: "prim.yield"([[M]])
 // CHECK: "loop.kernel"([[P]])
 // CHECK: "prim.reduce"
-func.func @a_product_does_not_join_a_reduction(%arg0: tensor<4x8xf32>) -> tensor<4xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<8x8xf32>} : () -> tensor<8x8xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<4x8xf32>, tensor<8x8xf32>) -> tensor<4x8xf32>
+func.func @a_product_does_not_join_a_reduction(%arg0: tensor<4x8xf32>, %arg1: tensor<1x8x8xf32>) -> tensor<4xf32> {
+  %1 = "loop.matmul"(%arg0, %arg1) {accumulate = f32, columns = 8, packing = "plain"} : (tensor<4x8xf32>, tensor<1x8x8xf32>) -> tensor<4x8xf32>
   %2 = "prim.reduce"(%1) {axes = [1], combine = "add"} : (tensor<4x8xf32>) -> tensor<4xf32>
   return %2 : tensor<4xf32>
 }

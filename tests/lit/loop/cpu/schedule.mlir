@@ -1,12 +1,13 @@
-// RUN: graphkiln opt %s --split-input-file -p 'target-cpu{arch=avx2},cpu-kernels' | filecheck %s
+// RUN: graphkiln opt %s --split-input-file -p 'target-cpu{arch=avx2},pack-weights,fuse,schedule' | filecheck %s
+
+// An argument stands in for packed weights. A splat constant would be a broadcast, which the kernel packs by itself.
 
 // CHECK-LABEL: func.func @small_weights_take_short_blocks_in_one_stretch
 // CHECK: loop.schedule = {block_tiles = 8 : i64, depth_step = 64 : i64, epilogue = "stack", epilogue_unroll = 2
 // CHECK-SAME: kind = "gemm", prefetch = false
 // CHECK-SAME: tile = [6, 2]
-func.func @small_weights_take_short_blocks_in_one_stretch(%arg0: tensor<96x64xf32>) -> tensor<96x32xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<64x32xf32>} : () -> tensor<64x32xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<96x64xf32>, tensor<64x32xf32>) -> tensor<96x32xf32>
+func.func @small_weights_take_short_blocks_in_one_stretch(%arg0: tensor<96x64xf32>, %panels: tensor<2x64x16xf32>) -> tensor<96x32xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<96x64xf32>, tensor<2x64x16xf32>) -> tensor<96x32xf32>
   return %1 : tensor<96x32xf32>
 }
 
@@ -15,9 +16,8 @@ func.func @small_weights_take_short_blocks_in_one_stretch(%arg0: tensor<96x64xf3
 // CHECK-LABEL: func.func @a_deep_product_is_blocked_and_prefetched
 // CHECK: loop.schedule = {block_tiles = 44 : i64, depth_step = 2000 : i64
 // CHECK-SAME: prefetch = true
-func.func @a_deep_product_is_blocked_and_prefetched(%arg0: tensor<96x6000xf32>) -> tensor<96x32xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<6000x32xf32>} : () -> tensor<6000x32xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<96x6000xf32>, tensor<6000x32xf32>) -> tensor<96x32xf32>
+func.func @a_deep_product_is_blocked_and_prefetched(%arg0: tensor<96x6000xf32>, %panels: tensor<2x6000x16xf32>) -> tensor<96x32xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<96x6000xf32>, tensor<2x6000x16xf32>) -> tensor<96x32xf32>
   return %1 : tensor<96x32xf32>
 }
 
@@ -25,9 +25,8 @@ func.func @a_deep_product_is_blocked_and_prefetched(%arg0: tensor<96x6000xf32>) 
 
 // CHECK-LABEL: func.func @a_narrow_panel_has_a_taller_tile
 // CHECK: loop.schedule = {{.*}}tile = [8, 1]
-func.func @a_narrow_panel_has_a_taller_tile(%arg0: tensor<96x64xf32>) -> tensor<96x8xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<64x8xf32>} : () -> tensor<64x8xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<96x64xf32>, tensor<64x8xf32>) -> tensor<96x8xf32>
+func.func @a_narrow_panel_has_a_taller_tile(%arg0: tensor<96x64xf32>, %panels: tensor<1x64x8xf32>) -> tensor<96x8xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 8, packing = "plain"} : (tensor<96x64xf32>, tensor<1x64x8xf32>) -> tensor<96x8xf32>
   return %1 : tensor<96x8xf32>
 }
 
@@ -35,9 +34,8 @@ func.func @a_narrow_panel_has_a_taller_tile(%arg0: tensor<96x64xf32>) -> tensor<
 
 // CHECK-LABEL: func.func @a_shallow_product_finishes_in_registers
 // CHECK: loop.schedule = {{.*}}epilogue = "registers"
-func.func @a_shallow_product_finishes_in_registers(%arg0: tensor<120x16xf32>) -> tensor<120x32xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<16x32xf32>} : () -> tensor<16x32xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<120x16xf32>, tensor<16x32xf32>) -> tensor<120x32xf32>
+func.func @a_shallow_product_finishes_in_registers(%arg0: tensor<120x16xf32>, %panels: tensor<2x16x16xf32>) -> tensor<120x32xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<120x16xf32>, tensor<2x16x16xf32>) -> tensor<120x32xf32>
   return %1 : tensor<120x32xf32>
 }
 
@@ -45,9 +43,8 @@ func.func @a_shallow_product_finishes_in_registers(%arg0: tensor<120x16xf32>) ->
 
 // CHECK-LABEL: func.func @not_with_a_heavy_epilogue
 // CHECK: loop.schedule = {{.*}}epilogue = "stack"
-func.func @not_with_a_heavy_epilogue(%arg0: tensor<120x16xf32>) -> tensor<120x32xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<16x32xf32>} : () -> tensor<16x32xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<120x16xf32>, tensor<16x32xf32>) -> tensor<120x32xf32>
+func.func @not_with_a_heavy_epilogue(%arg0: tensor<120x16xf32>, %panels: tensor<2x16x16xf32>) -> tensor<120x32xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<120x16xf32>, tensor<2x16x16xf32>) -> tensor<120x32xf32>
   %2 = "prim.tanh"(%1) : (tensor<120x32xf32>) -> tensor<120x32xf32>
   return %2 : tensor<120x32xf32>
 }
@@ -56,9 +53,8 @@ func.func @not_with_a_heavy_epilogue(%arg0: tensor<120x16xf32>) -> tensor<120x32
 
 // CHECK-LABEL: func.func @nor_with_a_ragged_panel_and_no_masks
 // CHECK: loop.schedule = {{.*}}epilogue = "stack"
-func.func @nor_with_a_ragged_panel_and_no_masks(%arg0: tensor<120x16xf32>) -> tensor<120x30xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<16x30xf32>} : () -> tensor<16x30xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<120x16xf32>, tensor<16x30xf32>) -> tensor<120x30xf32>
+func.func @nor_with_a_ragged_panel_and_no_masks(%arg0: tensor<120x16xf32>, %panels: tensor<2x16x16xf32>) -> tensor<120x30xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 30, packing = "plain"} : (tensor<120x16xf32>, tensor<2x16x16xf32>) -> tensor<120x30xf32>
   return %1 : tensor<120x30xf32>
 }
 
@@ -88,9 +84,8 @@ func.func @a_plain_right_side_is_packed_by_rows(%arg0: tensor<12x16xf32>, %arg1:
 // CHECK: loop.schedule = {{.*}}depth_step = 256
 // CHECK-SAME: tap_step = 9
 // CHECK-SAME: unroll_taps = false
-func.func @a_convolution_takes_as_many_taps_as_fit_in_l2(%arg0: tensor<1x16x16x256xf32>) -> tensor<1x8x8x16xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<5x5x256x16xf32>} : () -> tensor<5x5x256x16xf32>
-  %1 = "prim.conv"(%arg0, %0) {dilations = [1, 1], groups = 1, low = [2, 2], size = [8, 8], strides = [2, 2]} : (tensor<1x16x16x256xf32>, tensor<5x5x256x16xf32>) -> tensor<1x8x8x16xf32>
+func.func @a_convolution_takes_as_many_taps_as_fit_in_l2(%arg0: tensor<1x16x16x256xf32>, %arg1: tensor<5x5x256x16xf32>) -> tensor<1x8x8x16xf32> {
+  %1 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1, low = [2, 2], size = [8, 8], strides = [2, 2]} : (tensor<1x16x16x256xf32>, tensor<5x5x256x16xf32>) -> tensor<1x8x8x16xf32>
   return %1 : tensor<1x8x8x16xf32>
 }
 
@@ -224,9 +219,8 @@ func.func @one_that_keeps_its_rows_does_not(%arg0: tensor<2x16x32xf32>) -> tenso
 
 // CHECK-LABEL: func.func @each_part_of_a_concatenation_has_its_own
 // CHECK: loop.schedule = [{block_tiles {{.*}}kind = "gemm"{{.*}}}, {chunk {{.*}}kind = "map"{{.*}}}]
-func.func @each_part_of_a_concatenation_has_its_own(%arg0: tensor<12x16xf32>) -> tensor<12x32xf32> {
-  %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<16x16xf32>} : () -> tensor<16x16xf32>
-  %1 = "prim.dot"(%arg0, %0) : (tensor<12x16xf32>, tensor<16x16xf32>) -> tensor<12x16xf32>
+func.func @each_part_of_a_concatenation_has_its_own(%arg0: tensor<12x16xf32>, %panels: tensor<1x16x16xf32>) -> tensor<12x32xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 16, packing = "plain"} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
   %2 = "prim.abs"(%arg0) : (tensor<12x16xf32>) -> tensor<12x16xf32>
   %3 = "prim.concat"(%1, %2) {axis = 1} : (tensor<12x16xf32>, tensor<12x16xf32>) -> tensor<12x32xf32>
   return %3 : tensor<12x32xf32>

@@ -1,4 +1,4 @@
-// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_80},gpu-kernels' | filecheck %s
+// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_80},fuse-attention,tile-contractions,fuse,schedule' | filecheck %s
 
 // CHECK-LABEL: func.func @many_tiles_are_large
 // CHECK: loop.schedule = {along_sum = [true, false], epilogue_width = 4 : i64, kind = "gemm", multiplier = "mma"
