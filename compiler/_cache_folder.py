@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import stat
-import tempfile
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +12,14 @@ from typing import Any
 
 import platformdirs
 
+from graphkiln._formats.drafts import replacing
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.runtime.native.container import Container, write_container
 
 FOLDER_SETTING, SIZE_SETTING = "GRAPHKILN_CACHE_DIR", "GRAPHKILN_CACHE_MIB"
 _DEFAULT_MIB = 2048
 _MOST_ENTRIES = 500
-_ENTRY, _PARTIAL = ".kiln-cache", ".kiln-partial"
-_ABANDONED_AFTER_SECONDS = 3600
+_ENTRY = ".kiln-cache"
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -66,26 +63,9 @@ class CacheFolder:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_private(self.path.stat()):
                 return
-            self._remove_abandoned()
-            descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=self.path)
-            try:
-                with open(descriptor, "wb") as file:
-                    with contextlib.suppress(OSError):  # not every file system has locks
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    write_container(file, contents)
-                    file.flush()
-                    os.replace(partial, self.path / (key + _ENTRY))
-            finally:
-                Path(partial).unlink(missing_ok=True)
+            with replacing(os.fspath(self.path / (key + _ENTRY)), private=True) as file:
+                write_container(file, contents)
             self._evict()
-
-    def _remove_abandoned(self) -> None:
-        """A writer's lock ends with its process. Left until after a write, killed writers could fill the disk."""
-        for path in self.path.glob("*" + _PARTIAL):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                if time.time() - path.stat().st_mtime < _ABANDONED_AFTER_SECONDS:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                path.unlink()
 
     def _evict(self) -> None:
         """Keep the most recently used entries that fit. Files that are not ours are left alone."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import re
 import secrets
@@ -18,31 +17,35 @@ _saves_until_sweep: dict[str, int] = {}
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched."""
+def replacing(path: str, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file only if the block ends well; until then any old file is untouched.
+
+    The file keeps its permissions, unless it is `private`: then only its owner can ever open it.
+    """
     if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe, which must not be replaced
         with open(path, "wb") as stream:
             yield stream
         return
     target = os.path.realpath(path)
     _sweep(os.path.dirname(target))
-    with _locked_draft(os.path.dirname(target)) as draft:
+    with _locked_draft(os.path.dirname(target), 0o600 if private else 0o666) as draft:
         with open(os.dup(draft.fileno()), "wb") as stream:  # closing it reports a failed write, and keeps the lock
             yield stream
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(draft.name, stat.S_IMODE(os.stat(target).st_mode))
+        if not private:
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(draft.name, stat.S_IMODE(os.stat(target).st_mode))
         os.replace(draft.name, target)
 
 
 @contextlib.contextmanager
-def _locked_draft(folder: str) -> Iterator[BinaryIO]:
+def _locked_draft(folder: str, mode: int) -> Iterator[BinaryIO]:
     """The lock ends with the process, and so tells a draft that is being written from one whose writer was killed."""
     while True:
         name = os.path.join(folder, f".graphkiln-{secrets.token_hex(6)}")
         try:
-            with open(name, "xb") as draft:
+            with open(name, "xb", opener=lambda file, flags: os.open(file, flags, mode)) as draft:
                 with contextlib.suppress(OSError):  # not every file system has locks
-                    fcntl.flock(draft, fcntl.LOCK_EX)
+                    _lock(draft, blocking=True)
                 if os.path.exists(name):  # a sweep may have come before the lock
                     yield draft
                     return
@@ -64,6 +67,13 @@ def _sweep(folder: str) -> None:
 
 
 def _remove_unless_locked(path: str) -> None:
-    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as draft:
-        fcntl.flock(draft, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        os.unlink(path)
+    """It is opened for writing because NFS gives an exclusive lock to no reader."""
+    with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as draft:
+        if _lock(draft, blocking=False):
+            os.unlink(path)
+
+
+def _lock(file: BinaryIO, *, blocking: bool) -> bool:
+    from filelock import lock_descriptor  # only now, since it is slow to import and most processes write nothing
+
+    return lock_descriptor(file.fileno(), blocking=blocking)

@@ -1,6 +1,5 @@
 """The disk cache of compiled models."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln._formats.drafts import replacing
 from graphkiln.ir.types import F32
 from support.graph_builder import Graph
 
@@ -180,11 +180,11 @@ def test_concurrent_writers_leave_one_good_entry(cache, path):
 
 def test_a_writer_removes_what_dead_writers_left_and_spares_live_ones(cache, path):
     cache.mkdir(0o700)
-    (cache / "dead.kiln-partial").write_bytes(b"half")
-    with open(cache / "live.kiln-partial", "wb") as live:
-        fcntl.flock(live, fcntl.LOCK_EX)
+    with replacing(str(cache / "live")):
+        (live,) = cache.iterdir()
+        (cache / (".graphkiln-" + "0" * 12)).write_bytes(b"half")
         load(path)
-    assert [file.name for file in cache.glob("*.kiln-partial")] == ["live.kiln-partial"]
+        assert list(cache.glob(".*")) == [live]
     assert load(path)[1]
 
 
@@ -223,5 +223,5 @@ print(gk.compile({str(path)!r})([[1, 0, 0]]))
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     is_killed = mishap == "signal.SIG_DFL"
     assert (ran.returncode, ran.stdout) == ((-signal.SIGXFSZ, "") if is_killed else (0, "[[1. 2.]]\n"))
-    assert [file.suffix for file in cache.iterdir()] == [".kiln-partial"] * is_killed
+    assert [file.name.startswith(".graphkiln-") for file in cache.iterdir()] == [True] * is_killed
     assert [load(path)[1] for _ in range(2)] == [False, True]
