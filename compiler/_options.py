@@ -110,14 +110,18 @@ def _as_amp(given: object) -> Amp:
     return as_amp(given)
 
 
+def pipeline_of(steps: str | Iterable[str]) -> str:
+    names = list(steps) if isinstance(steps, Iterable) and not isinstance(steps, str) else [steps]
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidArgumentError(f"passes must be names that register_pass was given, got {steps!r}")
+    return ",".join(names)
+
+
 def _by_level(given: Passes) -> dict[str, str]:
     pipelines = {}
     for level, steps in given.items() if isinstance(given, Mapping) else [("tf", given or ())]:
         _require_among("a level in passes", level, LEVELS)
-        names = list(steps) if isinstance(steps, Iterable) and not isinstance(steps, str) else [steps]
-        if not all(isinstance(name, str) for name in names):
-            raise InvalidArgumentError(f"passes must be names that register_pass was given, got {steps!r}")
-        pipelines[level] = ",".join(names)
+        pipelines[level] = pipeline_of(steps)
     return {level: pipeline for level, pipeline in pipelines.items() if pipeline}
 
 

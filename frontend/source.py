@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from graphkiln._formats.file_kinds import is_kind
 from graphkiln._formats.text import as_text, decompressed, is_binary, read_file
 from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
 from graphkiln.ir import limits
@@ -38,7 +39,7 @@ class Source:
         with contextlib.suppress(OSError, ValueError):  # which `data` reports
             if self.path is not None and self.path.is_file():  # a pipe can be read only once
                 with self.path.open("rb") as stream:
-                    if not (head := stream.read(_HEAD_BYTES)).startswith(b"\x1f\x8b"):
+                    if not is_kind(head := stream.read(_HEAD_BYTES), "GZIP"):
                         return head
         return self.data[:_HEAD_BYTES]
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import graphkiln as gk
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph
 
@@ -32,17 +33,33 @@ def folder(tmp_path_factory):
     return folder
 
 
+def data_in(page):
+    return json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data"[^>]*>([^<]*)', page)[1])))
+
+
 def test_the_page_holds_shapes_kernels_and_stages(folder):
     page = (folder / "m.html").read_text()
     assert "<img" not in page
     assert not re.search(r"\b(src|href)=", page)
-    data = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data"[^>]*>([^<]*)', page)[1])))
+    data = data_in(page)
     assert {node["name"]: node["types"] for node in data["nodes"]}[AWKWARD] == ["float32 [?,32]"]
     fused = [[data["nodes"][number]["op"] for number in kernel["nodes"]] for kernel in data["kernels"]]
     assert fused == [["MatMul", "Relu", "Tanh"]]
     stages = dict(data["stages"])
     assert "tf.graph" in stages["import"]
     assert "loop.kernel" in stages["fuse"]
+
+
+def test_the_page_shows_the_kernels_that_run(tmp_path):
+    g = Graph()
+    x = g.placeholder("x", [1 << 20])
+    g.op("TopKV2", x, g.const(np.int32(3)), name="top")
+    g.op("Sum", x, g.const(np.int32(0)), name="sum")
+    (path := tmp_path / "m.pb").write_bytes(g.proto.SerializeToString())
+    assert CliRunner().invoke(main, ["inspect", str(path), "--html", str(tmp_path / "m.html")]).exit_code == 0
+    data, compiled = data_in((tmp_path / "m.html").read_text()), gk.compile(path).ir("loop")
+    assert len(data["kernels"]) == compiled.count('"loop.kernel"') > 2
+    assert "loop.top" in dict(data["stages"])["schedule"] and "loop.top" in compiled
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
