@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from graphkiln._model import Model
 from graphkiln._options import Options
-from graphkiln._saving import runs_on
-from graphkiln._stored import Deferred, revive
+from graphkiln._storage.saving import runs_on
+from graphkiln._storage.stored import Deferred, revive
 from graphkiln.backends.cpu.isa import host_machine
 from graphkiln.frontend.saved import Saved
 from graphkiln.frontend.selection import Selection

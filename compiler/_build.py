@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphkiln._cache import CacheEntry
 from graphkiln._driver import Compiler, weight_bytes
 from graphkiln._model import Model
 from graphkiln._options import Options, Watcher
 from graphkiln._origin import Settling, Source
+from graphkiln._storage.cache import CacheEntry
 from graphkiln.backends.backend import Backend
 from graphkiln.dialects.loop.target import Target
 from graphkiln.frontend.readers import load_model, read_model

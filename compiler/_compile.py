@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphkiln._cache import CacheEntry
 from graphkiln._model import Model
 from graphkiln._options import Options, Passes, Watcher
+from graphkiln._storage.cache import CacheEntry
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import Folders

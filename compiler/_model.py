@@ -131,7 +131,7 @@ class Model:
 
     def save(self, file: str | os.PathLike[str] | BinaryIO) -> None:
         """Write one .kiln file, which `graphkiln.load` runs without compiling. An old file stays until it is whole."""
-        from graphkiln._saving import save
+        from graphkiln._storage.saving import save
 
         save(self, file)
 

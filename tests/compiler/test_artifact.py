@@ -13,7 +13,8 @@ import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln import _artifact, _saving
+from graphkiln import _artifact
+from graphkiln._storage import saving
 from graphkiln.runtime.native import linking
 from graphkiln.tools.cli import main
 from support import artifacts
@@ -61,7 +62,7 @@ def test_a_loaded_model_is_like_the_compiled_one(content):
 def test_the_ir_is_compiled_where_the_code_does_not_suit(content, change, monkeypatch):
     stored = gk.load(content)._executable.program.code
     if change == "release":
-        monkeypatch.setattr(_saving, "source_digest", lambda: "another")
+        monkeypatch.setattr(saving, "source_digest", lambda: "another")
     if change == "processor":
         monkeypatch.setenv("GRAPHKILN_CPU", "baseline")
     monkeypatch.setattr(_artifact, "revive", None)

@@ -121,7 +121,7 @@ def _plain(value: Any) -> Any:
 @functools.cache
 def source_digest() -> str:
     """It stands in for a version, so that an edited checkout never meets stale code."""
-    folders = [Path(__file__).parent]
+    folders = [Path(__file__).parents[1]]
     for package in _PACKAGES:
         spec = importlib.util.find_spec(f"graphkiln.{package}")
         folders += map(Path, spec.submodule_search_locations or () if spec else ())

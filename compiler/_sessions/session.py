@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from graphkiln import _tensorflow
 from graphkiln._amp import warn_if_no_faster
 from graphkiln._build import load
 from graphkiln._composites import from_parts
 from graphkiln._custom_ops import CALLBACK_OPS
 from graphkiln._driver import Compiler, keep_only_main
-from graphkiln._fetches import flat_feeds, map_nested, name_of
 from graphkiln._options import Options, Passes
+from graphkiln._sessions import tensorflow
+from graphkiln._sessions.fetches import flat_feeds, map_nested, name_of
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.frontend.names import TensorName, canonical_name
@@ -137,7 +137,7 @@ class Session:
         if options.amp is not None and options.amp.samples:
             raise InvalidArgumentError("samples need fixed inputs and outputs, so they are for compile, not Session")
         warn_if_no_faster(options)
-        self._graph = _tensorflow.default_graph() if graph is None else graph
+        self._graph = tensorflow.default_graph() if graph is None else graph
         if self._graph is None:
             raise InvalidArgumentError("Session needs a graph, as there is no TensorFlow here with a default one")
         self._tags = tags if tags is None or isinstance(tags, str) else list(tags)
@@ -150,9 +150,9 @@ class Session:
         self._closed = False
         with deadline_in(timeout):  # which checks it
             self._timeout = timeout
-        self._speaks_tensorflow = _tensorflow.is_live_graph(self._graph)
+        self._speaks_tensorflow = tensorflow.is_live_graph(self._graph)
         if self._speaks_tensorflow:
-            _tensorflow.make_acceptable(self)
+            tensorflow.make_acceptable(self)
         if init is not None or self._graph_size() is None:  # a graph that can still grow may be empty now
             module = self._load(Selection.of(inputs=(), outputs=(), init=init, state="all")).module
             self._compiler.prepare(module, self._compiler.initialize, self._graph)
@@ -194,7 +194,7 @@ class Session:
                 results = iter(plan.run(list(feeds.values())))
         except OpError as error:
             if self._speaks_tensorflow:
-                _tensorflow.make_catchable(error)
+                tensorflow.make_catchable(error)
             raise
         values = iter([_unwrapped(next(results)) if _is_tensor(name) else None for name in names])
         return map_nested(lambda _: next(values), fetches, from_parts)
@@ -213,12 +213,12 @@ class Session:
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
         """In this block, TensorFlow's `tensor.eval()` and `op.run()` use this session."""
-        with _tensorflow.as_default_session(self):
+        with tensorflow.as_default_session(self):
             yield self
 
     def __enter__(self) -> Self:
         stack = contextlib.ExitStack()
-        if _tensorflow.is_live_graph(self._graph):
+        if tensorflow.is_live_graph(self._graph):
             stack.enter_context(self._graph.as_default())
             stack.enter_context(self.as_default())
         self._entered.__dict__.setdefault("stacks", []).append(stack)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
-from graphkiln._cache_key import source_digest
 from graphkiln._formats.drafts import replacing
-from graphkiln._stored import stored_form
+from graphkiln._storage.cache_key import source_digest
+from graphkiln._storage.stored import stored_form
 from graphkiln._version import VERSION
 from graphkiln.frontend.saved import ENTRY
 from graphkiln.ir.errors import InvalidArgumentError

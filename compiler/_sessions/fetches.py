@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphkiln._composites import parts_of
-from graphkiln._tensorflow import indexed_slices_of
+from graphkiln._sessions.tensorflow import indexed_slices_of
 from graphkiln.ir.errors import InvalidArgumentError
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphkiln._cache_folder import CacheFolder
-from graphkiln._cache_key import CacheKey, key_of
 from graphkiln._model import Model
 from graphkiln._options import Options
-from graphkiln._stored import Deferred, revive, stored_form
+from graphkiln._storage.cache_folder import CacheFolder
+from graphkiln._storage.cache_key import CacheKey, key_of
+from graphkiln._storage.stored import Deferred, revive, stored_form
 from graphkiln.frontend.ports import Port
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import FailedPreconditionError

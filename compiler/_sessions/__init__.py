@@ -1,0 +1,1 @@
+"""`graphkiln.Session`, and what it takes to stand in for TensorFlow's."""
