@@ -53,8 +53,8 @@ def test_the_page_holds_shapes_kernels_and_stages(folder):
 def test_the_page_shows_the_kernels_that_run(tmp_path):
     g = Graph()
     x = g.placeholder("x", [1 << 20])
-    g.op("TopKV2", x, g.const(np.int32(3)), name="top")
-    g.op("Sum", x, g.const(np.int32(0)), name="sum")
+    g.op("TopKV2", x, g.const(3, np.int32), name="top")
+    g.op("Sum", x, g.const(0, np.int32), name="sum")
     (path := tmp_path / "m.pb").write_bytes(g.proto.SerializeToString())
     assert CliRunner().invoke(main, ["inspect", str(path), "--html", str(tmp_path / "m.html")]).exit_code == 0
     data, compiled = data_in((tmp_path / "m.html").read_text()), gk.compile(path).ir("loop")
