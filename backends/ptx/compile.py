@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions, claim
-from graphkiln.backends.ptx.kernels import KernelLibrary
+from graphkiln.backends.ptx.kernels.library import KernelLibrary
 from graphkiln.backends.ptx.planner import write_plan
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.loop.target import GpuTarget, Target, required_target

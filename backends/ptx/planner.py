@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphkiln.backends.ptx.kernels import KernelLibrary
+from graphkiln.backends.ptx.kernels.library import KernelLibrary
 from graphkiln.dialects.loop.kernels import ALIAS, ARENA, BUFFERS, COPY, ITERATION, KERNEL, SLOTS
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from graphkiln.backends.ptx import ordered, services
-from graphkiln.backends.ptx.attention import emit_attention
-from graphkiln.backends.ptx.gemm import emit_gemm
-from graphkiln.backends.ptx.launches import Launcher
+from graphkiln.backends.ptx.kernels import ordered, services
+from graphkiln.backends.ptx.kernels.attention import emit_attention
+from graphkiln.backends.ptx.kernels.gemm import emit_gemm
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.loops import emit_elements, emit_rows, emit_transpose
+from graphkiln.backends.ptx.kernels.threads import Kernel, new_module
 from graphkiln.backends.ptx.libm import define_math_functions
-from graphkiln.backends.ptx.loops import emit_elements, emit_rows, emit_transpose
 from graphkiln.backends.ptx.machine import machine_for
-from graphkiln.backends.ptx.threads import Kernel, new_module
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules import gpu
 from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_schedule

@@ -8,9 +8,9 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.launches import Launcher
-from graphkiln.backends.ptx.points import Team
+from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.points import Team
 from graphkiln.ir.types import F64, I64, DType
 
 _CHECKING_THREADS = 512

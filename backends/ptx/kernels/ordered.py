@@ -6,9 +6,9 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.launches import Launcher
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.gpu import Scan, Scatter, Sort
 from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS

@@ -14,9 +14,9 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.points import Point, Team
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.points import Point, Team
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.formulas import Apply, Formula, Indexed, Literal, Load, Picked, Position, Reduction
 from graphkiln.dialects.loop.nests import Store

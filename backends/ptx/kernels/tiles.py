@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, Run, address, runs_of, write
-from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.points import Point, steps_from
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.accesses import Access, Run, address, runs_of, write
+from graphkiln.backends.ptx.kernels.evaluator import Evaluator
+from graphkiln.backends.ptx.kernels.points import Point, steps_from
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.formulas import Load
 from graphkiln.dialects.loop.staging import WIDEST_ACCESS, Layout, Operand
 from graphkiln.ir.dims import Dim

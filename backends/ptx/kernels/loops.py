@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.launches import Launcher
-from graphkiln.backends.ptx.points import Step, Team, steps_from
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.evaluator import Evaluator
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.points import Step, Team, steps_from
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.gpu import Elements, Rows, Transpose

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, address, read
-from graphkiln.backends.ptx.threads import Kernel
-from graphkiln.backends.ptx.tiles import Tile
+from graphkiln.backends.ptx.kernels.accesses import Access, address, read
+from graphkiln.backends.ptx.kernels.threads import Kernel
+from graphkiln.backends.ptx.kernels.tiles import Tile
 from graphkiln.dialects.loop.staging import NARROWEST_LINE, WARP, WIDEST_ACCESS, Layout
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir.dims import Dim

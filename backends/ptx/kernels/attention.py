@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, write
-from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.gemm import Result
-from graphkiln.backends.ptx.launches import Launcher
-from graphkiln.backends.ptx.multipliers import MULTIPLIERS, Multiplier
-from graphkiln.backends.ptx.points import Point, Step, Team, steps_from
-from graphkiln.backends.ptx.tiles import Tile, fetch
+from graphkiln.backends.ptx.kernels.accesses import Access, write
+from graphkiln.backends.ptx.kernels.evaluator import Evaluator
+from graphkiln.backends.ptx.kernels.gemm import Result
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.multipliers import MULTIPLIERS, Multiplier
+from graphkiln.backends.ptx.kernels.points import Point, Step, Team, steps_from
+from graphkiln.backends.ptx.kernels.tiles import Tile, fetch
 from graphkiln.dialects.loop.formulas import Accumulated, Apply, Formula, Formulas
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.gpu import Attention

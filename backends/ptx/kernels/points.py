@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
 from graphkiln.dialects.loop.strides import is_multiple

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphkiln.backends.llvm.code import Module
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir.dims import Dim, Symbol
 

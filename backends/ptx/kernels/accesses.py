@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphkiln.backends.llvm.values import Val, bits_of, type_text
-from graphkiln.backends.ptx.threads import Kernel
+from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.staging import WIDEST_ACCESS
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.accesses import Access, read, write
-from graphkiln.backends.ptx.evaluator import Evaluator
-from graphkiln.backends.ptx.launches import Launcher
-from graphkiln.backends.ptx.multipliers import MULTIPLIERS, Multiplier
-from graphkiln.backends.ptx.points import Point, Step, steps_from
-from graphkiln.backends.ptx.threads import Kernel
-from graphkiln.backends.ptx.tiles import Tile, fetch
+from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.evaluator import Evaluator
+from graphkiln.backends.ptx.kernels.launches import Launcher
+from graphkiln.backends.ptx.kernels.multipliers import MULTIPLIERS, Multiplier
+from graphkiln.backends.ptx.kernels.points import Point, Step, steps_from
+from graphkiln.backends.ptx.kernels.threads import Kernel
+from graphkiln.backends.ptx.kernels.tiles import Tile, fetch
 from graphkiln.dialects.loop.formulas import Formula
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
