@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphkiln._spec import TensorSpec, UsageError, element_type, type_of
-from graphkiln._tracing import eager, tape
+from graphkiln._tracing import tape
 from graphkiln._tracing.conversion import as_array, firmness, holds_tensors, natural_dtype
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.running import eager
 from graphkiln._tracing.trace import Tensor, state
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.assembly import new_op, required_signature

@@ -11,11 +11,11 @@ from google.protobuf import text_format
 
 from graphkiln._spec import type_of
 from graphkiln._tracing import nest
-from graphkiln._tracing.calls import as_traced
+from graphkiln._tracing.callees.models import as_traced
 from graphkiln._tracing.concrete import ConcreteFunction
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.program import as_module
-from graphkiln._tracing.resources import VARIABLES
+from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln._tracing.trace import HANDLE, Tensor
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon

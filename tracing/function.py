@@ -13,10 +13,11 @@ from typing import Any, overload
 
 from graphkiln._options import Options
 from graphkiln._spec import TypeSpec, UsageError
-from graphkiln._tracing import calls, nest  # noqa: F401 - a model looks for `calls` when it is given tensors
+from graphkiln._tracing import nest
+from graphkiln._tracing.callees import models  # noqa: F401 - a model looks for it when it is given tensors
+from graphkiln._tracing.callees.methods import Method, WeaklyBound
 from graphkiln._tracing.concrete import ConcreteFunction
 from graphkiln._tracing.errors import RetracingWarning, misuse, user_location
-from graphkiln._tracing.methods import Method, WeaklyBound
 from graphkiln._tracing.signature import Fixed, Parameters, Pattern, is_tensor, key_of
 from graphkiln._tracing.trace import Tensor
 from graphkiln.backends.backend import open_backend

@@ -11,12 +11,12 @@ import numpy as np
 
 from graphkiln._spec import element_type, shapes_fit
 from graphkiln._tracing import nest, tape
+from graphkiln._tracing.callees.parts import trace_part
 from graphkiln._tracing.concrete import traced_results
 from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function, name_of
-from graphkiln._tracing.parts import trace_part
 from graphkiln._tracing.signature import is_tensor
 from graphkiln._tracing.trace import Tensor, Trace, current_trace, state
 from graphkiln._tracing.variable import Variable

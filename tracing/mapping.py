@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from graphkiln._tracing import nest
+from graphkiln._tracing.callees.parts import shared_captures, trace_part
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function
-from graphkiln._tracing.parts import shared_captures, trace_part
 from graphkiln._tracing.trace import state
 from graphkiln.dialects.gk import MAP
 from graphkiln.ir.core import Operation

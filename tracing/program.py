@@ -13,7 +13,7 @@ from graphkiln._driver import Compiler
 from graphkiln._options import Options  # pickles of traced functions name it here
 from graphkiln._tracing.conversion import as_array
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.resources import VARIABLES, SharedResources
+from graphkiln._tracing.running.resources import VARIABLES, SharedResources
 from graphkiln._tracing.tape import Tape
 from graphkiln._tracing.trace import Tensor, Traced
 from graphkiln.dialects.gk import GRADIENTS

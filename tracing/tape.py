@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln._spec import Shape
-from graphkiln._tracing.operators import AS_ARRAY, Operand
+from graphkiln._tracing.operands.operators import AS_ARRAY, Operand
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.types import dtype_of
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphkiln._spec import Shape, UsageError, shape_of
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operands.operators import Operand
 from graphkiln.dialects.gk import WATCH
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.tf import dtypes

@@ -14,9 +14,9 @@ from graphkiln._spec import Shape, TensorSpec, element_type, shapes_fit, type_of
 from graphkiln._tracing.conversion import as_array, holds_tensors
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operands.operators import Operand
 from graphkiln._tracing.program import evaluate
-from graphkiln._tracing.resources import VARIABLES
+from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln._tracing.trace import HANDLE, Tensor, setting, state, unique_name
 from graphkiln.dialects.tf.kinds import tf_kind
 from graphkiln.dialects.tf.variables import VariableKey

@@ -3,7 +3,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import ops
-from graphkiln._tracing import eager
+from graphkiln._tracing.running import eager
 from support.traced_programs import PROGRAMS
 
 A = np.arange(60, dtype=np.float32).reshape(3, 4, 5)

@@ -12,10 +12,10 @@ import numpy as np
 
 from graphkiln._spec import TensorSpec, shapes_fit, type_of
 from graphkiln._tracing import nest
+from graphkiln._tracing.callees.parts import shared_captures, trace_part
 from graphkiln._tracing.concrete import traced_results
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.parts import shared_captures, trace_part
 from graphkiln._tracing.trace import current_trace, state
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.assembly import new_op

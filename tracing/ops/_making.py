@@ -13,7 +13,7 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.conversion import as_array, natural_dtype
 from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operands.operators import Operand
 from graphkiln.ir.types import BOOL, F32, I32, STRING
 from graphkiln.ops._common import Tensor, alike, dtype_of, op
 

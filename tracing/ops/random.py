@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphkiln._spec import element_type
-from graphkiln._tracing import eager
 from graphkiln._tracing.concrete import restart_seeded_functions
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.running import eager
 from graphkiln._tracing.trace import state
 from graphkiln.ops import math
 from graphkiln.ops._common import Tensor, op

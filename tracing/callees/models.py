@@ -14,7 +14,7 @@ from graphkiln._tracing import tape
 from graphkiln._tracing.concrete import call_traced
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operators import Operand
+from graphkiln._tracing.operands.operators import Operand
 from graphkiln._tracing.trace import Traced, state, unique_name
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import caller_of

@@ -41,7 +41,7 @@ class Operand:
 
     @staticmethod
     def _call_model(model: Any, values: Sequence[Any]) -> Any:
-        return pkgutil.resolve_name("graphkiln._tracing.calls:call_model")(model, values)
+        return pkgutil.resolve_name("graphkiln._tracing.callees.models:call_model")(model, values)
 
     @property
     def shape(self) -> Shape | None:

@@ -10,7 +10,7 @@ from graphkiln._driver import Compiler
 from graphkiln._options import Options
 from graphkiln._spec import UsageError, element_type
 from graphkiln._tracing.errors import user_location
-from graphkiln._tracing.resources import SharedResources
+from graphkiln._tracing.running.resources import SharedResources
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.assembly import new_op, required_signature
 from graphkiln.ir.attributes import Array, Attributes

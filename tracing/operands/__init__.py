@@ -1,0 +1,1 @@
+"""What traced tensors, variables and the tensors in a `py_function` share."""
