@@ -1,7 +1,7 @@
-"""The docs' commands and snippets run, each page's in order and in a folder of its own, and their links lead somewhere.
+"""The docs' commands and snippets run, each page's in order and in a folder of its own, and what they name exists.
 
 A fence may say more than the language: a file to save the block as, `excerpt` for a block that cannot run by itself, or
-`printed` for lines that the page's snippets must have printed.
+`printed` for lines that the page's snippets must have printed, where `...` is any text.
 """
 
 import importlib.util
@@ -18,6 +18,11 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *MANUAL]
+FOLDERS = [
+    *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends", "compiler", "tracing", "serving"),
+    *("tools", "tests", "benchmarks", "examples", "scripts", "docs", ".ci"),
+]
+NOT_OURS = ("assets/", "variables/", "my_passes.py")
 FENCED = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -56,7 +61,8 @@ def test_the_snippets_run(page, tmp_path):
     ran = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     shown = "".join(code for _, remark, code in FENCED.findall(page.read_text("utf-8")) if remark == "printed")
-    assert [line for line in shown.splitlines() if line.strip(" .") not in ran.stdout] == []
+    patterns = {line: ".*".join(map(re.escape, line.strip().split("..."))) for line in shown.splitlines()}
+    assert [line for line, pattern in patterns.items() if not re.search(pattern, ran.stdout)] == []
 
 
 def anchors(page):
@@ -72,6 +78,27 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def missing_paths(text):
+    """A path from the top must exist. A shorter one in backticks, such as `core.py`, must end the path of something."""
+    found = [path for folder in FOLDERS for path in (ROOT / folder, *(ROOT / folder).rglob("*"))]
+    known = [f"/{path.relative_to(ROOT).as_posix()}{'/' * path.is_dir()}" for path in found]
+    known += [f"/{name}" for _, name, _ in FENCED.findall(text)] + [f"/{name}" for name in NOT_OURS]
+    whole = re.findall(rf"(?<![\w./-])((?:{'|'.join(map(re.escape, FOLDERS))})/[\w./-]*\w)", text)
+    short = re.findall(r"`([\w.][\w./-]*(?:\.py|\.lark|\.sh|/))`", text)
+    missing = {path for path in whole if not (ROOT / path).exists()}
+    return sorted(missing | {path for path in short if not any(name.endswith(f"/{path}") for name in known)})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_the_source_paths_exist(page):
+    assert missing_paths(page.read_text("utf-8")) == []
+
+
+def test_a_stale_path_is_caught():
+    text = "`ir/core.py`, `core.py`, `prim/rules/`; `ir/gone`, `gone.py`, `prim/gone/`, python scripts/gone.py"
+    assert missing_paths(text) == ["gone.py", "ir/gone", "prim/gone/", "scripts/gone.py"]
 
 
 def test_the_readme_lists_every_page():

@@ -31,6 +31,7 @@ def test_the_reference_pages_are_current():
 
 def test_the_tutorial(tmp_path):
     (tmp_path / "my_passes.py").write_text("\n\n".join(blocks("writing-a-pass.md", "python")))
+    (tmp_path / "use_my_passes.py").write_text(blocks("writing-a-pass.md", "python use_my_passes.py")[0])
     (tmp_path / "example.mlir").write_text(blocks("writing-a-pass.md", "mlir")[0])
     commands, outputs = blocks("writing-a-pass.md", "sh"), blocks("writing-a-pass.md", "text")
     assert commands
