@@ -82,6 +82,5 @@ def claim(backend: Backend, module: Module) -> None:
     if own is not None and recorded is None:
         record_target(module, own)
     elif own is not None and recorded is not None and not own.runs(recorded):
-        hint = f"target='{recorded.backend}' and arch='{recorded.arch}'"
-        advice = "lower it again from the tf dialect" + (f", or give {hint}" if own.arch != recorded.arch else "")
+        advice = "lower it again from the tf dialect, or run it with target='reference'"
         raise InvalidArgumentError(f"this IR was made for {recorded}, and cannot run on {own}; {advice}")

@@ -38,6 +38,9 @@ class CpuTarget:
             raise InvalidArgumentError(f"a processor is one of avx512, avx2, baseline or aarch64; got {arch!r}")
         return CpuTarget(level)
 
+    def __str__(self) -> str:
+        return f"{self.arch} with bf16" if self.has_bf16 else self.arch
+
     @property
     def vector_bytes(self) -> int:
         return CPU_ARCHS[self.arch][0]
@@ -82,6 +85,9 @@ class GpuTarget:
         if capability < OLDEST_CAPABILITY:
             raise InvalidArgumentError(f"sm_{capability} is too old; the oldest supported is sm_{OLDEST_CAPABILITY}")
         return GpuTarget(f"sm_{capability}", _SHARED_KIB.get(capability, _USUAL_SHARED_KIB) << 10, tf32)
+
+    def __str__(self) -> str:
+        return f"{self.arch} with {self.shared_bytes >> 10} KiB of shared memory"
 
     @property
     def capability(self) -> int:

@@ -74,7 +74,9 @@ def test_the_cache_is_where_the_argument_says(tmp_path, monkeypatch):
 )
 def test_ir_for_another_processor_runs_only_on_the_reference(pipeline, options):
     text = lowered(pipeline)
-    with pytest.raises(errors.InvalidArgumentError, match="this IR was made for"):
+    with pytest.raises(
+        errors.InvalidArgumentError, match=r"this IR was made for (neon|baseline|avx|sm_80 with 163 KiB)"
+    ):
         gk.compile(text, **options)
     np.testing.assert_allclose(gk.compile(text, target="reference")(X), X @ X, atol=1e-4)
 
