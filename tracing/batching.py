@@ -11,11 +11,12 @@ import numpy as np
 from graphkiln._spec import TensorSpec
 from graphkiln._tracing import nest
 from graphkiln._tracing.callees.parts import shared_captures, trace_part
+from graphkiln._tracing.callees.traced import unique_name
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function, name_of
+from graphkiln._tracing.scopes import current_trace, state
 from graphkiln._tracing.signature import is_tensor
-from graphkiln._tracing.trace import current_trace, state, unique_name
 from graphkiln.dialects.batch import with_any_rows
 from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.runtime.batching.scheduler import QueueOptions

@@ -8,33 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln._spec import TensorSpec, element_type
 from graphkiln._tracing import nest
+from graphkiln._tracing.callees.python import call_numpy, call_python, element_types, results_of, shaped
 from graphkiln._tracing.conversion import as_array, is_list_of_numbers
-from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
+from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.function import Function, name_of
 from graphkiln._tracing.gradients import gradients
 from graphkiln._tracing.program import calls
+from graphkiln._tracing.scopes import setting, state
 from graphkiln._tracing.signature import is_tensor
 from graphkiln._tracing.tape import Recorded, Tape
-from graphkiln._tracing.trace import setting, state, unique_name
 from graphkiln._tracing.variable import Variable
 from graphkiln.dialects.tf.ops.graph import REPLAY_TOKEN, TAPED
 from graphkiln.ir.errors import FailedPreconditionError
-from graphkiln.ir.location import Location
-from graphkiln.ir.types import I64, TensorType
-from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.host.callbacks import bind_callback
+from graphkiln.ir.types import I64
 
 _PLAIN = (int, float, complex, str, bytes, Variable)
 _MOST_REPLAYS = 64
 _replays: dict[Hashable, Function] = {}
-
-
-def _results_of(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
-    with setting(trace=None):
-        returned = function(*arguments)
-    return [] if returned is None else list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
 def _recording(function: Callable[..., Any], types: Sequence[Any] | None, *arrays: Any) -> list[Any]:
@@ -42,7 +33,7 @@ def _recording(function: Callable[..., Any], types: Sequence[Any] | None, *array
     tape, kept = Tape(), calls.tapes
     arguments = [tape.follow(np.asarray(array)) for array in arrays]
     tape.inputs = [x.position for x in arguments if x.position >= 0]
-    items = _results_of(function, arguments)
+    items = results_of(function, arguments)
     for position, (item, dtype) in enumerate(zip(items, types or ())):
         if isinstance(item, Recorded) and item.dtype != dtype.numpy and dtype.is_numeric:
             with setting(trace=None):
@@ -84,26 +75,8 @@ def _as_listed(tout: Any) -> tuple[list[Any], bool]:
     return [] if tout is None else list(tout) if is_list else [tout], is_list
 
 
-def _shaped(results: list[Any], declared: Sequence[Any], is_list: bool) -> Any:
-    """A spec in `Tout` gives its result a shape."""
-    for position, spec in enumerate(declared):
-        if isinstance(spec, TensorSpec) and spec.shape is not None:
-            results[position] = apply("EnsureShape", results[position], shape=spec.shape)
+def _unlisted(results: list[Any], is_list: bool) -> Any:
     return results if is_list else results[0] if results else None
-
-
-def _call(
-    op_type: str, callback: Callable[..., Any], name: str, tensors: Sequence[Any], types: Sequence[Any], **attrs: Any
-) -> list[Any]:
-    if (trace := state.trace) is None:  # by the same handler, so that results and errors are as in a trace
-        options = {"token": name, "eager": op_type == "EagerPyFunc"}
-        call = HostCall(
-            "py_func", options, (), tuple(TensorType(None, dtype) for dtype in types), Location(name, op_type)
-        )
-        return list(bind_callback(call, {name: callback})(*map(np.asarray, tensors)))
-    trace.callbacks[token := unique_name(name)] = callback
-    trace.callbacks[REPLAY_TOKEN] = functools.partial(_recording, _replay, None)
-    return apply_all(op_type, tensors, token=token, Tout=types, **attrs)
 
 
 def _as_decorator(run: Callable[..., Any], func: Callable[..., Any] | None, tout: Any) -> Any:
@@ -141,13 +114,16 @@ def py_function(
     if func is None or inp is None:
         return _as_decorator(py_function, func, Tout)
     declared, is_list = _as_listed(Tout)
-    types = [element_type(item.dtype if isinstance(item, TensorSpec) else item) for item in declared]
+    types = element_types(declared)
     tensors = list(map(as_tensor, inp))
     if any(isinstance(x, Recorded) for x in tensors):  # inside another, whose tape goes on
-        return _shaped([as_tensor(y, dtype) for y, dtype in zip(_results_of(func, tensors), types)], declared, is_list)
+        results = [as_tensor(y, dtype) for y, dtype in zip(results_of(func, tensors), types)]
+        return _unlisted(shaped(results, declared), is_list)
+    if state.trace is not None:
+        state.trace.callbacks[REPLAY_TOKEN] = functools.partial(_recording, _replay, None)
     callback = functools.partial(_recording, func, types)
-    _, *results = _call("EagerPyFunc", callback, name or name_of(func), tensors, [I64, *types], **{TAPED: True})
-    return _shaped(results, declared, is_list)
+    _, *results = call_python("EagerPyFunc", callback, name or name_of(func), tensors, [I64, *types], **{TAPED: True})
+    return _unlisted(shaped(results, declared), is_list)
 
 
 def numpy_function(
@@ -161,13 +137,4 @@ def numpy_function(
     if func is None or inp is None:
         return _as_decorator(numpy_function, func, Tout)
     declared, is_list = _as_listed(Tout)
-    types = [element_type(item.dtype if isinstance(item, TensorSpec) else item) for item in declared]
-
-    def callback(*arrays: Any) -> list[Any]:
-        items = _results_of(func, arrays)
-        return items if types else []
-
-    results = _call(
-        "PyFunc" if stateful else "PyFuncStateless", callback, name or name_of(func), list(map(as_tensor, inp)), types
-    )
-    return _shaped(results, declared, is_list)
+    return _unlisted(call_numpy(func, inp, declared, name or name_of(func), stateful), is_list)

@@ -14,7 +14,7 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.conversion import is_list_of_numbers, natural_dtype
 from graphkiln._tracing.dispatch import apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.operand import Operand
 from graphkiln.ir.errors import InvalidArgumentError
 
 

@@ -11,17 +11,18 @@ from typing import Any
 from graphkiln._options import Options
 from graphkiln._spec import TensorSpec, TypeSpec, UsageError, element_type, shapes_fit, spec_of, type_of
 from graphkiln._tracing import nest, tape
+from graphkiln._tracing.callees.traced import call_traced
 from graphkiln._tracing.composite_specs import assemble, parts_of
 from graphkiln._tracing.conversion import as_array
-from graphkiln._tracing.dispatch import apply, as_tensor
+from graphkiln._tracing.dispatch import apply, as_tensor, run_now
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.program import CompiledTrace
+from graphkiln._tracing.scopes import state
 from graphkiln._tracing.signature import Fixed, Keywords, Parameters, Pattern, spelled_out
-from graphkiln._tracing.trace import Tensor, Trace, Traced, current_trace, state
+from graphkiln._tracing.trace import Tensor, Trace
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon
 from graphkiln.dialects.tf import dtypes
-from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.types import lives_on_host
 from graphkiln.runtime.executable import ArgumentMismatch
@@ -53,13 +54,6 @@ def traced_results(returned: Any, who: str) -> tuple[list[Tensor], nest.Structur
         return list(map(as_tensor, leaves)), structure
     except UsageError as error:
         raise misuse(f"{who} must return tensors, None or structures of them, but {error.reason}") from None
-
-
-def call_traced(traced: Traced, tensors: Sequence[Tensor]) -> list[Tensor]:
-    trace = current_trace()
-    operands = [trace.value_of(x) for x in (*tensors, *traced.captures)]
-    types = tuple(type_.dtype for type_ in traced.result_types)
-    return trace.add(new_op("StatefulPartitionedCall", [operands], {"f": trace.refer_to(traced), "Tout": types}))
 
 
 class ConcreteFunction:
@@ -167,7 +161,7 @@ class ConcreteFunction:
 
     def as_graph_def(self) -> Any:
         """See `gk.export_graph_def`."""
-        from graphkiln._tracing.export import export_graph_def
+        from graphkiln._tracing.export import export_graph_def  # protobuf is slow to import
 
         return export_graph_def(self)
 
@@ -227,7 +221,7 @@ class ConcreteFunction:
                 if not TensorSpec.from_tensor(x).is_subtype_of(spec):
                     checked[position] = apply("EnsureShape", x, shape=spec.shape)
             return call_traced(self._traced, checked)
-        return tape.run(self._compiled().run, list(map(as_tensor, checked)), self, self._call_flat)
+        return run_now(self._compiled().run, list(map(as_tensor, checked)), self, self._call_flat)
 
     def _checked(self, position: int, value: Any) -> Any:
         """Python's numbers and lists, and arrays whose values allow it, are converted to the spec's dtype."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln._spec import element_type
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.operand import Operand
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphkiln._spec import TensorSpec, UsageError, element_type, type_of
-from graphkiln._tracing import tape
 from graphkiln._tracing.conversion import as_array, firmness, holds_tensors, natural_dtype
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.operand import Operand, is_recorded, is_traced
 from graphkiln._tracing.running import eager
-from graphkiln._tracing.trace import Tensor, state
+from graphkiln._tracing.scopes import state
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.assembly import new_op, required_signature
 from graphkiln.dialects.tf.signatures import Signature, element_kind
@@ -25,11 +24,11 @@ from graphkiln.ir.types import F32, DType
 def as_tensor(value: Any, dtype: DType | None = None) -> Any:
     """A tensor of a trace if there is one, and otherwise an array. `dtype` is for a value that is not yet a tensor."""
     trace = state.trace
-    if isinstance(value, Tensor):
+    if is_traced(value):
         if trace is None:
             value._concrete("here", "Leave it to the thread that traces the function")
         return value
-    if isinstance(value, tape.Recorded) and trace is None:
+    if is_recorded(value) and trace is None:
         return value
     if isinstance(value, Operand):
         return value.read_value() if hasattr(value, "read_value") else as_tensor(np.asarray(value))
@@ -41,7 +40,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Any:
 
 def known_value(value: Any) -> Array | None:
     """The elements of a value, unless only a call will tell them."""
-    if isinstance(value, Tensor):
+    if is_traced(value):
         return value._trace.constant_value(value)
     if holds_tensors(value):
         return known_value(as_tensor(value))
@@ -72,7 +71,15 @@ def apply_all(op_type: str, *inputs: Any, **attrs: Any) -> list[Any]:
         regrouped = ([next(rest) for _ in range(size)] for size in sizes)
         return apply_all(op_type, *(g if a.length_attr else g[0] for a, g in zip(signature.inputs, regrouped)), **attrs)
 
-    return tape.run(lambda *arrays: eager.run_op(key, attrs, arrays), operands, key, again)
+    return run_now(lambda *arrays: eager.run_op(key, attrs, arrays), operands, key, again)
+
+
+def run_now(
+    compute: Callable[..., list[Any]], operands: Sequence[Any], key: Hashable, again: Callable[..., Sequence[Any]]
+) -> list[Any]:
+    """`compute(*arrays)`, recorded if an operand is. `again` does the same in a trace, and `key` identifies that."""
+    recorded = next(filter(is_recorded, operands), None)
+    return compute(*operands) if recorded is None else recorded.tape.run(compute, operands, key, again)
 
 
 def _converted(signature: Signature, inputs: Sequence[Any], attrs: Attributes) -> list[list[Any]]:
@@ -110,7 +117,7 @@ def _handle(value: Any) -> Any:
     """A variable stands for its handle."""
     if hasattr(value, "_handle_op"):
         return value if state.trace is not None else value._handle_array()
-    if isinstance(value, Tensor) or (state.trace is None and isinstance(value, np.ndarray)):
+    if is_traced(value) or (state.trace is None and isinstance(value, np.ndarray)):
         return value
     raise misuse(f"expected a gk.Variable, or a handle that this function has made, got {type(value).__name__}")
 

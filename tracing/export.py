@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from google.protobuf import text_format
 
 from graphkiln._spec import type_of
 from graphkiln._tracing import nest
-from graphkiln._tracing.callees.models import as_traced
-from graphkiln._tracing.concrete import ConcreteFunction
+from graphkiln._tracing.callees.traced import HANDLE, Traced, as_traced
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.program import as_module
 from graphkiln._tracing.running.resources import VARIABLES
-from graphkiln._tracing.trace import HANDLE, Tensor
+from graphkiln._tracing.trace import Tensor
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
@@ -32,10 +31,13 @@ from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.locks import COMPILING
 
+if TYPE_CHECKING:
+    from graphkiln._tracing.concrete import ConcreteFunction
+
 
 def _concrete(function: Any) -> ConcreteFunction:
-    if isinstance(function, ConcreteFunction):
-        return function
+    if isinstance(getattr(function, "_traced", None), Traced):
+        return cast("ConcreteFunction", function)
     if not hasattr(function, "get_concrete_function"):
         raise misuse(f"only a gk.function or a concrete function can be exported, got {type(function).__name__}")
     if function.input_signature is None and function._parameters.is_needy:

@@ -14,7 +14,6 @@ from typing import Any, overload
 from graphkiln._options import Options
 from graphkiln._spec import TypeSpec, UsageError
 from graphkiln._tracing import nest
-from graphkiln._tracing.callees import models  # noqa: F401 - a model looks for it when it is given tensors
 from graphkiln._tracing.callees.methods import Method, WeaklyBound
 from graphkiln._tracing.concrete import ConcreteFunction
 from graphkiln._tracing.errors import RetracingWarning, misuse, user_location

@@ -17,8 +17,9 @@ from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function, name_of
+from graphkiln._tracing.scopes import current_trace, state
 from graphkiln._tracing.signature import is_tensor
-from graphkiln._tracing.trace import Tensor, Trace, current_trace, state
+from graphkiln._tracing.trace import Tensor, Trace
 from graphkiln._tracing.variable import Variable
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, is_differentiable
 from graphkiln.dialects.tf import dtypes

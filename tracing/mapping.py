@@ -10,7 +10,7 @@ from graphkiln._tracing.callees.parts import shared_captures, trace_part
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function
-from graphkiln._tracing.trace import state
+from graphkiln._tracing.scopes import state
 from graphkiln.dialects.gk import MAP
 from graphkiln.ir.core import Operation
 from graphkiln.ir.types import TensorType

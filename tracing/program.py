@@ -11,11 +11,12 @@ from typing import Any
 from graphkiln._amp import warn_if_no_faster
 from graphkiln._driver import Compiler
 from graphkiln._options import Options  # pickles of traced functions name it here
+from graphkiln._tracing.callees.traced import Traced
 from graphkiln._tracing.conversion import as_array
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.running.resources import VARIABLES, SharedResources
 from graphkiln._tracing.tape import Tape
-from graphkiln._tracing.trace import Tensor, Traced
+from graphkiln._tracing.trace import Tensor
 from graphkiln.dialects.gk import GRADIENTS
 from graphkiln.dialects.tf.assembly import Assembler
 from graphkiln.dialects.tf.specialization import bind_arguments

@@ -1,12 +1,40 @@
-"""Scopes that say something about the ops traced inside them."""
+"""What this thread is tracing, and the scopes that say something about the ops traced inside them."""
 
 from __future__ import annotations
 
 import contextlib
 import re
+import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from graphkiln._tracing.trace import setting, state
+if TYPE_CHECKING:
+    from graphkiln._tracing.trace import Trace
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+    scope = ""
+    allows_half = True
+
+
+state = _State()
+
+
+@contextlib.contextmanager
+def setting(**changes: Any) -> Iterator[None]:
+    """Change this thread's state for a while."""
+    before = {name: getattr(state, name) for name in changes}
+    vars(state).update(changes)
+    try:
+        yield
+    finally:
+        vars(state).update(before)
+
+
+def current_trace() -> Trace:
+    assert state.trace is not None
+    return state.trace
 
 
 @contextlib.contextmanager

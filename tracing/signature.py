@@ -15,7 +15,7 @@ from graphkiln._spec import TensorSpec, TypeSpec
 from graphkiln._tracing import nest
 from graphkiln._tracing.composite_specs import CompositeSpec, OptionalSpec, spec_of_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.operand import Operand
 from graphkiln._tracing.variable import Variable
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

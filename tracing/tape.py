@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln._spec import Shape
-from graphkiln._tracing.operands.operators import AS_ARRAY, Operand
+from graphkiln._tracing.operands.operand import AS_ARRAY
+from graphkiln._tracing.operands.operators import Overloaded
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.types import dtype_of
 
@@ -16,10 +17,11 @@ _LARGEST_FIXED = 8
 """Integer operands up to this size are likely axes or shapes, and are part of a step rather than its data."""
 
 
-class Recorded(Operand):
+class Recorded(Overloaded):
     """A tensor in the body of a `py_function`. It has its value, so NumPy and Python's `if` work on it."""
 
     __slots__ = ("array", "position", "tape")
+    _is_recorded = True
 
     def __init__(self, array: Array, tape: Tape, position: int) -> None:
         self.array, self.tape, self.position = array, tape, position
@@ -67,7 +69,19 @@ class Tape:
     def position_of(self, x: Any) -> int | None:
         return x.position if isinstance(x, Recorded) and x.tape is self and x.position >= 0 else None
 
-    def record(
+    def run(
+        self,
+        compute: Callable[..., list[Any]],
+        operands: Sequence[Any],
+        key: Hashable,
+        again: Callable[..., Sequence[Any]],
+    ) -> list[Recorded]:
+        results = compute(*(x.array if isinstance(x, Recorded) else x for x in operands))
+        if all(self.position_of(x) is None for x in operands):
+            return [Recorded(array, self, -1) for array in results]
+        return self._record(key, again, operands, results)
+
+    def _record(
         self, key: Hashable, again: Callable[..., Sequence[Any]], operands: Sequence[Any], results: Sequence[Array]
     ) -> list[Recorded]:
         places: list[int | Array] = []
@@ -101,16 +115,3 @@ class Tape:
             results = step.again(*(values[place] if isinstance(place, int) else place for place in step.operands))
             values.update(zip(step.results, results))
         return [None if position is None else values[position] for position in self.outputs]
-
-
-def run(
-    compute: Callable[..., list[Any]], operands: Sequence[Any], key: Hashable, again: Callable[..., Sequence[Any]]
-) -> list[Any]:
-    """`compute(*arrays)`, recorded if an operand is. `again` does the same in a trace, and `key` identifies that."""
-    recorded = next((x for x in operands if isinstance(x, Recorded)), None)
-    if recorded is None:
-        return compute(*operands)
-    results = compute(*(x.array if isinstance(x, Recorded) else x for x in operands))
-    if all(recorded.tape.position_of(x) is None for x in operands):
-        return [Recorded(array, recorded.tape, -1) for array in results]
-    return list(recorded.tape.record(key, again, operands, results))

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphkiln._spec import Shape, UsageError, shape_of
+from graphkiln._tracing.callees.traced import HANDLE, Traced, unique_name
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.basic_ops import ensure_shape
+from graphkiln._tracing.operands.operators import Overloaded
+from graphkiln._tracing.scopes import setting, state
 from graphkiln.dialects.gk import WATCH
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.tf import dtypes
@@ -33,37 +33,8 @@ from graphkiln.runtime.locks import COMPILING
 if TYPE_CHECKING:
     from graphkiln._tracing.variable import Variable
 
-HANDLE = TensorType((), dtypes.RESOURCE)
 
-_serials = itertools.count()
-
-
-class _State(threading.local):
-    trace: Trace | None = None
-    scope = ""
-    allows_half = True
-
-
-state = _State()
-
-
-@contextlib.contextmanager
-def setting(**changes: Any) -> Iterator[None]:
-    """Change this thread's state for a while."""
-    before = {name: getattr(state, name) for name in changes}
-    vars(state).update(changes)
-    try:
-        yield
-    finally:
-        vars(state).update(before)
-
-
-def unique_name(stem: str) -> str:
-    """A name that TensorFlow accepts for a function, and that nothing else in this process has."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', stem).strip('_').lstrip('0123456789_') or 'function'}_{next(_serials)}"
-
-
-class Tensor(Operand):
+class Tensor(Overloaded):
     """A value inside a traced function. It has a shape and a dtype, but no elements until the function is called."""
 
     __slots__ = ("_trace", "_value")
@@ -82,8 +53,6 @@ class Tensor(Operand):
 
     def set_shape(self, shape: Sequence[int | None] | None) -> None:
         """Say more about the shape. A call fails if it turns out otherwise."""
-        from graphkiln.ops import ensure_shape
-
         with setting(trace=self._trace.require_open(self)):
             self._value = ensure_shape(self, shape)._value
 
@@ -93,32 +62,6 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         return f"<graphkiln.Tensor shape={self.shape} dtype={dtypes.python_name(self._value.dtype)}>"
-
-
-@dataclass
-class Traced:
-    """A finished trace. `function` takes its own arguments, then one for each of `captures`."""
-
-    function: Function
-    captures: list[Tensor | Variable]
-    callees: dict[str, Function] = field(default_factory=dict)
-    callbacks: dict[str, Callable[..., Any]] = field(default_factory=dict)
-
-    @property
-    def result_types(self) -> list[TensorType]:
-        return [result.tensor_type for result in self.function.results]
-
-    def take_also(self, captures: Sequence[Tensor | Variable]) -> None:
-        """Take exactly these, in this order. The branches of one op must all take the same."""
-        body = self.function.body
-        own = len(body.arguments) - len(self.captures)
-        known = dict(zip(map(id, self.captures), body.arguments[own:]))
-        body.arguments[own:] = [
-            known.get(id(x)) or Value(x._value.type if isinstance(x, Tensor) else HANDLE) for x in captures
-        ]
-        for index, argument in enumerate(body.arguments):
-            argument.index = index
-        self.captures = list(captures)
 
 
 class Trace:
@@ -300,8 +243,3 @@ def _leaked(tensor: Tensor) -> UsageError:
         f"this tensor is out of scope: it was {origin} the trace of '{tensor._trace.name}', and has leaked from it. "
         "Return it from that function, or keep its value in a gk.Variable"
     )
-
-
-def current_trace() -> Trace:
-    assert state.trace is not None
-    return state.trace

@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from graphkiln._spec import Shape, TensorSpec, element_type, shapes_fit, type_of
+from graphkiln._tracing.callees.traced import HANDLE, unique_name
 from graphkiln._tracing.conversion import as_array, holds_tensors
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.indexing import with_slice_replaced
+from graphkiln._tracing.operands.operators import Overloaded
 from graphkiln._tracing.program import evaluate
 from graphkiln._tracing.running.resources import VARIABLES
-from graphkiln._tracing.trace import HANDLE, Tensor, setting, state, unique_name
+from graphkiln._tracing.scopes import setting, state
+from graphkiln._tracing.trace import Tensor
 from graphkiln.dialects.tf.kinds import tf_kind
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.ir.attributes import Array, PartialShape
@@ -26,7 +29,7 @@ from graphkiln.ir.core import Operation
 _OF_INITIAL_VALUE: Any = object()
 
 
-class Variable(Operand):
+class Variable(Overloaded):
     """A tensor that keeps its value between calls. Traced functions read it afresh at each, and may assign to it.
 
     initial_value: a value, or a function of no arguments that gives one.
@@ -222,8 +225,6 @@ class _Assignable:
     _of: tuple[Variable, Any]
 
     def assign(self, value: Any) -> Variable:
-        from graphkiln.ops._indexing import with_slice_replaced
-
         variable, index = self._of
         return variable.assign(with_slice_replaced(variable, index, variable._of_own_dtype(value)))
 

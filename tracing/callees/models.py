@@ -5,24 +5,24 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphkiln._driver import keep_only_main
-from graphkiln._model import Model
 from graphkiln._spec import TensorSpec, shapes_fit, spec_of
-from graphkiln._tracing import tape
-from graphkiln._tracing.concrete import call_traced
-from graphkiln._tracing.dispatch import apply, as_tensor
+from graphkiln._tracing.callees.python import call_numpy
+from graphkiln._tracing.callees.traced import Traced, as_traced, call_traced
+from graphkiln._tracing.dispatch import apply, as_tensor, run_now
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
-from graphkiln._tracing.trace import Traced, state, unique_name
+from graphkiln._tracing.operands.operand import Operand
+from graphkiln._tracing.scopes import state
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import caller_of
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.ir.attributes import FunctionRef
-from graphkiln.ir.core import Module, Operation
+from graphkiln.ir.core import Operation
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.locks import COMPILING
+
+if TYPE_CHECKING:
+    from graphkiln._model import Model
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
@@ -38,7 +38,7 @@ def call_model(model: Model, values: Sequence[Any]) -> list[Any] | None:
         return None
     if state.trace is None:
         again = functools.partial(_call_with, model)
-        return tape.run(lambda *arrays: model._convert_and_call(arrays), list(map(as_tensor, values)), model, again)
+        return run_now(lambda *arrays: model._convert_and_call(arrays), list(map(as_tensor, values)), model, again)
     tensors = [_fitted(value, port.type, port.name) for value, port in zip(values, model._ports)]
     with COMPILING:
         if model not in _inlined:
@@ -46,11 +46,8 @@ def call_model(model: Model, values: Sequence[Any]) -> list[Any] | None:
             _inlined[model] = None if any(map(_has_state, module.walk())) else as_traced(module, "model")
     if (traced := _inlined[model]) is not None:
         return call_traced(traced, tensors)
-    from graphkiln._tracing.callbacks import numpy_function  # which is built on `gk.function`
-
     specs = [TensorSpec(spec.shape, spec.dtype) for spec in model.outputs]
-    results: list[Any] = numpy_function(lambda *arrays: model._convert_and_call(arrays), tensors, specs, name="model")
-    return results
+    return call_numpy(lambda *arrays: model._convert_and_call(arrays), tensors, specs, "model")
 
 
 def _call_with(model: Model, *values: Any) -> list[Any]:
@@ -78,23 +75,3 @@ def _has_state(op: Operation) -> bool:
     holds = bool(made) and not given and caller_of(op) is None
     reads_files = op_type in ("ReadFile", "MatchingFiles", "WriteFile", "RestoreV2", "SaveV2")
     return holds or reads_files or op_type in _CALLBACKS or op.name.startswith("batch.") or "shared_name" in op.attrs
-
-
-def as_traced(module: Module, stem: str) -> Traced:
-    """The module as a function that others may call. Its functions get names that no others have."""
-    keep_only_main(module)
-    names = {name: unique_name(name if name != "main" else stem) for name in module.functions}
-
-    def renamed(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(renamed, item))
-        return (
-            FunctionRef(names[item.name], item.attrs) if isinstance(item, FunctionRef) and item.name in names else item
-        )
-
-    main = module.main
-    for op in module.walk():
-        op.attrs = {name: renamed(item) for name, item in op.attrs.items()}
-    for function in module.functions.values():
-        function.name, function.private, function.attrs = names[function.name], True, {}
-    return Traced(main, [], {function.name: function for function in module.functions.values() if function is not main})

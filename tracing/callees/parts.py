@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkiln._tracing import nest
+from graphkiln._tracing.callees.traced import Traced
 from graphkiln._tracing.concrete import traced_results
-from graphkiln._tracing.trace import Tensor, Trace, Traced, current_trace
+from graphkiln._tracing.scopes import current_trace
+from graphkiln._tracing.trace import Tensor, Trace
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import TensorType
 

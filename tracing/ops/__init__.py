@@ -10,10 +10,10 @@ from typing import Any
 
 from graphkiln._spec import Shape, as_shape, element_type
 from graphkiln._tracing.gradients import stop_gradient
+from graphkiln._tracing.operands.common import publish as _publish
 from graphkiln._tracing.scopes import init_scope, name_scope
 from graphkiln.ops import (
     _arranging,
-    _common,
     _control,
     _making,
     _sequences,
@@ -49,7 +49,7 @@ __all__ += math.__all__
 __all__ += ["TensorShape", "as_dtype", "as_string", "debugging"]
 
 for _module in (_arranging, _control, _making, _sequences, math, debugging, image, linalg, nn, random, signal, strings):
-    _common.publish(_module)
+    _publish(_module)
 
 
 def TensorShape(dims: Any) -> Shape | None:

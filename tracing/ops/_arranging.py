@@ -10,7 +10,18 @@ import numpy as np
 
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fixed, moved, op, rank_of, require_covered
+from graphkiln._tracing.operands.common import (
+    Tensor,
+    alike,
+    axis_in,
+    dtype_of,
+    extents,
+    fixed,
+    moved,
+    op,
+    rank_of,
+    require_covered,
+)
 from graphkiln.ops._making import as_sizes, range, shape
 
 __all__ = [

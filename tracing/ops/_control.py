@@ -16,13 +16,13 @@ from graphkiln._tracing.callees.parts import shared_captures, trace_part
 from graphkiln._tracing.concrete import traced_results
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse, user_location
-from graphkiln._tracing.trace import current_trace, state
+from graphkiln._tracing.operands.common import Tensor, dtype_of, op
+from graphkiln._tracing.scopes import current_trace, state
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.assembly import new_op
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import BOOL, I32
 from graphkiln.ops import math
-from graphkiln.ops._common import Tensor, dtype_of, op
 from graphkiln.ops._making import cast
 
 __all__ = [

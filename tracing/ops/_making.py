@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from graphkiln._composites import RaggedTensor, SparseTensor
-from graphkiln._spec import TensorSpec, element_type, shapes_fit
-from graphkiln._tracing import nest
+from graphkiln._spec import element_type
 from graphkiln._tracing.conversion import as_array, natural_dtype
 from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.basic_ops import cast, convert_to_tensor, ensure_shape, identity
+from graphkiln._tracing.operands.common import Tensor, alike, dtype_of, op
+from graphkiln._tracing.operands.operand import Operand
 from graphkiln.ir.types import BOOL, F32, I32, STRING
-from graphkiln.ops._common import Tensor, alike, dtype_of, op
 
 __all__ = [
     "bitcast",
@@ -45,17 +45,6 @@ __all__ = [
 
 
 @op
-def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Tensor:
-    wanted = dtype if dtype is not None else dtype_hint
-    tensor = as_tensor(value, None if wanted is None else element_type(wanted))
-    if dtype is not None and dtype_of(tensor) != element_type(dtype):
-        raise misuse(
-            f"a tensor of dtype {tensor.dtype} cannot be taken as {element_type(dtype).numpy}; use gk.ops.cast"
-        )
-    return tensor
-
-
-@op
 def constant(value: Any, dtype: Any = None, shape: Sequence[int] | None = None) -> Tensor:
     array = as_array(value, None if dtype is None else element_type(dtype))
     if shape is not None:
@@ -63,14 +52,6 @@ def constant(value: Any, dtype: Any = None, shape: Sequence[int] | None = None) 
             raise misuse(f"{array.size} values do not fill the shape {list(shape)}")
         array = np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
     return as_tensor(array.copy())
-
-
-@op
-def identity(input: Any) -> Any:
-    """Of a tensor, or of each one in a dict, a sparse tensor or the like."""
-    if isinstance(input, list | tuple) or input is None:
-        return apply("Identity", input)
-    return nest.map_leaves(lambda x: apply("Identity", x), input)
 
 
 def is_tensor(x: Any) -> bool:
@@ -90,23 +71,8 @@ def broadcast_dynamic_shape(shape_x: Tensor, shape_y: Tensor) -> Tensor:
 
 
 @op
-def cast(x: Tensor, dtype: Any) -> Tensor:
-    x = as_tensor(x)
-    return x if isinstance(x, Operand) and dtype_of(x) == element_type(dtype) else apply("Cast", x, DstT=dtype)
-
-
-@op
 def bitcast(input: Tensor, type: Any) -> Tensor:
     return apply("Bitcast", input, type=type)
-
-
-@op
-def ensure_shape(x: Tensor, shape: Sequence[int | None] | None) -> Tensor:
-    """`x`, with what `shape` says added to what is known of it. A call fails if that turns out to be wrong."""
-    x, wanted = as_tensor(x), TensorSpec(shape).shape
-    if not shapes_fit(x.shape, wanted):
-        raise misuse(f"Shape of tensor {x.shape} is not compatible with expected shape {wanted}")
-    return x if wanted is None or x.shape == wanted else apply("EnsureShape", x, shape=wanted)
 
 
 @op

@@ -14,10 +14,10 @@ from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse, user_location
 from graphkiln._tracing.gradients import stop_gradient
-from graphkiln._tracing.trace import state
+from graphkiln._tracing.operands.common import Tensor, extents, op, rank_of
+from graphkiln._tracing.scopes import state
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ops._arranging import gather, reshape
-from graphkiln.ops._common import Tensor, extents, op, rank_of
 from graphkiln.ops._control import while_loop
 from graphkiln.ops._making import cast, ensure_shape, zeros
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln.ops._common import Tensor, alike, extents, op, rank_of
+from graphkiln._tracing.operands.common import Tensor, alike, extents, op, rank_of
 
 _Sizes: TypeAlias = "int | Sequence[int] | None"
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from graphkiln._tracing.operands.common import Tensor, alike, op
 from graphkiln.ops import math
-from graphkiln.ops._common import Tensor, alike, op
 from graphkiln.ops._control import Assert, check_numerics
 from graphkiln.ops._making import rank as rank_of
 

@@ -9,10 +9,10 @@ import numpy as np
 from graphkiln._spec import element_type
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import Tensor, dtype_of, extents, fixed, moved, op, rank_of
 from graphkiln.ir.types import F32
 from graphkiln.ops import math
 from graphkiln.ops._arranging import concat, pad, reshape, reverse
-from graphkiln.ops._common import Tensor, dtype_of, extents, fixed, moved, op, rank_of
 from graphkiln.ops._making import cast, ensure_shape
 from graphkiln.ops._sequences import map_fn
 

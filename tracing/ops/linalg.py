@@ -12,8 +12,19 @@ import numpy as np
 
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.basic_ops import matmul
+from graphkiln._tracing.operands.common import (
+    Tensor,
+    alike,
+    axis_in,
+    extents,
+    fixed,
+    moved,
+    of_input,
+    op,
+    rank_of,
+)
 from graphkiln.ops import math
-from graphkiln.ops._common import Tensor, alike, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
 from graphkiln.ops._making import eye
 from graphkiln.ops.math import l2_normalize
 
@@ -103,31 +114,6 @@ def normalize(tensor: Tensor, ord: Any = "euclidean", axis: Any = None) -> tuple
     """The tensor divided by its norm, and that norm."""
     length = norm(tensor, ord, axis, True)
     return math.realdiv(tensor, length), length
-
-
-@op
-def matmul(
-    a: Tensor,
-    b: Tensor,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    adjoint_a: bool = False,
-    adjoint_b: bool = False,
-    a_is_sparse: bool = False,
-    b_is_sparse: bool = False,
-) -> Tensor:
-    """Matrices, or batches of them that broadcast. The hints of sparsity are ignored."""
-    if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
-        raise misuse("Only one of transpose and adjoint can be True for an operand")
-    a, b = alike(a, b)
-    flips = transpose_a or adjoint_a, transpose_b or adjoint_b
-    is_plain = all(x.shape is not None and len(x.shape) == 2 for x in (a, b))
-    if dtype_of(a).kind == "c":  # MatMul transposes, and BatchMatMul takes the adjoint
-        conjugates = (adjoint_a, adjoint_b) if is_plain else (transpose_a, transpose_b)
-        a, b = (math.conj(x) if flag else x for x, flag in zip((a, b), conjugates))
-    if is_plain:
-        return apply("MatMul", a, b, transpose_a=flips[0], transpose_b=flips[1])
-    return apply("BatchMatMulV2", a, b, adj_x=flips[0], adj_y=flips[1])
 
 
 @op

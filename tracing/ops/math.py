@@ -11,8 +11,42 @@ import numpy as np
 from graphkiln._spec import element_type
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
-from graphkiln.ir.types import BOOL, C64, C128, F32, F64, STRING
-from graphkiln.ops._common import Tensor, activation, alike, axis_in, binary, dtype_of, moved, op, rank_of, unary
+from graphkiln._tracing.operands.basic_ops import (
+    abs,
+    add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    conj,
+    divide,
+    equal,
+    floordiv,
+    floormod,
+    greater,
+    greater_equal,
+    invert,
+    less,
+    less_equal,
+    multiply,
+    negative,
+    not_equal,
+    of_complex,
+    pow,
+    subtract,
+)
+from graphkiln._tracing.operands.common import (
+    Tensor,
+    activation,
+    alike,
+    axis_in,
+    binary,
+    dtype_of,
+    moved,
+    op,
+    rank_of,
+    unary,
+)
+from graphkiln.ir.types import C64, C128, F64
 from graphkiln.ops._making import cast, ones_like
 
 __all__ = [
@@ -148,7 +182,7 @@ __all__ = [
     "zeta",
 ]  # fmt: skip
 
-negative, sign, square, sqrt, rsqrt, reciprocal = map(unary, ("Neg", "Sign", "Square", "Sqrt", "Rsqrt", "Reciprocal"))
+sign, square, sqrt, rsqrt, reciprocal = map(unary, ("Sign", "Square", "Sqrt", "Rsqrt", "Reciprocal"))
 exp, expm1, log, log1p, sigmoid = map(unary, ("Exp", "Expm1", "Log", "Log1p", "Sigmoid"))
 sin, cos, tan, asin, acos, atan = map(unary, ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(unary, ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"))
@@ -158,13 +192,12 @@ bessel_i0, bessel_i0e, bessel_i1, bessel_i1e = map(unary, ("BesselI0", "BesselI0
 is_nan, is_inf, is_finite, logical_not = map(unary, ("IsNan", "IsInf", "IsFinite", "LogicalNot"))
 softplus, softsign = map(activation, ("Softplus", "Softsign"))
 
-subtract, multiply, realdiv, pow, maximum, minimum = map(binary, ("Sub", "Mul", "RealDiv", "Pow", "Maximum", "Minimum"))
-floordiv, floormod, truncatediv, truncatemod = map(binary, ("FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod"))
+realdiv, maximum, minimum = map(binary, ("RealDiv", "Maximum", "Minimum"))
+truncatediv, truncatemod = map(binary, ("TruncateDiv", "TruncateMod"))
 divide_no_nan, multiply_no_nan, squared_difference = map(binary, ("DivNoNan", "MulNoNan", "SquaredDifference"))
 xdivy, xlogy, xlog1py = map(binary, ("Xdivy", "Xlogy", "Xlog1py"))
-equal, not_equal, less, less_equal = map(binary, ("Equal", "NotEqual", "Less", "LessEqual"))
-greater, greater_equal, logical_and, logical_or = map(binary, ("Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"))
-mod, logical_xor = floormod, not_equal
+logical_and, logical_or = map(binary, ("LogicalAnd", "LogicalOr"))
+mod, logical_xor, truediv = floormod, not_equal, divide
 scalar_mul = op(lambda scalar, x: multiply(scalar, x))
 reciprocal_no_nan = op(lambda x: divide_no_nan(1, x))
 invert_permutation = unary("InvertPermutation")
@@ -182,75 +215,23 @@ class TopK(NamedTuple):
 
 
 @op
-def add(x: Tensor, y: Tensor) -> Tensor:
-    x, y = alike(x, y)
-    return apply("Add" if dtype_of(x) == STRING else "AddV2", x, y)
-
-
-@op
 def add_n(inputs: Sequence[Tensor]) -> Tensor:
     return apply("AddN", inputs)
 
 
 @op
-def divide(x: Tensor, y: Tensor) -> Tensor:
-    """Python's `/`: integers become float32 if they have up to 16 bits, and otherwise float64."""
-    x, y = alike(x, y)
-    if dtype_of(x).is_integer and x.dtype == y.dtype:
-        x, y = (cast(value, F32 if dtype_of(value).size <= 2 else F64) for value in (x, y))
-    return realdiv(x, y)
-
-
-truediv = divide
-
-
-def _on_bits(logical: str, bitwise: str) -> Callable[..., Any]:
-    def function(x: Tensor, y: Tensor) -> Tensor:
-        x, y = alike(x, y)
-        return apply(logical if dtype_of(x) == BOOL else bitwise, x, y)
-
-    return op(function)
-
-
-bitwise_and, bitwise_or = _on_bits("LogicalAnd", "BitwiseAnd"), _on_bits("LogicalOr", "BitwiseOr")
-bitwise_xor = _on_bits("NotEqual", "BitwiseXor")
-
-
-@op
-def invert(x: Tensor) -> Tensor:
-    x = as_tensor(x)
-    return apply("LogicalNot" if dtype_of(x) == BOOL else "Invert", x)
-
-
-def _of_complex(op_type: str, x: Tensor, of_real: Callable[[Tensor], Tensor]) -> Tensor:
-    x = as_tensor(x)
-    return apply(op_type, x, Tout=F32 if dtype_of(x) == C64 else F64) if dtype_of(x).kind == "c" else of_real(x)
-
-
-@op
-def abs(x: Tensor) -> Tensor:
-    return _of_complex("ComplexAbs", x, functools.partial(apply, "Abs"))
-
-
-@op
 def real(input: Tensor) -> Tensor:
-    return _of_complex("Real", input, functools.partial(apply, "Identity"))
+    return of_complex("Real", input, functools.partial(apply, "Identity"))
 
 
 @op
 def imag(input: Tensor) -> Tensor:
-    return _of_complex("Imag", input, functools.partial(apply, "ZerosLike"))
+    return of_complex("Imag", input, functools.partial(apply, "ZerosLike"))
 
 
 @op
 def angle(input: Tensor) -> Tensor:
-    return _of_complex("Angle", input, lambda x: multiply(cast(less(x, 0), x.dtype), np.pi))
-
-
-@op
-def conj(x: Tensor) -> Tensor:
-    x = as_tensor(x)
-    return apply("Conj" if dtype_of(x).kind == "c" else "Identity", x)
+    return of_complex("Angle", input, lambda x: multiply(cast(less(x, 0), x.dtype), np.pi))
 
 
 @op

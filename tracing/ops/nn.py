@@ -8,9 +8,9 @@ import numpy as np
 
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import Tensor, activation, alike, axis_in, dtype_of, extents, moved, op, rank_of
 from graphkiln.ir.types import F32, F64
 from graphkiln.ops import math, random
-from graphkiln.ops._common import Tensor, activation, alike, axis_in, dtype_of, extents, moved, op, rank_of
 from graphkiln.ops._making import cast
 from graphkiln.ops._windows import (
     atrous_conv2d,

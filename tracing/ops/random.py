@@ -12,10 +12,10 @@ from graphkiln._spec import element_type
 from graphkiln._tracing.concrete import restart_seeded_functions
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import Tensor, op
 from graphkiln._tracing.running import eager
-from graphkiln._tracing.trace import state
+from graphkiln._tracing.scopes import state
 from graphkiln.ops import math
-from graphkiln.ops._common import Tensor, op
 from graphkiln.ops._making import as_sizes
 
 __all__ = [

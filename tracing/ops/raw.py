@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from graphkiln._tracing.dispatch import apply_all, results_by_output
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import op
 from graphkiln.dialects.tf.signatures import Signature, registered_ops, signature_of
-from graphkiln.ops._common import op
 
 _AXES = {"reduction_indices": "axis", "split_dim": "axis", "squeeze_dims": "axis"}
 _RENAMED = {"ExpandDims": {"dim": "axis"}, "Select": {"t": "x", "e": "y"}, "Where": {"input": "condition"}}

@@ -10,10 +10,10 @@ import numpy as np
 from graphkiln._spec import element_type
 from graphkiln._tracing.dispatch import apply, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import Tensor, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
 from graphkiln.ir.types import C64, C128, F32, F64
 from graphkiln.ops import math
 from graphkiln.ops._arranging import gather, pad, reshape, roll
-from graphkiln.ops._common import Tensor, axis_in, dtype_of, extents, fixed, moved, of_input, op, rank_of
 from graphkiln.ops._making import cast, linspace, range
 from graphkiln.ops.linalg import tensordot
 

@@ -10,8 +10,8 @@ import numpy as np
 from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.operands.common import Tensor, dtype_of, extents, of_input, op, rank_of
 from graphkiln.ops import math
-from graphkiln.ops._common import Tensor, dtype_of, extents, of_input, op, rank_of
 
 __all__ = [
     "as_string", "bytes_split", "format", "join", "length", "lower", "reduce_join", "regex_full_match", "regex_replace",

@@ -7,9 +7,9 @@ from typing import Any
 from graphkiln._tracing.conversion import natural_dtype
 from graphkiln._tracing.dispatch import apply, as_tensor
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.operators import Operand
+from graphkiln._tracing.operands.common import Tensor, extents, moved, rank_of, require_covered
+from graphkiln._tracing.operands.operand import Operand
 from graphkiln.ir.types import I32, I64
-from graphkiln.ops._common import Tensor, extents, moved, rank_of, require_covered
 
 _VALID = "Only integers, slices (`:`), ellipsis (`...`), None, and integer or boolean tensors are valid indices"
 

@@ -13,8 +13,8 @@ from graphkiln._spec import element_type
 from graphkiln._tracing.conversion import firmness, natural_dtype
 from graphkiln._tracing.dispatch import apply, apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.scopes import name_scope
-from graphkiln._tracing.trace import state
+from graphkiln._tracing.operands.operand import is_traced
+from graphkiln._tracing.scopes import name_scope, state
 from graphkiln.ir.types import DType
 
 Tensor: TypeAlias = Any
@@ -37,7 +37,7 @@ def op(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         with name_scope(name):
             scope, result = state.scope, function(*args, **kwargs)
-        last = result._value.op if state.trace is not None and getattr(result, "is_traced", False) else None
+        last = result._value.op if state.trace is not None and is_traced(result) else None
         if last is not None and state.trace is not None and last.location.node.startswith(scope):
             last.location = last.location._replace(node=state.trace.claim(scope[:-1]))
         return result
@@ -51,7 +51,10 @@ def publish(module: ModuleType) -> None:
     """Name a module's functions as users know them, for Python's messages and for pickle."""
     for name in module.__all__:
         function = getattr(module, name)
-        if inspect.isfunction(function) and function.__qualname__ not in vars(sys.modules[function.__module__]):
+        if not inspect.isfunction(function):
+            continue
+        home = function.__module__
+        if not home.startswith("graphkiln.ops") or function.__qualname__ not in vars(sys.modules[home]):
             function.__module__ = module.__name__
             for named in (function, getattr(function, "__wrapped__", function)):
                 named.__name__ = named.__qualname__ = name
