@@ -1,6 +1,7 @@
-"""A folder imports only from itself and the folders before it."""
+"""A folder imports only from itself and the folders before it, and no file imports itself by way of others."""
 
 import ast
+import graphlib
 import tomllib
 from pathlib import Path
 
@@ -11,6 +12,8 @@ LAYERS = [
     *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends"),
     *("compiler", "tracing", "serving", "tools"),
 ]
+PICKLED_BY = ("graphkiln._model", "graphkiln._artifact")
+"""The one way back: the pickle of a model has to name the function that loads one."""
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 
 
@@ -24,13 +27,16 @@ FILES = {module_of(file): file for layer in LAYERS for file in sorted((ROOT / la
 
 
 def imported_modules(node):
-    """Also those that a function imports late, but not those that are only for type checking."""
+    """Also those that a function imports late or by a string, but not those that are only for type checking."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         assert node.level == 0, "a relative import hides the layer that it reaches"
         names = (f"{node.module}.{alias.name}" for alias in node.names)
         yield from (name if name in FILES else node.module for name in names)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "resolve_name")):
+        names = (name.value.partition(":")[0] for name in node.args[:1] if isinstance(name, ast.Constant))
+        yield from (name for name in names if name.startswith("graphkiln"))
     is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
     for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
         yield from imported_modules(child)
@@ -69,6 +75,43 @@ def test_imports_go_one_way():
 )
 def test_a_wrong_import_is_caught(folder, line):
     assert len(violations(folder, line)) == 1
+
+
+def modules_run_by(importer, source):
+    """An import also runs the packages around its module, unless they are around the importer too."""
+    for module in imported_modules(ast.parse(source)):
+        yield module
+        while (module := module.rpartition(".")[0]) and not f"{importer}.".startswith(f"{module}."):
+            yield module
+
+
+def cycle_among(sources):
+    """The modules of one cycle, or none."""
+    graph = {name: {m for m in modules_run_by(name, text) if (name, m) != PICKLED_BY} for name, text in sources.items()}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_no_import_leads_back_to_its_file():
+    assert cycle_among({name: file.read_text() for name, file in FILES.items()}) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "cycle"),
+    [
+        ("import graphkiln", {"graphkiln", "b", "c"}),
+        ("def f():\n    from b import name", {"b", "c"}),
+        ("importlib.import_module('graphkiln')", {"graphkiln", "b", "c"}),
+        ("pkgutil.resolve_name('graphkiln:name')", {"graphkiln", "b", "c"}),
+        ("import b.inner", {"b", "c"}),
+        ("if TYPE_CHECKING:\n    import graphkiln", set()),
+    ],
+)
+def test_a_cycle_is_caught(source, cycle):
+    assert set(cycle_among({"graphkiln": "import b", "b": "import c", "c": source})) == cycle
 
 
 def test_every_package_is_in_the_wheel():
