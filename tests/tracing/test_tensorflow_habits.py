@@ -150,3 +150,8 @@ def test_ops_are_pickled_and_named_by_position():
             assert pickle.loads(pickle.dumps(function)) is function
     f = gk.function(lambda x: ops.exp(ops.add(x, x, "twice")), [gk.TensorSpec([])])
     assert "twice" in {node.name for node in gk.export_graph_def(f).node}
+
+
+def test_every_raw_op_that_is_listed_can_be_looked_up():
+    assert [getattr(ops.raw, name).__name__ for name in dir(ops.raw)] == dir(ops.raw)
+    assert repr(ops.raw.Unique(x=[1, 1])).startswith("Unique(y=")

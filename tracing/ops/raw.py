@@ -40,7 +40,8 @@ def _function(signature: Signature) -> Callable[..., typing.Any]:
         parameters.append(inspect.Parameter(_spelled(signature, name), inspect.Parameter.KEYWORD_ONLY, default=default))
     declared = inspect.Signature(parameters)
     make: typing.Any = collections.namedtuple
-    results = make(signature.name.lstrip("_"), [a.name for a in signature.outputs], rename=True)
+    results = make("Results", [a.name for a in signature.outputs], rename=True)
+    results.__name__ = results.__qualname__ = signature.name.lstrip("_")  # which need not be an identifier
 
     def call(*args: typing.Any, **kwargs: typing.Any) -> typing.Any:
         try:
