@@ -1,6 +1,6 @@
 """The time from the start of a process to `gk.load`'s first result, and the same model's answer in a C program.
 
-python benchmarks/artifacts.py CASE_FOLDER    # one of make_models.py's
+python benchmarks/artifacts.py CASE_FOLDER    # one of models/make_models.py's
 """
 
 import os

@@ -1,6 +1,6 @@
 """Scores one million and ten million records with `graphkiln run --records`, and compares the peaks of memory.
 
-python benchmarks/scoring_memory.py [--format tfrecord|csv|jsonl] [--millions 1,10]
+python benchmarks/stress/scoring_memory.py [--format tfrecord|csv|jsonl] [--millions 1,10]
 
 The model has four features, a hidden layer and one output; for TFRecord it parses the examples itself. The records
 come through a pipe and the rows leave through another, where they are counted. It fails if the peak grows by 2%.
@@ -24,7 +24,7 @@ import numpy as np
 from graphkiln._formats.record_streams import framed
 from graphkiln._formats.schema import message_class
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.graph_builder import Graph, shape_attr
 
 FEATURES = ("age", "income", "visits", "tenure")

@@ -1,13 +1,13 @@
 """64 threads send 100,000 tagged requests, one in twenty malformed. Exits 1 if any gets what is not its own.
 
-python benchmarks/batch_stress.py    # needs the `test` extra
+python benchmarks/stress/batch_stress.py    # needs the `test` extra
 """
 
 import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from support.batch_stress import mismatches
 

@@ -1,6 +1,6 @@
 """A million calls from 8 threads, then 500 compile-and-drop cycles. Exits 1 on a wrong answer or if memory grows.
 
-python benchmarks/soak.py    # Linux only
+python benchmarks/stress/soak.py    # Linux only
 """
 
 import gc
@@ -14,7 +14,7 @@ import numpy as np
 
 import graphkiln as gk
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from support.graph_builder import Graph
 

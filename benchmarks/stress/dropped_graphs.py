@@ -1,6 +1,6 @@
 """Builds, runs and drops 1,000 graphs with callbacks. Exits 1 if a callback stays alive or memory keeps growing.
 
-python benchmarks/dropped_graphs.py [TARGET]    # Linux only
+python benchmarks/stress/dropped_graphs.py [TARGET]    # Linux only
 """
 
 import gc
@@ -15,7 +15,7 @@ import numpy as np
 
 import graphkiln as gk
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from support.graph_builder import Graph
 

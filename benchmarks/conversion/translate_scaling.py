@@ -1,6 +1,6 @@
 """Times the converter and the parser on a chain of nodes, at several sizes.
 
-    python benchmarks/translate_scaling.py [NODES ...]
+    python benchmarks/conversion/translate_scaling.py [NODES ...]
 
 Each figure is a whole command in a fresh process. The exit status is 1 if a target is missed: at 20,000 nodes,
 5 s to translate and 10 s to parse, and at the largest size at most 1.5 times as long a node as at the smallest.
