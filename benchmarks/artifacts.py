@@ -3,6 +3,7 @@
 python benchmarks/artifacts.py CASE_FOLDER    # one of models/make_models.py's
 """
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -52,4 +53,6 @@ def main(case_folder: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case_folder")
+    sys.exit(main(**vars(parser.parse_args())))

@@ -6,6 +6,7 @@ CASE is a folder with case.json and data.npz. The requests are single rows of it
 the model leaves the second extent open.
 """
 
+import argparse
 import json
 import sys
 import time
@@ -46,4 +47,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    main(**vars(parser.parse_args()))

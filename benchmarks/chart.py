@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -42,4 +42,7 @@ def main(race: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("race", type=Path)
+    parser.add_argument("out", type=Path)
+    main(**vars(parser.parse_args()))

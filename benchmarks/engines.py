@@ -5,6 +5,7 @@ A worker answers each line of its input with one line of JSON: `load FOLDER` loa
 
 from __future__ import annotations
 
+import argparse
 import functools
 import json
 import os
@@ -189,4 +190,8 @@ def serve(engine: str, settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Settings(*json.loads(sys.argv[2])))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("engine", choices=LOADERS)
+    parser.add_argument("settings", type=json.loads)
+    options = parser.parse_args()
+    serve(options.engine, Settings(*options.settings))

@@ -8,6 +8,7 @@ convolution on wider operands.
 
 from __future__ import annotations
 
+import argparse
 import json
 import multiprocessing
 import os
@@ -31,11 +32,11 @@ def measure(folder: Path, amp: str | None) -> tuple[float, float, list[str]]:
     return peak, error, re.findall(r'"prim\.(?:dot|conv)".* : \((.*)\) ->', model.ir("prim")) if amp else []
 
 
-def main() -> int:
+def main(folders: list[Path]) -> int:
     os.environ["GRAPHKILN_CACHE_MIB"] = "0"
     status = 0
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for folder in map(Path, sys.argv[1:]):
+        for folder in folders:
             (wide, _, _), (peak, error, operands) = (pool.apply(measure, (folder, amp)) for amp in (None, "bfloat16"))
             narrow = sum(types.count("xbf16") == 2 for types in operands)
             print(
@@ -46,4 +47,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path)
+    sys.exit(main(**vars(parser.parse_args())))

@@ -5,6 +5,7 @@ Batches leave as soon as they can, which is the default, or wait up to 10 ms for
 the same machine, and take their share of its cores.
 """
 
+import argparse
 import asyncio
 import contextlib
 import json
@@ -101,4 +102,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     main()

@@ -1,5 +1,6 @@
 """Convert frozen graphs for ONNX Runtime: to_onnx.py CASE_DIR OUT.onnx [CASE_DIR OUT.onnx ...]"""
 
+import argparse
 import json
 import os
 import sys
@@ -43,8 +44,11 @@ def convert(folder: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    for folder, target in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("paths", nargs="+", type=Path, metavar="CASE_DIR OUT.onnx")
+    paths = parser.parse_args().paths
+    for folder, target in zip(paths[::2], paths[1::2], strict=True):
         try:
-            convert(Path(folder), Path(target))
+            convert(folder, target)
         except Exception as error:  # the race then shows that ONNX Runtime does not run this case
             print(f"{folder}: {error}", file=sys.stderr)

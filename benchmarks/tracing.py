@@ -8,6 +8,7 @@ Their losses must agree. The exit status is 1 if a call takes over 15 us or a st
 
 from __future__ import annotations
 
+import argparse
 import os
 import runpy
 import sys
@@ -116,4 +117,5 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     sys.exit(not main())

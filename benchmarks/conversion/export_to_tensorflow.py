@@ -8,6 +8,7 @@ A case is a folder with `case.json`, its model, and `data.npz`, which holds `in_
 
 from __future__ import annotations
 
+import argparse
 import json
 import sys
 import tempfile
@@ -49,9 +50,9 @@ def check(folder: Path, case: dict[str, Any], pipeline: str) -> None:
             np.testing.assert_array_equal(np.asarray(result, expected.dtype), expected)
 
 
-def main() -> int:
+def main(folders: list[Path]) -> int:
     passed = failed = 0
-    for path in sorted(path for folder in sys.argv[1:] for path in Path(folder).rglob("case.json")):
+    for path in sorted(path for folder in folders for path in folder.rglob("case.json")):
         case = json.loads(path.read_text())
         if case.keys().isdisjoint(("signature", "init", "error")):
             for pipeline in PIPELINES:
@@ -66,4 +67,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path)
+    sys.exit(main(**vars(parser.parse_args())))

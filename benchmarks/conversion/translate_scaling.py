@@ -8,6 +8,7 @@ Each figure is a whole command in a fresh process. The exit status is 1 if a tar
 
 from __future__ import annotations
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -48,8 +49,7 @@ def seconds(*arguments: object) -> float:
     return time.perf_counter() - started
 
 
-def main() -> int:
-    sizes = sorted(map(int, sys.argv[1:])) or [20_000, 200_000]
+def main(sizes: list[int]) -> int:
     per_node: dict[str, list[float]] = {command: [] for command in SECONDS_FOR_20000_NODES}
     with tempfile.TemporaryDirectory() as scratch:
         model, text = Path(scratch, "chain.pb"), Path(scratch, "chain.mlir")
@@ -69,4 +69,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("nodes", nargs="*", type=int, default=[20_000, 200_000])
+    sys.exit(main(sorted(parser.parse_args().nodes)))

@@ -5,9 +5,9 @@ About half of the extents are ones that real networks use. The others are awkwar
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import math
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +66,10 @@ def depthwise(rng: Generator) -> tuple[str, int, Model]:
     return convolution(rng, depthwise=True)
 
 
-def main(out: str, count: str = "100", seed: str = "0") -> None:
-    rng = np.random.default_rng(int(seed))
+def main(out: str, count: int, seed: int) -> None:
+    rng = np.random.default_rng(seed)
     mix = itertools.cycle([*[matmul, convolution] * 3, convolution, batch_matmul, batch_matmul, depthwise])
-    for number, draw in zip(range(int(count)), mix):
+    for number, draw in zip(range(count), mix):
         name, flops, model = draw(rng)
         while not LEAST_FLOPS <= flops <= MOST_FLOPS:
             name, flops, model = draw(rng)
@@ -77,4 +77,8 @@ def main(out: str, count: str = "100", seed: str = "0") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out")
+    parser.add_argument("count", nargs="?", type=int, default=100)
+    parser.add_argument("seed", nargs="?", type=int, default=0)
+    main(**vars(parser.parse_args()))

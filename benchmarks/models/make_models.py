@@ -7,7 +7,7 @@ batch-norm statistics calibrated so that activations keep a realistic scale thro
 
 from __future__ import annotations
 
-import sys
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -170,7 +170,11 @@ MODELS = [
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("names", nargs="*", help=", ".join(build.__name__ for build in MODELS))
+    options = parser.parse_args()
     for build in MODELS:
-        if len(sys.argv) == 2 or build.__name__ in sys.argv[2:]:
+        if not options.names or build.__name__ in options.names:
             keras.utils.set_random_seed(0)
-            write_case(Path(sys.argv[1]) / build.__name__, *build(np.random.default_rng(0)), static=build is not minilm)
+            write_case(options.out / build.__name__, *build(np.random.default_rng(0)), static=build is not minilm)

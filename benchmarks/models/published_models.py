@@ -6,8 +6,8 @@ differ in the sizes of their inputs. `graphkiln verify CASE/saved_model --record
 
 from __future__ import annotations
 
+import argparse
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,5 +69,9 @@ def export(out: Path, name: str, published: Published) -> None:
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[2:] or MODELS:
-        export(Path(sys.argv[1]), chosen, MODELS[chosen])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("names", nargs="*", help=", ".join(MODELS))
+    options = parser.parse_args()
+    for chosen in options.names or MODELS:
+        export(options.out, chosen, MODELS[chosen])

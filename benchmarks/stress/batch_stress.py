@@ -3,6 +3,7 @@
 python benchmarks/stress/batch_stress.py    # needs the `test` extra
 """
 
+import argparse
 import sys
 import time
 from pathlib import Path
@@ -26,4 +27,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     sys.exit(main())

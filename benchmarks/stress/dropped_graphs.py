@@ -3,6 +3,7 @@
 python benchmarks/stress/dropped_graphs.py [TARGET]    # Linux only
 """
 
+import argparse
 import gc
 import os
 import sys
@@ -53,7 +54,7 @@ def build_and_run(number: int, target: str) -> weakref.ref[Any]:
     return weakref.ref(add)
 
 
-def main(target: str = "cpu") -> int:
+def main(target: str) -> int:
     callbacks, marks = [], {}
     for number in range(1, GRAPHS + 1):
         callbacks.append(build_and_run(number, target))
@@ -67,4 +68,6 @@ def main(target: str = "cpu") -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("target", nargs="?", default="cpu")
+    sys.exit(main(**vars(parser.parse_args())))

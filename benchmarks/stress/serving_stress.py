@@ -3,6 +3,7 @@
 Every answer and every error is checked. Each version holds a table of 16 MB, so one that is not freed shows.
 """
 
+import argparse
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from support.serving.stress import NAME, Stress, tagged_model
 TABLE_ROWS = 2_000_000
 
 
-def main(requests: int = 100_000) -> None:
+def main(requests: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_version(folder, 1, tagged_model(1, TABLE_ROWS))
@@ -29,4 +30,6 @@ def main(requests: int = 100_000) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("requests", nargs="?", type=int, default=100_000)
+    main(**vars(parser.parse_args()))

@@ -3,6 +3,7 @@
 python benchmarks/stress/soak.py    # Linux only
 """
 
+import argparse
 import gc
 import os
 import sys
@@ -78,4 +79,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     sys.exit(main())
