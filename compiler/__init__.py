@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from graphkiln._composites import RaggedTensor, SparseTensor
     from graphkiln._convert import convert_graph_def, import_graphdef
     from graphkiln._model import Model
-    from graphkiln._sessions.session import Session
+    from graphkiln._session import Session
     from graphkiln._spec import TensorSpec
     from graphkiln._tracing.batching import batch_function
     from graphkiln._tracing.callbacks import numpy_function, py_function
@@ -90,7 +90,7 @@ _HOMES = {
     "RaggedTensor": "_composites",
     "RaggedTensorSpec": "_tracing.composite_specs",
     "RetracingWarning": "_tracing.errors",
-    "Session": "_sessions.session",
+    "Session": "_session",
     "SparseTensor": "_composites",
     "SparseTensorSpec": "_tracing.composite_specs",
     "Tensor": "_tracing.trace",

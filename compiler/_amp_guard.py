@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphkiln._amp import Amp, op_lists
-from graphkiln._feeds import keys_in_order
+from graphkiln._calls.feeds import keys_in_order
 from graphkiln.dialects.tf.precision_lists import ALLOW, half_type
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.attributes import Array

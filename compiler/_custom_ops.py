@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln._sessions.tensorflow import registered_callback
+from graphkiln._calls.tensorflow import registered_callback
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of, resolved_attrs, tf_kind
 from graphkiln.ir.attributes import PartialShape

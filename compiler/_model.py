@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
+from graphkiln._calls.feeds import describe_inputs, keys_in_order
 from graphkiln._composites import assembled, composite_runs, flat_feeds, parts_of
-from graphkiln._feeds import describe_inputs, keys_in_order
 from graphkiln._spec import TensorSpec, spec_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError

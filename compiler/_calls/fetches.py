@@ -6,8 +6,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from graphkiln._calls.tensorflow import indexed_slices_of
 from graphkiln._composites import parts_of
-from graphkiln._sessions.tensorflow import indexed_slices_of
 from graphkiln.ir.errors import InvalidArgumentError
 
 

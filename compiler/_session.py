@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from graphkiln._amp import warn_if_no_faster
 from graphkiln._build import load
+from graphkiln._calls import tensorflow
+from graphkiln._calls.fetches import flat_feeds, map_nested, name_of
 from graphkiln._composites import from_parts
 from graphkiln._custom_ops import CALLBACK_OPS
 from graphkiln._driver import Compiler, keep_only_main
 from graphkiln._options import Options, Passes
-from graphkiln._sessions import tensorflow
-from graphkiln._sessions.fetches import flat_feeds, map_nested, name_of
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.variables import VariableKey
 from graphkiln.frontend.names import TensorName, canonical_name

@@ -1,0 +1,1 @@
+"""What callers hand to a model or a session: feeds, fetches, and TensorFlow's own objects."""

@@ -1,1 +1,0 @@
-"""`graphkiln.Session`, and what it takes to stand in for TensorFlow's."""
