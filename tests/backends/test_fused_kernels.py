@@ -202,13 +202,15 @@ def test_a_random_program_between_guard_pages(seed, side, monkeypatch):
 def test_guard_pages_catch_a_kernel_that_strays(side, start):
     script = f"""
 import numpy as np
+from graphkiln._options import Options
+from graphkiln.backends.backend import open_backend
 from graphkiln.dialects.prim.views import SLICE
-from support.programs import on_cpu
-from support.programs import build
+from support.programs import build, no_host, planned_for
 x = np.ones(10, np.float32)
-function = build(lambda b, x: b.mul(b.slice(x, (1,), (9,)), 3), x)
-next(op for op in function.body if op.kind is SLICE).attrs["start"] = ({start},)
-on_cpu(function, threads=1).run(x)
+backend = open_backend(Options(threads=1).with_defaults())
+module = planned_for(backend, build(lambda b, x: b.mul(b.slice(x, (1,), (9,)), 3), x))
+next(op for op in module.walk() if op.kind is SLICE).attrs["start"] = ({start},)  # after the verifier has run
+backend.compile(module, no_host).run(x)
 """
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     for setting, status in (("", 0), (side, -signal.SIGSEGV)):
