@@ -29,7 +29,7 @@ def _operands(task: Task, op: Operation) -> list[Val]:
 def emit_scatter(launcher: Launcher, nest: Nest, schedule: Serial) -> None:
     op = nest.main
     x, indices, _ = op.operands
-    task = launcher.share(1, items=1, cycles=0)
+    task = launcher.alone()
     f, evaluator, dtype = task.f, task.evaluator, x.dtype
     source, rows, updates = _operands(task, op)
     update, row, column = Symbol(), Symbol(), Loop(0, dims.product(x.shape[1:]))

@@ -48,6 +48,11 @@ class Launcher:
     def threads(self) -> Val:
         return self.f.arguments[0].word(Context.THREADS)
 
+    def alone(self) -> Task:
+        """A task of one item, in the launcher itself."""
+        f, (_, output, *operands) = self.f, self.f.arguments[: 1 + self._pointers]
+        return Task(f, Evaluator(f, operands, self.isa.vector_bytes), output, f.const(0), f.const(1), [])
+
     def share(self, grain_cycles: int, items: Operand, cycles: Operand, extras: Sequence[Val] = ()) -> Task:
         """Run a new task on `items` items of about `cycles` each, shared if each thread gets its grain."""
         f, (context, *values) = self.f, (*self.f.arguments, *extras)
