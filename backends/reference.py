@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions
-from graphkiln.dialects.loop.kernels import ITERATION, KERNEL
+from graphkiln.dialects.loop.kernels import ITERATION, KERNEL, own_attrs
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
@@ -126,7 +126,7 @@ class ReferenceExecutable:
                 raise InvalidArgumentError(f"{op.name} is not a primitive", op.location)
             used = set(op.operands).union(*map(self._plan, op.regions))
             dying = [v for v in (*used, *op.results) if v not in live and v.op is not None and v.op.parent is region]
-            attrs = _own_attrs(op)
+            attrs = own_attrs(op)
             steps.append(_Step(op, attrs, op.kind is not READ_DIM and any(exprs_in(attrs)), dying))
             live.difference_update(op.results)
             live |= used
@@ -208,13 +208,8 @@ class ReferenceExecutable:
         frame.define(op.results, items, op.binds)
 
 
-def _own_attrs(op: Operation) -> Attributes:
-    """Without the notes that passes leave on any operation, such as `loop.buffers`."""
-    return {name: value for name, value in op.attrs.items() if "." not in name}
-
-
 def _host_call(op: Operation) -> HostCall:
-    attrs = {name: value for name, value in _own_attrs(op).items() if name not in ("handler", "binds")}
+    attrs = {name: value for name, value in own_attrs(op).items() if name not in ("handler", "binds")}
     return HostCall(
         op.attrs["handler"],
         attrs,

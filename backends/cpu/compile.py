@@ -17,6 +17,7 @@ from graphkiln.backends.llvm import code
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT, SLOTS
 from graphkiln.dialects.loop.target import CpuTarget, Target, required_target
+from graphkiln.dialects.loop.verifier.buffers import require_whole_plan
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.limits import WEIGHT_BYTES
@@ -67,6 +68,7 @@ class CpuBackend:
         return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
 
     def listing(self, module: Module, stage: str) -> str:
+        require_whole_plan(module.main)
         return _text(stage, module, self.write_entry(module)[1].text(), self._machine)
 
     def write_entry(self, module: Module) -> tuple[EntryWriter, code.Module]:

@@ -12,6 +12,7 @@ from graphkiln.backends.ptx.kernels.library import KernelLibrary
 from graphkiln.backends.ptx.planner import write_plan
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.loop.target import GpuTarget, Target, required_target
+from graphkiln.dialects.loop.verifier.buffers import require_whole_plan
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
@@ -64,6 +65,7 @@ class GpuBackend:
         return GpuExecutable(self.generate(module), self._driver(), bind_host)
 
     def listing(self, module: Module, stage: str) -> str:
+        require_whole_plan(module.main)
         code = self.generate(module)
         plan = "".join(f"// {line} \n" for line in code.text("plan").splitlines())
         return code.text(stage) + (f"\n// The launch plan\n//\n{plan}" if stage == "ptx" else "")

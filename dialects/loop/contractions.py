@@ -110,6 +110,12 @@ def _conv_type(
     groups, depth = packed.shape[0], _packed_depth(x, packed, columns, packing, accumulate)
     require_same("the inner extents", (x.shape[-1] * taps, depth * groups))
     require(packed.shape[-2] % taps == 0, "an element of a panel cannot hold rows of two taps")
+    if not isinstance(x.shape[-1], int):  # so no row of zeros is known to be long enough
+        reach = (
+            (n - 1) * stride + (k - 1) * dilation for n, stride, k, dilation in zip(size, strides, window, dilations)
+        )
+        is_padded = any(low) or any(map(dims.known_le, x.shape[1:], reach))
+        require(not is_padded, "with unknown channels, a convolution's input must be padded beforehand")
     return TensorType((x.shape[0], *size, groups * columns), accumulate)
 
 

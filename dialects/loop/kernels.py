@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from graphkiln.dialects.prim.primitive import Primitive, require
+from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import RESHAPE
 from graphkiln.ir import dims
+from graphkiln.ir.attributes import Attributes
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
 from graphkiln.ir.types import ListType, TensorType, lives_on_host
@@ -82,6 +84,18 @@ def arena_bytes(value: Value) -> int | None:
         return None
     size = dims.product(value.shape) * value.dtype.size
     return -(-max(size, 1) // ARENA_ALIGNMENT) * ARENA_ALIGNMENT if isinstance(size, int) else None
+
+
+def own_attrs(op: Operation) -> Attributes:
+    """Without the notes that passes leave on any operation, such as `loop.buffers`."""
+    return {name: value for name, value in op.attrs.items() if "." not in name}
+
+
+def needs_kernel(op: Operation) -> bool:
+    """Whether it computes a tensor in native memory from others, which only a kernel can do."""
+    if not isinstance(op.kind, Primitive) or not op.results or op.kind in (ALIAS, COPY, CONSTANT, DIMS):
+        return False
+    return all(isinstance(v.type, TensorType) and not lives_on_host(v.type) for v in (*op.operands, op.result))
 
 
 def is_in_kernel(op: Operation) -> bool:

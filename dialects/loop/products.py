@@ -95,8 +95,7 @@ def _convolution(op: Operation) -> Product:
     placement = (op.attrs[name] for name in ("window", "strides", "dilations", "low", "size"))
     for p, extent, taps, stride, dilation, low, size in zip(position, x.shape[1:], *placement):
         stays_inside = low == 0 and dims.known_le((size - 1) * stride + (taps - 1) * dilation + 1, extent)
-        # With unknown channels there can be no row of zeros that is long enough, so pack-weights has padded the input.
-        is_padded = not stays_inside and isinstance(channels, int)
+        is_padded = not stays_inside and isinstance(channels, int)  # else the input was padded beforehand
         window.append(WindowAxis(taps, dilation, p * stride - low, extent, is_padded))
     if window and groups == 1 and window[-1].dilation == 1 and not window[-1].is_padded:
         depth, window[-1] = channels * window[-1].taps, window[-1]._replace(taps=1)

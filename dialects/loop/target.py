@@ -15,8 +15,6 @@ OLDEST_CAPABILITY = 75
 
 CPU_ARCHS = {"avx512": (64, 32), "avx2": (32, 16), "baseline": (16, 16), "neon": (16, 32)}
 """The bytes in a vector register, and how many such registers there are."""
-_MOST_TILE_ROWS = 8
-"""Each row of a tile takes a general register for its pointer."""
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}
 _USUAL_SHARED_KIB = 99
 
@@ -55,12 +53,9 @@ class CpuTarget:
         return self.arch == "avx512"
 
     @property
-    def panel_vectors(self) -> int:
-        return self.registers // 8
-
-    def tile_rows(self, vectors: int) -> int:
-        """As many as leave registers for one row of the panel, a broadcast element and a product."""
-        return min(_MOST_TILE_ROWS, (self.registers - vectors - 2) // vectors)
+    def most_tile_vectors(self) -> int:
+        """A tile of one row takes two registers for each, and one for the broadcast element."""
+        return (self.registers - 1) // 2
 
     def runs(self, other: Target) -> bool:
         return isinstance(other, CpuTarget) and other.arch == self.arch and other.has_bf16 <= self.has_bf16
@@ -134,3 +129,9 @@ def required_target(module: Module, kind: type[_T]) -> _T:
         device, found = kind.__name__[:3].upper(), f"is for {target.arch}" if target else "records no target"
         raise InvalidArgumentError(f"this needs IR for a {device} (see target-{device.lower()}), but it {found}")
     return target
+
+
+def refuse_other_targets(module: Module, kind: type[_T]) -> None:
+    """For a pass that needs none of a target's figures, but whose results only this kind can run."""
+    if target_of(module) is not None:
+        required_target(module, kind)

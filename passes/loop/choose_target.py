@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, record_target, required_target, target_of
+from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target, record_target, required_target, target_of
+from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
@@ -20,7 +21,7 @@ def target_cpu(module: Module, *, arch: str = "") -> None:
         from graphkiln.runtime.processor import default_arch, host_target  # only now, since it loads LLVM
 
         record_target(module, CpuTarget.named(arch) if arch else host_target(default_arch()))
-    _require_same(required_target(module, CpuTarget).arch, arch and CpuTarget.named(arch).arch)
+    _require_suited(module, required_target(module, CpuTarget), arch and CpuTarget.named(arch).arch)
 
 
 @register_pass("target-gpu")
@@ -31,9 +32,10 @@ def target_gpu(module: Module, *, arch: str = "", tf32: bool = False) -> None:
     """
     if target_of(module) is None:
         record_target(module, GpuTarget.named(arch or DEFAULT_GPU, tf32=tf32))
-    _require_same(required_target(module, GpuTarget).arch, arch and GpuTarget.named(arch).arch)
+    _require_suited(module, required_target(module, GpuTarget), arch and GpuTarget.named(arch).arch)
 
 
-def _require_same(recorded: str, asked: str) -> None:
-    if asked not in ("", recorded):
-        raise InvalidArgumentError(f"the module is for {recorded} already, and cannot become one for {asked}")
+def _require_suited(module: Module, target: Target, asked: str) -> None:
+    if asked not in ("", target.arch):
+        raise InvalidArgumentError(f"the module is for {target.arch} already, and cannot become one for {asked}")
+    require_all_for_target(module, target)

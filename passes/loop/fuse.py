@@ -13,12 +13,20 @@ from typing import NamedTuple
 from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
 from graphkiln.dialects.loop.indexing import Loop, LoopSpace
-from graphkiln.dialects.loop.kernels import ALIAS, APART, COPY, KERNEL, LONGEST_CHAIN, UNROUNDED, is_mixed_precision
+from graphkiln.dialects.loop.kernels import (
+    ALIAS,
+    APART,
+    KERNEL,
+    LONGEST_CHAIN,
+    UNROUNDED,
+    is_mixed_precision,
+    needs_kernel,
+)
 from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
-from graphkiln.dialects.prim.primitive import Index, Primitive, View
+from graphkiln.dialects.prim.primitive import Index, View
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
@@ -27,7 +35,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.location import Location
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import BF16, F16, TensorType, lives_on_host
+from graphkiln.ir.types import BF16, F16, lives_on_host
 from graphkiln.passes.loop import tuning
 
 _BEYOND_MAX_OPS = 2
@@ -236,9 +244,9 @@ def _is_rearranged(packed: Value) -> bool:
 
 def _is_numeric(op: Operation) -> bool:
     """Whether `op` is a primitive from tensors in native memory to one more, in a form that a kernel can hold."""
-    if not isinstance(op.kind, Primitive) or not op.results or op.kind in (ALIAS, COPY, DOT, CONV):
-        return False
-    return all(isinstance(v.type, TensorType) and not lives_on_host(v.type) for v in (*op.operands, op.result))
+    if op.kind in (CONSTANT, DIMS):
+        return not lives_on_host(op.result.type)
+    return needs_kernel(op) and op.kind not in (DOT, CONV)
 
 
 def _outline(root: Operation, members: list[Operation]) -> None:

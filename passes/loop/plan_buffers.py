@@ -17,11 +17,14 @@ from graphkiln.dialects.loop.kernels import (
     RELEASE,
     SLOTS,
     arena_bytes,
+    needs_kernel,
     slot_kind,
 )
+from graphkiln.dialects.loop.target import CpuTarget, refuse_other_targets
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import ListType, lives_on_host
 from graphkiln.passes.analysis.ownership import LastReads, Ties, delay_updates, operations_in, source_of
@@ -37,8 +40,14 @@ def plan_buffers(module: Module, *, borrow: bool = False) -> None:
     It sets `loop.buffers` and `loop.consumes` on operations, and `loop.arena` and `loop.slots` on the function.
     A plan that is there already is made afresh.
     """
+    if borrow:
+        refuse_other_targets(module, CpuTarget)
     for function in module.functions.values():
         body = function.body
+        if loose := next(filter(needs_kernel, operations_in(body)), None):
+            raise InvalidArgumentError(
+                f"{loose.name} is in no kernel; run pack-weights or tile-contractions, and then fuse", loose.location
+            )
         _forget_plan(body)
         delay_updates(body)
         read_only, writable = (_lent(body, how) if borrow else {} for how in ("read_only", "writable"))

@@ -10,7 +10,6 @@ from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.records import SCHEDULE, Empty, Schedule
 from graphkiln.dialects.loop.target import CpuTarget, Target, target_of
-from graphkiln.dialects.loop.verifier.kernels import require_for_target
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError, OpError
@@ -57,6 +56,4 @@ def _schedule_kernels(function: Function, target: Target) -> None:
 def _choose(nest: Nest, target: Target) -> Schedule:
     if nest.is_empty:
         return Empty()
-    if nest.head is not None:
-        require_for_target(nest.head, target)
     return cpu.choose(nest, target) if isinstance(target, CpuTarget) else gpu.choose(nest, target)

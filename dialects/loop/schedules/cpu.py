@@ -227,7 +227,7 @@ def panel_vectors(packed: Value, target: CpuTarget) -> int:
     width, lanes = packed.shape[-1], target.vector_bytes // packed.dtype.size
     assert isinstance(width, int)
     require(
-        width % lanes == 0 and 2 * (width // lanes) < target.registers,
+        width % lanes == 0 and width // lanes <= target.most_tile_vectors,
         f"the weights are packed for another processor: panels {width} wide do not suit {target.arch},"
         f" which has {target.registers} registers of {lanes} lanes",
     )

@@ -14,9 +14,11 @@ from graphkiln.dialects.loop.kernels import (
     KERNEL,
     SLOTS,
     arena_bytes,
+    is_in_kernel,
     slot_kind,
 )
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 
@@ -41,6 +43,16 @@ def verify_plan(function: Function) -> None:
     if BUFFERS in function.attrs:
         walk.write(held, [x for x in function.arguments if slot_kind(x) == "host"], function.attrs[BUFFERS])
     walk.region(function.body, held)
+
+
+def require_whole_plan(function: Function) -> None:
+    """For code that is made with no `plan-buffers` before it."""
+    advice = "which the pass `plan-buffers` gives it"
+    for name in (ARENA, SLOTS, BUFFERS):
+        require(name in function.attrs, f"a function needs a {name}, {advice}")
+    for op in function.body.walk():
+        if op.results and op.kind not in (ALIAS, CONSTANT) and BUFFERS not in op.attrs and not is_in_kernel(op):
+            raise InvalidArgumentError(f"{op.name} needs a {BUFFERS}, {advice}", op.location)
 
 
 class _Walk:

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.indexing import LoopSpace
-from graphkiln.dialects.loop.kernels import LONGEST_CHAIN, RELEASE
+from graphkiln.dialects.loop.kernels import ITERATION, LONGEST_CHAIN, RELEASE
 from graphkiln.dialects.loop.nests import UNFUSED, Nest, nests_in, values_behind
 from graphkiln.dialects.loop.products import row_stride
 from graphkiln.dialects.loop.schedules.cpu import panel_vectors
@@ -14,14 +14,15 @@ from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target
 from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
-from graphkiln.dialects.prim.control import YIELD
+from graphkiln.dialects.prim.control import WHILE, YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, View, require
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation, Region, Value
+from graphkiln.ir.core import Module, Operation, Region, Value
+from graphkiln.ir.errors import OpError
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import TensorType, lives_on_host
 
@@ -33,7 +34,20 @@ _ONLY_FOR: dict[OpKind, type[Target]] = {
 _ADDRESSING = (PAD, IOTA, CONSTANT, DIMS)
 
 
+def require_all_for_target(module: Module, target: Target) -> None:
+    """For a module that is given its target only now."""
+    for op in module.walk():
+        try:
+            if op.kind in _ONLY_FOR or op.kind is WHILE:
+                require_for_target(op, target)
+        except OpError as error:
+            error.location = error.location or op.location
+            raise
+
+
 def require_for_target(op: Operation, target: Target) -> None:
+    is_counted = ITERATION in op.attrs and isinstance(target, CpuTarget)
+    require(not is_counted, f"{ITERATION} is for a GPU, but the module's target is {target.arch}")
     owner = _ONLY_FOR.get(op.kind, type(target))
     device = "CPU" if owner is CpuTarget else "GPU"
     require(isinstance(target, owner), f"{op.name} is for a {device}, but the module's target is {target.arch}")

@@ -64,7 +64,6 @@ def _verify_operation(op: Operation, target: Target | None) -> None:
     if ITERATION in attrs:
         is_bound = isinstance(attrs[ITERATION], Symbol) and attrs[ITERATION] in op.binds
         require(is_bound, f"{ITERATION} must be one of the symbols that the loop binds")
-        require(not isinstance(target, CpuTarget), f"{ITERATION} is for a GPU, but the module's target is a CPU")
     if target is not None:
         require_for_target(op, target)
     if op.kind is KERNEL:
@@ -77,6 +76,4 @@ def _verify_schedules(kernel: Operation, nests: list[Nest], target: Target | Non
     if target is None:
         raise InvalidArgumentError(f"a {SCHEDULE} is for one target, so the module needs a {TARGET}")
     for nest, attribute in zip(nests, schedules_of(kernel)):
-        if nest.head is not None:
-            require_for_target(nest.head, target)
         read_schedule(attribute, nest, cpu.KINDS if isinstance(target, CpuTarget) else gpu.KINDS, target)

@@ -19,12 +19,14 @@ from graphkiln.dialects.loop.contractions import (
     WINOGRAD_CONV,
     WINOGRAD_OUTPUT,
 )
-from graphkiln.dialects.loop.kernels import is_mixed_precision
+from graphkiln.dialects.loop.kernels import is_mixed_precision, own_attrs
 from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
+from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
@@ -47,11 +49,13 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
     that the options describe, by default `avx2`.
     """
     if target_of(module) is None:
-        known = (CpuTarget(arch) for arch in CPU_ARCHS)
-        fitting = (t for t in known if (t.vector_bytes, t.panel_vectors) == (vector_bytes or 32, panel_vectors or 2))
-        record_target(module, next(fitting, CpuTarget("avx2")))
+        record_target(module, described := _described_target(vector_bytes or 32, panel_vectors))
+        require_all_for_target(module, described)
     target = required_target(module, CpuTarget)
-    vector_bytes, panel_vectors = vector_bytes or target.vector_bytes, panel_vectors or target.panel_vectors
+    vector_bytes, panel_vectors = vector_bytes or target.vector_bytes, panel_vectors or _widest_panel(target)
+    require(vector_bytes == target.vector_bytes, f"vector-bytes must be {target.vector_bytes} for {target.arch}")
+    most = target.most_tile_vectors
+    require(1 <= panel_vectors <= most, f"panel-vectors must be from 1 to {most} for {target.arch}")
     cache_bytes = cache_bytes or target.l2_bytes
     for function in module.functions.values():
         packer = _Packer(
@@ -60,6 +64,16 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
         patterns = PatternSet(PrimBuilder)
         patterns.on(DOT, CONV)(packer.contraction)
         patterns.apply(function.body)
+
+
+def _widest_panel(target: CpuTarget) -> int:
+    return target.registers // tuning.REGISTERS_FOR_A_PANEL_VECTOR
+
+
+def _described_target(vector_bytes: int, panel_vectors: int) -> CpuTarget:
+    fitting = [target for target in map(CpuTarget, CPU_ARCHS) if target.vector_bytes == vector_bytes]
+    require(bool(fitting), f"no target has vectors of {vector_bytes} bytes")
+    return next((target for target in fitting if panel_vectors <= _widest_panel(target)), fitting[-1])
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class _Packer:
             return zeros
         x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
         may_round = self.rounding.may_change(op.result)
-        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, may_round, **op.attrs)
+        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, may_round, **own_attrs(op))
         return (
             b.emit(CAST, y, dtype=dtype, inserted=True)
             if self.mixed_precision and y.dtype != dtype

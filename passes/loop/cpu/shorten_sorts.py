@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.loop.selecting import TOP
+from graphkiln.dialects.loop.target import CpuTarget, refuse_other_targets
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.reductions import ARGSORT
 from graphkiln.dialects.prim.views import SLICE
@@ -15,6 +16,7 @@ from graphkiln.ir.rewriter import PatternSet
 @register_pass("shorten-sorts")
 def shorten_sorts(module: Module) -> None:
     """Where only the front of a sort is read, as in `TopKV2`, select those elements and leave the rest unsorted."""
+    refuse_other_targets(module, CpuTarget)
     patterns = PatternSet(PrimBuilder)
 
     @patterns.on(SLICE)

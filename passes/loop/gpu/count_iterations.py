@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkiln.dialects.loop.kernels import ITERATION, is_in_kernel
+from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.control import WHILE
@@ -29,6 +30,7 @@ def count_iterations(module: Module) -> None:
 
     That number is the symbol in the loop's `loop.iteration`. Tests and indices that follow from it become dims too.
     """
+    refuse_other_targets(module, GpuTarget)
     patterns = PatternSet(PrimBuilder)
     patterns.on(*_OFFSETS, *_BOUNDED)(_fold)
     for function in module.functions.values():

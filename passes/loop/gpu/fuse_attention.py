@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.loop.tiled import ATTENTION, WIDEST_HEAD, ScoreStep
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
@@ -31,6 +32,7 @@ def fuse_attention(module: Module) -> None:
     It applies when nothing else uses the scores or the weights, and a head has at most 128 features. The weights
     are normalised after the second product, not before it, so the numerics policy must allow it.
     """
+    refuse_other_targets(module, GpuTarget)
     for function in module.functions.values():
         _fuse_in(function)
 

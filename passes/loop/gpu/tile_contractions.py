@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphkiln.dialects.loop.kernels import own_attrs
+from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.loop.tiled import TILED_DOT
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
@@ -29,6 +31,7 @@ def tile_contractions(module: Module) -> None:
     into parts that run side by side, and any that may be very long into blocks, for accuracy. Thin products,
     depthwise convolutions and those of integers become reductions.
     """
+    refuse_other_targets(module, GpuTarget)
     patterns = PatternSet(PrimBuilder)
     patterns.on(DOT, CONV)(_contraction)
     for function in module.functions.values():
@@ -39,7 +42,7 @@ def _contraction(b: PrimBuilder, op: Operation) -> Value:
     if zeros := empty_contraction(b, op):
         return zeros
     x, w = op.operands
-    return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **op.attrs)
+    return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **own_attrs(op))
 
 
 def _is_thin(*extents: dims.Dim) -> bool:

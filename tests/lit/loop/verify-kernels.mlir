@@ -227,3 +227,27 @@ module attributes {loop.target = {arch = "avx2"}} {
     return %0 : tensor<8x8xf32>
   }
 }
+
+// -----
+
+func.func @more_than_a_row_has(%arg0: tensor<2x4xf32>) -> tensor<2x5xi64> {
+  // expected-error@+1 {{a row of 4 has no top 5}}
+  %0 = "loop.top"(%arg0) {count = 5, descending = true} : (tensor<2x4xf32>) -> tensor<2x5xi64>
+  return %0 : tensor<2x5xi64>
+}
+
+// -----
+
+func.func @padding_before_unknown_channels(%arg0: tensor<1x4x?xf32, #gk.dims<[1, 4, c]>>, %arg1: tensor<1x1x?x8xf32, #gk.dims<[1, 1, 2 * c, 8]>>) -> tensor<1x4x8xf32> {
+  // expected-error@+1 {{with unknown channels, a convolution's input must be padded beforehand}}
+  %0 = "loop.conv"(%arg0, %arg1) {accumulate = f32, columns = 8, dilations = [1], low = [1], packing = "plain", size = [4], strides = [1], window = [2]} : (tensor<1x4x?xf32, #gk.dims<[1, 4, c]>>, tensor<1x1x?x8xf32, #gk.dims<[1, 1, 2 * c, 8]>>) -> tensor<1x4x8xf32>
+  return %0 : tensor<1x4x8xf32>
+}
+
+// -----
+
+func.func @padding_after_unknown_channels(%arg0: tensor<1x4x?xf32, #gk.dims<[1, 4, c]>>, %arg1: tensor<1x1x?x8xf32, #gk.dims<[1, 1, 2 * c, 8]>>) -> tensor<1x4x8xf32> {
+  // expected-error@+1 {{with unknown channels, a convolution's input must be padded beforehand}}
+  %0 = "loop.conv"(%arg0, %arg1) {accumulate = f32, columns = 8, dilations = [1], low = [0], packing = "plain", size = [4], strides = [1], window = [2]} : (tensor<1x4x?xf32, #gk.dims<[1, 4, c]>>, tensor<1x1x?x8xf32, #gk.dims<[1, 1, 2 * c, 8]>>) -> tensor<1x4x8xf32>
+  return %0 : tensor<1x4x8xf32>
+}
