@@ -8,6 +8,7 @@ from graphkiln.dialects.prim.movement import PAD
 from graphkiln.dialects.prim.numerics import arithmetic
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.dialects.prim.scalars import MUL
+from graphkiln.dialects.prim.views import require_forward
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape
@@ -31,6 +32,7 @@ def _conv_type(
     x: Value, w: Value, *, strides: tuple[int, ...], dilations: tuple[int, ...], low: Shape, size: Shape, groups: int
 ) -> TensorType:
     require_same("the spatial ranks", (x.rank - 2, w.rank - 2, *map(len, (strides, dilations, low, size))))
+    require_forward(strides, dilations)
     MUL.result_dtype(x.dtype, w.dtype)
     require_same("the input's channels and the filter's", (x.shape[-1], w.shape[-2] * groups))
     require(groups > 0 and w.shape[-1] % groups == 0, f"{groups} groups do not divide {w.shape[-1]} filters")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from graphkiln.ir.core import Operation
-from graphkiln.ir.dims import Shape
+from graphkiln.ir.dims import Dim, Expr, Shape
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind, Trait, close_dialect, register_kind
 from graphkiln.ir.text.printer import print_type
@@ -43,6 +45,9 @@ class Primitive(OpKind):
         register_kind(self)
 
     def verify(self, op: Operation) -> None:
+        for name, (what, fits) in _numeric_attributes(self.infer).items():
+            if name in op.attrs and not fits(op.attrs[name]):
+                raise InvalidArgumentError(f"'{name}' of {self.name} must be {what}")
         try:
             inferred = self.infer(*op.operands, **{k: v for k, v in op.attrs.items() if "." not in k})
         except (TypeError, AttributeError, IndexError) as error:
@@ -67,6 +72,29 @@ class View(Primitive):
         self.source_index = source_index
         self.result_index = result_index
         """The inverse map, for a view that keeps every element exactly once."""
+
+
+def _is_integer(value: object) -> bool:
+    return type(value) is int
+
+
+def _is_dim(value: object) -> bool:
+    return _is_integer(value) or isinstance(value, Expr)
+
+
+_NUMERIC: dict[object, tuple[str, Callable[[Any], bool]]] = {
+    int: ("an integer", _is_integer),
+    Dim: ("a dimension", _is_dim),
+    tuple[int, ...]: ("a list of integers", lambda x: isinstance(x, tuple) and all(map(_is_integer, x))),
+    Shape: ("a list of dimensions", lambda x: isinstance(x, tuple) and all(map(_is_dim, x))),
+}
+
+
+@functools.cache
+def _numeric_attributes(infer: Callable[..., Any]) -> dict[str, tuple[str, Callable[[Any], bool]]]:
+    """A type rule declares them by its annotations, and computes with them unchecked."""
+    hints = inspect.get_annotations(infer, eval_str=True)
+    return {name: _NUMERIC[hint] for name, hint in hints.items() if hint in _NUMERIC}
 
 
 def require(condition: bool, message: str) -> None:

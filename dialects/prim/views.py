@@ -118,6 +118,7 @@ BROADCAST = View("broadcast", _broadcast_type, lambda x, *, shape: np.broadcast_
 
 def _slice_type(x: Value, *, start: Shape, step: Shape, shape: Shape) -> TensorType:
     require_same("the rank and the lengths of start, step and shape", (x.rank, len(start), len(step), len(shape)))
+    require(0 not in step, "a step cannot be 0")
     for extent, first, stride, count in zip(x.shape, start, step, shape):
         for position in (first, first + stride * (count - 1)):
             outside = dims.known_le(position, -1) or dims.known_le(extent, position)
@@ -141,8 +142,14 @@ SLICE = View(
 """Element `i` is the operand's `start + step * i`. Steps may be negative."""
 
 
+def require_forward(strides: Shape, dilations: Shape) -> None:
+    backward = any(isinstance(step, int) and step < 1 for step in (*strides, *dilations))
+    require(not backward, "strides and dilations must be positive")
+
+
 def _windows_type(x: Value, *, window: Shape, strides: Shape, dilations: Shape, counts: Shape) -> TensorType:
     require_same("the rank and the attributes' lengths", (x.rank, *map(len, (window, strides, dilations, counts))))
+    require_forward(strides, dilations)
     for extent, size, stride, dilation, count in zip(x.shape, window, strides, dilations, counts):
         last = (count - 1) * stride + (size - 1) * dilation
         outside = dims.known_le(extent, last) and dims.known_le(1, count * size)

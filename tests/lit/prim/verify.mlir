@@ -127,3 +127,43 @@ func.func @branches_of_different_shapes(%i: tensor<i32>, %x: tensor<2xf32>, %y: 
   }) : (tensor<i32>) -> tensor<3xf32>
   return
 }
+
+// -----
+
+func.func @a_shape_holds_dimensions(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error@+1 {{'shape' of prim.reshape must be a list of dimensions}}
+  %0 = "prim.reshape"(%x) <{shape = ["a"]}> : (tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @an_offset_is_whole(%x: tensor<4xf32>) -> tensor<2xf32> {
+  // expected-error@+1 {{'start' of prim.slice must be a list of dimensions}}
+  %0 = "prim.slice"(%x) <{start = [1.5], step = [1], shape = [2]}> : (tensor<4xf32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
+
+// -----
+
+func.func @an_axis_is_whole(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error@+1 {{'axis' of prim.concat must be an integer}}
+  %0 = "prim.concat"(%x) <{axis = 0.0}> : (tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @a_slice_moves(%x: tensor<4xf32>) -> tensor<2xf32> {
+  // expected-error@+1 {{a step cannot be 0}}
+  %0 = "prim.slice"(%x) <{start = [1], step = [0], shape = [2]}> : (tensor<4xf32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
+
+// -----
+
+func.func @windows_move_forward(%x: tensor<4xf32>) -> tensor<2x2xf32> {
+  // expected-error@+1 {{strides and dilations must be positive}}
+  %0 = "prim.windows"(%x) <{window = [2], strides = [-9], dilations = [1], counts = [2]}> : (tensor<4xf32>) -> tensor<2x2xf32>
+  return %0 : tensor<2x2xf32>
+}
