@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,8 +10,7 @@ import numpy as np
 from graphkiln.backends.backend import BackendOptions, claim
 from graphkiln.backends.cpu.entry import EntryWriter
 from graphkiln.backends.cpu.isa import Isa, host_machine, isa_of, linux_machine
-from graphkiln.backends.cpu.pool import emit_pool
-from graphkiln.backends.cpu.python_entry import emit_python_entry
+from graphkiln.backends.cpu.support import begin_support_code, support_code
 from graphkiln.backends.llvm import code
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT, SLOTS
@@ -57,12 +55,14 @@ class CpuBackend:
         self._options = options
         self.target = elsewhere or host_target(options.arch)
         self._machine = linux_machine(elsewhere) if isinstance(elsewhere, CpuTarget) else host_machine(options.arch)
+        if elsewhere is None:
+            begin_support_code(isa_of(host_target(options.arch), self._machine))
 
     def compile(self, module: Module, bind_host: HostBinder) -> CpuExecutable:
         writer, llvm = self.write_entry(module)
         isa, text = writer.frame.isa, llvm.text()
         program = describe_program(module.main, writer, _place_weights(writer.constants))
-        program = replace(program, code=isa.machine.object_code(text), support=_support_code(isa))
+        program = replace(program, code=isa.machine.object_code(text), support=support_code(isa))
         if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
             memory.return_freed_pages()  # the first call is about to need some
         return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
@@ -112,14 +112,6 @@ def _only_specializes(function: Function) -> bool:
     if call is None or not calls(call, SPECIALIZE) or call.next is not function.body.last:
         return False
     return (call.operands, function.results) == (tuple(function.arguments), tuple(call.results))
-
-
-@functools.cache
-def _support_code(isa: Isa) -> bytes:
-    module = isa.new_module()
-    emit_pool(module, isa)
-    emit_python_entry(module)
-    return isa.machine.object_code(module.text())
 
 
 def _place_weights(constants: Sequence[Operation]) -> tuple[Array, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphkiln.dialects.tf.kinds import TfOp, resolved_attrs
-from graphkiln.dialects.tf.signatures import signature_of
+from graphkiln.dialects.tf.signatures import is_registered
 from graphkiln.ir.core import Operation
 
 _KINDS = {
@@ -72,7 +72,7 @@ _KINDS = {
 
 def spellings(*op_types: str) -> list[str]:
     """These ops, and the names that some had while they were experimental."""
-    return [name for op_type in op_types for name in (op_type, f"Experimental{op_type}") if signature_of(name)]
+    return [name for op_type in op_types for name in (op_type, f"Experimental{op_type}") if is_registered(name)]
 
 
 KIND_OF = {name: kind for kind, op_types in _KINDS.items() for name in spellings(*op_types.split())}

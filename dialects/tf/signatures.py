@@ -155,6 +155,11 @@ def _lines() -> dict[str, str]:
     return {line.split('"', 4)[3]: line for line in text.splitlines()}
 
 
+def is_registered(op_type: str) -> bool:
+    """It reads no signature."""
+    return op_type in _lines()
+
+
 def registered_ops() -> list[str]:
     """The name of every op in TensorFlow's registry."""
     return list(_lines())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Annotated, ClassVar, TypeAlias
 
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
@@ -26,7 +25,6 @@ Unroll: TypeAlias = Annotated[int, (1, 2, 4)]
 UpTo16: TypeAlias = Annotated[int, range(1, 17)]
 
 
-@dataclass(frozen=True)
 class Serial(Schedule):
     """One thread does it all."""
 
@@ -34,7 +32,6 @@ class Serial(Schedule):
     heads = (SCATTER,)
 
 
-@dataclass(frozen=True)
 class Parallel(Schedule):
     """Threads share its items of work: rows, blocks or tiles."""
 
@@ -45,7 +42,6 @@ class Parallel(Schedule):
     """The fewest cycles of work that a thread takes. With less than twice that in all, the caller works alone."""
 
 
-@dataclass(frozen=True)
 class Vectorized(Parallel):
     heads = (None,)
 
@@ -60,7 +56,6 @@ class Vectorized(Parallel):
         require_one_for_each_reduction(nest, reduction_unroll=self.reduction_unroll)
 
 
-@dataclass(frozen=True)
 class Map(Vectorized):
     """An item of work is a chunk of one loop, with all of the loops inside it."""
 
@@ -79,7 +74,6 @@ class Map(Vectorized):
         require(is_map, "a map needs a loop, and no reduction that serves several elements; use the kind 'rows'")
 
 
-@dataclass(frozen=True)
 class Rows(Vectorized):
     """An item of work is one step of the loops that enclose every reduction, as a row of a softmax is."""
 
@@ -92,7 +86,6 @@ class Rows(Vectorized):
         require_one_for_each_reduction(nest, reduction_unroll=self.reduction_unroll, keeps=self.keeps)
 
 
-@dataclass(frozen=True)
 class Transpose(Parallel):
     """It goes in square tiles, and turns over in registers those of operands that are contiguous along `axis`."""
 
@@ -105,7 +98,6 @@ class Transpose(Parallel):
         nest.require_transposable(self.axis)
 
 
-@dataclass(frozen=True)
 class RegisterTiled(Parallel):
     tile: tuple[UpTo16, UpTo16]
     """The rows and the vectors of sums in registers. The vectors are those of a panel."""
@@ -122,7 +114,6 @@ class RegisterTiled(Parallel):
         require(fits, f"a {rows}x{vectors} tile needs {needed} registers, but {target.arch} has {target.registers}")
 
 
-@dataclass(frozen=True)
 class Gemm(RegisterTiled):
     """An item of work is a block of rows against one panel, which it takes a stretch at a time."""
 
@@ -174,7 +165,6 @@ class Gemm(RegisterTiled):
         _require_stack(block * product.taps * _POINTER_BYTES + panel_rows * vectors * target.vector_bytes)
 
 
-@dataclass(frozen=True)
 class Depthwise(Parallel):
     """An item of work is a row of the image. Channels go across the lanes."""
 
@@ -187,7 +177,6 @@ class Depthwise(Parallel):
     """The vectors of channels in a step."""
 
 
-@dataclass(frozen=True)
 class WinogradOutput(Parallel):
     """An item of work is one of Winograd's tiles."""
 
@@ -201,7 +190,6 @@ class WinogradOutput(Parallel):
         self.direct.check(nest, target)
 
 
-@dataclass(frozen=True)
 class WinogradConv(RegisterTiled):
     """An item of work takes as many of Winograd's tiles as the register tile has rows through all three stages."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
 from graphkiln.dialects.loop import staging
@@ -32,7 +31,6 @@ Warps: TypeAlias = Annotated[int, (1, 2, 4, 8)]
 MultiplierName: TypeAlias = Annotated[str, ("fma", "mma", "tf32")]
 
 
-@dataclass(frozen=True)
 class Elements(Schedule):
     """Each thread computes a few neighbouring elements by itself."""
 
@@ -54,7 +52,6 @@ class Elements(Schedule):
         )
 
 
-@dataclass(frozen=True)
 class Rows(Elements):
     """A team takes each row: its reductions, and then the elements that use them, as in a softmax or a layer norm."""
 
@@ -70,7 +67,6 @@ class Rows(Elements):
         require(self.team <= WARP or self.team == self.threads, "a team of more than a warp must be the whole block")
 
 
-@dataclass(frozen=True)
 class Transpose(Schedule):
     """A block takes a square across `axis` and the last axis, and a thread 4 x 4 elements of it."""
 
@@ -84,7 +80,6 @@ class Transpose(Schedule):
         nest.require_transposable(self.axis)
 
 
-@dataclass(frozen=True)
 class SmallTile(Record):
     """It is launched instead where the rows fit in it, or where large tiles would be at most `most_blocks`."""
 
@@ -98,7 +93,6 @@ class SmallTile(Record):
         return 1 - dims.is_negative(self.tile[0] - rows) * dims.is_negative(self.most_blocks - blocks)
 
 
-@dataclass(frozen=True)
 class Gemm(Schedule):
     """A block computes one tile of the result."""
 
@@ -141,7 +135,6 @@ class Gemm(Schedule):
             _check_shared(max(staged, rows * (columns * sum_size + staging.RESULT_PADDING)), target)
 
 
-@dataclass(frozen=True)
 class Attention(Schedule):
     """Flash attention: a block takes 16 queries for each warp past all the keys, a tile at a time."""
 
@@ -179,7 +172,6 @@ class Attention(Schedule):
         _check_shared(self.shared_bytes(nest.main), target)
 
 
-@dataclass(frozen=True)
 class Scan(Schedule):
     kind = "scan"
     heads = (SCAN,)
@@ -193,7 +185,6 @@ class Scan(Schedule):
         require(is_last or self.line_for == "thread", "a block can scan only the last axis")
 
 
-@dataclass(frozen=True)
 class Sort(Schedule):
     """A block sorts each row by a bitonic network."""
 
@@ -203,7 +194,6 @@ class Sort(Schedule):
     threads: Threads
 
 
-@dataclass(frozen=True)
 class Scatter(Schedule):
     """After a copy, one thread applies all the updates of an element, in order."""
 

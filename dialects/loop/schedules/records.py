@@ -1,4 +1,4 @@
-"""What every schedule is: a frozen record that can be written as an attribute, read back, and checked."""
+"""What every schedule is: a record that can be written as an attribute, read back, and checked."""
 
 from __future__ import annotations
 
@@ -27,9 +27,12 @@ Heads: TypeAlias = tuple[OpKind | None, ...]
 _R = TypeVar("_R", bound="Record")
 
 
-@dataclass(frozen=True)
+@typing.dataclass_transform(eq_default=False, frozen_default=True)
 class Record:
     """A field is a flag, a tuple, a record, or a number or a word that is annotated with the values it can take."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, eq=False, repr=False)  # each method that it writes is compiled at every start
 
     def attribute(self) -> dict[str, Any]:
         items = ((name, value) for name, value in vars(self).items() if value is not None)
@@ -44,7 +47,6 @@ class Record:
         return cls(**{name: _read(attribute.get(name), type_, f"'{name}' of {what}") for name, type_ in types.items()})
 
 
-@dataclass(frozen=True)
 class Schedule(Record):
     """How one loop nest is to be emitted. All that pass `check` give the same results, but for rounding."""
 
@@ -59,7 +61,6 @@ class Schedule(Record):
         """Raise `InvalidArgumentError` if no code could follow it. Each field is already known to be in its range."""
 
 
-@dataclass(frozen=True)
 class Empty(Schedule):
     """A nest with no elements has no code."""
 
@@ -70,7 +71,7 @@ class Empty(Schedule):
 @functools.cache
 def field_types(record: type[Record]) -> dict[str, Any]:
     hints = typing.get_type_hints(record, include_extras=True)
-    return {field.name: hints[field.name] for field in fields(record)}
+    return {field.name: hints[field.name] for field in fields(typing.cast(Any, record))}
 
 
 def schedules_of(kernel: Operation) -> Sequence[Any]:
