@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphkiln._model import Model
 from graphkiln._options import Options, Passes, Watcher
 from graphkiln._storage.cache import CacheEntry
+from graphkiln.backends.backend import open_backend
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import Folders
@@ -80,6 +81,7 @@ def compile(
         warn_if_no_faster(options)
 
     def build(entry: CacheEntry | None = None, progress: Callable[[str], None] | None = None) -> Model:
+        open_backend(options)  # ahead of the slow imports, during which it can prepare itself
         from graphkiln._build import build_model  # only now, since a model from the cache needs no compiler
 
         return build_model(source, selection, options, Watcher(progress), files=files, entry=entry)

@@ -9,6 +9,11 @@ from graphkiln import ops
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def tables_for_graphs_of_these_sizes(monkeypatch):
+    monkeypatch.setattr("graphkiln.passes.loop.cpu.tuning.MOST_OPS_INLINE", 100)
+
+
 def compiled(function, *shapes, dtypes=(), target="cpu"):
     specs = [gk.TensorSpec(shape, dtypes[i] if dtypes else np.float32) for i, shape in enumerate(shapes)]
     return gk.compile(gk.function(function).get_concrete_function(*specs).as_graph_def(), target=target)

@@ -104,7 +104,8 @@ WIDEST_SHUFFLED_STRIDE = 4
 
 # The entry function
 
-MOST_OPS_INLINE = 100
-"""LLVM's time grows faster than a function's length, so a longer region becomes a table of steps."""
+MOST_OPS_INLINE = 300
+"""LLVM's time grows faster than a function's length, so a longer region becomes a table of steps. In a shorter one
+whose kernels all differ, the table costs more than it saves."""
 MOST_ITEMS_INLINE = 24
 """The same for the operands or results of one operation."""
