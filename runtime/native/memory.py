@@ -122,17 +122,26 @@ def write_list(buffer: Array, items: Items) -> None:
             write_tensor_at(address_of(element), np.asarray(item))
 
 
+def _detach(buffer: Array) -> tuple[int, int]:
+    """The memory that it owned, and how much. Ctrl-C after a call to C then leaks that, and cannot free it twice."""
+    address, capacity = int(buffer[Buffer.DATA]), int(buffer[Buffer.CAPACITY])
+    buffer[Buffer.DATA] = buffer[Buffer.CAPACITY] = 0
+    return address if capacity else 0, capacity
+
+
 def _reserve(buffer: Array, size: int) -> None:
     if size > buffer[Buffer.CAPACITY]:
-        address = _libc.realloc(int(buffer[Buffer.DATA]) if buffer[Buffer.CAPACITY] else None, size)
+        old = _detach(buffer)
+        address = _libc.realloc(old[0], size)
+        buffer[Buffer.DATA], buffer[Buffer.CAPACITY] = (address, size) if address else old
         if not address:
             raise ResourceExhaustedError(f"cannot allocate {size:,} bytes")
-        buffer[Buffer.DATA], buffer[Buffer.CAPACITY] = address, size
 
 
 def release(buffer: Array, *, is_list: bool = False) -> None:
-    if capacity := int(buffer[Buffer.CAPACITY]):
-        for element in buffers_at(int(buffer[Buffer.DATA]), capacity // _BUFFER_BYTES) if is_list else ():
+    address, capacity = _detach(buffer)
+    if capacity:
+        for element in buffers_at(address, capacity // _BUFFER_BYTES) if is_list else ():
             release(element)
-        _libc.free(int(buffer[Buffer.DATA]))
+        _libc.free(address)
     buffer[:] = 0

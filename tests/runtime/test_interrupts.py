@@ -1,8 +1,11 @@
 """A timeout or Ctrl-C stops a run or a compilation."""
 
+import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln.runtime.native import memory
+from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer
 from support.graph_builder import endless_loop
 from support.scripts import run_script
 
@@ -35,6 +38,23 @@ for model, times in ((gk.compile(endless_loop().proto), 1), (gk.compile(g.proto,
             print(model(0))
 """
     assert run_script(script) == ["0"] * 21
+
+
+@pytest.mark.parametrize(
+    ("call", "change"), [("free", memory.release), ("realloc", lambda buffer: memory.write_list(buffer, [None] * 99))]
+)
+def test_ctrl_c_just_after_memory_is_given_back_leaves_no_pointer_to_it(call, change, monkeypatch):
+    buffer, real = np.zeros(BUFFER_WORDS, np.int64), getattr(memory._libc, call)
+    memory.write_list(buffer, [None])
+
+    def interrupted(*arguments):
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(memory._libc, call, interrupted)
+        change(buffer)
+    assert buffer[Buffer.DATA] == buffer[Buffer.CAPACITY] == 0
 
 
 @pytest.mark.long
