@@ -56,3 +56,16 @@ def keeping_interrupts() -> Iterator[Interrupts]:
         yield interrupts
     if interrupts.came:
         raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """For calls into llvmlite, which frees a string twice if `KeyboardInterrupt` comes just as it is freed."""
+    handler, came = signal.getsignal(signal.SIGINT), list[object]()
+    raising = handler if isinstance(handler, Interrupts) else signal.default_int_handler
+    try:
+        with _handling(lambda number, _: came.append(number), instead_of=raising):
+            yield
+    finally:
+        if came:
+            raising(signal.SIGINT, None)

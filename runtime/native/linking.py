@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 import graphkiln.runtime.locks  # noqa: F401 - makes a fork wait for LLVM
+from graphkiln.runtime.interrupts import deferring_interrupts
 
 SUPPORT_SYMBOLS = (
     "gk_parallel",
@@ -26,6 +27,7 @@ SUPPORT_SYMBOLS = (
 class Library:
     """Linked code and the `addresses` of its symbols. It is unloaded when dropped."""
 
+    @deferring_interrupts()
     def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from graphkiln.ir.errors import InternalError
+from graphkiln.runtime.interrupts import deferring_interrupts
 from graphkiln.runtime.private_apis import free_pass_manager
 
 
@@ -31,11 +32,13 @@ class Machine:
     inlines: bool = False
     """Whether the code has functions that are marked `alwaysinline`."""
 
+    @deferring_interrupts()
     def object_code(self, text: str) -> bytes:
         machine, module = self._prepare(text)
         code: bytes = machine.emit_object(module)
         return code
 
+    @deferring_interrupts()
     def assembly(self, text: str) -> str:
         machine, module = self._prepare(text)
         code: str = machine.emit_assembly(module)

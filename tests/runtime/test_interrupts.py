@@ -57,6 +57,28 @@ def test_ctrl_c_just_after_memory_is_given_back_leaves_no_pointer_to_it(call, ch
     assert buffer[Buffer.DATA] == buffer[Buffer.CAPACITY] == 0
 
 
+def test_ctrl_c_as_llvm_frees_a_string_stops_a_compilation_and_frees_it_once():
+    script = """
+from llvmlite.binding import ffi
+signal.signal(signal.SIGINT, signal.default_int_handler)
+gk.compile(artifacts.dense(), cache=False)
+dispose = ffi.lib.LLVMPY_DisposeString
+def interrupted(string):
+    dispose(string)
+    ffi.lib._fntab["LLVMPY_DisposeString"] = dispose
+    signal.raise_signal(signal.SIGINT)
+def progress(stage):
+    if stage == "generating code":
+        ffi.lib._fntab["LLVMPY_DisposeString"] = interrupted
+try:
+    gk.compile(artifacts.dense(), cache=False, progress=progress)
+except KeyboardInterrupt:
+    print("stopped")
+gc.collect()
+"""
+    assert run_script(script) == ["stopped"]
+
+
 @pytest.mark.long
 def test_ctrl_c_in_a_finaliser_still_stops_a_compilation():
     script = """
