@@ -57,7 +57,7 @@ def test_ctrl_c_just_after_memory_is_given_back_leaves_no_pointer_to_it(call, ch
     assert buffer[Buffer.DATA] == buffer[Buffer.CAPACITY] == 0
 
 
-def test_ctrl_c_as_llvm_frees_a_string_stops_a_compilation_and_frees_it_once():
+def test_ctrl_c_as_llvm_frees_a_string_waits_until_llvm_is_done():
     script = """
 from llvmlite.binding import ffi
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -67,6 +67,7 @@ def interrupted(string):
     dispose(string)
     ffi.lib._fntab["LLVMPY_DisposeString"] = dispose
     signal.raise_signal(signal.SIGINT)
+    print("held")
 def progress(stage):
     if stage == "generating code":
         ffi.lib._fntab["LLVMPY_DisposeString"] = interrupted
@@ -76,7 +77,7 @@ except KeyboardInterrupt:
     print("stopped")
 gc.collect()
 """
-    assert run_script(script) == ["stopped"]
+    assert run_script(script) == ["held", "stopped"]
 
 
 @pytest.mark.long
