@@ -65,6 +65,7 @@ register_pipeline(
     "gpu-kernels",
     [
         "target-gpu",
+        "expand-suppression",
         "count-iterations",
         "fuse-attention",
         "tile-contractions",
@@ -86,6 +87,7 @@ register_pipeline(
         "keep-host-ops",
         "lower-to-prim",
         "apply-transforms",
+        "expand-suppression",
         "cse",
         "canonicalize",
         "dce",

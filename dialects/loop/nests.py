@@ -15,13 +15,14 @@ from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.primitive import Index, require
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.dialects.prim.views import flatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.types import I64
 
-UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, WINOGRAD_INPUT)
+UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, SUPPRESS, WINOGRAD_INPUT)
 """Each of these is the only operation of its kernel."""
 
 

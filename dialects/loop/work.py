@@ -9,6 +9,7 @@ from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.reductions import REDUCE, SCAN
 from graphkiln.dialects.prim.scalars import Scalar
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.dialects.prim.views import SLICE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
@@ -61,3 +62,5 @@ def sums_of(kernel: Operation) -> Iterator[Shape]:
             yield (_DEPTHS[op.kind](op), *op.result.shape)
         elif op.kind is REDUCE:
             yield op.operands[0].shape
+        elif op.kind is SUPPRESS:
+            yield (*op.operands[1].shape, op.attrs["count"])

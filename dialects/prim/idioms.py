@@ -11,7 +11,7 @@ from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import I64
+from graphkiln.ir.types import I32, I64, DType
 
 T = TypeVar("T")
 
@@ -76,6 +76,15 @@ def within(b: PrimBuilder, indices: Value, limit: Dim | Value) -> Value:
     fits = indices.dtype.kind == "i" and isinstance(limit, int) and limit < 1 << (8 * indices.dtype.size - 1)
     indices = indices if fits else b.cast(indices, I64)
     return b.and_(b.le(0, indices), b.lt(indices, limit))
+
+
+def first_extreme(b: PrimBuilder, x: Value, axis: int, combine: str, dtype: DType) -> Value:
+    """The first position along `axis` of the value that `combine` picks; 0 if all are NaN."""
+    extent = x.shape[axis]
+    counter = I32 if dims.bounds(extent)[1] < 2**31 else I64
+    is_best = b.eq(x, b.reduce(x, [axis], combine, keep_dims=True))
+    first = b.reduce(b.select(is_best, b.iota(x.shape, axis, counter), extent), [axis], "min")
+    return b.cast(b.select(b.lt(first, extent), first, 0) if x.dtype.is_float else first, dtype)
 
 
 def for_each(b: PrimBuilder, count: Dim, state: Sequence[Value], step: Callable[..., Sequence[Value]]) -> list[Value]:

@@ -18,6 +18,7 @@ from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.reductions import ARGSORT
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.references import function_references
@@ -28,7 +29,7 @@ NUMERICS = "gk.numerics"
 """An attribute of a function: `STRICT`, or `DECISIVE` if its caller decides something by its results."""
 STRICT, DECISIVE = "strict", "decisive"
 
-_STEPS = {scalars.FLOOR, scalars.CEIL, scalars.ROUND, scalars.REM, scalars.BITCAST, ARGSORT}
+_STEPS = {scalars.FLOOR, scalars.CEIL, scalars.ROUND, scalars.REM, scalars.BITCAST, ARGSORT, SUPPRESS}
 _POLES = {scalars.SQRT: 0.0, scalars.LOG: 0.0, scalars.LOG1P: -1.0, scalars.LGAMMA: 0.0, scalars.ACOSH: 1.0}
 """Where the domain of each begins."""
 _OTHER_EDGES = {scalars.ASIN, scalars.ACOS, scalars.ATANH, scalars.ATAN2}

@@ -39,3 +39,14 @@ def test_a_random_selection(seed, monkeypatch):
     function = build(body, type_of(calls[0][0], [1] if is_unknown else []))
     assert "loop.top" in on_cpu(function).text("loop")
     assert_agrees(function, *calls)
+
+
+@pytest.mark.parametrize("length", [3, 4096, 300_001])
+def test_a_selection_from_rows_that_fill_little_of_the_tree_or_more_than_it(length):
+    x = np.random.default_rng(0).integers(0, 9999, (2, length)).astype(np.float32)
+    x[1].sort()
+
+    def body(b, x):
+        return b.slice_axis(b.argsort(x, descending=True), 1, 0, dims.minimum(200, x.shape[1]))
+
+    assert_agrees(build(body, type_of(x, [1])), [x])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.kernels import ordered, winograd
+from graphkiln.backends.cpu.kernels import ordered, selection, winograd
 from graphkiln.backends.cpu.kernels.depthwise import emit_depthwise
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
 from graphkiln.backends.cpu.kernels.loops import emit_map, emit_rows
@@ -16,7 +16,6 @@ from graphkiln.backends.llvm.code import Module
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_schedule
-from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
@@ -30,13 +29,13 @@ _Emitter = Callable[[Launcher, Nest, Any], None]
 _PARALLEL: dict[OpKind, _Emitter] = {
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
-    TOP: ordered.emit_top,
     WINOGRAD_INPUT: winograd.emit_winograd_input,
 }
 _EMITTERS: dict[type[Schedule], _Emitter] = {
     Empty: lambda *_: None,
     cpu.Serial: ordered.emit_scatter,
     cpu.Parallel: lambda launcher, nest, schedule: _PARALLEL[nest.main.kind](launcher, nest, schedule),
+    cpu.Tournament: selection.emit_selection,
     cpu.Map: emit_map,
     cpu.Rows: emit_rows,
     cpu.Transpose: emit_transpose,

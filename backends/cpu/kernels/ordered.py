@@ -1,4 +1,4 @@
-"""Kernels in which the order of the steps matters: scatter, scan, sort and selection."""
+"""Kernels in which the order of the steps matters: scatter, scan and sort."""
 
 from __future__ import annotations
 
@@ -125,54 +125,4 @@ def _merge(launcher: Launcher, dtype: DType, descending: bool) -> str:
     i, j = left.get(), right.get()
     f.copy(target.at(i + j - middle, "i32"), source.at(i, "i32"), (middle - i) * 4)
     f.copy(target.at(j, "i32"), source.at(j, "i32"), (end - j) * 4)
-    return f.name
-
-
-def emit_top(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:
-    """The result is a heap of the best so far, with the worst of them on top. Few vectors have a lane that beats it."""
-    op = nest.main
-    (x,), descending, wanted = op.operands, op.attrs["descending"], op.attrs["count"]
-    task = launcher.share(
-        schedule.grain, launcher.dim(dims.product(x.shape[:-1])), launcher.dim(x.shape[-1] // 4 + 200 * wanted)
-    )
-    f, evaluator, dtype, column = task.f, task.evaluator, x.dtype, Loop(0, x.shape[-1])
-    length, sift = task.dim(column.count), _sift(launcher, dtype, descending)
-    count = task.dim(wanted).min(length)
-    with f.when(count > 0), f.loop(task.begin, task.end) as row:
-        keys, heap = _operands(task, op)[0].at(row * length * dtype.size), task.output.at(row * count, "i64")
-        with f.loop(0, count) as step:
-            f.call(sift, "void", keys, heap, count - 1 - step, count, count - 1 - step)
-        for lanes in evaluator.sweep(column, _widths(launcher, dtype), 0, length):
-            first, worst = f.known[column], _key(keys, heap.word(0), dtype)
-            with (
-                f.when(_precedes(evaluator.load(keys, column, dtype), worst, dtype, descending).any()),
-                f.loop(first.max(count), (first + lanes).min(length)) as position,
-                f.when(_precedes(_key(keys, position, dtype), _key(keys, heap.word(0), dtype), dtype, descending)),
-            ):
-                f.call(sift, "void", keys, heap, 0, count, position)
-        with f.loop(1, count) as step:
-            moved = heap.word(count - step)
-            heap.set_word(count - step, heap.word(0))
-            f.call(sift, "void", keys, heap, 0, count - step, moved)
-
-
-def _sift(launcher: Launcher, dtype: DType, descending: bool) -> str:
-    """Puts `position` in the heap of `size`, at the empty place `start` or below it."""
-    f = launcher.module.define(f"{launcher.f.name}.sift", "void", ["ptr"] * 2 + ["i64"] * 3)
-    keys, heap, start, size, position = f.arguments
-
-    def is_worse(i: Val, j: Val) -> Val:
-        a, b = _key(keys, i, dtype), _key(keys, j, dtype)
-        return _precedes(b, a, dtype, descending) | (~_precedes(a, b, dtype, descending) & (i > j))
-
-    hole = Variable(start)
-    with f.forever() as settled:
-        left = hole.get() * 2 + 1
-        f.jump(settled, left >= size)
-        right = (left + 1).min(size - 1)
-        child = is_worse(heap.word(right), heap.word(left)).select(right, left)
-        f.jump(settled, ~is_worse(heap.word(child), position))
-        heap.set_word(hole.get(), heap.word(child))
-        hole.set(child)
-    heap.set_word(hole.get(), position)
     return f.name

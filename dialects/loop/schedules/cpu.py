@@ -14,6 +14,7 @@ from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir.core import Value
 
 _MOST_STACK_BYTES = 384 << 10
@@ -36,10 +37,20 @@ class Parallel(Schedule):
     """Threads share its items of work: rows, blocks or tiles."""
 
     kind = "parallel"
-    heads: ClassVar[Heads] = (SCAN, ARGSORT, TOP, WINOGRAD_INPUT)
+    heads: ClassVar[Heads] = (SCAN, ARGSORT, WINOGRAD_INPUT)
 
     grain: Count
     """The fewest cycles of work that a thread takes. With less than twice that in all, the caller works alone."""
+
+
+class Tournament(Parallel):
+    """An item of work is a row, whose elements are taken best first from a tree of maxima with three levels."""
+
+    kind = "tournament"
+    heads = (TOP, SUPPRESS)
+
+    fan: Annotated[int, (4, 8, 16, 32, 64)]
+    """The entries under a node of the tree. A leaf has a multiple of this many elements."""
 
 
 class Vectorized(Parallel):
@@ -207,7 +218,7 @@ class WinogradConv(RegisterTiled):
         _require_stack(self.tile[0] * points * (depth + width) * spread.dtype.size)
 
 
-KINDS = (Serial, Parallel, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv)
+KINDS = (Serial, Parallel, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv)
 
 
 def panel_vectors(packed: Value, target: CpuTarget) -> int:

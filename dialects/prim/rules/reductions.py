@@ -1,12 +1,20 @@
-"""The rules of reductions, running totals and sorting."""
+"""The rules of reductions, running totals, sorting and suppression."""
 
 from __future__ import annotations
 
 from graphkiln.dialects.prim import reductions
 from graphkiln.dialects.prim.idioms import conjugated, flipped, replaced, widened
 from graphkiln.dialects.prim.rules.movement import scatter_along
-from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
+from graphkiln.dialects.prim.rules.registry import (
+    CannotVectorize,
+    MapValue,
+    RuleBuilder,
+    derivative,
+    places_rows,
+    vectorizes,
+)
 from graphkiln.dialects.prim.rules.rows import COMBINES_ROWS, Fact, Mixed, Operands, Rows, of_rows, require_apart
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
@@ -99,6 +107,17 @@ def _vectorized_scan(b: RuleBuilder, rows: Dim, x: MapValue, *, axis: int, combi
 @vectorizes(reductions.ARGSORT)
 def _vectorized_sort(b: RuleBuilder, rows: Dim, x: MapValue, *, descending: bool) -> Value:
     return b.argsort(x.value, descending=descending)
+
+
+@vectorizes(SUPPRESS)
+def _vectorized_suppress(
+    b: RuleBuilder, rows: Dim, boxes: MapValue, scores: MapValue, limit: MapValue, *, count: Dim
+) -> Value:
+    if limit.mapped:
+        raise CannotVectorize
+    spread = [x.spread(b, rows) for x in (boxes, scores)]
+    merged = (b.reshape(x, (rows * x.shape[1], *x.shape[2:])) for x in spread)
+    return b.reshape(b.emit(SUPPRESS, *merged, limit.value, count=count), (*spread[1].shape[:3], count))
 
 
 @places_rows(reductions.REDUCE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.dialects.prim.idioms import adjoint as adjoint_of
-from graphkiln.dialects.prim.idioms import conjugated, expanded, for_each, widened
+from graphkiln.dialects.prim.idioms import conjugated, expanded, first_extreme, for_each, widened
 from graphkiln.dialects.tf.lowering.gradients import (
     Gradient,
     GradientBuilder,
@@ -15,7 +15,6 @@ from graphkiln.dialects.tf.lowering.gradients import (
 )
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arithmetic import abs_
-from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape

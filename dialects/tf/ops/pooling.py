@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.convolving import Sweep, image_patches
-from graphkiln.dialects.prim.idioms import along, flattened, size_of, widened
+from graphkiln.dialects.prim.idioms import along, first_extreme, flattened, size_of, widened
 from graphkiln.dialects.prim.numerics import lowest
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
@@ -14,7 +14,6 @@ from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import of_first_rank, shaped_by
 from graphkiln.dialects.tf.ops.common import as_shape, least_finite
 from graphkiln.dialects.tf.ops.layouts import Layout, sweep
-from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Shape

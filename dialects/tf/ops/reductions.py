@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.idioms import conjugated, flipped, replaced, widened
+from graphkiln.dialects.prim.idioms import conjugated, first_extreme, flipped, replaced, widened
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
@@ -15,7 +15,7 @@ from graphkiln.dialects.tf.ops.common import as_axis
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import BOOL, F64, I32, I64, U8, U64, DType
+from graphkiln.ir.types import BOOL, F64, I64, U8, U64, DType
 
 
 def _reduced_axes(b: TfBuilder, x: Value, axes: Value) -> list[int]:
@@ -63,15 +63,6 @@ def _reduced_shape(b: TfBuilder, x: Value, axes: Value, *, keep_dims: bool) -> P
     """TensorFlow refuses an axis that is named twice, so their number tells the rank."""
     shape = b.static_shape(axes)
     return of_rank(x.rank if keep_dims else x.rank - (shape[0] if shape else 1))
-
-
-def first_extreme(b: TfBuilder, x: Value, axis: int, combine: str, dtype: DType) -> Value:
-    """The first position along `axis` of the value that `combine` picks; 0 if all are NaN."""
-    extent = x.shape[axis]
-    counter = I32 if dims.bounds(extent)[1] < 2**31 else I64
-    is_best = b.eq(x, b.reduce(x, [axis], combine, keep_dims=True))
-    first = b.reduce(b.select(is_best, b.iota(x.shape, axis, counter), extent), [axis], "min")
-    return b.cast(b.select(b.lt(first, extent), first, 0) if x.dtype.is_float else first, dtype)
 
 
 @lowers("ArgMax", combine="max_number")

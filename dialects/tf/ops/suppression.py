@@ -1,88 +1,28 @@
-"""Non-maximum suppression: a loop that takes the best box left, and strikes out those that overlap it."""
+"""Non-maximum suppression: each box that is kept strikes out the worse ones that overlap it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
-from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.idioms import expanded, flattened, take
+from graphkiln.dialects.prim import folding, scalars
+from graphkiln.dialects.prim.idioms import expanded, flattened
+from graphkiln.dialects.prim.suppression import SUPPRESS, Selection, overlaps_with, select_in_loop
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.reductions import first_extreme
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.types import F32, I32, I64
 
 
-class _Selection(NamedTuple):
-    """For each of several independent lists of boxes, those chosen, best first, padded with zeros."""
-
-    indices: Value
-    scores: Value
-    counts: Value
-
-
-def _overlaps_with(b: TfBuilder, boxes: Value) -> Callable[[Value], Value]:
-    """A function from one box of each list to its intersection over union with all of that list."""
-    y1, x1, y2, x2 = (take(b, b.cast(boxes, F32), 2, corner) for corner in range(4))
-    top, left, bottom, right = b.min(y1, y2), b.min(x1, x2), b.max(y1, y2), b.max(x1, x2)
-    area = b.mul(b.sub(bottom, top), b.sub(right, left))
-
-    def overlaps(best: Value) -> Value:
-        def own(x: Value) -> Value:
-            return b.gather(x, expanded(b, best, 1), 1, 1)
-
-        height, width = (
-            b.max(b.sub(b.min(high, own(high)), b.max(low, own(low))), 0)
-            for low, high in ((top, bottom), (left, right))
-        )
-        shared = b.mul(height, width)
-        is_flat = b.or_(b.le(area, 0), b.le(own(area), 0))
-        return b.select(is_flat, 0, b.div(shared, b.sub(b.add(area, own(area)), shared)))
-
-    return overlaps
-
-
-def _select(
-    b: TfBuilder, scores: Value, overlaps: Callable[[Value], Value], most: Dim,
-    overlap_limit: Value, score_limit: Value, sigma: Value | None = None,
-) -> _Selection:  # fmt: skip
-    """Choose up to `most` from each row of `scores`. With a positive `sigma`, overlap lowers a score instead."""
-    lists, length = scores.shape
-    shape, threshold = (lists, most), b.cast(score_limit, scores.dtype)
-    nothing = _Selection(b.full(shape, 0, I32), b.full(shape, 0, scores.dtype), b.full((lists,), 0, I32))
-    if length == 0:
-        return nothing
-
-    def surviving(scores: Value) -> Value:
-        return b.select(b.gt(scores, threshold), scores, -np.inf)
-
-    def has_more(carried: list[Value]) -> Value:
-        return b.and_(b.lt(carried[0], most), b.reduce(b.gt(carried[1], -np.inf), (0, 1), "or"))
-
-    def choose(carried: list[Value]) -> list[Value]:
-        step, left, indices, chosen, counts = carried
-        best, best_score = first_extreme(b, left, 1, "max_number", I32), b.reduce(left, [1], "max_number")
-        found = b.gt(best_score, -np.inf)
-        slot = b.and_(b.eq(b.iota(shape, 1), step), expanded(b, found, 1))
-        overlap = overlaps(best)
-        struck = b.gt(overlap, b.cast(overlap_limit, F32))
-        if sigma is not None:
-            is_soft = b.gt(sigma, 0)
-            decay = b.exp(b.mul(b.mul(b.div(-0.5, b.cast(sigma, F32)), overlap), overlap))
-            left = surviving(b.select(is_soft, b.mul(left, b.cast(decay, left.dtype)), left))
-            struck = b.and_(struck, b.not_(is_soft))
-        struck = b.or_(struck, b.eq(b.iota(scores.shape, 1, I32), expanded(b, best, 1)))
-        indices, chosen = (
-            b.select(slot, expanded(b, best, 1), indices),
-            b.select(slot, expanded(b, best_score, 1), chosen),
-        )
-        return [b.add(step, 1), b.select(struck, -np.inf, left), indices, chosen, b.add(counts, b.cast(found, I32))]
-
-    return _Selection(*b.while_loop([b.dims(0), surviving(scores), *nothing], has_more, choose)[2:])
+def _suppress(b: TfBuilder, boxes: Value, scores: Value, most: Dim, iou_limit: Value, score_limit: Value) -> Selection:
+    """`scores` is `[images, classes, n]`. The selection has a list for each class of each image."""
+    images, classes, length = scores.shape
+    eligible = b.select(b.gt(scores, b.cast(score_limit, scores.dtype)), scores, -np.inf)
+    chosen = b.emit(SUPPRESS, *(b.cast(x, F32) for x in (boxes, eligible, iou_limit)), count=most)
+    chosen = b.reshape(chosen, (images * classes, most))
+    is_real, indices = b.le(0, chosen), b.max(chosen, 0)
+    best = b.gather(b.reshape(scores, (images * classes, length)), indices, 1, 1)
+    return Selection(indices, b.select(is_real, best, 0), b.reduce(b.cast(is_real, I32), [1]))
 
 
 def _scalar(b: TfBuilder, x: Value | None, what: str, default: float) -> Value:
@@ -99,7 +39,7 @@ def _output_size(b: TfBuilder, size: Value, what: str = "max_output_size") -> Di
     return b.require_extent(count, f"{what} must be non-negative, got ", count)
 
 
-def _trimmed(b: TfBuilder, selection: _Selection) -> list[Value]:
+def _trimmed(b: TfBuilder, selection: Selection) -> list[Value]:
     count = b.as_extent(selection.counts)
     return [b.slice_axis(flattened(b, x), 0, 0, count) for x in selection[:2]]
 
@@ -121,8 +61,11 @@ def non_max_suppression(
         _checked_iou_limit(b, _scalar(b, iou_limit, "iou_threshold", 0)),
         _scalar(b, score_limit, "score_threshold", -np.inf),
     )
-    overlaps = _overlaps_with(b, expanded(b, boxes, 0))
-    selection = _select(b, expanded(b, scores, 0), overlaps, dims.minimum(most, boxes.shape[0]), *limits, sigma)
+    count, boxes, scores = dims.minimum(most, boxes.shape[0]), expanded(b, boxes, 0), expanded(b, scores, 0)
+    if sigma is None or folding.constant_value(sigma) == 0:
+        selection = _suppress(b, boxes, expanded(b, scores, 0), count, *limits)
+    else:
+        selection = select_in_loop(b, scores, overlaps_with(b, boxes), count, *limits, sigma)
     if pad_to_max_output_size:
         results = [b.pad(flattened(b, x), (0,), (most,)) for x in selection[:2]]
     else:
@@ -146,7 +89,9 @@ def with_overlaps(
     )
     limits = b.require_rank(overlap_limit, 0), b.require_rank(score_limit, 0)
     most = dims.minimum(_output_size(b, size), length)
-    return _trimmed(b, _select(b, expanded(b, scores, 0), lambda best: b.gather(columns, best), most, *limits))[0]
+    return _trimmed(b, select_in_loop(b, expanded(b, scores, 0), lambda best: b.gather(columns, best), most, *limits))[
+        0
+    ]
 
 
 @lowers("CombinedNonMaxSuppression")
@@ -169,8 +114,11 @@ def combined(
     most = dims.minimum(per_class, length)
     lists = b.reshape(b.broadcast(b.move_axis(boxes, 2, 1), (batch, classes, length, 4)), (batch * classes, length, 4))
     limits = _checked_iou_limit(b, b.require_rank(iou_limit, 0)), b.require_rank(score_limit, 0)
-    by_class = b.reshape(b.move_axis(scores, 2, 1), (batch * classes, length))
-    selection = _select(b, by_class, _overlaps_with(b, lists), most, *limits)
+    shares_boxes = boxes.shape[2] == 1
+    by_class = b.reshape(
+        b.move_axis(scores, 2, 1), (batch, classes, length) if shares_boxes else (batch * classes, 1, length)
+    )
+    selection = _suppress(b, b.reshape(boxes, (batch, length, 4)) if shares_boxes else lists, by_class, most, *limits)
     is_real = b.lt(b.iota(selection.scores.shape, 1, I32), expanded(b, selection.counts, 1))
     width = dims.maximum(classes * most, total)
 

@@ -17,6 +17,7 @@ from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
@@ -114,6 +115,11 @@ def _reduction_steps(nest: Nest, target: CpuTarget, across: bool) -> tuple[tuple
     return tuple(unrolls.get(op, 1) for op in nest.reduces), tuple(op in keepers for op in nest.reduces)
 
 
+def _tournament(keys: Value) -> Schedule:
+    """The narrowest tree whose leaves are no longer than its nodes are wide."""
+    return cpu.Tournament(GRAIN_CYCLES, next((n for n in (4, 8, 16, 32) if dims.known_le(keys.shape[-1], n**3)), 64))
+
+
 def _register_tile(packed: Value, target: CpuTarget) -> tuple[int, int]:
     """As many rows as leave registers for one row of the panel, a broadcast element and a product."""
     vectors = cpu.panel_vectors(packed, target)
@@ -205,5 +211,7 @@ _BY_HEAD: dict[OpKind, Callable[[Nest, Operation, CpuTarget], Schedule]] = {
     WINOGRAD_CONV: _winograd_conv,
     WINOGRAD_OUTPUT: lambda *given: cpu.WinogradOutput(GRAIN_CYCLES, _gemm(*given)),
     SCATTER: lambda *_: cpu.Serial(),
-    **dict.fromkeys((SCAN, ARGSORT, TOP, WINOGRAD_INPUT), lambda *_: cpu.Parallel(GRAIN_CYCLES)),
+    **dict.fromkeys((SCAN, ARGSORT, WINOGRAD_INPUT), lambda *_: cpu.Parallel(GRAIN_CYCLES)),
+    TOP: lambda _, op, __: _tournament(op.operands[0]),
+    SUPPRESS: lambda _, op, __: _tournament(op.operands[1]),
 }

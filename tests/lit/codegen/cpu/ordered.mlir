@@ -40,11 +40,10 @@ func.func @a_sort_needs_no_memory_of_its_own(%x: tensor<2x64xf32>) -> tensor<2x6
 // -----
 
 // CHECK-LABEL: define {{.*}}@top0.1(
-// CHECK: fcmp olt <8 x float>
-// CHECK: [[ANY:%v[0-9]+]] = call i1 @llvm.vector.reduce.or.v8i1
-// CHECK-NEXT: br i1 [[ANY]]
-// CHECK: call void @top0.sift(
-func.func @top_k_touches_its_heap_only_if_a_lane_beats_it(%x: tensor<2x64xf32>) -> tensor<2x3xi64> {
+// CHECK: alloca float, i64 16
+// CHECK: fcmp ogt <4 x float>
+// CHECK-COUNT-3: call i64 @llvm.cttz.i64
+func.func @top_k_goes_down_three_levels_of_maxima_on_the_stack(%x: tensor<2x64xf32>) -> tensor<2x3xi64> {
   %0 = "loop.top"(%x) {count = 3, descending = true} : (tensor<2x64xf32>) -> tensor<2x3xi64>
   return %0 : tensor<2x3xi64>
 }

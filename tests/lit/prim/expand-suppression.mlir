@@ -1,0 +1,15 @@
+// RUN: graphkiln opt %s -p expand-suppression | filecheck %s
+// RUN: graphkiln opt %s -p 'target-cpu{arch=avx2},cpu-kernels' | filecheck %s --check-prefix=CPU
+
+// CHECK-LABEL: func.func @main
+// CHECK-NOT: "prim.suppress"
+// CHECK: "prim.while"
+// CHECK-NOT: "prim.suppress"
+
+// CPU-NOT: "prim.while"
+// CPU: "prim.suppress"
+// CPU: fan = 16 : i64, grain = {{[0-9]+}} : i64, kind = "tournament"
+func.func @main(%boxes: tensor<2x900x4xf32>, %scores: tensor<2x3x900xf32>, %limit: tensor<f32>) -> tensor<2x3x10xi32> {
+  %0 = "prim.suppress"(%boxes, %scores, %limit) {count = 10 : i64} : (tensor<2x900x4xf32>, tensor<2x3x900xf32>, tensor<f32>) -> tensor<2x3x10xi32>
+  return %0 : tensor<2x3x10xi32>
+}
