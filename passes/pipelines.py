@@ -32,6 +32,7 @@ register_pipeline(
         "inline",
         "lower-ref-variables",
         "resolve-handles",
+        "fold-dilations",
         "attach-derivatives",
     ],
 )
@@ -59,7 +60,16 @@ register_pipeline("tf-to-prim", ["tf-prepare", "lower-to-prim", "prim-cleanup"])
 # From clean primitives to the kernels and buffers that a backend turns into code.
 register_pipeline(
     "cpu-kernels",
-    ["target-cpu", "pack-weights", "shorten-sorts", "split-reductions", "fuse", "schedule", "plan-buffers{borrow}"],
+    [
+        "target-cpu",
+        "fuse-attention",
+        "pack-weights",
+        "shorten-sorts",
+        "split-reductions",
+        "fuse",
+        "schedule",
+        "plan-buffers{borrow}",
+    ],
 )
 register_pipeline(
     "gpu-kernels",

@@ -14,6 +14,7 @@ import numpy as np
 
 from graphkiln.backends.llvm.values import Val
 
+EXP_UNDERFLOW = -88.0  # from here down the exponent is -127, whose power of two reads as 0
 _LN2_HIGH = 0.693359375  # has few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
@@ -64,8 +65,8 @@ def exp(x: Val) -> Val:
     return mantissa * _power_of_two(half) * _power_of_two(n - half)
 
 
-def _exp_nonpositive(x: Val) -> Val:
-    mantissa, n = _reduce_exp(x.max(-88.0))  # there n is -127, whose power of two reads as 0
+def exp_nonpositive(x: Val) -> Val:
+    mantissa, n = _reduce_exp(x.max(EXP_UNDERFLOW))
     return mantissa * _power_of_two(n)
 
 
@@ -96,7 +97,7 @@ def log1p(x: Val, log: Callable[[Val], Val] = log) -> Val:
 
 
 def sigmoid(x: Val) -> Val:
-    small = _exp_nonpositive(-abs(x))
+    small = exp_nonpositive(-abs(x))
     return (x < 0.0).select(small, 1.0) / (small + 1.0)
 
 
@@ -108,7 +109,7 @@ def _tanh_tail(square: float) -> float:
 def tanh(x: Val) -> Val:
     size, square = abs(x), x * x
     near = (polynomial(square, fit(_tanh_tail, 0.0, _TANH_SERIES_LIMIT**2, 4)) * square).fma(size, size)
-    small = _exp_nonpositive(size * -2.0)
+    small = exp_nonpositive(size * -2.0)
     return (size < _TANH_SERIES_LIMIT).select(near, (1.0 - small) / (small + 1.0)).intrinsic("copysign", x)
 
 
@@ -124,7 +125,7 @@ def _erfc_nonnegative(a: Val) -> Val:
     scaled = polynomial(1.0 - t, fit(_scaled_erfc, 0.0, _ERFC_UNDERFLOW / (2 + _ERFC_UNDERFLOW), 10)) * t
     square = a * a
     lost = (-a).fma(a, square)  # exp would magnify the rounding of the square
-    return scaled.fma(lost, scaled) * _exp_nonpositive(-square)
+    return scaled.fma(lost, scaled) * exp_nonpositive(-square)
 
 
 def erfc(x: Val) -> Val:

@@ -1,4 +1,4 @@
-"""Contractions in the forms that the GPU's tiled kernels take. They read their operands through any views and pads."""
+"""Contractions whose kernels copy their operands a tile at a time, and so read them through any views and pads."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from graphkiln.dialects.prim.contractions import DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.kinds import kind_named
 from graphkiln.ir.types import BF16, F16, F32, DType, TensorType
 
 T = TypeVar("T")
 
 WIDEST_HEAD = 128
+_MONOTONIC = ("add", "sub", "mul", "select", "tanh", "cast")
 
 ScoreStep: TypeAlias = tuple[str, int, int, DType]
 """A scalar primitive's name, how many operands it has, which of them is the score so far, and its result's type."""
@@ -51,6 +52,13 @@ def score_steps(
         assert isinstance(scalar, scalars.Scalar)
         yield scalar, position, dtype, left[: arity - 1]
         del left[: arity - 1]
+
+
+def is_monotonic(attention: Operation) -> bool:
+    """Whether each score lies between those that the least and the greatest product would give."""
+    return all(
+        name in _MONOTONIC or (name, position) == ("div", 0) for name, _, position, _ in attention.attrs["steps"]
+    )
 
 
 def _attention_type(

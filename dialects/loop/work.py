@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV
+from graphkiln.dialects.loop.tiled import ATTENTION
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.reductions import REDUCE, SCAN
@@ -23,6 +24,9 @@ _DEPTHS: dict[OpKind, Callable[[Operation], Dim]] = {
     CONV: lambda op: dims.product(op.operands[1].shape[:-1]),
     DEPTHWISE: lambda op: dims.product(op.operands[1].shape[:-1]),
     PACKED_CONV: lambda op: dims.product(op.attrs["window"]) * op.operands[0].shape[-1] // op.operands[1].shape[0],
+    ATTENTION: lambda op: (
+        op.operands[1].shape[-1] * (op.operands[0].shape[-1] + op.result.shape[-1]) // op.result.shape[-1]
+    ),
     WINOGRAD_CONV: lambda op: dims.product(op.operands[2].shape[::2]) // op.attrs["tile"] ** 2,
 }
 

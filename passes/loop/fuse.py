@@ -82,6 +82,13 @@ class _Read(NamedTuple):
     """Each element is read for exactly one element of the nest's result."""
     scattered: bool = False
     """Data or padding decides whether an element is read."""
+    of_scores: bool = False
+    """It is for a step of attention, whose last two loops are over the queries and the keys."""
+
+    @property
+    def spans_scores(self) -> bool:
+        """Whether the value, as a causal mask does, would take as much memory as a matrix of scores."""
+        return self.of_scores and len(self.loops) > 1 and {*self.loops[-2:]} <= dims.symbols_of(dims.total(self.at))
 
     @property
     def enclosing(self) -> tuple[Loop, ...]:
@@ -140,6 +147,8 @@ class _Fuser:
             return False  # every reader would take the operand's symbols
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
             return len(reads) <= tuning.MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
+        if isinstance(op.kind, Scalar) and op.kind.cost == 1 and all(read.spans_scores for read in reads):
+            return True
         nest, places = reads[0].nest, len({read.at for read in reads})
         if nest.root.parent is not op.parent or any(r.nest is not nest or r.repeats(op.result) for r in reads):
             return False
@@ -196,6 +205,7 @@ class _Fuser:
                 found.append(self._read_anywhere(op.operands[1], nest))
         elif kind in TILED:
             found = [self._read_anywhere(operand, nest) for operand in op.operands]
+            found[3:] = [other._replace(of_scores=True) for other in found[3:]]
         nest.has_anchor |= kind in ANCHORS
         for operand, operand_read in zip(op.operands, found):
             self.reads[operand][operand_read] = None

@@ -10,6 +10,8 @@ NARROWEST_ROW_OF_COLUMNS = 8
 """A reduction down fewer columns than this cannot fill a vector, and so gains nothing by a kernel of its own."""
 CACHE_WAY_BYTES = 2048
 """A matmul's left side is copied if its elements are a multiple of this apart, as they would share a few cache sets."""
+MOST_SCORE_STEPS = 12
+"""The operations between attention's first product and its softmax. It bounds the search, and the code."""
 MOST_VARIANTS = 4
 """Of a kernel that differs only in its literals. Later ones take those as parameters, to bound LLVM's work."""
 MOST_BYTES_COPIED = 32 << 10

@@ -77,7 +77,6 @@ def test_packing_records_the_target_that_its_options_describe(options, arch, wid
         ("target-cpu{arch=avx2},pack-weights{vector-bytes=16}", "vector-bytes must be 32 for avx2"),
         ("tile-contractions,pack-weights", "loop.tiled_dot is for a GPU"),
         ("target-cpu,count-iterations", "needs IR for a GPU"),
-        ("target-cpu,fuse-attention", "needs IR for a GPU"),
         ("target-gpu,shorten-sorts", "needs IR for a CPU"),
         ("gpu-kernels,plan-buffers{borrow}", "needs IR for a CPU"),
     ],

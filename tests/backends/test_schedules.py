@@ -95,6 +95,9 @@ ON_CPU = {
     "top": Family(top, [(5, 70)], "tournament"),
     "suppress": Family(suppress, [(3, 4, 90)], "tournament", (F32,), (0, 2)),
     "scatter": Family(scatter, [(9, 21), (40, 21)], "serial"),
+    "attention": Family(
+        programs.attention, [(1, 37, 2, 24), (1, 150, 2, 24), (1, 150, 2, 40), (37, 150)], "attention", (F32,), (0,)
+    ),
 }
 ON_GPU = {
     **BOTH,

@@ -20,7 +20,7 @@ from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.nests import Nest
-from graphkiln.dialects.loop.products import product_of
+from graphkiln.dialects.loop.products import panel_element, product_of
 from graphkiln.dialects.loop.schedules.cpu import Gemm
 from graphkiln.ir import dims
 
@@ -40,13 +40,10 @@ class _Gemm:
         self.in_one_stretch = schedule.is_one_stretch(product)
 
     def launch(self, launcher: Launcher) -> Task:
-        product, threads = self.product, launcher.threads
+        product, schedule = self.product, self.schedule
         tiles = launcher.dim(product.row.count).ceildiv(self.tile_rows)
         others = launcher.dim(product.batch.count * self.panels)
-        blocks = tiles.ceildiv(self.schedule.block_tiles)
-        enough = self.schedule.items_per_thread
-        multiple = threads.min((threads * enough).ceildiv(others.max(1))) if enough else threads
-        blocks = (others % threads).eq(0).select(blocks, (blocks.ceildiv(multiple) * multiple).min(tiles))
+        blocks = launcher.even_blocks(tiles, schedule.block_tiles, others, schedule.items_per_thread)
         # Too few rows cannot keep the multipliers busy, and take as long as two would.
         rows = launcher.dim(product.row.count).ceildiv(blocks.max(1)).max(2)
         cycles = rows * launcher.dim((product.taps * product.depth + 8) * self.vectors) // 2
@@ -82,11 +79,14 @@ class _Gemm:
             start = (f.known[product.batch] * task.dim(self.panels) + panel) * (depth * product.taps)
             weights = task.evaluator.arguments[self.packed.index].at(start * self.row_bytes)
             return lambda tap, k: weights.at((tap * depth + k) * self.row_bytes)
-        packer = PanelPacker(task, self.packed, product.batch, self.lanes, self.schedule)
+        (number, row, column), element = panel_element(self.packed, product.batch)
+        packer = PanelPacker(task, element, row, column, self.lanes, self.width, self.schedule.transpose_panels)
+        stretch = f.stack(self.element, (self.schedule.depth_step + self.lanes) * self.width)
+        f.known[number] = panel
         if self.in_one_stretch:
-            whole = packer.pack(panel, f.const(0), depth)
-            return lambda tap, k: whole
-        return lambda tap, k: packer.pack(panel, k, (k + self.schedule.depth_step).min(depth))
+            packer.pack(stretch, f.const(0), depth)
+            return lambda tap, k: stretch
+        return lambda tap, k: packer.pack(stretch, k, (k + self.schedule.depth_step).min(depth))
 
     def _shallow_tile(self, task: Task, table: Val, panel: Val, first: Val, column: Val) -> None:
         """A full tile and its epilogue, with no call and no trip through the stack."""

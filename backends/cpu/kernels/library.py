@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels import ordered, selection, winograd
+from graphkiln.backends.cpu.kernels.attention import emit_attention
 from graphkiln.backends.cpu.kernels.depthwise import emit_depthwise
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
 from graphkiln.backends.cpu.kernels.loops import emit_map, emit_rows
@@ -40,6 +41,7 @@ _EMITTERS: dict[type[Schedule], _Emitter] = {
     cpu.Rows: emit_rows,
     cpu.Transpose: emit_transpose,
     cpu.Gemm: emit_gemm,
+    cpu.Attention: emit_attention,
     cpu.Depthwise: emit_depthwise,
     cpu.WinogradOutput: winograd.emit_winograd_output,
     cpu.WinogradConv: winograd.emit_winograd_conv,

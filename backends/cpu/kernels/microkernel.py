@@ -22,7 +22,7 @@ class Tile(NamedTuple):
 
     With `pairs`, each element of both sides holds two bf16 numbers, for two steps of the sum. They are multiplied by
     one instruction (`"dot"`), or each half is widened by itself (`"widen"`). With `skips`, a tap is left out if all its
-    rows point to the module's zeros.
+    rows point to the module's zeros. In memory its rows are `pitch` elements apart, or else back to back.
     """
 
     element: str
@@ -31,9 +31,10 @@ class Tile(NamedTuple):
     vectors: int
     unroll: int
     sums_in_flight: int
-    stride: int
-    pairs: str
-    skips: bool
+    stride: int = 1
+    pairs: str = ""
+    skips: bool = False
+    pitch: int = 0
 
 
 def tile_of(op: Operation, schedule: RegisterTiled, isa: Isa, stride: int = 1) -> Tile:
@@ -68,8 +69,9 @@ def microkernel(module: Module, shape: Tile) -> str:
     multiplied with the next `depth` rows of `panel`, and added to `tile` if `resume`, or else to zero. Meanwhile
     memory from `ahead` on is fetched into the cache, `ahead_step` bytes for each unrolled step.
     """
-    element, lanes, rows, vectors, unroll, sums_in_flight, stride, pairs, skips = shape
-    steps = f"stride{stride}.unroll{unroll}.sums{sums_in_flight}{'.skipping' * skips}"
+    element, lanes, rows, vectors, unroll, sums_in_flight, stride, pairs, skips, pitch = shape
+    pitch = pitch or vectors * lanes
+    steps = f"stride{stride}.pitch{pitch}.unroll{unroll}.sums{sums_in_flight}{'.skipping' * skips}"
     name = f"tile.{pairs or element}.{rows}x{vectors}.{steps}"
     if name in module.functions:
         return name
@@ -78,7 +80,7 @@ def microkernel(module: Module, shape: Tile) -> str:
     *operands, tile, resume, ahead, ahead_step = f.arguments
 
     def place(row: int, vector: int) -> Val:
-        return tile.at((row * vectors + vector) * lanes, element)
+        return tile.at(row * pitch + vector * lanes, element)
 
     sums = Sums(f, shape)
     sums.add_products(*operands, prefetch=(Variable(ahead), ahead_step))
@@ -108,7 +110,7 @@ class Sums:
     def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
         """The operands are the first six of `microkernel`."""
         f, (table, table_stride, taps, first, depth, panel) = self._f, operands
-        element, lanes, rows, vectors, unroll, _, stride, _, skips = self._shape
+        element, lanes, rows, vectors, unroll, _, stride, _, skips, _ = self._shape
         weights, end = Variable(panel), (first + depth) * stride
         split = end - depth % unroll * stride
         with f.loop(0, taps) as tap:
@@ -131,7 +133,7 @@ class Sums:
             f.place(following)
 
     def _multiply(self, starts: list[Val], k: Val, weights: Variable, steps: int) -> None:
-        element, lanes, _, vectors, _, _, stride, pairs, _ = self._shape
+        element, lanes, _, vectors, _, _, stride, pairs, *_ = self._shape
         right, multiply_add = weights.get(), _dot_pairs if pairs == "dot" else Val.fma
         for step in range(steps):
             totals = self.copies[step % len(self.copies)]

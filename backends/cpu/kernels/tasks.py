@@ -48,6 +48,15 @@ class Launcher:
     def threads(self) -> Val:
         return self.f.arguments[0].word(Context.THREADS)
 
+    def even_blocks(self, tiles: Val, most: int, others: Val, items_per_thread: int) -> Val:
+        """How many blocks of at most `most` tiles to make, each of which is `others` items.
+
+        Where the items would not divide among the threads there are more, until they do or each has so many.
+        """
+        blocks, threads = tiles.ceildiv(most), self.threads
+        multiple = threads.min((threads * items_per_thread).ceildiv(others.max(1))) if items_per_thread else threads
+        return (others % threads).eq(0).select(blocks, (blocks.ceildiv(multiple) * multiple).min(tiles))
+
     def alone(self) -> Task:
         """A task of one item, in the launcher itself."""
         f, (_, output, *operands) = self.f, self.f.arguments[: 1 + self._pointers]

@@ -20,14 +20,11 @@ from graphkiln.backends.ptx.kernels.launches import Launcher
 from graphkiln.backends.ptx.kernels.multipliers import MULTIPLIERS, Multiplier
 from graphkiln.backends.ptx.kernels.points import Point, Step, Team, steps_from
 from graphkiln.backends.ptx.kernels.tiles import Tile, fetch
-from graphkiln.dialects.loop.formulas import Accumulated, Apply, Formula, Formulas
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.gpu import Attention
-from graphkiln.dialects.loop.staging import WARP, sides_of_attention
-from graphkiln.dialects.loop.tiled import score_steps
-from graphkiln.dialects.prim.primitive import Index
+from graphkiln.dialects.loop.sides import score_of, sides_of_attention
+from graphkiln.dialects.loop.staging import WARP
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim
 
 
@@ -45,22 +42,13 @@ class _Attention:
         op, sides = nest.main, sides_of_attention(nest.main)
         self.queries, self.keys, self.values = sides.operands
         (batch, query, column), self.key, dtype = sides.loops, self.keys.free, op.result.dtype
-        self.product = Accumulated(dtype, (), batch + query + self.key)
-        self.score = self._score(Formulas(), op, (*sides.element[:-1], self.key))
+        self.product, self.score = score_of(op, sides)
         self.result = Result(nest, batch, query, column, sides.element, schedule.epilogue_width)
         self.kind, self.layouts, self.span = MULTIPLIERS[schedule.multiplier], schedule.layouts(op), schedule.keys
         self.height, self.width = self.layouts[0].free, self.layouts[-1].free
         self.grid = self.result.blocks(self.height, self.width)[:2]
         purpose = f"attention_{dtype}_{schedule.multiplier}"
         self.f = launcher.kernel(purpose, schedule.warps * WARP, dims.product(self.grid))
-
-    def _score(self, formulas: Formulas, op: Operation, index: Index) -> Formula:
-        score: Formula = self.product
-        for scalar, position, dtype, others in score_steps(op.attrs["steps"], op.operands[3:]):
-            operands = [formulas.element(other, index) for other in others]
-            operands.insert(position, score)
-            score = formulas.make(Apply, dtype, tuple(operands), scalar)
-        return score
 
     def emit(self) -> None:
         f, span = self.f, self.span

@@ -21,7 +21,8 @@ from graphkiln.dialects.loop.formulas import Formula
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.gpu import Gemm
-from graphkiln.dialects.loop.staging import NARROWEST_LINE, RESULT_PADDING, WARP, Sides, sides_of_dot
+from graphkiln.dialects.loop.sides import Sides, sides_of_dot
+from graphkiln.dialects.loop.staging import NARROWEST_LINE, RESULT_PADDING, WARP
 from graphkiln.dialects.loop.strides import dividing
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Index

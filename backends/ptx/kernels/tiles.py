@@ -12,7 +12,8 @@ from graphkiln.backends.ptx.kernels.evaluator import Evaluator
 from graphkiln.backends.ptx.kernels.points import Point, steps_from
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.formulas import Load
-from graphkiln.dialects.loop.staging import WIDEST_ACCESS, Layout, Operand
+from graphkiln.dialects.loop.sides import Operand
+from graphkiln.dialects.loop.staging import WIDEST_ACCESS, Layout
 from graphkiln.ir.dims import Dim
 
 

@@ -10,12 +10,14 @@ from graphkiln.dialects.loop.products import Product, product_of
 from graphkiln.dialects.loop.schedules.records import Axis, Count, Heads, Schedule, require_one_for_each_reduction
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.target import CpuTarget
+from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.dialects.prim.suppression import SUPPRESS
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.types import F32
 
 _MOST_STACK_BYTES = 384 << 10
 """A task's tables and tiles are on its thread's stack, which has 512 KiB on macOS."""
@@ -120,9 +122,7 @@ class RegisterTiled(Parallel):
     def check_tile(self, packed: Value, target: CpuTarget) -> None:
         (rows, vectors), panel = self.tile, panel_vectors(packed, target)
         require(vectors == panel, f"the tile has {vectors} vectors, but the weights are packed in panels of {panel}")
-        needed = (rows + 1) * vectors + 1
-        fits = needed <= target.registers
-        require(fits, f"a {rows}x{vectors} tile needs {needed} registers, but {target.arch} has {target.registers}")
+        _require_registers(rows, vectors, target)
 
 
 class Gemm(RegisterTiled):
@@ -218,7 +218,35 @@ class WinogradConv(RegisterTiled):
         _require_stack(self.tile[0] * points * (depth + width) * spread.dtype.size)
 
 
-KINDS = (Serial, Parallel, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv)
+class Attention(RegisterTiled):
+    """An item of work takes a block of queries past all the keys, a stretch at a time. `tile` is that of the scores."""
+
+    kind = "attention"
+    heads = (ATTENTION,)
+
+    value_vectors: UpTo16
+    """The vectors in a tile of the second product."""
+    key_panels: Count
+    """The panels of keys in a stretch."""
+    block_tiles: Count
+    """The most tiles in a block of queries."""
+    transpose_keys: bool
+    """Whether they are read a key at a time, in squares that are turned over."""
+    transpose_values: bool
+    """Whether they are read a feature at a time, in the same way."""
+    skips: bool
+    """Whether a tile first looks if its masks leave no weight in a stretch, whatever the products are."""
+
+    def check(self, nest: Nest, target: CpuTarget) -> None:
+        op, (rows, vectors), lanes = nest.main, self.tile, target.vector_bytes // 4
+        require(op.result.dtype == F32, f"attention on a CPU takes f32, not {op.result.dtype}")
+        _require_registers(rows, max(vectors, self.value_vectors), target)
+        require(is_monotonic(op) or not self.skips, "'skips' needs steps that are monotonic in the score")
+        features, keys = padded_features(op, lanes, self.value_vectors), self.key_panels * vectors * lanes
+        _require_stack(4 * (rows * self.block_tiles * (features + lanes + 1) + keys * (features + rows)))
+
+
+KINDS = (Serial, Parallel, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv, Attention)
 
 
 def panel_vectors(packed: Value, target: CpuTarget) -> int:
@@ -231,6 +259,19 @@ def panel_vectors(packed: Value, target: CpuTarget) -> int:
         f" which has {target.registers} registers of {lanes} lanes",
     )
     return width // lanes
+
+
+def padded_features(attention: Operation, lanes: int, value_vectors: int) -> int:
+    """What a key and a value take on the stack, as do a query and its sums."""
+    key, value = attention.operands[0].shape[-1], attention.result.shape[-1]
+    assert isinstance(key, int) and isinstance(value, int)
+    return key + -key % lanes + value + -value % (value_vectors * lanes)
+
+
+def _require_registers(rows: int, vectors: int, target: CpuTarget) -> None:
+    needed = (rows + 1) * vectors + 1
+    fits = needed <= target.registers
+    require(fits, f"a {rows}x{vectors} tile needs {needed} registers, but {target.arch} has {target.registers}")
 
 
 def _require_stack(size: int) -> None:

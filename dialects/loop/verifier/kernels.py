@@ -12,7 +12,7 @@ from graphkiln.dialects.loop.products import row_stride
 from graphkiln.dialects.loop.schedules.cpu import panel_vectors
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target
-from graphkiln.dialects.loop.tiled import TILED
+from graphkiln.dialects.loop.tiled import ATTENTION, TILED, TILED_DOT
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.control import WHILE, YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
@@ -29,7 +29,7 @@ from graphkiln.ir.types import TensorType, lives_on_host
 _PACKED = (MATMUL, PACKED_CONV, WINOGRAD_OUTPUT, WINOGRAD_CONV)
 _ONLY_FOR: dict[OpKind, type[Target]] = {
     **dict.fromkeys((*_PACKED, DEPTHWISE, WINOGRAD_INPUT, TOP, RELEASE), CpuTarget),
-    **dict.fromkeys(TILED, GpuTarget),
+    TILED_DOT: GpuTarget,
 }
 _ADDRESSING = (PAD, IOTA, CONSTANT, DIMS)
 
@@ -107,6 +107,7 @@ def _verify_operands(anchor: Operation) -> None:
         for op in filter(None, (value.op for value in values_behind(operand))):
             is_in_place = anchor.kind is MATMUL and position == 0
             is_addressing = isinstance(op.kind, View) or (op.kind in _ADDRESSING and not is_in_place)
+            is_addressing |= anchor.kind is ATTENTION and position >= 3 and isinstance(op.kind, Scalar)
             require(is_addressing, f"{anchor.name} cannot read operand {position} through {op.name}")
     if anchor.kind is MATMUL and 0 not in (left := anchor.operands[0]).shape:
         stride = row_stride(left)

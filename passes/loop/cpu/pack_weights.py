@@ -33,7 +33,7 @@ from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F32, U16, U32, DType
+from graphkiln.ir.types import BF16, F32, U16, U32
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
 from graphkiln.passes.loop.cpu import tuning
 from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
@@ -52,7 +52,7 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
         record_target(module, described := _described_target(vector_bytes or 32, panel_vectors))
         require_all_for_target(module, described)
     target = required_target(module, CpuTarget)
-    vector_bytes, panel_vectors = vector_bytes or target.vector_bytes, panel_vectors or _widest_panel(target)
+    vector_bytes, panel_vectors = vector_bytes or target.vector_bytes, panel_vectors or widest_panel(target)
     require(vector_bytes == target.vector_bytes, f"vector-bytes must be {target.vector_bytes} for {target.arch}")
     most = target.most_tile_vectors
     require(1 <= panel_vectors <= most, f"panel-vectors must be from 1 to {most} for {target.arch}")
@@ -66,14 +66,24 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
         patterns.apply(function.body)
 
 
-def _widest_panel(target: CpuTarget) -> int:
+def widest_panel(target: CpuTarget) -> int:
     return target.registers // tuning.REGISTERS_FOR_A_PANEL_VECTOR
+
+
+def best_panel_vectors(columns: Dim, lanes: int, most: int) -> int:
+    """The width that wastes least on padding and on loads."""
+    if not isinstance(columns, int):
+        return min(2, most)
+    return min(
+        range(1, most + 1),
+        key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * tuning.LOAD_PENALTY.get(vectors, 1.0),
+    )
 
 
 def _described_target(vector_bytes: int, panel_vectors: int) -> CpuTarget:
     fitting = [target for target in map(CpuTarget, CPU_ARCHS) if target.vector_bytes == vector_bytes]
     require(bool(fitting), f"no target has vectors of {vector_bytes} bytes")
-    return next((target for target in fitting if panel_vectors <= _widest_panel(target)), fitting[-1])
+    return next((target for target in fitting if panel_vectors <= widest_panel(target)), fitting[-1])
 
 
 @dataclass(frozen=True)
@@ -189,19 +199,11 @@ class _Packer:
     def _pack(self, b: PrimBuilder, w: Value) -> Value:
         w = _paired_rows(b, w) if w.dtype == BF16 else w
         *outer, columns = w.shape
-        width = self._panel_width(columns, w.dtype)
+        lanes = self.vector_bytes // w.dtype.size
+        width = lanes * best_panel_vectors(columns, lanes, self.panel_vectors)
         panels = dims.ceildiv(columns, width)
         padded = b.pad(w, (0,) * w.rank, (*outer, panels * width))
         return b.move_axis(b.reshape(padded, (*outer, panels, width)), -2, -3)
-
-    def _panel_width(self, columns: Dim, dtype: DType) -> int:
-        lanes = self.vector_bytes // dtype.size
-        if not isinstance(columns, int):
-            return lanes * min(2, self.panel_vectors)
-        return lanes * min(
-            range(1, self.panel_vectors + 1),
-            key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * tuning.LOAD_PENALTY.get(vectors, 1.0),
-        )
 
 
 def _arithmetic(x: Value) -> dict[str, Any]:

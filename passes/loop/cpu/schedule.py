@@ -13,7 +13,9 @@ from graphkiln.dialects.loop.products import Product, panel_element, product_of
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import Schedule
 from graphkiln.dialects.loop.selecting import TOP
+from graphkiln.dialects.loop.sides import score_of, sides_of_attention
 from graphkiln.dialects.loop.target import CpuTarget
+from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
@@ -24,6 +26,7 @@ from graphkiln.ir.dims import Dim
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import F32
 from graphkiln.passes.loop.cpu import tuning
+from graphkiln.passes.loop.cpu.pack_weights import best_panel_vectors, widest_panel
 from graphkiln.passes.loop.cpu.tuning import GRAIN_CYCLES
 
 
@@ -120,10 +123,14 @@ def _tournament(keys: Value) -> Schedule:
     return cpu.Tournament(GRAIN_CYCLES, next((n for n in (4, 8, 16, 32) if dims.known_le(keys.shape[-1], n**3)), 64))
 
 
+def _tile_rows(vectors: int, target: CpuTarget) -> int:
+    """As many as leave registers for one row of the panel, a broadcast element and a product."""
+    return min(tuning.MOST_TILE_ROWS, (target.registers - vectors - 2) // vectors)
+
+
 def _register_tile(packed: Value, target: CpuTarget) -> tuple[int, int]:
-    """As many rows as leave registers for one row of the panel, a broadcast element and a product."""
     vectors = cpu.panel_vectors(packed, target)
-    return min(tuning.MOST_TILE_ROWS, (target.registers - vectors - 2) // vectors), vectors
+    return _tile_rows(vectors, target), vectors
 
 
 def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
@@ -154,7 +161,7 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
         epilogue="registers" if in_registers else "stack",
         epilogue_unroll=_unroll(store.roots, product.column, target, vectors),
         unroll_taps=product.taps <= tuning.MOST_UNROLLED_TAPS,
-        transpose_panels=packs and _lies_in_columns(packed, product.batch, lanes),
+        transpose_panels=packs and _is_packed_by_columns(packed, product.batch, lanes),
     )
 
 
@@ -185,9 +192,41 @@ def _suits_registers(product: Product, store: Store, tile_rows: int) -> bool:
     )
 
 
-def _lies_in_columns(packed: Value, batch: Loop, lanes: int) -> bool:
+def _lies_in_columns(element: Formula, row: Loop, column: Loop, lanes: int) -> bool:
+    return element.dtype == F32 and bool(strides.column_reads(strides.loads_in([element]), row, column, lanes))
+
+
+def _is_packed_by_columns(packed: Value, batch: Loop, lanes: int) -> bool:
     (_, row, column), element = panel_element(packed, batch)
-    return packed.dtype == F32 and bool(strides.column_reads(strides.loads_in([element]), row, column, lanes))
+    return _lies_in_columns(element, row, column, lanes)
+
+
+def _attention(nest: Nest, op: Operation, target: CpuTarget) -> Schedule:
+    sides, lanes = sides_of_attention(op), target.vector_bytes // 4
+    queries, keys, values = sides.operands
+    vectors, value_vectors = (
+        best_panel_vectors(side.free.count, lanes, widest_panel(target)) for side in (keys, values)
+    )
+    rows, count = _tile_rows(max(vectors, value_vectors), target), queries.free.count
+    rows = _even_step(count, rows) if isinstance(count, int) else rows
+    row_bytes = 4 * cpu.padded_features(op, lanes, value_vectors)
+    panels = max(min(tuning.MOST_KEYS, tuning.BYTES_OF_KEYS // row_bytes) // (vectors * lanes), 1)
+    if isinstance(keys.free.count, int):
+        panels = _even_step(max(-(-keys.free.count // (vectors * lanes)), 1), panels)
+    loads = (f for f in formulas.walk([score_of(op, sides)[1]]) if not f.operands and not isinstance(f, Accumulated))
+    is_masked = any(keys.free in load.loops for load in loads)
+    return cpu.Attention(
+        grain=GRAIN_CYCLES,
+        tile=(rows, vectors),
+        unroll=tuning.DEPTH_UNROLL,
+        sums_in_flight=tuning.SUMS_IN_FLIGHT,
+        value_vectors=value_vectors,
+        key_panels=panels,
+        block_tiles=min(tuning.MOST_BLOCK_ROWS, tuning.BYTES_OF_QUERIES // row_bytes) // rows,
+        transpose_keys=_lies_in_columns(keys.element, keys.summed, keys.free, lanes),
+        transpose_values=_lies_in_columns(values.element, values.summed, values.free, lanes),
+        skips=is_masked and is_monotonic(op) and not dims.known_le(keys.free.count, panels * vectors * lanes),
+    )
 
 
 def _depthwise(nest: Nest, op: Operation, target: CpuTarget) -> Schedule:
@@ -207,6 +246,7 @@ def _winograd_conv(nest: Nest, op: Operation, target: CpuTarget) -> Schedule:
 _BY_HEAD: dict[OpKind, Callable[[Nest, Operation, CpuTarget], Schedule]] = {
     MATMUL: _gemm,
     PACKED_CONV: _gemm,
+    ATTENTION: _attention,
     DEPTHWISE: _depthwise,
     WINOGRAD_CONV: _winograd_conv,
     WINOGRAD_OUTPUT: lambda *given: cpu.WinogradOutput(GRAIN_CYCLES, _gemm(*given)),

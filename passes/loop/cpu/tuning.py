@@ -85,6 +85,15 @@ MOST_UNROLLED_TAPS = 9
 LONGEST_RUN = 8
 """The pixels of a depthwise convolution in registers, which share their loads. It is `SUMS_IN_FLIGHT` sums."""
 
+# Attention
+
+MOST_KEYS = 256
+"""In a stretch. Each row pays for a maximum and a rescaling in each, but masks are skipped a stretch at a time."""
+BYTES_OF_KEYS = 128 << 10
+"""With their values, in a stretch. It stays in L2 while the tiles of queries go past."""
+BYTES_OF_QUERIES = 128 << 10
+"""With their sums, in a block. Each block copies all the keys and values, so blocks are tall."""
+
 # Elementwise kernels and reductions
 
 INSTRUCTIONS_IN_A_CHUNK = 1 << 14

@@ -10,7 +10,8 @@ from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Loops, Nest, Store
 from graphkiln.dialects.loop.schedules import gpu
 from graphkiln.dialects.loop.schedules.records import Schedule
-from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS, Operand
+from graphkiln.dialects.loop.sides import Operand, Sides, sides_of_attention, sides_of_dot
+from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
 from graphkiln.dialects.loop.strides import (
     dividing,
     is_contiguous,
@@ -157,13 +158,13 @@ def _is_aligned(x: Operand, along_sum: bool) -> bool:
     return load is not None and is_multiple(loop.count, width) and is_contiguous(load.dim, loop, width)
 
 
-def _epilogue_width(nest: Nest, op: Operation, sides: staging.Sides) -> int:
+def _epilogue_width(nest: Nest, op: Operation, sides: Sides) -> int:
     (_, store), column = nest.epilogue(sides.element, sides.loops), sides.loops[-1]
     return dividing(min(_store_width(store, column), WIDEST_ACCESS // op.attrs["accumulate"].size), column.count)
 
 
 def _gemm(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
-    batch, (left, right), _ = sides = staging.sides_of_dot(op)
+    batch, (left, right), _ = sides = sides_of_dot(op)
     dtype, rows, columns = op.operands[0].dtype, left.free.count, right.free.count
     along_sum, small = (_lies_along_sum(left), _lies_along_sum(right)), None
     if not all(map(_is_aligned, (left, right), along_sum)):
@@ -185,7 +186,7 @@ def _gemm(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
 
 
 def _attention(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
-    _, (_, keys, values), _ = sides = staging.sides_of_attention(op)
+    _, (_, keys, values), _ = sides = sides_of_attention(op)
     multiplier = gpu.multipliers_for(op.operands[0].dtype, target)[0]
     along_sum, width = (_lies_along_sum(keys), _lies_along_sum(values)), _epilogue_width(nest, op, sides)
     schedules = [gpu.Attention(*tile, multiplier, along_sum, width) for tile in tuning.ATTENTION_TILES]

@@ -22,8 +22,6 @@ PARTS_OF_AN_UNKNOWN_LENGTH = 32
 """A guess that helps a long reduction and costs a short one little."""
 LONGEST_NESTED = 32
 """A longer reduction inside another gets its own kernel, since a single thread would compute each result."""
-MOST_SCORE_STEPS = 12
-"""The operations between attention's first product and its softmax. It bounds the search, and the code."""
 
 # Matmul, convolution and attention
 

@@ -1,11 +1,11 @@
-"""Recognises attention, so that the GPU can compute it with no matrix of scores in memory."""
+"""Recognises attention, so that it can be computed with no matrix of scores in memory."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
+from graphkiln.dialects.loop.target import CpuTarget, target_of
 from graphkiln.dialects.loop.tiled import ATTENTION, WIDEST_HEAD, ScoreStep
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
@@ -16,9 +16,9 @@ from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.dims import Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F16, F32
+from graphkiln.ir.types import BF16, F16, F32, DType
 from graphkiln.passes.analysis.rounding import Rounding
-from graphkiln.passes.loop.gpu import tuning
+from graphkiln.passes.loop import tuning
 
 _STEPS = (scalars.ADD, scalars.SUB, scalars.MUL, scalars.DIV, scalars.SELECT, scalars.TANH, scalars.CAST)
 _RESPELLINGS = (BROADCAST, ASSUME_SHAPE)
@@ -30,19 +30,20 @@ def fuse_attention(module: Module) -> None:
     """Replace `softmax(f(q . k)) . v` by `loop.attention`, where `f` scales and masks element by element.
 
     It applies when nothing else uses the scores or the weights, and a head has at most 128 features. The weights
-    are normalised after the second product, not before it, so the numerics policy must allow it.
+    are normalised after the second product, not before it, so the numerics policy must allow it. For a CPU the
+    operands must be f32.
     """
-    refuse_other_targets(module, GpuTarget)
+    dtypes = (F32,) if isinstance(target_of(module), CpuTarget) else _FLOATS
     for function in module.functions.values():
-        _fuse_in(function)
+        _fuse_in(function, dtypes)
 
 
-def _fuse_in(function: Function) -> None:
+def _fuse_in(function: Function, dtypes: Collection[DType]) -> None:
     patterns, rounding = PatternSet(PrimBuilder), Rounding(function)
 
     @patterns.on(DOT)
     def attention(b: PrimBuilder, op: Operation) -> Value | None:
-        return _attention(b, op) if rounding.may_change(op.result) else None
+        return _attention(b, op) if op.result.dtype in dtypes and rounding.may_change(op.result) else None
 
     patterns.apply(function.body)
 
