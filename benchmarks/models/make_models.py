@@ -3,12 +3,13 @@
 Needs tensorflow-cpu, tf-keras and transformers==4.48.3. minilm is the published sentence encoder, with
 batch size and length left unknown. The others have static shapes and seeded random weights, with
 batch-norm statistics calibrated so that activations keep a realistic scale through the network.
+densenet121 is for timing a cold compile, and is written only if it is named.
 """
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,10 @@ def mobilenet_v2(rng: Generator) -> Model:
 
 def efficientnet_b0(rng: Generator) -> Model:
     return image_classifier(rng, keras.applications.EfficientNetB0, pixel_scale=64.0)
+
+
+def densenet121(rng: Generator) -> Model:
+    return image_classifier(rng, keras.applications.DenseNet121)
 
 
 def bert(
@@ -169,12 +174,19 @@ MODELS = [
 ]  # fmt: skip
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def write_cases(description: str, usual: Sequence[Callable[..., Model]], *others: Callable[..., Model]) -> None:
+    """Write the cases that the command line names, or else the usual ones."""
+    builders = {build.__name__: build for build in (*usual, *others)}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("names", nargs="*", help=", ".join(build.__name__ for build in MODELS))
+    parser.add_argument("names", nargs="*", help=", ".join(builders))
     options = parser.parse_args()
-    for build in MODELS:
-        if not options.names or build.__name__ in options.names:
-            keras.utils.set_random_seed(0)
-            write_case(options.out / build.__name__, *build(np.random.default_rng(0)), static=build is not minilm)
+    if strangers := set(options.names) - builders.keys():
+        parser.error(f"there is no {', '.join(sorted(strangers))}; choose from {', '.join(builders)}")
+    for build in [builders[name] for name in options.names] or usual:
+        keras.utils.set_random_seed(0)
+        write_case(options.out / build.__name__, *build(np.random.default_rng(0)), static=build is not minilm)
+
+
+if __name__ == "__main__":
+    write_cases(__doc__, MODELS, densenet121)
