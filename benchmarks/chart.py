@@ -1,33 +1,45 @@
-"""Draw a race's speed-ups over the best peer as an SVG bar chart: chart.py RACE.json OUT.svg"""
+"""Draw the speed-ups over the best peer as an SVG bar chart: chart.py RACE.json [RACE.json ...] OUT.svg
+
+Each race is a group of bars. A case that is not ranked is left out, and named on the standard error.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
+import sys
 from pathlib import Path
-from typing import Any
 from xml.sax.saxutils import escape
 
+from race import speedup
+
 LEFT, ROW, WIDTH, TOP = 150, 24, 420, 34
+PEERS = {"tf": "TensorFlow", "xla": "XLA", "ort": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
 
 
-def speed_up(engines: dict[str, Any]) -> tuple[float, str]:
-    times = {engine: row["ms"] for engine, row in engines.items() if row["right"]}
-    ours = times.pop("graphkiln")
-    best = min(times, key=times.__getitem__)
-    return times[best] / ours, best
+def bars_of(race: Path) -> list[tuple[float, str, str]]:
+    bars = []
+    for name, engines in json.loads(race.read_text()).items():
+        if found := speedup(engines, "graphkiln"):
+            bars.append((found[0], PEERS.get(found[1], found[1]), name))
+        else:
+            print(f"{name} is not ranked", file=sys.stderr)
+    return sorted(bars, reverse=True)
 
 
-def main(race: Path, out: Path) -> None:
-    rows = sorted(((*speed_up(engines), name) for name, engines in json.loads(race.read_text()).items()), reverse=True)
-    unit, height = WIDTH / max(rows[0][0], 1), TOP + ROW * len(rows) + 24
+def main(races: list[Path], out: Path) -> None:
+    rows, bottom = [], TOP
+    for bars in map(bars_of, races):
+        rows += [(bottom + ROW * number, *bar) for number, bar in enumerate(bars)]
+        bottom += ROW * len(bars) + ROW // 2
+    unit, height = WIDTH / max([1, *(ratio for _, ratio, _, _ in rows)]), bottom + 12
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" style="font:13px sans-serif">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{LEFT}" y="20" font-weight="bold">graphkiln\'s speed as a multiple of the fastest peer\'s</text>',
     ]
-    for number, (ratio, peer, name) in enumerate(rows):
-        y, colour = TOP + ROW * number, "#3b75af" if ratio >= 1 else "#c0504d"
+    for y, ratio, peer, name in rows:
+        colour = "#3b75af" if ratio >= 1 else "#c0504d"
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{ratio * unit:.0f}" height="{ROW - 6}" fill="{colour}"/>',
@@ -43,6 +55,6 @@ def main(race: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("race", type=Path)
+    parser.add_argument("races", nargs="+", type=Path)
     parser.add_argument("out", type=Path)
     main(**vars(parser.parse_args()))

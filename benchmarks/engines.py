@@ -1,6 +1,6 @@
-"""The engines of race.py, each of which runs here in a process of its own: engines.py ENGINE SETTINGS_JSON
+"""The engines of race.py, and the process that it runs them in: engines.py SETTINGS_JSON
 
-A worker answers each line of its input with one line of JSON: `load FOLDER` loads a case and `time` times it.
+A worker answers each line of its input with one of JSON. `load ENGINE FOLDER` loads a case, and `time ENGINE` times it.
 """
 
 from __future__ import annotations
@@ -56,9 +56,9 @@ class Case:
         return all(is_right(got, want) for got, want in zip(results, self._wanted, strict=True))
 
 
-def onnx_path(folder: Path) -> Path:
+def converted_path(folder: Path, format_: str) -> Path:
     stat = (folder / "model.pb").stat()
-    return Path(tempfile.gettempdir(), f"race-{folder.name}-{stat.st_size}-{stat.st_mtime_ns}.onnx")
+    return Path(tempfile.gettempdir(), f"race-{folder.name}-{stat.st_size}-{stat.st_mtime_ns}.{format_}")
 
 
 def _blurred(array: Any, unknown: str, batch: int) -> list[int | None]:
@@ -115,7 +115,7 @@ def load_ort(case: Case, settings: Settings) -> Call:
         raise NotImplementedError("no automatic bf16")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(onnx_path(case.folder), options)
+    session = onnxruntime.InferenceSession(converted_path(case.folder, "onnx"), options)
     feeds = case.feeds
     return lambda: session.run(case.outputs, feeds)
 
@@ -145,6 +145,26 @@ def load_openvino(case: Case, settings: Settings) -> Call:
     return call
 
 
+def load_litert(case: Case, settings: Settings) -> Call:
+    from ai_edge_litert.interpreter import Interpreter
+
+    if settings.precision != "f32":
+        raise NotImplementedError("no automatic bf16")
+    path, threads = converted_path(case.folder, "tflite"), len(os.sched_getaffinity(0))
+    interpreter = Interpreter(model_path=str(path), num_threads=threads)  # it uses XNNPACK by default
+    interpreter.allocate_tensors()
+    feeds = [(port["index"], x) for port, x in zip(interpreter.get_input_details(), case.arrays, strict=True)]
+    fetches = [port["index"] for port in interpreter.get_output_details()]
+
+    def call() -> list[Any]:
+        for feed in feeds:
+            interpreter.set_tensor(*feed)
+        interpreter.invoke()
+        return list(map(interpreter.get_tensor, fetches))
+
+    return call
+
+
 LOADERS: dict[str, Callable[[Case, Settings], Call]] = {
     "graphkiln": load_graphkiln,
     "graphkiln-static": functools.partial(load_graphkiln, dimensions="static"),
@@ -153,6 +173,7 @@ LOADERS: dict[str, Callable[[Case, Settings], Call]] = {
     "xla": load_xla,
     "ort": load_ort,
     "openvino": load_openvino,
+    "litert": load_litert,
 }
 
 
@@ -173,17 +194,17 @@ def _time(call: Call, seconds: float) -> dict[str, Any]:
     return {"s": statistics.median(times), "peak_mib": peak}
 
 
-def serve(engine: str, settings: Settings) -> None:
+def serve(settings: Settings) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # the engines' own chatter must not reach the replies
-    call: Call = list
+    calls: dict[str, Call] = {}
     for line in sys.stdin:
-        verb, _, folder = line.rstrip("\n").partition(" ")
+        verb, engine, *folder = line.rstrip("\n").split(" ", 2)
         try:
             if verb == "load":
-                call, reply = _load(engine, Case(Path(folder)), settings)
+                calls[engine], reply = _load(engine, Case(Path(*folder)), settings)
             else:
-                reply = _time(call, settings.seconds)
+                reply = _time(calls[engine], settings.seconds)
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), file=replies)
@@ -191,7 +212,5 @@ def serve(engine: str, settings: Settings) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("engine", choices=LOADERS)
     parser.add_argument("settings", type=json.loads)
-    options = parser.parse_args()
-    serve(options.engine, Settings(*options.settings))
+    serve(Settings(*parser.parse_args().settings))

@@ -1,9 +1,9 @@
 """Time graphkiln beside its peers on the same cases, in one run.
 
-Every engine runs in a process of its own and takes NumPy arrays in and out. Rounds are interleaved, so drift in the
+Every peer runs in a process of its own and takes NumPy arrays in and out. Rounds are interleaved, so drift in the
 machine's speed hits all engines alike. An engine whose result is wrong is shown but not ranked. Only frozen binary
-graphs are raced, and ONNX Runtime's first result leaves out the conversion by tf2onnx. Exits 1 if graphkiln fails or
-is wrong on any case. See README.md for the set-up.
+graphs are raced, and the first results of ONNX Runtime and LiteRT leave out the conversion to their formats. Exits 1 if
+graphkiln fails or is wrong on any case. See README.md for the set-up.
 """
 
 from __future__ import annotations
@@ -21,13 +21,22 @@ import time
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from engines import LOADERS, Settings, onnx_path
+from engines import LOADERS, Settings, converted_path
 
 HERE = Path(__file__).resolve().parent
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1"}
-AVX2 = {"GRAPHKILN_CPU": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "OV_CPU_MAX_ISA": "AVX2"}
-HELD_TO_AVX2 = ("tf", "openvino")
-"""ONNX Runtime and XLA's kernel library choose their instructions themselves."""
+PEERS = ("tf", "xla", "ort", "openvino", "litert")
+FORMATS = {"ort": "onnx", "litert": "tflite"}
+"""For the peers that read no GraphDef. to_FORMAT.py converts one."""
+AVX2 = {
+    "GRAPHKILN_CPU": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OV_CPU_MAX_ISA": "AVX2",
+    # The limit binds only the code that XLA generates, so it must not hand work to YNNPACK.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
+}
+HELD_TO_AVX2 = ("tf", "xla", "openvino")
+"""ONNX Runtime's MLAS and LiteRT's XNNPACK ask the processor, and can be limited only when they are built."""
 BEST_RATIO = 3
 """No single win counts for more in the geomean."""
 CONVERSION_GIB, CONVERSION_SECONDS = 12, 300
@@ -40,7 +49,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         is_ours = engine.startswith("graphkiln")
         settings = Settings(options.precision, options.seconds, options.warm_cache, options.unknown or "none")
         self._process = subprocess.Popen(
-            [sys.executable if is_ours else options.peer_python, HERE / "engines.py", engine, json.dumps(settings)],
+            [sys.executable if is_ours else options.peer_python, HERE / "engines.py", json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if is_ours else subprocess.DEVNULL,
@@ -61,12 +70,14 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             self._process.communicate()
 
 
-def convert_for_ort(folders: list[Path], python: str) -> None:
+def convert(folders: list[Path], format_: str, python: str) -> None:
     """Before any engine starts, and under a cap: tf2onnx needs about 40 times a model's size."""
-    paths = [path for folder in folders if not onnx_path(folder).exists() for path in (folder, onnx_path(folder))]
+    targets = {folder: converted_path(folder, format_) for folder in folders}
+    paths = [path for folder, target in targets.items() if not target.exists() for path in (folder, target)]
     if not paths:
         return
-    process = subprocess.Popen([python, HERE / "to_onnx.py", *paths], stderr=subprocess.DEVNULL, env=os.environ | QUIET)
+    command = [python, HERE / f"to_{format_}.py", *paths]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | QUIET)
     deadline = time.monotonic() + CONVERSION_SECONDS
     while process.poll() is None:
         pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
@@ -76,13 +87,14 @@ def convert_for_ort(folders: list[Path], python: str) -> None:
 
 
 def race(folder: Path, workers: dict[str, Worker], options: argparse.Namespace) -> Rows:
-    rows = {engine: worker.ask(f"load {folder}") for engine, worker in workers.items()}
+    rows = {engine: worker.ask(f"load {engine} {folder}") for engine, worker in workers.items()}
     times: dict[str, list[float]] = {engine: [] for engine in rows}
     for _ in range(options.rounds):
         for engine, row in rows.items():
             if "error" not in row:
-                time.sleep(0.1)  # lets the last engine's spinning threads go to sleep
-                row |= workers[engine].ask("time")
+                if not options.unknown:
+                    time.sleep(0.1)  # lets the last process's spinning threads go to sleep
+                row |= workers[engine].ask(f"time {engine}")
                 times[engine].append(row.pop("s", math.nan))
                 row["ms"] = 1e3 * statistics.median(times[engine])
     return rows
@@ -90,15 +102,18 @@ def race(folder: Path, workers: dict[str, Worker], options: argparse.Namespace) 
 
 def race_group(folders: list[Path], options: argparse.Namespace) -> dict[str, Rows]:
     """Cases that share the engines' processes, and a cache folder that starts empty."""
-    if "ort" in options.engines and options.precision == "f32":
-        convert_for_ort(folders, options.peer_python)
+    for engine in FORMATS.keys() & options.engines if options.precision == "f32" else ():
+        convert(folders, FORMATS[engine], options.peer_python)
     report = {}
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
         cold = {}
         for engine in options.engines if options.warm_cache else ():
             with Worker(engine, options, Path(cache)) as worker:
-                cold[engine] = worker.ask(f"load {folders[0]}").get("first_s")
-        workers = {engine: stack.enter_context(Worker(engine, options, Path(cache))) for engine in options.engines}
+                cold[engine] = worker.ask(f"load {engine} {folders[0]}").get("first_s")
+        if options.unknown:  # two processes differ by more than the two compilations do
+            workers = dict.fromkeys(options.engines, stack.enter_context(Worker("graphkiln", options, Path(cache))))
+        else:
+            workers = {engine: stack.enter_context(Worker(engine, options, Path(cache))) for engine in options.engines}
         for folder in folders:
             rows = report[folder.name] = race(folder, workers, options)
             for engine, seconds in cold.items():
@@ -117,7 +132,7 @@ def speedup(rows: Rows, ours: str) -> tuple[float, str] | None:
 def show(name: str, rows: Rows, options: argparse.Namespace) -> None:
     found = speedup(rows, options.engines[0])
     verdict = f"{options.engines[0]} is {found[0]:.2f}x as fast as {found[1]}" if found else "not ranked"
-    if options.kernels:
+    if options.kernels or options.unknown:  # a shared process has no peak or first result for each
         times = (
             f"{e} {'fails' if 'error' in r else format(r['ms'], '.3f') if r['right'] else 'WRONG'}"
             for e, r in rows.items()
@@ -140,8 +155,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--engines", help=f"some of {','.join(LOADERS)}; the first is ranked against the others")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
-    parser.add_argument("--rounds", type=int, help="default 5, or 3 with --kernels")
-    parser.add_argument("--seconds", type=float, help="of one engine's round; default 0.3, or 0.05 with --kernels")
+    parser.add_argument("--rounds", type=int, help="default 5; 3 with --kernels; 41 with --unknown")
+    parser.add_argument("--seconds", type=float, help="of one engine's round; default 0.3, or 0.05 in those two modes")
     parser.add_argument("--peer-python", default=sys.executable)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     parser.add_argument("--avx2", action="store_true", help="hold all to AVX2, and leave out those that cannot be")
@@ -150,13 +165,13 @@ def parse_options() -> argparse.Namespace:
     modes.add_argument("--unknown", choices=["batch", "all"], help="race unknown dimensions against static ones")
     modes.add_argument("--kernels", action="store_true", help="many small cases: one process for each engine")
     options = parser.parse_args()
-    peers = HELD_TO_AVX2 if options.avx2 else ("tf", "xla", "ort", "openvino")
+    peers = () if options.unknown else HELD_TO_AVX2 if options.avx2 else PEERS
     default = ["graphkiln-unknown", "graphkiln-static"] if options.unknown else ["graphkiln", *peers]
     options.engines = options.engines.split(",") if options.engines else default
     if strangers := [e for e in options.engines if e not in LOADERS or not (e in peers or e.startswith("graphkiln"))]:
         parser.error(f"cannot race {', '.join(strangers)} in this mode")
-    options.rounds = options.rounds or (3 if options.kernels else 5)
-    options.seconds = options.seconds or (0.05 if options.kernels else 0.3)
+    options.rounds = options.rounds or (3 if options.kernels else 41 if options.unknown else 5)
+    options.seconds = options.seconds or (0.05 if options.kernels or options.unknown else 0.3)
     frozen = (folder for folder in options.cases if (folder / "model.pb").exists())
     options.cases = [folder for folder in frozen if "init" not in json.loads((folder / "case.json").read_text())]
     if not options.cases:
