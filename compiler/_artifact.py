@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from graphkiln._model import Model
 from graphkiln._options import Options
-from graphkiln._storage.saving import runs_on
+from graphkiln._storage.release import runs_on
 from graphkiln._storage.stored import Deferred, revive
-from graphkiln.backends.cpu.isa import host_machine
 from graphkiln.frontend.saved import Saved
-from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import Folders, reporting
 from graphkiln.runtime.native.container import Container
+from graphkiln.runtime.processor import host_identity
 
 if TYPE_CHECKING:
     from graphkiln._batching import Batching
@@ -58,6 +57,7 @@ def load(
     def compile_again() -> Model:
         from graphkiln._build import build_model
         from graphkiln.frontend.mlir.file import MlirFile
+        from graphkiln.frontend.selection import Selection
 
         return build_model(MlirFile(label, None, saved.text, saved), Selection(), options, files=files)
 
@@ -66,7 +66,7 @@ def load(
         origin = Deferred(compile_again, {"threads": options.threads, **files.options}, saved)
         return Model(*revive(container.code("compiled"), options.threads, files), origin)
 
-    has_code = target == "cpu" and container.data("runs_on") == runs_on(str(host_machine(options.arch)))
+    has_code = target == "cpu" and container.data("runs_on") == runs_on(host_identity(options.arch))
     if batching is None and container.data("batching") is None:
         return revived() if has_code else compile_again()
     from graphkiln._batching import BatchedModel, as_saved, checked_batching

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -36,6 +35,8 @@ def is_several(names: object) -> bool:
 
 def near_names(wanted: str, known: Iterable[str]) -> str:
     """The end of a message that offers the names most like `wanted`; empty if none is."""
+    import difflib  # a saved model imports this file, and should start quickly
+
     names, folded = list(known), wanted.strip().lower()
     same_leaf = [name for name in names if folded in (name.lower(), name.lower().rpartition("/")[2])]
     near = list(dict.fromkeys([*same_leaf, *difflib.get_close_matches(wanted, names)]))[:3]

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from graphkiln.ir.dims import Dim, Expr, Shape
 from graphkiln.ir.types import DType, Type
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Attributes: TypeAlias = dict[str, Any]
 
 _LARGEST_COMPARED_BY_CONTENT = 1024

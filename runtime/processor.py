@@ -1,22 +1,26 @@
-"""What this machine's processor can run."""
+"""What this machine's processor can run. On Linux it is found out without LLVM, which a saved model does not load."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import llvmlite.binding as llvm
-
-from graphkiln.dialects.loop.target import USUAL_L2_BYTES, CpuTarget
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.runtime.native import cpuid
+
+if TYPE_CHECKING:
+    from graphkiln.dialects.loop.target import CpuTarget
 
 SETTING = "GRAPHKILN_CPU"
 
 _X86_FEATURES = {
-    "avx512": ("avx512f", "avx512bw", "avx512dq", "avx512vl"),
-    "avx2": ("avx2", "fma", "f16c", "bmi2"),
-    "baseline": (),
+    "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    "avx2": {"avx2", "fma", "f16c", "bmi2"},
+    "baseline": set(),
 }
 
 
@@ -27,23 +31,61 @@ def default_arch() -> str | None:
 @functools.cache
 def host_target(arch: str | None) -> CpuTarget:
     """This processor, or the narrower level `arch` of it."""
-    triple = llvm.get_process_triple()
-    if triple.startswith(("aarch64", "arm64")):
-        usable, has_bf16 = ["neon"], False
-    elif triple.startswith("x86_64"):
-        features = llvm.get_host_cpu_features()
-        usable = [name for name, needs in _X86_FEATURES.items() if all(map(features.get, needs))]
-        has_bf16 = arch is None and "avx512" in usable and bool(features.get("avx512bf16"))
+    from graphkiln.dialects.loop.target import USUAL_L2_BYTES, CpuTarget
+
+    has_bf16 = arch is None and _level(arch) == "avx512" and "avx512bf16" in _described()[1]
+    return CpuTarget(_level(arch), _l2_bytes() or USUAL_L2_BYTES, has_bf16)
+
+
+def host_identity(arch: str | None) -> str:
+    """A text that is the same wherever the code that is compiled here for `arch` can run."""
+    level = _level(arch)
+    return f"{sys.platform} {level}" + (f" {_described()[0]}" if arch is None or level == "neon" else "")
+
+
+def _level(arch: str | None) -> str:
+    if (machine := os.uname().machine) in ("aarch64", "arm64"):
+        usable = ["neon"]
+    elif machine in ("x86_64", "amd64"):
+        usable = [name for name, needs in _X86_FEATURES.items() if needs <= _described()[1]]
     else:
-        raise UnimplementedError(f"the cpu target needs x86-64 or AArch64, but this machine is {triple}")
-    wanted = usable[0] if arch is None else CpuTarget.named(arch).arch
-    if wanted not in usable:
+        raise UnimplementedError(f"the cpu target needs x86-64 or AArch64, but this machine is {machine}")
+    if arch is None or arch in usable:
+        return arch or usable[0]
+    from graphkiln.dialects.loop.target import CpuTarget
+
+    if (wanted := CpuTarget.named(arch).arch) not in usable:
         raise InvalidArgumentError(f"arch or {SETTING} is '{arch}', but this processor runs only {', '.join(usable)}")
-    return CpuTarget(wanted, _l2_bytes(), has_bf16)
+    return wanted
 
 
-def _l2_bytes() -> int:
+@functools.cache
+def _described() -> tuple[str, frozenset[str]]:
+    """The model with all its features, and the features that choose a level."""
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        return cpuid.describe()
+    if cores := arm_cores(Path("/proc/cpuinfo")):
+        return cores, frozenset()
+    import llvmlite.binding as llvm
+
+    found = llvm.get_host_cpu_features() if os.uname().machine in ("x86_64", "amd64") else {}
+    features = sorted(filter(found.get, found))
+    return " ".join([llvm.get_host_cpu_name(), *features]), frozenset(features)
+
+
+def arm_cores(cpuinfo: Path) -> str:
+    """Their kinds and features, from the lines by which LLVM names an Arm processor."""
+    try:
+        lines = re.findall(
+            r"^(CPU implementer|CPU variant|CPU part|Features)\s*: (.*)", cpuinfo.read_text(), re.MULTILINE
+        )
+    except (OSError, ValueError):
+        return ""
+    return " ".join(value for _, value in sorted(set(lines)))
+
+
+def _l2_bytes() -> int | None:
     try:
         return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K")) << 10
     except (OSError, ValueError):
-        return USUAL_L2_BYTES
+        return None

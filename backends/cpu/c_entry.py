@@ -13,8 +13,7 @@ from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.ir.errors import ERRORS_BY_NAME, CancelledError, InvalidArgumentError, ResourceExhaustedError
 from graphkiln.ir.types import TensorType, format_shape
 from graphkiln.runtime.native.abi import ALIGNMENT, BUFFER_WORDS, ENTRY, MAX_RANK, Buffer, Context, Status
-from graphkiln.runtime.native.host_bridge import extents_of
-from graphkiln.runtime.native.program import Program, Word
+from graphkiln.runtime.native.program import Program, Word, extents_of
 
 EXPORTED = ("create", "run", "error", "cancel", "destroy")
 WEIGHTS = "weights"

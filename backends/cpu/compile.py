@@ -27,7 +27,7 @@ from graphkiln.runtime.native.executable import NativeExecutable
 from graphkiln.runtime.native.program import Program
 from graphkiln.runtime.native.toolchain import Machine
 from graphkiln.runtime.native.weights import share
-from graphkiln.runtime.processor import host_target
+from graphkiln.runtime.processor import host_identity, host_target
 
 _MOST_BYTES_HELD_TWICE = 4 << 20
 
@@ -62,7 +62,8 @@ class CpuBackend:
         writer, llvm = self.write_entry(module)
         isa, text = writer.frame.isa, llvm.text()
         program = describe_program(module.main, writer, _place_weights(writer.constants))
-        program = replace(program, code=isa.machine.object_code(text), support=support_code(isa))
+        machine = host_identity(self._options.arch)
+        program = replace(program, code=isa.machine.loadable_code(text), support=support_code(isa), machine=machine)
         if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
             memory.return_freed_pages()  # the first call is about to need some
         return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
@@ -101,7 +102,6 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),
         profiled=tuple(writer.profiled),
-        machine=str(frame.isa.machine),
         given_bytes=function.attrs.get(WEIGHT_BYTES, 0),
         only_calls_host=_only_specializes(function),
     )

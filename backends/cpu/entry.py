@@ -31,8 +31,9 @@ from graphkiln.ir.location import Location
 from graphkiln.ir.types import F64, I64, DType, ListType, holds_host_values
 from graphkiln.passes.loop.cpu import tuning
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context
-from graphkiln.runtime.native.host_bridge import COPY_HANDLER, extents_of
+from graphkiln.runtime.native.host_bridge import COPY_HANDLER
 from graphkiln.runtime.native.host_lists import UPDATES
+from graphkiln.runtime.native.program import extents_of
 
 _POINTER_BYTES = 8
 _FEW_TERMS = 1 << 28

@@ -25,8 +25,7 @@ from graphkiln.ir.types import TensorType, Type, erased, holds_host_values
 from graphkiln.passes.loop.cpu import tuning
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.abi import BUFFER_WORDS, ENTRY, MAX_RANK, POLL, Buffer, Context, Status
-from graphkiln.runtime.native.host_bridge import extents_of
-from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word
+from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word, extents_of
 
 _LARGEST_ALLOCATION = 2.0**48
 _POLL_NS = 50_000_000

@@ -76,7 +76,7 @@ def _source(lanes: int) -> str:
 def measure_roofline(threads: int, arch: str | None = None) -> Roofline:
     isa = isa_of(host_target(arch), host_machine(arch))
     lanes = isa.vector_bytes // 4
-    library = Library(isa.machine.object_code(_source(lanes)), ["multiply", "read_all", "read_clock"])
+    library = Library(isa.machine.loadable_code(_source(lanes)), ["multiply", "read_all", "read_clock"])
     clock = ctypes.CFUNCTYPE(ctypes.c_int64)(library.addresses["read_clock"])
     steps = _STREAMED_BYTES // (threads * _STREAMS * isa.vector_bytes)
     share = steps * _STREAMS * isa.vector_bytes

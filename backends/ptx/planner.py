@@ -23,8 +23,7 @@ from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.memory import ALIGNMENT
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step
 from graphkiln.runtime.executable import HostCall
-from graphkiln.runtime.native.host_bridge import extents_of
-from graphkiln.runtime.native.program import Check, Word
+from graphkiln.runtime.native.program import Check, Word, extents_of
 
 
 def write_plan(function: Function, kernels: KernelLibrary) -> Plan:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import importlib.util
 import io
 import os
 import sys
@@ -15,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
+from graphkiln._storage.release import source_digest
 from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.cores import usable_cores
+from graphkiln.runtime.processor import host_identity
 
-_PACKAGES = ("ir", "_formats", "dialects", "runtime", "frontend", "passes", "backends")
 _PIECE_BYTES = 8 << 20
 _READ_AT_ONCE = 1 << 18
 
@@ -119,34 +118,7 @@ def _plain(value: Any) -> Any:
 
 
 @functools.cache
-def source_digest() -> str:
-    """It stands in for a version, so that an edited checkout never meets stale code."""
-    folders = [Path(__file__).parents[1]]
-    for package in _PACKAGES:
-        spec = importlib.util.find_spec(f"graphkiln.{package}")
-        folders += map(Path, spec.submodule_search_locations or () if spec else ())
-    tools = os.fspath(folders[0] / "tools")  # installed, it lies among the others, but makes no code
-    files = {file for folder in folders for file in _sources_in(os.fspath(folder), tools)}
-    return hashlib.sha256(b"".join(sorted(map(_small_digest, files)))).hexdigest()
-
-
-def _sources_in(folder: str, left_out: str) -> Iterator[str]:
-    """Plain strings, since making a `Path` for each file would take longer than hashing it."""
-    for entry in os.scandir(folder):
-        if entry.name.endswith((".py", ".jsonl")):
-            yield entry.path
-        elif entry.is_dir() and entry.name != "__pycache__" and entry.path != left_out:
-            yield from _sources_in(entry.path, left_out)
-
-
-def _small_digest(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.sha256(file.read()).digest()
-
-
-@functools.cache
 def _toolchain() -> object:
     caches = [size.read_text() for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size"))]
-    processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), sorted(llvm.get_host_cpu_features().items())
     versions = sys.version, llvmlite.__version__, np.__version__
-    return source_digest(), processor, caches, versions
+    return source_digest(), host_identity(None), caches, versions

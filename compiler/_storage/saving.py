@@ -6,9 +6,8 @@ import os
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from graphkiln._formats.drafts import replacing
-from graphkiln._storage.cache_key import source_digest
+from graphkiln._storage.release import runs_on
 from graphkiln._storage.stored import stored_form
-from graphkiln._version import VERSION
 from graphkiln.frontend.saved import ENTRY
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import reporting
@@ -17,11 +16,6 @@ from graphkiln.runtime.native.container import write_container
 if TYPE_CHECKING:
     from graphkiln._batching import BatchedModel
     from graphkiln._model import Model
-
-
-def runs_on(machine: str) -> str:
-    """Machine code is used only where all of this is the same. The layout of a program is not a stable format."""
-    return f"graphkiln {VERSION} {source_digest()} {machine}"
 
 
 def save(model: Model, file: str | os.PathLike[str] | BinaryIO) -> None:

@@ -17,7 +17,9 @@ from graphkiln.runtime.cuda.lists import download_list, upload_list
 from graphkiln.runtime.cuda.plan import CallHost, Ref
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.executable import Handler
-from graphkiln.runtime.native.host_bridge import checked_result, extents_of, unshared
+from graphkiln.runtime.native.host_bridge import checked_result
+from graphkiln.runtime.native.host_values import unshared
+from graphkiln.runtime.native.program import extents_of
 
 
 def send(space: Workspace, ref: Ref, value: Any) -> None:

@@ -28,6 +28,7 @@ from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_na
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import ALIGNMENT
+from graphkiln.runtime.native.image import Image
 from graphkiln.runtime.native.program import Check, HostSite, NativePort, Program, Word
 from graphkiln.runtime.native.weights import share
 
@@ -36,9 +37,11 @@ _VERSION = 1
 _HEADER = struct.Struct("<7sBQQII")
 """The magic, the version, the lengths of the JSON and of the data, and their checksums."""
 _PAGE = 4096
+_CHECKED_AT_ONCE = 4 << 20
 
 _RECORDS: dict[str, Any] = {
     "Program": Program,
+    "Image": Image,
     "Port": NativePort,
     "Check": Check,
     "HostSite": HostSite,
@@ -154,11 +157,21 @@ def write_container(file: BinaryIO, contents: Mapping[str, Any]) -> None:
         file.write(piece)
 
 
+def _checksum(part: Array, pages: mmap.mmap | None) -> int:
+    """Mapped pages are let go of at once, since half of a .kiln file may never be used."""
+    checksum = 0
+    for start in range(0, len(part), _CHECKED_AT_ONCE):
+        checksum = zlib.crc32(part[start : start + _CHECKED_AT_ONCE].data, checksum)
+        if pages is not None:
+            pages.madvise(mmap.MADV_DONTNEED)
+    return checksum
+
+
 class Container:
     """A file whose checksums are right. An entry is decoded on request, since it may be another release's."""
 
-    def __init__(self, content: Array, label: str) -> None:
-        """`content` is the whole file as aligned bytes, which arrays then refer to."""
+    def __init__(self, content: Array, label: str, pages: mmap.mmap | None = None) -> None:
+        """`content` is the whole file as aligned bytes, which arrays then refer to. It may be mapped, as `pages`."""
         self.label = label
         header = content[: _HEADER.size].tobytes()
         if not header.startswith(MAGIC):
@@ -174,7 +187,7 @@ class Container:
         if _HEADER.size + text_size + data_size != len(content):
             raise self.damaged(f"it has {len(content):,} bytes instead of {_HEADER.size + text_size + data_size:,}")
         text, self._data = content[_HEADER.size : _HEADER.size + text_size], content[_HEADER.size + text_size :]
-        if not version or [zlib.crc32(part.data) for part in (text, self._data)] != checksums:
+        if not version or [_checksum(part, pages) for part in (text, self._data)] != checksums:
             raise self.damaged("a checksum is wrong")
         with self.decoding():
             self._entries = dict(json.loads(text.tobytes()))
@@ -192,9 +205,7 @@ class Container:
         if not os.fstat(stream.fileno()).st_size:  # empty, or a pipe
             return Container.read(io.BytesIO(stream.read()), label)
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        container = Container(np.frombuffer(pages, np.uint8), label)
-        pages.madvise(mmap.MADV_DONTNEED)  # the checksums have touched parts that may never be used
-        return container
+        return Container(np.frombuffer(pages, np.uint8), label, pages)
 
     def data(self, key: str) -> Any:
         """An entry of plain data, as a file that is not trusted may give it; None if there is none."""

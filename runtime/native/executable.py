@@ -6,7 +6,7 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -19,11 +19,14 @@ from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 from graphkiln.runtime.native import abi, linking, memory
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer, Context, Status
-from graphkiln.runtime.native.host_bridge import HostFunction, extents_of, failure, unshared
+from graphkiln.runtime.native.host_values import unshared
 from graphkiln.runtime.native.memory import address_of
 from graphkiln.runtime.native.profile import Profile, new_record, read_profile
-from graphkiln.runtime.native.program import NativePort, Program
+from graphkiln.runtime.native.program import NativePort, Program, extents_of
 from graphkiln.runtime.native.python_entry import can_bind, make_python_function
+
+if TYPE_CHECKING:  # it needs the dialects, so only a program that calls the host or fails a check imports it
+    from graphkiln.runtime.native.host_bridge import HostFunction
 
 _PythonCall = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -119,6 +122,12 @@ def _release(buffers: Sequence[Array], is_list: Sequence[bool]) -> None:
         memory.release(buffer, is_list=flag)
 
 
+def _host_functions(program: Program, bind_host: HostBinder) -> list[HostFunction]:
+    from graphkiln.runtime.native.host_bridge import HostFunction
+
+    return [HostFunction(site, bind_host) for site in program.host_sites]
+
+
 class _Loaded:
     def __init__(self, program: Program, bind_host: HostBinder, threads: int) -> None:
         self.program = program
@@ -127,7 +136,7 @@ class _Loaded:
         given = (*program.arguments, *(port for site in program.host_sites for port in site.results))
         given_bytes = program.given_bytes + sum(static_bytes(port.type) for port in given)
         limits.check_allocation(program.arena_bytes, "the model's working memory", given=given_bytes)
-        self.host_functions = [HostFunction(site, bind_host) for site in program.host_sites]
+        self.host_functions = _host_functions(program, bind_host) if program.host_sites else []
         self.support = linking.link_support(program.support).addresses
         self.library = linking.Library(program.code, [abi.ENTRY])
         self.weights = np.array([address_of(array) for array in program.weights], np.int64)
@@ -153,6 +162,8 @@ class _Loaded:
             )
         if status == Status.CANCELLED:
             raise CancelledError("the call was cancelled")
+        from graphkiln.runtime.native.host_bridge import failure
+
         raise failure(self.program.checks[status - Status.FIRST_CHECK], host.words.tolist())
 
     def _check(self, arguments: Sequence[Any]) -> None:

@@ -16,23 +16,14 @@ from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import ERRORS_BY_NAME, SLIPS, InvalidArgumentError, OpError, as_op_error
 from graphkiln.ir.kinds import kind_named
-from graphkiln.ir.types import ListType, TensorType, Type, format_shape
+from graphkiln.ir.types import ListType, TensorType, format_shape
 from graphkiln.runtime.executable import Handler, HostBinder, HostCall
 from graphkiln.runtime.native import memory
-from graphkiln.runtime.native.host_lists import UPDATES, immutable
-from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word
+from graphkiln.runtime.native.host_lists import UPDATES
+from graphkiln.runtime.native.host_values import immutable, unshared
+from graphkiln.runtime.native.program import Check, HostSite, NativePort, Word, extents_of
 
 COPY_HANDLER = "copy"
-
-
-def extents_of(type_: Type) -> Sequence[Any]:
-    """The dims that travel with a value: a tensor's shape, or a list's length."""
-    return (type_.length,) if isinstance(type_, ListType) else type_.dims()
-
-
-def unshared(value: Any) -> Any:
-    """A host value that its receiver may change. The original may be a constant, or be read again."""
-    return value.copy() if isinstance(value, np.ndarray) else immutable(value)
 
 
 def _fill_in(template: Any, words: Sequence[int]) -> Any:

@@ -1,14 +1,16 @@
-"""A compiled function as plain data: object code, weights, and what its caller must provide."""
+"""A compiled function as plain data: machine code, weights, and what its caller must provide."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import Type
+from graphkiln.ir.types import ListType, Type
 from graphkiln.runtime.executable import HostCall
+from graphkiln.runtime.native.image import Code
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,11 @@ class Word:
 
     position: int
     kind: str = "i"
+
+
+def extents_of(type_: Type) -> Sequence[Any]:
+    """The dims that travel with a value: a tensor's shape, or a list's length."""
+    return (type_.length,) if isinstance(type_, ListType) else type_.dims()
 
 
 class NativePort(NamedTuple):
@@ -49,10 +56,10 @@ class HostSite(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    code: bytes
-    """A relocatable object that defines the entry and needs only the C library."""
-    support: bytes
-    """An object with the thread pool and the CPython entry point; programs for one machine have the same."""
+    code: Code
+    """It defines the entry and needs only the C library."""
+    support: Code
+    """The thread pool and the CPython entry point; programs for one machine have the same."""
     weights: tuple[Array, ...]
     arguments: tuple[NativePort, ...]
     results: tuple[NativePort, ...]
@@ -67,4 +74,4 @@ class Program:
     given_bytes: int = 0
     """Of the constants in its source, on which the limit on allocation depends."""
     machine: str = ""
-    """The processor and the features that the code is for."""
+    """The `host_identity` of the processors that the code is for."""

@@ -8,8 +8,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+import graphkiln.runtime.locks  # noqa: F401 - makes a fork wait for LLVM
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.interrupts import deferring_interrupts
+from graphkiln.runtime.native import elf
+from graphkiln.runtime.native.image import Code
 from graphkiln.runtime.private_apis import free_pass_manager
 
 
@@ -31,6 +34,10 @@ class Machine:
     features: str
     inlines: bool = False
     """Whether the code has functions that are marked `alwaysinline`."""
+
+    def loadable_code(self, text: str) -> Code:
+        code = self.object_code(text)
+        return elf.link([code]) if code.startswith(elf.MAGIC) else code
 
     @deferring_interrupts()
     def object_code(self, text: str) -> bytes:

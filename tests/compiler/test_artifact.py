@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln import _artifact
-from graphkiln._storage import saving
+from graphkiln._storage import release
 from graphkiln.runtime.native import linking
 from graphkiln.tools.cli import main
 from support import artifacts
@@ -37,16 +37,37 @@ def content():
     return stream.getvalue()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM links the code")
 def test_loading_imports_no_compiler_and_maps_the_weights(content):
     Path("m.kiln").write_bytes(content)
     script = """
 import sys, numpy as np, graphkiln as gk
 model = gk.load("m.kiln")
 print(model(np.float32([[1, 0, 2]]))[0, 0])
-print([name for name in sys.modules if "lark" in name or "graphkiln.passes" in name])
+print([name for name in sys.modules if name.startswith(("lark", "llvmlite", "graphkiln.passes", "graphkiln.ir.core"))])
 print(model._executable.program.weights[0].flags.writeable)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [str(Y[0, 0]), "[]", "False"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM links the code")
+def test_a_model_that_checks_its_inputs_and_calls_the_host_loads_without_llvm():
+    g = Graph()
+    picked = g.op("GatherV2", g.const([[[2.0]], [[4.0]]]), g.placeholder("i", [], np.int32), g.const(0, np.int32))
+    g.op("MatrixInverse", picked, name="y")
+    gk.compile(g.proto).save("m.kiln")
+    script = """
+import sys, graphkiln as gk
+sys.modules["llvmlite"] = None
+model = gk.load("m.kiln")
+print(model(1).item())
+try:
+    model(2)
+except gk.errors.InvalidArgumentError as error:
+    print(error.message)
+"""
+    result, error = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert result == "0.25" and "2 is not in [0, 2)" in error
 
 
 def test_a_loaded_model_is_like_the_compiled_one(content):
@@ -62,7 +83,7 @@ def test_a_loaded_model_is_like_the_compiled_one(content):
 def test_the_ir_is_compiled_where_the_code_does_not_suit(content, change, monkeypatch):
     stored = gk.load(content)._executable.program.code
     if change == "release":
-        monkeypatch.setattr(saving, "source_digest", lambda: "another")
+        monkeypatch.setattr(release, "source_digest", lambda: "another")
     if change == "processor":
         monkeypatch.setenv("GRAPHKILN_CPU", "baseline")
     monkeypatch.setattr(_artifact, "revive", None)

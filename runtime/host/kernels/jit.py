@@ -22,6 +22,7 @@ from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.host.kernels.machine import Address, Builtin
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import freed_in_child
+from graphkiln.runtime.native.image import Code
 from graphkiln.runtime.native.linking import Library
 from graphkiln.runtime.native.toolchain import Machine
 
@@ -52,13 +53,13 @@ class Kernel:
             if not hasattr(self, "_library"):
                 hints = get_type_hints(self._function, include_extras=True)
                 takes_array = [hint == Address for name, hint in hints.items() if name != "return"]
-                self._library = Library(_object_code(self._function, takes_array), [_ENTRY])
+                self._library = Library(_machine_code(self._function, takes_array), [_ENTRY])
                 parameters = [ctypes.py_object if flag else ctypes.c_int64 for flag in takes_array]
                 self._run = ctypes.PYFUNCTYPE(ctypes.c_int64, *parameters)(self._library.addresses[_ENTRY])
         return self._run(*arguments)
 
 
-def _object_code(function: Callable[..., Any], takes_array: Sequence[bool]) -> bytes:
+def _machine_code(function: Callable[..., Any], takes_array: Sequence[bool]) -> Code:
     module = ir.Module()
     entry = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * len(takes_array)), _ENTRY)
     b = ir.IRBuilder(entry.append_basic_block())
@@ -68,7 +69,7 @@ def _object_code(function: Callable[..., Any], takes_array: Sequence[bool]) -> b
     ]
     b.ret(b.call(_defined(module, function), arguments))
     text = "\n".join(map(str, module.globals.values()))  # without a target, which the machine adds
-    return Machine(llvm.get_process_triple(), "", "", inlines=True).object_code(text)
+    return Machine(llvm.get_process_triple(), "", "", inlines=True).loadable_code(text)
 
 
 def _load(b: Any, address: Any, bits: int) -> Any:
