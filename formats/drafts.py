@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import secrets
 import stat
+import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
 _DRAFT = re.compile(r"\.graphkiln-[0-9a-f]{12}")
+_ABANDONED_AFTER_SECONDS = 3600
+"""Where there are no locks, a draft that has not grown for this long is taken for a killed writer's."""
 _NAMES_LISTED_PER_SAVE = 1000
 _saves_until_sweep: dict[str, int] = {}
 """A crowded folder is not listed for every save, or filling it would take quadratic time."""
@@ -41,7 +43,7 @@ def replacing(path: str, *, private: bool = False) -> Iterator[BinaryIO]:
 def _locked_draft(folder: str, mode: int) -> Iterator[BinaryIO]:
     """The lock ends with the process, and so tells a draft that is being written from one whose writer was killed."""
     while True:
-        name = os.path.join(folder, f".graphkiln-{secrets.token_hex(6)}")
+        name = os.path.join(folder, f".graphkiln-{os.urandom(6).hex()}")
         try:
             with open(name, "xb", opener=lambda file, flags: os.open(file, flags, mode)) as draft:
                 with contextlib.suppress(OSError):  # not every file system has locks
@@ -61,15 +63,19 @@ def _sweep(folder: str) -> None:
             names = os.listdir(folder)
             wait = 1 + len(names) // _NAMES_LISTED_PER_SAVE
             for name in filter(_DRAFT.fullmatch, names):
-                _remove_unless_locked(os.path.join(folder, name))
+                remove_if_abandoned(os.path.join(folder, name))
     if wait > 1:
         _saves_until_sweep[folder] = wait - 1
 
 
-def _remove_unless_locked(path: str) -> None:
+def remove_if_abandoned(path: str) -> None:
     """It is opened for writing because NFS gives an exclusive lock to no reader."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as draft:
-        if _lock(draft, blocking=False):
+        try:
+            is_abandoned = _lock(draft, blocking=False)
+        except OSError:
+            is_abandoned = time.time() - os.fstat(draft.fileno()).st_mtime > _ABANDONED_AFTER_SECONDS
+        if is_abandoned:
             os.unlink(path)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from graphkiln._formats.drafts import replacing
+from graphkiln._formats.drafts import remove_if_abandoned, replacing
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.runtime.native.container import Container, write_container
 
@@ -20,6 +20,8 @@ FOLDER_SETTING, SIZE_SETTING = "GRAPHKILN_CACHE_DIR", "GRAPHKILN_CACHE_MIB"
 _DEFAULT_MIB = 2048
 _MOST_ENTRIES = 500
 _ENTRY = ".kiln-cache"
+_OLD_DRAFT = ".kiln-partial"
+"""An earlier release's name for an entry that is being written."""
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -63,6 +65,8 @@ class CacheFolder:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_private(self.path.stat()):
                 return
+            for draft in self.path.glob("*" + _OLD_DRAFT):
+                remove_if_abandoned(os.fspath(draft))
             with replacing(os.fspath(self.path / (key + _ENTRY)), private=True) as file:
                 write_container(file, contents)
             self._evict()

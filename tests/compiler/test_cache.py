@@ -1,5 +1,6 @@
 """The disk cache of compiled models."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln._formats import drafts
 from graphkiln._formats.drafts import replacing
 from graphkiln.ir.types import F32
 from support.graph_builder import Graph
@@ -55,7 +57,8 @@ def test_a_hit_imports_no_compiler(cache, path):
     load(path)
     script = (
         "import sys, graphkiln; print(graphkiln.compile(sys.argv[1])([[1.0, 0, 0]]).tolist());"
-        "print([m for m in sys.modules if m.startswith(('lark', 'google.protobuf', 'graphkiln.passes'))])"
+        "print([m for m in sys.modules if m.startswith(('lark', 'google.protobuf', 'graphkiln.passes'))]);"
+        "assert sys.platform != 'linux' or 'llvmlite.binding' not in sys.modules"
     )
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True).split("\n")[:2] == [
         "[[1.0, 2.0]]",
@@ -183,8 +186,25 @@ def test_a_writer_removes_what_dead_writers_left_and_spares_live_ones(cache, pat
     with replacing(str(cache / "live")):
         (live,) = cache.iterdir()
         (cache / (".graphkiln-" + "0" * 12)).write_bytes(b"half")
+        (cache / "tmp0.kiln-partial").write_bytes(b"half")
         load(path)
-        assert list(cache.glob(".*")) == [live]
+        assert [file for file in cache.iterdir() if file.suffix != ".kiln-cache"] == [live]
+    assert load(path)[1]
+
+
+def test_without_locks_a_draft_is_removed_after_an_hour(cache, path, monkeypatch):
+    def no_locks(file, blocking):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(drafts, "_lock", no_locks)
+    cache.mkdir(0o700)
+    old, new = ([cache / f".graphkiln-{digit * 12}", cache / f"tmp{digit}.kiln-partial"] for digit in "01")
+    for file in old + new:
+        file.touch()
+    for file in old:
+        os.utime(file, (0, file.stat().st_mtime - 3700))
+    load(path)
+    assert [file.exists() for file in old + new] == [False, False, True, True]
     assert load(path)[1]
 
 
