@@ -111,10 +111,11 @@ def lerp(b: TfBuilder, low: Value, high: Value, fraction: Value) -> Value:
 
 @lowers("ResizeBilinear")
 def resize_bilinear(b: TfBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    x = b.cast(b.require_rank(x, 4), F32)
+    x = b.require_rank(x, 4)
     for number, axis in _axes(b, x.shape[1:3], image_size(b, size), align_corners, half_pixel_centers).items():
         (low, _), (high, fraction) = _linear_taps(b, axis)
-        x = lerp(b, b.gather(x, low, number), b.gather(x, high, number), along(b, fraction, number, 4))
+        before, after = (b.cast(b.gather(x, cells, number), F32) for cells in (low, high))
+        x = lerp(b, before, after, along(b, fraction, number, 4))
     return x
 
 
