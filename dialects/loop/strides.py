@@ -26,7 +26,7 @@ def natural_width(roots: Iterable[Formula], vector_bytes: int) -> int:
 
 def lane_stride(offset: Dim, loop: Loop, width: int) -> Dim | None:
     """How far apart neighbouring lanes' offsets are, or None if that varies."""
-    if any(loop in pick.formula.loops for pick in formulas.picks_in(offset)):
+    if not all(_is_uniform(pick.formula, loop, width) for pick in formulas.picks_in(offset)):
         return None
     stride = dims.linear_coefficient(offset, loop)
     if stride is None:
@@ -34,6 +34,13 @@ def lane_stride(offset: Dim, loop: Loop, width: int) -> Dim | None:
         stride = dims.linear_coefficient(dims.substitute(offset, {loop: Symbol() * width + lane}), lane)
         return stride if isinstance(stride, int) else None
     return stride
+
+
+def _is_uniform(index: Formula, loop: Loop, width: int) -> bool:
+    """Whether all the lanes get one value from one load, as they do inside a gathered row that has been reshaped."""
+    return loop not in index.loops or (
+        isinstance(index, Load) and not index.operands and lane_stride(index.dim, loop, width) == 0
+    )
 
 
 def is_scattered(stride: Dim | None) -> bool:
