@@ -149,6 +149,14 @@ class Val:
         """Whether this condition holds in some lane."""
         return self if self.lanes == 1 else self.f.call(f"llvm.vector.reduce.or.{self.mangled}", "i1", self)
 
+    def as_bits(self) -> Val:
+        """An i64 with a bit for each lane of this condition."""
+        packed = f"i{self.lanes}"
+        return self.f.emit(f"bitcast {self} to {packed}", packed).resize("i64", signed=False)
+
+    def trailing_zeros(self) -> Val:
+        return self.f.call(f"llvm.cttz.{self.mangled}", self.element, self, self.f.const(0, "i1"))
+
     def at(self, index: Operand, element: str = "i8") -> Val:
         """This pointer, moved by `index` elements."""
         step = self.f.integer(index)

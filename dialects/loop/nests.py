@@ -20,10 +20,13 @@ from graphkiln.dialects.prim.views import flatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.dims import Shape
+from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I64
 
 UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, SUPPRESS, WINOGRAD_INPUT)
-"""Each of these is the only operation of its kernel."""
+"""Each of these is the last operation of its kernel, and the only one but for what `COMPUTED_OPERANDS` allows."""
+COMPUTED_OPERANDS: dict[OpKind, tuple[int, ...]] = {SCATTER: (0, 2)}
+"""The operands that a CPU's kernel can compute as it goes, if they need no reduction or contraction."""
 
 
 @dataclass(frozen=True)

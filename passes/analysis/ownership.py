@@ -126,9 +126,9 @@ def _calls_host(op: Operation) -> bool:
 def scattered_into(op: Operation) -> Value | None:
     """The operand of which a kernel changes some rows."""
     scatter = op.regions[0].terminator.operands[0].defined_by(SCATTER) if op.kind is KERNEL else None
-    if scatter is None or scatter.operands[0] in scatter.operands[1:]:
+    if scatter is None or (base := scatter.operands[0]).op is not None or base in scatter.operands[1:]:
         return None
-    return op.operands[scatter.operands[0].index]
+    return op.operands[base.index] if len(base.users) == 1 else None
 
 
 class Ties:

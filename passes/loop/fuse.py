@@ -22,15 +22,17 @@ from graphkiln.dialects.loop.kernels import (
     is_mixed_precision,
     needs_kernel,
 )
+from graphkiln.dialects.loop.nests import COMPUTED_OPERANDS
+from graphkiln.dialects.loop.target import CpuTarget, target_of
 from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.control import YIELD
-from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
+from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD, SCATTER
 from graphkiln.dialects.prim.primitive import Index, View
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
-from graphkiln.dialects.prim.views import ASSUME_SHAPE, RESHAPE
+from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.location import Location
@@ -53,7 +55,9 @@ def fuse(module: Module, *, max_ops: int = 96) -> None:
     for function in module.functions.values():
         if is_mixed_precision(function.body):
             _skip_roundings(function.body)
-        _Fuser(min(max_ops, LONGEST_CHAIN - _BEYOND_MAX_OPS)).run(function.body)
+        _Fuser(min(max_ops, LONGEST_CHAIN - _BEYOND_MAX_OPS), isinstance(target_of(module), CpuTarget)).run(
+            function.body
+        )
 
 
 def _skip_roundings(body: Region) -> None:
@@ -103,6 +107,7 @@ class _Read(NamedTuple):
 @dataclass
 class _Fuser:
     max_ops: int
+    is_for_cpu: bool
     space: LoopSpace = field(default_factory=LoopSpace)
     reads: dict[Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
     in_memory: set[Value] = field(default_factory=set)
@@ -199,6 +204,9 @@ class _Fuser:
             nest.has_reduction = True
             loops, reduced = self.space.cover_axes(indexing.reduced_shape(op), len(read.enclosing))
             found = [_Read(nest, indexing.reduction_source(op, index, reduced), read.enclosing + loops)]
+        elif self.is_for_cpu and _computes_operands(op):
+            self._read_computed_operands(op, nest)
+            return
         elif kind is MATMUL:
             found = [self._read_rows(op.operands[0], nest)]
             if _is_rearranged(op.operands[1]):
@@ -210,6 +218,15 @@ class _Fuser:
         for operand, operand_read in zip(op.operands, found):
             self.reads[operand][operand_read] = None
         self.in_memory.update(op.operands[len(found) :])
+
+    def _read_computed_operands(self, op: Operation, nest: _Nest) -> None:
+        nest.has_anchor = True  # so no reduction or contraction joins
+        for position, operand in enumerate(op.operands):
+            if position in COMPUTED_OPERANDS[op.kind]:
+                loops, index = self.space.cover_axes(operand.shape)
+                self.reads[operand][_Read(nest, index, loops)] = None
+            else:
+                self.in_memory.add(operand)
 
     def _read_anywhere(self, value: Value, nest: _Nest) -> _Read:
         loops, index = self.space.cover_axes(value.shape)
@@ -225,6 +242,11 @@ class _Fuser:
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _computes_operands(op: Operation) -> bool:
+    """A scatter does so only into a new tensor. Into an old one it may work in place, once the updates are made."""
+    return op.kind in COMPUTED_OPERANDS and (op.kind is not SCATTER or bool(op.operands[0].defined_by(BROADCAST)))
 
 
 def _steps_along(matrix: Value, stride: dims.Dim | None) -> bool:

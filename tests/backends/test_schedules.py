@@ -55,6 +55,11 @@ def scatter(b, x, updates):
     return b.scatter(x, rows, updates, "add")
 
 
+def segment_sums(b, x):
+    sources, rows = (b.constant(part, I32) for part in np.random.default_rng(0).integers(-1, 12, (2, 100)))
+    return b.scatter(b.full((11, *x.shape[1:]), 0, x.dtype), rows, b.abs(b.gather(x, sources)), "add")
+
+
 def joined(b, x, w):
     return b.concat([b.matmul(x, w), b.exp(x), b.slice_axis(x, 1, 0, 0)], 1)
 
@@ -95,6 +100,7 @@ ON_CPU = {
     "top": Family(top, [(5, 70)], "tournament"),
     "suppress": Family(suppress, [(3, 4, 90)], "tournament", (F32,), (0, 2)),
     "scatter": Family(scatter, [(9, 21), (40, 21)], "serial"),
+    "segments": Family(segment_sums, [(30, 3, 24)], "bands", HALVES, (0, 2)),
     "attention": Family(
         programs.attention, [(1, 37, 2, 24), (1, 150, 2, 24), (1, 150, 2, 40), (37, 150)], "attention", (F32,), (0,)
     ),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.kernels import ordered, selection, winograd
+from graphkiln.backends.cpu.kernels import ordered, scatters, selection, winograd
 from graphkiln.backends.cpu.kernels.attention import emit_attention
 from graphkiln.backends.cpu.kernels.depthwise import emit_depthwise
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
@@ -34,7 +34,8 @@ _PARALLEL: dict[OpKind, _Emitter] = {
 }
 _EMITTERS: dict[type[Schedule], _Emitter] = {
     Empty: lambda *_: None,
-    cpu.Serial: ordered.emit_scatter,
+    cpu.Serial: scatters.emit_serial,
+    cpu.Bands: scatters.emit_bands,
     cpu.Parallel: lambda launcher, nest, schedule: _PARALLEL[nest.main.kind](launcher, nest, schedule),
     cpu.Tournament: selection.emit_selection,
     cpu.Map: emit_map,

@@ -1,4 +1,4 @@
-"""Kernels in which the order of the steps matters: scatter, scan and sort."""
+"""Kernels in which the order of the steps matters: scan and sort."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
-from graphkiln.dialects.loop.schedules.cpu import Parallel, Serial
+from graphkiln.dialects.loop.schedules.cpu import Parallel
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
@@ -24,26 +24,6 @@ def _widths(launcher: Launcher, dtype: DType) -> tuple[int, int]:
 
 def _operands(task: Task, op: Operation) -> list[Val]:
     return [task.evaluator.arguments[operand.index] for operand in op.operands]
-
-
-def emit_scatter(launcher: Launcher, nest: Nest, schedule: Serial) -> None:
-    op = nest.main
-    x, indices, _ = op.operands
-    task = launcher.alone()
-    f, evaluator, dtype = task.f, task.evaluator, x.dtype
-    source, rows, updates = _operands(task, op)
-    update, row, column = Symbol(), Symbol(), Loop(0, dims.product(x.shape[1:]))
-    with f.when(task.output.ne(source)):  # else it works in place
-        f.copy(task.output, source, task.dim(dims.product(x.shape) * dtype.size))
-    with f.loop(0, task.dim(indices.shape[0])) as f.known[update]:
-        f.known[row] = evaluator.load(rows, update, indices.dtype).resize("i64", signed=indices.dtype.kind == "i")
-        with f.when(f.known[row].compare("ult", task.dim(x.shape[0]))):
-            for _ in evaluator.sweep(column, _widths(launcher, dtype), 0, task.dim(column.count)):
-                place = row * column.count + column
-                value = evaluator.load(updates, update * column.count + column, dtype)
-                if op.attrs["combine"] != "assign":
-                    value = combine(op.attrs["combine"], evaluator.load(task.output, place, dtype), value, dtype)
-                evaluator.store(task.output, place, dtype, value)
 
 
 def emit_scan(launcher: Launcher, nest: Nest, schedule: Parallel) -> None:

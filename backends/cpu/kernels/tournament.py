@@ -96,7 +96,7 @@ class TournamentTree:
         with f.loop(0, self._span, fan) as step, f.when((first := start + step) < self._length):
             keys, passed = self._keys(first), (after - first).max(-1).min(fan).convert("trunc", "i32")
             is_tie = keys.eq(best) & (f.vector(range(fan), "i32") > passed)
-            found = _bits(is_tie).intrinsic("ctpop")
+            found = is_tie.as_bits().intrinsic("ctpop")
             position.set(found.eq(0).select(position.get(), position.get().min(first + _first(is_tie))))
             ties.set(ties.get() + found)
             lesser.set(lesser.get().max((keys < best).select(keys, self._nothing)))
@@ -112,10 +112,5 @@ def _greatest(keys: Val) -> Val:
     return keys
 
 
-def _bits(flags: Val) -> Val:
-    packed = f"i{flags.lanes}"
-    return flags.f.emit(f"bitcast {flags} to {packed}", packed).resize("i64", signed=False)
-
-
 def _first(flags: Val) -> Val:
-    return flags.f.call("llvm.cttz.i64", "i64", _bits(flags), flags.f.const(0, "i1"))
+    return flags.as_bits().trailing_zeros()

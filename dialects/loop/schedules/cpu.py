@@ -45,6 +45,18 @@ class Parallel(Schedule):
     """The fewest cycles of work that a thread takes. With less than twice that in all, the caller works alone."""
 
 
+class Bands(Parallel):
+    """An item of work is a band of a scatter's result, with all the updates that fall in it."""
+
+    kind = "bands"
+    heads = (SCATTER,)
+
+    band_bytes: Count
+    """A result with long rows is cut into bands of about this size, if that makes more than there are threads."""
+    unroll: Unroll
+    """The vectors in a step along a row."""
+
+
 class Tournament(Parallel):
     """An item of work is a row, whose elements are taken best first from a tree of maxima with three levels."""
 
@@ -246,7 +258,7 @@ class Attention(RegisterTiled):
         _require_stack(4 * (rows * self.block_tiles * (features + lanes + 1) + keys * (features + rows)))
 
 
-KINDS = (Serial, Parallel, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv, Attention)
+KINDS = (Serial, Parallel, Bands, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv, Attention)
 
 
 def panel_vectors(packed: Value, target: CpuTarget) -> int:

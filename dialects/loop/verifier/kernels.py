@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.indexing import LoopSpace
-from graphkiln.dialects.loop.kernels import ITERATION, LONGEST_CHAIN, RELEASE
-from graphkiln.dialects.loop.nests import UNFUSED, Nest, nests_in, values_behind
+from graphkiln.dialects.loop.kernels import ITERATION, LONGEST_CHAIN, RELEASE, is_in_kernel
+from graphkiln.dialects.loop.nests import COMPUTED_OPERANDS, UNFUSED, Nest, nests_in, values_behind
 from graphkiln.dialects.loop.products import row_stride
 from graphkiln.dialects.loop.schedules.cpu import panel_vectors
 from graphkiln.dialects.loop.selecting import TOP
@@ -38,7 +38,7 @@ def require_all_for_target(module: Module, target: Target) -> None:
     """For a module that is given its target only now."""
     for op in module.walk():
         try:
-            if op.kind in _ONLY_FOR or op.kind is WHILE:
+            if op.kind in _ONLY_FOR or op.kind in COMPUTED_OPERANDS or op.kind is WHILE:
                 require_for_target(op, target)
         except OpError as error:
             error.location = error.location or op.location
@@ -51,6 +51,8 @@ def require_for_target(op: Operation, target: Target) -> None:
     owner = _ONLY_FOR.get(op.kind, type(target))
     device = "CPU" if owner is CpuTarget else "GPU"
     require(isinstance(target, owner), f"{op.name} is for a {device}, but the module's target is {target.arch}")
+    if isinstance(target, GpuTarget) and op.kind in COMPUTED_OPERANDS and is_in_kernel(op):
+        require(all(x.op is None for x in op.operands), f"on a GPU, {op.name} takes only arguments of its kernel")
     if isinstance(target, CpuTarget) and op.kind in _PACKED:
         for packed in op.operands[1 : 3 if op.kind is WINOGRAD_CONV else 2]:
             panel_vectors(packed, target)
@@ -66,7 +68,7 @@ def verify_body(body: Region) -> list[Nest]:
     root, chains = end.operands[0].op, defaultdict[Value, int](int)
     for op in ops:
         if op.kind in UNFUSED:
-            require(len(ops) == 1 and op is root, f"{op.name} must be the only operation of its kernel")
+            _verify_unfused(op, ops, is_root=op is root)
         elif op.kind is CONCAT:
             require(op is root, f"{op.name} can only be the last operation of a kernel")
         elif op.kind in (CONSTANT, DIMS):
@@ -82,6 +84,18 @@ def verify_body(body: Region) -> list[Nest]:
     for nest in nests:
         _verify_nest(nest)
     return nests
+
+
+def _verify_unfused(head: Operation, ops: list[Operation], *, is_root: bool) -> None:
+    if head.kind not in COMPUTED_OPERANDS:
+        require(len(ops) == 1 and is_root, f"{head.name} must be the only operation of its kernel")
+        return
+    require(is_root, f"{head.name} can only be the last operation of a kernel")
+    for position, operand in enumerate(head.operands):
+        is_allowed = operand.op is None or position in COMPUTED_OPERANDS[head.kind]
+        require(is_allowed, f"operand {position} of {head.name} must be an argument of its kernel")
+    for op in ops:
+        require(op.kind not in (REDUCE, *ANCHORS), f"{op.name} cannot be in the kernel of {head.name}")
 
 
 def _verify_nest(nest: Nest) -> None:

@@ -10,6 +10,7 @@ from graphkiln.dialects.loop.formulas import Accumulated, Formula, Indexed, Redu
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Loops, Nest, Store
 from graphkiln.dialects.loop.products import Product, panel_element, product_of
+from graphkiln.dialects.loop.row_formulas import row_formula
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import Schedule
 from graphkiln.dialects.loop.selecting import TOP
@@ -116,6 +117,15 @@ def _reduction_steps(nest: Nest, target: CpuTarget, across: bool) -> tuple[tuple
             keepers.add(reduction.source)
             kept = [best]
     return tuple(unrolls.get(op, 1) for op in nest.reduces), tuple(op in keepers for op in nest.reduces)
+
+
+def _scatter(nest: Nest, op: Operation, target: CpuTarget) -> Schedule:
+    updates, row_bytes = row_formula(op.operands[2]), dims.product(op.result.shape[1:]) * op.result.dtype.size
+    is_narrow = not updates.loops or dims.known_le(row_bytes + 1, tuning.FEWEST_BYTES_IN_A_BANDED_ROW)
+    if is_narrow or dims.known_le(updates.row.count, tuning.MOST_SERIAL_UPDATES):
+        return cpu.Serial()
+    unroll = _unroll([updates.element], updates.loops[-1], target)
+    return cpu.Bands(GRAIN_CYCLES, target.l2_bytes, unroll)
 
 
 def _tournament(keys: Value) -> Schedule:
@@ -250,7 +260,7 @@ _BY_HEAD: dict[OpKind, Callable[[Nest, Operation, CpuTarget], Schedule]] = {
     DEPTHWISE: _depthwise,
     WINOGRAD_CONV: _winograd_conv,
     WINOGRAD_OUTPUT: lambda *given: cpu.WinogradOutput(GRAIN_CYCLES, _gemm(*given)),
-    SCATTER: lambda *_: cpu.Serial(),
+    SCATTER: _scatter,
     **dict.fromkeys((SCAN, ARGSORT, WINOGRAD_INPUT), lambda *_: cpu.Parallel(GRAIN_CYCLES)),
     TOP: lambda _, op, __: _tournament(op.operands[0]),
     SUPPRESS: lambda _, op, __: _tournament(op.operands[1]),

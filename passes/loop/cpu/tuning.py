@@ -111,6 +111,13 @@ MOST_TRANSPOSED_OPERANDS = 8
 WIDEST_SHUFFLED_STRIDE = 4
 """Up to this stride, loading all that the lanes span and shuffling it takes fewer loads than a gather."""
 
+# Scatters
+
+FEWEST_BYTES_IN_A_BANDED_ROW = 32
+"""A shorter row is updated in the time that it takes to list the update."""
+MOST_SERIAL_UPDATES = 64
+"""So few, as when a loop changes one row on each trip, are not worth the code for bands."""
+
 # The entry function
 
 MOST_OPS_INLINE = 300
