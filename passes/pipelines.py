@@ -75,7 +75,7 @@ register_pipeline(
     "gpu-kernels",
     [
         "target-gpu",
-        "expand-suppression",
+        "expand-composites",
         "count-iterations",
         "fuse-attention",
         "tile-contractions",
@@ -97,7 +97,7 @@ register_pipeline(
         "keep-host-ops",
         "lower-to-prim",
         "apply-transforms",
-        "expand-suppression",
+        "expand-composites",
         "cse",
         "canonicalize",
         "dce",

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -236,6 +237,12 @@ class Module:
         raw, name = text.encode(errors="replace") + b"\0", f"text.{len(self.globals)}"
         escaped = "".join(f"\\{byte:02X}" for byte in raw)
         self.globals[name] = f'private constant [{len(raw)} x i8] c"{escaped}"'
+        return name
+
+    def table(self, array: np.ndarray[Any, Any]) -> str:
+        """The name of a global that holds the bytes of this small array."""
+        name, escaped = f"table.{len(self.globals)}", "".join(f"\\{byte:02X}" for byte in array.tobytes())
+        self.globals[name] = f'private constant [{array.nbytes} x i8] c"{escaped}", align 8'
         return name
 
     def zeros(self, size: int) -> str:

@@ -12,6 +12,7 @@ from graphkiln.dialects.loop.formulas import Accumulated, Formula, Formulas, Ind
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.primitive import Index, require
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
@@ -23,9 +24,9 @@ from graphkiln.ir.dims import Shape
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I64
 
-UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, SUPPRESS, WINOGRAD_INPUT)
+UNFUSED = (SCATTER, SCAN, ARGSORT, TOP, SUPPRESS, RFFT, WINOGRAD_INPUT)
 """Each of these is the last operation of its kernel, and the only one but for what `COMPUTED_OPERANDS` allows."""
-COMPUTED_OPERANDS: dict[OpKind, tuple[int, ...]] = {SCATTER: (0, 2)}
+COMPUTED_OPERANDS: dict[OpKind, tuple[int, ...]] = {SCATTER: (0, 2), RFFT: (0,)}
 """The operands that a CPU's kernel can compute as it goes, if they need no reduction or contraction."""
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.reductions import ARGSORT
 from graphkiln.dialects.prim.suppression import SUPPRESS
@@ -140,7 +141,7 @@ def _control_flow(op: Operation) -> Iterator[tuple[Value, Value]]:
 
 def _noisy_operands(op: Operation | None, margin: float) -> tuple[Value, ...]:
     """Those whose noise matters, given that of the result does. A product adds as much noise as it takes in."""
-    if op is None or op.kind in (DOT, CONV):
+    if op is None or op.kind in (DOT, CONV, RFFT):
         return ()
     if op.kind in (scalars.EXP, scalars.SIGMOID) and margin >= _MARGIN_FOR_EXPONENTIALS:
         return ()

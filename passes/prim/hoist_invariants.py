@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim import contractions, movement, reductions, sources, views
 from graphkiln.dialects.prim.control import WHILE
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.primitive import Primitive, View
 from graphkiln.dialects.prim.scalars import Scalar
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.dims import product
 from graphkiln.ir.pass_manager import register_pass
@@ -14,7 +16,7 @@ from graphkiln.ir.types import TensorType
 # Well defined for any operands of the right types, so no check has to come first.
 _TOTAL = (
     sources.CONSTANT, sources.DIMS, views.TRANSPOSE, movement.CONCAT, movement.SCATTER,
-    contractions.DOT, reductions.REDUCE, reductions.SCAN, reductions.ARGSORT,
+    contractions.DOT, reductions.REDUCE, reductions.SCAN, reductions.ARGSORT, RFFT, SUPPRESS,
 )  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.schedules import cpu, gpu
 from graphkiln.dialects.loop.schedules.records import schedules_of
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir import Module
 from graphkiln.ir.pass_manager import run_passes
@@ -97,6 +98,7 @@ ON_CPU = {
     "winograd_stages": Family(with_constant(CONV, (3, 3, 136, 36)), [(1, 16, 15, 136)], "winograd_output", (F32,)),
     "scan": Family(lambda b, x: b.scan(x, 1), [(5, 9, 21)], "parallel"),
     "sort": Family(lambda b, x: b.argsort(x), [(5, 70)], "parallel"),
+    "rfft": Family(lambda b, x: b.emit(RFFT, b.abs(x)), [(21, 120)], "parallel", (F32,)),
     "top": Family(top, [(5, 70)], "tournament"),
     "suppress": Family(suppress, [(3, 4, 90)], "tournament", (F32,), (0, 2)),
     "scatter": Family(scatter, [(9, 21), (40, 21)], "serial"),

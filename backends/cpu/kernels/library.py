@@ -9,6 +9,7 @@ from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels import ordered, scatters, selection, winograd
 from graphkiln.backends.cpu.kernels.attention import emit_attention
 from graphkiln.backends.cpu.kernels.depthwise import emit_depthwise
+from graphkiln.backends.cpu.kernels.fourier import emit_rfft
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
 from graphkiln.backends.cpu.kernels.loops import emit_map, emit_rows
 from graphkiln.backends.cpu.kernels.tasks import Launcher
@@ -18,6 +19,7 @@ from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_schedule
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
@@ -28,6 +30,7 @@ from graphkiln.passes.loop.sharing import Generaliser, Piece
 _Emitter = Callable[[Launcher, Nest, Any], None]
 
 _PARALLEL: dict[OpKind, _Emitter] = {
+    RFFT: emit_rfft,
     SCAN: ordered.emit_scan,
     ARGSORT: ordered.emit_argsort,
     WINOGRAD_INPUT: winograd.emit_winograd_input,

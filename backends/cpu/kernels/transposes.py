@@ -37,7 +37,7 @@ def emit_transpose(launcher: Launcher, nest: Nest, schedule: Transpose) -> None:
                     for load, tile in zip(loads, tiles):
                         tile.at((f.known[across] - left) * lanes, "i32").store(evaluator.value(load))
             for tile in tiles:
-                f.call(_turn_over(f.module, lanes), "void", tile)
+                f.call(turn_over(f.module, lanes), "void", tile)
             for width in evaluator.sweep(across, (lanes, lanes), left, right):
                 with f.loop(top, bottom) as f.known[down]:
                     for load, tile in zip(loads, tiles):
@@ -47,7 +47,8 @@ def emit_transpose(launcher: Launcher, nest: Nest, schedule: Transpose) -> None:
                     evaluator.store(task.output, store.place.dim, store.value.dtype, evaluator.value(store.value))
 
 
-def _turn_over(module: Module, lanes: int) -> str:
+def turn_over(module: Module, lanes: int) -> str:
+    """The name of a function that transposes a square of 32-bit elements in place."""
     name = f"transpose.{lanes}"
     if name not in module.functions:
         f = module.define(name, "void", ["ptr"], attributes="noinline")

@@ -12,6 +12,7 @@ from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
@@ -39,7 +40,7 @@ class Parallel(Schedule):
     """Threads share its items of work: rows, blocks or tiles."""
 
     kind = "parallel"
-    heads: ClassVar[Heads] = (SCAN, ARGSORT, WINOGRAD_INPUT)
+    heads: ClassVar[Heads] = (SCAN, ARGSORT, RFFT, WINOGRAD_INPUT)
 
     grain: Count
     """The fewest cycles of work that a thread takes. With less than twice that in all, the caller works alone."""
@@ -258,7 +259,20 @@ class Attention(RegisterTiled):
         _require_stack(4 * (rows * self.block_tiles * (features + lanes + 1) + keys * (features + rows)))
 
 
-KINDS = (Serial, Parallel, Bands, Tournament, Map, Rows, Transpose, Gemm, Depthwise, WinogradOutput, WinogradConv, Attention)
+KINDS = (
+    Serial,
+    Parallel,
+    Bands,
+    Tournament,
+    Map,
+    Rows,
+    Transpose,
+    Gemm,
+    Depthwise,
+    WinogradOutput,
+    WinogradConv,
+    Attention,
+)
 
 
 def panel_vectors(packed: Value, target: CpuTarget) -> int:

@@ -15,11 +15,13 @@ from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target
 from graphkiln.dialects.loop.tiled import ATTENTION, TILED, TILED_DOT
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.control import WHILE, YIELD
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
 from graphkiln.dialects.prim.primitive import Index, View, require
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
+from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.errors import OpError
@@ -48,6 +50,8 @@ def require_all_for_target(module: Module, target: Target) -> None:
 def require_for_target(op: Operation, target: Target) -> None:
     is_counted = ITERATION in op.attrs and isinstance(target, CpuTarget)
     require(not is_counted, f"{ITERATION} is for a GPU, but the module's target is {target.arch}")
+    is_whole = isinstance(target, GpuTarget) and op.kind in (RFFT, SUPPRESS) and is_in_kernel(op)
+    require(not is_whole, f"a GPU has no kernel for {op.name}; run expand-composites before fuse")
     owner = _ONLY_FOR.get(op.kind, type(target))
     device = "CPU" if owner is CpuTarget else "GPU"
     require(isinstance(target, owner), f"{op.name} is for a {device}, but the module's target is {target.arch}")

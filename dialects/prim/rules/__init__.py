@@ -6,6 +6,7 @@ Private: nothing in this package is part of the public interface.
 from graphkiln.dialects.prim.rules import (  # noqa: F401 - they register the rules
     contractions,
     elementwise,
+    fourier,
     lists,
     movement,
     reductions,

@@ -18,6 +18,7 @@ from graphkiln.dialects.loop.sides import score_of, sides_of_attention
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
+from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.movement import SCATTER
 from graphkiln.dialects.prim.reductions import ARGSORT, SCAN
 from graphkiln.dialects.prim.suppression import SUPPRESS
@@ -261,7 +262,7 @@ _BY_HEAD: dict[OpKind, Callable[[Nest, Operation, CpuTarget], Schedule]] = {
     WINOGRAD_CONV: _winograd_conv,
     WINOGRAD_OUTPUT: lambda *given: cpu.WinogradOutput(GRAIN_CYCLES, _gemm(*given)),
     SCATTER: _scatter,
-    **dict.fromkeys((SCAN, ARGSORT, WINOGRAD_INPUT), lambda *_: cpu.Parallel(GRAIN_CYCLES)),
+    **dict.fromkeys((SCAN, ARGSORT, RFFT, WINOGRAD_INPUT), lambda *_: cpu.Parallel(GRAIN_CYCLES)),
     TOP: lambda _, op, __: _tournament(op.operands[0]),
     SUPPRESS: lambda _, op, __: _tournament(op.operands[1]),
 }
