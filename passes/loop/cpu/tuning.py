@@ -104,6 +104,10 @@ HEAVY_BODY = 12
 """In instructions. Four vectors a step of a longer body would spill, so it takes two."""
 SHORTEST_VECTORISED_ROW = 8
 """A reduction along fewer elements cannot fill a vector, so the lanes go across its results."""
+LONGEST_TURNED_ROW = 48
+"""Up to this length, combining a vector's lanes at the end of a row takes as long as the row does."""
+FEWEST_READS_OF_A_TURNED_ROW = 4
+"""A kernel that reads each element this often repays a transposed copy."""
 LEAST_COST_WORTH_KEEPING = 8
 """In instructions. A cheaper value is computed again in the next pass over a row, and not stored."""
 MOST_TRANSPOSED_OPERANDS = 8
