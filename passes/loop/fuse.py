@@ -154,6 +154,8 @@ class _Fuser:
             return len(reads) <= tuning.MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
         if isinstance(op.kind, Scalar) and op.kind.cost == 1 and all(read.spans_scores for read in reads):
             return True
+        if self.is_for_cpu and _is_light(op) and _reads_once_each(op, reads):
+            return True
         nest, places = reads[0].nest, len({read.at for read in reads})
         if nest.root.parent is not op.parent or any(r.nest is not nest or r.repeats(op.result) for r in reads):
             return False
@@ -242,6 +244,27 @@ class _Fuser:
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _is_light(op: Operation) -> bool:
+    """Whether it is one instruction on a tensor that is stored anyway, as when each channel's mean is taken off."""
+    whole = [x for x in op.operands if not x.defined_by(BROADCAST)]
+    if not isinstance(op.kind, Scalar) or op.kind.cost > 1 or len(whole) != 1 or whole[0].type != op.result.type:
+        return False
+    source = whole[0].op
+    return source is not None and source.parent is op.parent and _is_reduced_down_columns(whole[0])
+
+
+def _is_reduced_down_columns(x: Value) -> bool:
+    """Such a reduction has a kernel of its own, for which `x` is stored."""
+    views = [x, *(user.result for user in x.users if user.kind is RESHAPE)]
+    return any(user.kind is REDUCE and view.rank - 1 not in user.attrs["axes"] for view in views for user in view.users)
+
+
+def _reads_once_each(op: Operation, reads: list[_Read]) -> bool:
+    """Whether these are a few nests beside `op`, none of which would compute an element twice."""
+    is_few = len({read.nest for read in reads}) == len(reads) <= tuning.MOST_READS_OF_A_CHEAP_VALUE
+    return is_few and all(read.nest.root.parent is op.parent and not read.repeats(op.result) for read in reads)
 
 
 def _computes_operands(op: Operation) -> bool:
