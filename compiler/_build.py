@@ -7,13 +7,14 @@ import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from graphkiln._driver import Compiler, weight_bytes
 from graphkiln._model import Model
 from graphkiln._options import Options, Watcher
 from graphkiln._origin import Settling, Source
 from graphkiln._storage.cache import CacheEntry
+from graphkiln._tuning.request import Tuning
 from graphkiln.backends.backend import Backend
 from graphkiln.dialects.loop.target import Target
 from graphkiln.frontend.readers import load_model, read_model
@@ -38,6 +39,7 @@ def build_model(
     *,
     files: FileAccess | None = None,
     entry: CacheEntry | None = None,
+    tuning: Tuning | None = None,
 ) -> Model:
     """The result is stored in `entry`, if it follows from the key alone."""
     compiler = Compiler(options, Resources(files or options.file_access(source)))
@@ -66,11 +68,16 @@ def build_model(
         if is_large:  # dead IR is full of cycles, and the collector does not know what its arrays weigh
             gc.collect()
 
-    built = compiler.compile(loaded.module, bind, source, watcher)
+    def tune(planned: Module) -> None:
+        from graphkiln._tuning import tuner
+
+        tuner.tune(cast(Tuning, tuning), compiler, loaded.inputs, planned)
+
+    built = compiler.compile(loaded.module, bind, source, watcher, tune if tuning else None)
     results = [replace(port, type=type_) for port, type_ in zip(loaded.outputs, built.result_types)]
     warned = report is not None and not report.converted  # which a model from the cache would not do again
     if entry is not None and is_cacheable and not warned:
-        entry.store(built.executable, loaded.inputs, results)
+        entry.store(built.executable, loaded.inputs, results, compiler.options.tuned)
     return Model(built.executable, loaded.inputs, results, Source(imported, compiler, built.executable, settling))
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphkiln._model import Model
 from graphkiln._options import Options, Passes, Watcher
 from graphkiln._storage.cache import CacheEntry
+from graphkiln._tuning.request import Tuning
+from graphkiln._tuning.winners import Winners
 from graphkiln.backends.backend import open_backend
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import InvalidArgumentError
@@ -34,6 +37,8 @@ def compile(
     amp: object = None,
     numerics: str | None = None,
     passes: Passes = None,
+    tune: float | None = None,
+    tune_inputs: Mapping[Any, Any] | None = None,
     batching: Batching | None = None,
     py_funcs: Mapping[str, Callable[..., Any]] | None = None,
     threads: int | None = None,
@@ -58,6 +63,9 @@ def compile(
     amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
     numerics: "strict" turns off every rewrite that changes rounding, such as Winograd's convolution.
     passes: the names of more passes, to run on the tf dialect; or such lists by level: "tf", "prim" and "loop".
+    tune: the seconds to spend on timing other schedules for the CPU's kernels. The winners go into the cache, where
+        later compilations of this model find them, and into what `save` writes.
+    tune_inputs: the feeds to time it on. Otherwise they are made up, and each input's shape must be known.
     batching: a `graphkiln.Batching`, to gather concurrent calls into batches where that is proved safe.
     py_funcs: Python functions, by a PyFunc's token or by a custom op's type.
     threads: by default, the cores that this process may use.
@@ -74,24 +82,32 @@ def compile(
         target=target, arch=arch, tf32=tf32, threads=threads, amp=amp, numerics=numerics, passes=passes,
         py_funcs=py_funcs, trust_ir=trust_ir, allow_read=allow_read, allow_write=allow_write,
     ).with_defaults()  # fmt: skip
-    files = options.file_access(source)
+    files, tuning = options.file_access(source), Tuning.of(tune, tune_inputs, target)
     if amp is not None:
         from graphkiln._amp import warn_if_no_faster
 
         warn_if_no_faster(options)
 
-    def build(entry: CacheEntry | None = None, progress: Callable[[str], None] | None = None) -> Model:
+    def build(
+        entry: CacheEntry | None = None, progress: Callable[[str], None] | None = None, tuning: Tuning | None = None
+    ) -> Model:
         open_backend(options)  # ahead of the slow imports, during which it can prepare itself
         from graphkiln._build import build_model  # only now, since a model from the cache needs no compiler
 
-        return build_model(source, selection, options, Watcher(progress), files=files, entry=entry)
+        model = build_model(source, selection, options, Watcher(progress), files=files, entry=entry, tuning=tuning)
+        if winners and tuning:
+            winners.keep(tuning)
+        return model
 
+    entry = CacheEntry.of(source, selection, options, cache)
+    if winners := entry and Winners(entry, options.threads):
+        options = replace(options, tuned=winners.tuned)
+        tuning = None if tuning and winners.answer(tuning) else tuning
     if batching is not None:  # the proof needs the IR, which the cache does not keep
         from graphkiln._batching import BatchedModel, checked_batching
 
         if options.passes.keys() - {"tf"}:
             raise InvalidArgumentError("batching is proved safe on the tf dialect, so passes must be on that level")
         batching = checked_batching(batching)
-        return BatchedModel(build(None, progress), batching)
-    entry = CacheEntry.of(source, selection, options, cache)
-    return (entry and entry.load(options, files, build)) or build(entry, progress)
+        return BatchedModel(build(None, progress, tuning), batching)
+    return (entry and not tuning and entry.load(options, files, build)) or build(entry, progress, tuning)

@@ -17,6 +17,7 @@ from graphkiln._custom_ops import bind_callbacks
 from graphkiln._options import Options, Watcher
 from graphkiln.backends.backend import Compiled, claim, open_backend, require_stage
 from graphkiln.dialects.host.calls import leaves_a_request
+from graphkiln.dialects.loop.schedules.records import TUNED
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
@@ -45,6 +46,8 @@ _NOBODY = Watcher()
 
 BindState: TypeAlias = Callable[[Module], object]
 """Decides, once each access names its variable, which variables become constants or arguments."""
+Tune: TypeAlias = Callable[[Module], object]
+"""Changes the schedules of a planned module."""
 
 
 @contextlib.contextmanager
@@ -87,6 +90,14 @@ class Compiler:
         options = replace(self.options, py_funcs=self.py_funcs, profile=False, **changes)
         return Compiler(options, Resources(self.resources.files))
 
+    def add_tuned(self, tuned: Mapping[str, Any]) -> None:
+        self.options = replace(self.options, tuned={**self.options.tuned, **tuned})
+
+    def record_tuned(self, module: Module) -> None:
+        """They take the place of those that the module came with."""
+        if self.options.tuned:
+            module.attrs[TUNED] = {**module.attrs.get(TUNED, {}), **self.options.tuned}
+
     def rewrite(self, module: Module, inputs: Sequence[Port] = (), trial: CompileTrial | None = None) -> Report | None:
         """Apply the options that change what a graph computes. `trial` serves the guard of mixed precision."""
         with COMPILING:
@@ -103,11 +114,16 @@ class Compiler:
         return report
 
     def compile(
-        self, module: Module, bind: BindState | None = None, source: object = None, watcher: Watcher = _NOBODY
+        self,
+        module: Module,
+        bind: BindState | None = None,
+        source: object = None,
+        watcher: Watcher = _NOBODY,
+        tune: Tune | None = None,
     ) -> Built:
         """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
         self.prepare(module, bind, source, watcher)
-        return self._build(module, watcher)
+        return self._build(module, watcher, tune)
 
     def prepare(
         self, module: Module, bind: BindState | None = None, source: object = None, watcher: Watcher = _NOBODY
@@ -136,6 +152,7 @@ class Compiler:
         with compilation(main.attrs[limits.WEIGHT_BYTES]):
             watcher.begin("fusing")
             claim(self.backend, planned)
+            self.record_tuned(planned)
             self._run(planned, self.backend.pipeline, watcher)
             self._run_users(planned, "loop", watcher)
         return planned
@@ -159,7 +176,7 @@ class Compiler:
                 self._lower(module, _NOBODY)
             return print_module(module)
 
-    def _build(self, module: Module, watcher: Watcher = _NOBODY) -> Built:
+    def _build(self, module: Module, watcher: Watcher = _NOBODY, tune: Tune | None = None) -> Built:
         with COMPILING:
             self.lower(module, watcher)
             main = module.main
@@ -168,10 +185,13 @@ class Compiler:
             starts_queue_ops = any(map(leaves_a_request, main.body.walk()))
             types = [result.type for result in main.results if isinstance(result.type, TensorType)]
             planned = self.plan(module, watcher)
-            with compilation(main.attrs[limits.WEIGHT_BYTES]):
-                watcher.begin("generating code")
-                executable = self.backend.compile(planned, host)
-            return Built(Withdrawing(executable) if starts_queue_ops else executable, types)
+        if tune is not None:  # with no lock held, since it takes long
+            watcher.begin("tuning")
+            tune(planned)
+        with compilation(main.attrs[limits.WEIGHT_BYTES]):
+            watcher.begin("generating code")
+            executable = self.backend.compile(planned, host)
+        return Built(Withdrawing(executable) if starts_queue_ops else executable, types)
 
     def _lower(self, module: Module, watcher: Watcher) -> None:
         watcher.begin("lowering to primitives")

@@ -32,6 +32,8 @@ class Options(BackendOptions):
     passes: Mapping[str, str] = field(default_factory=dict)
     """The user's own pipeline for each level that has one."""
     py_funcs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    tuned: Mapping[str, Any] = field(default_factory=dict)
+    """Schedules that won when they were timed, as `loop.tuned` holds them."""
     soft_placement: bool = True
     trust_ir: bool | None = None
     allow_read: Folders = None

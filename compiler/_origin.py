@@ -119,6 +119,7 @@ class Source:
             raise UnimplementedError(f"a saved model is of the tf dialect, and would lose the passes on {min(levels)}")
         with COMPILING:
             loaded, constants = self.imported(), io.BytesIO()
+            self.compiler.record_tuned(loaded.module)
             side_file = SideFileWriter(CONSTANTS, constants)
             text = print_module(
                 loaded.module, locations=True, elide_above=_LARGEST_CONSTANT_IN_TEXT, side_file=side_file

@@ -65,11 +65,11 @@ def given_inputs(flags: Sequence[str]) -> dict[str, Any]:
     return given | assignments((flag for flag in flags if flag not in archives), "--input")
 
 
-def read_feeds(model: graphkiln.Model, given: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
+def read_feeds(specs: Sequence[graphkiln.TensorSpec], given: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
     """`given` is in the order of the model's inputs."""
     if strangers := set(map(canonical_name, reading.columns)) - set(map(canonical_name, given)):
         raise InvalidArgumentError(f"--column names '{min(strangers)}', which no --input feeds")
-    pairs = zip(model.inputs, given.items())
+    pairs = zip(specs, given.items())
     return {name: read_value(x, spec, reading) if isinstance(x, str) else x for spec, (name, x) in pairs}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class CacheEntry:
         """`compile_afresh` serves `Model.ir` and `Model.save`, since an entry holds only the final stage."""
         container = self.folder.read(self.key.digest)
         stored = container and container.code("compiled")
-        if not stored:
+        if not container or not stored or container.data("tuned") != options.tuned:
             return None
 
         def compile_again() -> Model:
@@ -51,10 +51,12 @@ class CacheEntry:
         origin = Deferred(compile_again, {"threads": options.threads, **files.options})
         return Model(*revive(stored, options.threads, files), origin)
 
-    def store(self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+    def store(
+        self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], tuned: Mapping[str, Any]
+    ) -> None:
         stored = stored_form(executable, inputs, outputs) if self.key.is_current() else None
         if stored and sum(weight.nbytes for weight in stored["program"].weights) <= self.folder.most_bytes:
-            self.folder.write(self.key.digest, {"compiled": stored})
+            self.folder.write(self.key.digest, {"compiled": stored, "tuned": tuned})
 
 
 def _facts(selection: Selection, options: Options) -> dict[str, Any]:

@@ -35,6 +35,8 @@ class CacheKey:
     files: tuple[Path, ...]
     """Those that went into the digest."""
     stamps: object
+    of_model: str
+    """A digest of the model and the machine alone."""
 
     def is_current(self) -> bool:
         """Whether the files are still as they were read."""
@@ -56,7 +58,8 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
         facts = (contents, names, places, _plain(options), get_limits(), usable_cores(), _toolchain())
     except (OSError, _Unkeyable):
         return None
-    return CacheKey(hashlib.sha256(ascii(facts).encode()).hexdigest(), files, stamps)
+    digest, of_model = (hashlib.sha256(ascii(x).encode()).hexdigest() for x in (facts, (contents, _toolchain())))
+    return CacheKey(digest, files, stamps, of_model)
 
 
 def _files_of(source: object) -> Iterator[Path]:

@@ -6,18 +6,16 @@ from collections.abc import Hashable
 from typing import Any
 
 import graphkiln.dialects.loop.verifier.module  # noqa: F401 - adds the loop level's checks
-from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.nests import Nest
-from graphkiln.dialects.loop.schedules.records import SCHEDULE, Empty, Schedule
+from graphkiln.dialects.loop.schedules.records import SCHEDULE, TUNED, Empty, Schedule
 from graphkiln.dialects.loop.target import CpuTarget, Target, target_of
-from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.passes.analysis.ownership import operations_in
 from graphkiln.passes.loop.cpu import schedule as cpu
 from graphkiln.passes.loop.gpu import schedule as gpu
 from graphkiln.passes.loop.sharing import Generaliser
+from graphkiln.passes.loop.tuned import apply_tuned, kernels_in, set_schedules
 
 
 @register_pass("schedule")
@@ -25,19 +23,23 @@ def schedule(module: Module) -> None:
     """Choose the tiles, blocking, vector axis, unrolling and threads of each kernel, and write them in `loop.schedule`.
 
     The module must record its target. A kernel that has a schedule keeps it, so one can be edited in the text.
-    Kernels that share their code get one choice. [Kernels](kernels.md) lists the fields.
+    One that the module's `loop.tuned` names takes its schedule from there. Kernels that share their code get one
+    choice. [Kernels](kernels.md) lists the fields.
     """
     if (target := target_of(module)) is None:
         raise InvalidArgumentError(
             "a schedule is for a target, and the module records none; run target-cpu or target-gpu"
         )
+    tuned = module.attrs.pop(TUNED, None)
     for function in module.functions.values():
+        if tuned and isinstance(target, CpuTarget):
+            apply_tuned(function, target, tuned)
         _schedule_kernels(function, target)
 
 
 def _schedule_kernels(function: Function, target: Target) -> None:
     generaliser, chosen = Generaliser(target), dict[Hashable, list[dict[str, Any]]]()
-    for kernel in (op for op in operations_in(function.body) if op.kind is KERNEL):
+    for kernel in kernels_in(function):
         pieces = generaliser.pieces(kernel)  # of every kernel, so that the backend finds the same literals lifted
         if SCHEDULE in kernel.attrs:
             continue
@@ -48,9 +50,7 @@ def _schedule_kernels(function: Function, target: Target) -> None:
         except OpError as error:
             error.location = error.location or kernel.location
             raise
-        schedules = tuple(attribute for piece in pieces for attribute in chosen[piece.key])
-        is_joined = kernel.regions[0].terminator.operands[0].defined_by(CONCAT)
-        kernel.attrs[SCHEDULE] = schedules if is_joined else schedules[0]
+        set_schedules(kernel, [attribute for piece in pieces for attribute in chosen[piece.key]])
 
 
 def _choose(nest: Nest, target: Target) -> Schedule:

@@ -14,6 +14,8 @@ import numpy as np
 import graphkiln
 from graphkiln._build import build_model
 from graphkiln._options import Options, Watcher
+from graphkiln._storage.cache import CacheEntry
+from graphkiln._tuning.winners import Winners
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType, dtype_of, format_shape
 from graphkiln.runtime.cores import usable_cores
@@ -56,7 +58,7 @@ def command(
     else:
         compiled = compile_model(model, list(given) or None, options)
     compile_seconds = time.perf_counter() - started
-    values = read_feeds(compiled, given or {spec.name or "": "random" for spec in compiled.inputs}, reading)
+    values = read_feeds(compiled.inputs, given or {spec.name or "": "random" for spec in compiled.inputs}, reading)
     feeds = {  # converted now, so that the calls do not time it
         name: as_feed(value, TensorType(None, dtype_of(spec.dtype)), name)
         for spec, (name, value) in zip(compiled.inputs, values.items())
@@ -94,8 +96,11 @@ def _compile_profiled(
     selection, options = what_and_how(keywords | {"inputs": inputs})
     if options.target != "cpu":
         raise InvalidArgumentError(f"the target '{options.target}' has no kernels to profile")
+    source = as_source(model)
+    if entry := CacheEntry.of(source, selection, options, True):
+        options = replace(options, tuned=Winners(entry, options.threads).tuned)
     with showing_progress() as report:
-        compiled = build_model(as_source(model), selection, replace(options, profile=True), Watcher(report))
+        compiled = build_model(source, selection, replace(options, profile=True), Watcher(report))
     executable: Any = compiled._executable
     return compiled, executable.profile
 

@@ -52,7 +52,7 @@ def command(
         job.run(compile_model(model, None, options), given, destination or "-")
         return
     compiled = compile_model(model, list(given), options)
-    results = compiled.run(read_feeds(compiled, given, reading))
+    results = compiled.run(read_feeds(compiled.inputs, given, reading))
     names = [spec.name or "" for spec in compiled.outputs]
     if destination is not None:
         write_results(destination, names, results)

@@ -62,7 +62,7 @@ def command(
     compiled = graphkiln.compile(file, **options, **how, **files)
     loaded = prepared_model(file, *what_and_how(options | files))
     given = given or {port.name: records.get(f"in_{i}", "random") for i, port in enumerate(loaded.inputs)}
-    values = read_feeds(compiled, given, reading).values()
+    values = read_feeds(compiled.inputs, given, reading).values()
     arrays = [as_feed(x, port.type, port.name) for x, port in zip(values, loaded.inputs)]
     check = _Check(file, loaded, arrays, options, how, files, against, Tolerance(rtol, atol))
     got = compiled.run(dict(zip(given, arrays)))

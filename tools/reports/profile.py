@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphkiln.backends.cpu.roofline import Roofline
-from graphkiln.runtime.native.profile import KernelTotals, Profile
+from graphkiln.ir.location import Location
+from graphkiln.runtime.native.profile import Profile
 
 _MOST_KERNELS_SHOWN = 20
 
@@ -20,7 +21,7 @@ def kernel_figures(profile: Profile, roofline: Roofline, model_calls: int) -> li
         figures.append(
             {
                 "name": kernel.name,
-                "label": _label(kernel),
+                "label": label_of(kernel.location) or kernel.name,
                 "share": kernel.cycles / total,
                 "ms": 1e3 * seconds / model_calls,
                 "calls": kernel.calls / model_calls,
@@ -36,10 +37,10 @@ def kernel_figures(profile: Profile, roofline: Roofline, model_calls: int) -> li
     return figures
 
 
-def _label(kernel: KernelTotals) -> str:
-    computing = [leaf for leaf in kernel.location.leaves() if leaf.node and leaf.op_type != "Const"]
+def label_of(location: Location) -> str | None:
+    computing = [leaf for leaf in location.leaves() if leaf.node and leaf.op_type != "Const"]
     op_types = ", ".join(dict.fromkeys(leaf.op_type for leaf in computing))
-    return f"{computing[0].node}  ({op_types})" if computing else kernel.name
+    return f"{computing[0].node}  ({op_types})" if computing else None
 
 
 def table(figures: list[dict[str, Any]], roofline: Roofline) -> Iterator[str]:
@@ -61,5 +62,5 @@ def trace(profile: Profile, roofline: Roofline) -> dict[str, Any]:
         kernel = profile.kernels[site]
         details = {"kernel": kernel.name, "flops": kernel.flops // kernel.calls, "bytes": kernel.bytes // kernel.calls}
         span = {"ph": "X", "ts": (started - origin) * scale, "dur": (ended - started) * scale, "pid": 1, "tid": 1}
-        events.append({"name": _label(kernel), **span, "args": details})
+        events.append({"name": label_of(kernel.location) or kernel.name, **span, "args": details})
     return {"traceEvents": events, "displayTimeUnit": "ns"}

@@ -19,6 +19,8 @@ from graphkiln.ir.kinds import OpKind, hint_for
 
 SCHEDULE = "loop.schedule"
 """An attribute of a kernel: its schedule or, for a concatenation, a list with one for each part."""
+TUNED = "loop.tuned"
+"""An attribute of a module: schedules that won when they were timed. By a kernel's name, one for each nest."""
 
 Count: TypeAlias = Annotated[int, range(1, 1 << 30)]
 Axis: TypeAlias = Annotated[int, range(1 << 10)]

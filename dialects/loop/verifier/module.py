@@ -7,7 +7,7 @@ from collections.abc import Collection
 from graphkiln.dialects.loop.kernels import APART, ARENA, BUFFERS, CONSUMES, ITERATION, KERNEL, SLOTS, UNROUNDED
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules import cpu, gpu
-from graphkiln.dialects.loop.schedules.records import SCHEDULE, read_schedule, schedules_of
+from graphkiln.dialects.loop.schedules.records import SCHEDULE, TUNED, read_schedule, schedules_of
 from graphkiln.dialects.loop.target import TARGET, CpuTarget, Target, target_of
 from graphkiln.dialects.loop.verifier.buffers import verify_plan
 from graphkiln.dialects.loop.verifier.kernels import require_for_target, verify_body
@@ -27,7 +27,10 @@ _LOWER = ("prim.", "loop.")
 
 @register_module_check
 def verify_loop_level(module: Module) -> None:
-    _require_known(module.attrs, (TARGET,), "a module")
+    _require_known(module.attrs, (TARGET, TUNED), "a module")
+    tuned = module.attrs.get(TUNED, {})
+    are_lists = isinstance(tuned, dict) and all(isinstance(schedules, tuple) for schedules in tuned.values())
+    require(are_lists, f"{TUNED} must be a dictionary of lists of schedules")
     target = target_of(module)
     for function in module.functions.values():
         op = function.body.terminator
