@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import re
 import time
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InternalError, InvalidArgumentError, OpError
+from graphkiln.ir.kinds import hint_for
 from graphkiln.ir.verifier import verify
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -79,8 +79,7 @@ def parse_pipeline(text: str, _within: tuple[str, ...] = ()) -> list[Pass]:
         if name in PASSES:
             passes.append(replace(PASSES[name], options=_parse_options(PASSES[name], options)))
         elif name not in PIPELINES:
-            near = difflib.get_close_matches(name, [*PASSES, *PIPELINES])
-            hint = f"; did you mean {' or '.join(near)}?" if near else ""
+            hint = hint_for(name, [*PASSES, *PIPELINES])
             raise InvalidArgumentError(f"Invalid pass_pipeline: no pass or pipeline is named '{name}'{hint}")
         elif options:
             raise InvalidArgumentError(f"Invalid pass_pipeline: the pipeline '{name}' takes no options")
