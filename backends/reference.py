@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions
-from graphkiln.dialects.loop.kernels import ITERATION, KERNEL, own_attrs
+from graphkiln.dialects.loop.kernels import ITERATION, KERNEL
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
-from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.primitive import Primitive, own_attrs
 from graphkiln.dialects.prim.sources import READ_DIM
 from graphkiln.ir import dims, limits
 from graphkiln.ir.attributes import Attributes, exprs_in, map_exprs

@@ -20,7 +20,7 @@ from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERN
 from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
-from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.primitive import Primitive, own_attrs
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
 from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
@@ -180,7 +180,7 @@ class EntryWriter:
 
     def _host(self, op: Operation) -> None:
         frame = self.frame
-        attrs = {name: value for name, value in op.attrs.items() if name != "binds" and "." not in name}
+        attrs = {name: value for name, value in own_attrs(op).items() if name != "binds"}
         handler = attrs.pop("handler") if op.kind is HOST_CALL else op.name
         is_primitive = op.kind is not HOST_CALL
         if op.name in UPDATES:

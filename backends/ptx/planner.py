@@ -10,7 +10,7 @@ from graphkiln.dialects.loop.kernels import ALIAS, ARENA, BUFFERS, COPY, ITERATI
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
-from graphkiln.dialects.prim.primitive import Primitive
+from graphkiln.dialects.prim.primitive import Primitive, own_attrs
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, READ_DIM
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array, map_exprs
@@ -43,8 +43,8 @@ def _only_reads_on_the_host(op: Operation) -> bool:
     return op.kind in (READ_DIM, CASE) or (owner is not None and owner.kind is WHILE and op is owner.regions[0].last)
 
 
-def _own_attrs(op: Operation) -> dict[str, Any]:
-    return {name: value for name, value in op.attrs.items() if name not in ("binds", "handler") and "." not in name}
+def _keywords(op: Operation) -> dict[str, Any]:
+    return {name: value for name, value in own_attrs(op).items() if name not in ("binds", "handler")}
 
 
 class _Planner:
@@ -105,7 +105,7 @@ class _Planner:
                 self._host(op)
             elif is_primitive and any(isinstance(type_, ListType) for type_ in types):
                 operands, result = self._refs(op.operands), self._ref(op.result)
-                self._steps.append(plan.UseList(op.name, _own_attrs(op), operands, result, op.location))
+                self._steps.append(plan.UseList(op.name, _keywords(op), operands, result, op.location))
             elif op.kind in self._writers:
                 self._writers[op.kind](op)
             elif Trait.TERMINATOR not in op.kind.traits:
@@ -168,7 +168,7 @@ class _Planner:
         handler = op.attrs["handler"] if op.kind is HOST_CALL else op.name
         call = HostCall(
             handler,
-            _own_attrs(op),
+            _keywords(op),
             tuple(erased(x.type) for x in op.operands),
             tuple(erased(x.type) for x in op.results),
             op.location,

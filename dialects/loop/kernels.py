@@ -6,7 +6,6 @@ from graphkiln.dialects.prim.primitive import Primitive, require
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import RESHAPE
 from graphkiln.ir import dims
-from graphkiln.ir.attributes import Attributes
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
 from graphkiln.ir.types import ListType, TensorType, lives_on_host
@@ -84,11 +83,6 @@ def arena_bytes(value: Value) -> int | None:
         return None
     size = dims.product(value.shape) * value.dtype.size
     return -(-max(size, 1) // ARENA_ALIGNMENT) * ARENA_ALIGNMENT if isinstance(size, int) else None
-
-
-def own_attrs(op: Operation) -> Attributes:
-    """Without the notes that passes leave on any operation, such as `loop.buffers`."""
-    return {name: value for name, value in op.attrs.items() if "." not in name}
 
 
 def needs_kernel(op: Operation) -> bool:

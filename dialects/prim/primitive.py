@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from graphkiln.ir.attributes import Attributes
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim, Expr, Shape
 from graphkiln.ir.errors import InvalidArgumentError
@@ -49,7 +50,7 @@ class Primitive(OpKind):
             if name in op.attrs and not fits(op.attrs[name]):
                 raise InvalidArgumentError(f"'{name}' of {self.name} must be {what}")
         try:
-            inferred = self.infer(*op.operands, **{k: v for k, v in op.attrs.items() if "." not in k})
+            inferred = self.infer(*op.operands, **own_attrs(op))
         except (TypeError, AttributeError, IndexError) as error:
             raise InvalidArgumentError(f"{self.name} has the wrong operands or attributes: {error}") from None
         expected = [] if inferred is None else [inferred]
@@ -95,6 +96,11 @@ def _numeric_attributes(infer: Callable[..., Any]) -> dict[str, tuple[str, Calla
     """A type rule declares them by its annotations, and computes with them unchecked."""
     hints = inspect.get_annotations(infer, eval_str=True)
     return {name: _NUMERIC[hint] for name, hint in hints.items() if hint in _NUMERIC}
+
+
+def own_attrs(op: Operation) -> Attributes:
+    """Without the notes that passes leave on any operation, such as `loop.buffers`."""
+    return {name: value for name, value in op.attrs.items() if "." not in name}
 
 
 def require(condition: bool, message: str) -> None:

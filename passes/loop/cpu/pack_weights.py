@@ -19,14 +19,14 @@ from graphkiln.dialects.loop.contractions import (
     WINOGRAD_CONV,
     WINOGRAD_OUTPUT,
 )
-from graphkiln.dialects.loop.kernels import is_mixed_precision, own_attrs
+from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
 from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
-from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.primitive import own_attrs, require
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value

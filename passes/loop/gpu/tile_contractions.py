@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphkiln.dialects.loop.kernels import own_attrs
 from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.loop.tiled import TILED_DOT
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.primitive import own_attrs
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
