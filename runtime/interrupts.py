@@ -8,10 +8,15 @@ import threading
 from collections.abc import Callable, Iterator
 
 
+def _handlers() -> dict[int, object]:
+    """There are none on a thread other than the main one, which neither gets signals nor may handle them."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+
+
 @contextlib.contextmanager
 def _handling(handler: Callable[..., object], instead_of: Callable[..., object] | signal.Handlers) -> Iterator[None]:
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(n) is instead_of]
+    numbers = [number for number, present in _handlers().items() if present is instead_of]
     try:
         for number in numbers:
             signal.signal(number, handler)
@@ -39,13 +44,13 @@ class Interrupts:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """An interrupt waits for the end of the block."""
-        self.is_held = True
+        """An interrupt waits for the end of the outermost such block."""
+        was_held, self.is_held = self.is_held, True
         try:
             yield
         finally:
-            self.is_held = False
-        if self.came:
+            self.is_held = was_held
+        if self.came and not was_held:
             raise KeyboardInterrupt
 
 
@@ -61,11 +66,6 @@ def keeping_interrupts() -> Iterator[Interrupts]:
 @contextlib.contextmanager
 def deferring_interrupts() -> Iterator[None]:
     """For calls into llvmlite, which frees a string twice if `KeyboardInterrupt` comes just as it is freed."""
-    handler, came = signal.getsignal(signal.SIGINT), list[object]()
-    raising = handler if isinstance(handler, Interrupts) else signal.default_int_handler
-    try:
-        with _handling(lambda number, _: came.append(number), instead_of=raising):
-            yield
-    finally:
-        if came:
-            raising(signal.SIGINT, None)
+    outer = next((handler for handler in _handlers().values() if isinstance(handler, Interrupts)), None)
+    with keeping_interrupts() as own, (outer or own).held():
+        yield

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln._formats import drafts
-from graphkiln.runtime.interrupts import keeping_interrupts, terminating_gently
+from graphkiln.runtime.interrupts import deferring_interrupts, keeping_interrupts, terminating_gently
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph
 from support.serving import wait_until
@@ -232,7 +232,8 @@ def test_an_interrupt_waits_for_the_end_of_a_batch():
     steps = []
     with pytest.raises(KeyboardInterrupt), terminating_gently(), keeping_interrupts() as interrupts:
         with interrupts.held():
-            signal.raise_signal(signal.SIGTERM)
+            with deferring_interrupts():  # as when the batch compiles something
+                signal.raise_signal(signal.SIGTERM)
             steps.append("this batch")
         steps.append("the next")
     assert steps == ["this batch"] and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
