@@ -7,6 +7,7 @@ taken just before it. The winners must win again in a last round, since the best
 
 from __future__ import annotations
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,10 +107,12 @@ def search(all_twins: Sequence[Twins], target: CpuTarget, bench: Bench) -> Outco
     shares = {twins: cost / total for twins, cost in sorted(costs.items(), key=lambda item: -item[1])}
     climbs = [_Climb(twins, first[twins]) for twins, share in shares.items() if share >= _LEAST_SHARE]
     tries, gains, rounds = Counter[str](), defaultdict[str, float](float), 0
+    rng = random.Random()  # breaks ties, so that a second search does not repeat the first
     while bench.has_time():
         trials = []
         for climb in climbs:
             if untried := list(climb.untried(target)):
+                rng.shuffle(untried)
                 step, schedules = max(untried, key=lambda x: (gains[x[0]] + _HOPED_GAIN) / (tries[x[0]] + 1))
                 tries[step] += 1  # at once, so that the next kernel tries another step
                 climb.seen.add(attribute_key(schedules))

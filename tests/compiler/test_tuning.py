@@ -135,7 +135,9 @@ def test_a_round_runs_the_other_schedules_and_leaves_the_model_as_it_was(stopwat
     rounds, programs, compiled = [], [], ModelBench._compiled
 
     def compare(bench, schedules):
-        rounds.append(stopwatch.real_compare(bench, schedules))
+        rounds.append(
+            stopwatch.real_compare(bench, {twins: (stopwatch.first[twins][0] | BEST,) for twins in schedules})
+        )
         return dict.fromkeys(schedules, Times(np.ones(3), np.ones(3)))
 
     monkeypatch.setattr(ModelBench, "compare", compare)
