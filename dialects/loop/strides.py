@@ -58,6 +58,13 @@ def column_reads(loads: Sequence[Load], down: Loop, across: Loop, lanes: int) ->
     ]
 
 
+def turned_values(result: Formula, down: Loop, across: Loop, lanes: int) -> Sequence[Formula]:
+    """What a transposing kernel computes down the columns: the whole result, if none of its loads prefers the rows."""
+    loads = loads_in([result])
+    runs_down = all(lane_stride(load.dim, down, lanes) in (0, 1) for load in loads)
+    return [result] if runs_down and result.dtype in _IN_32_BIT_LANES else column_reads(loads, down, across, lanes)
+
+
 def is_multiple(dim: Dim, factor: int) -> bool:
     return all(coefficient % factor == 0 for coefficient in dims.terms_of(dim).values())
 

@@ -12,37 +12,38 @@ from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.cpu import Transpose
-from graphkiln.dialects.loop.strides import column_reads, loads_in
+from graphkiln.dialects.loop.strides import turned_values
 from graphkiln.ir import dims
 
 
 def emit_transpose(launcher: Launcher, nest: Nest, schedule: Transpose) -> None:
     loops, store, lanes = nest.plain.loops, nest.plain.store, launcher.isa.vector_bytes // 4
     down, across = loops[nest.plain.depth_of(schedule.axis)], loops[-1]
-    loads = column_reads(loads_in(store.roots), down, across, lanes)
+    turned = turned_values(store.value, down, across, lanes)
     others, strips = [loop for loop in loops[:-1] if loop is not down], dims.ceildiv(down.count, lanes)
     items = dims.product(loop.count for loop in others) * strips
     cycles = across.count * (formulas.work_of(store.value) + 4)
     task = launcher.share(schedule.grain, launcher.dim(items), launcher.dim(cycles))
     f, evaluator = task.f, task.evaluator
-    tiles = [f.stack("i32", lanes * lanes) for _ in loads]
+    tiles = [f.stack("i32", lanes * lanes) for _ in turned]
     with f.loop(task.begin, task.end) as item:
         bind_loops(others, item // task.dim(strips))
         top = item % task.dim(strips) * lanes
         bottom = (top + lanes).min(task.dim(down.count))
         with f.loop(0, task.dim(across.count), lanes) as left:
             right = (left + lanes).min(task.dim(across.count))
-            for _ in evaluator.sweep(down, (lanes, lanes), top, bottom):
+            for width in evaluator.sweep(down, (lanes, lanes), top, bottom):
+                evaluator.hoist(turned)
                 with f.loop(left, right) as f.known[across]:
-                    for load, tile in zip(loads, tiles):
-                        tile.at((f.known[across] - left) * lanes, "i32").store(evaluator.value(load))
+                    for value, tile in zip(turned, tiles):
+                        tile.at((f.known[across] - left) * lanes, "i32").store(evaluator.value(value).splat(width))
             for tile in tiles:
                 f.call(turn_over(f.module, lanes), "void", tile)
             for width in evaluator.sweep(across, (lanes, lanes), left, right):
                 with f.loop(top, bottom) as f.known[down]:
-                    for load, tile in zip(loads, tiles):
-                        f.known[load] = tile.at((f.known[down] - top) * lanes, "i32").load(
-                            register_type(load.dtype), width
+                    for value, tile in zip(turned, tiles):
+                        f.known[value] = tile.at((f.known[down] - top) * lanes, "i32").load(
+                            register_type(value.dtype), width
                         )
                     evaluator.store(task.output, store.place.dim, store.value.dtype, evaluator.value(store.value))
 
