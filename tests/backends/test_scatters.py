@@ -39,7 +39,7 @@ def test_updates_that_read_the_tensor_which_they_change(is_new):
         x = b.broadcast(b.slice_axis(table, 0, 0, 1), table.shape) if is_new else b.neg(table)
         return b.scatter(x, rows, b.gather(x, sources), "add"), b.scan(x, 0, "max")
 
-    arguments = draw(0, 3000, 24, np.int32)
+    arguments = draw(0, 3000, 40, np.int32)
     assert_agrees(build(body, *arguments), arguments)
 
 

@@ -117,7 +117,7 @@ WIDEST_SHUFFLED_STRIDE = 4
 
 # Scatters
 
-FEWEST_BYTES_IN_A_BANDED_ROW = 32
+FEWEST_BYTES_IN_A_BANDED_ROW = 128
 """A shorter row is updated in the time that it takes to list the update."""
 MOST_SERIAL_UPDATES = 64
 """So few, as when a loop changes one row on each trip, are not worth the code for bands."""
