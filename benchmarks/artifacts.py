@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from engines import Case, onnx_path
+from engines import Case, converted_path
 
 import graphkiln as gk
 
@@ -62,7 +62,7 @@ def measure(case: Case, folder: Path, peer_python: str, runs: int) -> bool:
     for file in ("model.kiln", "model.o"):
         command = [sys.executable, "-m", "graphkiln.tools", "compile", case.model, *ports, "-o", folder / file]
         subprocess.run(command, check=True)
-    if not (onnx := onnx_path(case.folder)).exists():
+    if not (onnx := converted_path(case.folder, "onnx")).exists():
         subprocess.run([peer_python, Path(__file__).with_name("to_onnx.py"), case.folder, onnx], check=True)
     np.savez(folder / "inputs.npz", *case.arrays)
     os.sync()
