@@ -7,25 +7,32 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphkiln.dialects.loop.contractions import ANCHORS
+from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
 from graphkiln.dialects.loop.nests import Nest, nests_in, values_behind
-from graphkiln.dialects.loop.schedules.records import schedules_of
+from graphkiln.dialects.loop.schedules import cpu
+from graphkiln.dialects.loop.schedules.records import read_schedule, schedules_of
 from graphkiln.dialects.loop.target import CpuTarget, Target
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
-from graphkiln.dialects.prim.scalars import BITCAST, DIV, FLOOR_DIV, FLOOR_MOD, REM
+from graphkiln.dialects.prim.scalars import BITCAST, DIV, FLOOR_DIV, FLOOR_MOD, REM, Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import BROADCAST, SLICE
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import attribute_key
 from graphkiln.ir.core import Operation, Region, Value
-from graphkiln.ir.dims import Atom, Dim, Expr, Symbol
+from graphkiln.ir.dims import Atom, Dim, Expr, Shape, Symbol
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import I8, I16, I32, I64, TensorType
 from graphkiln.passes.loop import tuning
 
 _INTEGERS = {dtype.size: dtype for dtype in (I8, I16, I32, I64)}
 _LITERALS: dict[OpKind, str] = {CONSTANT: "value", SLICE: "start", PAD: "low"}
+_FEWEST_CHANNELS, _CHANNEL_STEP = 128, 32
+"""Such a row outweighs the work on an unknown length, and needs no mask at its end."""
+_MOST_KNOWN_CHANNELS = 2
+"""Of kernels that differ in nothing else. DenseNet-121 runs as fast with this as with no sharing."""
+_BOUND_STEP = 256
 
 _Numbering = dict[Atom, int]
 
@@ -48,6 +55,25 @@ class Computation(NamedTuple):
         return Computation([v for v in values if v.op is None], [v.op for v in values if v.op is not None], part)
 
 
+class _Channels(NamedTuple):
+    """An extent that code gains little from knowing, and its axis in each value that has it."""
+
+    extent: int
+    axes: dict[Value, int]
+
+    @property
+    def bound(self) -> int:
+        """The code still knows this much, from which its schedule can tell what fits a cache."""
+        return self.extent + -self.extent % _BOUND_STEP
+
+    def shape_of(self, x: Value, extent: Any) -> Shape:
+        shape = x.shape
+        return shape if (axis := self.axes.get(x)) is None else (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+_NO_CHANNELS = _Channels(0, {})
+
+
 class Code(NamedTuple):
     """A copy of a piece in terms of parameters."""
 
@@ -67,6 +93,8 @@ class Piece(NamedTuple):
     """The literals that are parameters too, after the atoms."""
     schedules: Sequence[Any]
     """The attribute of each of its nests, once the kernel has them."""
+    channels: _Channels = _NO_CHANNELS
+    """If they are a parameter, after the literals."""
     joined: tuple[int, int | None] | None = None
     """For a part of a concatenation, the axis and the total extent. An unknown one is the last parameter."""
 
@@ -83,27 +111,34 @@ class Piece(NamedTuple):
         renamed = {atom: Symbol(f"p{number}", signed=atom.bounds[0] < 0) for atom, number in self.atoms.items()}
         lifted = {number: Symbol(f"k{number}", signed=True) for number in sorted(self.lifted)}
         body, values, numbers = Region(), dict[Value, Value](), itertools.count()
+        channels = Symbol("channels")
 
         def rename(dim: Dim) -> Dim:
             return dims.substitute(dim, dict(renamed))
+
+        def shape_of(value: Value) -> Shape:
+            return tuple(map(rename, self.channels.shape_of(value, dims.minimum(channels, self.channels.bound))))
 
         def in_place_of(value: Value) -> list[Symbol | None]:
             return [lifted.get(next(numbers)) for _ in _literals(value)] if lifted else []
 
         for x in self.computation.arguments:
-            shape = tuple(map(rename, x.shape))
+            shape = shape_of(x)
             if any(given := in_place_of(x)):
                 shape = (*filter(None, given), *shape[1:])
             values[x] = body.add_argument(TensorType(shape, x.dtype))
         for op in self.computation.ops:
             copy, given = body.insert(op.clone(values, rename)), in_place_of(op.result)
+            if op.result in self.channels.axes:
+                copy.result.type = TensorType(shape := shape_of(op.result), op.result.dtype)
+                copy.attrs |= {"shape": shape} if op.kind is BROADCAST else {}
             if given and (name := _LITERALS[op.kind]) != "value":
                 copy.attrs[name] = tuple(new or old for new, old in zip(given, copy.attrs[name]))
             elif given and given[0]:
                 values[op.result] = _from_bits(body, given[0], op.result)
                 copy.erase()
         body.insert(Operation(YIELD, [values[self.computation.result]]))
-        return body, [*renamed.values(), *lifted.values()]
+        return body, [*renamed.values(), *lifted.values(), *([channels] if self.channels.extent else [])]
 
 
 @dataclass
@@ -116,52 +151,105 @@ class _Family:
 
 
 class Generaliser:
-    """Symbolic extents always become parameters, and literals do once they keep changing."""
+    """Symbolic extents always become parameters, and literals and channels do once they keep changing."""
 
     def __init__(self, target: Target) -> None:
-        self._splits = isinstance(target, CpuTarget)
+        self._target = target
+        self._suitable: set[Hashable] = set()
         self._families: dict[Hashable, _Family] = {}
+        self._channels: dict[Hashable, set[int]] = {}
+        self._totals: dict[Hashable, Dim] = {}
 
     def scheduled_pieces(self, kernel: Operation) -> list[Piece]:
-        return self.pieces(kernel, schedules_of(kernel))
+        """A schedule that was edited may need to know the channels, as an epilogue on the registers does."""
+        pieces = self.pieces(kernel, schedules_of(kernel))
+        if all(self._suits_its_schedule(piece) for piece in pieces if piece.channels.extent):
+            return pieces
+        return self.pieces(kernel, schedules_of(kernel), keeps_channels=True)
 
-    def pieces(self, kernel: Operation, schedules: Sequence[Any] = ()) -> list[Piece]:
+    def _suits_its_schedule(self, piece: Piece) -> bool:
+        if piece.key not in self._suitable:
+            try:
+                read_schedule(piece.schedules[0], piece.code().nests[0], cpu.KINDS, self._target)
+            except InvalidArgumentError:
+                return False
+            self._suitable.add(piece.key)
+        return True
+
+    def pieces(self, kernel: Operation, schedules: Sequence[Any] = (), *, keeps_channels: bool = False) -> list[Piece]:
         """The whole kernel or, on a CPU, each part of a concatenation."""
         whole = Computation.of_kernel(kernel.regions[0])
-        if not self._splits or (concat := whole.result.defined_by(CONCAT)) is None:
-            return [self._piece(whole, schedules)]
-        return [self._part(concat, part, schedules[i : i + 1]) for i, part in enumerate(concat.operands)]
+        if not isinstance(self._target, CpuTarget):
+            return [self._piece(whole, schedules, keeps_channels=True)]
+        if (concat := whole.result.defined_by(CONCAT)) is None:
+            return [self._piece(whole, schedules, keeps_channels)]
+        parts = enumerate(map(Computation.of_part, concat.operands))
+        return [self._joined(concat, self._piece(part, schedules[i : i + 1], keeps_channels)) for i, part in parts]
 
-    def _part(self, concat: Operation, part: Value, schedules: Sequence[Any]) -> Piece:
+    def _joined(self, concat: Operation, piece: Piece) -> Piece:
         """All that a part knows of the others is their total extent, which spaces its rows."""
-        piece, axis = self._piece(Computation.of_part(part), schedules), concat.attrs["axis"]
+        part, axis = piece.computation.result, concat.attrs["axis"]
         total = 1 if dims.product(part.shape[:axis]) == 1 else concat.result.shape[axis]
-        joined, more = ((axis, total), []) if isinstance(total, int) else ((axis, None), [total])
+        is_known = isinstance(total, int) and not piece.channels.extent
+        if is_known and _is_tuned(piece.computation):  # long code, which gains nothing by knowing it
+            is_known = self._totals.setdefault(piece.key, total) == total
+        joined, more = ((axis, total), []) if is_known and isinstance(total, int) else ((axis, None), [total])
         return piece._replace(key=(piece.key, joined), extents=piece.extents + more, joined=joined)
 
-    def _piece(self, computation: Computation, schedules: Sequence[Any]) -> Piece:
+    def _piece(self, computation: Computation, schedules: Sequence[Any], keeps_channels: bool) -> Piece:
         atoms: _Numbering = {}
         numbers: dict[Value, int] = {}
         outline: list[Hashable] = []
         literals: list[Dim] = []
-        is_tuned = any(op.kind in ANCHORS for op in computation.ops)
+        is_tuned = _is_tuned(computation)
+        channels = _NO_CHANNELS if keeps_channels else _channels_of(computation)
         for x in (*computation.arguments, *(op.result for op in computation.ops)):
-            own = () if is_tuned else _literals(x)
+            own, shape = () if is_tuned else _literals(x), channels.shape_of(x, None)
             if x.op is None:
-                outline.append((x.dtype, x.rank, _spelled(x.shape[len(own) :], atoms)))
+                outline.append((x.dtype, x.rank, _spelled(shape[len(own) :], atoms)))
             else:
-                left_out = _LITERALS[x.op.kind] if own else None
+                left_out = _LITERALS[x.op.kind] if own else "shape" if x.op.kind is BROADCAST else None
                 attrs = [(name, _spelled(item, atoms)) for name, item in x.op.attrs.items() if name != left_out]
                 operands = tuple([numbers[operand] for operand in x.op.operands])
                 # A shape may have simplified to atoms that no operand or attribute has.
-                outline.append((x.op.kind, operands, frozenset(attrs), x.dtype, _spelled(x.shape, atoms)))
+                outline.append((x.op.kind, operands, frozenset(attrs), x.dtype, _spelled(shape, atoms)))
             numbers[x] = len(numbers)
             literals += own
-        family = self._families.setdefault(tuple(outline), _Family(len(self._families)))
+        if not channels.extent or self._has_own_code(tuple(outline), channels.extent):
+            outline, channels = [*outline, channels.extent], _NO_CHANNELS
+        family = self._families.setdefault((*outline, channels.bound), _Family(len(self._families)))
         lifted = _lifted(family, _spelled(tuple(literals), dict(atoms)))
         kept = tuple([None if i in lifted else _spelled(literal, atoms) for i, literal in enumerate(literals)])
         key = (family.number, kept, tuple([atom.bounds[0] < 0 for atom in atoms]), attribute_key(schedules))
-        return Piece(key, [*atoms, *(literals[i] for i in sorted(lifted))], computation, atoms, lifted, schedules)
+        extents = [*atoms, *(literals[i] for i in sorted(lifted)), *filter(None, [channels.extent])]
+        return Piece(key, extents, computation, atoms, lifted, schedules, channels)
+
+    def _has_own_code(self, outline: Hashable, count: int) -> bool:
+        known = self._channels.setdefault(outline, set())
+        if len(known) < _MOST_KNOWN_CHANNELS:
+            known.add(count)
+        return count in known
+
+
+def _channels_of(computation: Computation) -> _Channels:
+    """The depth of a matmul of two arguments, or the last extent of what is elementwise, if it is whole vectors."""
+    _, ops, result = computation
+    match [op for op in ops if not isinstance(op.kind, Scalar) and op.kind not in (BROADCAST, CONSTANT)]:
+        case [] if result.rank > 1 and all(op.result.shape[-1:] in ((), (1,)) for op in ops if op.kind is CONSTANT):
+            values = (*computation.arguments, *(op.result for op in ops))
+            axes = {x: x.rank - 1 for x in values if x.shape[-1:] == result.shape[-1:]}
+        case [op] if op.kind is MATMUL and all(x.op is None and len(x.users) == 1 for x in op.operands):
+            axes = {x: x.rank - back for back, x in enumerate(op.operands, 1)}
+        case _:
+            return _NO_CHANNELS
+    count, *others = {x.shape[axis] for x, axis in axes.items()}
+    if others or not isinstance(count, int) or count < _FEWEST_CHANNELS or count % _CHANNEL_STEP:
+        return _NO_CHANNELS
+    return _Channels(count, axes)
+
+
+def _is_tuned(computation: Computation) -> bool:
+    return any(op.kind in ANCHORS for op in computation.ops)
 
 
 def _lifted(family: _Family, literals: tuple[Hashable, ...]) -> frozenset[int]:

@@ -5,6 +5,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import ops
+from graphkiln.ir.pass_manager import PASSES
 
 rng = np.random.default_rng(0)
 
@@ -105,3 +106,62 @@ def test_suppression_for_each_of_many_classes():
     scores = rng.random((40, 9), np.float32)
     best = np.sort(scores)[:, -5:]
     np.testing.assert_array_equal(compiled(detect, [None, 4], [40, None])(boxes, scores), -np.sort(-best[best > 0.5]))
+
+
+def dense_block(layers):
+    """Each layer scales all the channels so far, narrows them, and adds 32 of its own, as in a DenseNet."""
+    numbers = np.random.default_rng(1)
+
+    def block(x):
+        for _ in range(layers):
+            scale, narrow, grow = (
+                numbers.standard_normal(shape, np.float32) / 8
+                for shape in [x.shape[-1], (1, 1, x.shape[-1], 40), (3, 3, 40, 32)]
+            )
+            hidden = ops.nn.relu(ops.nn.conv2d(ops.nn.relu(x * scale + 0.5), narrow, 1, "SAME"))
+            x = ops.concat([x, ops.nn.conv2d(hidden, grow, 1, "SAME")], 3)
+        return x
+
+    return block
+
+
+@pytest.mark.parametrize("batch", [2, None])
+def test_layers_that_differ_in_their_channels_share_code(batch):
+    few, many = (compiled(dense_block(layers), [batch, 5, 3, 288]) for layers in (4, 7))
+    assert functions_in(many) == functions_in(few)
+    x = rng.standard_normal((2, 5, 3, 288), np.float32)
+    np.testing.assert_allclose(many(x), compiled(dense_block(7), x.shape, target="reference")(x), atol=1e-4)
+
+
+def test_channels_are_not_taken_for_another_extent_of_the_same_size():
+    def scaled(*squares):
+        return [x * ops.reshape(ops.range(0.0, x.shape[0]), [-1, 1]) + x[0] for x in squares]
+
+    def products(*squares):
+        return [x @ np.triu(np.ones(x.shape, np.float32)) + np.arange(x.shape[0], dtype=np.float32) for x in squares]
+
+    squares = [rng.integers(-3, 4, (n, n)).astype(np.float32) for n in (128, 160, 192, 224)]
+    for function in (scaled, products):
+        model, reference = (compiled(function, *(x.shape for x in squares), target=t) for t in ("cpu", "reference"))
+        for got, want in zip(model(*squares), reference(*squares), strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_an_edited_schedule_that_needs_the_depth_gets_it():
+    weights = [rng.integers(-3, 4, (n, 64)).astype(np.float32) for n in (128, 160, 192)]
+    xs = [rng.integers(-3, 4, (30, len(w))).astype(np.float32) for w in weights]
+
+    @gk.ir.register_pass("test-epilogues-on-the-registers")
+    def edit(module):
+        for op in module.walk():
+            if op.attrs.get("loop.schedule", {}).get("kind") == "gemm":
+                op.attrs["loop.schedule"] = op.attrs["loop.schedule"] | {"epilogue": "registers", "depth_step": 192}
+
+    graph = gk.function(lambda *xs: [x @ w for x, w in zip(xs, weights)]).get_concrete_function(*xs).as_graph_def()
+    try:
+        model = gk.compile(graph, passes={"loop": "test-epilogues-on-the-registers"})
+    finally:
+        del PASSES["test-epilogues-on-the-registers"]
+    assert model.ir("loop").count('"registers"') == 3
+    for got, x, w in zip(model(*xs), xs, weights, strict=True):
+        np.testing.assert_array_equal(got, x @ w)
