@@ -16,7 +16,7 @@ import numpy as np
 from graphkiln.ir.dims import Dim, Expr, Shape
 from graphkiln.ir.types import DType, Type
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 Attributes: TypeAlias = dict[str, Any]
 
 _LARGEST_COMPARED_BY_CONTENT = 1024

@@ -68,7 +68,7 @@ class CacheFolder:
             for draft in self.path.glob("*" + _OLD_DRAFT):
                 remove_if_abandoned(os.fspath(draft))
             with replacing(os.fspath(self.path / (key + _ENTRY)), private=True) as file:
-                write_container(file, contents)
+                write_container(file, contents, may_seek=True)
             self._evict()
 
     def _evict(self) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import mmap
@@ -25,6 +26,7 @@ from graphkiln.ir.dims import DYNAMIC, Expr
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_named, dtype_of
+from graphkiln.runtime.background import in_background
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import ALIGNMENT
@@ -144,17 +146,27 @@ def can_store(value: Any) -> bool:
     return True
 
 
-def write_container(file: BinaryIO, contents: Mapping[str, Any]) -> None:
-    """Store programs, types, arrays, and tuples and dicts of them. Symbolic extents are read back as `?`."""
+def write_container(file: BinaryIO, contents: Mapping[str, Any], *, may_seek: bool = False) -> None:
+    """Store programs, types, arrays, and tuples and dicts of them. Symbolic extents are read back as `?`.
+
+    With `may_seek` the file must be new. The checksum is then made during the writing, and the header comes last.
+    """
     encoder = _Encoder()
     text = json.dumps({key: encoder.encode(value) for key, value in contents.items()}, separators=(",", ":")).encode()
     text = text.ljust(_rounded_up(_HEADER.size + len(text), _PAGE) - _HEADER.size)
-    checksum = 0
-    for piece in encoder.pieces:
-        checksum = zlib.crc32(piece, checksum)
-    file.write(_HEADER.pack(MAGIC, _VERSION, len(text), encoder.size, zlib.crc32(text), checksum) + text)
+
+    def header() -> bytes:
+        checksum = functools.reduce(lambda so_far, piece: zlib.crc32(piece, so_far), encoder.pieces, 0)
+        return _HEADER.pack(MAGIC, _VERSION, len(text), encoder.size, zlib.crc32(text), checksum)
+
+    if is_deferred := may_seek and encoder.size > _CHECKED_AT_ONCE:
+        later = in_background(header)
+    file.write((bytes(_HEADER.size) if is_deferred else header()) + text)
     for piece in encoder.pieces:
         file.write(piece)
+    if is_deferred:
+        file.seek(0)
+        file.write(later())
 
 
 def _checksum(part: Array, pages: mmap.mmap | None) -> int:

@@ -53,6 +53,13 @@ def test_a_hit_behaves_like_the_model_that_was_compiled(cache, path):
     assert [warm.ir(stage) for stage in ("tf", "loop")] == [cold.ir(stage) for stage in ("tf", "loop")]
 
 
+def test_a_large_entry_gets_its_checksum_after_its_data(cache):
+    source = dense(width=400_000)
+    (cold, _), (warm, is_hit) = load(source), load(source)
+    assert is_hit
+    np.testing.assert_array_equal(warm(X), cold(X))
+
+
 def test_a_hit_imports_no_compiler(cache, path):
     load(path)
     script = (

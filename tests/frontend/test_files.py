@@ -11,7 +11,8 @@ from google.protobuf import text_format
 
 import graphkiln as gk
 from graphkiln import errors
-from graphkiln._formats.schema import message_class
+from graphkiln._formats.schema import message_class, varint
+from graphkiln.dialects.tf.tensors import read_tensor
 from graphkiln.frontend.readers import load_model, read_model
 from graphkiln.frontend.tensorflow import streaming
 from graphkiln.ir.text.printer import print_module
@@ -87,6 +88,35 @@ def test_a_large_file_is_read_a_node_at_a_time(tmp_path, monkeypatch):
     path.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(errors.DataLossError, match="truncated"):
         load_model(path)
+
+
+@pytest.mark.parametrize("oddity", ["none", "bool", "another tensor", "set again", "wrong size", "many attributes"])
+def test_weights_read_straight_from_a_file_are_those_that_protobuf_reads(tmp_path, monkeypatch, oddity):
+    monkeypatch.setattr(streaming, "LARGE_FILE_BYTES", 0)
+    weights = np.arange(300_000, dtype=np.float32).reshape(3, -1)
+    g = Graph()
+    g.const(weights, np.bool_ if oddity == "bool" else np.float32, name="weights")
+    (node,), more = g.proto.node, message_class("NodeDef")()
+    tensor = node.attr["value"].tensor
+    if oddity == "another tensor":
+        node.attr["_other"].tensor.CopyFrom(tensor)
+        tensor.ClearField("tensor_content")
+        tensor.float_val.append(7)
+    if oddity == "set again":  # the last entry of a map counts
+        more.attr["value"].tensor.CopyFrom(tensor)
+        more.attr["value"].tensor.tensor_content = (-weights).tobytes()
+    if oddity == "wrong size":
+        tensor.tensor_content += bytes(4)
+    for number in range(50 * (oddity == "many attributes")):
+        node.attr[f"_{number}"].i = number
+    content = node.SerializeToString() + more.SerializeToString()
+    (path := tmp_path / "model.pb").write_bytes(b"\n" + varint(len(content)) + content)
+    streamed = streaming.stream_graph_def(path)
+    if oddity == "wrong size":
+        assert streamed is None
+        return
+    want = read_tensor(message_class("NodeDef").FromString(content).attr["value"].tensor)
+    np.testing.assert_array_equal(streamed[1]["weights"], want, strict=True)
 
 
 def zipped(member):
