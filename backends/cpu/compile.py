@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions, claim
+from graphkiln.backends.cpu.assembler import Assembler
 from graphkiln.backends.cpu.entry import EntryWriter
 from graphkiln.backends.cpu.isa import Isa, host_machine, isa_of, linux_machine
 from graphkiln.backends.cpu.support import begin_support_code, support_code
 from graphkiln.backends.llvm import code
+from graphkiln.backends.llvm.parts import PartedModule
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT, SLOTS
 from graphkiln.dialects.loop.target import CpuTarget, Target, required_target
@@ -20,7 +22,9 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.limits import WEIGHT_BYTES
 from graphkiln.ir.text.printer import print_module
+from graphkiln.runtime.cores import usable_cores
 from graphkiln.runtime.executable import HostBinder
+from graphkiln.runtime.locks import COMPILING
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import ALIGNMENT
 from graphkiln.runtime.native.executable import NativeExecutable
@@ -30,6 +34,8 @@ from graphkiln.runtime.native.weights import share
 from graphkiln.runtime.processor import host_identity, host_target
 
 _MOST_BYTES_HELD_TWICE = 4 << 20
+_LINES_IN_A_PART = 1000
+"""LLVM takes about 60 ms over these, and 3 ms more for each part."""
 
 
 class CpuExecutable(NativeExecutable):
@@ -59,11 +65,21 @@ class CpuBackend:
             begin_support_code(isa_of(host_target(options.arch), self._machine))
 
     def compile(self, module: Module, bind_host: HostBinder) -> CpuExecutable:
-        writer, llvm = self.write_entry(module)
-        isa, text = writer.frame.isa, llvm.text()
-        program = describe_program(module.main, writer, _place_weights(writer.constants))
-        machine = host_identity(self._options.arch)
-        program = replace(program, code=isa.machine.loadable_code(text), support=support_code(isa), machine=machine)
+        writer, llvm = self._new_writer(module)
+        isa, entry = writer.frame.isa, writer.frame.f
+        assembler = Assembler(isa.machine, min(self._options.threads or usable_cores(), usable_cores()))
+
+        def hand_over() -> None:
+            if isa.is_linux and (part := llvm.take_part(_LINES_IN_A_PART, unfinished=entry)):
+                assembler.add(part)
+
+        with COMPILING, assembler.working():
+            writer.write(module.main, hand_over)
+            is_heavy = sum(op.attrs["value"].nbytes for op in writer.constants) > _MOST_BYTES_HELD_TWICE
+            assembler.add(llvm.take_rest(unfinished=entry), is_worth_a_thread=is_heavy)
+            program = describe_program(module.main, writer, _place_weights(writer.constants))
+            text, machine = llvm.text(), host_identity(self._options.arch)
+            program = replace(program, code=assembler.finish(), support=support_code(isa), machine=machine)
         if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
             memory.return_freed_pages()  # the first call is about to need some
         return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
@@ -73,12 +89,15 @@ class CpuBackend:
         return _text(stage, module, self.write_entry(module)[1].text(), self._machine)
 
     def write_entry(self, module: Module) -> tuple[EntryWriter, code.Module]:
+        writer, llvm = self._new_writer(module)
+        writer.write(module.main)
+        return writer, llvm
+
+    def _new_writer(self, module: Module) -> tuple[EntryWriter, PartedModule]:
         claim(self, module)
         isa = isa_of(required_target(module, CpuTarget), self._machine)
         llvm = isa.new_module()
-        writer = EntryWriter(llvm, isa, profile=self._options.profile, guard_pages=self._options.guard_pages)
-        writer.write(module.main)
-        return writer, llvm
+        return EntryWriter(llvm, isa, profile=self._options.profile, guard_pages=self._options.guard_pages), llvm
 
 
 def _text(stage: str, planned: Module, llvm: str, machine: Machine) -> str:

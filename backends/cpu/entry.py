@@ -72,8 +72,9 @@ class EntryWriter:
             RELEASE: self._host,
         }
 
-    def write(self, function: Function) -> None:
-        frame = self.frame
+    def write(self, function: Function, after_kernel: Callable[[], None] = lambda: None) -> None:
+        """When `after_kernel` is called, every function of the module but the entry is complete."""
+        frame, self._after_kernel = self.frame, after_kernel
         frame.place.update(zip((a for a in function.arguments if holds_host_values(a.type)), function.attrs[BUFFERS]))
         with frame.step(is_long=_is_long(function.body)):
             for position, argument in frame.each(enumerate(function.arguments)):
@@ -122,6 +123,7 @@ class EntryWriter:
 
     def _kernel(self, op: Operation) -> None:
         frame, launches = self.frame, self._kernels.launches(op)
+        self._after_kernel()
         for factors in frame.each(sums_of(op)):
             if not dims.known_le(dims.product(factors), _FEW_TERMS):  # nothing can interrupt a kernel that takes days
                 frame.require_allowed(frame.product_of(factors) / TERMS_FOR_A_BYTE)

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, field
 
 import llvmlite.binding as llvm
 
-from graphkiln.backends.llvm.code import Function, Module
+from graphkiln.backends.llvm.code import Function
+from graphkiln.backends.llvm.parts import PartedModule
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.runtime.native.toolchain import Machine
@@ -24,10 +25,10 @@ class Isa(CpuTarget):
     def is_x86(self) -> bool:
         return self.arch != "neon"
 
-    def new_module(self) -> Module:
+    def new_module(self) -> PartedModule:
         bits = 8 * self.vector_bytes
         attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "probe-stack"="inline-asm"'
-        return Module(attributes, native_half=self.arch != "baseline", native_bfloat=self.has_bf16)
+        return PartedModule(attributes, native_half=self.arch != "baseline", native_bfloat=self.has_bf16)
 
     def float_mode(self, f: Function) -> Val:
         if not self.is_x86:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,7 @@ from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.interrupts import deferring_interrupts
 from graphkiln.runtime.native import elf
 from graphkiln.runtime.native.image import Code
-from graphkiln.runtime.private_apis import free_pass_manager
+from graphkiln.runtime.private_apis import emitting_unlocked, free_pass_manager
 
 
 @functools.cache
@@ -27,6 +29,14 @@ def _initialize(triple: str) -> None:
         llvm.initialize_all_asmprinters()
 
 
+def linked(objects: Sequence[bytes]) -> Code:
+    """There may be several only if they are ELF."""
+    if objects[0].startswith(elf.MAGIC):
+        return elf.link(objects)
+    (only,) = objects
+    return only
+
+
 @dataclass(frozen=True)
 class Machine:
     triple: str
@@ -36,13 +46,14 @@ class Machine:
     """Whether the code has functions that are marked `alwaysinline`."""
 
     def loadable_code(self, text: str) -> Code:
-        code = self.object_code(text)
-        return elf.link([code]) if code.startswith(elf.MAGIC) else code
+        return linked([self.object_code(text)])
 
     @deferring_interrupts()
-    def object_code(self, text: str) -> bytes:
+    def object_code(self, text: str, *, beside_others: bool = False) -> bytes:
+        """With `beside_others`, other threads may use LLVM meanwhile, and the caller must keep a fork waiting."""
         machine, module = self._prepare(text)
-        code: bytes = machine.emit_object(module)
+        with emitting_unlocked() if beside_others else contextlib.nullcontext():
+            code: bytes = machine.emit_object(module)
         return code
 
     @deferring_interrupts()

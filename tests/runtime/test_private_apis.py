@@ -1,5 +1,7 @@
 """The private names of llvmlite and CPython still exist, and do what they are used for."""
 
+import contextlib
+import ctypes
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +18,26 @@ def test_the_llvm_lock_holds_back_calls_into_llvm():
             with pytest.raises(TimeoutError):
                 call.result(timeout=0.05)
         assert call.result()
+
+
+def test_only_an_excused_thread_emits_without_the_lock():
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine, module = llvm.Target.from_default_triple().create_target_machine(), llvm.parse_assembly("")
+    emit = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory
+
+    def buffer(context):
+        with context:
+            return emit(machine, module, 1, ctypes.byref(ctypes.c_char_p()))
+
+    with ThreadPoolExecutor(1) as pool:
+        with private_apis.llvm_lock():
+            first = pool.submit(buffer, private_apis.emitting_unlocked()).result(timeout=60)
+            second = pool.submit(buffer, contextlib.nullcontext())
+            with pytest.raises(TimeoutError):
+                second.result(timeout=0.05)
+        for made in (first, second.result()):
+            llvm.ffi.lib.LLVMPY_DisposeMemoryBuffer(made)
 
 
 def test_a_pass_manager_is_freed_once(monkeypatch):
