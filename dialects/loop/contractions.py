@@ -20,7 +20,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.types import BF16, F32, F64, U32, DType, TensorType
+from graphkiln.ir.types import BF16, F32, F64, U32, U64, DType, TensorType
 
 MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
@@ -40,10 +40,15 @@ def _bf16_halves(pairs: Array) -> list[Array]:
     return [(pairs << 16).view(np.float32), (pairs & 0xFFFF0000).view(np.float32)]
 
 
-PLAIN, BF16_PAIRS = "plain", "bf16x2"
+def _f32_halves(pairs: Array) -> list[Array]:
+    return [half.astype(np.uint32).view(np.float32) for half in (pairs, pairs >> 32)]
+
+
+PLAIN, BF16_PAIRS, F32_PAIRS = "plain", "bf16x2", "f32x2"
 PACKINGS = {
     PLAIN: Packing(1, ((F32, F32, F32), (F64, F64, F64)), lambda elements: [elements]),
     BF16_PAIRS: Packing(2, ((BF16, U32, F32),), _bf16_halves),
+    F32_PAIRS: Packing(2, ((F32, U64, F32),), _f32_halves),
 }
 
 
@@ -159,6 +164,7 @@ def _winograd_type(x: Value, packed: Value, tile: int, attrs: dict[str, Any]) ->
     result = _conv_type(x, packed, **attrs)
     form = (packed.shape[0], *(attrs[name] for name in ("window", "strides", "dilations", "accumulate")))
     require(form == (1, (3, 3), (1, 1), (1, 1), F32), "Winograd takes one group of dense 3x3 windows, summed in f32")
+    require(attrs["packing"] != F32_PAIRS, f"Winograd does not take the packing '{F32_PAIRS}'")
     require(tile in TILE_SIZES, "Winograd tiles are 2x2 or 4x4")
     require(isinstance(x.shape[-1], int) and isinstance(attrs["columns"], int), "Winograd needs known channels")
     return result

@@ -10,6 +10,7 @@ from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 
 TARGET = "loop.target"
+CACHE_LINE = 64
 USUAL_L2_BYTES = 512 << 10
 OLDEST_CAPABILITY = 75
 

@@ -210,7 +210,7 @@ class _Fuser:
             self._read_computed_operands(op, nest)
             return
         elif kind is MATMUL:
-            found = [self._read_rows(op.operands[0], nest)]
+            found = [self._read_rows(*op.operands, nest)]
             if _is_rearranged(op.operands[1]):
                 found.append(self._read_anywhere(op.operands[1], nest))
         elif kind in TILED:
@@ -234,12 +234,12 @@ class _Fuser:
         loops, index = self.space.cover_axes(value.shape)
         return _Read(nest, index, loops, scattered=True)
 
-    def _read_rows(self, matrix: Value, nest: _Nest) -> _Read:
+    def _read_rows(self, matrix: Value, packed: Value, nest: _Nest) -> _Read:
         """A matmul reads its left side through views for as long as its tiles can step along each row."""
         loops, index = self.space.cover_axes(matrix.shape)
         step = index[-1]
         for value, offset in indexing.view_chain(matrix, index):
-            if isinstance(step, Loop) and not _steps_along(matrix, dims.linear_coefficient(offset, step)):
+            if isinstance(step, Loop) and not _steps_along(matrix, packed, dims.linear_coefficient(offset, step)):
                 break
             base = value
         self.in_memory.add(base)
@@ -272,9 +272,9 @@ def _computes_operands(op: Operation) -> bool:
     return op.kind in COMPUTED_OPERANDS and (op.kind is not SCATTER or bool(op.operands[0].defined_by(BROADCAST)))
 
 
-def _steps_along(matrix: Value, stride: dims.Dim | None) -> bool:
+def _steps_along(matrix: Value, packed: Value, stride: dims.Dim | None) -> bool:
     """Whether a matmul should read rows of `matrix` whose neighbouring elements are `stride` apart."""
-    if not isinstance(stride, int) or stride < 1 or matrix.dtype.size < 4:
+    if not isinstance(stride, int) or stride < 1 or matrix.dtype != packed.dtype:
         return stride == 1
     return stride * matrix.dtype.size % tuning.CACHE_WAY_BYTES != 0  # or a whole row would compete for a few cache sets
 

@@ -11,18 +11,22 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.kernels.evaluator import Lanes, bind_loops
+from graphkiln.backends.cpu.kernels.evaluator import Lanes
 from graphkiln.backends.cpu.kernels.loops import emit_store
-from graphkiln.backends.cpu.kernels.microkernel import Sums, microkernel, prefetched_bytes, tile_of
+from graphkiln.backends.cpu.kernels.microkernel import Sums, Tile, microkernel, tile_of
 from graphkiln.backends.cpu.kernels.panels import PanelPacker
-from graphkiln.backends.cpu.kernels.pointers import point_at_row
+from graphkiln.backends.cpu.kernels.pointers import PointerTable
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.products import panel_element, product_of
 from graphkiln.dialects.loop.schedules.cpu import Gemm
+from graphkiln.dialects.loop.target import CACHE_LINE
 from graphkiln.ir import dims
+
+_MOST_ROWS_IN_STREAMS = 2
+"""Each row and each stream takes a general register."""
 
 _Stretch: TypeAlias = Callable[[Val, Val], Val]
 """Gives the address of a panel's rows from a tap, and from a depth within it, onwards."""
@@ -33,7 +37,7 @@ class _Gemm:
         self.schedule, self.packed = schedule, nest.main.operands[1]
         self.product = product = product_of(nest.main)
         self.accumulated, self.store = nest.epilogue(product.index, (product.batch, product.row, product.column))
-        self.tile = tile_of(nest.main, schedule, isa, product.stride)
+        self.tile = tile_of(nest.main, schedule, isa, product.stride)._replace(prefetch=schedule.prefetch)
         self.element, self.lanes, self.tile_rows, self.vectors = self.tile[:4]
         self.width, self.panels = self.vectors * self.lanes, self.packed.shape[-3]
         self.row_bytes, self.most_rows = self.width * self.packed.dtype.size, schedule.block_tiles * self.tile_rows
@@ -53,7 +57,9 @@ class _Gemm:
         f, product, (blocks,) = task.f, self.product, task.extras
         rows, panels = task.dim(product.row.count), task.dim(self.panels)
         all_tiles = rows.ceildiv(self.tile_rows)
-        table = f.stack("ptr", self.most_rows * product.taps)
+        table = PointerTable(
+            task, product, self.most_rows, product.depth * self.packed.dtype.size, self.schedule.unroll_taps
+        )
         sums = f.stack(self.element, (self.tile_rows if self.in_one_stretch else self.most_rows) * self.width)
         tabled, in_registers = Variable(f.const(-1)), self.schedule.epilogue == "registers"
         with f.loop(task.begin, task.end) as item:
@@ -62,16 +68,16 @@ class _Gemm:
             first, end = ((block % blocks + step) * all_tiles // blocks * self.tile_rows for step in (0, 1))
             with f.when(block.ne(tabled.get())):
                 tabled.set(block)
-                self._fill_table(task, table, first, end)
+                table.fill(first, end)
             stretch = self._stretches(task, panel)
             end, column = end.min(rows), panel * self.width
             rest = end - (end - first) % self.tile_rows if in_registers else first
             if in_registers:
                 with f.loop(first, rest, self.tile_rows) as row:
-                    self._shallow_tile(task, table.at(row - first, "ptr"), stretch(f.const(0), f.const(0)), row, column)
+                    self._shallow_tile(task, table, stretch(f.const(0), f.const(0)), row, column)
             if not in_registers or product.row.count % self.tile_rows != 0:
                 with f.when(rest < end):
-                    self._multiply_block(task, table.at(rest - first, "ptr"), sums, stretch, rest, end, column)
+                    self._multiply_block(task, table, sums, stretch, rest, end, column)
 
     def _stretches(self, task: Task, panel: Val) -> _Stretch:
         f, product, depth = task.f, self.product, task.dim(self.product.depth)
@@ -88,10 +94,10 @@ class _Gemm:
             return lambda tap, k: stretch
         return lambda tap, k: packer.pack(stretch, k, (k + self.schedule.depth_step).min(depth))
 
-    def _shallow_tile(self, task: Task, table: Val, panel: Val, first: Val, column: Val) -> None:
+    def _shallow_tile(self, task: Task, table: PointerTable, panel: Val, first: Val, column: Val) -> None:
         """A full tile and its epilogue, with no call and no trip through the stack."""
         f, evaluator, product, sums = task.f, task.evaluator, self.product, Sums(task.f, self.tile)
-        sums.add_products(table, *map(task.dim, (self.most_rows, product.taps, 0, product.depth)), panel)
+        sums.add_products(table.at(first), *map(task.dim, (table.pitch, product.taps, 0, product.depth)), panel)
         last_panel = product.column.count % self.width or self.width
         for row, vector in sums.copies[0]:
             start = column + vector * self.lanes
@@ -105,47 +111,25 @@ class _Gemm:
                 emit_store(task, self.store)
         evaluator.lanes = None
 
-    def _fill_table(self, task: Task, table: Val, first: Val, end: Val) -> None:
-        """A last tile that is not full repeats the last row."""
-        f, coordinates = task.f, self.product.coordinates
-        with f.scope():
-            bind_loops(coordinates, first)
-            counters = [Variable(f.known[loop]) for loop in coordinates]
-        with f.loop(first, end) as row:
-            f.known.update(zip(coordinates, (counter.get() for counter in counters)))
-            point_at_row(
-                task,
-                self.product,
-                self.product.depth * self.packed.dtype.size,
-                lambda tap, to: table.set_word(tap * self.most_rows + (row - first), to),
-                unroll=self.schedule.unroll_taps,
-            )
-            carry = row < task.dim(self.product.row.count - 1)  # counting as an odometer does spares the divisions
-            for loop, counter in zip(reversed(coordinates), reversed(counters)):
-                following = f.known[loop] + carry.convert("zext", "i64")
-                carry = following.eq(task.dim(loop.count))
-                counter.set(carry.select(0, following))
-
     def _multiply_block(
-        self, task: Task, table: Val, sums: Val, stretch: _Stretch, first: Val, end: Val, column: Val
+        self, task: Task, table: PointerTable, sums: Val, stretch: _Stretch, first: Val, end: Val, column: Val
     ) -> None:
         f, product = task.f, self.product
         depth, unroll = task.dim(product.depth), self.schedule.unroll
         tap_step, depth_step = self.schedule.tap_step, self.schedule.depth_step
         # While the tiles use one stretch of the weights, between them they fetch the next.
-        pace = f.const(unroll * self.row_bytes if self.schedule.prefetch else 0)
-        pace = pace.ceildiv((end - first).ceildiv(self.tile_rows))
-        pace = pace.min(prefetched_bytes(self.row_bytes))
+        pace = f.const(unroll * self.row_bytes).ceildiv((end - first).ceildiv(self.tile_rows))
+        pace = pace.min(self.schedule.prefetch * CACHE_LINE)
         with f.loop(0, product.taps, tap_step) as tap, f.loop(0, depth.max(1), depth_step) as k:
             taps, count = (product.taps - tap).min(tap_step), (depth - k).min(depth_step)
             weights = stretch(tap, k)
             ahead = Variable(weights.at(taps * count * self.row_bytes))
             with f.loop(first, end, self.tile_rows) as row:
-                tile = sums if self.in_one_stretch else sums.at((row - first) * self.row_bytes)
-                pointers = table.at(tap * self.most_rows + (row - first), "ptr")
+                tile = sums if self.in_one_stretch else sums.at((row - first) * self.width, self.element)
+                pointers = table.at(row, tap)
                 arguments = (
                     pointers,
-                    self.most_rows,
+                    table.pitch,
                     taps,
                     k,
                     count,
@@ -158,11 +142,16 @@ class _Gemm:
                 rows, fewer = (end - row).min(self.tile_rows), 0
                 for height in self._heights():
                     with f.when((rows > fewer) & (rows <= height)):
-                        f.call(microkernel(f.module, self.tile._replace(rows=height)), "void", *arguments)
+                        f.call(microkernel(f.module, self._tile_of(height)), "void", *arguments)
                     fewer = height
                 ahead.set(ahead.get().at(taps * count // unroll * pace))
                 with f.when((tap + taps).eq(product.taps) & (k + count).eq(depth)):
                     self._finish_tile(task, tile, row, rows, column)
+
+    def _tile_of(self, height: int) -> Tile:
+        if height <= _MOST_ROWS_IN_STREAMS and self.schedule.streams > 1:
+            return self.tile._replace(rows=height, streams=self.schedule.streams, prefetch=0)
+        return self.tile._replace(rows=height)
 
     def _heights(self) -> list[int]:
         rows = self.product.row.count

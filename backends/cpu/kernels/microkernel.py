@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.formats import memory_type
-from graphkiln.backends.llvm.values import Val, bits_of
-from graphkiln.dialects.loop.contractions import PLAIN
+from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.contractions import BF16_PAIRS, F32_PAIRS, PLAIN
 from graphkiln.dialects.loop.schedules.cpu import RegisterTiled
+from graphkiln.dialects.loop.target import CACHE_LINE
 from graphkiln.ir.core import Operation
-
-_CACHE_LINE = 64
 
 
 class Tile(NamedTuple):
-    """`rows` by `vectors` registers of sums. Neighbours in a row of the left side are `stride` elements apart.
-
-    With `pairs`, each element of both sides holds two bf16 numbers, for two steps of the sum. They are multiplied by
-    one instruction (`"dot"`), or each half is widened by itself (`"widen"`). With `skips`, a tap is left out if all its
-    rows point to the module's zeros. In memory its rows are `pitch` elements apart, or else back to back.
-    """
+    """`rows` by `vectors` registers of sums, each for `lanes` columns."""
 
     element: str
     lanes: int
@@ -32,22 +27,34 @@ class Tile(NamedTuple):
     unroll: int
     sums_in_flight: int
     stride: int = 1
+    """From one element of a row of the left side to the next."""
     pairs: str = ""
+    """If each element of both sides holds two steps of the sum, how those are multiplied.
+
+    Two bf16 numbers take one instruction (`"dot"`), or each half is widened by itself (`"widen"`). Two f32 numbers have
+    a lane each, and the lanes are added at the end (`"fold"`).
+    """
     skips: bool = False
+    """Whether a tap is left out if all its rows point to the module's zeros."""
     pitch: int = 0
+    """From one row of the sums to the next in memory, unless they lie back to back."""
+    prefetch: int = 0
+    """The cache lines that each trip asks for."""
+    streams: int = 1
+    """If above 1, a trip takes one step in each of this many parts of the panel."""
+
+    @property
+    def word(self) -> str:
+        """The type in which an element of either side is loaded."""
+        return "i64" if self.pairs == "fold" else self.element
 
 
 def tile_of(op: Operation, schedule: RegisterTiled, isa: Isa, stride: int = 1) -> Tile:
     """The full tile of a packed contraction."""
-    sums, skips = op.attrs["accumulate"], op.attrs.get("skips_padding", False)
-    pairs = "" if op.attrs["packing"] == PLAIN else "dot" if isa.has_bf16 else "widen"
-    steps = (schedule.unroll, schedule.sums_in_flight, stride)
-    return Tile(memory_type(sums), isa.vector_bytes // sums.size, *schedule.tile, *steps, pairs, skips)
-
-
-def prefetched_bytes(row_bytes: int) -> int:
-    """The most that one unrolled step fetches ahead."""
-    return max(row_bytes // 2 // _CACHE_LINE, 1) * _CACHE_LINE
+    pairs = {PLAIN: "", F32_PAIRS: "fold", BF16_PAIRS: "dot" if isa.has_bf16 else "widen"}[op.attrs["packing"]]
+    lanes, steps = isa.vector_bytes // op.operands[1].dtype.size, (schedule.unroll, schedule.sums_in_flight, stride)
+    skips = op.attrs.get("skips_padding", False)
+    return Tile(memory_type(op.attrs["accumulate"]), lanes, *schedule.tile, *steps, pairs, skips)
 
 
 def _dot_pairs(left: Val, right: Val, total: Val) -> Val:
@@ -56,10 +63,24 @@ def _dot_pairs(left: Val, right: Val, total: Val) -> Val:
     return f.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.lanes}", "float", total, a, b, lanes=total.lanes)
 
 
-_HALVES: tuple[Callable[[Val], Val], ...] = (
-    lambda pair: (pair.bitcast("i32") << 16).bitcast("float"),
-    lambda pair: (pair.bitcast("i32") & -0x10000).bitcast("float"),
-)
+def _as_floats(pairs: Val) -> Val:
+    return pairs.f.emit(f"bitcast {pairs} to <{2 * pairs.lanes} x float>", "float", 2 * pairs.lanes)
+
+
+def _folded(sums: Val) -> Val:
+    """The sum of each two lanes. LLVM would make shuffles a `vhaddps`, which cannot reach half of the registers."""
+    pairs = sums.f.emit(f"bitcast {sums} to <{sums.lanes // 2} x i64>", "i64", sums.lanes // 2)
+    return (sums + _as_floats(pairs >> 32)).pick(range(0, sums.lanes, 2))
+
+
+_FACTORS: dict[str, tuple[Callable[[Val], Val], ...]] = {
+    "fold": (_as_floats,),
+    "widen": (
+        lambda pair: (pair.bitcast("i32") << 16).bitcast("float"),
+        lambda pair: (pair.bitcast("i32") & -0x10000).bitcast("float"),
+    ),
+}
+"""For each multiplication in a step, how its factors come from what is loaded."""
 
 
 def microkernel(module: Module, shape: Tile) -> str:
@@ -69,10 +90,13 @@ def microkernel(module: Module, shape: Tile) -> str:
     multiplied with the next `depth` rows of `panel`, and added to `tile` if `resume`, or else to zero. Meanwhile
     memory from `ahead` on is fetched into the cache, `ahead_step` bytes for each unrolled step.
     """
-    element, lanes, rows, vectors, unroll, sums_in_flight, stride, pairs, skips, pitch = shape
-    pitch = pitch or vectors * lanes
-    steps = f"stride{stride}.pitch{pitch}.unroll{unroll}.sums{sums_in_flight}{'.skipping' * skips}"
-    name = f"tile.{pairs or element}.{rows}x{vectors}.{steps}"
+    element, lanes, rows, vectors = shape[:4]
+    pitch = shape.pitch or vectors * lanes
+    defaults = Tile._field_defaults
+    steps = [f"{field}{value}" for field, value in zip(Tile._fields[4:], shape[4:]) if value != defaults.get(field)]
+    name = ".".join(
+        [f"tile.{shape.pairs or element}.{rows}x{vectors}", *(s for s in steps if not s.startswith("pairs"))]
+    )
     if name in module.functions:
         return name
     parameters = ["ptr", "i64", "i64", "i64", "i64", "ptr", "ptr", "i1", "ptr", "i64"]
@@ -99,51 +123,57 @@ class Sums:
     def __init__(self, f: Function, shape: Tile) -> None:
         self._f, self._shape = f, shape
         cells = [(row, vector) for row in range(shape.rows) for vector in range(shape.vectors)]
-        copies = min(max((2 if shape.pairs == "dot" else 1) * shape.sums_in_flight // len(cells), 1), shape.unroll)
-        zero = f.const(0, shape.element, shape.lanes)
-        self.copies = [{cell: Variable(zero) for cell in cells} for _ in range(copies)]
+        wanted = (2 if shape.pairs == "dot" else 1) * shape.sums_in_flight // len(cells)
+        zero = f.const(0, shape.element, shape.lanes * (2 if shape.pairs == "fold" else 1))
+        self.copies = [{cell: Variable(zero) for cell in cells} for _ in range(min(max(wanted, 1), shape.unroll))]
 
     def total(self, row: int, vector: int) -> Val:
         first, *others = (totals[row, vector].get() for totals in self.copies)
-        return sum(others, first)
+        total = sum(others, first)
+        return _folded(total) if self._shape.pairs == "fold" else total
 
     def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
         """The operands are the first six of `microkernel`."""
-        f, (table, table_stride, taps, first, depth, panel) = self._f, operands
-        element, lanes, rows, vectors, unroll, _, stride, _, skips, _ = self._shape
-        weights, end = Variable(panel), (first + depth) * stride
-        split = end - depth % unroll * stride
+        f, shape, (table, table_stride, taps, first, depth, panel) = self._f, self._shape, operands
+        stride, width, steps = (
+            shape.stride,
+            shape.vectors * shape.lanes,
+            shape.streams if shape.streams > 1 else shape.unroll,
+        )
+        weights, trips, end = Variable(panel), depth // steps, (first + depth) * stride
+        apart, advance = (trips, 1) if shape.streams > 1 else (f.const(1), steps)
         with f.loop(0, taps) as tap:
-            starts = [table.word(tap * table_stride + row, "ptr") for row in range(rows)]
-            following = f.label()
-            if skips:
-                zeros = f.symbol(f.module.zeros(_CACHE_LINE))
-                with f.when(functools.reduce(Val.__and__, (start.eq(zeros) for start in starts))):
-                    weights.set(weights.get().at(depth * vectors * lanes, element))
-                    f.jump(following)
-            with f.loop(first * stride, split, unroll * stride) as k:
+            starts = [table.word(tap * table_stride + row, "ptr") for row in range(shape.rows)]
+            following, top = f.label(), weights.get()
+            if shape.skips:
+                zeros = f.symbol(f.module.zeros(CACHE_LINE))
+                f.jump(following, functools.reduce(Val.__and__, (start.eq(zeros) for start in starts)))
+            with f.loop(first * stride, (first + trips * advance) * stride, advance * stride) as k:
                 if prefetch is not None:
-                    fetched, step = prefetch
-                    for offset in range(0, prefetched_bytes(vectors * lanes * bits_of(element) // 8), _CACHE_LINE):
-                        fetched.get().at(offset).prefetch(locality=2)
-                    fetched.set(fetched.get().at(step))
-                self._multiply(starts, k, weights, unroll)
-            with f.loop(split, end, stride) as k:
-                self._multiply(starts, k, weights, 1)
+                    fetched, pace = prefetch
+                    for line in range(shape.prefetch):
+                        fetched.get().at(line * CACHE_LINE).prefetch(locality=2)
+                    fetched.set(fetched.get().at(pace))
+                self._multiply(starts, k, weights.get(), [apart * step for step in range(steps)])
+                weights.set(weights.get().at(advance * width, shape.word))
+            weights.set(top.at(trips * (steps * width), shape.word))
+            with f.loop((first + trips * steps) * stride, end, stride) as k:
+                self._multiply(starts, k, weights.get(), [f.const(0)])
+                weights.set(weights.get().at(width, shape.word))
             f.place(following)
+            weights.set(top.at(depth * width, shape.word))
 
-    def _multiply(self, starts: list[Val], k: Val, weights: Variable, steps: int) -> None:
-        element, lanes, _, vectors, _, _, stride, pairs, *_ = self._shape
-        right, multiply_add = weights.get(), _dot_pairs if pairs == "dot" else Val.fma
-        for step in range(steps):
-            totals = self.copies[step % len(self.copies)]
-            for part in _HALVES if pairs == "widen" else (lambda whole: whole,):
-                places = (right.at((step * vectors + vector) * lanes, element) for vector in range(vectors))
-                columns = [part(place.load(element, lanes)) for place in places]
+    def _multiply(self, starts: list[Val], k: Val, right: Val, steps: list[Val]) -> None:
+        shape, word = self._shape, self._shape.word
+        multiply_add = _dot_pairs if shape.pairs == "dot" else Val.fma
+        for step, totals in zip(steps, itertools.cycle(self.copies)):
+            for factor in _FACTORS.get(shape.pairs, (lambda whole: whole,)):
+                line = right.at(step * (shape.vectors * shape.lanes), word)
+                places = (line.at(vector * shape.lanes, word) for vector in range(shape.vectors))
+                columns = [factor(place.load(word, shape.lanes)) for place in places]
                 for row, start in enumerate(starts):
-                    left = part(start.at(k, element).at(step * stride, element).load(element).splat(lanes))
+                    left = factor(start.at(k, word).at(step * shape.stride, word).load(word).splat(shape.lanes))
                     for vector, column in enumerate(columns):
                         totals[row, vector].set(multiply_add(left, column, totals[row, vector].get()))
-                if pairs == "widen":  # keeping loads for the other half would spill
+                if shape.pairs == "widen":  # keeping loads for the other half would spill
                     self._f.do('fence syncscope("singlethread") seq_cst')
-        weights.set(right.at(steps * vectors * lanes, element))

@@ -150,8 +150,10 @@ class Gemm(RegisterTiled):
     """K blocking: the rows of the panel, within one tap, in a stretch."""
     tap_step: Count
     """The taps in a stretch, if it has the whole depth of each."""
-    prefetch: bool
-    """Whether the tiles fetch the next stretch while they use one."""
+    prefetch: Annotated[int, range(33)]
+    """The most cache lines of the next stretch that a tile fetches in one trip, while it uses this one."""
+    streams: Annotated[int, (1, 2, 4, 8)]
+    """A tile of one or two rows reads this many parts of a stretch side by side, and then prefetches nothing."""
     items_per_thread: Annotated[int, range(1 << 10)]
     """Where the items would not divide among the threads, blocks are cut until each has this many; 0 until they do."""
     epilogue: Annotated[str, ("stack", "registers")]
@@ -180,13 +182,17 @@ class Gemm(RegisterTiled):
             is_aligned = packed.op is None or self.depth_step % lanes == 0
             require(is_aligned, f"where a kernel packs its own panels, 'depth_step' must be a multiple of {lanes}")
         require(is_whole or self.epilogue == "stack", "an epilogue on the registers needs the whole sum in one stretch")
-        require(vectors % self.epilogue_unroll == 0, f"'epilogue_unroll' must divide the tile's {vectors} vectors")
+        step = self.epilogue_unroll * target.vector_bytes // nest.main.result.dtype.size
+        divides = vectors * lanes % step == 0 or (self.epilogue_unroll, packed.shape[-3]) == (1, 1)
+        require(divides, f"'epilogue_unroll' makes steps of {step} columns, which must divide the tile's")
         is_short = product.taps <= _MOST_UNROLLED_TAPS
         require(is_short or not self.unroll_taps, f"at most {_MOST_UNROLLED_TAPS} taps can be unrolled")
         require(packed.op is not None or not self.transpose_panels, "panels that are packed already are not transposed")
         block = rows * self.block_tiles
         panel_rows = (rows if is_whole else block) + (0 if packed.op is None else self.depth_step + lanes)
-        _require_stack(block * product.taps * _POINTER_BYTES + panel_rows * vectors * target.vector_bytes)
+        _require_stack(
+            (block * _POINTER_BYTES + target.vector_bytes) * product.taps + panel_rows * vectors * target.vector_bytes
+        )
 
 
 class Depthwise(Parallel):

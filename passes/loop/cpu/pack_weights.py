@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from graphkiln.dialects.loop import winograd
 from graphkiln.dialects.loop.contractions import (
     BF16_PAIRS,
     DEPTHWISE,
+    F32_PAIRS,
     MATMUL,
     MOST_TAPS,
     PACKED_CONV,
@@ -33,9 +34,10 @@ from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F32, U16, U32
+from graphkiln.ir.types import BF16, F32, U16, U32, U64
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
 from graphkiln.passes.loop.cpu import tuning
+from graphkiln.passes.loop.cpu.tiles import best_panel_vectors, step_cost, tile_rows, widest_panel
 from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 
 
@@ -56,28 +58,12 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
     require(vector_bytes == target.vector_bytes, f"vector-bytes must be {target.vector_bytes} for {target.arch}")
     most = target.most_tile_vectors
     require(1 <= panel_vectors <= most, f"panel-vectors must be from 1 to {most} for {target.arch}")
-    cache_bytes = cache_bytes or target.l2_bytes
+    target = replace(target, l2_bytes=cache_bytes or target.l2_bytes)
     for function in module.functions.values():
-        packer = _Packer(
-            vector_bytes, panel_vectors, cache_bytes, is_mixed_precision(function.body), Rounding(function)
-        )
+        packer = _Packer(target, panel_vectors, is_mixed_precision(function.body), Rounding(function))
         patterns = PatternSet(PrimBuilder)
         patterns.on(DOT, CONV)(packer.contraction)
         patterns.apply(function.body)
-
-
-def widest_panel(target: CpuTarget) -> int:
-    return target.registers // tuning.REGISTERS_FOR_A_PANEL_VECTOR
-
-
-def best_panel_vectors(columns: Dim, lanes: int, most: int) -> int:
-    """The width that wastes least on padding and on loads."""
-    if not isinstance(columns, int):
-        return min(2, most)
-    return min(
-        range(1, most + 1),
-        key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * tuning.LOAD_PENALTY.get(vectors, 1.0),
-    )
 
 
 def _described_target(vector_bytes: int, panel_vectors: int) -> CpuTarget:
@@ -88,9 +74,8 @@ def _described_target(vector_bytes: int, panel_vectors: int) -> CpuTarget:
 
 @dataclass(frozen=True)
 class _Packer:
-    vector_bytes: int
+    target: CpuTarget
     panel_vectors: int
-    cache_bytes: int
     mixed_precision: bool
     rounding: Rounding
 
@@ -114,7 +99,8 @@ class _Packer:
         )
         if x.dtype.is_float and not is_skinny:
             x, w = _in_pairs(b, x, w)
-            return b.emit(MATMUL, x, self._pack(b, w), columns=columns, **_arithmetic(x))
+            packed = self._pack(b, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
+            return b.emit(MATMUL, x, packed, columns=columns, **_arithmetic(x, packed))
         return dot_as_reduction(b, x, w)
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
@@ -145,8 +131,9 @@ class _Packer:
         if not isinstance(channels, int) or (channels < tuning.FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
-        packed = self._pack(b, b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0))
-        attrs |= {"window": tuple(window), "columns": columns, **_arithmetic(x)}
+        matrices = b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0)
+        packed = self._pack(b, matrices, may_pair=channels % 2 == 0 and not tile)
+        attrs |= {"window": tuple(window), "columns": columns, **_arithmetic(x, packed)}
         if tile:
             return self._winograd(b, x, w, packed, tile=tile, **attrs)
         if _padding_share(x, **attrs) > tuning.LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):
@@ -164,7 +151,7 @@ class _Packer:
             return None
         # Weights that change are being trained, which is done in batches.
         images = batch if isinstance(batch, int) else tuning.USUAL_BATCH if constant_value(w) is None else 1
-        lanes = self.vector_bytes // 4
+        lanes = self.target.vector_bytes // 4
         extents = [
             extent if isinstance(extent, int) else -(-tuning.USUAL_VALUES_IN_AN_IMAGE_ROW // channels)
             for extent in size
@@ -188,7 +175,7 @@ class _Packer:
         matrix = winograd.transforms(tile).filter
         spread = b.matmul(b.constant(np.kron(matrix, matrix), F32), b.reshape(_widened(b, w), (9, channels * filters)))
         weights = b.reshape(b.cast(spread, w.dtype), ((tile + 2) ** 2, channels, filters))
-        room = int(self.cache_bytes * tuning.WINOGRAD_FILTER_SHARE_OF_L2)
+        room = int(self.target.l2_bytes * tuning.WINOGRAD_FILTER_SHARE_OF_L2)
         stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), room)
         if stays_in_cache and dims.known_le(channels, tuning.MOST_WINOGRAD_CHANNELS_ON_THE_STACK):
             return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
@@ -196,19 +183,41 @@ class _Packer:
         products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
         return b.emit(WINOGRAD_OUTPUT, x, packed, products, **attrs)
 
-    def _pack(self, b: PrimBuilder, w: Value) -> Value:
-        w = _paired_rows(b, w) if w.dtype == BF16 else w
+    def _pack(self, b: PrimBuilder, w: Value, *, rows: Dim | None = None, may_pair: bool = False) -> Value:
+        """`rows` are those of the left side."""
+        most = self.panel_vectors
+        if isinstance(rows, int) and rows <= tuning.MOST_TILE_ROWS and _bytes_exceed(w, self.target.l2_bytes):
+            # Memory bounds it, and a second tile would leave the memory idle.
+            most = next((n for n in range(most, 1, -1) if tile_rows(n, self.target) >= rows), most)
+        if w.dtype == BF16 or (may_pair and self._pays_in_pairs(w, most)):
+            w = _paired_rows(b, w)
         *outer, columns = w.shape
-        lanes = self.vector_bytes // w.dtype.size
-        width = lanes * best_panel_vectors(columns, lanes, self.panel_vectors)
+        lanes = self.target.vector_bytes // w.dtype.size
+        width = lanes * best_panel_vectors(columns, lanes, most)
         panels = dims.ceildiv(columns, width)
         padded = b.pad(w, (0,) * w.rank, (*outer, panels * width))
         return b.move_axis(b.reshape(padded, (*outer, panels, width)), -2, -3)
 
+    def _pays_in_pairs(self, w: Value, most: int) -> bool:
+        """With two rows in a vector, few columns fill it better. The sums must then be folded."""
+        *_, depth, columns = w.shape
+        if w.dtype != F32 or constant_value(w) is None or depth % 2 != 0:
+            return False
+        assert isinstance(depth, int) and isinstance(columns, int)
+        lanes = self.target.vector_bytes // F32.size
+        plain, paired = (best_panel_vectors(columns, n, most) for n in (lanes, lanes // 2))
+        fills_epilogue = paired % 2 == 0 or columns <= paired * lanes // 2
+        cost = step_cost(columns, lanes // 2, paired) * (depth / 2 + tuning.FOLDING_STEPS)
+        return fills_epilogue and cost < step_cost(columns, lanes, plain) * depth
 
-def _arithmetic(x: Value) -> dict[str, Any]:
-    """The attributes that say how a product with this left side is packed and summed."""
-    return {"packing": BF16_PAIRS if x.dtype == BF16 else PLAIN, "accumulate": compute_dtype(x.dtype)}
+
+def _bytes_exceed(w: Value, size: int) -> bool:
+    return not dims.known_le(dims.product(w.shape[-2:]) * w.dtype.size, size)
+
+
+def _arithmetic(x: Value, packed: Value) -> dict[str, Any]:
+    """The attributes that say how a product is packed and summed."""
+    return {"packing": {U32: BF16_PAIRS, U64: F32_PAIRS}.get(packed.dtype, PLAIN), "accumulate": compute_dtype(x.dtype)}
 
 
 def _widened(b: PrimBuilder, x: Value) -> Value:
@@ -248,9 +257,9 @@ def _in_pairs(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
 
 def _paired_rows(b: PrimBuilder, w: Value) -> Value:
     if (array := constant_value(w)) is not None:  # folding the general form would keep several wide copies
-        bits = array.view(np.uint16)
-        pairs = bits[..., 1::2, :].astype(np.uint32)
-        pairs <<= 16
+        bits = array.view(f"u{array.itemsize}")
+        pairs = bits[..., 1::2, :].astype(f"u{2 * array.itemsize}")
+        pairs <<= 8 * array.itemsize
         pairs |= bits[..., ::2, :]
         return b.constant(pairs)
     rows = (b.slice_axis(w, -2, start, w.shape[-2] // 2, 2) for start in (0, 1))

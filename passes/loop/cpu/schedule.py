@@ -15,7 +15,7 @@ from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import Schedule
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.sides import score_of, sides_of_attention
-from graphkiln.dialects.loop.target import CpuTarget
+from graphkiln.dialects.loop.target import CACHE_LINE, CpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.fourier import RFFT
@@ -27,8 +27,7 @@ from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.kinds import OpKind
 from graphkiln.ir.types import F32
-from graphkiln.passes.loop.cpu import tuning
-from graphkiln.passes.loop.cpu.pack_weights import best_panel_vectors, widest_panel
+from graphkiln.passes.loop.cpu import tiles, tuning
 from graphkiln.passes.loop.cpu.tuning import GRAIN_CYCLES
 
 
@@ -134,14 +133,9 @@ def _tournament(keys: Value) -> Schedule:
     return cpu.Tournament(GRAIN_CYCLES, next((n for n in (4, 8, 16, 32) if dims.known_le(keys.shape[-1], n**3)), 64))
 
 
-def _tile_rows(vectors: int, target: CpuTarget) -> int:
-    """As many as leave registers for one row of the panel, a broadcast element and a product."""
-    return min(tuning.MOST_TILE_ROWS, (target.registers - vectors - 2) // vectors)
-
-
 def _register_tile(packed: Value, target: CpuTarget) -> tuple[int, int]:
     vectors = cpu.panel_vectors(packed, target)
-    return _tile_rows(vectors, target), vectors
+    return tiles.tile_rows(vectors, target), vectors
 
 
 def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
@@ -150,7 +144,11 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
     tile_rows, vectors = tile = _register_tile(packed, target)
     lanes, packs = target.vector_bytes // packed.dtype.size, packed.op is not None
     room = target.l2_bytes // tuning.STRETCHES_IN_L2
-    stretch = max((tuning.MOST_PACKED_STRETCH_BYTES if packs else room) // (vectors * target.vector_bytes), 1)
+    stretch = max(
+        (tuning.MOST_PACKED_STRETCH_BYTES if packs else min(room, tuning.MOST_STRETCH_BYTES))
+        // (vectors * target.vector_bytes),
+        1,
+    )
     tap_step, depth_step = _stretch(product, stretch, max(lanes, tuning.DEPTH_UNROLL) if packs else tuning.DEPTH_UNROLL)
     streams = not packs and not dims.known_le(dims.product(packed.shape[-3:]) * packed.dtype.size, room)
     block_rows = tuning.MOST_BLOCK_ROWS if packs or streams else tuning.BLOCK_ROWS_WITH_SMALL_WEIGHTS
@@ -167,13 +165,23 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
         block_tiles=max(min(block_rows, tuning.MOST_TABLE_ENTRIES // product.taps) // tile_rows, 1),
         depth_step=depth_step,
         tap_step=tap_step,
-        prefetch=streams,
+        prefetch=_prefetched_lines(product.row.count, tile, target) if streams else 0,
+        streams=tuning.STREAMS if streams and depth_step >= tuning.STREAMS**2 else 1,
         items_per_thread=tuning.ITEMS_FOR_EACH_THREAD if packs else 0,
         epilogue="registers" if in_registers else "stack",
-        epilogue_unroll=_unroll(store.roots, product.column, target, vectors),
+        epilogue_unroll=_unroll(
+            store.roots, product.column, target, max(vectors * lanes * op.result.dtype.size // target.vector_bytes, 1)
+        ),
         unroll_taps=product.taps <= tuning.MOST_UNROLLED_TAPS,
         transpose_panels=packs and _is_packed_by_columns(packed, product.batch, lanes),
     )
+
+
+def _prefetched_lines(rows: Dim, tile: tuple[int, int], target: CpuTarget) -> int:
+    """Enough for the tiles of a block to fetch a whole stretch between them."""
+    count = min(rows, tuning.MOST_BLOCK_ROWS) if isinstance(rows, int) else tuning.USUAL_BATCH
+    lines = -(-tuning.DEPTH_UNROLL * tile[1] * target.vector_bytes // CACHE_LINE)
+    return -(-lines // max(-(-count // tile[0]), 1))
 
 
 def _stretch(product: Product, most: int, multiple: int) -> tuple[int, int]:
@@ -216,9 +224,9 @@ def _attention(nest: Nest, op: Operation, target: CpuTarget) -> Schedule:
     sides, lanes = sides_of_attention(op), target.vector_bytes // 4
     queries, keys, values = sides.operands
     vectors, value_vectors = (
-        best_panel_vectors(side.free.count, lanes, widest_panel(target)) for side in (keys, values)
+        tiles.best_panel_vectors(side.free.count, lanes, tiles.widest_panel(target)) for side in (keys, values)
     )
-    rows, count = _tile_rows(max(vectors, value_vectors), target), queries.free.count
+    rows, count = tiles.tile_rows(max(vectors, value_vectors), target), queries.free.count
     rows = _even_step(count, rows) if isinstance(count, int) else rows
     row_bytes = 4 * cpu.padded_features(op, lanes, value_vectors)
     panels = max(min(tuning.MOST_KEYS, tuning.BYTES_OF_KEYS // row_bytes) // (vectors * lanes), 1)

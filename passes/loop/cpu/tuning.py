@@ -29,6 +29,8 @@ REGISTERS_FOR_A_PANEL_VECTOR = 8
 """A panel is one vector wide for each this many registers, which leaves room for six rows of sums."""
 LOAD_PENALTY = {1: 1.3, 2: 1.08, 3: 1.02}
 """The cost of a multiplication in a panel of so many vectors; a narrow tile loads more for each one."""
+FOLDING_STEPS = 3
+"""What it costs to add up the halves of a vector of sums, where it holds two for each column."""
 NARROWEST_PACKED = 3
 """With fewer columns a panel would be nearly all padding, so the product is a reduction."""
 SHORT_ROW = 48
@@ -64,8 +66,12 @@ SUMS_IN_FLIGHT = 8
 """Two multiply-add units, each four cycles deep."""
 STRETCHES_IN_L2 = 3
 """A stretch of a panel takes at most one part in this many of L2, beside the next stretch and the rows."""
+MOST_STRETCH_BYTES = 128 << 10
+"""The rest of a large L2 serves better for the rows. Measured on Ice Lake: up to a tenth at a depth of 3,072."""
 MOST_PACKED_STRETCH_BYTES = 64 << 10
 """A thread that packs its own stretch writes it to its stack, and reads it back while it is still near."""
+STREAMS = 8
+"""One or two rows wait on memory, which serves several streams faster than one. Measured on Ice Lake: by an eighth."""
 MOST_BLOCK_ROWS = 264
 """Each block streams the whole panel, so blocks are tall. This divides into tiles of 6 and of 8 rows."""
 BLOCK_ROWS_WITH_SMALL_WEIGHTS = 48

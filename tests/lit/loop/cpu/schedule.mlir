@@ -4,7 +4,7 @@
 
 // CHECK-LABEL: func.func @small_weights_take_short_blocks_in_one_stretch
 // CHECK: loop.schedule = {block_tiles = 8 : i64, depth_step = 64 : i64, epilogue = "stack", epilogue_unroll = 2
-// CHECK-SAME: kind = "gemm", prefetch = false
+// CHECK-SAME: kind = "gemm", prefetch = 0
 // CHECK-SAME: tile = [6, 2]
 func.func @small_weights_take_short_blocks_in_one_stretch(%arg0: tensor<96x64xf32>, %panels: tensor<2x64x16xf32>) -> tensor<96x32xf32> {
   %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<96x64xf32>, tensor<2x64x16xf32>) -> tensor<96x32xf32>
@@ -15,7 +15,7 @@ func.func @small_weights_take_short_blocks_in_one_stretch(%arg0: tensor<96x64xf3
 
 // CHECK-LABEL: func.func @a_deep_product_is_blocked_and_prefetched
 // CHECK: loop.schedule = {block_tiles = 44 : i64, depth_step = 2000 : i64
-// CHECK-SAME: prefetch = true
+// CHECK-SAME: prefetch = 1
 func.func @a_deep_product_is_blocked_and_prefetched(%arg0: tensor<96x6000xf32>, %panels: tensor<2x6000x16xf32>) -> tensor<96x32xf32> {
   %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 32, packing = "plain"} : (tensor<96x6000xf32>, tensor<2x6000x16xf32>) -> tensor<96x32xf32>
   return %1 : tensor<96x32xf32>
