@@ -19,6 +19,7 @@ from graphkiln.ir.types import DType, Type
 Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 Attributes: TypeAlias = dict[str, Any]
 
+_OWN_KEYS = frozenset({int, str, bool, DType})
 _LARGEST_COMPARED_BY_CONTENT = 1024
 
 EXTERNAL = "gk.external"
@@ -64,7 +65,7 @@ def text_to_bytes(text: str) -> bytes:
 
 def attribute_key(value: Any) -> Hashable:
     """A key that is equal only for interchangeable attributes. Large arrays are compared by identity."""
-    if type(value) in (int, str) or isinstance(value, Expr):
+    if type(value) in _OWN_KEYS or isinstance(value, Expr):
         plain: Hashable = value
         return plain
     if isinstance(value, tuple):

@@ -45,7 +45,7 @@ class Assembler:
 
     def add(self, text: str, *, is_worth_a_thread: bool = True) -> None:
         self._objects.append(b"")
-        self._waiting.append((len(self._objects) - 1, text))
+        self._waiting.appendleft((len(self._objects) - 1, text))  # the last part is often the longest
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
         if is_worth_a_thread and len(self._helpers) < self._most_helpers:
             # The process may be ending, or may have no more threads.

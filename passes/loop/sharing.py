@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
+from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.nests import Nest, nests_in, values_behind
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import read_schedule, schedules_of
@@ -30,8 +32,6 @@ _INTEGERS = {dtype.size: dtype for dtype in (I8, I16, I32, I64)}
 _LITERALS: dict[OpKind, str] = {CONSTANT: "value", SLICE: "start", PAD: "low"}
 _FEWEST_CHANNELS, _CHANNEL_STEP = 128, 32
 """Such a row outweighs the work on an unknown length, and needs no mask at its end."""
-_MOST_KNOWN_CHANNELS = 2
-"""Of kernels that differ in nothing else. DenseNet-121 runs as fast with this as with no sharing."""
 _BOUND_STEP = 256
 
 _Numbering = dict[Atom, int]
@@ -157,7 +157,8 @@ class Generaliser:
         self._target = target
         self._suitable: set[Hashable] = set()
         self._families: dict[Hashable, _Family] = {}
-        self._channels: dict[Hashable, set[int]] = {}
+        self._surveyed: set[Region] = set()
+        self._channels: dict[Hashable, set[int]] = defaultdict(set)
         self._totals: dict[Hashable, Dim] = {}
 
     def scheduled_pieces(self, kernel: Operation) -> list[Piece]:
@@ -181,8 +182,10 @@ class Generaliser:
         whole = Computation.of_kernel(kernel.regions[0])
         if not isinstance(self._target, CpuTarget):
             return [self._piece(whole, schedules, keeps_channels=True)]
+        self._survey(kernel.parent)
         if (concat := whole.result.defined_by(CONCAT)) is None:
-            return [self._piece(whole, schedules, keeps_channels)]
+            # In the order of use, since like kernels list a constant that they share in different places.
+            return [self._piece(Computation.of_part(whole.result), schedules, keeps_channels)]
         parts = enumerate(map(Computation.of_part, concat.operands))
         return [self._joined(concat, self._piece(part, schedules[i : i + 1], keeps_channels)) for i, part in parts]
 
@@ -202,7 +205,7 @@ class Generaliser:
         outline: list[Hashable] = []
         literals: list[Dim] = []
         is_tuned = _is_tuned(computation)
-        channels = _NO_CHANNELS if keeps_channels else _channels_of(computation)
+        channels = _NO_CHANNELS if keeps_channels else self._varying_channels(computation)
         for x in (*computation.arguments, *(op.result for op in computation.ops)):
             own, shape = () if is_tuned else _literals(x), channels.shape_of(x, None)
             if x.op is None:
@@ -215,8 +218,6 @@ class Generaliser:
                 outline.append((x.op.kind, operands, frozenset(attrs), x.dtype, _spelled(shape, atoms)))
             numbers[x] = len(numbers)
             literals += own
-        if not channels.extent or self._has_own_code(tuple(outline), channels.extent):
-            outline, channels = [*outline, channels.extent], _NO_CHANNELS
         family = self._families.setdefault((*outline, channels.bound), _Family(len(self._families)))
         lifted = _lifted(family, _spelled(tuple(literals), dict(atoms)))
         kept = tuple([None if i in lifted else _spelled(literal, atoms) for i, literal in enumerate(literals)])
@@ -224,11 +225,29 @@ class Generaliser:
         extents = [*atoms, *(literals[i] for i in sorted(lifted)), *filter(None, [channels.extent])]
         return Piece(key, extents, computation, atoms, lifted, schedules, channels)
 
-    def _has_own_code(self, outline: Hashable, count: int) -> bool:
-        known = self._channels.setdefault(outline, set())
-        if len(known) < _MOST_KNOWN_CHANNELS:
-            known.add(count)
-        return count in known
+    def _survey(self, region: Region | None) -> None:
+        """Knowing beforehand how many extents there are spares the first few their own code."""
+        if region is None or region in self._surveyed:
+            return
+        self._surveyed.add(region)
+        for kernel in region:
+            if kernel.kind is KERNEL:
+                (result,) = kernel.regions[0].terminator.operands
+                concat = result.defined_by(CONCAT)
+                for computation in map(Computation.of_part, concat.operands if concat else [result]):
+                    if (channels := _channels_of(computation)).extent:
+                        self._channels[_sketch(computation, channels)].add(channels.extent)
+
+    def _varying_channels(self, computation: Computation) -> _Channels:
+        channels = _channels_of(computation)
+        varies = channels.extent and len(self._channels[_sketch(computation, channels)]) > tuning.MOST_VARIANTS
+        return channels if varies else _NO_CHANNELS
+
+
+def _sketch(computation: Computation, channels: _Channels) -> Hashable:
+    """It is equal for computations that differ only in their channels, and seldom for others."""
+    _, ops, result = computation
+    return tuple([op.kind for op in ops]), result.dtype, channels.shape_of(result, None)
 
 
 def _channels_of(computation: Computation) -> _Channels:

@@ -127,41 +127,46 @@ def dense_block(layers):
 
 @pytest.mark.parametrize("batch", [2, None])
 def test_layers_that_differ_in_their_channels_share_code(batch):
-    few, many = (compiled(dense_block(layers), [batch, 5, 3, 288]) for layers in (4, 7))
+    few, many = (compiled(dense_block(layers), [batch, 5, 3, 288]) for layers in (5, 7))
     assert functions_in(many) == functions_in(few)
     x = rng.standard_normal((2, 5, 3, 288), np.float32)
     np.testing.assert_allclose(many(x), compiled(dense_block(7), x.shape, target="reference")(x), atol=1e-4)
 
 
 def test_channels_are_not_taken_for_another_extent_of_the_same_size():
-    def scaled(*squares):
-        return [x * ops.reshape(ops.range(0.0, x.shape[0]), [-1, 1]) + x[0] for x in squares]
+    column = np.arange(128, dtype=np.float32)[:, None]
 
-    def products(*squares):
-        return [x @ np.triu(np.ones(x.shape, np.float32)) + np.arange(x.shape[0], dtype=np.float32) for x in squares]
+    def scaled(*matrices):
+        return [x * column + np.arange(x.shape[1], dtype=np.float32) for x in matrices]
 
-    squares = [rng.integers(-3, 4, (n, n)).astype(np.float32) for n in (128, 160, 192, 224)]
+    def products(*matrices):
+        return [
+            x @ np.triu(np.ones((x.shape[1], 128), np.float32)) + np.arange(128, dtype=np.float32) for x in matrices
+        ]
+
+    matrices = [rng.integers(-3, 4, (128, n)).astype(np.float32) for n in (128, 160, 192, 224, 256)]
     for function in (scaled, products):
-        model, reference = (compiled(function, *(x.shape for x in squares), target=t) for t in ("cpu", "reference"))
-        for got, want in zip(model(*squares), reference(*squares), strict=True):
+        model, reference = (compiled(function, *(x.shape for x in matrices), target=t) for t in ("cpu", "reference"))
+        assert functions_in(model) < 2 * len(matrices)
+        for got, want in zip(model(*matrices), reference(*matrices), strict=True):
             np.testing.assert_array_equal(got, want)
 
 
 def test_an_edited_schedule_that_needs_the_depth_gets_it():
-    weights = [rng.integers(-3, 4, (n, 64)).astype(np.float32) for n in (128, 160, 192)]
+    weights = [rng.integers(-3, 4, (n, 64)).astype(np.float32) for n in range(128, 257, 32)]
     xs = [rng.integers(-3, 4, (30, len(w))).astype(np.float32) for w in weights]
 
     @gk.ir.register_pass("test-epilogues-on-the-registers")
     def edit(module):
         for op in module.walk():
             if op.attrs.get("loop.schedule", {}).get("kind") == "gemm":
-                op.attrs["loop.schedule"] = op.attrs["loop.schedule"] | {"epilogue": "registers", "depth_step": 192}
+                op.attrs["loop.schedule"] = op.attrs["loop.schedule"] | {"epilogue": "registers", "depth_step": 256}
 
     graph = gk.function(lambda *xs: [x @ w for x, w in zip(xs, weights)]).get_concrete_function(*xs).as_graph_def()
     try:
         model = gk.compile(graph, passes={"loop": "test-epilogues-on-the-registers"})
     finally:
         del PASSES["test-epilogues-on-the-registers"]
-    assert model.ir("loop").count('"registers"') == 3
+    assert model.ir("loop").count('"registers"') == 5
     for got, x, w in zip(model(*xs), xs, weights, strict=True):
         np.testing.assert_array_equal(got, x @ w)
