@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions
-from graphkiln.dialects.loop.kernels import ITERATION, KERNEL
+from graphkiln.dialects.loop.kernels import ITERATION, KERNEL, STAGE
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim import control
 from graphkiln.dialects.prim.numerics import MOST_ELEMENTS, nonzero_size
@@ -122,7 +122,7 @@ class ReferenceExecutable:
         for op in list(reversed(region))[1:]:
             if op.kind is control.HOST_CALL:
                 self._handlers[op] = self._bind_host(_host_call(op))
-            elif not isinstance(op.kind, Primitive) and op.kind not in (control.WHILE, control.CASE, KERNEL):
+            elif not isinstance(op.kind, Primitive) and op.kind not in (control.WHILE, control.CASE, KERNEL, STAGE):
                 raise InvalidArgumentError(f"{op.name} is not a primitive", op.location)
             used = set(op.operands).union(*map(self._plan, op.regions))
             dying = [v for v in (*used, *op.results) if v not in live and v.op is not None and v.op.parent is region]
@@ -167,7 +167,7 @@ class ReferenceExecutable:
             for result in op.results:
                 is_tensor = isinstance(result.type, TensorType)
                 frame.values[result] = np.asarray(item, result.dtype.numpy) if is_tensor else item
-        elif op.kind is KERNEL:
+        elif op.kind in (KERNEL, STAGE):
             frame.define(op.regions[0].arguments, operands)
             frame.define(op.results, self._run_region(op.regions[0], frame))
             for argument in op.regions[0].arguments:

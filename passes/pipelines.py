@@ -69,6 +69,7 @@ register_pipeline(
         "split-reductions",
         "fuse",
         "turn-short-rows",
+        "fuse-depth-first",
         "schedule",
         "plan-buffers{borrow}",
     ],

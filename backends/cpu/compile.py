@@ -15,7 +15,7 @@ from graphkiln.backends.cpu.support import begin_support_code, support_code
 from graphkiln.backends.llvm import code
 from graphkiln.backends.llvm.parts import PartedModule
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
-from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT, SLOTS
+from graphkiln.dialects.loop.kernels import ARENA, LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.loop.target import CpuTarget, Target, required_target
 from graphkiln.dialects.loop.verifier.buffers import require_whole_plan
 from graphkiln.ir.attributes import Array
@@ -116,7 +116,7 @@ def describe_program(function: Function, writer: EntryWriter, weights: tuple[Arr
         arguments=tuple(map(frame.port, function.arguments)),
         results=tuple(map(frame.port, function.results)),
         arena_bytes=function.attrs[ARENA],
-        slots=function.attrs[SLOTS],
+        slots=writer.slots,
         words=frame.word_count,
         checks=tuple(frame.checks),
         host_sites=tuple(frame.host_sites),

@@ -16,7 +16,7 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.code import Module
 from graphkiln.backends.llvm.values import Val
-from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL, RELEASE
+from graphkiln.dialects.loop.kernels import ALIAS, BUFFERS, CONSUMES, COPY, KERNEL, RELEASE, SLOTS, stages_in
 from graphkiln.dialects.loop.work import sums_of
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
@@ -53,6 +53,8 @@ class EntryWriter:
         self.frame = Frame(module, isa)
         self.constants: list[Operation] = []
         self.profiled: list[tuple[str, Location]] = []
+        self.slots: tuple[str, ...] = ()
+        self._planned_slots = self.slots
         self._f = self.frame.f
         self._profile = profile
         self._guard_pages = guard_pages
@@ -75,6 +77,7 @@ class EntryWriter:
     def write(self, function: Function, after_kernel: Callable[[], None] = lambda: None) -> None:
         """When `after_kernel` is called, every function of the module but the entry is complete."""
         frame, self._after_kernel = self.frame, after_kernel
+        self.slots = self._planned_slots = function.attrs[SLOTS]
         frame.place.update(zip((a for a in function.arguments if holds_host_values(a.type)), function.attrs[BUFFERS]))
         with frame.step(is_long=_is_long(function.body)):
             for position, argument in frame.each(enumerate(function.arguments)):
@@ -135,12 +138,22 @@ class EntryWriter:
                 pointers = stack.enter_context(guarded(frame, side, pointers, list(map(frame.size_of, values))))
             output, address = pointers[0], dict(zip(values, pointers))
             for launch in frame.each(launches):
-                given = (*(address[x] for x in launch.operands), *map(frame.dim, launch.extents))
+                scratch = [self._scratch_for(op)] if launch.takes_scratch else []
+                given = (*(address[x] for x in launch.operands), *scratch, *map(frame.dim, launch.extents))
                 self._f.call(launch.name, "void", frame.context, output, *given)
+                for buffer in scratch:
+                    frame.require_memory(buffer.word(Buffer.DATA).eq(0))
                 output = output if launch is launches[-1] else output.at(frame.dim(launch.advance))
         if started is not None:
             record_call(frame, len(self.profiled), op, started)
             self.profiled.append((launches[0].name, op.location))
+
+    def _scratch_for(self, kernel: Operation) -> Val:
+        """A slot after those of the plan. A stage may need all of its result there, so that must be allowed."""
+        for stage in stages_in(kernel.regions[0]):
+            self.frame.require_allowed(self.frame.bytes_of(stage.result))
+        self.slots = (*self._planned_slots, "tensor")
+        return self.frame.slot(len(self._planned_slots))
 
     def _alias(self, op: Operation) -> None:
         frame, (source,) = self.frame, op.operands

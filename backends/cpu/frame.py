@@ -98,7 +98,10 @@ class Frame:
 
     def buffer(self, value: Value) -> Val:
         where, number = self.place[value]
-        return (self.results if where == "result" else self._slots).at(number * BUFFER_WORDS, "i64")
+        return self.results.at(number * BUFFER_WORDS, "i64") if where == "result" else self.slot(number)
+
+    def slot(self, number: int) -> Val:
+        return self._slots.at(number * BUFFER_WORDS, "i64")
 
     def locate(self, value: Value) -> Val:
         """Find a value whose memory is already allocated."""

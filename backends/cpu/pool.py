@@ -75,7 +75,7 @@ def _emit_work(module: Module) -> None:
             f.jump(exhausted, _field(f, owner, _Thread.NEXT).atomic_load() >= end)
             begin = _field(f, owner, _Thread.NEXT).atomic_add(piece)
             f.jump(exhausted, begin >= end)
-            f.call(task, "void", parameters, begin, (begin + piece).min(end))
+            f.call(task, "void", parameters, begin, (begin + piece).min(end), me)
 
 
 def _spin(isa: Isa, spins: Variable) -> None:
@@ -185,7 +185,7 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
     task, parameters, items, grain, allowed = f.arguments
     busy = f.symbol("pool").at(_Pool.BUSY, "i64")
     with f.when(~busy.atomic_replace(0, 1)):  # another call has the workers, and so the other cores
-        f.call(task, "void", parameters, 0, items)
+        f.call(task, "void", parameters, 0, items, 0)
         f.ret()
     threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
     if isa.is_linux:

@@ -127,6 +127,10 @@ class Function:
     def copy(self, target: Val, source: Val, size: Operand) -> None:
         self.call("llvm.memcpy.p0.p0.i64", "void", target, source, size, self.const(0, "i1"))
 
+    def move(self, target: Val, source: Val, size: Operand) -> None:
+        """A copy between places that may overlap."""
+        self.call("llvm.memmove.p0.p0.i64", "void", target, source, size, self.const(0, "i1"))
+
     def zero(self, target: Val, size: Operand) -> None:
         self.call("llvm.memset.p0.i64", "void", target, self.const(0, "i8"), size, self.const(0, "i1"))
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.primitive import Primitive, require
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.kinds import OpKind, Trait, register_kind
+from graphkiln.ir.location import Location
 from graphkiln.ir.types import ListType, TensorType, lives_on_host
 
 
@@ -26,6 +30,10 @@ class _Kernel(OpKind):
 
 KERNEL = _Kernel("loop.kernel", Trait.PURE | Trait.ISOLATED)
 register_kind(KERNEL)
+
+STAGE = _Kernel("loop.stage", Trait.PURE | Trait.ISOLATED)
+"""A kernel inside a depth-first kernel, whose result is in memory only a few lines at a time unless it is the last."""
+register_kind(STAGE)
 
 ALIAS = Primitive("loop.alias", RESHAPE.infer, RESHAPE.evaluate)
 """The operand's memory, under another shape."""
@@ -58,6 +66,9 @@ CONSUMES = "loop.consumes"
 
 ITERATION = "loop.iteration"
 """An attribute of a loop: one of the symbols that it binds, whose value is how many times the body has run."""
+
+BAND_BYTES = "loop.band_bytes"
+"""An attribute of a kernel with stages: about how much they hand on for one band."""
 
 APART = "loop.apart"
 """Marks an operation that must have a kernel of its own, not join its reader's."""
@@ -92,9 +103,39 @@ def needs_kernel(op: Operation) -> bool:
     return all(isinstance(v.type, TensorType) and not lives_on_host(v.type) for v in (*op.operands, op.result))
 
 
+def source_of(value: Value) -> Value:
+    while alias := value.defined_by(ALIAS):
+        value = alias.operands[0]
+    return value
+
+
+def stages_in(body: Region) -> list[Operation]:
+    """Those of a depth-first kernel. Any other has none."""
+    return [op for op in body if op.kind is STAGE] if body.terminator.operands[0].defined_by(STAGE) else []
+
+
+def outline(root: Operation, members: Sequence[Operation]) -> Operation:
+    """Replace `root` by a kernel with a copy of each of `members`."""
+    body = Region()
+    inner: dict[Value, Value] = {}
+    operands: list[Value] = []
+    for op in members:
+        for operand in op.operands:
+            if operand not in inner:
+                operands.append(operand)
+                inner[operand] = body.add_argument(operand.type)
+        body.insert(op.clone(inner))
+    body.insert(Operation(YIELD, [inner[root.result]]))
+    location = Location.fuse(op.location for op in members if op.kind is not CONSTANT)
+    kernel = Operation(KERNEL, operands, [root.result.type], regions=[body], location=location)
+    assert root.parent is not None
+    root.replace_with(root.parent.insert(kernel, root).results)
+    return kernel
+
+
 def is_in_kernel(op: Operation) -> bool:
     """A kernel's body is final: its schedule was chosen for it."""
-    return op.parent is not None and op.parent.parent is not None and op.parent.parent.kind is KERNEL
+    return op.parent is not None and op.parent.parent is not None and op.parent.parent.kind in (KERNEL, STAGE)
 
 
 def is_mixed_precision(body: Region) -> bool:

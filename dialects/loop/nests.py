@@ -10,10 +10,11 @@ from graphkiln.dialects.loop import indexing
 from graphkiln.dialects.loop.contractions import ANCHORS
 from graphkiln.dialects.loop.formulas import Accumulated, Formula, Formulas, Indexed, Position, Reduction, walk
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.kernels import stages_in
 from graphkiln.dialects.loop.selecting import TOP
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
 from graphkiln.dialects.prim.fourier import RFFT
-from graphkiln.dialects.prim.movement import SCATTER
+from graphkiln.dialects.prim.movement import CONCAT, SCATTER
 from graphkiln.dialects.prim.primitive import Index, require
 from graphkiln.dialects.prim.reductions import ARGSORT, REDUCE, SCAN
 from graphkiln.dialects.prim.suppression import SUPPRESS
@@ -68,6 +69,8 @@ class Nest:
     value: Value
     start: Index
     result_shape: Shape
+    is_stage: bool = False
+    """Whether its code is told which lines to make."""
 
     @property
     def is_empty(self) -> bool:
@@ -97,7 +100,7 @@ class Nest:
     def plain(self) -> Loops:
         """Only for a nest with no head."""
         formulas, shape = Formulas(), self.value.shape
-        loops, (value, place) = formulas.nest(shape, lambda index: self._store(formulas, index).roots)
+        loops, (value, place) = formulas.nest(shape, lambda index: self.store(formulas, index).roots)
         assert isinstance(place, Indexed)
         reductions = [f for f in walk((value, place)) if isinstance(f, Reduction)] if self.reduces else []
         return Loops(loops, _first_axes(loops, shape), Store(value, place), reductions)
@@ -110,23 +113,35 @@ class Nest:
 
     def epilogue(self, index: Index, loops: Sequence[Loop]) -> tuple[Formula, Store]:
         """The anchor's element at `index`, which `loops` cover, and what to do with it."""
+        accumulated = Accumulated(self.main.result.dtype, (), dims.total(loops))
+        return accumulated, self.store(Formulas(accumulated), self.place_of(index))
+
+    def place_of(self, index: Index) -> Index:
+        """The element of `value` that the anchor's element at `index` goes to."""
         value, path = self.main.result, []
         for op in self.ops:
             if value in op.operands:
                 value = op.result
                 path.append(op)
-        accumulated = Accumulated(self.main.result.dtype, (), dims.total(loops))
-        return accumulated, self._store(Formulas(accumulated), indexing.forward_index(path, index))
+        return indexing.forward_index(path, index)
 
-    def _store(self, formulas: Formulas, index: Index) -> Store:
+    def store(self, formulas: Formulas, index: Index) -> Store:
         offset = flatten_index(tuple(a + b for a, b in zip(index, self.start)), self.result_shape)
         return Store(formulas.element(self.value, index), formulas.make(Position, I64, (), offset))
 
 
-def nests_in(body: Region) -> list[Nest]:
-    """One, or one for each part of a concatenation."""
+def nests_in(body: Region, *, is_stage: bool = False) -> list[Nest]:
+    """One, or one for each part of a concatenation, or for each stage."""
+    if stages := stages_in(body):
+        return [nest for stage in stages for nest in nests_in(stage.regions[0], is_stage=True)]
     (result,) = body.terminator.operands
-    return [Nest(value, start, result.shape) for value, start in indexing.nests_of(result)]
+    return [Nest(value, start, result.shape, is_stage) for value, start in indexing.nests_of(result)]
+
+
+def listed_nests(body: Region) -> int | None:
+    """How many nests a kernel has, if it has a list of schedules: one for each part or stage."""
+    concat = body.terminator.operands[0].defined_by(CONCAT)
+    return len(concat.operands) if concat else len(stages_in(body)) or None
 
 
 def values_behind(root: Value) -> list[Value]:

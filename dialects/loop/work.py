@@ -44,7 +44,7 @@ def _flops(op: Operation) -> Dim:
 
 def flops_of(kernel: Operation) -> Dim:
     """A multiply-add counts twice and any other scalar once, even `exp`. Winograd's transforms do not count."""
-    return dims.total(map(_flops, kernel.regions[0]))
+    return dims.total(map(_flops, kernel.regions[0].walk()))
 
 
 def bytes_of(kernel: Operation) -> Dim:
@@ -61,7 +61,7 @@ def bytes_of(kernel: Operation) -> Dim:
 
 def sums_of(kernel: Operation) -> Iterator[Shape]:
     """For each of its sums, factors whose product is the number of terms. Only these can outgrow its memory."""
-    for op in kernel.regions[0]:
+    for op in kernel.regions[0].walk():
         if op.kind in _DEPTHS:
             yield (_DEPTHS[op.kind](op), *op.result.shape)
         elif op.kind is REDUCE:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from graphkiln.dialects.loop.kernels import ALIAS, KERNEL
+from graphkiln.dialects.loop.kernels import KERNEL, source_of
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE, YIELD
 from graphkiln.dialects.prim.lists import LIST_RESIZE, LIST_SET
 from graphkiln.dialects.prim.movement import SCATTER
@@ -18,12 +18,6 @@ from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.types import TensorType, lives_on_host
-
-
-def source_of(value: Value) -> Value:
-    while alias := value.defined_by(ALIAS):
-        value = alias.operands[0]
-    return value
 
 
 def operations_in(region: Region) -> Iterator[Operation]:

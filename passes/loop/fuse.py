@@ -21,12 +21,12 @@ from graphkiln.dialects.loop.kernels import (
     UNROUNDED,
     is_mixed_precision,
     needs_kernel,
+    outline,
 )
 from graphkiln.dialects.loop.nests import COMPUTED_OPERANDS
 from graphkiln.dialects.loop.target import CpuTarget, target_of
 from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.prim.contractions import CONV, DOT
-from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD, SCATTER
 from graphkiln.dialects.prim.primitive import Index, View
 from graphkiln.dialects.prim.reductions import REDUCE
@@ -35,7 +35,6 @@ from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
 from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
-from graphkiln.ir.location import Location
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import BF16, F16, lives_on_host
 from graphkiln.passes.loop import tuning
@@ -118,7 +117,7 @@ class _Fuser:
     def run(self, body: Region) -> None:
         self._visit(body)
         for root, members in self.members.items():
-            _outline(root, members[::-1])
+            outline(root, members[::-1])
         for op in self.inlined:
             if not op.result.users:
                 op.erase()
@@ -302,20 +301,3 @@ def _is_numeric(op: Operation) -> bool:
     if op.kind in (CONSTANT, DIMS):
         return not lives_on_host(op.result.type)
     return needs_kernel(op) and op.kind not in (DOT, CONV)
-
-
-def _outline(root: Operation, members: list[Operation]) -> None:
-    body = Region()
-    inner: dict[Value, Value] = {}
-    operands: list[Value] = []
-    for op in members:
-        for operand in op.operands:
-            if operand not in inner:
-                operands.append(operand)
-                inner[operand] = body.add_argument(operand.type)
-        body.insert(op.clone(inner))
-    body.insert(Operation(YIELD, [inner[root.result]]))
-    location = Location.fuse(op.location for op in members if op.kind is not CONSTANT)
-    kernel = Operation(KERNEL, operands, [root.result.type], regions=[body], location=location)
-    assert root.parent is not None
-    root.replace_with(root.parent.insert(kernel, root).results)

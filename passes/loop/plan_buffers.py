@@ -19,6 +19,7 @@ from graphkiln.dialects.loop.kernels import (
     arena_bytes,
     needs_kernel,
     slot_kind,
+    source_of,
 )
 from graphkiln.dialects.loop.target import CpuTarget, refuse_other_targets
 from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
@@ -27,7 +28,7 @@ from graphkiln.ir.core import Function, Module, Operation, Region, Value
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import ListType, lives_on_host
-from graphkiln.passes.analysis.ownership import LastReads, Ties, delay_updates, operations_in, source_of
+from graphkiln.passes.analysis.ownership import LastReads, Ties, delay_updates, operations_in
 from graphkiln.passes.loop import arena, tuning
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
-from graphkiln.dialects.loop.kernels import KERNEL
+from graphkiln.dialects.loop.kernels import KERNEL, STAGE, stages_in
 from graphkiln.dialects.loop.nests import Nest, nests_in, values_behind
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import read_schedule, schedules_of
@@ -97,11 +97,12 @@ class Piece(NamedTuple):
     """If they are a parameter, after the literals."""
     joined: tuple[int, int | None] | None = None
     """For a part of a concatenation, the axis and the total extent. An unknown one is the last parameter."""
+    is_stage: bool = False
 
     def code(self) -> Code:
         body, parameters = self._copy()
         if self.joined is None:
-            return Code(body, parameters, nests_in(body))
+            return Code(body, parameters, nests_in(body, is_stage=self.is_stage))
         (value,), (axis, known) = body.terminator.operands, self.joined
         total = Symbol("total") if known is None else known
         nest = Nest(value, (0,) * value.rank, (*value.shape[:axis], total, *value.shape[axis + 1 :]))
@@ -178,7 +179,9 @@ class Generaliser:
         return True
 
     def pieces(self, kernel: Operation, schedules: Sequence[Any] = (), *, keeps_channels: bool = False) -> list[Piece]:
-        """The whole kernel or, on a CPU, each part of a concatenation."""
+        """The whole kernel or, on a CPU, each stage or each part of a concatenation."""
+        if stages := stages_in(kernel.regions[0]):
+            return [self._stage(stage, schedules[i : i + 1]) for i, stage in enumerate(stages)]
         whole = Computation.of_kernel(kernel.regions[0])
         if not isinstance(self._target, CpuTarget):
             return [self._piece(whole, schedules, keeps_channels=True)]
@@ -198,6 +201,10 @@ class Generaliser:
             is_known = self._totals.setdefault(piece.key, total) == total
         joined, more = ((axis, total), []) if is_known and isinstance(total, int) else ((axis, None), [total])
         return piece._replace(key=(piece.key, joined), extents=piece.extents + more, joined=joined)
+
+    def _stage(self, stage: Operation, schedules: Sequence[Any]) -> Piece:
+        piece = self._piece(Computation.of_kernel(stage.regions[0]), schedules, keeps_channels=True)
+        return piece._replace(key=(piece.key, STAGE), is_stage=True)
 
     def _piece(self, computation: Computation, schedules: Sequence[Any], keeps_channels: bool) -> Piece:
         atoms: _Numbering = {}

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphkiln.dialects.loop.kernels import KERNEL
-from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.nests import Nest, listed_nests
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import SCHEDULE, read_schedule
 from graphkiln.dialects.loop.target import CpuTarget
-from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.text.printer import print_module
@@ -51,14 +50,13 @@ def twins_in(function: Function, target: CpuTarget) -> list[Twins]:
 def _named(pieces: Sequence[Piece], target: CpuTarget) -> Twins:
     codes = [piece.code() for piece in pieces]
     texts = [print_module(Module({"main": Function("main", code.body)})) for code in codes]
-    facts = ascii((target, texts, [piece.joined for piece in pieces]))
+    facts = ascii((target, texts, [(piece.joined, piece.is_stage) for piece in pieces]))
     return Twins(hashlib.sha256(facts.encode()).hexdigest()[:_DIGITS], [n for code in codes for n in code.nests])
 
 
 def set_schedules(kernel: Operation, schedules: Sequence[Any]) -> None:
     """The attribute of each of its nests."""
-    is_joined = kernel.regions[0].terminator.operands[0].defined_by(CONCAT)
-    kernel.attrs[SCHEDULE] = tuple(schedules) if is_joined else schedules[0]
+    kernel.attrs[SCHEDULE] = tuple(schedules) if listed_nests(kernel.regions[0]) else schedules[0]
 
 
 def apply_tuned(function: Function, target: CpuTarget, tuned: Mapping[str, Sequence[Any]]) -> None:

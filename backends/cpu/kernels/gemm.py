@@ -8,6 +8,7 @@ L2 cache while the block's tiles go past it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from graphkiln.backends.cpu.isa import Isa
@@ -19,11 +20,13 @@ from graphkiln.backends.cpu.kernels.pointers import PointerTable
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.lines import Lines
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.products import panel_element, product_of
 from graphkiln.dialects.loop.schedules.cpu import Gemm
 from graphkiln.dialects.loop.target import CACHE_LINE
 from graphkiln.ir import dims
+from graphkiln.ir.dims import Symbol
 
 _MOST_ROWS_IN_STREAMS = 2
 """Each row and each stream takes a general register."""
@@ -41,22 +44,33 @@ class _Gemm:
         self.element, self.lanes, self.tile_rows, self.vectors = self.tile[:4]
         self.width, self.panels = self.vectors * self.lanes, self.packed.shape[-3]
         self.row_bytes, self.most_rows = self.width * self.packed.dtype.size, schedule.block_tiles * self.tile_rows
+        self.lines = Lines.required(nest) if nest.is_stage else None
+        self.row_count = Symbol() * dims.product(self.lines.inner[:-1]) if self.lines else product.row.count
+        """In one call."""
         self.in_one_stretch = schedule.is_one_stretch(product)
 
     def launch(self, launcher: Launcher) -> Task:
+        """The task's extras are the blocks, the first row and the end."""
         product, schedule = self.product, self.schedule
+        if self.lines is not None:
+            task = launcher.alone()
+            top, bottom = (line * task.dim(dims.product(self.lines.inner[:-1])) for line in (task.begin, task.end))
+            blocks = (bottom - top).ceildiv(self.most_rows)
+            return replace(
+                task, begin=task.f.const(0), end=blocks * task.dim(self.panels), extras=[blocks, top, bottom]
+            )
         tiles = launcher.dim(product.row.count).ceildiv(self.tile_rows)
         others = launcher.dim(product.batch.count * self.panels)
         blocks = launcher.even_blocks(tiles, schedule.block_tiles, others, schedule.items_per_thread)
         # Too few rows cannot keep the multipliers busy, and take as long as two would.
         rows = launcher.dim(product.row.count).ceildiv(blocks.max(1)).max(2)
         cycles = rows * launcher.dim((product.taps * product.depth + 8) * self.vectors) // 2
-        return launcher.share(self.schedule.grain, others * blocks, cycles, [blocks])
+        task = launcher.share(schedule.grain, others * blocks, cycles, [blocks])
+        return replace(task, extras=[*task.extras, task.f.const(0), task.dim(product.row.count)])
 
     def emit(self, task: Task) -> None:
-        f, product, (blocks,) = task.f, self.product, task.extras
-        rows, panels = task.dim(product.row.count), task.dim(self.panels)
-        all_tiles = rows.ceildiv(self.tile_rows)
+        f, product, (blocks, top, bottom) = task.f, self.product, task.extras
+        all_tiles, panels = (bottom - top).ceildiv(self.tile_rows), task.dim(self.panels)
         table = PointerTable(
             task, product, self.most_rows, product.depth * self.packed.dtype.size, self.schedule.unroll_taps
         )
@@ -65,17 +79,17 @@ class _Gemm:
         with f.loop(task.begin, task.end) as item:
             block, panel = item // panels, item % panels
             f.known[product.batch] = block // blocks
-            first, end = ((block % blocks + step) * all_tiles // blocks * self.tile_rows for step in (0, 1))
+            first, end = ((block % blocks + step) * all_tiles // blocks * self.tile_rows + top for step in (0, 1))
             with f.when(block.ne(tabled.get())):
                 tabled.set(block)
-                table.fill(first, end)
+                table.fill(first, end.min(bottom), end)
             stretch = self._stretches(task, panel)
-            end, column = end.min(rows), panel * self.width
+            end, column = end.min(bottom), panel * self.width
             rest = end - (end - first) % self.tile_rows if in_registers else first
             if in_registers:
                 with f.loop(first, rest, self.tile_rows) as row:
                     self._shallow_tile(task, table, stretch(f.const(0), f.const(0)), row, column)
-            if not in_registers or product.row.count % self.tile_rows != 0:
+            if not in_registers or self.row_count % self.tile_rows != 0:
                 with f.when(rest < end):
                     self._multiply_block(task, table, sums, stretch, rest, end, column)
 
@@ -154,7 +168,7 @@ class _Gemm:
         return self.tile._replace(rows=height)
 
     def _heights(self) -> list[int]:
-        rows = self.product.row.count
+        rows = self.row_count
         if isinstance(rows, int):
             return sorted({rows % self.tile_rows, min(rows, self.tile_rows)} - {0})
         return [*(height for height in (1, 2, 4, 8) if height < self.tile_rows), self.tile_rows]

@@ -8,8 +8,9 @@ from graphkiln.backends.cpu.kernels.evaluator import bind_loops
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.dialects.loop import formulas, rows
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.lines import Lines
 from graphkiln.dialects.loop.nests import Loops, Nest, Store
-from graphkiln.dialects.loop.schedules.cpu import Map, Rows, Vectorized
+from graphkiln.dialects.loop.schedules.cpu import ByLines, Map, Rows, Vectorized
 from graphkiln.dialects.loop.strides import natural_width
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
@@ -47,6 +48,15 @@ def emit_rows(launcher: Launcher, nest: Nest, schedule: Rows) -> None:
         bind_loops(loops[:shared], item)
         _run_row_passes(task, nest.plain, [op for op, keeps in zip(nest.reduces, schedule.keeps) if keeps])
         _emit_in_order(task, store, loops[shared:], _widths(schedule, lanes))
+
+
+def emit_lines(launcher: Launcher, nest: Nest, schedule: ByLines) -> None:
+    task, lines = launcher.alone(), Lines.required(nest)
+    loops, store = lines.within()
+    task.evaluator.unrolls = dict.fromkeys(nest.reduces, 1)
+    with task.f.loop(task.begin, task.end) as line:
+        bind_loops(lines.loops, line)
+        _emit_in_order(task, store, loops, task.evaluator.widths(store.roots, schedule.unroll))
 
 
 def emit_store(task: Task, store: Store) -> None:

@@ -37,11 +37,11 @@ class PointerTable:
     def at(self, row: Val, tap: Operand = 0) -> Val:
         return self._table.at(row - self._first.get() + tap * self.pitch, "ptr")
 
-    def fill(self, first: Val, end: Val) -> None:
-        """Rows past the product's last repeat that, so that a tile which is not full can be multiplied."""
+    def fill(self, first: Val, inside: Val, end: Val) -> None:
+        """The rows from `inside` to `end` repeat the one before, so that a tile which is not full can be multiplied."""
         task, f, product, along = self._task, self._task.f, self._product, self._along
         self._first.set(first)
-        inside, row = end.min(task.dim(product.row.count)), Variable(first)
+        row = Variable(first)
         with f.scope():
             bind_loops(product.coordinates, first)
             counters = {loop: Variable(f.known[loop]) for loop in product.coordinates}

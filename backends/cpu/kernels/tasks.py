@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels.evaluator import Evaluator
 from graphkiln.backends.llvm.code import Function, Module
 from graphkiln.backends.llvm.dims import emit_dim
 from graphkiln.backends.llvm.values import Operand, Val
+from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.runtime.native.abi import Context
+
+
+class Launch(NamedTuple):
+    """A call of `name(context, output, operands..., extents...)`."""
+
+    name: str
+    operands: list[Value]
+    extents: list[Dim]
+    advance: Dim
+    """The bytes from its output to that of the next part."""
+    takes_scratch: bool = False
+    """Whether the buffer of scratch memory follows the operands."""
 
 
 @dataclass
@@ -24,18 +38,27 @@ class Task:
     begin: Val
     end: Val
     extras: list[Val]
+    thread: Val
+    """A number below the context's threads, which no other thread has during this kernel."""
 
     def dim(self, dim: Dim) -> Val:
         return emit_dim(self.f, dim)
 
 
 class Launcher:
-    """Writes `void name(context, output, arguments..., symbols...)`."""
+    """Writes `void name(context, output, arguments..., symbols...)`.
 
-    def __init__(self, module: Module, isa: Isa, name: str, arguments: int, symbols: Sequence[Symbol]) -> None:
+    A stage has no context, and takes two more: the first line to make and the end. Its items of work are those lines.
+    """
+
+    def __init__(
+        self, module: Module, isa: Isa, name: str, arguments: int, symbols: Sequence[Symbol], *, is_stage: bool = False
+    ) -> None:
         self.module = module
         self.isa = isa
-        self.f = module.define(name, "void", ["ptr"] * (2 + arguments) + ["i64"] * len(symbols), attributes="noinline")
+        self.is_stage = is_stage
+        parameters = ["ptr"] * (2 + arguments) + ["i64"] * (len(symbols) + 2 * is_stage)
+        self.f = module.define(name, "void", parameters, attributes="noinline")
         self.f.known.update(zip(symbols, self.f.arguments[2 + arguments :]))
         self._pointers = 1 + arguments
         self._symbols = symbols
@@ -48,7 +71,11 @@ class Launcher:
     def threads(self) -> Val:
         return self.f.arguments[0].word(Context.THREADS)
 
-    def even_blocks(self, tiles: Val, most: int, others: Val, items_per_thread: int) -> Val:
+    @property
+    def last_argument(self) -> Val:
+        return self.f.arguments[self._pointers]
+
+    def even_blocks(self, tiles: Val, most: Operand, others: Val, items_per_thread: int) -> Val:
         """How many blocks of at most `most` tiles to make, each of which is `others` items.
 
         Where the items would not divide among the threads there are more, until they do or each has so many.
@@ -58,15 +85,18 @@ class Launcher:
         return (others % threads).eq(0).select(blocks, (blocks.ceildiv(multiple) * multiple).min(tiles))
 
     def alone(self) -> Task:
-        """A task of one item, in the launcher itself."""
+        """A task in the launcher itself: of one item, or of a stage's lines."""
         f, (_, output, *operands) = self.f, self.f.arguments[: 1 + self._pointers]
-        return Task(f, Evaluator(f, operands, self.isa.vector_bytes), output, f.const(0), f.const(1), [])
+        begin, end = f.arguments[-2:] if self.is_stage else (f.const(0), f.const(1))
+        return Task(f, Evaluator(f, operands, self.isa.vector_bytes), output, begin, end, [], f.const(0))
 
     def share(self, grain_cycles: int, items: Operand, cycles: Operand, extras: Sequence[Val] = ()) -> Task:
         """Run a new task on `items` items of about `cycles` each, shared if each thread gets its grain."""
+        if self.is_stage:
+            return self.alone()
         f, (context, *values) = self.f, (*self.f.arguments, *extras)
         self._tasks += 1
-        body = self.module.define(f"{f.name}.{self._tasks}", "void", ["ptr", "i64", "i64"])
+        body = self.module.define(f"{f.name}.{self._tasks}", "void", ["ptr", "i64", "i64", "i64"])
         parameters = f.stack("i64", len(values))
         for position, value in enumerate(values):
             parameters.set_word(position, value)
@@ -77,10 +107,10 @@ class Launcher:
             parallel = context.word(Context.PARALLEL, "ptr")
             f.call(parallel, "void", f.symbol(body.name), parameters, items, grain, self.threads)
         with f.when(~worthwhile):
-            f.call(body.name, "void", parameters, 0, items)
+            f.call(body.name, "void", parameters, 0, items, 0)
 
-        received, begin, end = body.arguments
+        received, begin, end, thread = body.arguments
         loaded = [received.word(position, value.element) for position, value in enumerate(values)]
         body.known.update(zip(self._symbols, loaded[self._pointers :]))
         evaluator = Evaluator(body, loaded[1 : self._pointers], self.isa.vector_bytes)
-        return Task(body, evaluator, loaded[0], begin, end, loaded[len(loaded) - len(extras) :])
+        return Task(body, evaluator, loaded[0], begin, end, loaded[len(loaded) - len(extras) :], thread)

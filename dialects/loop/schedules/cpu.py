@@ -112,6 +112,17 @@ class Rows(Vectorized):
         require_one_for_each_reduction(nest, reduction_unroll=self.reduction_unroll, keeps=self.keeps)
 
 
+class ByLines(Schedule):
+    """A stage with no contraction. The lanes go along the result."""
+
+    kind = "lines"
+    heads = (None,)
+    for_stage = (True,)
+
+    unroll: Unroll
+    """The vectors in a step."""
+
+
 class Transpose(Parallel):
     """It goes in square tiles, and turns over in registers those of operands that are contiguous along `axis`."""
 
@@ -143,6 +154,7 @@ class Gemm(RegisterTiled):
 
     kind = "gemm"
     heads = (MATMUL, PACKED_CONV)
+    for_stage = (False, True)
 
     block_tiles: Count
     """The most tiles in a block of rows."""
@@ -200,6 +212,7 @@ class Depthwise(Parallel):
 
     kind = "depthwise"
     heads = (DEPTHWISE,)
+    for_stage = (False, True)
 
     run: UpTo16
     """The neighbouring pixels whose sums are in registers."""
@@ -272,6 +285,7 @@ KINDS = (
     Tournament,
     Map,
     Rows,
+    ByLines,
     Transpose,
     Gemm,
     Depthwise,

@@ -9,9 +9,9 @@ from dataclasses import dataclass, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
-from graphkiln.dialects.loop.nests import Nest
+from graphkiln.dialects.loop.kernels import stages_in
+from graphkiln.dialects.loop.nests import Nest, listed_nests
 from graphkiln.dialects.loop.target import Target
-from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.ir.core import Operation
 from graphkiln.ir.errors import InvalidArgumentError
@@ -55,6 +55,8 @@ class Schedule(Record):
     kind: ClassVar[str]
     heads: ClassVar[Heads]
     """It is for the nests that have one of these as their head."""
+    for_stage: ClassVar[tuple[bool, ...]] = (False,)
+    """Whether it is for the stages of a depth-first kernel, for other nests, or for both."""
 
     def attribute(self) -> dict[str, Any]:
         return {"kind": self.kind, **super().attribute()}
@@ -79,11 +81,12 @@ def field_types(record: type[Record]) -> dict[str, Any]:
 def schedules_of(kernel: Operation) -> Sequence[Any]:
     """The attribute of each of its nests."""
     require(SCHEDULE in kernel.attrs, f"a kernel needs a {SCHEDULE}, which the pass `schedule` gives it")
-    given, concat = kernel.attrs[SCHEDULE], kernel.regions[0].terminator.operands[0].defined_by(CONCAT)
-    if concat is None:
+    given, count = kernel.attrs[SCHEDULE], listed_nests(kernel.regions[0])
+    if count is None:
         return (given,)
-    fits = isinstance(given, tuple) and len(given) == len(concat.operands)
-    require(fits, f"{SCHEDULE} must list one schedule for each of the {len(concat.operands)} parts of a concatenation")
+    fits = isinstance(given, tuple) and len(given) == count
+    what = "stages" if stages_in(kernel.regions[0]) else "parts of a concatenation"
+    require(fits, f"{SCHEDULE} must list one schedule for each of the {count} {what}")
     return tuple(given)
 
 
@@ -91,7 +94,8 @@ def kinds_for(nest: Nest, kinds: Sequence[type[Schedule]]) -> Mapping[str, type[
     """Those of a target's kinds of schedule that are for this nest."""
     if nest.is_empty:
         return {Empty.kind: Empty}
-    return {kind.kind: kind for kind in kinds if (nest.head and nest.head.kind) in kind.heads}
+    head = nest.head and nest.head.kind
+    return {kind.kind: kind for kind in kinds if head in kind.heads and nest.is_stage in kind.for_stage}
 
 
 def read_schedule(attribute: Any, nest: Nest, kinds: Sequence[type[Schedule]], target: Target) -> Schedule:

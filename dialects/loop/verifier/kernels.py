@@ -6,7 +6,18 @@ from collections import defaultdict
 
 from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.indexing import LoopSpace
-from graphkiln.dialects.loop.kernels import ITERATION, LONGEST_CHAIN, RELEASE, is_in_kernel
+from graphkiln.dialects.loop.kernels import (
+    ALIAS,
+    BAND_BYTES,
+    ITERATION,
+    LONGEST_CHAIN,
+    RELEASE,
+    STAGE,
+    is_in_kernel,
+    source_of,
+    stages_in,
+)
+from graphkiln.dialects.loop.lines import stage_lines
 from graphkiln.dialects.loop.nests import COMPUTED_OPERANDS, UNFUSED, Nest, nests_in, values_behind
 from graphkiln.dialects.loop.products import row_stride
 from graphkiln.dialects.loop.schedules.cpu import panel_vectors
@@ -30,7 +41,7 @@ from graphkiln.ir.types import TensorType, lives_on_host
 
 _PACKED = (MATMUL, PACKED_CONV, WINOGRAD_OUTPUT, WINOGRAD_CONV)
 _ONLY_FOR: dict[OpKind, type[Target]] = {
-    **dict.fromkeys((*_PACKED, DEPTHWISE, WINOGRAD_INPUT, TOP, RELEASE), CpuTarget),
+    **dict.fromkeys((*_PACKED, DEPTHWISE, WINOGRAD_INPUT, TOP, STAGE, RELEASE), CpuTarget),
     TILED_DOT: GpuTarget,
 }
 _ADDRESSING = (PAD, IOTA, CONSTANT, DIMS)
@@ -88,6 +99,27 @@ def verify_body(body: Region) -> list[Nest]:
     for nest in nests:
         _verify_nest(nest)
     return nests
+
+
+def verify_stages(kernel: Operation) -> list[Nest]:
+    """Returns their nests."""
+    (body,), size = kernel.regions, kernel.attrs.get(BAND_BYTES)
+    require(type(size) is int and 0 < size < 1 << 40, f"a kernel with stages needs a positive {BAND_BYTES}")
+    *ops, end = body
+    require(end.kind is YIELD, f"a kernel must end with {YIELD.name}")
+    for op in ops:
+        require(op.kind in (STAGE, ALIAS), f"{op.name} cannot be beside the stages of a kernel")
+        require(bool(op.result.users), f"the result of this {op.name} is not used")
+    for stage in (stages := stages_in(body)):
+        verify_body(stage.regions[0])
+        lines = stage_lines(stage)
+        require(lines.images == stage_lines(stages[0]).images, "all stages must have the same number of images")
+        require(stage is stages[-1] or lines.are_in_order, "only the last stage can reorder its elements")
+        reaches = lines.reaches()
+        for position in (i for i, x in enumerate(stage.operands) if source_of(x).op is not None):
+            reads = reaches.get(position, [None])
+            require(None not in reads, "a stage must read an earlier one a few lines at a time")
+    return nests_in(body)
 
 
 def _verify_unfused(head: Operation, ops: list[Operation], *, is_root: bool) -> None:

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from graphkiln.dialects.loop.kernels import APART, ARENA, BUFFERS, CONSUMES, ITERATION, KERNEL, SLOTS, UNROUNDED
+from graphkiln.dialects.loop.kernels import (
+    APART,
+    ARENA,
+    BAND_BYTES,
+    BUFFERS,
+    CONSUMES,
+    ITERATION,
+    KERNEL,
+    SLOTS,
+    STAGE,
+    UNROUNDED,
+    is_in_kernel,
+    stages_in,
+)
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules import cpu, gpu
 from graphkiln.dialects.loop.schedules.records import SCHEDULE, TUNED, read_schedule, schedules_of
 from graphkiln.dialects.loop.target import TARGET, CpuTarget, Target, target_of
 from graphkiln.dialects.loop.verifier.buffers import verify_plan
-from graphkiln.dialects.loop.verifier.kernels import require_for_target, verify_body
+from graphkiln.dialects.loop.verifier.kernels import require_for_target, verify_body, verify_stages
 from graphkiln.dialects.prim.control import WHILE
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.prim.scalars import Scalar
@@ -53,7 +66,7 @@ def _require_known(attrs: Attributes, known: Collection[str], owner: str) -> Non
 
 def _verify_operation(op: Operation, target: Target | None) -> None:
     attrs = op.attrs
-    own = (SCHEDULE,) if op.kind is KERNEL else (ITERATION,) if op.kind is WHILE else ()
+    own = (SCHEDULE, BAND_BYTES) if op.kind is KERNEL else (ITERATION,) if op.kind is WHILE else ()
     _require_known(attrs, (BUFFERS, CONSUMES, APART, UNROUNDED, *own), op.name)
     for mark in (APART, UNROUNDED):
         require(attrs.get(mark) is None or attrs[mark] is True, f"{mark} is a mark; give it no value, or true")
@@ -69,8 +82,13 @@ def _verify_operation(op: Operation, target: Target | None) -> None:
         require(is_bound, f"{ITERATION} must be one of the symbols that the loop binds")
     if target is not None:
         require_for_target(op, target)
+    if op.kind is STAGE:
+        require(
+            op.parent is not None and is_in_kernel(op) and op in stages_in(op.parent),
+            "a stage belongs in a kernel that ends with one",
+        )
     if op.kind is KERNEL:
-        nests = verify_body(op.regions[0])
+        nests = verify_stages(op) if stages_in(op.regions[0]) else verify_body(op.regions[0])
         if SCHEDULE in attrs:
             _verify_schedules(op, nests, target)
 

@@ -8,6 +8,7 @@ from graphkiln.dialects.loop import formulas, rows, strides
 from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
 from graphkiln.dialects.loop.formulas import Accumulated, Formula, Indexed, Reduction
 from graphkiln.dialects.loop.indexing import Loop
+from graphkiln.dialects.loop.lines import Lines
 from graphkiln.dialects.loop.nests import Loops, Nest, Store
 from graphkiln.dialects.loop.products import Product, panel_element, product_of
 from graphkiln.dialects.loop.row_formulas import row_formula
@@ -32,7 +33,12 @@ from graphkiln.passes.loop.cpu.tuning import GRAIN_CYCLES
 
 
 def choose(nest: Nest, target: CpuTarget) -> Schedule:
-    return _BY_HEAD[nest.head.kind](nest, nest.head, target) if nest.head else _plain(nest, target)
+    if nest.head is not None:
+        return _BY_HEAD[nest.head.kind](nest, nest.head, target)
+    if nest.is_stage:
+        loops, store = Lines.required(nest).within()
+        return cpu.ByLines(_unroll(store.roots, loops[-1], target) if loops else 1)
+    return _plain(nest, target)
 
 
 def _unroll(

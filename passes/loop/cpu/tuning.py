@@ -100,6 +100,19 @@ BYTES_OF_KEYS = 128 << 10
 BYTES_OF_QUERIES = 128 << 10
 """With their sums, in a block. Each block copies all the keys and values, so blocks are tall."""
 
+# Depth-first fusion
+
+LEAST_SHARE_OF_L2_IN_BANDS = 1.0
+"""A smaller tensor stays in the caches anyway, since the threads each have a part of it."""
+STAGES_SHARE_OF_L2 = 0.6
+"""The most for a kernel's weights, and for the lines that its stages need to make one more each."""
+BAND_SHARE_OF_L2 = 0.3
+"""What the stages hand on for one band. The rest is for their weights, the lines that they keep, and the streams."""
+USUAL_IMAGE_SIDE = 112
+"""A guess at an unknown extent other than the batch."""
+USUAL_WINDOW = 3
+"""A guess at the lines that a stage reads, where unknown extents hide that."""
+
 # Elementwise kernels and reductions
 
 INSTRUCTIONS_IN_A_CHUNK = 1 << 14
