@@ -17,9 +17,9 @@ from graphkiln.backends.llvm.values import Val
 EXP_UNDERFLOW = -88.0  # from here down the exponent is -127, whose power of two reads as 0
 _LN2_HIGH = 0.693359375  # has few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer in the low bits, biased as an exponent is
 _HALF_LN2 = math.log(2) / 2
-_TANH_SERIES_LIMIT = 0.55
+_TANH_SATURATES = 10.0
 _ERF_SERIES_LIMIT = 0.9
 _ERFC_UNDERFLOW = 9.5
 
@@ -46,28 +46,33 @@ def _expm1_near_zero(r: Val) -> Val:
     return polynomial(r, fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4)).fma(r * r, r)
 
 
-def _reduce_exp(x: Val) -> tuple[Val, Val]:
-    """`m` and the integer `n` for which `exp(x) = m * 2**n`."""
-    shifted = x.fma(1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    mantissa = polynomial(r, (*fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4), 1.0, 1.0))
-    return mantissa, shifted.bitcast("i32") - int(np.float32(_ROUNDER).view(np.int32))
+def _nearest(x: Val, scale: float) -> tuple[Val, Val]:
+    """The whole number `n` nearest to `x * scale`, and `n + 127` in the low bits of an integer."""
+    shifted = x.fma(scale, _ROUNDER)
+    return shifted - _ROUNDER, shifted.bitcast("i32")
 
 
-def _power_of_two(n: Val) -> Val:
-    return ((n + 127) << 23).bitcast("float")
+def _reduce_exp(x: Val, sign: int = 1) -> tuple[Val, Val]:
+    """`m`, and the biased exponent of the power of two that makes it `exp(sign * x)`."""
+    n, exponent = _nearest(x, sign / math.log(2))
+    r = n.fma(-sign * _LN2_LOW, n.fma(-sign * _LN2_HIGH, x))
+    series = (*fit(_exp_tail, -_HALF_LN2, _HALF_LN2, 4), 1.0, 1.0)  # of degree 6
+    return polynomial(r, tuple(term * sign**k for k, term in enumerate(series))), exponent
+
+
+def _power_of_two(exponent: Val) -> Val:
+    return (exponent << 23).bitcast("float")
 
 
 def exp(x: Val) -> Val:
-    mantissa, n = _reduce_exp(x.max(-104.0).min(89.0))
-    half = n.binary("ashr", 1)  # in two steps, since 2**n alone can overflow when the result does not
-    return mantissa * _power_of_two(half) * _power_of_two(n - half)
+    mantissa, exponent = _reduce_exp(x.max(-104.0).min(89.0))
+    half = (exponent + 127) >> 1  # in two steps, since the power alone can overflow when the result does not
+    return mantissa * _power_of_two(half) * _power_of_two(exponent + 127 - half)
 
 
 def exp_nonpositive(x: Val) -> Val:
-    mantissa, n = _reduce_exp(x.max(EXP_UNDERFLOW))
-    return mantissa * _power_of_two(n)
+    mantissa, exponent = _reduce_exp(x.max(EXP_UNDERFLOW))
+    return mantissa * _power_of_two(exponent)
 
 
 def expm1(x: Val) -> Val:
@@ -97,20 +102,21 @@ def log1p(x: Val, log: Callable[[Val], Val] = log) -> Val:
 
 
 def sigmoid(x: Val) -> Val:
-    small = exp_nonpositive(-abs(x))
-    return (x < 0.0).select(small, 1.0) / (small + 1.0)
+    mantissa, exponent = _reduce_exp(x.max(-89.0).min(-EXP_UNDERFLOW), -1)  # at -89 the power is infinite
+    return 1.0 / mantissa.fma(_power_of_two(exponent), 1.0)
 
 
-def _tanh_tail(square: float) -> float:
-    x = math.sqrt(square)
-    return (math.tanh(x) / x - 1) / square
+def _expm1_slope(half: float) -> float:
+    return 2 + 4 * half * _exp_tail(2 * half)
 
 
 def tanh(x: Val) -> Val:
-    size, square = abs(x), x * x
-    near = (polynomial(square, fit(_tanh_tail, 0.0, _TANH_SERIES_LIMIT**2, 4)) * square).fma(size, size)
-    small = exp_nonpositive(size * -2.0)
-    return (size < _TANH_SERIES_LIMIT).select(near, (1.0 - small) / (small + 1.0)).intrinsic("copysign", x)
+    """`e / (e + 2)`, for `e = expm1(2 * abs(x))`."""
+    size = abs(x).min(_TANH_SATURATES)
+    n, exponent = _nearest(size, 1 / _HALF_LN2)
+    r, power = n.fma(-_HALF_LN2, size), _power_of_two(exponent)
+    e = (polynomial(r, fit(_expm1_slope, -_HALF_LN2 / 2, _HALF_LN2 / 2, 5)) * r).fma(power, power - 1.0)
+    return (e / (e + 2.0)).intrinsic("copysign", x)
 
 
 def _scaled_erfc(u: float) -> float:

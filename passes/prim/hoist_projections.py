@@ -19,7 +19,10 @@ from graphkiln.ir.pass_manager import register_pass
 
 @register_pass("hoist-projections")
 def hoist_projections(module: Module) -> None:
-    """Turn `x[t] @ w` into `(x @ w)[t]`, in a loop whose trips are counted, over the `t` that it will visit."""
+    """Turn `x[t] @ w` into `(x @ w)[t]`, in a loop whose trips are counted, over the `t` that it will visit.
+
+    The loop may go through `x` from its end, as the second half of a bidirectional layer does.
+    """
     for loop in [op for op in module.walk() if op.kind is WHILE]:
         body = loop.regions[1]
         counters = {position for position in range(len(loop.operands)) if _counts_trips(loop, position)}
@@ -29,7 +32,7 @@ def hoist_projections(module: Module) -> None:
         }
         for dot in [op for op in body if op.kind is contractions.DOT] if limits else []:
             if (row := _row_read(dot, loop, set(trips))) is not None:
-                _hoist(dot, row, loop, limits)
+                _hoist(dot, row, loop, limits, set(trips))
 
 
 def _is_among(value: Value, region: Region, positions: set[int]) -> bool:
@@ -80,21 +83,27 @@ def _row_read(dot: Operation, loop: Operation, trips: set[Dim]) -> Operation | N
     cut = [axis for axis, start in enumerate(row.attrs["start"]) if start != 0]
     if len(cut) != 1 or (axis := cut[0]) == len(whole) - 1 or whole[-1] != rows.shape[-1]:
         return None
-    is_row = row.result.shape == (*whole[:axis], 1, *whole[axis + 1 :]) and set(row.attrs["step"]) == {1}
-    return row if is_row and row.attrs["start"][axis] in trips else None
+    steps = {step for other, step in enumerate(row.attrs["step"]) if other != axis}
+    is_row, start = (
+        row.result.shape == (*whole[:axis], 1, *whole[axis + 1 :]) and steps == {1},
+        row.attrs["start"][axis],
+    )
+    return row if is_row and (start in trips or whole[axis] - 1 - start in trips) else None
 
 
 def _is_inside(value: Value, region: Region) -> bool:
     return value in region.arguments if value.op is None else value.op.parent is region
 
 
-def _hoist(dot: Operation, row: Operation, loop: Operation, limits: list[Dim]) -> None:
+def _hoist(dot: Operation, row: Operation, loop: Operation, limits: list[Dim], trips: set[Dim]) -> None:
     if loop.parent is None:
         return
     b, whole = PrimBuilder(loop.parent, loop, dot.location), row.operands[0]
     axis = next(axis for axis, start in enumerate(row.attrs["start"]) if start != 0)
     visited = functools.reduce(dims.minimum, (dims.maximum(limit, 0) for limit in limits), whole.shape[axis])
-    products = b.emit(contractions.DOT, b.slice_axis(whole, axis, 0, visited), dot.operands[1])
-    b = PrimBuilder(loop.regions[1], dot, dot.location)
-    product = b.slice(products, row.attrs["start"], (*row.result.shape[:-1], products.shape[-1]))
+    start = list(row.attrs["start"])
+    skipped = 0 if start[axis] in trips else whole.shape[axis] - visited
+    products = b.emit(contractions.DOT, b.slice_axis(whole, axis, skipped, visited), dot.operands[1])
+    b, start[axis] = PrimBuilder(loop.regions[1], dot, dot.location), start[axis] - skipped
+    product = b.slice(products, start, (*row.result.shape[:-1], products.shape[-1]))
     dot.replace_with([b.reshape(product, dot.result.shape)])

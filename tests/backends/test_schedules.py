@@ -65,6 +65,11 @@ def joined(b, x, w):
     return b.concat([b.matmul(x, w), b.exp(x), b.slice_axis(x, 1, 0, 0)], 1)
 
 
+def thin_layers(b, x):
+    expand, filters = (b.constant(w) for w in programs.normal((4, 40), (3, 3, 1, 40)))
+    return programs.max_pool(b, programs.convolution(1, 1, 40)(b, b.matmul(x, expand), filters))
+
+
 def normalised(b, x):
     return b.sub(b.exp(x), b.reduce(b.mul(x, b.reduce(x, [2], "max", keep_dims=True)), [1, 2], keep_dims=True))
 
@@ -103,6 +108,8 @@ ON_CPU = {
     "suppress": Family(suppress, [(3, 4, 90)], "tournament", (F32,), (0, 2)),
     "scatter": Family(scatter, [(9, 21), (40, 21)], "serial"),
     "segments": Family(segment_sums, [(30, 3, 24)], "bands", HALVES, (0, 2)),
+    "stages": Family(thin_layers, [(2, 60, 280, 4)], "lines", (F32,), (0, 1)),
+    "pairs": Family(with_constant(programs.convolution(), (2, 3, 16, 4)), [(2, 9, 21, 16)], "gemm", (F32,), (0, 2)),
     "attention": Family(
         programs.attention, [(1, 37, 2, 24), (1, 150, 2, 24), (1, 150, 2, 40), (37, 150)], "attention", (F32,), (0,)
     ),

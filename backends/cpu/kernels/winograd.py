@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphkiln.backends.cpu.kernels.evaluator import Evaluator, bind_loops
 from graphkiln.backends.cpu.kernels.gemm import emit_gemm
 from graphkiln.backends.cpu.kernels.loops import emit_store
@@ -32,12 +34,30 @@ def _combine(weights: Sequence[float], values: Sequence[Val]) -> Val:
     return total
 
 
+def _times(matrix: Array, values: Sequence[Val]) -> list[Val]:
+    """`matrix @ values`. Points come as `p` and `-p`, whose rows or columns share their even and odd sums."""
+    values, matrix = list(values), matrix.copy()
+    for first, second in _mirrored(matrix.T):
+        values[first], values[second] = values[first] + values[second], values[first] - values[second]
+        matrix[1::2, first], matrix[::2, second], matrix[1::2, second] = 0, 0, -matrix[1::2, second]
+    results: dict[int, Val] = {}
+    for first, second in _mirrored(matrix):
+        even, odd = (_combine(matrix[first, half::2].tolist(), values[half::2]) for half in (0, 1))
+        results[first], results[second] = even + odd, even - odd
+    return [results.get(row) or _combine(weights, values) for row, weights in enumerate(matrix.tolist())]
+
+
+def _mirrored(matrix: Array) -> list[tuple[int, int]]:
+    """The neighbouring rows that are equal in their even places and opposite in their odd ones."""
+    signs = (-1) ** np.arange(matrix.shape[1])
+    return [(row, row + 1) for row in range(len(matrix) - 1) if (matrix[row] * signs == matrix[row + 1]).all()]
+
+
 def _transform(matrix: Array, cells: Sequence[Val]) -> list[Val]:
     """`matrix @ square @ matrix.T`, with both squares given row by row."""
-    rows, side = matrix.tolist(), matrix.shape[1]
-    square = [cells[start : start + side] for start in range(0, len(cells), side)]
-    half = [[_combine(weights, line) for weights in rows] for line in square]
-    return [_combine(weights, column) for weights in rows for column in zip(*half)]
+    side = matrix.shape[1]
+    half = [_times(matrix, cells[start : start + side]) for start in range(0, len(cells), side)]
+    return [value for line in zip(*(_times(matrix, column) for column in zip(*half))) for value in line]
 
 
 def _tile_loops(op: Operation) -> list[Loop]:

@@ -170,7 +170,7 @@ class Gemm(RegisterTiled):
     """Where the items would not divide among the threads, blocks are cut until each has this many; 0 until they do."""
     epilogue: Annotated[str, ("stack", "registers")]
     """Where the sums of a full tile are when the epilogue takes them."""
-    epilogue_unroll: Unroll
+    epilogue_unroll: Annotated[int, range(1, 5)]
     """The vectors in a step of an epilogue on the stack."""
     unroll_taps: bool
     """Whether the code that points a row at its taps is written out, not a loop."""
@@ -197,6 +197,8 @@ class Gemm(RegisterTiled):
         step = self.epilogue_unroll * target.vector_bytes // nest.main.result.dtype.size
         divides = vectors * lanes % step == 0 or (self.epilogue_unroll, packed.shape[-3]) == (1, 1)
         require(divides, f"'epilogue_unroll' makes steps of {step} columns, which must divide the tile's")
+        is_even = self.epilogue_unroll != 3 or product.column.count % step == 0
+        require(is_even, "an 'epilogue_unroll' of 3 must divide the columns too")
         is_short = product.taps <= _MOST_UNROLLED_TAPS
         require(is_short or not self.unroll_taps, f"at most {_MOST_UNROLLED_TAPS} taps can be unrolled")
         require(packed.op is not None or not self.transpose_panels, "panels that are packed already are not transposed")

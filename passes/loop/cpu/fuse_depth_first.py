@@ -47,7 +47,8 @@ class _Grouper:
         return kernel if kernel in order and _bytes(x, x.shape[1:]) * _known(x.shape[0], 1) >= least else None
 
     def _group(self, last: Operation, order: dict[Operation, int]) -> None:
-        if (lines := self._lines(last)) is None:
+        lines = self._lines(last)
+        if lines is None or _known(lines.count, tuning.USUAL_IMAGE_SIDE) < tuning.FEWEST_LINES_IN_BANDS:
             return
         stages, room = {last: lines}, self._cache_bytes * tuning.STAGES_SHARE_OF_L2 - _weight_bytes(last)
         waiting = {self._large_source(x, order) for x in last.operands}

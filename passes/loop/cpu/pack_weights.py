@@ -122,12 +122,12 @@ class _Packer:
             return _depthwise(b, x, _widened(b, w), **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
             return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
+        if len(window) == 3 and groups == 1 and may_round and self._suits_winograd_by_frames(x, w, **attrs):
+            return self._conv_by_frames(b, x, w, **attrs)
         x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
         channels, columns = w.shape[-2], filters // groups
         suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
-        tile = self._winograd_tile(x, w, attrs["size"], filters) if suits and may_round else None
-        if tile and _keeps_exact_values(w):
-            tile = None
+        tile = self._winograd_tile(x.shape[0], channels, w, attrs["size"]) if suits and may_round else None
         if not isinstance(channels, int) or (channels < tuning.FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
             x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
@@ -140,14 +140,30 @@ class _Packer:
             attrs["skips_padding"] = True
         return b.emit(PACKED_CONV, x, packed, **attrs)
 
-    def _winograd_tile(self, x: Value, w: Value, size: Shape, filters: Dim) -> int | None:
+    def _suits_winograd_by_frames(self, x: Value, w: Value, *, size: Shape, **attrs: Any) -> bool:
+        is_3x3 = (w.shape[1:3], attrs["strides"][1:], attrs["dilations"][1:]) == ((3, 3), (1, 1), (1, 1))
+        return is_3x3 and bool(self._winograd_tile(x.shape[0] * size[0], w.shape[0] * x.shape[-1], w, size[1:]))
+
+    def _conv_by_frames(self, b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:
+        """A 3-D convolution as a 2-D one, whose channels are those of all the frames in its window."""
+        (batch, _, *image, channels), (taps, *window, _, filters) = x.shape, w.shape
+        stride, dilation, low, frames = (attrs[name][0] for name in ("strides", "dilations", "low", "size"))
+        lines = b.reshape(x, (*x.shape[:2], dims.product(image), channels))
+        steps = (1, stride, 1, 1), (1, dilation, 1, 1)
+        stacked = b.windows(lines, (1, taps, 1, channels), *steps, (0, low, 0, 0), (batch, frames, lines.shape[2], 1))
+        x = b.reshape(stacked, (batch * frames, *image, taps * channels))
+        w = b.reshape(b.move_axis(w, 0, 2), (*window, taps * channels, filters))
+        y = self._conv(b, x, w, may_round=True, groups=1, **{name: value[1:] for name, value in attrs.items()})
+        return b.reshape(y, (batch, frames, *y.shape[1:]))
+
+    def _winograd_tile(self, batch: Dim, channels: Dim, w: Value, size: Shape) -> int | None:
         """The tile that is clearly quickest, if one is. Larger tiles multiply less but stream more weights."""
-        batch, *_, channels = x.shape
+        filters = w.shape[-1]
         if not (isinstance(channels, int) and isinstance(filters, int)) or channels < tuning.FEWEST_WINOGRAD_CHANNELS:
             return None
         # Only the small tile's transforms bear rounding to bf16, and only where bf16 was chosen for speed.
-        in_pairs = x.dtype == BF16 and self.mixed_precision and filters >= tuning.NARROWEST_PACKED
-        if x.dtype != F32 and not in_pairs:
+        in_pairs = w.dtype == BF16 and self.mixed_precision and filters >= tuning.NARROWEST_PACKED
+        if w.dtype != F32 and not in_pairs:
             return None
         # Weights that change are being trained, which is done in batches.
         images = batch if isinstance(batch, int) else tuning.USUAL_BATCH if constant_value(w) is None else 1
@@ -168,7 +184,8 @@ class _Packer:
             (cycles(tile, (tile + 2) ** 2, sum(n + -n % lanes for n in (channels, filters))), tile)
             for tile in winograd.TILE_SIZES[: 1 if in_pairs else None]
         )
-        return tile if cost < tuning.WINOGRAD_COST_WORTH_TAKING * cycles(1, 9, 0) else None
+        pays = cost < tuning.WINOGRAD_COST_WORTH_TAKING * cycles(1, 9, 0)
+        return tile if pays and not _keeps_exact_values(w) else None
 
     def _winograd(self, b: PrimBuilder, x: Value, w: Value, packed: Value, **attrs: Any) -> Value:
         tile, (*_, channels, filters) = attrs["tile"], w.shape

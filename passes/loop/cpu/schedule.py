@@ -175,12 +175,28 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
         streams=tuning.STREAMS if streams and depth_step >= tuning.STREAMS**2 else 1,
         items_per_thread=tuning.ITEMS_FOR_EACH_THREAD if packs else 0,
         epilogue="registers" if in_registers else "stack",
-        epilogue_unroll=_unroll(
-            store.roots, product.column, target, max(vectors * lanes * op.result.dtype.size // target.vector_bytes, 1)
-        ),
+        epilogue_unroll=_epilogue_unroll(store, product.column, vectors * lanes, target),
         unroll_taps=product.taps <= tuning.MOST_UNROLLED_TAPS,
         transpose_panels=packs and _is_packed_by_columns(packed, product.batch, lanes),
     )
+
+
+def _epilogue_unroll(store: Store, column: Loop, width: int, target: CpuTarget) -> int:
+    """A whole row of the tile, where it can be: an activation is one long chain, which only its neighbours can hide."""
+    vectors, odd = divmod(width, strides.natural_width(store.roots, target.vector_bytes))
+    if odd:
+        return 1
+    places = (f.dim for f in formulas.walk(store.roots) if isinstance(f, Indexed) and not isinstance(f, Accumulated))
+    is_regular = not any(strides.is_scattered(strides.lane_stride(place, column, width)) for place in places)
+    if (
+        vectors <= 4
+        and column.count % width == 0
+        and is_regular
+        and store.value.dtype == F32
+        and target.registers >= 8 * vectors
+    ):
+        return vectors
+    return _unroll(store.roots, column, target, vectors)
 
 
 def _prefetched_lines(rows: Dim, tile: tuple[int, int], target: CpuTarget) -> int:

@@ -80,8 +80,8 @@ MOST_TABLE_ENTRIES = 4096
 """The row pointers of a block, for all its taps. They take 32 KiB, the size of a usual L1 cache."""
 ITEMS_FOR_EACH_THREAD = 6
 """Where each block packs its panel again, there are only enough blocks to even out the threads' shares."""
-DEEPEST_IN_REGISTERS = 32
-"""For an epilogue on the registers. Measured on Zen 5: a gain of a quarter at a depth of 16, and none at 64."""
+DEEPEST_IN_REGISTERS = 128
+"""For an epilogue on the registers. Measured on Ice Lake: a gain of a fifth at a depth of 16, and a twentieth at 128."""
 FEWEST_TILES_IN_REGISTERS = 16
 """That epilogue is written out for each vector of the tile, so a product with no more tiles is not worth the code."""
 LIGHT_EPILOGUE = 8
@@ -102,8 +102,10 @@ BYTES_OF_QUERIES = 128 << 10
 
 # Depth-first fusion
 
-LEAST_SHARE_OF_L2_IN_BANDS = 1.0
-"""A smaller tensor stays in the caches anyway, since the threads each have a part of it."""
+LEAST_SHARE_OF_L2_IN_BANDS = 0.5
+"""A smaller tensor stays in L2 anyway."""
+FEWEST_LINES_IN_BANDS = 24
+"""With fewer in an image, threads would have too little to share, and much of it twice."""
 STAGES_SHARE_OF_L2 = 0.6
 """The most for a kernel's weights, and for the lines that its stages need to make one more each."""
 BAND_SHARE_OF_L2 = 0.3

@@ -258,3 +258,12 @@ func.func @reading_rows_of_the_wrong_shape_must_still_fail(%x: tensor<4x3xf32>) 
   %all = "prim.list_stack"(%rows) {shape = [2], dtype = f32} : (!gk.list<4, tensor<3xf32>>) -> tensor<4x2xf32>
   return %one, %all : tensor<2xf32>, tensor<4x2xf32>
 }
+
+// CHECK-LABEL: func.func @dropped_pixels_are_not_convolved(
+// CHECK-NEXT: [[Y:%[a-z0-9]+]] = "prim.conv"(%arg0, %arg1) {{.*}}size = [5, 4]
+// CHECK-NEXT: return [[Y]]
+func.func @dropped_pixels_are_not_convolved(%x: tensor<1x8x8x2xf32>, %w: tensor<3x3x2x4xf32>) -> tensor<1x5x4x4xf32> {
+  %0 = "prim.conv"(%x, %w) {dilations = [1, 1], groups = 1, low = [0, 0], size = [6, 6], strides = [1, 1]} : (tensor<1x8x8x2xf32>, tensor<3x3x2x4xf32>) -> tensor<1x6x6x4xf32>
+  %1 = "prim.slice"(%0) {shape = [1, 5, 4, 4], start = [0, 0, 0, 0], step = [1, 1, 1, 1]} : (tensor<1x6x6x4xf32>) -> tensor<1x5x4x4xf32>
+  return %1 : tensor<1x5x4x4xf32>
+}
