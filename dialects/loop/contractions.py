@@ -90,6 +90,16 @@ def _require_steps(strides: Shape, dilations: Shape) -> None:
     require(are_known, "strides and dilations must be known, positive numbers")
 
 
+def unpadded_axes(x: Value, **attrs: Any) -> tuple[int, ...]:
+    """The spatial axes along which no window of a convolution reaches into the padding."""
+    axes = zip(x.shape[1:], *(attrs[name] for name in ("window", "strides", "dilations", "low", "size")))
+    return tuple(
+        axis
+        for axis, (extent, taps, stride, dilation, low, size) in enumerate(axes)
+        if low == 0 and dims.known_le((size - 1) * stride + (taps - 1) * dilation + 1, extent)
+    )
+
+
 def _conv_type(
     x: Value,
     packed: Value,
@@ -103,9 +113,12 @@ def _conv_type(
     packing: str,
     accumulate: DType,
     skips_padding: bool = False,
+    unpadded: tuple[int, ...] = (),
 ) -> TensorType:
     require_same("the spatial ranks", (x.rank - 2, *map(len, (window, strides, dilations, low, size))))
     _require_steps(strides, dilations)
+    inside = unpadded_axes(x, window=window, strides=strides, dilations=dilations, low=low, size=size)
+    require({*unpadded} <= {*inside}, "the windows are not known to stay inside every axis in 'unpadded'")
     taps = dims.product(window)
     require(
         isinstance(taps, int) and min(window, default=1) > 0 and taps <= MOST_TAPS,
@@ -134,7 +147,8 @@ def _conv(x: Array, packed: Array, *, window: tuple[int, ...], columns: int, pac
 PACKED_CONV = Primitive("loop.conv", _conv_type, _conv)
 """`prim.conv` with a packed matrix of `columns` filters for each group.
 
-With `skips_padding`, the filters are finite, so their products with the padding may be left out.
+With `skips_padding`, the filters are finite, so their products with the padding may be left out. `unpadded`
+records `unpadded_axes` where extents are unknown, since code that takes them as parameters could not prove it again.
 """
 
 

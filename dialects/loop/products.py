@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkiln.dialects.loop.contractions import MATMUL, PACKINGS
+from graphkiln.dialects.loop.contractions import MATMUL, PACKINGS, unpadded_axes
 from graphkiln.dialects.loop.formulas import Formula, Formulas
 from graphkiln.dialects.loop.indexing import Loop, view_chain
 from graphkiln.dialects.prim.primitive import Index
@@ -92,10 +92,10 @@ def _convolution(op: Operation) -> Product:
     coordinates = (*position, image) if op.attrs.get("skips_padding") else grid
     depth = channels = x.shape[-1] // groups
     window = []
-    placement = (op.attrs[name] for name in ("window", "strides", "dilations", "low", "size"))
-    for p, extent, taps, stride, dilation, low, size in zip(position, x.shape[1:], *placement):
-        stays_inside = low == 0 and dims.known_le((size - 1) * stride + (taps - 1) * dilation + 1, extent)
-        is_padded = not stays_inside and isinstance(channels, int)  # else the input was padded beforehand
+    placement = zip(position, x.shape[1:], *(op.attrs[name] for name in ("window", "strides", "dilations", "low")))
+    unpadded = op.attrs.get("unpadded") or unpadded_axes(x, **op.attrs)
+    for axis, (p, extent, taps, stride, dilation, low) in enumerate(placement):
+        is_padded = axis not in unpadded and isinstance(channels, int)  # else the input was padded beforehand
         window.append(WindowAxis(taps, dilation, p * stride - low, extent, is_padded))
     if window and groups == 1 and window[-1].dilation == 1 and not window[-1].is_padded:
         depth, window[-1] = channels * window[-1].taps, window[-1]._replace(taps=1)

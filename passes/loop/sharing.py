@@ -238,7 +238,7 @@ class Generaliser:
             return
         self._surveyed.add(region)
         for kernel in region:
-            if kernel.kind is KERNEL:
+            if kernel.kind is KERNEL and not stages_in(kernel.regions[0]):
                 (result,) = kernel.regions[0].terminator.operands
                 concat = result.defined_by(CONCAT)
                 for computation in map(Computation.of_part, concat.operands if concat else [result]):

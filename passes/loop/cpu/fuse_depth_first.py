@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from graphkiln.dialects.loop.contractions import ANCHORS
@@ -39,28 +40,35 @@ class _Grouper:
             if op.kind is not KERNEL:
                 for inner in op.regions if op.parent is region else ():
                     self.visit(inner)
-            elif op.parent is region and any(self._large_source(x, order) for x in op.operands):
+            elif op.parent is region and self._large_sources(op, order):
                 self._group(op, order)
 
-    def _large_source(self, x: Value, order: dict[Operation, int]) -> Operation | None:
-        kernel, least = source_of(x).defined_by(KERNEL), self._cache_bytes * tuning.LEAST_SHARE_OF_L2_IN_BANDS
-        return kernel if kernel in order and _bytes(x, x.shape[1:]) * _known(x.shape[0], 1) >= least else None
+    def _large_sources(self, reader: Operation, order: dict[Operation, int]) -> set[Operation]:
+        """The kernels of this region whose results it reads, and that are too large to stay in the cache."""
+        least = self._cache_bytes * tuning.LEAST_SHARE_OF_L2_IN_BANDS
+        made = (x for x in map(source_of, reader.operands) if x.rank > 1 and x.defined_by(KERNEL) in order)
+        return {x.op for x in made if x.op and _bytes(x, x.shape[1:]) * _known(x.shape[0], 1) >= least}
 
     def _group(self, last: Operation, order: dict[Operation, int]) -> None:
         lines = self._lines(last)
         if lines is None or _known(lines.count, tuning.USUAL_IMAGE_SIDE) < tuning.FEWEST_LINES_IN_BANDS:
             return
         stages, room = {last: lines}, self._cache_bytes * tuning.STAGES_SHARE_OF_L2 - _weight_bytes(last)
-        waiting = {self._large_source(x, order) for x in last.operands}
-        while candidates := [kernel for kernel in waiting if kernel is not None]:
-            waiting.remove(kernel := max(candidates, key=order.__getitem__))  # its readers are decided by now
+        waiting, crossing = self._large_sources(last, order), list[int]()
+        while waiting:
+            crossing[len(stages) - 1 :] = [sum(_bytes(op.result, op.result.shape) for op in waiting)]
+            waiting.remove(kernel := max(waiting, key=order.__getitem__))  # its readers are decided by now
             own = self._lines(kernel)
             if own is None or own.images != lines.images or not own.are_in_order:
                 continue
-            held = _bytes_held(kernel.result, own, stages)
-            if held is not None and (needed := held + _weight_bytes(kernel)) <= room:
-                stages[kernel], room = own, room - needed
-                waiting.update(self._large_source(x, order) for x in kernel.operands)
+            if (held := _bytes_held(kernel.result, own, stages)) is None:
+                continue
+            if (room := room - held - _weight_bytes(kernel)) < 0:  # so the chain is cut, where least crosses
+                count = min(range(len(stages), len(stages) // 2, -1), key=lambda count: crossing[count - 1])
+                stages = dict(itertools.islice(stages.items(), count))
+                break
+            stages[kernel] = own
+            waiting |= self._large_sources(kernel, order)
         if len(stages) > 1:
             aliases = [alias for kernel in stages if kernel is not last for alias in _aliases(kernel.result)]
             self._join(sorted([*stages, *aliases], key=order.__getitem__))

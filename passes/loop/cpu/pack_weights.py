@@ -19,6 +19,7 @@ from graphkiln.dialects.loop.contractions import (
     PLAIN,
     WINOGRAD_CONV,
     WINOGRAD_OUTPUT,
+    unpadded_axes,
 )
 from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
@@ -134,6 +135,8 @@ class _Packer:
         matrices = b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0)
         packed = self._pack(b, matrices, may_pair=channels % 2 == 0 and not tile)
         attrs |= {"window": tuple(window), "columns": columns, **_arithmetic(x, packed)}
+        if not all(isinstance(extent, int) for extent in x.shape[1:]) and (inside := unpadded_axes(x, **attrs)):
+            attrs["unpadded"] = inside
         if tile:
             return self._winograd(b, x, w, packed, tile=tile, **attrs)
         if _padding_share(x, **attrs) > tuning.LEAST_PADDING_WORTH_SKIPPING and _is_known_finite(w):

@@ -81,7 +81,7 @@ MOST_TABLE_ENTRIES = 4096
 ITEMS_FOR_EACH_THREAD = 6
 """Where each block packs its panel again, there are only enough blocks to even out the threads' shares."""
 DEEPEST_IN_REGISTERS = 128
-"""For an epilogue on the registers. Measured on Ice Lake: a gain of a fifth at a depth of 16, and a twentieth at 128."""
+"""For an epilogue on the registers. Measured on Ice Lake: it saves a fifth at a depth of 16, a twentieth at 128."""
 FEWEST_TILES_IN_REGISTERS = 16
 """That epilogue is written out for each vector of the tile, so a product with no more tiles is not worth the code."""
 LIGHT_EPILOGUE = 8
