@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +28,7 @@ class SavedVariable(NamedTuple):
     value: Array
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(NamedTuple):
     text: str
     """The module as it was imported, after mixed precision."""
     constants: Array

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib.util
 import os
+import zlib
 from collections.abc import Iterator
 
 from graphkiln._version import VERSION
@@ -20,14 +20,18 @@ def runs_on(machine: str) -> str:
 
 @functools.cache
 def source_digest() -> str:
-    """It stands in for a version, so that an edited checkout never meets stale code."""
+    """It stands in for a version, so that an edited checkout never meets stale code.
+
+    It need not resist malice, and SHA-256 with its import would be much of the time that a small model takes to load.
+    """
     folders = [os.path.dirname(os.path.dirname(__file__))]
     for package in _PACKAGES:
         spec = importlib.util.find_spec(f"graphkiln.{package}")
         folders += spec.submodule_search_locations or () if spec else ()
     tools = os.path.join(folders[0], "tools")  # installed, it lies among the others, but makes no code
     files = {file for folder in folders for file in _sources_in(folder, tools)}
-    return hashlib.sha256(b"".join(sorted(map(_file_digest, files)))).hexdigest()
+    listing = ascii(sorted(map(_size_and_checksum, files))).encode()
+    return f"{zlib.crc32(listing):08x}{zlib.adler32(listing):08x}"
 
 
 def _sources_in(folder: str, left_out: str) -> Iterator[str]:
@@ -39,6 +43,7 @@ def _sources_in(folder: str, left_out: str) -> Iterator[str]:
             yield from _sources_in(entry.path, left_out)
 
 
-def _file_digest(path: str) -> bytes:
+def _size_and_checksum(path: str) -> tuple[int, int]:
     with open(path, "rb", buffering=0) as file:
-        return hashlib.sha256(file.read()).digest()
+        content = file.read()
+    return len(content), zlib.crc32(content)

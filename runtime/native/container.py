@@ -128,7 +128,7 @@ class _Decoder:
             case ["array", shape, name, int(start)] if start >= 0 and dtype_named(name).is_numeric:
                 array = np.ndarray(shape, dtype_named(name).numpy, self._data, start)
                 self._use(array.nbytes)
-                return share(array)
+                return share(array) if self._records else array  # sharing would touch pages that may never be used
             case ["tuple", *items]:
                 return tuple(map(self.decode, items))
             case ["dict", entries]:

@@ -70,6 +70,18 @@ except gk.errors.InvalidArgumentError as error:
     assert result == "0.25" and "2 is not in [0, 2)" in error
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_portable_half_of_a_file_never_stays_in_memory():
+    g = Graph()
+    weights = np.random.default_rng(0).random((1024, 4096), np.float32)
+    g.op("MatMul", g.placeholder("x", [1, 1024]), g.const(weights), name="y")
+    gk.compile(g.proto).save("large.kiln")
+    model = gk.load("large.kiln")
+    model(np.ones((1, 1024), np.float32))
+    mapping = Path("/proc/self/smaps").read_text().partition("large.kiln")[2]
+    assert int(mapping.partition("Rss:")[2].split()[0]) << 10 < 1.5 * weights.nbytes
+
+
 def test_a_loaded_model_is_like_the_compiled_one(content):
     model, compiled = gk.load(content), gk.compile(artifacts.dense())
     assert (model.inputs, model.outputs) == (compiled.inputs, compiled.outputs)
