@@ -60,7 +60,7 @@ def _unpack(packed: Array, columns: int, packing: str) -> Array:
 
 def _packed_depth(left: Value, packed: Value, columns: Dim, packing: str, accumulate: DType) -> Dim:
     """The rows of the matrix, once its panels are found to be as the attributes say."""
-    require(packing in PACKINGS, f"a packing is {' or '.join(map(repr, PACKINGS))}, got {packing!r}")
+    require(packing in PACKINGS, f"a packing is one of {', '.join(PACKINGS)}, got {packing!r}")
     *_, panels, depth, width = packed.shape
     require(
         (left.dtype, packed.dtype, accumulate) in PACKINGS[packing].types,

@@ -209,7 +209,7 @@ class _Fuser:
             self._read_computed_operands(op, nest)
             return
         elif kind is MATMUL:
-            found = [self._read_rows(*op.operands, nest)]
+            found = [self._read_rows(op.operands[0], op.operands[1], nest)]
             if _is_rearranged(op.operands[1]):
                 found.append(self._read_anywhere(op.operands[1], nest))
         elif kind in TILED:

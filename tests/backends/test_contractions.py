@@ -271,3 +271,44 @@ def test_products_with_padding_are_left_out_only_for_a_finite_filter(images, cor
     with np.errstate(invalid="ignore"):
         executable = assert_agrees(function, [x], tolerance=2e-5)
     assert ("skips_padding" in executable.text("loop")) == np.isfinite(corner)
+
+
+def whole_numbers(seed, *shape):
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("flipped", [False, True])
+def test_few_columns_are_summed_in_pairs_exactly(flipped, isa, monkeypatch):
+    use_isa(monkeypatch, isa)
+    x, w = whole_numbers(1, 131, 40), whole_numbers(2, 40, 2)
+    x[5, 7] = np.inf
+    x = x.T.copy() if flipped else x
+
+    def product(b, x):
+        return b.add(b.matmul(b.transpose(x, (1, 0)) if flipped else x, b.constant(w)), 1)
+
+    assert '"f32x2"' in assert_agrees(build(product, x), [x], [np.zeros_like(x)]).text("loop")
+
+
+@pytest.mark.parametrize("depth", [1024, 1031])
+def test_few_rows_read_large_weights_in_streams(depth):
+    w, calls = whole_numbers(2, depth, 700), [[whole_numbers(1, rows, depth)] for rows in (1, 2, 3, 8)]
+    function = build(lambda b, x: b.matmul(x, b.constant(w)), type_of(calls[0][0], [0]))
+    assert "streams = 8" in assert_agrees(function, *calls).text("loop")
+
+
+@pytest.mark.parametrize(
+    ("frames", "stride", "dilation", "unknown"), [(3, 1, 1, ()), (2, 2, 2, (0, 1)), (1, 1, 1, (2,))]
+)
+def test_a_3d_convolution_takes_winograd_over_its_frames(frames, stride, dilation, unknown):
+    x, w = draw(1, (2, 5, 18, 17, 32), np.float32), draw(2, (frames, 3, 3, 32, 32), np.float32)
+
+    def convolve(b, x):
+        size = [(x.shape[1] + stride - 1) // stride, *x.shape[2:4]]
+        return b.conv(x, b.constant(w), strides=[stride, 1, 1], dilations=[dilation, 1, 1], low=[1] * 3, size=size)
+
+    spoiled = np.where(np.arange(x.size).reshape(x.shape) == 12345, np.nan, x)
+    assert "winograd" in assert_agrees(build(convolve, type_of(x, unknown)), [x], [spoiled], tolerance=5e-5).text(
+        "loop"
+    )

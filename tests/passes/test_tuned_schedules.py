@@ -52,7 +52,7 @@ def test_neighbours_differ_in_one_value_and_fit_the_registers():
     ((old,),), ((steps,),) = schedules.values(), near.values()
     assert all(sum(old[field] != new[field] for field in old) == 1 for new in steps.values())
     assert {new["unroll"] for new in steps.values()} == {1, 2, 4, 8}
-    assert {new["prefetch"] for new in steps.values()} == {False, True}
+    assert {new["unroll_taps"] for new in steps.values()} == {False, True}
     rows, vectors = old["tile"]
     assert steps["gemm.tile[0] less"]["tile"] == (rows - 1, vectors) and "gemm.tile[0] doubled" not in steps
 

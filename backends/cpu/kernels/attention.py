@@ -139,8 +139,8 @@ class _Attention:
         self, tile: Tile, left: _Rows, row: Operand, depth: Val, panels: _Rows, columns: Val, target: Val, adds: bool
     ) -> None:
         f, width = self.f, tile.vectors * tile.lanes
-        for number in range(tile.rows):
-            self.table.set_word(number, left.at(row + number))
+        for position in range(tile.rows):
+            self.table.set_word(position, left.at(row + position))
         with f.loop(0, columns.ceildiv(width)) as number:
             panel, sums = panels.at(number), target.at(number * width, "float")
             arguments = (self.table, 0, 1, 0, depth, panel, sums, f.const(adds, "i1"), panel, 0)

@@ -92,11 +92,9 @@ def microkernel(module: Module, shape: Tile) -> str:
     """
     element, lanes, rows, vectors = shape[:4]
     pitch = shape.pitch or vectors * lanes
-    defaults = Tile._field_defaults
-    steps = [f"{field}{value}" for field, value in zip(Tile._fields[4:], shape[4:]) if value != defaults.get(field)]
-    name = ".".join(
-        [f"tile.{shape.pairs or element}.{rows}x{vectors}", *(s for s in steps if not s.startswith("pairs"))]
-    )
+    unusual = {field: value for field, value in shape._asdict().items() if value != Tile._field_defaults.get(field)}
+    details = (f".{field}{value:d}" for field, value in unusual.items() if field not in (*Tile._fields[:4], "pairs"))
+    name = f"tile.{shape.pairs or element}.{rows}x{vectors}{''.join(details)}"
     if name in module.functions:
         return name
     parameters = ["ptr", "i64", "i64", "i64", "i64", "ptr", "ptr", "i1", "ptr", "i64"]

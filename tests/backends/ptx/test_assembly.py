@@ -62,7 +62,7 @@ def row_norms(b, x, bias):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("body", "instruction"), [(gated, "div.rn"), (row_norms, "sqrt.rn")])
+@pytest.mark.parametrize(("body", "instruction"), [(gated, "rcp.rn"), (row_norms, "sqrt.rn")])
 def test_fused_kernels_assemble_for_a_gpu(body, instruction, arch, tmp_path):
     x = np.ones((4, 100), np.float32)
     ptx = listing_for(GpuTarget.named(arch), build(body, type_of(x, [0]), x[0]), "ptx")

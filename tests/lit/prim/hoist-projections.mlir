@@ -125,7 +125,13 @@ func.func @the_weights_change_on_each_trip(%x: tensor<9x1xf32>, %w: tensor<1x1xf
   return %last : tensor<1x1xf32>
 }
 
-// CHECK-LABEL: func.func @the_last_rows_backwards(%x: tensor<9x1x3xf32>, %w: tensor<3x2xf32>, %h: tensor<1x2xf32>) -> tensor<1x2xf32> {
+// CHECK-LABEL: func.func @the_last_rows_backwards(
+// CHECK: %[[VISITED:.*]] = "prim.slice"(%arg0) {shape = [2, 1, 3], start = [7, 0, 0], step = [1, 1, 1]}
+// CHECK-NEXT: %[[ALL:.*]] = "prim.dot"(%[[VISITED]], %arg1)
+// CHECK: "prim.slice"(%[[ALL]]) {{.*}}start = [#gk.dim<-{{[a-z0-9]+}} + 1>, 0, 0]
+// CHECK-NOT: prim.dot
+// CHECK: return
+func.func @the_last_rows_backwards(%x: tensor<9x1x3xf32>, %w: tensor<3x2xf32>, %h: tensor<1x2xf32>) -> tensor<1x2xf32> {
   %zero = "prim.constant"() {value = dense<0> : tensor<i32>} : () -> tensor<i32>
   %one = "prim.constant"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
   %limit = "prim.constant"() {value = dense<2> : tensor<i32>} : () -> tensor<i32>

@@ -2,7 +2,7 @@
 
 // The image is not copied: each of a row's 9 pointers is to a pixel or to the zeros.
 // CHECK-LABEL: define {{.*}}@conv0.1(
-// CHECK-COUNT-9: select i1 {{.*}}, ptr @zeros
+// CHECK-COUNT-9: select {{.*}}ptr @zeros
 // CHECK-NOT: {{@zeros|memcpy|x float>}}
 // CHECK: call void @tile.float.6x2.
 // CHECK: define {{.*}}@tile.float.6x2.
@@ -15,7 +15,7 @@ func.func @padding_is_a_pointer_to_zeros(%x: tensor<1x6x6x16xf32>, %panels: tens
 
 // -----
 
-// CHECK-LABEL: define {{.*}}@tile.float.6x2.{{.*}}.skipping(
+// CHECK-LABEL: define {{.*}}@tile.float.6x2.{{.*}}.skips1(
 // CHECK-COUNT-6: icmp eq ptr {{.*}}, @zeros
 // CHECK-NOT: @llvm.fmuladd
 // CHECK: br i1

@@ -91,7 +91,7 @@ func.func @a_long_product_with_one_column_is_a_reduction(%arg0: tensor<3x64xf32>
 // -----
 
 // CHECK-LABEL: func.func @a_short_one_is_packed
-// CHECK: "loop.matmul"(%arg0, {{.*}}columns = 1 {{.*}}tensor<1x48x4xf32>)
+// CHECK: "loop.matmul"(%arg0, {{.*}}columns = 1 {{.*}}packing = "f32x2"{{.*}}tensor<1x24x2xui64>)
 func.func @a_short_one_is_packed(%arg0: tensor<3x48xf32>) -> tensor<3x1xf32> {
   %0 = "prim.constant"() {value = dense<5.000000e-01> : tensor<48x1xf32>} : () -> tensor<48x1xf32>
   %1 = "prim.dot"(%arg0, %0) : (tensor<3x48xf32>, tensor<48x1xf32>) -> tensor<3x1xf32>

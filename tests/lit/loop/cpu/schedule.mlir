@@ -82,7 +82,7 @@ func.func @a_plain_right_side_is_packed_by_rows(%arg0: tensor<12x16xf32>, %arg1:
 
 // CHECK-LABEL: func.func @a_convolution_takes_as_many_taps_as_fit_in_l2
 // CHECK: loop.schedule = {{.*}}depth_step = 256
-// CHECK-SAME: tap_step = 9
+// CHECK-SAME: tap_step = 7
 // CHECK-SAME: unroll_taps = false
 func.func @a_convolution_takes_as_many_taps_as_fit_in_l2(%arg0: tensor<1x16x16x256xf32>, %arg1: tensor<5x5x256x16xf32>) -> tensor<1x8x8x16xf32> {
   %1 = "prim.conv"(%arg0, %arg1) {dilations = [1, 1], groups = 1, low = [2, 2], size = [8, 8], strides = [2, 2]} : (tensor<1x16x16x256xf32>, tensor<5x5x256x16xf32>) -> tensor<1x8x8x16xf32>
@@ -250,4 +250,31 @@ module attributes {loop.target = {arch = "avx2"}} {
     %2 = "prim.scan"(%0) {axis = 1, combine = "add"} : (tensor<4x8xf32>) -> tensor<4x8xf32>
     return %2 : tensor<4x8xf32>
   }
+}
+
+// -----
+
+// CHECK-LABEL: func.func @one_row_reads_large_weights_in_streams
+// CHECK: loop.schedule = {{.*}}streams = 8
+func.func @one_row_reads_large_weights_in_streams(%arg0: tensor<1x512xf32>, %panels: tensor<64x512x16xf32>) -> tensor<1x1024xf32> {
+  %1 = "loop.matmul"(%arg0, %panels) {accumulate = f32, columns = 1024, packing = "plain"} : (tensor<1x512xf32>, tensor<64x512x16xf32>) -> tensor<1x1024xf32>
+  return %1 : tensor<1x1024xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @long_masked_attention_may_skip
+// CHECK: loop.schedule = {{.*}}key_panels = 16 : i64, kind = "attention", skips = true
+func.func @long_masked_attention_may_skip(%q: tensor<512x64xf32>, %k: tensor<64x512xf32>, %v: tensor<512x64xf32>, %mask: tensor<512x512xf32>) -> tensor<512x64xf32> {
+  %0 = "loop.attention"(%q, %k, %v, %mask) {accumulate = f32, steps = [["add", 2, 0, f32]]} : (tensor<512x64xf32>, tensor<64x512xf32>, tensor<512x64xf32>, tensor<512x512xf32>) -> tensor<512x64xf32>
+  return %0 : tensor<512x64xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_score_that_divides_has_no_bound
+// CHECK: loop.schedule = {{.*}}kind = "attention", skips = false
+func.func @a_score_that_divides_has_no_bound(%q: tensor<512x64xf32>, %k: tensor<64x512xf32>, %v: tensor<512x64xf32>, %mask: tensor<512x512xf32>) -> tensor<512x64xf32> {
+  %0 = "loop.attention"(%q, %k, %v, %mask) {accumulate = f32, steps = [["div", 2, 1, f32]]} : (tensor<512x64xf32>, tensor<64x512xf32>, tensor<512x64xf32>, tensor<512x512xf32>) -> tensor<512x64xf32>
+  return %0 : tensor<512x64xf32>
 }

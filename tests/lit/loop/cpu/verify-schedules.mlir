@@ -78,7 +78,7 @@ module attributes {loop.target = {arch = "avx2"}} {
     ^bb0(%arg1: tensor<12x16xf32>, %arg2: tensor<1x16x16xf32>):
       %2 = "loop.matmul"(%arg1, %arg2) {accumulate = f32, columns = 16, packing = "plain"} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
       "prim.yield"(%2) : (tensor<12x16xf32>) -> ()
-    }) {loop.schedule = {block_tiles = 8, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = false, sums_in_flight = 8, tap_step = 1, tile = [7, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
+    }) {loop.schedule = {block_tiles = 8, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = 0, streams = 1, sums_in_flight = 8, tap_step = 1, tile = [7, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
     return %1 : tensor<12x16xf32>
   }
 }
@@ -93,7 +93,7 @@ module attributes {loop.target = {arch = "avx2"}} {
     ^bb0(%arg1: tensor<12x16xf32>, %arg2: tensor<1x16x16xf32>):
       %2 = "loop.matmul"(%arg1, %arg2) {accumulate = f32, columns = 16, packing = "plain"} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
       "prim.yield"(%2) : (tensor<12x16xf32>) -> ()
-    }) {loop.schedule = {block_tiles = 8, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = false, sums_in_flight = 8, tap_step = 1, tile = [6, 1], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
+    }) {loop.schedule = {block_tiles = 8, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = 0, streams = 1, sums_in_flight = 8, tap_step = 1, tile = [6, 1], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
     return %1 : tensor<12x16xf32>
   }
 }
@@ -108,7 +108,7 @@ module attributes {loop.target = {arch = "avx2"}} {
     ^bb0(%arg1: tensor<12x16xf32>, %arg2: tensor<1x16x16xf32>):
       %2 = "loop.matmul"(%arg1, %arg2) {accumulate = f32, columns = 16, packing = "plain"} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
       "prim.yield"(%2) : (tensor<12x16xf32>) -> ()
-    }) {loop.schedule = {block_tiles = 8, depth_step = 8, epilogue = "registers", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = false, sums_in_flight = 8, tap_step = 1, tile = [6, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
+    }) {loop.schedule = {block_tiles = 8, depth_step = 8, epilogue = "registers", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = 0, streams = 1, sums_in_flight = 8, tap_step = 1, tile = [6, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
     return %1 : tensor<12x16xf32>
   }
 }
@@ -123,7 +123,7 @@ module attributes {loop.target = {arch = "avx2"}} {
     ^bb0(%arg1: tensor<12x16xf32>, %arg2: tensor<1x16x16xf32>):
       %2 = "loop.matmul"(%arg1, %arg2) {accumulate = f32, columns = 16, packing = "plain"} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
       "prim.yield"(%2) : (tensor<12x16xf32>) -> ()
-    }) {loop.schedule = {block_tiles = 100000, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = false, sums_in_flight = 8, tap_step = 1, tile = [6, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
+    }) {loop.schedule = {block_tiles = 100000, depth_step = 16, epilogue = "stack", epilogue_unroll = 2, grain = 3000, items_per_thread = 0, kind = "gemm", prefetch = 0, streams = 1, sums_in_flight = 8, tap_step = 1, tile = [6, 2], transpose_panels = false, unroll = 4, unroll_taps = true}} : (tensor<12x16xf32>, tensor<1x16x16xf32>) -> tensor<12x16xf32>
     return %1 : tensor<12x16xf32>
   }
 }
