@@ -2,8 +2,8 @@
 
 // The image is not copied: each of a row's 9 pointers is to a pixel or to the zeros.
 // CHECK-LABEL: define {{.*}}@conv0.1(
-// CHECK-COUNT-9: select {{.*}}ptr @zeros
-// CHECK-NOT: {{@zeros|memcpy|x float>}}
+// CHECK-COUNT-9: = select {{.*}}<4 x ptr>
+// CHECK-NOT: {{memcpy|x float>}}
 // CHECK: call void @tile.float.6x2.
 // CHECK: define {{.*}}@tile.float.6x2.
 // CHECK-NOT: @zeros
