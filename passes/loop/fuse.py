@@ -51,12 +51,11 @@ def fuse(module: Module, *, max_ops: int = 96) -> None:
     contraction takes the elementwise operations after it as its epilogue. A matmul packs its own right side.
     A `prim.dot` or `prim.conv` stays as it is, for `pack-weights` or `tile-contractions`.
     """
+    max_ops, is_for_cpu = min(max_ops, LONGEST_CHAIN - _BEYOND_MAX_OPS), isinstance(target_of(module), CpuTarget)
     for function in module.functions.values():
         if is_mixed_precision(function.body):
             _skip_roundings(function.body)
-        _Fuser(min(max_ops, LONGEST_CHAIN - _BEYOND_MAX_OPS), isinstance(target_of(module), CpuTarget)).run(
-            function.body
-        )
+        _Fuser(max_ops, is_for_cpu).run(function.body)
 
 
 def _skip_roundings(body: Region) -> None:
@@ -87,6 +86,8 @@ class _Read(NamedTuple):
     """Data or padding decides whether an element is read."""
     of_scores: bool = False
     """It is for a step of attention, whose last two loops are over the queries and the keys."""
+    respelling: tuple[dims.Dim, dims.Dim] = (1, 1)
+    """One number as the loops spell it and as the value does, if a check between them has found the two equal."""
 
     @property
     def spans_scores(self) -> bool:
@@ -99,8 +100,9 @@ class _Read(NamedTuple):
         return self.loops[: indexing.depth_inside(self.at)]
 
     def repeats(self, value: Value) -> bool:
-        visits = dims.product(loop.count for loop in self.enclosing)
-        return self.scattered or not dims.known_le(visits, dims.product(value.shape))
+        visits, size = dims.product(loop.count for loop in self.enclosing), dims.product(value.shape)
+        outer, inner = self.respelling
+        return self.scattered or not (dims.known_le(visits, size) or dims.known_le(visits * inner, size * outer))
 
 
 @dataclass
@@ -195,6 +197,7 @@ class _Fuser:
             found = [read] * len(op.operands)
         elif isinstance(kind, View):
             one_to_one = read.one_to_one and kind.result_index is not None
+            read = read._replace(respelling=_respelling(op)) if kind is ASSUME_SHAPE else read
             found = [read._replace(at=kind.source_index(op, index), one_to_one=one_to_one)]
         elif kind is PAD:
             found = [_Read(nest, at, read.loops, scattered=True) for at in (indexing.pad_source(op, index)[0], ())]
@@ -243,6 +246,10 @@ class _Fuser:
             base = value
         self.in_memory.add(base)
         return _Read(nest, index, loops, scattered=True)
+
+
+def _respelling(assumption: Operation) -> tuple[dims.Dim, dims.Dim]:
+    return dims.product(assumption.result.shape), dims.product(assumption.operands[0].shape)
 
 
 def _is_light(op: Operation) -> bool:

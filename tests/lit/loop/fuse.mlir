@@ -295,3 +295,34 @@ func.func @strings_stay_outside_kernels(%arg0: tensor<2x!tf_type.string>) -> ten
   %0 = "prim.concat"(%arg0, %arg0) {axis = 0 : i64} : (tensor<2x!tf_type.string>, tensor<2x!tf_type.string>) -> tensor<4x!tf_type.string>
   return %0 : tensor<4x!tf_type.string>
 }
+
+// -----
+
+// A check has shown that the two inputs have one batch size, so no row is looked up twice.
+// CHECK-LABEL: func.func @fusion_goes_past_an_assumed_shape
+// CHECK-NEXT: "loop.kernel"
+// CHECK-NOT: "loop.kernel"
+// CHECK: "prim.gather"
+// CHECK-NEXT: "prim.assume_shape"
+// CHECK-NEXT: "prim.add"
+func.func @fusion_goes_past_an_assumed_shape(%table: tensor<100x8xf32>, %ids: tensor<?xi32, #gk.dims<[m]>>, %x: tensor<?x8xf32, #gk.dims<[n, 8]>>) -> tensor<?x8xf32, #gk.dims<[n, 8]>> {
+  %0 = "prim.gather"(%table, %ids) {axis = 0 : i64, batch_dims = 0 : i64} : (tensor<100x8xf32>, tensor<?xi32, #gk.dims<[m]>>) -> tensor<?x8xf32, #gk.dims<[m, 8]>>
+  %1 = "prim.assume_shape"(%0) {shape = [#gk.dim<n>, 8]} : (tensor<?x8xf32, #gk.dims<[m, 8]>>) -> tensor<?x8xf32, #gk.dims<[n, 8]>>
+  %2 = "prim.add"(%1, %x) : (tensor<?x8xf32, #gk.dims<[n, 8]>>, tensor<?x8xf32, #gk.dims<[n, 8]>>) -> tensor<?x8xf32, #gk.dims<[n, 8]>>
+  return %2 : tensor<?x8xf32, #gk.dims<[n, 8]>>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @what_an_assumed_shape_repeats_is_stored
+// CHECK-NEXT: "loop.kernel"
+// CHECK: "prim.exp"
+// CHECK: "loop.kernel"
+// CHECK: "prim.assume_shape"
+func.func @what_an_assumed_shape_repeats_is_stored(%row: tensor<?xf32, #gk.dims<[m]>>, %x: tensor<8x?xf32, #gk.dims<[8, n]>>) -> tensor<8x?xf32, #gk.dims<[8, n]>> {
+  %0 = "prim.exp"(%row) : (tensor<?xf32, #gk.dims<[m]>>) -> tensor<?xf32, #gk.dims<[m]>>
+  %1 = "prim.assume_shape"(%0) {shape = [#gk.dim<n>]} : (tensor<?xf32, #gk.dims<[m]>>) -> tensor<?xf32, #gk.dims<[n]>>
+  %2 = "prim.broadcast"(%1) {shape = [8, #gk.dim<n>]} : (tensor<?xf32, #gk.dims<[n]>>) -> tensor<8x?xf32, #gk.dims<[8, n]>>
+  %3 = "prim.add"(%2, %x) : (tensor<8x?xf32, #gk.dims<[8, n]>>, tensor<8x?xf32, #gk.dims<[8, n]>>) -> tensor<8x?xf32, #gk.dims<[8, n]>>
+  return %3 : tensor<8x?xf32, #gk.dims<[8, n]>>
+}
