@@ -82,9 +82,8 @@ def _read_node(stream: BufferedReader, size: int) -> tuple[Proto, Array | None]:
             node = parse(_cut_out(stream, start + size, _CONTENT_FIELDS, cuts))
             if len(cuts) == 1 and _is_constant(node):
                 tensor = node.attr["value"].tensor
-                if (cut := cuts.get(tensor.tensor_content)) and (
-                    array := _read_array(stream, tensor, *cut)
-                ) is not None:
+                cut = cuts.get(tensor.tensor_content)
+                if cut and (array := _read_array(stream, tensor, *cut)) is not None:
                     return node, array
         stream.seek(start)
     return parse(stream.read(size)), None

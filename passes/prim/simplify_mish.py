@@ -37,12 +37,8 @@ def _softplus_of(y: Value) -> Value | None:
     if outer is None or (inner := outer.operands[2].defined_by(SELECT)) is None:
         return None
     (is_high, x, _), (is_low, growth, middle) = outer.operands, inner.operands
-    above, below, exp, log = (
-        is_high.defined_by(LT),
-        is_low.defined_by(LT),
-        growth.defined_by(EXP),
-        middle.defined_by(LOG1P),
-    )
+    above, below = is_high.defined_by(LT), is_low.defined_by(LT)
+    exp, log = growth.defined_by(EXP), middle.defined_by(LOG1P)
     if not (above and below and exp and log):
         return None
     high, low = splat(above.operands[0]), splat(below.operands[1])

@@ -17,7 +17,8 @@ def fold_dilations(module: Module) -> None:
     """Give a convolution between `SpaceToBatchND` and `BatchToSpaceND` their block as its dilations.
 
     That is how TensorFlow's Python spells a dilated convolution, 1-D and separable ones too. With blocks of ones the
-    two are left only to pad and to crop, which `canonicalize` takes into the convolution.
+    two are left only to pad and to crop, which `canonicalize` takes into the convolution. The padded extents then need
+    not be multiples of the block, where TensorFlow would refuse them.
     """
     for op in [op for op in module.walk() if op_type_of(op) == "BatchToSpaceND"]:
         chain = _chain_to(op)

@@ -140,19 +140,8 @@ class _Gemm:
             ahead = Variable(weights.at(taps * count * self.row_bytes))
             with f.loop(first, end, self.tile_rows) as row:
                 tile = sums if self.in_one_stretch else sums.at((row - first) * self.width, self.element)
-                pointers = table.at(row, tap)
-                arguments = (
-                    pointers,
-                    table.pitch,
-                    taps,
-                    k,
-                    count,
-                    weights,
-                    tile,
-                    (tap + k).ne(0),
-                    ahead.get(),
-                    pace,
-                )
+                operands = (table.at(row, tap), table.pitch, taps, k, count, weights)
+                arguments = (*operands, tile, (tap + k).ne(0), ahead.get(), pace)
                 rows, fewer = (end - row).min(self.tile_rows), 0
                 for height in self._heights():
                     with f.when((rows > fewer) & (rows <= height)):

@@ -133,11 +133,8 @@ class Sums:
     def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
         """The operands are the first six of `microkernel`."""
         f, shape, (table, table_stride, taps, first, depth, panel) = self._f, self._shape, operands
-        stride, width, steps = (
-            shape.stride,
-            shape.vectors * shape.lanes,
-            shape.streams if shape.streams > 1 else shape.unroll,
-        )
+        stride, width = shape.stride, shape.vectors * shape.lanes
+        steps = shape.streams if shape.streams > 1 else shape.unroll
         weights, trips, end = Variable(panel), depth // steps, (first + depth) * stride
         apart, advance = (trips, 1) if shape.streams > 1 else (f.const(1), steps)
         with f.loop(0, taps) as tap:

@@ -89,9 +89,8 @@ def with_overlaps(
     )
     limits = b.require_rank(overlap_limit, 0), b.require_rank(score_limit, 0)
     most = dims.minimum(_output_size(b, size), length)
-    return _trimmed(b, select_in_loop(b, expanded(b, scores, 0), lambda best: b.gather(columns, best), most, *limits))[
-        0
-    ]
+    selection = select_in_loop(b, expanded(b, scores, 0), lambda best: b.gather(columns, best), most, *limits)
+    return _trimmed(b, selection)[0]
 
 
 @lowers("CombinedNonMaxSuppression")

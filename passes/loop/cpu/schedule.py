@@ -150,11 +150,8 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
     tile_rows, vectors = tile = _register_tile(packed, target)
     lanes, packs = target.vector_bytes // packed.dtype.size, packed.op is not None
     room = target.l2_bytes // tuning.STRETCHES_IN_L2
-    stretch = max(
-        (tuning.MOST_PACKED_STRETCH_BYTES if packs else min(room, tuning.MOST_STRETCH_BYTES))
-        // (vectors * target.vector_bytes),
-        1,
-    )
+    stretch_bytes = tuning.MOST_PACKED_STRETCH_BYTES if packs else min(room, tuning.MOST_STRETCH_BYTES)
+    stretch = max(stretch_bytes // (vectors * target.vector_bytes), 1)
     tap_step, depth_step = _stretch(product, stretch, max(lanes, tuning.DEPTH_UNROLL) if packs else tuning.DEPTH_UNROLL)
     streams = not packs and not dims.known_le(dims.product(packed.shape[-3:]) * packed.dtype.size, room)
     block_rows = tuning.MOST_BLOCK_ROWS if packs or streams else tuning.BLOCK_ROWS_WITH_SMALL_WEIGHTS
@@ -188,13 +185,8 @@ def _epilogue_unroll(store: Store, column: Loop, width: int, target: CpuTarget) 
         return 1
     places = (f.dim for f in formulas.walk(store.roots) if isinstance(f, Indexed) and not isinstance(f, Accumulated))
     is_regular = not any(strides.is_scattered(strides.lane_stride(place, column, width)) for place in places)
-    if (
-        vectors <= 4
-        and column.count % width == 0
-        and is_regular
-        and store.value.dtype == F32
-        and target.registers >= 8 * vectors
-    ):
+    is_roomy = vectors <= 4 and target.registers >= 8 * vectors
+    if is_roomy and is_regular and column.count % width == 0 and store.value.dtype == F32:
         return vectors
     return _unroll(store.roots, column, target, vectors)
 

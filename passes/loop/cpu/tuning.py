@@ -80,8 +80,8 @@ MOST_TABLE_ENTRIES = 4096
 """The row pointers of a block, for all its taps. They take 32 KiB, the size of a usual L1 cache."""
 ITEMS_FOR_EACH_THREAD = 6
 """Where each block packs its panel again, there are only enough blocks to even out the threads' shares."""
-DEEPEST_IN_REGISTERS = 128
-"""For an epilogue on the registers. Measured on Ice Lake: it saves a fifth at a depth of 16, a twentieth at 128."""
+DEEPEST_IN_REGISTERS = 64
+"""For an epilogue on the registers. On Ice Lake it saves a fifth at a depth of 16; at 128, too little for its code."""
 FEWEST_TILES_IN_REGISTERS = 16
 """That epilogue is written out for each vector of the tile, so a product with no more tiles is not worth the code."""
 LIGHT_EPILOGUE = 8
@@ -146,7 +146,6 @@ MOST_SERIAL_UPDATES = 64
 # The entry function
 
 MOST_OPS_INLINE = 300
-"""LLVM's time grows faster than a function's length, so a longer region becomes a table of steps. In a shorter one
-whose kernels all differ, the table costs more than it saves."""
+"""LLVM's time grows faster than a function's length, so a longer region is worth a table of steps."""
 MOST_ITEMS_INLINE = 24
 """The same for the operands or results of one operation."""
