@@ -9,10 +9,13 @@ graphkiln fails or is wrong on any case. See README.md for the set-up.
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import functools
 import json
 import math
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,15 +31,6 @@ QUIET = {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_O
 PEERS = ("tf", "xla", "ort", "openvino", "litert")
 FORMATS = {"ort": "onnx", "litert": "tflite"}
 """For the peers that read no GraphDef. to_FORMAT.py converts one."""
-AVX2 = {
-    "GRAPHKILN_CPU": "avx2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "OV_CPU_MAX_ISA": "AVX2",
-    # The limit binds only the code that XLA generates, so it must not hand work to YNNPACK.
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
-}
-HELD_TO_AVX2 = ("tf", "xla", "openvino")
-"""ONNX Runtime's MLAS and LiteRT's XNNPACK ask the processor, and can be limited only when they are built."""
 BEST_RATIO = 3
 """No single win counts for more in the geomean."""
 CONVERSION_GIB, CONVERSION_SECONDS = 12, 300
@@ -44,10 +38,23 @@ CONVERSION_GIB, CONVERSION_SECONDS = 12, 300
 Rows: TypeAlias = dict[str, dict[str, Any]]
 
 
+@functools.cache
+def _hiding_avx512() -> dict[str, str]:
+    """The environment in which a peer sees only AVX2."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    preload = {"LD_PRELOAD": f"{folder}/hide_avx512.so"}
+    subprocess.run(["cc", "-shared", "-fPIC", HERE / "hide_avx512.c", "-o", preload["LD_PRELOAD"]], check=True)
+    if subprocess.run([sys.executable, "-c", ""], env=os.environ | preload, check=False).returncode:
+        sys.exit(1)  # it has said why
+    return preload
+
+
 class Worker(contextlib.AbstractContextManager["Worker"]):
     def __init__(self, engine: str, options: argparse.Namespace, cache: Path) -> None:
         is_ours = engine.startswith("graphkiln")
         settings = Settings(options.precision, options.seconds, options.warm_cache, options.unknown or "none")
+        held = {"GRAPHKILN_CPU": "avx2"} if options.avx2 and is_ours else _hiding_avx512() if options.avx2 else {}
         self._process = subprocess.Popen(
             [sys.executable if is_ours else options.peer_python, HERE / "engines.py", json.dumps(settings)],
             stdin=subprocess.PIPE,
@@ -55,7 +62,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             stderr=None if is_ours else subprocess.DEVNULL,
             text=True,
             bufsize=1,
-            env=os.environ | QUIET | (AVX2 if options.avx2 else {}) | {"GRAPHKILN_CACHE_DIR": str(cache / engine)},
+            env=os.environ | QUIET | held | {"GRAPHKILN_CACHE_DIR": str(cache / engine)},
         )
 
     def ask(self, request: str) -> dict[str, Any]:
@@ -159,13 +166,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, help="of one engine's round; default 0.3, or 0.05 in those two modes")
     parser.add_argument("--peer-python", default=sys.executable)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
-    parser.add_argument("--avx2", action="store_true", help="hold all to AVX2, and leave out those that cannot be")
+    parser.add_argument("--avx2", action="store_true", help="hold every engine to AVX2")
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--warm-cache", action="store_true", help="load each case once before, with compile caches on")
     modes.add_argument("--unknown", choices=["batch", "all"], help="race unknown dimensions against static ones")
     modes.add_argument("--kernels", action="store_true", help="many small cases: one process for each engine")
     options = parser.parse_args()
-    peers = () if options.unknown else HELD_TO_AVX2 if options.avx2 else PEERS
+    peers = () if options.unknown else PEERS
     default = ["graphkiln-unknown", "graphkiln-static"] if options.unknown else ["graphkiln", *peers]
     options.engines = options.engines.split(",") if options.engines else default
     if strangers := [e for e in options.engines if e not in LOADERS or not (e in peers or e.startswith("graphkiln"))]:
