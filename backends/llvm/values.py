@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -82,6 +82,13 @@ class Val:
             return self if self.lanes == 1 else self.f.emit(f"extractelement {self}, i32 {lanes[0]}", self.element)
         second = other or f"{self.type} poison"
         return self.f.emit(f"shufflevector {self}, {second}, {self.f.vector(lanes, 'i32')}", self.element, len(lanes))
+
+    def fold(self, combine: Callable[[Val, Val], Val], lanes: int = 1) -> Val:
+        """Combine the two halves until only so many lanes are left."""
+        if self.lanes <= lanes:
+            return self
+        half = self.lanes // 2
+        return combine(self.pick(range(half)), self.pick(range(half, 2 * half))).fold(combine, lanes)
 
     def binary(self, opcode: str, other: Operand) -> Val:
         right = self.like(other)

@@ -7,7 +7,7 @@ that are scaled by it; when the greatest changes, the sums are rescaled.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -124,10 +124,8 @@ class _Attention:
                 self._skip_if_weightless(top, row, rows, first, end, done)
             features = self.task.dim(self.feature.count)
             self._multiply(of_keys, self.queries, row, features, self.keys, end - first, self.scores.at(0), False)
-            for step in (
-                self._score,
-                self._weigh,
-            ):  # apart, so that one row's maximum is found while the next is scored
+            # Apart, so that one row's maximum is found while the next is scored.
+            for step in (self._score, self._weigh):
                 with f.loop(0, rows) as number:
                     f.known[self.query] = top + row + number
                     step(number, row + number, first, end)
@@ -172,7 +170,7 @@ class _Attention:
         for place in self._each_vector(number, first, end):
             place.store(score := self._score_of(place.load("float", self.lanes)))
             greatest.set(greatest.get().max(score))
-        self.greatest.at(row).store(after := _across_lanes(greatest.get(), Val.max))
+        self.greatest.at(row).store(after := greatest.get().fold(Val.max))
         with self.f.when(after > before):
             scale = exp_nonpositive((before - after).splat(self.lanes))
             places = [self.totals.at(row), *(self.sums.at(row, at) for at in range(0, self.sums.pitch, self.lanes))]
@@ -180,10 +178,8 @@ class _Attention:
                 place.store(place.load("float", self.lanes) * scale)
 
     def _weigh(self, number: Val, row: Val, first: Val, end: Val) -> None:
-        greatest, total = (
-            self.greatest.at(row).load("float").splat(self.lanes),
-            Variable(self.f.const(0, "float", self.lanes)),
-        )
+        greatest = self.greatest.at(row).load("float").splat(self.lanes)
+        total = Variable(self.f.const(0, "float", self.lanes))
         for place in self._each_vector(number, first, end):
             place.store(weight := exp_nonpositive(place.load("float", self.lanes) - greatest))
             total.set(total.get() + weight)
@@ -192,7 +188,7 @@ class _Attention:
     def _skip_if_weightless(self, top: Val, row: Val, rows: Val, first: Val, end: Val, done: str) -> None:
         """Jump to `done` if every weight is 0 even for the extreme products, and no value could make a NaN of that."""
         f, needed = self.f, self.f.label()
-        largest = _across_lanes(self.largest.get(), Val.max).bitcast("float")
+        largest = self.largest.get().fold(Val.max).bitcast("float")
         bound = largest * largest * self.task.dim(2 * self.feature.count).convert("sitofp", "float")
         f.jump(needed, ~(bound < math.inf))
         with f.loop(0, rows) as number:
@@ -208,17 +204,10 @@ class _Attention:
         task, f, evaluator = self.task, self.f, self.task.evaluator
         with f.loop(0, height) as row:
             f.known[self.query] = top + row
-            total = _across_lanes(self.totals.at(row).load("float", self.lanes), Val.__add__)
+            total = self.totals.at(row).load("float", self.lanes).fold(Val.__add__)
             scale = (task.dim(self.key.count) > 0).select(1.0 / total, 0.0)
             evaluator.hoist(self.store.roots)
-            for lanes in evaluator.sweep(
-                self.column, evaluator.widths(self.store.roots, 1), 0, task.dim(self.column.count)
-            ):
+            widths = evaluator.widths(self.store.roots, 1)
+            for lanes in evaluator.sweep(self.column, widths, 0, task.dim(self.column.count)):
                 f.known[self.accumulated] = self.sums.at(row, f.known[self.column]).load("float", lanes) * scale
                 emit_store(task, self.store)
-
-
-def _across_lanes(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
-    while (half := vector.lanes // 2) > 0:
-        vector = combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
-    return vector

@@ -252,8 +252,4 @@ def end_width(loop: Loop, widths: tuple[int, int]) -> int:
 
 
 def _fold(reduction: Reduction, totals: Val, width: int) -> Val:
-    while totals.lanes > width:
-        half = totals.lanes // 2
-        low, high = totals.pick(range(half)), totals.pick(range(half, 2 * half))
-        totals = combine(reduction.combiner, low, high, reduction.dtype)
-    return totals
+    return totals.fold(lambda low, high: combine(reduction.combiner, low, high, reduction.dtype), width)

@@ -106,10 +106,7 @@ class TournamentTree:
 
 
 def _greatest(keys: Val) -> Val:
-    while keys.lanes > 1:
-        half = keys.lanes // 2
-        keys = keys.pick(range(half)).max(keys.pick(range(half, 2 * half)))
-    return keys
+    return keys.fold(Val.max)
 
 
 def _first(flags: Val) -> Val:
