@@ -32,7 +32,7 @@ from graphkiln.dialects.prim.primitive import own_attrs, require
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
-from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F32, U16, U32, U64
@@ -206,6 +206,7 @@ class _Packer:
     def _pack(self, b: PrimBuilder, w: Value, *, rows: Dim | None = None, may_pair: bool = False) -> Value:
         """`rows` are those of the left side."""
         most = self.panel_vectors
+        rows = tuning.MOST_TILE_ROWS if isinstance(rows, Symbol) else rows  # a batch of single rows is often small
         if isinstance(rows, int) and rows <= tuning.MOST_TILE_ROWS and _bytes_exceed(w, self.target.l2_bytes):
             # Memory bounds it, and a second tile would leave the memory idle.
             most = next((n for n in range(most, 1, -1) if tile_rows(n, self.target) >= rows), most)
