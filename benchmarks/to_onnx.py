@@ -1,9 +1,6 @@
 """Convert frozen graphs for ONNX Runtime: to_onnx.py CASE_DIR OUT.onnx [CASE_DIR OUT.onnx ...]"""
 
-import argparse
-import json
 import os
-import sys
 from pathlib import Path
 
 # Otherwise tf2onnx copies the weights before each of its passes, and a 200 MB model exhausts memory.
@@ -12,6 +9,8 @@ os.environ["TF2ONNX_CATCH_ERRORS"] = "FALSE"
 import numpy as np
 import tensorflow as tf
 import tf2onnx
+from converting import convert_each
+from engines import Case
 from tf2onnx.graph import Graph, Node
 from tf2onnx.handler import tf_op
 
@@ -28,27 +27,16 @@ class Erfc:
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def convert(folder: Path, target: Path) -> None:
-    case = json.loads((folder / "case.json").read_text())
-    graph_def = tf.compat.v1.GraphDef.FromString((folder / case["model"]).read_bytes())
-    data = np.load(folder / "data.npz")
-    shapes = {name: data[f"in_{i}"].shape for i, name in enumerate(case["inputs"])}
+def convert(case: Case, target: Path) -> None:
+    graph_def = tf.compat.v1.GraphDef.FromString(case.model.read_bytes())
+    shapes = {name: array.shape for name, array in case.feeds.items()}
     for node in graph_def.node:
         # Old graphs write an unknown shape as a scalar's, which tf2onnx takes at its word.
         if node.op == "Placeholder" and shapes.get(f"{node.name}:0") and not node.attr["shape"].shape.dim:
             node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[f"{node.name}:0"]).as_proto())
-    model, _ = tf2onnx.convert.from_graph_def(
-        graph_def, input_names=case["inputs"], output_names=case["outputs"], opset=18
-    )
+    model, _ = tf2onnx.convert.from_graph_def(graph_def, input_names=case.inputs, output_names=case.outputs, opset=18)
     target.write_bytes(model.SerializeToString())
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("paths", nargs="+", type=Path, metavar="CASE_DIR OUT.onnx")
-    paths = parser.parse_args().paths
-    for folder, target in zip(paths[::2], paths[1::2], strict=True):
-        try:
-            convert(folder, target)
-        except Exception as error:  # the race then shows that ONNX Runtime does not run this case
-            print(f"{folder}: {error}", file=sys.stderr)
+    convert_each(convert, __doc__)

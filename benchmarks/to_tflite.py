@@ -1,10 +1,9 @@
 """Convert frozen graphs for LiteRT, in float32: to_tflite.py CASE_DIR OUT.tflite [CASE_DIR OUT.tflite ...]"""
 
-import argparse
-import sys
 from pathlib import Path
 
 import tensorflow as tf
+from converting import convert_each
 from engines import Case
 
 
@@ -17,11 +16,4 @@ def convert(case: Case, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("paths", nargs="+", type=Path, metavar="CASE_DIR OUT.tflite")
-    paths = parser.parse_args().paths
-    for folder, target in zip(paths[::2], paths[1::2], strict=True):
-        try:
-            convert(Case(folder), target)
-        except Exception as error:  # the race then shows that LiteRT does not run this case
-            print(f"{folder}: {error}", file=sys.stderr)
+    convert_each(convert, __doc__)
