@@ -5,30 +5,23 @@ LLVM takes a tenth of a second over it and needs no GIL, so it works on that whi
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import threading
+from collections.abc import Callable
 
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.pool import emit_pool
 from graphkiln.backends.cpu.python_entry import emit_python_entry
+from graphkiln.runtime.background import in_background
 from graphkiln.runtime.native.image import Code
 
 
 @functools.cache
-def begin_support_code(isa: Isa) -> threading.Thread | None:
-    with contextlib.suppress(RuntimeError):  # the process is ending, or may have no more threads
-        thread = threading.Thread(target=_machine_code, args=(isa,), name="graphkiln-support-code")
-        thread.start()
-        return thread
-    return None
+def begin_support_code(isa: Isa) -> Callable[[], Code]:
+    return in_background(functools.partial(_machine_code, isa))
 
 
 def support_code(isa: Isa) -> Code:
-    """It is made here if no thread has done so, as in a child that was forked meanwhile."""
-    if thread := begin_support_code(isa):
-        thread.join()
-    return _machine_code(isa)
+    return begin_support_code(isa)()
 
 
 @functools.cache

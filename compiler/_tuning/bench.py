@@ -19,7 +19,8 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InternalError, OpError
 from graphkiln.ir.limits import WEIGHT_BYTES
-from graphkiln.passes.loop.tuned import Twins, kernels_in, set_schedules
+from graphkiln.passes.analysis.ownership import kernels_in
+from graphkiln.passes.loop.tuned import Twins, set_schedules
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.host.dispatch import Host
 from graphkiln.runtime.native.executable import NativeExecutable

@@ -16,7 +16,7 @@ from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS
 from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
 from graphkiln.ir import dims
-from graphkiln.ir.core import Operation, Region, Value
+from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.types import TensorType, lives_on_host
 
 
@@ -26,6 +26,10 @@ def operations_in(region: Region) -> Iterator[Operation]:
         yield op
         for inner in op.regions if op.kind is not KERNEL else ():
             yield from operations_in(inner)
+
+
+def kernels_in(function: Function) -> list[Operation]:
+    return [op for op in operations_in(function.body) if op.kind is KERNEL]
 
 
 class LastReads:

@@ -12,10 +12,11 @@ from graphkiln.dialects.loop.target import CpuTarget, Target, target_of
 from graphkiln.ir.core import Function, Module
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.pass_manager import register_pass
+from graphkiln.passes.analysis.ownership import kernels_in
 from graphkiln.passes.loop.cpu import schedule as cpu
 from graphkiln.passes.loop.gpu import schedule as gpu
 from graphkiln.passes.loop.sharing import Generaliser
-from graphkiln.passes.loop.tuned import apply_tuned, kernels_in, set_schedules
+from graphkiln.passes.loop.tuned import apply_tuned, set_schedules
 
 
 @register_pass("schedule")

@@ -8,7 +8,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.nests import Nest, listed_nests
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import SCHEDULE, read_schedule
@@ -16,7 +15,7 @@ from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.text.printer import print_module
-from graphkiln.passes.analysis.ownership import operations_in
+from graphkiln.passes.analysis.ownership import kernels_in
 from graphkiln.passes.loop.sharing import Generaliser, Piece
 
 _DIGITS = 16
@@ -30,10 +29,6 @@ class Twins:
     """A digest of that code and of the target."""
     nests: list[Nest]
     kernels: list[Operation] = field(default_factory=list)
-
-
-def kernels_in(function: Function) -> list[Operation]:
-    return [op for op in operations_in(function.body) if op.kind is KERNEL]
 
 
 def twins_in(function: Function, target: CpuTarget) -> list[Twins]:

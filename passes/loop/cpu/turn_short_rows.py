@@ -14,7 +14,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.types import TensorType
-from graphkiln.passes.analysis.ownership import operations_in
+from graphkiln.passes.analysis.ownership import kernels_in
 from graphkiln.passes.loop.cpu import tuning
 
 
@@ -26,7 +26,7 @@ def turn_short_rows(module: Module) -> None:
     """
     refuse_other_targets(module, CpuTarget)
     for function in module.functions.values():
-        for kernel in [op for op in operations_in(function.body) if op.kind is KERNEL and SCHEDULE not in op.attrs]:
+        for kernel in [op for op in kernels_in(function) if SCHEDULE not in op.attrs]:
             nest, *others = nests_in(body := kernel.regions[0])
             for position in () if others else _worth_turning(nest, body):
                 _turn(kernel, position)
