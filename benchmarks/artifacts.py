@@ -72,7 +72,7 @@ def measure(case: Case, folder: Path, peer_python: str, runs: int) -> bool:
     ours, theirs = (Start(*map(statistics.median, zip(*starts))) for starts in zip(*rounds))
     loaded = gk.load(folder / "model.kiln").run(case.feeds)
     (in_c,) = run_in_c(folder, [case.arrays], [result.dtype for result in loaded])
-    is_right, is_same = case.accepts(loaded, "f32"), all(map(np.array_equal, in_c, loaded))
+    is_right, is_same = case.accepts(loaded), all(map(np.array_equal, in_c, loaded))
     print(f"{case.folder.name}: gk.load {ours}; ONNX Runtime {theirs}")
     print(f"  TensorFlow's answer: {is_right}; the C program's is the same to the bit: {is_same}", flush=True)
     return is_right and is_same and ours.seconds <= theirs.seconds and ours.mib <= theirs.mib

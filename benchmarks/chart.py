@@ -21,7 +21,8 @@ def bars_of(race: Path) -> list[tuple[float, str, str]]:
     bars = []
     for name, engines in json.loads(race.read_text()).items():
         if found := speedup(engines, "graphkiln"):
-            bars.append((found[0], PEERS.get(found[1], found[1]), name))
+            peer, _, mode = found[1].partition(":")
+            bars.append((found[0], f"{PEERS.get(peer, peer)} {mode}".strip(), name))
         else:
             print(f"{name} is not ranked", file=sys.stderr)
     return sorted(bars, reverse=True)

@@ -1,6 +1,7 @@
 """The engines of race.py, and the process that it runs them in: engines.py SETTINGS_JSON
 
-A worker answers each line of its input with one of JSON. `load ENGINE FOLDER` loads a case, and `time ENGINE` times it.
+A worker answers each line of its input with one of JSON. `load ENTRANT FOLDER` loads a case, and `time ENTRANT` times
+it. An entrant is an engine, or ENGINE:MODE.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import argparse
 import functools
 import json
+import math
 import os
 import statistics
 import sys
@@ -19,14 +21,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-BF16_TOLERANCE = 0.05
-"""The relative L2 error allowed against TensorFlow's float32 result."""
+AMP_MODES = ("auto", "int8", "int16", "weights", "bfloat16", "float16")
+"""Those of `gk.Amp`. "weights" is int8 for the weights alone."""
+QUANTISED_MODES = {"ort": ("dynamic", "static", "static7"), "openvino": ("int8",), "litert": ("dynamic", "int8")}
+"""The peers' int8 modes. Each needs a converted model."""
+GUARD_SHARE = 0.8
+"""graphkiln is given this much of a race's tolerance, since the checked input is not one of its samples."""
+SHUFFLED_SAMPLES = 8
 
 Call: TypeAlias = Callable[[], Sequence[Any]]
 
 
 class Settings(NamedTuple):
     precision: str
+    """The race's. A loader finds its entrant's mode here."""
+    tolerance: float
     seconds: float
     caches: bool
     """Whether peers should use their compile caches. graphkiln's is always on, and starts empty."""
@@ -38,27 +47,62 @@ class Case:
 
     def __init__(self, folder: Path) -> None:
         facts, data = json.loads((folder / "case.json").read_text()), np.load(folder / "data.npz")
-        self.folder, self.model = folder, folder / facts["model"]
+        self.folder, self.model, self.task = folder, folder / facts["model"], facts.get("task")
         self.inputs, self.outputs = facts["inputs"], facts["outputs"]
         self.arrays = [data[f"in_{i}"] for i in range(len(self.inputs))]
         self.feeds = dict(zip(self.inputs, self.arrays))
         self._wanted = [data[f"out_{i}"] for i in range(len(self.outputs))]
         self._tolerances = {name: facts[name] for name in ("rtol", "atol")}
 
-    def accepts(self, results: Sequence[Any], precision: str) -> bool:
-        def is_right(got: Any, want: Any) -> bool:
-            if np.shape(got) != want.shape:
-                return False
-            if precision == "f32":
-                return bool(np.allclose(got, want, **self._tolerances))
-            return bool(np.linalg.norm(np.float64(got) - want) <= BF16_TOLERANCE * np.linalg.norm(want))
+    def stacked_feeds(self, file: str) -> list[dict[str, Any]]:
+        with np.load(self.folder / file) as data:
+            stacks = [data[f"in_{i}"] for i in range(len(self.inputs))]
+        return [dict(zip(self.inputs, arrays)) for arrays in zip(*stacks)]
 
-        return all(is_right(got, want) for got, want in zip(results, self._wanted, strict=True))
+    def samples(self) -> list[dict[str, Any]]:
+        """What every engine calibrates on: real inputs if the case has some, or else shuffles of the checked one."""
+        if (self.folder / "calibration.npz").exists():
+            return self.stacked_feeds("calibration.npz")
+        shuffle = np.random.default_rng(0).permutation
+        return [
+            {name: shuffle(x.ravel()).reshape(x.shape) for name, x in self.feeds.items()}
+            for _ in range(SHUFFLED_SAMPLES)
+        ]
+
+    def accepts(self, results: Sequence[Any]) -> bool:
+        """Whether they are TensorFlow's results, but for float32's rounding."""
+        return all(
+            np.shape(got) == want.shape and np.allclose(got, want, **self._tolerances)
+            for got, want in zip(results, self._wanted, strict=True)
+        )
+
+    def deviation(self, results: Sequence[Any]) -> float:
+        """The largest relative L2 error of an output. It is infinite for a wrong shape or a NaN."""
+
+        def of(got: Any, want: Any) -> float:
+            distance = np.linalg.norm(np.asarray(got, np.float64) - want) if np.shape(got) == want.shape else math.inf
+            size = np.linalg.norm(want)
+            return float(distance / size) if size and np.isfinite(distance) else math.inf if distance else 0.0
+
+        return max(of(got, want) for got, want in zip(results, self._wanted, strict=True))
 
 
-def converted_path(folder: Path, format_: str) -> Path:
+def engine_and_mode(entrant: str, precision: str) -> tuple[str, str]:
+    engine, _, mode = entrant.partition(":")
+    usual = precision if precision != "fast" else "auto" if engine.startswith("graphkiln") else "f32"
+    return engine, mode or usual
+
+
+def converted_path(folder: Path, format_: str, mode: str = "f32") -> Path:
     stat = (folder / "model.pb").stat()
-    return Path(tempfile.gettempdir(), f"race-{folder.name}-{stat.st_size}-{stat.st_mtime_ns}.{format_}")
+    stem = f"race-{folder.name}-{stat.st_size}-{stat.st_mtime_ns}-{mode}".removesuffix("-f32")
+    return Path(tempfile.gettempdir(), f"{stem}.{format_}")
+
+
+def amp_of(mode: str, **guard: Any) -> Any:
+    import graphkiln
+
+    return graphkiln.Amp("int8", weights_only=True, **guard) if mode == "weights" else graphkiln.Amp(mode, **guard)
 
 
 def _blurred(array: Any, unknown: str, batch: int) -> list[int | None]:
@@ -75,7 +119,10 @@ def load_graphkiln(case: Case, settings: Settings, dimensions: str = "as saved")
     shapes = None
     if dimensions != "as saved":
         shapes = {name: _blurred(x, unknown, len(case.arrays[0])) for name, x in case.feeds.items()}
-    amp = None if settings.precision == "f32" else "bfloat16"
+    if settings.precision in AMP_MODES:
+        amp = amp_of(settings.precision, samples=case.samples(), tolerance=GUARD_SHARE * settings.tolerance)
+    else:
+        amp = None if settings.precision == "f32" else "bfloat16"
     model = graphkiln.compile(case.model, inputs=case.inputs, outputs=case.outputs, shapes=shapes, amp=amp)
     feeds = case.feeds
     return lambda: model.run(feeds)
@@ -111,31 +158,47 @@ def load_xla(case: Case, settings: Settings) -> Call:
 def load_ort(case: Case, settings: Settings) -> Call:
     import onnxruntime
 
-    if settings.precision != "f32":
+    if settings.precision == "bf16":
         raise NotImplementedError("no automatic bf16")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(converted_path(case.folder, "onnx"), options)
+    session = onnxruntime.InferenceSession(converted_path(case.folder, "onnx", settings.precision), options)
     feeds = case.feeds
     return lambda: session.run(case.outputs, feeds)
 
 
-def load_openvino(case: Case, settings: Settings) -> Call:
-    sys.modules["openvino_telemetry"] = None  # makes OpenVINO use its silent stub
+def import_openvino() -> Any:
+    sys.modules["openvino_telemetry"] = None  # makes OpenVINO and NNCF use their silent stubs
     import openvino
 
-    config = {"INFERENCE_PRECISION_HINT": settings.precision, "PERFORMANCE_HINT": "LATENCY"}
+    return openvino
+
+
+def openvino_model(case: Case) -> Any:
+    """The graph, cut to the case and given its shapes."""
+    inputs = [(name, list(x.shape), x.dtype.type) for name, x in case.feeds.items()]
+    return import_openvino().convert_model(case.model, input=inputs, output=case.outputs)
+
+
+def load_openvino(case: Case, settings: Settings) -> Call:
+    core = import_openvino().Core()
+    is_int8 = settings.precision == "int8"
+    config = {"INFERENCE_PRECISION_HINT": "f32" if is_int8 else settings.precision, "PERFORMANCE_HINT": "LATENCY"}
     config |= {"CACHE_DIR": os.environ["GRAPHKILN_CACHE_DIR"]} if settings.caches else {}
-    feeds = case.feeds
-    try:
-        compiled = openvino.Core().compile_model(case.model, "CPU", config)
-        ports = [compiled.output(name) for name in case.outputs]
-        compiled(feeds)
-    except RuntimeError:  # it may manage once the graph is cut to the case and given its shapes
-        inputs = [(name, list(a.shape), a.dtype.type) for name, a in feeds.items()]
-        model = openvino.convert_model(case.model, input=inputs, output=case.outputs)
-        compiled = openvino.Core().compile_model(model, "CPU", config)
-        feeds, ports = dict(zip(compiled.inputs, case.arrays)), compiled.outputs
+
+    def by_position(model: Any) -> tuple[Any, dict[Any, Any], list[Any]]:
+        compiled = core.compile_model(model, "CPU", config)
+        return compiled, dict(zip(compiled.inputs, case.arrays)), compiled.outputs
+
+    if is_int8:
+        compiled, feeds, ports = by_position(converted_path(case.folder, "xml", "int8"))
+    else:
+        try:
+            compiled, feeds = core.compile_model(case.model, "CPU", config), case.feeds
+            ports = [compiled.output(name) for name in case.outputs]
+            compiled(feeds)
+        except RuntimeError:  # it may manage once the graph is cut to the case
+            compiled, feeds, ports = by_position(openvino_model(case))
     request = compiled.create_infer_request()
 
     def call() -> list[Any]:
@@ -148,9 +211,9 @@ def load_openvino(case: Case, settings: Settings) -> Call:
 def load_litert(case: Case, settings: Settings) -> Call:
     from ai_edge_litert.interpreter import Interpreter
 
-    if settings.precision != "f32":
+    if settings.precision == "bf16":
         raise NotImplementedError("no automatic bf16")
-    path, threads = converted_path(case.folder, "tflite"), len(os.sched_getaffinity(0))
+    path, threads = converted_path(case.folder, "tflite", settings.precision), len(os.sched_getaffinity(0))
     interpreter = Interpreter(model_path=str(path), num_threads=threads)  # it uses XNNPACK by default
     interpreter.allocate_tensors()
     feeds = [(port["index"], x) for port, x in zip(interpreter.get_input_details(), case.arrays, strict=True)]
@@ -177,21 +240,29 @@ LOADERS: dict[str, Callable[[Case, Settings], Call]] = {
 }
 
 
-def _load(engine: str, case: Case, settings: Settings) -> tuple[Call, dict[str, Any]]:
+def _load(entrant: str, case: Case, settings: Settings) -> tuple[Call, dict[str, Any]]:
+    engine, mode = engine_and_mode(entrant, settings.precision)
     started = time.perf_counter()
-    call = LOADERS[engine](case, settings)
+    call = LOADERS[engine](case, settings._replace(precision=mode))
     results = call()
-    return call, {"first_s": time.perf_counter() - started, "right": case.accepts(results, settings.precision)}
+    row = {"first_s": time.perf_counter() - started}
+    if settings.precision == "f32":
+        return call, row | {"right": case.accepts(results)}
+    deviation = case.deviation(results)
+    return call, row | {"right": deviation <= settings.tolerance, "deviation": deviation}
 
 
-def _time(call: Call, seconds: float) -> dict[str, Any]:
+def seconds_a_call(call: Call, seconds: float) -> float:
     times, until = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < until:
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
-    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
-    return {"s": statistics.median(times), "peak_mib": peak}
+    return statistics.median(times)
+
+
+def _peak_mib() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
 
 
 def serve(settings: Settings) -> None:
@@ -199,12 +270,12 @@ def serve(settings: Settings) -> None:
     os.dup2(2, 1)  # the engines' own chatter must not reach the replies
     calls: dict[str, Call] = {}
     for line in sys.stdin:
-        verb, engine, *folder = line.rstrip("\n").split(" ", 2)
+        verb, entrant, *folder = line.rstrip("\n").split(" ", 2)
         try:
             if verb == "load":
-                calls[engine], reply = _load(engine, Case(Path(*folder)), settings)
+                calls[entrant], reply = _load(entrant, Case(Path(*folder)), settings)
             else:
-                reply = _time(calls[engine], settings.seconds)
+                reply = {"s": seconds_a_call(calls[entrant], settings.seconds), "peak_mib": _peak_mib()}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), file=replies)

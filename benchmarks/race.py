@@ -4,6 +4,9 @@ Every peer runs in a process of its own and takes NumPy arrays in and out. Round
 machine's speed hits all engines alike. An engine whose result is wrong is shown but not ranked. Only frozen binary
 graphs are raced, and the first results of ONNX Runtime and LiteRT leave out the conversion to their formats. Exits 1 if
 graphkiln fails or is wrong on any case. See README.md for the set-up.
+
+With `--precision fast`, any arithmetic counts whose error is within `--tolerance`. ENGINE:MODE enters an engine in one
+mode. Without a mode, a peer is in float32 and graphkiln has `Amp("auto")`.
 """
 
 from __future__ import annotations
@@ -24,13 +27,15 @@ import time
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from engines import LOADERS, Settings, converted_path
+from engines import AMP_MODES, LOADERS, QUANTISED_MODES, Settings, converted_path, engine_and_mode
 
 HERE = Path(__file__).resolve().parent
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1"}
 PEERS = ("tf", "xla", "ort", "openvino", "litert")
-FORMATS = {"ort": "onnx", "litert": "tflite"}
-"""For the peers that read no GraphDef. to_FORMAT.py converts one."""
+QUANTISED = [f"{engine}:{mode}" for engine, modes in QUANTISED_MODES.items() for mode in modes]
+FAST = ["graphkiln", "graphkiln:f32", *QUANTISED_MODES, "openvino:bf16", *QUANTISED]
+"""The usual entrants of `--precision fast`."""
+ALSO_FAST = ["tf:bf16", *(f"graphkiln:{mode}" for mode in AMP_MODES)]
 BEST_RATIO = 3
 """No single win counts for more in the geomean."""
 CONVERSION_GIB, CONVERSION_SECONDS = 12, 300
@@ -53,7 +58,9 @@ def _hiding_avx512() -> dict[str, str]:
 class Worker(contextlib.AbstractContextManager["Worker"]):
     def __init__(self, engine: str, options: argparse.Namespace, cache: Path) -> None:
         is_ours = engine.startswith("graphkiln")
-        settings = Settings(options.precision, options.seconds, options.warm_cache, options.unknown or "none")
+        settings = Settings(
+            options.precision, options.tolerance, options.seconds, options.warm_cache, options.unknown or "none"
+        )
         held = {"GRAPHKILN_CPU": "avx2"} if options.avx2 and is_ours else _hiding_avx512() if options.avx2 else {}
         self._process = subprocess.Popen(
             [sys.executable if is_ours else options.peer_python, HERE / "engines.py", json.dumps(settings)],
@@ -77,13 +84,22 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             self._process.communicate()
 
 
-def convert(folders: list[Path], format_: str, python: str) -> None:
+def conversions(engine: str, mode: str) -> list[tuple[str, str, str]]:
+    """The script, format and mode of each step from a GraphDef to the file that the engine reads."""
+    if engine == "ort" and mode != "bf16":
+        return [("to_onnx.py", "onnx", "f32")] + [("quantise_onnx.py", "onnx", mode)] * (mode != "f32")
+    if engine == "litert" and mode != "bf16":
+        return [("to_tflite.py", "tflite", mode)]
+    return [("quantise_openvino.py", "xml", mode)] if (engine, mode) == ("openvino", "int8") else []
+
+
+def convert(folders: list[Path], script: str, format_: str, mode: str, python: str) -> None:
     """Before any engine starts, and under a cap: tf2onnx needs about 40 times a model's size."""
-    targets = {folder: converted_path(folder, format_) for folder in folders}
+    targets = {folder: converted_path(folder, format_, mode) for folder in folders}
     paths = [path for folder, target in targets.items() if not target.exists() for path in (folder, target)]
     if not paths:
         return
-    command = [python, HERE / f"to_{format_}.py", *paths]
+    command = [python, HERE / script, "--mode", mode, *paths]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | QUIET)
     deadline = time.monotonic() + CONVERSION_SECONDS
     while process.poll() is None:
@@ -109,8 +125,9 @@ def race(folder: Path, workers: dict[str, Worker], options: argparse.Namespace) 
 
 def race_group(folders: list[Path], options: argparse.Namespace) -> dict[str, Rows]:
     """Cases that share the engines' processes, and a cache folder that starts empty."""
-    for engine in FORMATS.keys() & options.engines if options.precision == "f32" else ():
-        convert(folders, FORMATS[engine], options.peer_python)
+    steps = (step for entrant in options.engines for step in conversions(*engine_and_mode(entrant, options.precision)))
+    for step in dict.fromkeys(steps):
+        convert(folders, *step, options.peer_python)
     report = {}
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
         cold = {}
@@ -130,9 +147,11 @@ def race_group(folders: list[Path], options: argparse.Namespace) -> dict[str, Ro
 
 
 def speedup(rows: Rows, ours: str) -> tuple[float, str] | None:
-    """How many times as fast as the best other engine, and which that is."""
-    ranked = {engine: row["ms"] for engine, row in rows.items() if "error" not in row and row["right"]}
+    """How many times as fast as the best rival, and which that is. Its own modes are rivals only if it has no other."""
+    ranked = {entrant: row["ms"] for entrant, row in rows.items() if "error" not in row and row["right"]}
     own = ranked.pop(ours, None)
+    if others := [entrant for entrant in rows if entrant.partition(":")[0] != ours.partition(":")[0]]:
+        ranked = {entrant: ranked[entrant] for entrant in others if entrant in ranked}
     return (min(ranked.values()) / own, min(ranked, key=ranked.__getitem__)) if own and ranked else None
 
 
@@ -153,6 +172,7 @@ def show(name: str, rows: Rows, options: argparse.Namespace) -> None:
             continue
         cold = f" (cold {row['cold_s']:5.2f} s)" if row.get("cold_s") else ""
         figures = f"{row['ms']:10.3f} ms  first result {row['first_s']:5.2f} s{cold}  peak {row['peak_mib']:5} MiB"
+        figures += f"  error {row['deviation']:.2g}" if "deviation" in row else ""
         print(f"  {engine:18}{figures}{'' if row['right'] else '  WRONG'}")
     print(f"  {verdict}", flush=True)
 
@@ -160,8 +180,16 @@ def show(name: str, rows: Rows, options: argparse.Namespace) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", type=Path)
-    parser.add_argument("--engines", help=f"some of {','.join(LOADERS)}; the first is ranked against the others")
-    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
+    with_modes = [entrant for entrant in (*FAST, *ALSO_FAST) if ":" in entrant]
+    parser.add_argument(
+        "--engines",
+        help=f"some of {', '.join(LOADERS)}, and with --precision fast of {', '.join(with_modes)}; "
+        "the first is ranked against the others",
+    )
+    parser.add_argument("--precision", choices=["f32", "bf16", "fast"], default="f32")
+    parser.add_argument(
+        "--tolerance", type=float, default=0.05, help="the relative L2 error allowed below f32; default %(default)s"
+    )
     parser.add_argument("--rounds", type=int, help="default 5; 3 with --kernels; 41 with --unknown")
     parser.add_argument("--seconds", type=float, help="of one engine's round; default 0.3, or 0.05 in those two modes")
     parser.add_argument("--peer-python", default=sys.executable)
@@ -172,11 +200,16 @@ def parse_options() -> argparse.Namespace:
     modes.add_argument("--unknown", choices=["batch", "all"], help="race unknown dimensions against static ones")
     modes.add_argument("--kernels", action="store_true", help="many small cases: one process for each engine")
     options = parser.parse_args()
-    peers = () if options.unknown else PEERS
-    default = ["graphkiln-unknown", "graphkiln-static"] if options.unknown else ["graphkiln", *peers]
+    is_fast = options.precision == "fast"
+    if options.unknown:
+        default, allowed = ["graphkiln-unknown", "graphkiln-static"], LOADERS.keys() - PEERS
+    else:
+        default, allowed = (FAST, {*LOADERS, *with_modes}) if is_fast else (["graphkiln", *PEERS], LOADERS.keys())
     options.engines = options.engines.split(",") if options.engines else default
-    if strangers := [e for e in options.engines if e not in LOADERS or not (e in peers or e.startswith("graphkiln"))]:
+    if strangers := [entrant for entrant in options.engines if entrant not in allowed]:
         parser.error(f"cannot race {', '.join(strangers)} in this mode")
+    if not 0 <= options.tolerance < math.inf:
+        parser.error("--tolerance must be a number from 0 up")
     options.rounds = options.rounds or (3 if options.kernels else 41 if options.unknown else 5)
     options.seconds = options.seconds or (0.05 if options.kernels or options.unknown else 0.3)
     frozen = (folder for folder in options.cases if (folder / "model.pb").exists())

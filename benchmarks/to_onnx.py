@@ -27,7 +27,7 @@ class Erfc:
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def convert(case: Case, target: Path) -> None:
+def convert(case: Case, target: Path, _mode: str) -> None:
     graph_def = tf.compat.v1.GraphDef.FromString(case.model.read_bytes())
     shapes = {name: array.shape for name, array in case.feeds.items()}
     for node in graph_def.node:
@@ -39,4 +39,4 @@ def convert(case: Case, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    convert_each(convert, __doc__)
+    convert_each(convert, __doc__, ["f32"])
