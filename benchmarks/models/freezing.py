@@ -25,7 +25,7 @@ def normal(rng: np.random.Generator, *shape: int, scale: float = 1.0) -> NDArray
     return (rng.standard_normal(shape) * scale).astype(np.float32)
 
 
-def write_case(folder: Path, forward: Layer, arrays: list[NDArray[Any]], *, static: bool = True) -> None:
+def write_case(folder: Path, forward: Layer, arrays: list[NDArray[Any]], *, static: bool = True, **facts: str) -> None:
     specs = [tf.TensorSpec(a.shape if static else [None] * a.ndim, a.dtype, f"in_{i}") for i, a in enumerate(arrays)]
     concrete = tf.function(lambda *xs: forward(*xs), autograph=False).get_concrete_function(*specs)
     frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
@@ -41,5 +41,5 @@ def write_case(folder: Path, forward: Layer, arrays: list[NDArray[Any]], *, stat
         "rtol": 1e-3,
         "atol": 1e-4 * max(float(np.abs(o).max()) for o in outputs),
     }
-    (folder / "case.json").write_text(json.dumps(case, indent=1))
+    (folder / "case.json").write_text(json.dumps(case | facts, indent=1))
     print(folder.name, [o.shape for o in outputs], flush=True)
