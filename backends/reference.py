@@ -81,7 +81,7 @@ class _Frame:
 
 
 class ReferenceBackend:
-    pipeline = ""
+    pipeline = "quantize"
     stages: tuple[str, ...] = ()
     target = None
 

@@ -13,6 +13,7 @@ from graphkiln._driver import Compiler, weight_bytes
 from graphkiln._model import Model
 from graphkiln._options import Options, Watcher
 from graphkiln._origin import Settling, Source
+from graphkiln._precision.trials import Trial
 from graphkiln._storage.cache import CacheEntry
 from graphkiln._tuning.request import Tuning
 from graphkiln.backends.backend import Backend
@@ -55,7 +56,7 @@ def build_model(
     if path is None or stamp is None or not is_large:
         imported = functools.partial(_copy_of, _copy_of(loaded))
     else:
-        imported = functools.partial(_read_again, path, lambda: take_stamp() == stamp, selection, compiler)
+        imported = functools.partial(_read_again, path, lambda: take_stamp() == stamp, selection, compiler, report)
     if entry is not None and path is not None:  # a link out of the model's folder keeps a path that is not listed
         folder = path.parent.resolve()
         compiler.resources.files.keyed = frozenset(str(folder / f.parent.name / f.name) for f in entry.key.files[1:])
@@ -87,17 +88,22 @@ def load(source: Any, selection: Selection, compiler: Compiler) -> LoadedModel:
         return load_model(source, selection, permissions)
 
 
-def rewrite(loaded: LoadedModel, compiler: Compiler, source: object = None) -> Report | None:
+def rewrite(
+    loaded: LoadedModel, compiler: Compiler, source: object = None, target: Target | None = None
+) -> Report | None:
     """`Compiler.rewrite`, whose trials each run the model's `init` on state of their own."""
 
-    def trial(module: Module) -> Callable[..., list[Any]]:
+    def trial(module: Module) -> Trial:
         own = compiler.apart(passes={})
-        return own.compile(module, Settling(loaded.saved, own), source).executable.run
+        own.prepare(module, Settling(loaded.saved, own), source)
+        return Trial(own)
 
-    return compiler.rewrite(loaded.module, loaded.inputs, trial)
+    return compiler.rewrite(loaded.module, loaded.inputs, trial, target=target)
 
 
-def prepared_model(source: Any, selection: Selection, options: Options, watcher: Watcher = _NOBODY) -> LoadedModel:
+def prepared_model(
+    source: Any, selection: Selection, options: Options, watcher: Watcher = _NOBODY, target: Target | None = None
+) -> LoadedModel:
     """The model as it is about to be lowered: flat, with calls inlined and read-only variables frozen.
 
     Only `init` and the trials of mixed precision run, so this needs no GPU.
@@ -105,7 +111,7 @@ def prepared_model(source: Any, selection: Selection, options: Options, watcher:
     here = replace(options, target="reference" if options.amp is None else "cpu", arch=None)
     compiler = Compiler(here, Resources(options.file_access(source)))
     loaded = _copy_of(source) if isinstance(source, LoadedModel) else load(source, selection, compiler)
-    rewrite(loaded, compiler, source)
+    rewrite(loaded, compiler, source, target)
     compiler.prepare(loaded.module, Settling(loaded.saved, compiler), source, watcher)
     return loaded
 
@@ -125,7 +131,7 @@ def plan_model(
 ) -> Planned:
     """For this processor, or one `elsewhere`. The source may be a `LoadedModel`."""
     compiler = Compiler(options, Resources(), elsewhere)
-    loaded = prepared_model(source, selection, options, watcher)
+    loaded = prepared_model(source, selection, options, watcher, compiler.backend.target)
     compiler.lower(loaded.module, watcher)
     inputs, outputs = ([port.name for port in ports] for ports in (loaded.inputs, loaded.outputs))
     return Planned(compiler.plan(loaded.module, watcher), compiler.backend, inputs, outputs)
@@ -139,11 +145,13 @@ def _stamp(parts: Callable[[Path], list[Path]], path: Path | None) -> object:
         return None
 
 
-def _read_again(path: Path, is_unchanged: Callable[[], bool], selection: Selection, compiler: Compiler) -> LoadedModel:
+def _read_again(
+    path: Path, is_unchanged: Callable[[], bool], selection: Selection, compiler: Compiler, report: Report | None
+) -> LoadedModel:
     if not is_unchanged():
         raise FailedPreconditionError(f"{path} has changed since it was compiled, so its IR is gone")
     loaded = load(path, selection, compiler)
-    rewrite(loaded, compiler)
+    compiler.rewrite(loaded.module, earlier=report)
     return loaded
 
 

@@ -60,7 +60,7 @@ def compile(
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
     arch: an older level than the machine's own, such as "avx2" or "sm_80".
     tf32: lets a GPU's tensor cores multiply float32, keeping 10 bits of each operand's fraction.
-    amp: "float16", "bfloat16" or a `graphkiln.Amp`, to run in 16 bits where that is safe.
+    amp: "float16", "bfloat16", "int8", "int16" or a `graphkiln.Amp`, to run in fewer bits where that is safe.
     numerics: "strict" turns off every rewrite that changes rounding, such as Winograd's convolution.
     passes: the names of more passes, to run on the tf dialect; or such lists by level: "tf", "prim" and "loop".
     tune: the seconds to spend on timing other schedules for the CPU's kernels. The winners go into the cache, where

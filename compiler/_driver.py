@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
-from graphkiln._amp_guard import CompileTrial, apply_amp
 from graphkiln._custom_ops import bind_callbacks
 from graphkiln._options import Options, Watcher
+from graphkiln._precision.apply import apply_amp
+from graphkiln._precision.trials import PrepareTrial
 from graphkiln.backends.backend import Compiled, claim, open_backend, require_stage
 from graphkiln.dialects.host.calls import leaves_a_request
 from graphkiln.dialects.loop.schedules.records import TUNED
@@ -36,6 +37,7 @@ from graphkiln.runtime.executable import CompileFor, Executable
 from graphkiln.runtime.host.dispatch import Host
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import COMPILING
+from graphkiln.runtime.processor import host_target
 from graphkiln.runtime.state.queue_handlers import Withdrawing
 from graphkiln.runtime.state.resources import Resources
 
@@ -90,6 +92,13 @@ class Compiler:
         options = replace(self.options, py_funcs=self.py_funcs, profile=False, **changes)
         return Compiler(options, Resources(self.resources.files))
 
+    def on_cpu(self) -> Compiler:
+        """One with the same state."""
+        options = replace(self.options, py_funcs=self.py_funcs)
+        return Compiler(
+            options if options.target == "cpu" else replace(options, target="cpu", arch=None), self.resources
+        )
+
     def add_tuned(self, tuned: Mapping[str, Any]) -> None:
         self.options = replace(self.options, tuned={**self.options.tuned, **tuned})
 
@@ -98,15 +107,24 @@ class Compiler:
         if self.options.tuned:
             module.attrs[TUNED] = {**module.attrs.get(TUNED, {}), **self.options.tuned}
 
-    def rewrite(self, module: Module, inputs: Sequence[Port] = (), trial: CompileTrial | None = None) -> Report | None:
-        """Apply the options that change what a graph computes. `trial` serves the guard of mixed precision."""
+    def rewrite(
+        self, module: Module, inputs: Sequence[Port] = (), trial: PrepareTrial | None = None,
+        *, earlier: Report | None = None, target: Target | None = None,
+    ) -> Report | None:  # fmt: skip
+        """Apply the options that change what a graph computes.
+
+        Mixed precision measures with `trial`, and aims at speed on `target`. It repeats an `earlier` choice instead.
+        """
         with COMPILING:
             for function in module.entry_points():  # with no choice made, what the IR says stands
                 if self.options.numerics == STRICT:
                     function.attrs[NUMERICS] = STRICT
                 elif self.options.numerics is not None:
                     function.attrs.pop(NUMERICS, None)
-            report = None if self.options.amp is None else apply_amp(module, self.options.amp, inputs, trial)
+            report = earlier and earlier.repeat(module)
+            if self.options.amp is not None and earlier is None:
+                target = target or self.backend.target or host_target(None)
+                report = apply_amp(module, self.options.amp, inputs, trial, target)
             if "tf" in self.options.passes:
                 with compilation(weight_bytes(module)):
                     self._run(module, "tf-standard-pipeline", _NOBODY)
@@ -123,7 +141,7 @@ class Compiler:
     ) -> Built:
         """Compile `module.main`. This uses the module up, so that weights can be freed as they are packed."""
         self.prepare(module, bind, source, watcher)
-        return self._build(module, watcher, tune)
+        return self.build(module, watcher, tune)
 
     def prepare(
         self, module: Module, bind: BindState | None = None, source: object = None, watcher: Watcher = _NOBODY
@@ -163,7 +181,7 @@ class Compiler:
             return
         init = extract(module, "init")
         keep_only_main(module)
-        self._build(init).executable.run()
+        self.build(init).executable.run()
 
     def text(self, stage: str, prepared: Callable[[], Module], executable: Compiled) -> str:
         """One stage of a function that this has compiled. `prepared` gives a new copy of it, after `prepare`."""
@@ -176,7 +194,8 @@ class Compiler:
                 self._lower(module, _NOBODY)
             return print_module(module)
 
-    def _build(self, module: Module, watcher: Watcher = _NOBODY, tune: Tune | None = None) -> Built:
+    def build(self, module: Module, watcher: Watcher = _NOBODY, tune: Tune | None = None) -> Built:
+        """The rest of `compile`, for a prepared module."""
         with COMPILING:
             self.lower(module, watcher)
             main = module.main
@@ -221,7 +240,7 @@ class Compiler:
                 argument.type = type_
             sources = {position: constant_op(array) for position, array in constants.items()}
             module.functions["main"] = bind_arguments(module.main, sources)
-            return self._build(module).executable
+            return self.build(module).executable
 
 
 def weight_bytes(module: Module) -> int:

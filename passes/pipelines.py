@@ -63,6 +63,7 @@ register_pipeline(
     "cpu-kernels",
     [
         "target-cpu",
+        "quantize",
         "fuse-attention",
         "pack-weights",
         "shorten-sorts",
@@ -78,6 +79,7 @@ register_pipeline(
     "gpu-kernels",
     [
         "target-gpu",
+        "quantize",
         "expand-composites",
         "count-iterations",
         "fuse-attention",

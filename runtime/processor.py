@@ -22,6 +22,8 @@ _X86_FEATURES = {
     "avx2": {"avx2", "fma", "f16c", "bmi2"},
     "baseline": set(),
 }
+INT8_DOT_FEATURES = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
+"""By LLVM's names."""
 
 
 def default_arch() -> str | None:
@@ -33,8 +35,9 @@ def host_target(arch: str | None) -> CpuTarget:
     """This processor, or the narrower level `arch` of it."""
     from graphkiln.dialects.loop.target import USUAL_L2_BYTES, CpuTarget
 
-    has_bf16 = arch is None and _level(arch) == "avx512" and "avx512bf16" in _described()[1]
-    return CpuTarget(_level(arch), _l2_bytes() or USUAL_L2_BYTES, has_bf16)
+    level, extras = _level(arch), _described()[1] if arch is None else frozenset()
+    has_bf16 = level == "avx512" and "avx512bf16" in extras
+    return CpuTarget(level, _l2_bytes() or USUAL_L2_BYTES, has_bf16, INT8_DOT_FEATURES.get(level) in extras)
 
 
 def host_identity(arch: str | None) -> str:

@@ -75,7 +75,10 @@ def source_options(command: Command) -> Command:
 def amp_options(command: Command) -> Command:
     """The flags of mixed precision. The command gets `amp`: a `gk.Amp`, or None."""
 
-    @click.option("--amp", type=click.Choice(["float16", "bfloat16"]), help="Use mixed precision.")
+    @click.option(
+        "--amp", type=click.Choice(["float16", "bfloat16", "int8", "int16", "auto"]), help="Use mixed precision."
+    )
+    @click.option("--amp-weights-only", is_flag=True, help="Narrow only the weights and the embedding tables.")
     @click.option("--amp-keep", multiple=True, metavar="PATTERN,...", help="Nodes or scopes to keep in float32.")
     @click.option("--amp-sample", multiple=True, metavar="FILE.npz", help="Inputs on which results must stay right.")
     @click.option(
@@ -83,15 +86,23 @@ def amp_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def wrapper(
-        amp: str | None, amp_keep: Sequence[str], amp_sample: Sequence[str], amp_tolerance: float | None, **rest: Any
-    ) -> None:
+        amp: str | None, amp_weights_only: bool, amp_keep: Sequence[str], amp_sample: Sequence[str],
+        amp_tolerance: float | None, **rest: Any,
+    ) -> None:  # fmt: skip
         if amp is None and (amp_keep or amp_sample):
             raise click.UsageError("--amp-keep and --amp-sample need --amp")
+        if amp is None and amp_weights_only:
+            raise click.UsageError("--amp-weights-only needs --amp")
+        if amp == "auto" and not amp_sample:
+            raise click.UsageError("--amp auto needs --amp-sample")
         if amp_tolerance is not None and not amp_sample:
             raise click.UsageError("--amp-tolerance needs --amp-sample")
         chosen = None
         if amp is not None:
-            chosen = graphkiln.Amp(amp, keep_float32=split_names(amp_keep), samples=list(map(read_archive, amp_sample)))
+            samples = list(map(read_archive, amp_sample))
+            chosen = graphkiln.Amp(
+                amp, keep_float32=split_names(amp_keep), samples=samples, weights_only=amp_weights_only
+            )
             chosen = chosen if amp_tolerance is None else replace(chosen, tolerance=amp_tolerance)
         command(amp=chosen, **rest)
 

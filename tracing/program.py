@@ -11,6 +11,7 @@ from typing import Any
 from graphkiln._amp import warn_if_no_faster
 from graphkiln._driver import Compiler
 from graphkiln._options import Options  # pickles of traced functions name it here
+from graphkiln._precision.trials import Trial
 from graphkiln._tracing.callees.traced import Traced
 from graphkiln._tracing.conversion import as_array
 from graphkiln._tracing.errors import misuse
@@ -86,7 +87,7 @@ class CompiledTrace:
             self._promoted = promote_variables(module)
             self._prepared = module.clone()
 
-    def _trial(self, module: Module) -> Callable[..., list[Array]]:
+    def _trial(self, module: Module) -> Trial:
         values: list[Array | None] = []
 
         def bind(module: Module) -> None:
@@ -95,8 +96,8 @@ class CompiledTrace:
             if not all(map(is_read_only, shared)):
                 raise misuse("samples cannot be tried on a function that assigns to variables and has other effects")
 
-        run = self._compiler.compile(module, bind).executable.run
-        return lambda *arrays: run(*arrays, *values)
+        self._compiler.prepare(module, bind)
+        return Trial(self._compiler, values)
 
 
 def _with_tapes(run: Callable[..., list[Any]], keeps: bool) -> Callable[..., list[Any]]:

@@ -12,7 +12,7 @@ from graphkiln.backends.llvm.parts import PartedModule
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.runtime.native.toolchain import Machine
-from graphkiln.runtime.processor import host_target
+from graphkiln.runtime.processor import INT8_DOT_FEATURES, host_target
 
 _X86_CPUS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "baseline": "x86-64"}
 
@@ -28,7 +28,8 @@ class Isa(CpuTarget):
     def new_module(self) -> PartedModule:
         bits = 8 * self.vector_bytes
         attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "probe-stack"="inline-asm"'
-        return PartedModule(attributes, native_half=self.arch != "baseline", native_bfloat=self.has_bf16)
+        is_modern = self.arch != "baseline"
+        return PartedModule(attributes, native_half=is_modern, native_bfloat=self.has_bf16, native_fma=is_modern)
 
     def float_mode(self, f: Function) -> Val:
         if not self.is_x86:
@@ -71,7 +72,7 @@ def host_machine(arch: str | None) -> Machine:
     """This processor with all its features, or with only those of the level `arch`."""
     triple, cpu, level = llvm.get_process_triple(), llvm.get_host_cpu_name(), host_target(arch).arch
     if level == "neon":
-        return Machine(triple, cpu, "+neon")
+        return Machine(triple, cpu, "+neon" + _extras(host_target(arch)))
     return (
         Machine(triple, _X86_CPUS[level], "") if arch else Machine(triple, cpu, llvm.get_host_cpu_features().flatten())
     )
@@ -80,8 +81,13 @@ def host_machine(arch: str | None) -> Machine:
 def linux_machine(target: CpuTarget) -> Machine:
     """For a processor that need not be this one."""
     if target.arch == "neon":
-        return Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
-    return Machine("x86_64-unknown-linux-gnu", _X86_CPUS[target.arch], "+avx512bf16" * target.has_bf16)
+        return Machine("aarch64-unknown-linux-gnu", "generic", "+neon" + _extras(target))
+    return Machine("x86_64-unknown-linux-gnu", _X86_CPUS[target.arch], _extras(target).removeprefix(","))
+
+
+def _extras(target: CpuTarget) -> str:
+    dot = INT8_DOT_FEATURES.get(target.arch) if target.has_int8_dot else None
+    return ",+avx512bf16" * target.has_bf16 + (f",+{dot}" if dot else "")
 
 
 def isa_of(target: CpuTarget, machine: Machine) -> Isa:

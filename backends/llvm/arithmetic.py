@@ -5,12 +5,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.elementary import POLYNOMIAL_FUNCTIONS
 from graphkiln.backends.llvm.formats import from_memory, memory_type, register_type, rounded, to_memory
 from graphkiln.backends.llvm.ranged import RANGED_FUNCTIONS
 from graphkiln.backends.llvm.values import Val, bits_of, unify
 from graphkiln.ir.types import BOOL, I32, DType
+
+_ROUNDS_TO_UNITS = 1.5 * 2**23
+"""A float32 that this is added to keeps no fraction, and has its integer in the lowest bits."""
 
 _COMMON: dict[str, Callable[..., Val]] = {
     "add": operator.add,
@@ -29,6 +34,7 @@ _FLOAT: dict[str, Callable[..., Val]] = {
     **_COMMON,
     "abs": abs,
     "div": operator.truediv,
+    "fma": lambda *operands: _fused_multiply_add(*operands),
     "lt": operator.lt,
     "le": operator.le,
     "max": lambda a, b: b.ne(b).select(b, a.max(b)),
@@ -58,6 +64,13 @@ def float_op(name: str, *operands: Val) -> Val:
     if name == "sigmoid":
         return 1.0 / (call_libm("exp", -x) + 1.0)
     return call_libm(name, *operands)
+
+
+def _fused_multiply_add(x: Val, factor: Val, addend: Val) -> Val:
+    if x.f.module.native_fma:
+        return x.intrinsic("fma", factor, addend)
+    x, factor, addend = (operand.convert("fpext", "double") for operand in (x, factor, addend))
+    return (x * factor + addend).convert("fptrunc", "float")
 
 
 def call_libm(name: str, *operands: Val) -> Val:
@@ -132,6 +145,12 @@ def cast(x: Val, source: DType, target: DType) -> Val:
     if target.kind == "u" and target.size == 8:
         x = (x >= limit).select(x - 2 * limit, x)
     return (abs(x) < limit).select(x, -limit).convert("fptosi", via).resize(element, signed=True)
+
+
+def saturate(x: Val, source: DType, target: DType) -> Val:
+    limits = np.iinfo(target.numpy)
+    clamped = x.like(limits.min).max(x).min(limits.max)
+    return (clamped + _ROUNDS_TO_UNITS).bitcast("i32").convert("trunc", register_type(target))
 
 
 def bitcast(x: Val, source: DType, target: DType) -> Val:

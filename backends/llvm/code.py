@@ -205,13 +205,16 @@ class Function:
 
 
 class Module:
-    """`attributes` go on every function. The flags say which 16-bit floats the target converts in hardware."""
+    """`attributes` go on every function. The flags say what the target has in hardware."""
 
-    def __init__(self, attributes: str = "", *, native_half: bool = False, native_bfloat: bool = False) -> None:
+    def __init__(
+        self, attributes: str = "", *, native_half: bool = False, native_bfloat: bool = False, native_fma: bool = True
+    ) -> None:
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
         self.native_half = native_half
         self.native_bfloat = native_bfloat
+        self.native_fma = native_fma
         self._attributes = attributes
         self._declarations: dict[str, str] = {}
         self._zero_bytes = 0

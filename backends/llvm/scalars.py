@@ -12,6 +12,8 @@ from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir.types import DType
 
+_CONVERSIONS = {"cast": arithmetic.cast, "bitcast": arithmetic.bitcast, "saturate": arithmetic.saturate}
+
 
 def apply_scalar(name: str, operands: Sequence[Val], source: DType, result: DType) -> Val:
     """`source` is the element type of the last operand."""
@@ -23,8 +25,8 @@ def apply_scalar(name: str, operands: Sequence[Val], source: DType, result: DTyp
         return operands[0]
     if source.kind == "c":
         return complex_op(name, *operands)
-    if name in ("cast", "bitcast"):
-        return (arithmetic.cast if name == "cast" else arithmetic.bitcast)(operands[0], source, result)
+    if name in _CONVERSIONS:
+        return _CONVERSIONS[name](operands[0], source, result)
     if source.is_float:
         return rounded(arithmetic.float_op(name, *operands), result)
     return arithmetic.integer_op(name, *operands, signed=source.kind == "i")

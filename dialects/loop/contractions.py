@@ -15,12 +15,13 @@ import numpy as np
 from graphkiln.dialects.loop.tiled import TILED
 from graphkiln.dialects.loop.winograd import TILE_SIZES, tile_counts
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.convolving import unpadded_axes
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
-from graphkiln.ir.types import BF16, F32, F64, U32, U64, DType, TensorType
+from graphkiln.ir.types import BF16, F16, F32, F64, I8, I16, I32, U8, U16, U32, U64, DType, TensorType
 
 MOST_TAPS = 2048
 """A convolution keeps a pointer for each tap on the stack."""
@@ -40,16 +41,25 @@ def _bf16_halves(pairs: Array) -> list[Array]:
     return [(pairs << 16).view(np.float32), (pairs & 0xFFFF0000).view(np.float32)]
 
 
-def _f32_halves(pairs: Array) -> list[Array]:
-    return [half.astype(np.uint32).view(np.float32) for half in (pairs, pairs >> 32)]
+def _parts_of(dtype: DType) -> Callable[[Array], list[Array]]:
+    return lambda elements: list(np.moveaxis(np.ascontiguousarray(elements)[..., None].view(dtype.numpy), -1, 0))
 
 
 PLAIN, BF16_PAIRS, F32_PAIRS = "plain", "bf16x2", "f32x2"
+I8_QUADS, I8_PAIRS, I16_PAIRS = "i8x4", "i8x2", "i16x2"
 PACKINGS = {
-    PLAIN: Packing(1, ((F32, F32, F32), (F64, F64, F64)), lambda elements: [elements]),
+    PLAIN: Packing(1, ((F64, F64, F64), *((F32, weight, F32) for weight in (F32, F16, BF16, I8))), lambda all_: [all_]),
     BF16_PAIRS: Packing(2, ((BF16, U32, F32),), _bf16_halves),
-    F32_PAIRS: Packing(2, ((F32, U64, F32),), _f32_halves),
+    F32_PAIRS: Packing(2, ((F32, U64, F32),), _parts_of(F32)),
+    I8_QUADS: Packing(4, ((U8, U32, I32), (I8, U32, I32)), _parts_of(I8)),
+    I8_PAIRS: Packing(2, ((I16, U16, I32),), _parts_of(I8)),
+    I16_PAIRS: Packing(2, ((I16, U32, I32),), _parts_of(I16)),
 }
+
+
+def lane_bytes(packed: Value) -> int:
+    """What an element of a panel takes of a vector. One of fewer than 32 bits is widened as it is loaded."""
+    return max(packed.dtype.size, 4)
 
 
 def _unpack(packed: Array, columns: int, packing: str) -> Array:
@@ -78,7 +88,9 @@ def _matmul_type(a: Value, packed: Value, *, columns: Dim, packing: str, accumul
 
 
 def _matmul(a: Array, packed: Array, *, columns: int, packing: str, accumulate: DType) -> Any:
-    return DOT.evaluate(a.astype(accumulate.numpy, copy=False), _unpack(packed, columns, packing))
+    return DOT.evaluate(
+        a.astype(accumulate.numpy, copy=False), _unpack(packed, columns, packing), accumulate=accumulate
+    )
 
 
 MATMUL = Primitive("loop.matmul", _matmul_type, _matmul)
@@ -88,16 +100,6 @@ MATMUL = Primitive("loop.matmul", _matmul_type, _matmul)
 def _require_steps(strides: Shape, dilations: Shape) -> None:
     are_known = all(isinstance(step, int) and step > 0 for step in (*strides, *dilations))
     require(are_known, "strides and dilations must be known, positive numbers")
-
-
-def unpadded_axes(x: Value, **attrs: Any) -> tuple[int, ...]:
-    """The spatial axes along which no window of a convolution reaches into the padding."""
-    axes = zip(x.shape[1:], *(attrs[name] for name in ("window", "strides", "dilations", "low", "size")))
-    return tuple(
-        axis
-        for axis, (extent, taps, stride, dilation, low, size) in enumerate(axes)
-        if low == 0 and dims.known_le((size - 1) * stride + (taps - 1) * dilation + 1, extent)
-    )
 
 
 def _conv_type(
@@ -127,7 +129,11 @@ def _conv_type(
     require(packed.rank == 4, "a convolution has a packed matrix for each group")
     groups, depth = packed.shape[0], _packed_depth(x, packed, columns, packing, accumulate)
     require_same("the inner extents", (x.shape[-1] * taps, depth * groups))
-    require(packed.shape[-2] % taps == 0, "an element of a panel cannot hold rows of two taps")
+    is_one_run = groups == 1 and dilations[-1:] == (1,) and len(window) - 1 in inside
+    require(
+        packed.shape[-2] % (taps // window[-1] if is_one_run else taps) == 0,
+        "an element of a panel cannot hold rows of two taps",
+    )
     if not isinstance(x.shape[-1], int):  # so no row of zeros is known to be long enough
         reach = (
             (n - 1) * stride + (k - 1) * dilation for n, stride, k, dilation in zip(size, strides, window, dilations)
@@ -141,7 +147,8 @@ def _conv(x: Array, packed: Array, *, window: tuple[int, ...], columns: int, pac
     groups, placement = len(packed), {name: attrs[name] for name in ("strides", "dilations", "low", "size")}
     matrices = np.moveaxis(_unpack(packed, columns, packing), 0, 1)
     filters = matrices.reshape(*window, x.shape[-1] // groups, groups * columns)
-    return CONV.evaluate(x.astype(attrs["accumulate"].numpy, copy=False), filters, groups=groups, **placement)
+    sums = attrs["accumulate"]
+    return CONV.evaluate(x.astype(sums.numpy, copy=False), filters, groups=groups, accumulate=sums, **placement)
 
 
 PACKED_CONV = Primitive("loop.conv", _conv_type, _conv)
@@ -152,6 +159,9 @@ records `unpadded_axes` where extents are unknown, since code that takes them as
 """
 
 
+_DEPTHWISE_TYPES = ((F32, F32, F32), (BF16, F32, F32), (F64, F64, F64), *((x, I16, I32) for x in (U8, I8, I16)))
+
+
 def _depthwise_type(
     x: Value, w: Value, *, strides: Shape, dilations: Shape, low: Shape, size: Shape, accumulate: DType
 ) -> TensorType:
@@ -160,14 +170,15 @@ def _depthwise_type(
     require_same("the channels", (x.shape[-1], w.shape[-1]))
     require(isinstance(w.shape[1], int), "the width of a depthwise filter must be a known number")
     require(
-        (x.dtype, w.dtype, accumulate) in ((F32, F32, F32), (BF16, F32, F32), (F64, F64, F64)),
+        (x.dtype, w.dtype, accumulate) in _DEPTHWISE_TYPES,
         f"depthwise does not sum {x.dtype} times {w.dtype} in {accumulate}",
     )
     return TensorType((x.shape[0], *size, x.shape[-1]), accumulate)
 
 
 def _depthwise(x: Array, w: Array, *, accumulate: DType, **attrs: Any) -> Any:
-    return CONV.evaluate(x.astype(accumulate.numpy, copy=False), w[:, :, None], groups=x.shape[-1], **attrs)
+    x = x.astype(accumulate.numpy, copy=False)
+    return CONV.evaluate(x, w[:, :, None], groups=x.shape[-1], accumulate=accumulate, **attrs)
 
 
 DEPTHWISE = Primitive("loop.depthwise", _depthwise_type, _depthwise)
@@ -179,6 +190,7 @@ def _winograd_type(x: Value, packed: Value, tile: int, attrs: dict[str, Any]) ->
     form = (packed.shape[0], *(attrs[name] for name in ("window", "strides", "dilations", "accumulate")))
     require(form == (1, (3, 3), (1, 1), (1, 1), F32), "Winograd takes one group of dense 3x3 windows, summed in f32")
     require(attrs["packing"] != F32_PAIRS, f"Winograd does not take the packing '{F32_PAIRS}'")
+    require(lane_bytes(packed) == packed.dtype.size, "Winograd does not take narrow weights")
     require(tile in TILE_SIZES, "Winograd tiles are 2x2 or 4x4")
     require(isinstance(x.shape[-1], int) and isinstance(attrs["columns"], int), "Winograd needs known channels")
     return result

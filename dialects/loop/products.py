@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkiln.dialects.loop.contractions import MATMUL, PACKINGS, unpadded_axes
+from graphkiln.dialects.loop.contractions import MATMUL, PACKINGS
 from graphkiln.dialects.loop.formulas import Formula, Formulas
 from graphkiln.dialects.loop.indexing import Loop, view_chain
+from graphkiln.dialects.prim.convolving import unpadded_axes
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import flatten_index, unflatten_index
 from graphkiln.ir import dims

@@ -28,6 +28,8 @@ class CpuTarget:
     l2_bytes: int = USUAL_L2_BYTES
     has_bf16: bool = False
     """Whether it has AVX512-BF16."""
+    has_int8_dot: bool = False
+    """Whether one instruction adds four products of bytes to a sum: VNNI's `vpdpbusd`, or Arm's `sdot`."""
 
     @staticmethod
     def named(arch: str) -> CpuTarget:
@@ -38,7 +40,8 @@ class CpuTarget:
         return CpuTarget(level)
 
     def __str__(self) -> str:
-        return f"{self.arch} with bf16" if self.has_bf16 else self.arch
+        extras = " and ".join(["bf16"] * self.has_bf16 + ["int8 dot products"] * self.has_int8_dot)
+        return f"{self.arch} with {extras}" if extras else self.arch
 
     @property
     def vector_bytes(self) -> int:
@@ -59,7 +62,9 @@ class CpuTarget:
         return (self.registers - 1) // 2
 
     def runs(self, other: Target) -> bool:
-        return isinstance(other, CpuTarget) and other.arch == self.arch and other.has_bf16 <= self.has_bf16
+        if not isinstance(other, CpuTarget) or other.arch != self.arch:
+            return False
+        return other.has_bf16 <= self.has_bf16 and other.has_int8_dot <= self.has_int8_dot
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.idioms import flipped, replaced
@@ -25,6 +26,29 @@ class Sweep(NamedTuple):
     dilations: tuple[int, ...]
     low: Shape
     size: Shape
+
+
+def unpadded_axes(x: Value, **attrs: Any) -> tuple[int, ...]:
+    """The spatial axes along which no window of a convolution reaches into the padding."""
+    axes = zip(x.shape[1:], *(attrs[name] for name in ("window", "strides", "dilations", "low", "size")))
+    return tuple(
+        axis
+        for axis, (extent, taps, stride, dilation, low, size) in enumerate(axes)
+        if low == 0 and dims.known_le((size - 1) * stride + (taps - 1) * dilation + 1, extent)
+    )
+
+
+def padded_out(b: PrimBuilder, x: Value, window: Sequence[Dim], fill: int = 0, **attrs: Any) -> Value:
+    """Exactly the part of the input, and of its padding, that the windows cover."""
+    axes = zip(attrs["size"], attrs["strides"], window, attrs["dilations"])
+    reach = [dims.maximum((n - 1) * stride + (k - 1) * dilation + 1, 0) for n, stride, k, dilation in axes]
+    shape, channels = (x.shape[0], *reach, x.shape[-1]), x.shape[-1]
+    if not any(attrs["low"]) and shape == x.shape:
+        return x
+    # Pixels and channels as one axis fill the vectors, however few the channels are.
+    lines = b.reshape(x, (*x.shape[:-2], x.shape[-2] * channels))
+    *low, left = attrs["low"]
+    return b.reshape(b.pad(lines, (0, *low, left * channels), (*shape[:-2], shape[-2] * channels), fill), shape)
 
 
 def image_patches(b: PrimBuilder, x: Value, path: Sweep, fill: float = 0) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
@@ -51,14 +53,14 @@ def _concat(*parts: Array, axis: int) -> Array:
 CONCAT = Primitive("concat", _concat_type, _concat, symbolic=_concat)
 
 
-def _gather_type(x: Value, indices: Value, *, axis: int, batch_dims: int) -> TensorType:
+def _gather_type(x: Value, indices: Value, *, axis: int, batch_dims: int, precision: Any = None) -> TensorType:
     require(0 <= batch_dims <= axis < x.rank, f"need 0 <= batch_dims <= axis < {x.rank}, got {batch_dims} and {axis}")
     require(indices.dtype.is_integer, f"indices must be integers, got {indices.dtype}")
     require_same("the batch extents", (x.shape[:batch_dims], indices.shape[:batch_dims]))
     return TensorType(x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :], x.dtype)
 
 
-def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Array:
+def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, precision: Any = None) -> Array:
     if not batch_dims and indices.ndim and x.size:
         return x.take(indices.astype(np.int64, copy=False), axis, mode="clip")
     result = np.empty(x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1 :], x.dtype)
@@ -69,7 +71,10 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Array:
 
 
 GATHER = Primitive("gather", _gather_type, _gather, symbolic=_gather)
-"""As `tf.gather`, with indices clamped to the axis, which must not be empty unless the result is."""
+"""As `tf.gather`, with indices clamped to the axis, which must not be empty unless the result is.
+
+A `precision` asks the pass `quantize` for a narrower table.
+"""
 
 
 def _scatter_type(x: Value, indices: Value, updates: Value, *, combine: str) -> TensorType:

@@ -12,15 +12,20 @@ from collections.abc import Iterable, Mapping
 
 from graphkiln.dialects.tf.signatures import registered_ops, signature_of
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
-from graphkiln.ir.types import BF16, F16, DType
+from graphkiln.ir.types import BF16, F16, I8, DType
 
 ALLOW, INFER, DENY, CLEAR = "allow", "infer", "deny", "clear"
 INSERTED = "_gk_inserted"
 """Marks a Cast that mixed precision added. Unlike a user's, it need not round if it is fused into a kernel."""
+NODE_PRECISION, NODE_RANGES = "_gk_precision", "_gk_ranges"
+"""Attributes of a node, which its products or its gather get as their `precision`. TensorFlow passes over them."""
+TABLE_LOOKUPS = ("Gather", "GatherV2", "ResourceGather")
 
 _ENVIRONMENT = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_"
 _ALIASES = {ALLOW: "WHITE", INFER: "GRAY", DENY: "BLACK", CLEAR: "CLEAR"}
-_DTYPES = {"float16": F16, "f16": F16, "fp16": F16, "half": F16, "bfloat16": BF16, "bf16": BF16}
+_SPELLINGS = {"f16": "float16", "fp16": "float16", "half": "float16", "bf16": "bfloat16", "i8": "int8", "i16": "int16"}
+MODES = {"float16": F16, "bfloat16": BF16, "int8": I8, "int16": I8, "auto": I8}
+"""Each with the type whose lists it takes."""
 
 _COMMON = {
     ALLOW: """MatMul BatchMatMul BatchMatMulV2 Einsum Conv2D Conv2DBackpropFilter Conv2DBackpropInput Conv3D
@@ -56,18 +61,32 @@ _OWN = {
         INFER: "Mean Rsqrt Square SquaredDifference Sum",
         CLEAR: "ResizeBilinear ScatterNd",
     },
+    I8: {
+        ALLOW: """BatchMatMulV3 BlockLSTM BlockLSTMV2 Conv CudnnRNN CudnnRNNV2 CudnnRNNV3 FusedPadConv2D
+            FusedResizeAndPadConv2D GRUBlockCell LSTMBlockCell""",
+        CLEAR: "ResourceGather",
+    },
 }
 
 WITHOUT_KERNEL = {F16: {"MaxPool3DGrad", "TopK", "Where"}, BF16: {"MaxPool3DGrad", "TopK"}}
 """Listed ops that TensorFlow cannot run in the type, so that an exported graph must not ask it to."""
 
 
-def half_type(spelling: object) -> DType:
-    """The 16-bit type for a name, or for NumPy's or TensorFlow's dtype."""
+def mode_named(spelling: object) -> str:
+    """One of `MODES`, for a name or for NumPy's or TensorFlow's dtype."""
     name = getattr(spelling, "name", None) or getattr(spelling, "__name__", spelling)
-    if not isinstance(name, str) or name.strip().lower() not in _DTYPES:
-        raise InvalidArgumentError(f"the type of mixed precision must be 'float16' or 'bfloat16', got {spelling!r}")
-    return _DTYPES[name.strip().lower()]
+    name = name.strip().lower() if isinstance(name, str) else ""
+    if (name := _SPELLINGS.get(name, name)) not in MODES:
+        known = "'float16' or 'bfloat16', 'int8' or 'int16', or 'auto'"
+        raise InvalidArgumentError(f"the type of mixed precision must be {known}, got {spelling!r}")
+    return name
+
+
+def require_mode_suits(mode: str, *, weights_only: bool, has_samples: bool) -> None:
+    if mode == "auto" and not has_samples:
+        raise InvalidArgumentError("mixed precision 'auto' measures the error, so it needs samples (or --amp-sample)")
+    if mode == "int16" and weights_only:
+        raise InvalidArgumentError("weights_only is for 'int8', 'float16', 'bfloat16' or 'auto', not for 'int16'")
 
 
 def environment_settings() -> dict[str, str]:

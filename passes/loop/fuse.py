@@ -36,7 +36,7 @@ from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass
-from graphkiln.ir.types import BF16, F16, lives_on_host
+from graphkiln.ir.types import BF16, F16, F32, F64, lives_on_host
 from graphkiln.passes.loop import tuning
 
 _BEYOND_MAX_OPS = 2
@@ -299,7 +299,9 @@ def _is_rearranged(packed: Value) -> bool:
     while reshape := packed.defined_by(RESHAPE):
         packed = reshape.operands[0]
     return (
-        packed.dtype.is_float and packed.op is not None and (isinstance(packed.op.kind, View) or packed.op.kind is PAD)
+        packed.dtype in (F32, F64)
+        and packed.op is not None
+        and (isinstance(packed.op.kind, View) or packed.op.kind is PAD)
     )
 
 

@@ -63,7 +63,7 @@ def _attention(b: PrimBuilder, op: Operation) -> Value | None:
     q, k = chain[0].operands
     heads_fit = all(isinstance(head, int) and 0 < head <= WIDEST_HEAD for head in (q.shape[-1], v.shape[-1]))
     alike = (
-        q.dtype == v.dtype
+        q.dtype == k.dtype == v.dtype
         and q.rank == k.rank == v.rank
         and all(link.result.dtype in _FLOATS for link in chain + after)
     )

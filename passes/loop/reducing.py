@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from graphkiln.dialects.loop.kernels import APART
 from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.primitive import own_attrs
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.types import TensorType
@@ -24,6 +26,13 @@ def empty_contraction(b: PrimBuilder, op: Operation) -> Value | None:
     """The zeros that a dot or a convolution gives if it has no terms or no results."""
     is_empty = any(0 in value.shape for value in (*op.operands, op.result))
     return b.full(op.result.shape, 0, op.result.dtype) if is_empty else None
+
+
+def with_wide_operands(b: PrimBuilder, op: Operation) -> Value:
+    """A dot or a convolution that has `accumulate`, as a plain one in that type."""
+    attrs = own_attrs(op)
+    dtype = attrs.pop("accumulate")
+    return b.emit(DOT if op.kind is DOT else CONV, *(b.cast(operand, dtype) for operand in op.operands), **attrs)
 
 
 def sum_of_products(b: PrimBuilder, x: Value, w: Value, first_axis: int) -> Value:

@@ -48,7 +48,8 @@ def fold_scales(module: Module) -> None:
             continue
         rounding = Rounding(function)
         for op in products:
-            if op.result.dtype.is_float and len(op.operands[1].users) == 1 and rounding.may_change(op.result):
+            is_plain = op.result.dtype.is_float and op.operands[1].dtype == op.result.dtype
+            if is_plain and len(op.operands[1].users) == 1 and rounding.may_change(op.result):
                 _fold(op)
 
 

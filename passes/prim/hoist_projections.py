@@ -103,7 +103,7 @@ def _hoist(dot: Operation, row: Operation, loop: Operation, limits: list[Dim], t
     visited = functools.reduce(dims.minimum, (dims.maximum(limit, 0) for limit in limits), whole.shape[axis])
     start = list(row.attrs["start"])
     skipped = 0 if start[axis] in trips else whole.shape[axis] - visited
-    products = b.emit(contractions.DOT, b.slice_axis(whole, axis, skipped, visited), dot.operands[1])
+    products = b.emit(contractions.DOT, b.slice_axis(whole, axis, skipped, visited), dot.operands[1], **dot.attrs)
     b, start[axis] = PrimBuilder(loop.regions[1], dot, dot.location), start[axis] - skipped
     product = b.slice(products, start, (*row.result.shape[:-1], products.shape[-1]))
     dot.replace_with([b.reshape(product, dot.result.shape)])

@@ -38,6 +38,8 @@ _FEATURES = {
     "avx512dq": (7, 0, _EBX, 17, _ZMM),
     "avx512bw": (7, 0, _EBX, 30, _ZMM),
     "avx512vl": (7, 0, _EBX, 31, _ZMM),
+    "avx512vnni": (7, 0, _ECX, 11, _ZMM),
+    "avxvnni": (7, 1, _EAX, 4, _YMM),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM),
 }
 """By LLVM's name: the leaf, the subleaf, the register, the bit, and the registers that the system must save."""

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln._amp_guard import relative_error
+from graphkiln._precision.trials import relative_error
 from graphkiln.tools.cli import main
 from support.graph_builder import Graph, Tensor
 
@@ -83,7 +83,7 @@ def test_a_target_that_gains_nothing_says_so():
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: "int8", "must be 'float16' or 'bfloat16', got 'int8'"),
+        (lambda: "int4", "must be 'float16' or 'bfloat16', 'int8' or 'int16', or 'auto', got 'int4'"),
         (lambda: gk.Amp("float16", allow=["matmul"]), "'matmul', which is not a TensorFlow op; did you mean MatMul"),
         (lambda: gk.Amp("float16", allow=["Exp"], clear=["Exp"]), "Exp is in both allow and clear"),
         (lambda: gk.Amp("float16", tolerance=-1), "tolerance must be a number"),

@@ -5,7 +5,7 @@ import pytest
 
 import graphkiln as gk
 import graphkiln.passes.pipelines
-from graphkiln._amp_guard import relative_error
+from graphkiln._precision.trials import relative_error
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.frontend.readers import load_model

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from graphkiln._amp import Amp
 from graphkiln._build import rewrite
 from graphkiln._driver import Compiler
 from graphkiln._options import Options
-from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.mlir.reader import ports_of
 from graphkiln.frontend.selection import LoadedModel
 from graphkiln.ir.core import Module
@@ -26,13 +26,16 @@ def convert(module: Module, amp: Amp) -> Report:
 
 
 def describe(report: Report) -> Iterator[str]:
-    half = dtypes.python_name(report.dtype)
-    decisions = [decision for decision in report.decisions if decision.op_type != "Const"]
-    yield f"\nMixed precision: {len(report.converted)} of {len(decisions)} float32 nodes become {half}"
-    yield f"Casts added: {report.casts[report.dtype]} to {half}, {report.casts[F32]} to float32"
+    policy, decisions = report.policy, [decision for decision in report.decisions if decision.op_type != "Const"]
+    counts = Counter(decision.precision for decision in decisions if decision.converted)
+    kinds = ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+    becomes = kinds if kinds and not policy.changes_types else "narrower" if policy.mode == "auto" else policy.mode
+    yield f"\nMixed precision: {len(report.converted)} of {len(decisions)} float32 nodes become {becomes}"
+    if policy.changes_types:
+        yield f"Casts added: {report.casts[policy.dtype]} to {policy.mode}, {report.casts[F32]} to float32"
     measured = "not measured; give --amp-sample" if report.error is None else f"{report.error:.3g} on the samples"
     yield f"Relative error: {measured}\n"
-    rows = [(half if d.converted else "float32", d.op_type, d.reason) for d in decisions]
+    rows = [(d.precision, d.op_type, d.reason) for d in decisions]
     widths = [max(map(len, column)) for column in zip(*rows)]
     for decision, row in zip(decisions, rows):
         function = "" if decision.key[0] == "main" else f" in @{decision.key[0]}"

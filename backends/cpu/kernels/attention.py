@@ -15,6 +15,7 @@ from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.kernels.evaluator import Lanes
 from graphkiln.backends.cpu.kernels.loops import emit_store
 from graphkiln.backends.cpu.kernels.microkernel import Tile, microkernel
+from graphkiln.backends.cpu.kernels.multipliers import BY_WEIGHTS
 from graphkiln.backends.cpu.kernels.panels import PanelPacker
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
@@ -24,6 +25,7 @@ from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.schedules.cpu import Attention
 from graphkiln.dialects.loop.sides import score_of, sides_of_attention
+from graphkiln.ir.types import F32
 
 _LOWEST = float(np.finfo(np.float32).min)
 """The greatest score before any is seen. Minus infinity would make a NaN of a stretch that is all masked."""
@@ -69,7 +71,8 @@ class _Attention:
         self.keys = _Rows(task, schedule.key_panels, self.queries.pitch * key_width, 1)
         self.values = _Rows(task, self.sums.pitch // value_width, self.span * value_width, 1)
 
-        tile = Tile("float", lanes, self.rows, vectors, schedule.unroll, schedule.sums_in_flight, pitch=self.span)
+        steps = schedule.unroll, schedule.sums_in_flight
+        tile = Tile("float", lanes, self.rows, vectors, *steps, BY_WEIGHTS[F32], pitch=self.span)
         self.tiles = tile, tile._replace(vectors=schedule.value_vectors, pitch=self.sums.pitch)
         self.largest = Variable(task.f.const(0, "i32", lanes))
         """The bits of the largest magnitude among the operands so far. Those of a NaN are larger than any."""

@@ -20,6 +20,7 @@ from graphkiln.backends.cpu.kernels.pointers import PointerTable
 from graphkiln.backends.cpu.kernels.tasks import Launcher, Task
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.contractions import lane_bytes
 from graphkiln.dialects.loop.lines import Lines
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.products import panel_element, product_of
@@ -72,7 +73,7 @@ class _Gemm:
         f, product, (blocks, top, bottom) = task.f, self.product, task.extras
         all_tiles, panels = (bottom - top).ceildiv(self.tile_rows), task.dim(self.panels)
         table = PointerTable(
-            task, product, self.most_rows, product.depth * self.packed.dtype.size, self.schedule.unroll_taps
+            task, product, self.most_rows, product.depth * lane_bytes(self.packed), self.schedule.unroll_taps
         )
         sums = f.stack(self.element, (self.tile_rows if self.in_one_stretch else self.most_rows) * self.width)
         tabled, in_registers = Variable(f.const(-1)), self.schedule.epilogue == "registers"

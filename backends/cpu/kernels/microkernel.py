@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.kernels.multipliers import Multiplier, folded, multiplier_of
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.formats import memory_type
 from graphkiln.backends.llvm.values import Val
-from graphkiln.dialects.loop.contractions import BF16_PAIRS, F32_PAIRS, PLAIN
+from graphkiln.dialects.loop.contractions import lane_bytes
 from graphkiln.dialects.loop.schedules.cpu import RegisterTiled
 from graphkiln.dialects.loop.target import CACHE_LINE
 from graphkiln.ir.core import Operation
@@ -26,14 +26,9 @@ class Tile(NamedTuple):
     vectors: int
     unroll: int
     sums_in_flight: int
+    multiplier: Multiplier
     stride: int = 1
     """From one element of a row of the left side to the next."""
-    pairs: str = ""
-    """If each element of both sides holds two steps of the sum, how those are multiplied.
-
-    Two bf16 numbers take one instruction (`"dot"`), or each half is widened by itself (`"widen"`). Two f32 numbers have
-    a lane each, and the lanes are added at the end (`"fold"`).
-    """
     skips: bool = False
     """Whether a tap is left out if all its rows point to the module's zeros."""
     pitch: int = 0
@@ -43,44 +38,12 @@ class Tile(NamedTuple):
     streams: int = 1
     """If above 1, a trip takes one step in each of this many parts of the panel."""
 
-    @property
-    def word(self) -> str:
-        """The type in which an element of either side is loaded."""
-        return "i64" if self.pairs == "fold" else self.element
-
 
 def tile_of(op: Operation, schedule: RegisterTiled, isa: Isa, stride: int = 1) -> Tile:
     """The full tile of a packed contraction."""
-    pairs = {PLAIN: "", F32_PAIRS: "fold", BF16_PAIRS: "dot" if isa.has_bf16 else "widen"}[op.attrs["packing"]]
-    lanes, steps = isa.vector_bytes // op.operands[1].dtype.size, (schedule.unroll, schedule.sums_in_flight, stride)
-    skips = op.attrs.get("skips_padding", False)
-    return Tile(memory_type(op.attrs["accumulate"]), lanes, *schedule.tile, *steps, pairs, skips)
-
-
-def _dot_pairs(left: Val, right: Val, total: Val) -> Val:
-    f, halves = total.f, f"<{2 * total.lanes} x bfloat>"
-    a, b = (f.emit(f"bitcast {side} to {halves}", "bfloat", 2 * total.lanes) for side in (left, right))
-    return f.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.lanes}", "float", total, a, b, lanes=total.lanes)
-
-
-def _as_floats(pairs: Val) -> Val:
-    return pairs.f.emit(f"bitcast {pairs} to <{2 * pairs.lanes} x float>", "float", 2 * pairs.lanes)
-
-
-def _folded(sums: Val) -> Val:
-    """The sum of each two lanes. LLVM would make shuffles a `vhaddps`, which cannot reach half of the registers."""
-    pairs = sums.f.emit(f"bitcast {sums} to <{sums.lanes // 2} x i64>", "i64", sums.lanes // 2)
-    return (sums + _as_floats(pairs >> 32)).pick(range(0, sums.lanes, 2))
-
-
-_FACTORS: dict[str, tuple[Callable[[Val], Val], ...]] = {
-    "fold": (_as_floats,),
-    "widen": (
-        lambda pair: (pair.bitcast("i32") << 16).bitcast("float"),
-        lambda pair: (pair.bitcast("i32") & -0x10000).bitcast("float"),
-    ),
-}
-"""For each multiplication in a step, how its factors come from what is loaded."""
+    element, lanes = memory_type(op.attrs["accumulate"]), isa.vector_bytes // lane_bytes(op.operands[1])
+    steps, skips = (schedule.unroll, schedule.sums_in_flight), op.attrs.get("skips_padding", False)
+    return Tile(element, lanes, *schedule.tile, *steps, multiplier_of(op, isa), stride, skips)
 
 
 def microkernel(module: Module, shape: Tile) -> str:
@@ -93,8 +56,8 @@ def microkernel(module: Module, shape: Tile) -> str:
     element, lanes, rows, vectors = shape[:4]
     pitch = shape.pitch or vectors * lanes
     unusual = {field: value for field, value in shape._asdict().items() if value != Tile._field_defaults.get(field)}
-    details = (f".{field}{value:d}" for field, value in unusual.items() if field not in (*Tile._fields[:4], "pairs"))
-    name = f"tile.{shape.pairs or element}.{rows}x{vectors}{''.join(details)}"
+    details = (f".{key}{value:d}" for key, value in unusual.items() if key not in (*Tile._fields[:4], "multiplier"))
+    name = f"tile.{shape.multiplier.name}.{rows}x{vectors}{''.join(details)}"
     if name in module.functions:
         return name
     parameters = ["ptr", "i64", "i64", "i64", "i64", "ptr", "ptr", "i1", "ptr", "i64"]
@@ -121,19 +84,19 @@ class Sums:
     def __init__(self, f: Function, shape: Tile) -> None:
         self._f, self._shape = f, shape
         cells = [(row, vector) for row in range(shape.rows) for vector in range(shape.vectors)]
-        wanted = (2 if shape.pairs == "dot" else 1) * shape.sums_in_flight // len(cells)
-        zero = f.const(0, shape.element, shape.lanes * (2 if shape.pairs == "fold" else 1))
+        wanted = shape.multiplier.latency * shape.sums_in_flight // len(cells)
+        zero = f.const(0, shape.element, shape.lanes * shape.multiplier.sums_in_a_lane)
         self.copies = [{cell: Variable(zero) for cell in cells} for _ in range(min(max(wanted, 1), shape.unroll))]
 
     def total(self, row: int, vector: int) -> Val:
         first, *others = (totals[row, vector].get() for totals in self.copies)
         total = sum(others, first)
-        return _folded(total) if self._shape.pairs == "fold" else total
+        return folded(total) if self._shape.multiplier.sums_in_a_lane > 1 else total
 
     def add_products(self, *operands: Val, prefetch: tuple[Variable, Val] | None = None) -> None:
         """The operands are the first six of `microkernel`."""
         f, shape, (table, table_stride, taps, first, depth, panel) = self._f, self._shape, operands
-        stride, width = shape.stride, shape.vectors * shape.lanes
+        stride, width, word = shape.stride, shape.vectors * shape.lanes, shape.multiplier.right
         steps = shape.streams if shape.streams > 1 else shape.unroll
         weights, trips, end = Variable(panel), depth // steps, (first + depth) * stride
         apart, advance = (trips, 1) if shape.streams > 1 else (f.const(1), steps)
@@ -150,25 +113,25 @@ class Sums:
                         fetched.get().at(line * CACHE_LINE).prefetch(locality=2)
                     fetched.set(fetched.get().at(pace))
                 self._multiply(starts, k, weights.get(), [apart * step for step in range(steps)])
-                weights.set(weights.get().at(advance * width, shape.word))
-            weights.set(top.at(trips * (steps * width), shape.word))
+                weights.set(weights.get().at(advance * width, word))
+            weights.set(top.at(trips * (steps * width), word))
             with f.loop((first + trips * steps) * stride, end, stride) as k:
                 self._multiply(starts, k, weights.get(), [f.const(0)])
-                weights.set(weights.get().at(width, shape.word))
+                weights.set(weights.get().at(width, word))
             f.place(following)
-            weights.set(top.at(depth * width, shape.word))
+            weights.set(top.at(depth * width, word))
 
     def _multiply(self, starts: list[Val], k: Val, right: Val, steps: list[Val]) -> None:
-        shape, word = self._shape, self._shape.word
-        multiply_add = _dot_pairs if shape.pairs == "dot" else Val.fma
+        shape, how = self._shape, self._shape.multiplier
         for step, totals in zip(steps, itertools.cycle(self.copies)):
-            for factor in _FACTORS.get(shape.pairs, (lambda whole: whole,)):
-                line = right.at(step * (shape.vectors * shape.lanes), word)
-                places = (line.at(vector * shape.lanes, word) for vector in range(shape.vectors))
-                columns = [factor(place.load(word, shape.lanes)) for place in places]
+            for left_factor, right_factor in how.factors:
+                line = right.at(step * (shape.vectors * shape.lanes), how.right)
+                places = (line.at(vector * shape.lanes, how.right) for vector in range(shape.vectors))
+                columns = [right_factor(place.load(how.right, shape.lanes)) for place in places]
                 for row, start in enumerate(starts):
-                    left = factor(start.at(k, word).at(step * shape.stride, word).load(word).splat(shape.lanes))
+                    element = start.at(k, how.left).at(step * shape.stride, how.left).load(how.left)
+                    left = left_factor(element.splat(shape.lanes))
                     for vector, column in enumerate(columns):
-                        totals[row, vector].set(multiply_add(left, column, totals[row, vector].get()))
-                if shape.pairs == "widen":  # keeping loads for the other half would spill
+                        totals[row, vector].set(how.multiply_add(left, column, totals[row, vector].get()))
+                if len(how.factors) > 1:  # keeping loads for the other half would spill
                     self._f.do('fence syncscope("singlethread") seq_cst')

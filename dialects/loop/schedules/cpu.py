@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar, TypeAlias
 
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.contractions import (
+    DEPTHWISE,
+    MATMUL,
+    PACKED_CONV,
+    WINOGRAD_CONV,
+    WINOGRAD_OUTPUT,
+    lane_bytes,
+)
 from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.products import Product, product_of
 from graphkiln.dialects.loop.schedules.records import Axis, Count, Heads, Schedule, require_one_for_each_reduction
@@ -186,7 +193,7 @@ class Gemm(RegisterTiled):
     def check(self, nest: Nest, target: CpuTarget) -> None:
         product, packed, (rows, vectors) = product_of(nest.main), nest.main.operands[1], self.tile
         self.check_tile(packed, target)
-        lanes, is_whole = target.vector_bytes // packed.dtype.size, self.is_one_stretch(product)
+        lanes, is_whole = target.vector_bytes // lane_bytes(packed), self.is_one_stretch(product)
         if not self._has_whole_depth(product):
             require(
                 min(self.tap_step, product.taps) == 1, "a 'tap_step' above 1 needs a 'depth_step' of the whole depth"
@@ -299,7 +306,7 @@ KINDS = (
 
 def panel_vectors(packed: Value, target: CpuTarget) -> int:
     """How many of the target's vectors make a row of a panel."""
-    width, lanes = packed.shape[-1], target.vector_bytes // packed.dtype.size
+    width, lanes = packed.shape[-1], target.vector_bytes // lane_bytes(packed)
     assert isinstance(width, int)
     require(
         width % lanes == 0 and width // lanes <= target.most_tile_vectors,

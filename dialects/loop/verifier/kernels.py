@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from graphkiln.dialects.loop.contractions import ANCHORS, DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.contractions import (
+    ANCHORS,
+    DEPTHWISE,
+    I8_QUADS,
+    MATMUL,
+    PACKED_CONV,
+    WINOGRAD_CONV,
+    WINOGRAD_OUTPUT,
+    lane_bytes,
+)
 from graphkiln.dialects.loop.indexing import LoopSpace
 from graphkiln.dialects.loop.kernels import (
     ALIAS,
@@ -71,6 +80,9 @@ def require_for_target(op: Operation, target: Target) -> None:
     if isinstance(target, CpuTarget) and op.kind in _PACKED:
         for packed in op.operands[1 : 3 if op.kind is WINOGRAD_CONV else 2]:
             panel_vectors(packed, target)
+        if op.attrs["packing"] == I8_QUADS:
+            suits = target.has_int8_dot and (op.operands[0].dtype.kind == "i") == (target.arch == "neon")
+            require(suits, f"{target} cannot multiply {op.operands[0].dtype} with the packing '{I8_QUADS}'")
 
 
 def verify_body(body: Region) -> list[Nest]:
@@ -159,6 +171,8 @@ def _verify_operands(anchor: Operation) -> None:
             is_addressing = isinstance(op.kind, View) or (op.kind in _ADDRESSING and not is_in_place)
             is_addressing |= anchor.kind is ATTENTION and position >= 3 and isinstance(op.kind, Scalar)
             require(is_addressing, f"{anchor.name} cannot read operand {position} through {op.name}")
+    if anchor.kind is MATMUL and (packed := anchor.operands[1]).op is not None:
+        require(lane_bytes(packed) == packed.dtype.size, "narrow weights are packed beforehand")
     if anchor.kind is MATMUL and 0 not in (left := anchor.operands[0]).shape:
         stride = row_stride(left)
         steps = isinstance(stride, int) and stride >= 1 and (stride == 1 or left.dtype == anchor.operands[1].dtype)

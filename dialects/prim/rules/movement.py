@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from graphkiln.dialects.prim import movement
 from graphkiln.dialects.prim.idioms import along, conjugated, flattened, widened, within
 from graphkiln.dialects.prim.rules.registry import MapValue, RuleBuilder, derivative, places_rows, vectorizes
@@ -119,7 +121,7 @@ def _vectorized_concat(b: RuleBuilder, rows: Dim, *parts: MapValue, axis: int) -
 
 @vectorizes(movement.GATHER)
 def _vectorized_gather(
-    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, *, axis: int, batch_dims: int
+    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, *, axis: int, batch_dims: int, precision: Any = None
 ) -> Value:
     if batch_dims or (x.mapped and indices.mapped):
         return b.gather(x.spread(b, rows), indices.spread(b, rows), axis + 1, batch_dims + 1)

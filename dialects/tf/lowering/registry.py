@@ -11,13 +11,19 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.precisions import PRECISION
+from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.tf import ops
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering.cells import Cells
+from graphkiln.dialects.tf.precision_lists import NODE_PRECISION, NODE_RANGES
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.errors import InternalError, UnimplementedError
 from graphkiln.ir.references import reachable_functions
+from graphkiln.ir.types import F32
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,6 +43,12 @@ class TfBuilder(PrimBuilder):
     def cells(self) -> Cells:
         """The TensorArrays and stacks."""
         return Cells(self)
+
+    def emit(self, primitive: Primitive, *operands: Value, **attrs: Any) -> Value:
+        node = self.op.attrs if primitive in (DOT, CONV, GATHER) and hasattr(self, "op") else {}
+        if NODE_PRECISION in node and operands[0].dtype == F32:
+            attrs[PRECISION] = tuple(node[name] for name in (NODE_PRECISION, NODE_RANGES) if name in node)
+        return super().emit(primitive, *operands, **attrs)
 
     def call(self, callee: FunctionRef, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a function here, and give its results."""

@@ -10,34 +10,41 @@ import numpy as np
 
 from graphkiln.dialects.loop import winograd
 from graphkiln.dialects.loop.contractions import (
-    BF16_PAIRS,
     DEPTHWISE,
-    F32_PAIRS,
     MATMUL,
     MOST_TAPS,
     PACKED_CONV,
-    PLAIN,
     WINOGRAD_CONV,
     WINOGRAD_OUTPUT,
-    unpadded_axes,
+    lane_bytes,
 )
 from graphkiln.dialects.loop.kernels import is_mixed_precision
 from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, required_target, target_of
 from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import own_attrs, require
-from graphkiln.dialects.prim.scalars import BITCAST, CAST, OR, SHIFT_LEFT
+from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F32, U16, U32, U64
+from graphkiln.ir.types import BF16, F32, I16, I32
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
 from graphkiln.passes.loop.cpu import tuning
+from graphkiln.passes.loop.cpu.operands import (
+    Bytes,
+    grouped_rows,
+    packing_of,
+    rows_in_an_element,
+    sum_dtype,
+    with_whole_elements,
+    without_padding,
+)
 from graphkiln.passes.loop.cpu.tiles import best_panel_vectors, step_cost, tile_rows, widest_panel
 from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 
@@ -46,10 +53,10 @@ from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, 
 def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 0, cache_bytes: int = 0) -> None:
     """Cut the right side of each dot and convolution into panels of at most `panel-vectors` vectors.
 
-    Constant weights are packed at once; others are packed at each call. Integer and complex contractions, and
-    long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's method if that pays
-    and the numerics policy allows. An option of 0 is the target's own figure. A module with no target gets the one
-    that the options describe, by default `avx2`.
+    Constant weights are packed at once; others are packed at each call. Contractions of complex numbers or of
+    plain integers, and long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's
+    method if that pays and the numerics policy allows. An option of 0 is the target's own figure. A module with no
+    target gets the one that the options describe, by default `avx2`.
     """
     if target_of(module) is None:
         record_target(module, described := _described_target(vector_bytes or 32, panel_vectors))
@@ -61,7 +68,7 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
     require(1 <= panel_vectors <= most, f"panel-vectors must be from 1 to {most} for {target.arch}")
     target = replace(target, l2_bytes=cache_bytes or target.l2_bytes)
     for function in module.functions.values():
-        packer = _Packer(target, panel_vectors, is_mixed_precision(function.body), Rounding(function))
+        packer = _Packer(target, panel_vectors, is_mixed_precision(function.body), Rounding(function), Bytes(target))
         patterns = PatternSet(PrimBuilder)
         patterns.on(DOT, CONV)(packer.contraction)
         patterns.apply(function.body)
@@ -79,62 +86,75 @@ class _Packer:
     panel_vectors: int
     mixed_precision: bool
     rounding: Rounding
+    bytes: Bytes
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
-        dtype = op.result.dtype
+        dtype, attrs = op.result.dtype, own_attrs(op)
         if zeros := empty_contraction(b, op):
             return zeros
-        x, w = op.operands if dtype == BF16 else (_widened(b, operand) for operand in op.operands)
-        may_round = self.rounding.may_change(op.result)
-        y = self._dot(b, x, w) if op.kind is DOT else self._conv(b, x, w, may_round, **own_attrs(op))
+        is_narrow = bool(attrs.pop("accumulate", None))
+        x, w = op.operands if dtype == BF16 or is_narrow else (_widened(b, operand) for operand in op.operands)
+        if not (dtype.is_float or is_narrow):
+            return dot_as_reduction(b, x, w) if op.kind is DOT else _conv_as_reduction(b, x, w, **attrs)
+        if op.kind is CONV and _is_depthwise(w, attrs["groups"]):
+            y = _depthwise(b, x, b.cast(w, I16 if dtype == I32 else sum_dtype(x)), **attrs)
+        else:
+            y = self._dense(b, x, w, self.rounding.may_change(op.result), attrs)
         return (
             b.emit(CAST, y, dtype=dtype, inserted=True)
             if self.mixed_precision and y.dtype != dtype
             else b.cast(y, dtype)
         )
 
+    def _dense(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, attrs: dict[str, Any]) -> Value:
+        """A dot has no `attrs`."""
+        if (offset := self.bytes.offset(x)) and attrs:
+            x, attrs = without_padding(b, x, w, attrs)
+        x = self.bytes.convert(b, x)
+        y = self._conv(b, x, w, may_round, **attrs) if attrs else self._dot(b, x, w)
+        if not offset:
+            return y
+        summed = range(w.rank - 1) if attrs else [w.rank - 2]
+        return b.sub(y, b.mul(b.reduce(b.cast(w, I32), summed, keep_dims=True), offset))
+
     def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
         columns = w.shape[-1]
-        is_skinny = dims.known_le(columns + 1, tuning.NARROWEST_PACKED) and not dims.known_le(
-            w.shape[-2], tuning.SHORT_ROW
-        )
-        if x.dtype.is_float and not is_skinny:
-            x, w = _in_pairs(b, x, w)
-            packed = self._pack(b, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
-            return b.emit(MATMUL, x, packed, columns=columns, **_arithmetic(x, packed))
-        return dot_as_reduction(b, x, w)
+        if dims.known_le(columns + 1, tuning.NARROWEST_PACKED) and not dims.known_le(w.shape[-2], tuning.SHORT_ROW):
+            return dot_as_reduction(b, *_in_one_type(b, x, w))
+        x, w = with_whole_elements(b, x, w)
+        packed = self._pack(b, x, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
+        return b.emit(MATMUL, x, packed, columns=columns, **packing_of(x, packed))
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
         taps = dims.product(window)
-        if x.dtype.is_float and groups == 1 and not isinstance(taps, int):
+        if groups == 1 and not isinstance(taps, int):
             rows = b.reshape(
                 _patches(b, x, window, x.shape[-1], **attrs), (x.shape[0], *attrs["size"], taps * channels)
             )
             return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
-        if not x.dtype.is_float or not isinstance(taps, int) or taps > MOST_TAPS:
-            return _conv_as_reduction(b, x, w, groups, **attrs)
-        if (
-            channels == 1
-            and groups > 1
-            and len(window) <= 2
-            and dims.known_le(window[-1], tuning.WIDEST_DEPTHWISE_WINDOW)
-        ):
-            return _depthwise(b, x, _widened(b, w), **attrs)
+        if not isinstance(taps, int) or taps > MOST_TAPS:
+            return _conv_as_reduction(b, *_in_one_type(b, x, w), groups, **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
-            return self._dot(b, _pad_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
+            return self._dot(b, padded_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
+        may_round &= x.dtype.is_float and x.dtype == w.dtype
         if len(window) == 3 and groups == 1 and may_round and self._suits_winograd_by_frames(x, w, **attrs):
             return self._conv_by_frames(b, x, w, **attrs)
-        x, w = _in_pairs(b, x, w) if groups == 1 or channels % 2 == 0 else (_widened(b, x), _widened(b, w))
-        channels, columns = w.shape[-2], filters // groups
+        if x.dtype.is_integer and groups == 1 and (width := _whole_width(x, w, attrs["dilations"])):
+            w = b.pad(w, (0,) * w.rank, (*window[:-1], width, channels, filters))
+        elif x.dtype == BF16 and groups > 1 and channels % 2 != 0:
+            x, w = _widened(b, x), _widened(b, w)
+        else:
+            x, w = with_whole_elements(b, x, w, groups)
+        (*window, channels, _), columns = w.shape, filters // groups
         suits = (groups, window, attrs["strides"], attrs["dilations"]) == (1, [3, 3], (1, 1), (1, 1))
         tile = self._winograd_tile(x.shape[0], channels, w, attrs["size"]) if suits and may_round else None
         if not isinstance(channels, int) or (channels < tuning.FEW_CHANNELS and groups == 1 and not tile):
             # With no padding left, a whole row of the window is one run of memory.
-            x, attrs = _pad_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
-        matrices = b.move_axis(b.reshape(w, (taps * channels, groups, columns)), 1, 0)
-        packed = self._pack(b, matrices, may_pair=channels % 2 == 0 and not tile)
-        attrs |= {"window": tuple(window), "columns": columns, **_arithmetic(x, packed)}
+            x, attrs = padded_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
+        matrices = b.move_axis(b.reshape(w, (dims.product(window) * channels, groups, columns)), 1, 0)
+        packed = self._pack(b, x, matrices, may_pair=channels % 2 == 0 and not tile)
+        attrs |= {"window": tuple(window), "columns": columns, **packing_of(x, packed)}
         if not all(isinstance(extent, int) for extent in x.shape[1:]) and (inside := unpadded_axes(x, **attrs)):
             attrs["unpadded"] = inside
         if tile:
@@ -198,22 +218,22 @@ class _Packer:
         room = int(self.target.l2_bytes * tuning.WINOGRAD_FILTER_SHARE_OF_L2)
         stays_in_cache = dims.known_le(w.dtype.size * dims.product(weights.shape), room)
         if stays_in_cache and dims.known_le(channels, tuning.MOST_WINOGRAD_CHANNELS_ON_THE_STACK):
-            return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, weights), **attrs)
+            return b.emit(WINOGRAD_CONV, x, packed, self._pack(b, x, weights), **attrs)
         patches = b.emit(winograd.WINOGRAD_INPUT, x, tile=tile, low=attrs["low"], size=attrs["size"])
         products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
         return b.emit(WINOGRAD_OUTPUT, x, packed, products, **attrs)
 
-    def _pack(self, b: PrimBuilder, w: Value, *, rows: Dim | None = None, may_pair: bool = False) -> Value:
-        """`rows` are those of the left side."""
+    def _pack(self, b: PrimBuilder, x: Value, w: Value, *, rows: Dim | None = None, may_pair: bool = False) -> Value:
+        """`rows` are those of the left side, `x`."""
         most = self.panel_vectors
         rows = tuning.MOST_TILE_ROWS if isinstance(rows, Symbol) else rows  # a batch of single rows is often small
         if isinstance(rows, int) and rows <= tuning.MOST_TILE_ROWS and _bytes_exceed(w, self.target.l2_bytes):
             # Memory bounds it, and a second tile would leave the memory idle.
             most = next((n for n in range(most, 1, -1) if tile_rows(n, self.target) >= rows), most)
-        if w.dtype == BF16 or (may_pair and self._pays_in_pairs(w, most)):
-            w = _paired_rows(b, w)
+        if (together := 2 if may_pair and self._pays_in_pairs(w, most) else rows_in_an_element(x)) > 1:
+            w = grouped_rows(b, w, together)
         *outer, columns = w.shape
-        lanes = self.target.vector_bytes // w.dtype.size
+        lanes = self.target.vector_bytes // lane_bytes(w)
         width = lanes * best_panel_vectors(columns, lanes, most)
         panels = dims.ceildiv(columns, width)
         padded = b.pad(w, (0,) * w.rank, (*outer, panels * width))
@@ -236,13 +256,30 @@ def _bytes_exceed(w: Value, size: int) -> bool:
     return not dims.known_le(dims.product(w.shape[-2:]) * w.dtype.size, size)
 
 
-def _arithmetic(x: Value, packed: Value) -> dict[str, Any]:
-    """The attributes that say how a product is packed and summed."""
-    return {"packing": {U32: BF16_PAIRS, U64: F32_PAIRS}.get(packed.dtype, PLAIN), "accumulate": compute_dtype(x.dtype)}
-
-
 def _widened(b: PrimBuilder, x: Value) -> Value:
     return b.cast(x, compute_dtype(x.dtype))
+
+
+def _in_one_type(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
+    """For a reduction, which widens 16-bit floats by itself."""
+    return (x, w) if x.dtype == w.dtype and x.dtype.is_float else (b.cast(x, sum_dtype(x)), b.cast(w, sum_dtype(x)))
+
+
+def _is_depthwise(w: Value, groups: int) -> bool:
+    *window, channels, _ = w.shape
+    is_small = isinstance(taps := dims.product(window), int) and taps <= MOST_TAPS and len(window) <= 2
+    return channels == 1 and groups > 1 and is_small and dims.known_le(window[-1], tuning.WIDEST_DEPTHWISE_WINDOW)
+
+
+def _whole_width(x: Value, w: Value, dilations: Shape) -> int | None:
+    """With few channels a row of the window is one run, so more taps can fill its last element, if that is less."""
+    *window, channels, _ = w.shape
+    taps, rows = window[-1], rows_in_an_element(x)
+    if not isinstance(channels, int) or not isinstance(taps, int) or channels >= tuning.FEW_CHANNELS:
+        return None
+    width = taps + -taps % (rows // math.gcd(rows, channels))
+    fits = dilations[-1] == 1 and dims.known_le(dims.product(window[:-1]) * width, MOST_TAPS)
+    return width if fits and width * channels <= taps * (channels + -channels % rows) else None
 
 
 def _padding_share(x: Value, **attrs: Any) -> float:
@@ -268,50 +305,17 @@ def _is_known_finite(w: Value) -> bool:
     return array is not None and bool(np.isfinite(array).all())
 
 
-def _in_pairs(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
-    """Both sides with an even depth, if they are bf16."""
-    if x.dtype != BF16 or w.shape[-2] % 2 == 0:
-        return x, w
-    depth = 2 * dims.ceildiv(w.shape[-2], 2)
-    return b.pad(x, (0,) * x.rank, (*x.shape[:-1], depth)), b.pad(w, (0,) * w.rank, (*w.shape[:-2], depth, w.shape[-1]))
-
-
-def _paired_rows(b: PrimBuilder, w: Value) -> Value:
-    if (array := constant_value(w)) is not None:  # folding the general form would keep several wide copies
-        bits = array.view(f"u{array.itemsize}")
-        pairs = bits[..., 1::2, :].astype(f"u{2 * array.itemsize}")
-        pairs <<= 8 * array.itemsize
-        pairs |= bits[..., ::2, :]
-        return b.constant(pairs)
-    rows = (b.slice_axis(w, -2, start, w.shape[-2] // 2, 2) for start in (0, 1))
-    even, odd = (b.cast(b.emit(BITCAST, half, dtype=U16), U32) for half in rows)
-    return b.apply(OR, even, b.apply(SHIFT_LEFT, odd, 16))
-
-
-def _pad_out(b: PrimBuilder, x: Value, window: list[Dim], **attrs: Any) -> Value:
-    """Exactly the part of the input, and of its padding, that the windows cover."""
-    axes = zip(attrs["size"], attrs["strides"], window, attrs["dilations"])
-    reach = [dims.maximum((n - 1) * stride + (k - 1) * dilation + 1, 0) for n, stride, k, dilation in axes]
-    shape, channels = (x.shape[0], *reach, x.shape[-1]), x.shape[-1]
-    if not any(attrs["low"]) and shape == x.shape:
-        return x
-    # Pixels and channels as one axis fill the vectors, however few the channels are.
-    lines = b.reshape(x, (*x.shape[:-2], x.shape[-2] * channels))
-    *low, left = attrs["low"]
-    return b.reshape(b.pad(lines, (0, *low, left * channels), (*shape[:-2], shape[-2] * channels)), shape)
-
-
-def _depthwise(b: PrimBuilder, x: Value, w: Value, **attrs: Any) -> Value:
-    *outer, channels = x.shape
-    filters = w.shape[-1]
-    if filters != channels:
-        repeated = b.broadcast(b.reshape(x, (*x.shape, 1)), (*x.shape, filters // channels))
+def _depthwise(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
+    outer, filters = x.shape[:-1], w.shape[-1]
+    if filters != groups:
+        repeated = b.broadcast(b.reshape(x, (*x.shape, 1)), (*x.shape, filters // groups))
         x = b.reshape(repeated, (*outer, filters))
     shape = (x.shape[0], *attrs["size"], filters)
     if x.rank == 3:
         x, w = b.reshape(x, (x.shape[0], 1, *x.shape[1:])), b.reshape(w, (1, *w.shape))
         attrs = {name: (int(name != "low"), *value) for name, value in attrs.items()}
-    return b.reshape(b.emit(DEPTHWISE, x, b.reshape(w, (*w.shape[:2], filters)), accumulate=w.dtype, **attrs), shape)
+    w = b.reshape(w, (*w.shape[:2], filters))
+    return b.reshape(b.emit(DEPTHWISE, x, w, accumulate=sum_dtype(x), **attrs), shape)
 
 
 def _patches(b: PrimBuilder, x: Value, window: list[Dim], depth: Dim, **attrs: Any) -> Value:

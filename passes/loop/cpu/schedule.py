@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from graphkiln.dialects.loop import formulas, rows, strides
-from graphkiln.dialects.loop.contractions import DEPTHWISE, MATMUL, PACKED_CONV, WINOGRAD_CONV, WINOGRAD_OUTPUT
+from graphkiln.dialects.loop.contractions import (
+    DEPTHWISE,
+    MATMUL,
+    PACKED_CONV,
+    WINOGRAD_CONV,
+    WINOGRAD_OUTPUT,
+    lane_bytes,
+)
 from graphkiln.dialects.loop.formulas import Accumulated, Formula, Indexed, Reduction
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.lines import Lines
@@ -27,7 +34,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.kinds import OpKind
-from graphkiln.ir.types import F32
+from graphkiln.ir.types import F32, I8, I16, U8
 from graphkiln.passes.loop.cpu import tiles, tuning
 from graphkiln.passes.loop.cpu.tuning import GRAIN_CYCLES
 
@@ -148,10 +155,11 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
     product, packed = product_of(op), op.operands[1]
     _, store = nest.epilogue(product.index, (product.batch, product.row, product.column))
     tile_rows, vectors = tile = _register_tile(packed, target)
-    lanes, packs = target.vector_bytes // packed.dtype.size, packed.op is not None
+    lanes, packs = target.vector_bytes // lane_bytes(packed), packed.op is not None
+    row_bytes = vectors * lanes * packed.dtype.size
     room = target.l2_bytes // tuning.STRETCHES_IN_L2
     stretch_bytes = tuning.MOST_PACKED_STRETCH_BYTES if packs else min(room, tuning.MOST_STRETCH_BYTES)
-    stretch = max(stretch_bytes // (vectors * target.vector_bytes), 1)
+    stretch = max(stretch_bytes // row_bytes, 1)
     tap_step, depth_step = _stretch(product, stretch, max(lanes, tuning.DEPTH_UNROLL) if packs else tuning.DEPTH_UNROLL)
     streams = not packs and not dims.known_le(dims.product(packed.shape[-3:]) * packed.dtype.size, room)
     block_rows = tuning.MOST_BLOCK_ROWS if packs or streams else tuning.BLOCK_ROWS_WITH_SMALL_WEIGHTS
@@ -168,7 +176,7 @@ def _gemm(nest: Nest, op: Operation, target: CpuTarget) -> cpu.Gemm:
         block_tiles=max(min(block_rows, tuning.MOST_TABLE_ENTRIES // product.taps) // tile_rows, 1),
         depth_step=depth_step,
         tap_step=tap_step,
-        prefetch=_prefetched_lines(product.row.count, tile, target) if streams else 0,
+        prefetch=_prefetched_lines(product.row.count, tile_rows, row_bytes) if streams else 0,
         streams=tuning.STREAMS if streams and depth_step >= tuning.STREAMS**2 else 1,
         items_per_thread=tuning.ITEMS_FOR_EACH_THREAD if packs else 0,
         epilogue="registers" if in_registers else "stack",
@@ -186,16 +194,16 @@ def _epilogue_unroll(store: Store, column: Loop, width: int, target: CpuTarget) 
     places = (f.dim for f in formulas.walk(store.roots) if isinstance(f, Indexed) and not isinstance(f, Accumulated))
     is_regular = not any(strides.is_scattered(strides.lane_stride(place, column, width)) for place in places)
     is_roomy = vectors <= 4 and target.registers >= 8 * vectors
-    if is_roomy and is_regular and column.count % width == 0 and store.value.dtype == F32:
+    if is_roomy and is_regular and column.count % width == 0 and store.value.dtype in (F32, U8, I8, I16):
         return vectors
     return _unroll(store.roots, column, target, vectors)
 
 
-def _prefetched_lines(rows: Dim, tile: tuple[int, int], target: CpuTarget) -> int:
+def _prefetched_lines(rows: Dim, tile_rows: int, row_bytes: int) -> int:
     """Enough for the tiles of a block to fetch a whole stretch between them."""
     count = min(rows, tuning.MOST_BLOCK_ROWS) if isinstance(rows, int) else tuning.USUAL_BATCH
-    lines = -(-tuning.DEPTH_UNROLL * tile[1] * target.vector_bytes // CACHE_LINE)
-    return -(-lines // max(-(-count // tile[0]), 1))
+    lines = -(-tuning.DEPTH_UNROLL * row_bytes // CACHE_LINE)
+    return -(-lines // max(-(-count // tile_rows), 1))
 
 
 def _stretch(product: Product, most: int, multiple: int) -> tuple[int, int]:

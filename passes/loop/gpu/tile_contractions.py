@@ -16,7 +16,7 @@ from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import F64
 from graphkiln.passes.loop.gpu import tuning
-from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
+from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products, with_wide_operands
 
 _LONGEST_CHAIN = 1 << 15
 """A thread adds a tile's terms one by one, and past this many they are lost against the total."""
@@ -41,6 +41,8 @@ def tile_contractions(module: Module) -> None:
 def _contraction(b: PrimBuilder, op: Operation) -> Value:
     if zeros := empty_contraction(b, op):
         return zeros
+    if "accumulate" in op.attrs:
+        return with_wide_operands(b, op)
     x, w = op.operands
     return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **own_attrs(op))
 

@@ -74,4 +74,4 @@ def multiply_without_flattening(b: PrimBuilder, op: Operation) -> Value | None:
         return None
     if not dims.known_le(1, shape[-1]) and dims.product(shape[:-1]) != dims.product(rows.shape[:-1]):
         return None  # with no columns, the reshape may change the number of rows
-    return b.emit(contractions.DOT, b.reshape(rows, (*shape[:-1], rows.shape[-1])), weights)
+    return b.emit(contractions.DOT, b.reshape(rows, (*shape[:-1], rows.shape[-1])), weights, **dot.attrs)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER, WITHOUT_KERNEL
+from graphkiln.dialects.tf.precision_lists import ALLOW, CLEAR, DENY, INFER, MODES, WITHOUT_KERNEL
 from graphkiln.ir.core import Operation
 from graphkiln.ir.references import function_references
 from graphkiln.ir.types import DType
@@ -16,12 +16,23 @@ from graphkiln.passes.tf.precision.type_graph import TypeGraph, Vertex, flood
 
 @dataclass(frozen=True)
 class Policy:
-    dtype: DType
+    mode: str
+    """One of `MODES`."""
     lists: Mapping[str, str]
     """The list that each op type is on."""
     keep: Sequence[str] = ()
     """Patterns for the names of nodes that stay float32."""
     infer_follows_allow: bool = True
+    weights_only: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return MODES[self.mode]
+
+    @property
+    def changes_types(self) -> bool:
+        """Whether tensors become 16-bit floats. Otherwise only the products' insides change."""
+        return self.dtype.is_float and not self.weights_only
 
 
 class Painting:

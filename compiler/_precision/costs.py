@@ -1,0 +1,98 @@
+"""A model of how long a layer takes in each precision, in cycles of one core. Only its ratios are used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from graphkiln._precision.calibration import Observed
+from graphkiln._precision.layers import Layer
+from graphkiln.dialects.loop.target import CpuTarget, Target
+from graphkiln.dialects.prim.contractions import CONV
+from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.precisions import Precision
+from graphkiln.ir.core import Operation
+from graphkiln.ir.types import BF16, F32, I8, I16, DType
+
+_GPU_LANES = 1024
+_MEMORY_BYTES, _CACHE_BYTES = 5, 24
+"""What a core reads in a cycle, from memory and from L2."""
+_KERNEL_CYCLES = 1500
+"""To start one more kernel, and to bring its data from another core."""
+_WINOGRAD_GAIN = 2.0
+
+
+class Costs:
+    def __init__(self, target: Target, layers: Sequence[Layer], samples: int) -> None:
+        self._target, self._samples = target, samples
+        self._lanes = target.vector_bytes // 4 if isinstance(target, CpuTarget) else _GPU_LANES
+        weights = sum(math.prod(_extents(op)) for layer in layers for op in layer.products if op.kind is not GATHER)
+        stay_in_cache = isinstance(target, CpuTarget) and weights * F32.size <= target.l2_bytes
+        self._weight_bytes = (_CACHE_BYTES if stay_in_cache else _MEMORY_BYTES) * max(self._lanes // 128, 1)
+
+    def cycles(self, layer: Layer, precision: Precision) -> float:
+        """For an average sample."""
+        products = sum(self._product(op, observed, precision) for op, observed in layer.products.items())
+        readers = {op.operands[0]: (op, observed) for op, observed in layer.products.items()}
+        return (products + sum(self._rounding(*reader, precision) for reader in readers.values())) / self._samples
+
+    def _product(self, op: Operation, observed: Observed, precision: Precision) -> float:
+        if op.kind is GATHER:  # it is as quick either way, and a narrow table is chosen for its size
+            return observed.results / self._lanes
+        *window, channels, filters = extents = _extents(op)
+        depth, columns = math.prod(window) * channels, filters // op.attrs.get("groups", 1)
+        vectors = observed.results / self._lanes
+        if channels == 1 and columns < filters:  # a depthwise one widens what it loads
+            multiplying = vectors * depth * (0.75 if precision.activations == F32 else 0.9)
+        else:
+            speed = self._speed(precision.activations) * (_WINOGRAD_GAIN if _is_for_winograd(op, precision) else 1)
+            steps = math.ceil(depth / (4 // precision.activations.size)) * (4 // precision.activations.size)
+            multiplying = vectors * steps / (2 * speed) * -(-columns // self._lanes) * self._lanes / columns
+        weights = observed.calls * math.prod(extents)
+        widening = (
+            max(weights, vectors * depth * self._lanes / 6) / self._lanes
+            if precision.weights != precision.activations
+            else 0
+        )
+        streaming = weights * precision.weights.size / self._weight_bytes
+        finishing = vectors * (2 if precision.weights == F32 else 3)
+        # Prefetching hides most of the lesser one.
+        return max(multiplying + widening, streaming) + min(multiplying + widening, streaming) / 4 + finishing
+
+    def _rounding(self, op: Operation, observed: Observed, precision: Precision) -> float:
+        """Getting the activations from the kernel that makes them."""
+        x, vectors = op.operands[0], observed.inputs / self._lanes
+        passing = 2 * observed.inputs * precision.activations.size / _CACHE_BYTES / max(self._lanes // 16, 1)
+        if precision.activations == F32:
+            return passing
+        own_kernel = passing + vectors * 6 + observed.calls * _KERNEL_CYCLES
+        if precision.activations.is_integer and not precision.is_calibrated:
+            return passing + 2 * own_kernel
+        is_fused = x.op is not None and (precision.is_stored or len(x.users) == 1 or not _has_other_users(op))
+        return passing + vectors * 2 + (0 if is_fused else own_kernel)
+
+    def _speed(self, dtype: DType) -> float:
+        """Of multiplying, as a multiple of float32's."""
+        target = self._target
+        if not isinstance(target, CpuTarget):
+            return {I8: 8, BF16: 6 if target.is_ampere_or_later else 1, I16: 0.4}.get(dtype, 1)
+        if dtype.is_float:
+            return 1 if dtype == F32 else 1.8 if target.has_bf16 else 0.8
+        if target.has_int8_dot and (dtype == I8 or target.arch != "neon"):
+            return 4 / dtype.size
+        # `vpmaddwd` needs an addition beside it, for which only AVX2 has a port to spare.
+        return {"avx2": 1.45, "baseline": 1.8, "avx512": 1, "neon": 0.5}[target.arch] * (0.93 if dtype == I8 else 1)
+
+
+def _has_other_users(op: Operation) -> bool:
+    return any("precision" not in user.attrs for user in op.operands[0].users)
+
+
+def _extents(op: Operation) -> list[int]:
+    return [extent for extent in op.operands[1].shape if isinstance(extent, int)]
+
+
+def _is_for_winograd(op: Operation, precision: Precision) -> bool:
+    *window, channels, _ = _extents(op)
+    is_dense = op.kind is CONV and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}
+    return is_dense and precision.weights == F32 and window[-2:] == [3, 3] and channels >= 12

@@ -1,0 +1,72 @@
+"""Finds a model's layers among its primitives: the products that share their activations, and so their precision."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from graphkiln._precision.calibration import Observed
+from graphkiln._precision.trials import PrepareTrial, Trial
+from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.precisions import PRECISION
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.dims import DYNAMIC
+from graphkiln.ir.types import TensorType
+from graphkiln.passes.prim.quantization.weights import obstacle
+from graphkiln.passes.tf.auto_mixed_precision import NodeKey, mark_products
+from graphkiln.passes.tf.precision.marking import Mark
+from graphkiln.passes.tf.precision.painting import Policy
+
+
+@dataclass(eq=False)
+class Layer:
+    nodes: list[NodeKey] = field(default_factory=list)
+    products: dict[Operation, Observed] = field(default_factory=dict)
+    """Or gathers. A node may have several, as a GRU cell does."""
+
+
+@dataclass
+class Survey:
+    trial: Trial
+    lowered: Module
+    """In float32. The layers' products are in its `main`."""
+    layers: list[Layer]
+    obstacles: dict[NodeKey, str]
+    """Why other nodes can have no precision but float32."""
+    unseen: list[NodeKey]
+    """Nodes with no product here: they are folded away, or are lowered only once a call gives a rank."""
+
+
+def survey(module: Module, policy: Policy, prepare: PrepareTrial, sample: list[Array]) -> Survey:
+    """A `sample`, unless it is empty, gives the ranks that the model leaves open."""
+    lowered = module.clone()
+    keys = [decision.key for decision in mark_products(lowered, policy).decisions if decision.converted]
+    mark_products(lowered, policy, {key: Mark(str(number), "") for number, key in enumerate(keys)})
+    for argument, array in zip(lowered.main.arguments, sample):
+        if argument.tensor_type.shape is None:
+            argument.type = TensorType((DYNAMIC,) * array.ndim, argument.dtype)
+    trial = prepare(lowered)
+    trial.compiler.lower(lowered)
+    products, obstacles = defaultdict[NodeKey, list[Operation]](list), dict[NodeKey, str]()
+    for op in (op for op in lowered.main.body.walk() if PRECISION in op.attrs):
+        key = keys[int(op.attrs[PRECISION][0])]
+        if reason := obstacle(op):
+            obstacles[key] = reason
+        else:
+            products[key].append(op)
+    # The attribute stays on the layers' products, since `other_readers` tells them by it.
+    usable = {op for ops in products.values() for op in ops}
+    for op in (op for op in lowered.walk() if PRECISION in op.attrs):
+        op.attrs = op.attrs | {PRECISION: ("float32",)}
+        if op not in usable:
+            del op.attrs[PRECISION]
+    layers = defaultdict[Value | NodeKey, Layer](Layer)
+    for key, ops in products.items():
+        layer = layers[ops[0].operands[0] if len(ops) == 1 and ops[0].kind is not GATHER else key]
+        layer.nodes.append(key)
+        layer.products |= {op: Observed() for op in ops}
+    unseen = [key for key in keys if key not in products and key not in obstacles]
+    return Survey(
+        trial, lowered, list(layers.values()), {k: v for k, v in obstacles.items() if k not in products}, unseen
+    )

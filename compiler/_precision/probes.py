@@ -1,0 +1,119 @@
+"""Copies of a lowered model that show its activations, or take each layer's precision as an argument."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkiln._precision.layers import Layer, Survey
+from graphkiln._precision.trials import Arrays, Run
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.idioms import size_of, take
+from graphkiln.dialects.prim.movement import GATHER
+from graphkiln.dialects.prim.precisions import PRECISION, Precision, Ranges
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Function, Module, Operation, Value
+from graphkiln.ir.types import I32, TensorType
+from graphkiln.passes.prim.quantization import activations
+from graphkiln.passes.prim.quantize import levels_of, other_readers
+
+
+class Option(NamedTuple):
+    """One way to compute a layer."""
+
+    precision: Precision
+    ranges: Array | None
+    cycles: float
+
+
+def _copy_of(survey: Survey) -> tuple[Module, Callable[[Operation], Operation]]:
+    """With the way from a layer's product to its copy."""
+    values, main = dict[Value, Value](), survey.lowered.main
+    copy = Function("main", main.body.clone(values), dict(main.attrs))
+    others = {name: function.clone() for name, function in survey.lowered.functions.items() if function is not main}
+
+    def copy_of(op: Operation) -> Operation:
+        found = values[op.result].op
+        assert found is not None
+        return found
+
+    return Module({"main": copy, **others}, dict(survey.lowered.attrs)), copy_of
+
+
+def _before(op: Operation) -> PrimBuilder:
+    assert op.parent is not None
+    return PrimBuilder(op.parent, op, op.location)
+
+
+def observing(survey: Survey) -> Callable[..., Arrays]:
+    """The float32 model. A call that `records` adds to what each product has observed."""
+    (module, copy_of), trial, is_recording = _copy_of(survey), survey.trial.on_cpu(), [False]
+
+    def tell(observe: Callable[..., None], *arguments: Array) -> None:
+        if is_recording[0]:
+            observe(*arguments)
+
+    for layer in survey.layers:
+        for product, observed in layer.products.items():
+            op, token = copy_of(product), f"calibration {len(trial.compiler.py_funcs)}"
+            b, is_table = _before(op), op.kind is GATHER
+            trial.compiler.py_funcs[token] = functools.partial(tell, observed.count if is_table else observed.see)
+            shown = b.dims(0) if is_table else op.operands[0]
+            b.host("py_func", [shown, b.dims(size_of(op.result))], [], token=token, eager=False)
+    run = trial.compile(module)
+
+    def run_observed(*inputs: Array, records: bool) -> Arrays:
+        is_recording[0] = records
+        return run(*inputs)
+
+    return run_observed
+
+
+def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Callable[[Mapping[Layer, Option]], Run]:
+    """One compilation that runs any choice among the options. A layer that a choice leaves out is float32."""
+    module, copy_of = _copy_of(survey)
+    choices = module.main.body.add_argument(TensorType((len(options),), I32))
+    for number, (layer, own) in enumerate(options.items()):
+        products = list(map(copy_of, layer.products))
+        for position, option in enumerate(own):
+            if option.precision.is_stored:
+                _switch_readers(products[0], option, choices, number, position)
+        for op in products:
+            b = _before(op)
+            # A stored precision computes the same product as the calibrated one does.
+            names = [option.precision.name.replace("stored", "calibrated") for option in own]
+            distinct = dict(zip(names, own))
+            branch_of = b.constant([*map(list(distinct).index, names), len(distinct)], I32)
+            branches = [functools.partial(_product_in, b, op, name, option.ranges) for name, option in distinct.items()]
+            branches.append(functools.partial(_product_in, b, op, "float32", None))
+            op.replace_with(b.case(b.gather(branch_of, take(b, choices, 0, number)), branches))
+    run = survey.trial.on_cpu().compile(module)
+
+    def choosing(chosen: Mapping[Layer, Option]) -> Run:
+        positions = [
+            next((position for position, option in enumerate(own) if option is chosen.get(layer)), len(own))
+            for layer, own in options.items()
+        ]
+        return functools.partial(run, last=[np.array(positions, np.int32)])
+
+    return choosing
+
+
+def _product_in(b: PrimBuilder, op: Operation, name: str, ranges: Array | None) -> list[Value]:
+    attrs = op.attrs | {PRECISION: (name,) if ranges is None else (name, ranges)}
+    return b.create(op.kind, op.operands, [op.result.type], attrs).results
+
+
+def _switch_readers(product: Operation, option: Option, choices: Value, number: int, position: int) -> None:
+    """Give the other readers of its activations their rounded form, if that option is chosen."""
+    assert option.ranges is not None
+    x, ranges = product.operands[0], Ranges(*option.ranges.astype(np.float64))
+    levels = levels_of(product, option.precision, has_sign=bool(ranges.low.min() < 0))
+    for reader in other_readers(x):
+        b = _before(reader)
+        rounded = activations.restored(b, activations.calibrated(b, x, ranges, levels))
+        own = b.select(b.eq(take(b, choices, 0, number), position), rounded, x)
+        reader.set_operands([own if operand is x else operand for operand in reader.operands])

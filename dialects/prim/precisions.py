@@ -1,0 +1,72 @@
+"""The kinds of arithmetic that one float32 product can be given, while its operands and its result stay float32."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.core import Operation
+from graphkiln.ir.kinds import hint_for
+from graphkiln.ir.types import BF16, F16, F32, I8, I16, DType
+
+PRECISION = "precision"
+"""An attribute of a dot, a convolution or a gather: the name of a `Precision`, and then perhaps its `Ranges`."""
+
+
+class Precision(NamedTuple):
+    name: str
+    activations: DType
+    weights: DType
+    is_calibrated: bool = False
+    """Whether the activations have fixed scales. Otherwise each row or image gets its own, at run time."""
+    is_stored: bool = False
+    """Whether their other readers get them in this type too, so that they are never in memory as float32."""
+
+
+FLOAT32 = Precision("float32", F32, F32)
+PRECISIONS = {
+    precision.name: precision
+    for precision in (
+        FLOAT32,
+        Precision("bfloat16", BF16, BF16),
+        Precision("int16", I16, I16),
+        Precision("int16-calibrated", I16, I16, is_calibrated=True),
+        Precision("int16-stored", I16, I16, is_calibrated=True, is_stored=True),
+        Precision("int8", I8, I8),
+        Precision("int8-calibrated", I8, I8, is_calibrated=True),
+        Precision("int8-stored", I8, I8, is_calibrated=True, is_stored=True),
+        Precision("float16-weights", F32, F16),
+        Precision("bfloat16-weights", F32, BF16),
+        Precision("int8-weights", F32, I8),
+    )
+}
+
+
+class Ranges(NamedTuple):
+    """For each channel of the activations. With scales at run time, only the ranges' proportions count."""
+
+    low: Array
+    high: Array
+    mean: Array
+
+
+def requested(op: Operation) -> tuple[Precision, Ranges | None]:
+    """What the attribute says. Ranges for another number of channels, as after a change of shapes, are an error."""
+    given = op.attrs[PRECISION]
+    is_well_formed = isinstance(given, tuple) and len(given) in (1, 2) and isinstance(given[0], str)
+    require(is_well_formed, "a precision is a name, and perhaps ranges")
+    require(given[0] in PRECISIONS, f"there is no precision '{given[0]}'{hint_for(given[0], PRECISIONS)}")
+    precision = PRECISIONS[given[0]]
+    if len(given) == 1:
+        require(not precision.is_calibrated, f"the precision '{precision.name}' needs ranges")
+        return precision, None
+    ranges, shape = given[1], (len(Ranges._fields), op.operands[0].shape[-1])
+    fits = isinstance(ranges, np.ndarray) and ranges.shape == shape and ranges.dtype == np.float32
+    require(fits, f"the ranges of a precision must be {shape[0]}x{shape[1]} of f32: the lows, the highs and the means")
+    require(
+        bool(np.isfinite(ranges).all() and (ranges[0] < ranges[1]).all()), "each range must be finite and not empty"
+    )
+    return precision, Ranges(*ranges.astype(np.float64))

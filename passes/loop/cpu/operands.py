@@ -1,0 +1,97 @@
+"""Brings the two sides of a product into the types, and the groups of rows, that the multipliers take."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from graphkiln.dialects.loop.contractions import PACKINGS, PLAIN
+from graphkiln.dialects.loop.target import CpuTarget
+from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
+from graphkiln.dialects.prim.folding import constant_value
+from graphkiln.dialects.prim.movement import CONCAT
+from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.scalars import BITCAST, OR, SHIFT_LEFT, XOR
+from graphkiln.ir import dims
+from graphkiln.ir.core import Value
+from graphkiln.ir.types import I8, I16, I32, U8, DType, dtype_of
+
+
+def sum_dtype(x: Value) -> DType:
+    """Given the left side."""
+    return I32 if x.dtype.is_integer else compute_dtype(x.dtype)
+
+
+def rows_in_an_element(x: Value) -> int:
+    """As many as fill 32 bits of the left side."""
+    return max(4 // x.dtype.size, 1)
+
+
+def packing_of(x: Value, packed: Value) -> dict[str, Any]:
+    """The attributes that say how a product is packed and summed."""
+    types = (x.dtype, packed.dtype, sum_dtype(x))
+    return {"packing": next((k for k, v in PACKINGS.items() if types in v.types), PLAIN), "accumulate": types[-1]}
+
+
+class Bytes:
+    """Gives a left side of 8 bits in the one type that the target multiplies with 8-bit weights."""
+
+    def __init__(self, target: CpuTarget) -> None:
+        self._dtype = (I8 if target.arch == "neon" else U8) if target.has_int8_dot else I16
+        self._made: dict[Hashable, Value] = {}
+
+    def offset(self, x: Value) -> int:
+        """What `convert` adds to each element."""
+        return 0 if x.dtype.size > 1 or self._dtype in (I16, x.dtype) else 128 if self._dtype == U8 else -128
+
+    def convert(self, b: PrimBuilder, x: Value) -> Value:
+        """Once for all its products, so that it joins the kernel that makes `x`."""
+        if x.dtype.size > 1 or x.dtype == self._dtype:
+            return x
+        if (key := (x, b.region)) not in self._made:
+            flips = self.offset(x)
+            self._made[key] = b.cast(b.apply(XOR, x, b.cast(b.constant(128, U8), x.dtype)) if flips else x, self._dtype)
+        return self._made[key]
+
+
+def without_padding(b: PrimBuilder, x: Value, w: Value, attrs: dict[str, Any]) -> tuple[Value, dict[str, Any]]:
+    """A convolution's input with its padding in place, and the attributes to go with it."""
+    if len(unpadded_axes(x, window=w.shape[:-2], **attrs)) == x.rank - 2:
+        return x, attrs
+    return padded_out(b, x, w.shape[:-2], **attrs), attrs | {"low": (0,) * (x.rank - 2)}
+
+
+def with_whole_elements(b: PrimBuilder, x: Value, w: Value, groups: int = 1) -> tuple[Value, Value]:
+    """Both sides with zeros after each group's channels, until those fill the elements of a panel."""
+    rows, depth = rows_in_an_element(x), w.shape[-2]
+    if depth % rows == 0:
+        return x, w
+    whole, outer = rows * dims.ceildiv(depth, rows), x.shape[:-1]
+    w = b.pad(w, (0,) * w.rank, (*w.shape[:-2], whole, w.shape[-1]))
+    if groups == 1:
+        return _lengthened(b, x, whole), w
+    return b.reshape(_lengthened(b, b.reshape(x, (*outer, groups, depth)), whole), (*outer, groups * whole)), w
+
+
+def _lengthened(b: PrimBuilder, x: Value, length: dims.Dim) -> Value:
+    concat = x.defined_by(CONCAT)
+    if concat and concat.attrs["axis"] == x.rank - 1 and len(x.users) == 1:  # one more part spares a copy
+        return b.concat([*concat.operands, b.full((*x.shape[:-1], length - x.shape[-1]), 0, x.dtype)], x.rank - 1)
+    return b.pad(x, (0,) * x.rank, (*x.shape[:-1], length))
+
+
+def grouped_rows(b: PrimBuilder, w: Value, rows: int) -> Value:
+    """Each element has so many neighbouring rows, the first in its lowest bits."""
+    bits, words = (np.dtype(f"u{count * w.dtype.size}") for count in (1, rows))
+    if (array := constant_value(w)) is not None:  # folding the general form would keep several wide copies
+        *outer, depth, columns = array.shape
+        stacked = array.reshape(*outer, depth // rows, rows, columns).view(bits)
+        return b.constant(np.stack([stacked[..., row, :] for row in range(rows)], -1).view(words)[..., 0])
+    parts = (b.slice_axis(w, -2, start, w.shape[-2] // rows, rows) for start in range(rows))
+    grouped, *others = (b.cast(b.emit(BITCAST, part, dtype=dtype_of(bits)), dtype_of(words)) for part in parts)
+    for row, other in enumerate(others, 1):
+        grouped = b.apply(OR, grouped, b.apply(SHIFT_LEFT, other, 8 * w.dtype.size * row))
+    return grouped
