@@ -34,6 +34,7 @@ _FLOAT: dict[str, Callable[..., Val]] = {
     **_COMMON,
     "abs": abs,
     "div": operator.truediv,
+    "reciprocal": lambda x: 1.0 / x,
     "fma": lambda *operands: _fused_multiply_add(*operands),
     "lt": operator.lt,
     "le": operator.le,
