@@ -21,6 +21,7 @@ from graphkiln.dialects.host.calls import leaves_a_request
 from graphkiln.dialects.loop.schedules.records import TUNED
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim.numerics import compact
+from graphkiln.dialects.tf.dtypes import as_declared
 from graphkiln.dialects.tf.specialization import bind_arguments, constant_op
 from graphkiln.frontend.ports import Port
 from graphkiln.ir import limits
@@ -237,7 +238,7 @@ class Compiler:
         with COMPILING:
             module = template.clone()
             for argument, type_ in zip(module.main.arguments, types, strict=True):
-                argument.type = type_
+                argument.type = as_declared(type_, argument.type)
             sources = {position: constant_op(array) for position, array in constants.items()}
             module.functions["main"] = bind_arguments(module.main, sources)
             return self.build(module).executable

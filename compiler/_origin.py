@@ -80,7 +80,7 @@ def _restore(module: Module, store: VariableStore, variables: Iterable[SavedVari
     for container, name, is_ref, value in variables:
         key = VariableKey(container, name, is_ref)
         for handle in handles.get(key, ()):
-            if dtype_of(value.dtype) != handle.attrs["dtype"]:
+            if dtype_of(value.dtype) != handle.attrs["dtype"].plain:
                 raise DataLossError(f"the saved value of the variable '{name}' is not of its type", handle.location)
             if (declared := handle.attrs["shape"].dims) is not None and not fits(value.shape, declared):
                 store.mark_reshaped(key)

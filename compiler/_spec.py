@@ -12,7 +12,7 @@ import numpy as np
 
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import BF16, STRING, DType, TensorType, dtype_of
+from graphkiln.ir.types import BF16, QUANTIZED, STRING, DType, TensorType, dtype_of
 
 
 class UsageError(InvalidArgumentError, TypeError, ValueError):
@@ -73,8 +73,12 @@ def element_type(dtype: Any) -> DType:
     named = getattr(dtype, "as_numpy_dtype", dtype)
     if isinstance(named, str) and named in ("string", "bfloat16"):
         return STRING if named == "string" else BF16
+    if quantized := QUANTIZED.get(f"!tf_type.{named}" if isinstance(named, str) else ""):
+        return quantized
     try:
         found = np.dtype(named if named is not None else "none")
+        if found.names:  # as TensorFlow's quantised types are to NumPy
+            return QUANTIZED[f"!tf_type.{','.join(found.names)}"]
         return STRING if found.kind in "OSUT" else dtype_of(found.newbyteorder("=") if found.kind != "V" else found)
     except (TypeError, KeyError):
         raise UsageError(f"{dtype!r} is not a type that a tensor can have") from None

@@ -43,6 +43,11 @@ class DType:
         """Whether compiled code can hold it; this includes booleans."""
         return self.kind != "O"
 
+    @property
+    def plain(self) -> DType:
+        """The integer type that holds a quantised type's codes; any other type itself."""
+        return _PLAIN.get(self.name, self)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -71,6 +76,11 @@ C64 = _dtype("complex<f32>", "c", np.complex64)
 C128 = _dtype("complex<f64>", "c", np.complex128)
 STRING = _dtype("!tf_type.string", "O", object)
 
+_PLAIN = {"!tf_type.qint8": I8, "!tf_type.quint8": U8, "!tf_type.qint16": I16, "!tf_type.quint16": U16}
+_PLAIN |= {"!tf_type.qint32": I32}
+QUANTIZED = {name: DType(name, plain.kind, plain.size) for name, plain in _PLAIN.items()}
+"""Only the tf dialect tells these from integers. Their arrays are those of their `plain` types."""
+
 _BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype != BF16}
 
 
@@ -82,7 +92,7 @@ def dtype_of(numpy_dtype: np.dtype[Any]) -> DType:
 
 def dtype_named(name: str) -> DType:
     """The element type spelled `name`; an unknown spelling is an opaque type."""
-    return DTYPES.get(name) or DType(name)
+    return DTYPES.get(name) or QUANTIZED.get(name) or DType(name)
 
 
 class Type:

@@ -55,6 +55,8 @@ def _with_dtype(value: Any, dtype: DType) -> Array:
     if not dtype.is_numeric:
         return np.asarray(value)
     array = np.asarray(value)
+    if array.dtype.names == (dtypes.python_name(dtype),):  # TensorFlow's quantised arrays have one named field
+        array = array[array.dtype.names[0]]
     if dtype.is_integer and _may_have_rounded(value, array):
         array = np.array(value, object)
     if array.dtype == object and all(isinstance(item, _NUMBERS) for item in array.flat):

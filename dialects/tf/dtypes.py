@@ -6,6 +6,7 @@ Whether a tensor is a reference to a variable is not part of its type: the signa
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from graphkiln._formats.data_types import DATA_TYPES, ENUM_NUMBERS, REFERENCE_OFFSET
 from graphkiln._formats.data_types import RESOURCE as RESOURCE
@@ -78,4 +79,20 @@ def tf_name(dtype: DType) -> str:
 
 def python_name(dtype: DType) -> str:
     """The spelling of `tf.DType.name` and NumPy: `float32`, `float16`, `int32`, `string`."""
-    return dtype.numpy.name if dtype.is_numeric else tf_name(dtype)
+    return dtype.numpy.name if dtype.is_numeric and dtype == dtype.plain else tf_name(dtype)
+
+
+def as_declared(found: Type, declared: Type) -> Type:
+    """`found`, quantised again if it is the plain form of what was `declared`."""
+    if isinstance(found, TensorType) and isinstance(declared, TensorType) and element_of(declared).plain == found.dtype:
+        return TensorType(found.shape, element_of(declared))
+    return found
+
+
+def with_plain_integers(item: Any) -> Any:
+    """A type or an attribute as it is below the tf dialect, where quantised types are their integers."""
+    if isinstance(item, DType):
+        return item.plain
+    if isinstance(item, TensorType):
+        return TensorType(item.shape, item.dtype.plain)
+    return tuple(map(with_plain_integers, item)) if type(item) is tuple else item

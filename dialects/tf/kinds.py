@@ -15,6 +15,7 @@ from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.signatures import Argument, AttributeSpec, Signature, element_kind, signature_of
+from graphkiln.dialects.tf.tensors import unpacked
 from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
@@ -60,12 +61,14 @@ class TfOp(OpKind):
         return self.signature is not None and attribute in self.signature.attrs
 
     def complete(self, op: Operation) -> None:
-        """TensorFlow's own text leaves out the shapes that result types show."""
+        """TensorFlow's own text leaves out the shapes that result types show. Quantised constants may be protos."""
         if self.signature is None or not op.results:
             return
         types = [result.type for result in op.results if isinstance(result.type, TensorType)]
         if self.op_type == "VarHandleOp" and types and (held := dtypes.held_type(types[0].dtype)):
             op.attrs = {"dtype": held.dtype, "shape": PartialShape(held.shape)} | op.attrs
+        if self.op_type == "Const" and isinstance(value := op.attrs.get("value"), OpaqueTensor):
+            op.attrs["value"] = unpacked(value)
         if name := _SHAPES_OF_RESULTS.get(self.op_type):
             shapes = tuple(PartialShape(type_.shape) for type_ in types)
             op.attrs.setdefault(name, shapes if self.signature.attrs[name].type != "shape" or not shapes else shapes[0])

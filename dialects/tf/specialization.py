@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from graphkiln.dialects.tf.dtypes import as_declared
 from graphkiln.dialects.tf.kinds import tf_kind
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Operation
@@ -15,7 +16,9 @@ def bind_arguments(function: Function, sources: Mapping[int, Operation]) -> Func
     copy = function.clone()
     body = copy.body
     for position, source in sources.items():
-        body.arguments[position].replace_uses(body.insert(source.clone({}), body.first).result)
+        argument, bound = body.arguments[position], body.insert(source.clone({}), body.first).result
+        bound.type = as_declared(bound.type, argument.type)
+        argument.replace_uses(bound)
     body.arguments = [argument for argument in body.arguments if argument.index not in sources]
     for index, argument in enumerate(body.arguments):
         argument.index = index

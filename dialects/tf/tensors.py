@@ -6,8 +6,9 @@ import math
 import sys
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from graphkiln._formats.schema import Proto, read_varint
+from graphkiln._formats.schema import Proto, message_class, read_varint
 from graphkiln.dialects.prim.numerics import HIGHEST_RANK
 from graphkiln.dialects.tf import dtypes
 from graphkiln.ir import limits, types
@@ -47,7 +48,7 @@ def write_shape(proto: Proto, shape: Shape | None) -> None:
 
 def read_tensor(proto: Proto) -> Array | OpaqueTensor:
     """A read-only array. One value repeated is a view with strides of 0, so that it takes no memory."""
-    dtype = dtypes.from_number(proto.dtype)
+    dtype = dtypes.from_number(proto.dtype).plain
     shape = tuple([dim.size for dim in proto.tensor_shape.dim])
     if dtype not in _FIELDS:
         return OpaqueTensor(tuple(max(dim, 0) for dim in shape), dtype, proto.SerializeToString(deterministic=True))
@@ -70,6 +71,16 @@ def read_tensor(proto: Proto) -> Array | OpaqueTensor:
         array = np.broadcast_to(element.reshape(()), shape)
     array.flags.writeable = False
     return array
+
+
+def unpacked(value: OpaqueTensor) -> Array | OpaqueTensor:
+    """Its array, if it is of a quantised type."""
+    if not value.dtype.is_numeric:
+        return value
+    try:
+        return read_tensor(message_class("TensorProto").FromString(value.content))
+    except DecodeError:
+        raise InvalidArgumentError("the bytes of this constant are not a TensorProto") from None
 
 
 def _listed_elements(proto: Proto, dtype: DType) -> Array:

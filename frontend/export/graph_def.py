@@ -145,6 +145,8 @@ class _Writer:
         node = self._nodes.add(name=name, op=op_type, input=list(map(self._reference, inputs)))
         node.input.extend(f"^{self._node_names[op]}" for op in dict.fromkeys(waits))
         write_attributes(node.attr, attrs)
+        if op_type in ("Const", "HostConst"):  # an array does not say that its integers are quantised
+            node.attr["value"].tensor.dtype = node.attr["dtype"].type
         return node
 
     def _reference(self, value: Value) -> str:

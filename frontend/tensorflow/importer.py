@@ -90,7 +90,8 @@ def _import_entry(graph: GraphIndex, entry: Entry, function: Function, functions
         body.fed[TensorName.parse(port.tensor)] = argument
     for tensor, value in entry.constants.items():
         type_, location = TensorType(value.shape, dtype_of(value.dtype)), Location(tensor.node, "Const")
-        constant = Operation(tf_kind("Const"), (), [type_], {"value": value}, (), location)
+        declared = dtypes.as_declared(type_, graph.type_when_fed(tensor)) if type_.dtype.is_integer else type_
+        constant = Operation(tf_kind("Const"), (), [declared], {"value": value}, (), location)
         body.fed[tensor] = body.region.insert(constant).result
     body.satisfied.update(tensor.node for tensor in fed if graph.is_replaced(tensor.node, fed))
     names = entry.needed(graph) if prune else [name for name in graph.protos if name not in body.satisfied]

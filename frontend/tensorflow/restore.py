@@ -185,7 +185,7 @@ def _assign_by_name(function: Function, saved: Checkpoint, places: Mapping[str, 
 
 def _constant(b: Builder, saved: Checkpoint, key: bytes, spec: str, dtype: DType) -> Value:
     value = saved.read(key, spec)
-    if dtype_of(value.dtype) != dtype:
+    if dtype_of(value.dtype) != dtype.plain:
         raise InvalidArgumentError(
             f"the checkpoint has {bytes_to_text(key)} as {dtypes.tf_name(dtype_of(value.dtype))}"
             f" {format_shape(value.shape)}, but the graph expects {dtypes.tf_name(dtype)}"

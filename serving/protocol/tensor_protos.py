@@ -70,10 +70,10 @@ def require_sendable(outputs: Iterable[Array]) -> None:
         raise ResourceExhaustedError(f"the results take {size:,} bytes, and a gRPC reply must be under 2 GiB")
 
 
-def write_output(proto: Proto, array: Array, *, as_content: bool) -> None:
+def write_output(proto: Proto, array: Array, declared: DType, *, as_content: bool) -> None:
     """The elements go in the repeated field of their type, unless `as_content`."""
     dtype = dtype_of(array.dtype)
-    proto.dtype = dtypes.to_number(dtype)
+    proto.dtype = dtypes.to_number(declared if declared.plain == dtype else dtype)
     tensors.write_shape(proto.tensor_shape, array.shape)
     if as_content and dtype.is_numeric:
         proto.tensor_content = array.tobytes()

@@ -36,7 +36,7 @@ class PredictionService:
         response = serving_class("PredictResponse")()
         _describe(response.model_spec, servable, signature.name)
         for name, array in outputs.items():
-            write_output(response.outputs[name], array, as_content=self.writes_content)
+            write_output(response.outputs[name], array, signature.outputs[name], as_content=self.writes_content)
         return response
 
     def _feeds(self, signature: Signature, request: Proto) -> dict[str, Array]:

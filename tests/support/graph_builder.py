@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphkiln._formats.schema import message_class
+from graphkiln._spec import element_type
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.signatures import signature_of
 from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.ir import DYNAMIC, DType, FunctionRef, PartialShape
-from graphkiln.ir.types import dtype_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Tensor:
 
 
 def element(dtype):
-    return dtype if isinstance(dtype, DType) else dtype_of(np.dtype(dtype))
+    return element_type(dtype)
 
 
 def shape_attr(shape):
@@ -65,6 +65,8 @@ class Graph:
         node = self._nodes.add(name=name or f"{op_type}_{len(self._nodes)}", op=op_type, device=device)
         node.input.extend([tensor.name for tensor in inputs] + [f"^{getattr(n, 'node', n)}" for n in after])
         write_attributes(node.attr, attrs)
+        if op_type == "Const" and isinstance(dtype := attrs.get("dtype"), DType) and dtype != dtype.plain:
+            node.attr["value"].tensor.dtype = dtypes.to_number(dtype)
         return node.name
 
     def placeholder(self, name, shape=None, dtype=np.float32):
@@ -72,7 +74,8 @@ class Graph:
 
     def const(self, value, dtype=np.float32, **options):
         array = np.array(value, dtype)
-        return self.op("Const", value=array, dtype=element(array.dtype), **options)
+        plain = array[array.dtype.names[0]] if array.dtype.names else array  # as TensorFlow has quantised types
+        return self.op("Const", value=plain, dtype=element(array.dtype), **options)
 
     def function(self, name, argument_dtypes, build):
         """`build(graph, *arguments)` gives the results."""

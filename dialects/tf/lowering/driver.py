@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.prim.shape_builder import NotStatic, with_symbols
-from graphkiln.dialects.tf.dtypes import VARIANT, element_of
+from graphkiln.dialects.tf.dtypes import VARIANT, element_of, with_plain_integers
 from graphkiln.dialects.tf.kinds import data_operands, data_results
 from graphkiln.dialects.tf.lowering import outline
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowering_of
@@ -18,14 +18,14 @@ from graphkiln.ir.kinds import RETURN
 
 def lower_function(module: Module, function: Function) -> Region:
     """The body of `function` in primitives. Functions that it specialises at run time are added to `module`."""
-    body = Region(with_symbols([argument.type for argument in function.arguments], []))
+    body = Region(with_symbols([with_plain_integers(argument.type) for argument in function.arguments], []))
     lowerer = Lowerer(body)
     lowerer.module = module
     given = set(module.functions)
     try:
         results = lowerer.call(FunctionRef(function.name), body.arguments)
     except outline.CannotOutline as error:
-        types = [result.type for result in function.results]
+        types = [with_plain_integers(result.type) for result in function.results]
         if VARIANT in map(element_of, types) or not outline.can_specialize_whole(body.arguments, types):
             raise UnimplementedError(*error.args) from None
     else:

@@ -114,7 +114,7 @@ def _captures(ops: Iterable[Operation], values: Mapping[Value, Value]) -> list[V
 def _argument_type(declared: Value, lowered: Value) -> Type:
     if not isinstance(lowered.type, TensorType | ListType):
         return declared.type
-    return erased(lowered.type)
+    return dtypes.as_declared(erased(lowered.type), declared.type)
 
 
 def _outline(
@@ -131,7 +131,8 @@ def _outline(
     for captured in _captures(ops, values):
         lowered = values[captured]
         if (array := folding.constant_value(lowered)) is not None:
-            copies[captured] = inner.create(tf_kind("Const"), (), [lowered.type], {"value": array}).result
+            type_ = _argument_type(captured, lowered)
+            copies[captured] = inner.create(tf_kind("Const"), (), [type_], {"value": array}).result
         else:
             copies[captured] = body.add_argument(_argument_type(captured, lowered))
             operands.append(lowered)

@@ -16,6 +16,7 @@ from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.precisions import PRECISION
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.tf import ops
+from graphkiln.dialects.tf.dtypes import with_plain_integers
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering.cells import Cells
 from graphkiln.dialects.tf.precision_lists import NODE_PRECISION, NODE_RANGES
@@ -23,7 +24,7 @@ from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.errors import InternalError, UnimplementedError
 from graphkiln.ir.references import reachable_functions
-from graphkiln.ir.types import F32
+from graphkiln.ir.types import F32, Type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,6 +55,10 @@ class TfBuilder(PrimBuilder):
         """Lower the body of a function here, and give its results."""
         raise NotImplementedError
 
+    def host(self, handler: str, operands: Sequence[Value], types: Sequence[Type], **attrs: Any) -> list[Value]:
+        attrs = {name: with_plain_integers(value) for name, value in attrs.items()}
+        return super().host(handler, operands, with_plain_integers(tuple(types)), **attrs)
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -76,7 +81,7 @@ class Rule:
         if has_lists:
             rest = iter(operands)
             groups = [[next(rest) for _ in range(a.count(attrs))] if a.length_attr else next(rest) for a in inputs]
-        options = {name: attrs[name] for name in self._attributes if name in attrs}
+        options = {name: with_plain_integers(attrs[name]) for name in self._attributes if name in attrs}
         return list(_flatten(self.function(b, *groups, **options, **self.fixed)))
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphkiln.dialects.prim import folding
-from graphkiln.dialects.tf.kinds import op_type_of, resolved_attrs
+from graphkiln.dialects.tf.dtypes import to_number
+from graphkiln.dialects.tf.kinds import data_operands, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.slice_specs import Slice
 from graphkiln.ir.attributes import bytes_to_text
@@ -30,7 +32,15 @@ def observe(b: TfBuilder, *operands: Value, gives: TensorType) -> list[Value]:
     return _call(b, operands, [gives])
 
 
-@lowers("WriteFile", "PrintV2", "Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints")
+@lowers("Save", "SaveSlices", "SaveV2")
+def save(b: TfBuilder, *inputs: Any) -> None:
+    """The file says which tensors are quantised, which their arrays do not."""
+    *places, tensors = inputs
+    declared = tuple(to_number(x.dtype) for x in data_operands(b.op)[len(places) :])
+    b.host(f"io.{op_type_of(b.op)}", [*places, *tensors], [], data_types=declared)
+
+
+@lowers("WriteFile", "PrintV2", "MergeV2Checkpoints")
 def write(b: TfBuilder, *inputs: Value | list[Value]) -> None:
     _call(b, inputs, [], "output_stream", "end", "delete_old_dirs", "allow_missing_files")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from graphkiln.dialects.tf.dtypes import as_declared
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.dialects.tf.specialization import constant_op
 from graphkiln.dialects.tf.variables import MAY_RESHAPE, VariableKey, key_of
@@ -34,6 +35,7 @@ def freeze_variables(handles: Mapping[VariableKey, list[Operation]], values: Map
         for handle in handles[key]:
             for read in list(handle.result.users):
                 constant = constant_op(value if op_type_of(read) == "ReadVariableOp" else np.array(True))
+                constant.result.type = as_declared(constant.result.type, read.result.type)
                 # A read of the wrong type stays, to fail when it runs.
                 if read.parent is not None and constant.result.dtype == read.result.dtype:
                     constant.location = handle.location

@@ -15,7 +15,6 @@ from graphkiln.dialects.tf.slice_specs import Slice, assemble, saved_shape, want
 from graphkiln.dialects.tf.tensors import list_elements, read_tensor, write_shape
 from graphkiln.ir.attributes import Array, bytes_to_text
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError
-from graphkiln.ir.types import dtype_of
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.files.checkpoints.writing import SavedTensor
 
@@ -30,8 +29,7 @@ def write_first_format(name: str, items: Iterable[SavedTensor], files: FileAcces
         if piece.key(item.name) in entries:
             raise InvalidArgumentError(f"Adding duplicate key: {bytes_to_text(item.name)}")
         if item.name not in described:
-            number = dtypes.to_number(dtype_of(item.value.dtype))
-            described[item.name] = header.meta.tensor.add(name=item.name, type=number)
+            described[item.name] = header.meta.tensor.add(name=item.name, type=item.data_type)
             write_shape(described[item.name].shape, piece.shape)
         piece.to_proto(described[item.name].slice.add())
         entry = message(data={"name": item.name})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 
@@ -44,7 +45,8 @@ def _save(call: HostCall, files: FileAccess, prefix: Array, names: Array, *rest:
         if tensor.dtype == object and not all(isinstance(item, bytes) for item in tensor.flat):
             raise InvalidArgumentError(f"{bytes_to_text(name)} is a handle or a variant, which cannot be saved")
     write = write_parts if call.handler == "io.SaveV2" else write_first_format
-    write(_path(prefix), map(SavedTensor, names.flat, tensors, map(bytes_to_text, specs.flat)), files)
+    numbers = call.attrs.get("data_types") or itertools.repeat(None)
+    write(_path(prefix), map(SavedTensor, names.flat, tensors, map(bytes_to_text, specs.flat), numbers), files)
     return []
 
 

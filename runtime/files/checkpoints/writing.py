@@ -27,6 +27,12 @@ class SavedTensor(NamedTuple):
     name: bytes
     value: Array
     spec: str = ""
+    declared: int | None = None
+    """Its `DataType`, where that may not be the array's."""
+
+    @property
+    def data_type(self) -> int:
+        return self.declared or dtypes.to_number(dtype_of(self.value.dtype))
 
     def slice(self) -> Slice:
         piece = Slice.parse(self.spec) if self.spec else Slice.whole(self.value.shape)
@@ -53,11 +59,11 @@ def write_parts(prefix: str, items: Iterable[SavedTensor], files: FileAccess) ->
         for item in items:
             piece, key = item.slice(), item.name
             if piece.own_shape != piece.shape:
-                whole = _entry(item.value, piece.shape)
+                whole = _entry(item, piece.shape)
                 piece.to_proto(whole.slices.add())
                 _add(entries, key, whole)
                 key = piece.key(key)
-            _add(entries, key, _append(data, item.value))
+            _add(entries, key, _append(data, item))
         _write_index(index, entries, 1)
 
 
@@ -85,14 +91,14 @@ def merge_checkpoints(prefixes: Sequence[str], merged: str, files: FileAccess) -
             os.unlink(path)
 
 
-def _entry(value: Array, shape: tuple[int, ...]) -> Proto:
-    entry = message_class("BundleEntryProto")(dtype=dtypes.to_number(dtype_of(value.dtype)))
+def _entry(item: SavedTensor, shape: tuple[int, ...]) -> Proto:
+    entry = message_class("BundleEntryProto")(dtype=item.data_type)
     write_shape(entry.shape, shape)
     return entry
 
 
-def _append(stream: BinaryIO, value: Array) -> Proto:
-    entry = _entry(value, value.shape)
+def _append(stream: BinaryIO, item: SavedTensor) -> Proto:
+    value, entry = item.value, _entry(item, item.value.shape)
     if value.dtype == object:
         lengths = string_lengths(value)
         text = struct.pack("<I", masked_crc(lengths)) + b"".join(value.flat)
