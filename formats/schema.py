@@ -97,6 +97,9 @@ _MESSAGES = {
     "SavedTensorSliceMeta": "tensor:*SavedSliceMeta=1 versions:VersionDef=2",
     "SavedSliceMeta": "name:bytes=1 shape:TensorShapeProto=2 type:DataType=3 slice:*TensorSliceProto=4",
     "SavedSlice": "name:bytes=1 slice:TensorSliceProto=2 data:TensorProto=3",
+    "ConvolutionDimensionNumbers": """input_batch:int64=1 input_feature:int64=2 input_spatial:*int64=3
+        kernel_input_feature:int64=4 kernel_output_feature:int64=5 kernel_spatial:*int64=6
+        output_batch:int64=7 output_feature:int64=8 output_spatial:*int64=9""",
     "Summary": "value:*SummaryValue=1",
     "SummaryValue": """tag:bytes=1 simple_value:|float=2 histo:|HistogramProto=5
         node_name:bytes=7 tensor:|TensorProto=8 metadata:bytes=9""",

@@ -100,7 +100,18 @@ def quantize_and_dequantize(
     return b.mul(b.floor(b.add(steps, 0.5)) if round_mode == "HALF_UP" else b.apply(scalars.ROUND, steps), step)
 
 
-@gradient_of("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3")
+@lowers("QuantizeAndDequantize")
+def first_quantize_and_dequantize(
+    b: TfBuilder, x: Value, *, signed_input: bool, range_given: bool, num_bits: int, input_min: float, input_max: float
+) -> Value:
+    low, high = b.constant(input_min, x.dtype), b.constant(input_max, x.dtype)
+    return quantize_and_dequantize(
+        b, x, low, high, signed_input=signed_input, range_given=range_given, narrow_range=False, axis=-1,
+        num_bits=num_bits,
+    )  # fmt: skip
+
+
+@gradient_of("QuantizeAndDequantize", "QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3")
 def _unchanged_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     return [g.dy]
 

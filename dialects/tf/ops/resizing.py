@@ -76,6 +76,12 @@ def _linear_taps(b: TfBuilder, axis: _Axis) -> Taps:
     ]
 
 
+def neighbours(b: TfBuilder, old: Shape, new: Shape) -> list[tuple[Value, Value, Value]]:
+    """For the width, then the height: the cells before and after each new one, and the share of the second."""
+    taps = (_linear_taps(b, axis) for axis in _axes(b, old, new).values())
+    return [(before, after, share) for (before, _), (after, share) in taps]
+
+
 def _cubic_taps(b: TfBuilder, axis: _Axis) -> Taps:
     a = -0.5 if axis.half_pixel_centers else -0.75
     sources = axis.sources(b)

@@ -7,7 +7,7 @@ import graphkiln as gk
 from graphkiln.dialects.tf.signatures import signature_of
 from support.graph_builder import Graph
 from support.op_draws import DRAWS, Dice, Fixed
-from support.op_draws.compare import assert_close
+from support.op_draws.compare import assert_close, comparison_for
 from support.op_draws.graphs import add_draw
 
 
@@ -38,7 +38,7 @@ def test_op(op_type):
         want, got = (outcome(op_type, operands, attrs, target) for target in ("reference", "cpu"))
         if isinstance(want, list) and isinstance(got, list):
             for ours, reference in zip(got, want, strict=True):
-                assert_close(ours, reference)
+                comparison_for(op_type)(ours, reference)
             return
         assert got == want
     pytest.fail("no draw was valid")

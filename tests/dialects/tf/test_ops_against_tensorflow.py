@@ -12,8 +12,9 @@ import pytest
 
 import graphkiln as gk
 from support.op_draws import DRAWS, Dice, Fixed
-from support.op_draws.compare import assert_close
+from support.op_draws.compare import QUANTIZED, comparison_for
 from support.shapes import compare_shapes
+from support.stock_tensorflow import stock_answer
 
 pytestmark = pytest.mark.oracle
 tf = pytest.importorskip("tensorflow")
@@ -68,7 +69,10 @@ def check_draw(op_type, seed, knowledge):
         graph, feeds, outputs = build(op_type, operands, attrs, knowledge)
     except (ValueError, TypeError):  # TensorFlow refuses the graph itself
         return False
-    want = tensorflow_answer(graph, feeds, outputs) if outputs else None
+    if op_type in QUANTIZED:
+        want = stock_answer(graph.as_graph_def(), feeds, outputs)
+    else:
+        want = tensorflow_answer(graph, feeds, outputs) if outputs else None
     if want is None or isinstance(want, NO_KERNEL) or re.search("No OpKernel|only supports? NHWC", str(want)):
         return False
     for target in TARGETS:
@@ -78,7 +82,7 @@ def check_draw(op_type, seed, knowledge):
         else:
             got = gk.compile(graph, inputs=list(feeds), outputs=outputs, target=target).run(feeds)
             for ours, theirs in zip(got, want, strict=True):
-                assert_close(ours, np.asarray(theirs, object if isinstance(theirs, bytes) else None))
+                comparison_for(op_type)(ours, np.asarray(theirs, object if isinstance(theirs, bytes) else None))
     if not isinstance(want, Exception):
         contradictions, vaguer = compare_shapes(graph, {name: np.shape(x) for name, x in zip(outputs, want)})
         assert not contradictions, contradictions
