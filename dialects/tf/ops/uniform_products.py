@@ -39,7 +39,7 @@ def _quantized_by_item(b: TfBuilder, x: Value) -> tuple[Value, Scaling]:
     is_flat = b.or_(b.eq(scale, 0), b.not_(b.lt(steps_per_unit, highest(F32))))
     zero = b.select(is_flat, 0, b.cast(zero, I32))
     codes = b.clamp(b.add(nearest_step(b, x, b.select(is_flat, 0, steps_per_unit)), zero), first, last)
-    return b.cast(codes, I8), Scaling(b.select(is_flat, 1, scale), zero)
+    return b.cast(codes, I8), Scaling(b.select(is_flat, 1, scale), b.cast(zero, I8))
 
 
 def _by_feature(b: TfBuilder, x: Value, parameters: Sequence[Value], role: str, feature_axis: int) -> Scaling:

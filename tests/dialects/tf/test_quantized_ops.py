@@ -93,3 +93,14 @@ def test_the_first_quantize_and_dequantize_is_the_second_with_its_range_in_attri
     [found] = run("QuantizeAndDequantize", x, producer=21, input_min=-1.0, input_max=2.0, **attrs)
     np.testing.assert_array_equal(found, run("QuantizeAndDequantizeV2", x, -1, 2, **attrs)[0])
     assert len(np.unique(found)) == 1 << 4
+
+
+@pytest.mark.parametrize("op_type", ["QuantizedConv2D", "QuantizedMatMul", "UniformQuantizedConvolutionHybrid"])
+def test_products_multiply_bytes(op_type):
+    *operands, attrs = DRAWS[op_type](Dice(op_type, 1))
+    g = Graph()
+    x = g.placeholder("x", operands[0].shape, operands[0].dtype)
+    y = add_draw(g, op_type, operands, attrs, lambda a: x if a is operands[0] else g.const(a, a.dtype))[0]
+    lines = gk.compile(g.proto, outputs=[y.name], target="reference").ir("prim").splitlines()
+    [product] = (line for line in lines if '"prim.conv"' in line or '"prim.dot"' in line)
+    assert "accumulate = i32" in product
