@@ -23,7 +23,7 @@ from graphkiln.dialects.tf.ops.quantized_ranges import (
 )
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import F32, F64, I64, U8, DType
+from graphkiln.ir.types import F32, F64, I32, I64, U8, DType
 
 _FRACTION_BITS = 16
 
@@ -84,7 +84,7 @@ def dequantize(
             return to_floats(b, codes, span)
         if mode == "MIN_COMBINED":
             return b.add(b.mul(b.sub(b.cast(codes, F32), first), step_size(b, span, x.dtype)), span.low)
-        step = b.div(span.high, highest(x.dtype))
+        codes, step = read_as(b, codes, I32) if axis < 0 else codes, b.div(span.high, highest(x.dtype))
         return b.mul(b.cast(codes, F32), b.max(b.div(span.low, first + narrow_range), step) if first else step)
 
     return b.cast(by_table(b, x, convert) if axis < 0 else convert(x), dtype)

@@ -1,4 +1,4 @@
-"""What the draws against TensorFlow leave out: bad attributes, and ops or inputs that its kernels do not take."""
+"""What the draws of single quantised ops leave out: bad attributes, inputs that TensorFlow refuses, and networks."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from support.graph_builder import Graph, element
 from support.op_draws import DRAWS, Dice, Fixed
 from support.op_draws.graphs import add_draw
 from support.op_draws.quantized import QINT8, QINT32, QUINT8
+from support.stock_tensorflow import stock_answer
 
 Invalid, Unimplemented = gk.errors.InvalidArgumentError, gk.errors.UnimplementedError
 
@@ -104,3 +105,28 @@ def test_products_multiply_bytes(op_type):
     lines = gk.compile(g.proto, outputs=[y.name], target="reference").ir("prim").splitlines()
     [product] = (line for line in lines if '"prim.conv"' in line or '"prim.dot"' in line)
     assert "accumulate = i32" in product
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("shape", [[2, 12, 9, 3], [None, None, None, 3]])
+def test_a_network_has_tensorflows_bits(shape):
+    """Its layers fuse, and each range is found at run time."""
+    pytest.importorskip("tensorflow")
+    rng, g = np.random.default_rng(0), Graph()
+    x, every_axis = g.placeholder("x", shape), g.const(range(4), np.int32)
+
+    def layer(op_type, previous, shape, **attrs):
+        weights = g.const(unsigned(rng.integers(0, 256, shape)), QUINT8)
+        wide = g.op(op_type, previous[0], weights, *previous[1:], g.const(-0.7), g.const(0.9), **attrs)
+        return g.op("Requantize", *wide, *g.op("RequantizationRange", *wide), out_type=element(QUINT8))
+
+    ends = g.op("Min", x, every_axis), g.op("Max", x, every_axis)
+    y = g.op("QuantizeV2", x, *ends, T=element(QUINT8), mode="MIN_FIRST")
+    y = layer("QuantizedConv2D", y, [3, 3, 3, 20], strides=(1, 1, 1, 1), padding="SAME")
+    y = g.op("QuantizedRelu", *layer("QuantizedBiasAdd", y, [20], out_type=element(QINT32)))
+    y = g.op("QuantizedAvgPool", *y, ksize=(1, 2, 2, 1), strides=(1, 2, 2, 1), padding="SAME")
+    y = layer("QuantizedMatMul", g.op("QuantizedReshape", y[0], g.const([-1, 20], np.int32), *y[1:]), [20, 33])
+    g.op("Dequantize", *y, mode="MIN_FIRST", name="y")
+    feeds = {"x:0": rng.normal(size=(2, 12, 9, 3)).astype(np.float32)}
+    [expected] = stock_answer(g.proto, feeds, ["y:0"])
+    np.testing.assert_array_equal(gk.compile(g.proto, outputs=["y"]).run(feeds)[0], expected, strict=True)
