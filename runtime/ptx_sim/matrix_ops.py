@@ -20,6 +20,7 @@ from graphkiln.runtime.ptx_sim.memory_ops import site_of, state_space
 from graphkiln.runtime.ptx_sim.moves import side_by_side
 
 _MMA_SHAPES = {"f16": ("m16n8k8", "m16n8k16"), "bf16": ("m16n8k8", "m16n8k16"), "tf32": ("m16n8k4", "m16n8k8")}
+_BYTE_MMA_SHAPES = ("m8n8k16", "m16n8k32")
 _WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8")
 _TF32_BITS = 0xFFFFE000
 _GROUP, _IN_GROUP = (part[:, None] for part in np.divmod(np.arange(32), 4))
@@ -36,6 +37,21 @@ def _mma_layout(operand: str, depth: int, element_bits: int) -> Any:
     if operand == "a":
         return (_GROUP + 8 * (register % 2)) * depth + along_depth + 4 * per_register * (register // 2)
     return (along_depth + 4 * per_register * register) * 8 + _GROUP
+
+
+def _byte_mma_layout(operand: str, shape: str) -> Any:
+    """The row and the column of element `i`, as the PTX ISA's "Matrix Fragments" sections give them for `.s8`."""
+    rows, columns = _extents(shape)[operand]
+    i = np.arange(rows * columns // 32)
+    if operand == "a" and shape == "m8n8k16":
+        row, column = _GROUP, _IN_GROUP * 4 + i
+    elif operand == "a":
+        row, column = _GROUP + 8 * ~((i < 4) | ((i >= 8) & (i < 12))), _IN_GROUP * 4 + (i & 3) + 16 * (i >= 8)
+    elif operand == "b":
+        row, column = _IN_GROUP * 4 + (i & 3) + 16 * (i >= 4), _GROUP
+    else:
+        row, column = _GROUP + 8 * (i >= 2), _IN_GROUP * 2 + (i & 1)
+    return row * columns + column
 
 
 def _wmma_layout(operand: str, rows: int, columns: int, type_: Type) -> Array:
@@ -87,7 +103,7 @@ def _scatter(i: Instruction, operand: str, layout: Array, type_: Type) -> Callab
 
 
 def _multiply(i: Instruction, shape: str, types: dict[str, Type], layouts: dict[str, Array]) -> Step:
-    """The sum is exact and then rounded; a GPU's may differ from that in the last bits."""
+    """The sum is exact, and then it wraps or is rounded. A GPU's floats may differ from that in the last bits."""
     destination, *operands = i.expect(4)
     extents = _extents(shape)
     a, b, c = (_gather(i, text, layouts[x], types[x], extents[x][0]) for x, text in zip("abc", operands))
@@ -100,7 +116,8 @@ def _multiply(i: Instruction, shape: str, types: dict[str, Type], layouts: dict[
 
     def multiply(frame: Frame) -> None:
         _require_whole_warps(frame)
-        write(frame, (factor(a(frame)) @ factor(b(frame)) + c(frame)).astype(types["d"].dtype))
+        sums = factor(a(frame)) @ factor(b(frame)) + c(frame)
+        write(frame, (sums if types["d"].kind == "f" else sums.astype(np.int64)).astype(types["d"].dtype))
 
     return multiply
 
@@ -110,7 +127,12 @@ def _mma(i: Instruction) -> Step:
     _aligned(i)
     if (i.need("row", "col"), i.need("row", "col")) != ("row", "col"):
         i.reject("these shapes take only .row.col")
-    d, a = i.type("f16", "f32"), i.type(*_MMA_SHAPES)
+    d = i.type("f16", "f32", "s32")
+    if d.name == "s32":
+        types = {"d": d, "a": i.type("u8", "s8"), "b": i.type("u8", "s8"), "c": i.type("s32")}
+        shape = i.need(*_BYTE_MMA_SHAPES)
+        return _multiply(i, shape, types, {x: _byte_mma_layout(x, shape) for x in types})
+    a = i.type(*_MMA_SHAPES)
     types = {"d": d, "a": a, "b": i.type(a.name), "c": i.type(d.name)}
     if d.name == "f16" and a.name != "f16":
         i.reject("only f16 factors can accumulate in f16")

@@ -18,7 +18,13 @@ OPERANDS = {
     ("tf32", 4): (([(4, 16), (8, 1)], [(2, 8)]), ([(4, 8), (8, 1)], [(1, 0)])),
     ("tf32", 8): (([(4, 16), (8, 1)], [(2, 8), (2, 64)]), ([(4, 8), (8, 1)], [(2, 32)])),
 }
+ROWS_8X16 = [(4, 32), (8, 1)], [(4, 8)]
+BYTE_OPERANDS = {
+    (8, 16): (ROWS_8X16, ROWS_8X16, ([(4, 16), (8, 1)], [(2, 8)])),
+    (16, 32): (([(4, 64), (8, 1)], [(4, 16), (2, 8), (2, 256)]), ([(4, 32), (8, 1)], [(4, 8), (2, 128)]), ROWS_16X8),
+}
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "tf32": np.float32, "f32": np.float32}
+DTYPES |= {"u8": np.uint8, "s8": np.int8, "s32": np.int32}
 
 
 def positions(lane_modes, value_modes):
@@ -44,6 +50,16 @@ def own_registers(pointer, first, count, access="ld"):
     return code, "{" + ", ".join(names) + "}"
 
 
+def assert_multiplies(shape, matrices, layouts, types):
+    """`matrices` are A, B and C for two warps."""
+    arrays = [fragments(*item) for item in zip(matrices, layouts, [DTYPES[name] for name in types])]
+    loads, lists = zip(*(own_registers(n, 1 + 4 * n, array[0].nbytes // 4) for n, array in enumerate(arrays)))
+    mma = f"mma.sync.aligned.{shape}.row.col.{types[2]}.{'.'.join(types)} {lists[2]}, {', '.join(lists)};"
+    found = run("".join(loads) + mma + own_registers(2, 9, arrays[2][0].nbytes // 4, "st")[0], *arrays, block=64)[2]
+    a, b, c = matrices
+    assert np.array_equal(found, fragments(a @ b.swapaxes(1, 2) + c, layouts[2], DTYPES[types[2]]))
+
+
 @pytest.mark.parametrize(
     ("factor", "depth", "total"),
     [("f16", 8, "f32"), ("f16", 16, "f32"), ("f16", 16, "f16"), ("bf16", 8, "f32"), ("bf16", 16, "f32"),
@@ -51,13 +67,19 @@ def own_registers(pointer, first, count, access="ld"):
 )  # fmt: skip
 def test_mma(factor, depth, total):
     rng = np.random.default_rng(depth)
-    a, b, c = (rng.integers(-8, 8, (2, *shape)) for shape in ((16, depth), (8, depth), (16, 8)))
+    matrices = [rng.integers(-8, 8, (2, *shape)) for shape in ((16, depth), (8, depth), (16, 8))]
     layouts = [*OPERANDS[factor.removeprefix("b"), depth], ROWS_16X8]
-    arrays = [fragments(*item) for item in zip((a, b, c), layouts, [DTYPES[t] for t in (factor, factor, total)])]
-    loads, lists = zip(*(own_registers(n, 1 + 4 * n, array[0].nbytes // 4) for n, array in enumerate(arrays)))
-    mma = f"mma.sync.aligned.m16n8k{depth}.row.col.{total}.{factor}.{factor}.{total} {lists[2]}, {', '.join(lists)};"
-    found = run("".join(loads) + mma + own_registers(2, 9, arrays[2][0].nbytes // 4, "st")[0], *arrays, block=64)[2]
-    assert np.array_equal(found, fragments(a @ b.swapaxes(1, 2) + c, ROWS_16X8, DTYPES[total]))
+    assert_multiplies(f"m16n8k{depth}", matrices, layouts, (factor, factor, total))
+
+
+@pytest.mark.parametrize(("left", "right"), [("u8", "s8"), ("s8", "s8"), ("s8", "u8"), ("u8", "u8")])
+@pytest.mark.parametrize(("rows", "depth"), BYTE_OPERANDS)
+def test_mma_of_bytes_wraps(rows, depth, left, right):
+    rng, types, shapes = np.random.default_rng(depth), (left, right, "s32"), ((rows, depth), (8, depth), (rows, 8))
+    limits = [np.iinfo(DTYPES[name]) for name in types]
+    matrices = [rng.integers(limit.min, limit.max + 1, (2, *shape)) for limit, shape in zip(limits, shapes)]
+    matrices[2][:, :2] = [[limits[2].min], [limits[2].max]]
+    assert_multiplies(f"m{rows}n8k{depth}", matrices, BYTE_OPERANDS[rows, depth], types)
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
