@@ -26,7 +26,7 @@ ARCHITECTURES = ("sm_80", "sm_90")
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--amp", choices=["float16", "bfloat16"])
+    parser.add_argument("--amp", choices=["float16", "bfloat16", "int8", "int16"])
     options, counts = parser.parse_args(), Counter[str]()
     how = Options(amp=options.amp)
     for file in sorted(file for folder in options.folders for file in folder.rglob("case.json")):

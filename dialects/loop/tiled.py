@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.contractions import DOT
+from graphkiln.dialects.prim.contractions import DOT, NARROW_OPERANDS
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Primitive, require, require_same
 from graphkiln.ir.attributes import Array
@@ -26,10 +26,12 @@ ScoreStep: TypeAlias = tuple[str, int, int, DType]
 
 
 def _dot_type(a: Value, b: Value, *, accumulate: DType, dtype: DType) -> TensorType:
-    product = DOT.infer(a, b)
+    is_narrow = (a.dtype, b.dtype) in NARROW_OPERANDS.get(accumulate, ())
+    product = DOT.infer(a, b, accumulate=accumulate if is_narrow else None)
     assert isinstance(product, TensorType)
-    require(a.dtype.is_float and accumulate == compute_dtype(a.dtype), f"{a.dtype} cannot be summed in {accumulate}")
-    require(dtype in (a.dtype, accumulate), f"sums of {a.dtype} cannot be given as {dtype}")
+    is_float = a.dtype.is_float and accumulate == compute_dtype(a.dtype)
+    require(is_narrow or is_float, f"{a.dtype} cannot be summed in {accumulate}")
+    require(dtype in (product.dtype, accumulate), f"sums of {a.dtype} cannot be given as {dtype}")
     return TensorType(product.shape, dtype)
 
 
@@ -38,7 +40,7 @@ def _dot(a: Array, b: Array, *, accumulate: DType, dtype: DType) -> Any:
 
 
 TILED_DOT = Primitive("loop.tiled_dot", _dot_type, _dot)
-"""`prim.dot` of floats, summed in the type `accumulate` and then rounded to `dtype`."""
+"""`prim.dot` of floats or of `NARROW_OPERANDS`, summed in the type `accumulate` and then rounded to `dtype`."""
 
 
 def score_steps(
@@ -65,6 +67,7 @@ def _attention_type(
     q: Value, k: Value, v: Value, *others: Value, steps: tuple[ScoreStep, ...], accumulate: DType
 ) -> TensorType:
     require_same("the ranks", (q.rank, k.rank, v.rank))
+    require(q.dtype == k.dtype == v.dtype, "the queries, the keys and the values must have one type")
     require(q.dtype in (F16, BF16, F32), f"attention does not take elements of type {q.dtype}")
     for head in (q.shape[-1], v.shape[-1]):
         require(isinstance(head, int) and 0 < head <= WIDEST_HEAD, f"a head has 1 to {WIDEST_HEAD} features")

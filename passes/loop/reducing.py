@@ -6,12 +6,11 @@ from collections.abc import Iterable
 
 from graphkiln.dialects.loop.kernels import APART
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
-from graphkiln.dialects.prim.primitive import own_attrs
 from graphkiln.dialects.prim.reductions import REDUCE
+from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import DType, TensorType
 
 
 def reduce_in_two_kernels(b: PrimBuilder, terms: Value, first: Iterable[int], second: int, combine: str) -> Value:
@@ -28,21 +27,21 @@ def empty_contraction(b: PrimBuilder, op: Operation) -> Value | None:
     return b.full(op.result.shape, 0, op.result.dtype) if is_empty else None
 
 
-def with_wide_operands(b: PrimBuilder, op: Operation) -> Value:
-    """A dot or a convolution that has `accumulate`, as a plain one in that type."""
-    attrs = own_attrs(op)
-    dtype = attrs.pop("accumulate")
-    return b.emit(DOT if op.kind is DOT else CONV, *(b.cast(operand, dtype) for operand in op.operands), **attrs)
+def sum_of_products(b: PrimBuilder, x: Value, w: Value, first_axis: int, accumulate: DType | None = None) -> Value:
+    """Over the axes from `first_axis` on, in the type that is computed in, or for narrow operands in `accumulate`."""
 
+    def widened(factor: Value) -> Value:
+        if accumulate is None or factor.dtype == accumulate:
+            return b.cast(factor, compute_dtype(x.dtype))
+        # Folding this would store constant weights in the wide type.
+        return b.create(CAST, [factor], [TensorType(factor.shape, accumulate)], {"dtype": accumulate}).result
 
-def sum_of_products(b: PrimBuilder, x: Value, w: Value, first_axis: int) -> Value:
-    """Over the axes from `first_axis` on, in the type that is computed in."""
     # The casts come after the broadcasts, so that they are fused into the sum and not stored.
-    products = b.mul(*(b.cast(factor, compute_dtype(x.dtype)) for factor in b.broadcast_all([x, w])))
+    products = b.mul(*map(widened, b.broadcast_all([x, w])))
     return b.reduce(products, range(first_axis, products.rank))
 
 
-def dot_as_reduction(b: PrimBuilder, x: Value, w: Value) -> Value:
+def dot_as_reduction(b: PrimBuilder, x: Value, w: Value, accumulate: DType | None = None) -> Value:
     *batch, depth, columns = w.shape
     others = b.reshape(b.move_axis(w, -1, -2), (*batch, 1, columns, depth))
-    return sum_of_products(b, b.reshape(x, (*x.shape[:-1], 1, depth)), others, x.rank)
+    return sum_of_products(b, b.reshape(x, (*x.shape[:-1], 1, depth)), others, x.rank, accumulate)

@@ -124,6 +124,39 @@ def bert(dtype=np.float32, batch=1, length=128, width=768, heads=12, depth=6, vo
     return net.finish(x, {"ids": net.numbers.integers(0, vocabulary, (batch, length), np.int32), "mask": present})
 
 
+def separable(dtype=np.float32, batch=2, size=8, width=16):
+    """A padded convolution, and then a depthwise and a pointwise one beside a residual."""
+    net = _Net(dtype)
+    x, feeds = net.feed("x", batch, size, size, 3)
+    x = net.op("Relu", net.conv(x, 3, 3, width))
+    y = net.op("DepthwiseConv2dNative", x, net.weights(3, 3, width, 1), strides=(1, 1, 1, 1), padding="SAME")
+    x = net.op("AddV2", x, net.conv(net.op("Relu", y), 1, width, width))
+    return net.finish(net.dense(net.op("Mean", x, net.ints(1, 2)), width, 10), feeds)
+
+
+def repeated_mlp(dtype=np.float32, batch=4, width=48, steps=3):
+    """Two layers and a residual in a While loop."""
+    net = _Net(dtype)
+    x, feeds = net.feed("x", batch, width)
+
+    def step(g, t, x, first, second):
+        y = g.op("AddV2", x, g.op("MatMul", g.op("Relu", g.op("MatMul", x, first)), second))
+        return [g.op("AddV2", t, g.const(1, np.int32)), y, first, second]
+
+    carried = [net.const(0, np.int32), x, net.weights(width, 2 * width), net.weights(2 * width, width)]
+    dtypes = [tensor.dtype for tensor in carried]
+    more = net.function("more", dtypes, lambda g, t, *_: g.op("Less", t, g.const(steps, np.int32)))
+    return net.finish(net.op("While", carried, cond=more, body=net.function("step", dtypes, step))[1], feeds)
+
+
+def embedding(dtype=np.float32, length=12, width=32, vocabulary=500):
+    """Any number of words is looked up and projected."""
+    net = _Net(dtype)
+    ids = net.placeholder("ids", (None,), np.int32)
+    words = net.op("GatherV2", net.weights(vocabulary, width), ids, net.const(0, np.int32))
+    return net.finish(net.dense(words, width, width), {"ids": net.numbers.integers(0, vocabulary, length, np.int32)})
+
+
 def lstm(dtype=np.float32, batch=4, length=6, width=32):
     """A While loop over tensor lists, as Keras makes."""
     net = _Net(dtype)

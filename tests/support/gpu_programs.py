@@ -1,12 +1,14 @@
 """Bodies for `programs.build` that reach each of the GPU's schedules."""
 
+import functools
 import math
 
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.numerics import compute_dtype
-from graphkiln.ir.types import BF16, F16, F32, F64
+from graphkiln.ir.types import BF16, F16, F32, F64, I32
 
 TOLERANCE = {F16: 2e-3, BF16: 1.6e-2, F32: 1e-5, F64: 1e-13}
 
@@ -14,6 +16,14 @@ TOLERANCE = {F16: 2e-3, BF16: 1.6e-2, F32: 1e-5, F64: 1e-13}
 def normal(*shapes, dtype=F32, seed=0):
     numbers = np.random.default_rng(seed)
     return [np.asarray(numbers.normal(size=shape)).astype(dtype.numpy) for shape in shapes]
+
+
+def whole_range(shape, dtype):
+    """Integers from all of their type's range, or normal floats."""
+    if dtype.is_float:
+        return normal(shape, dtype=dtype)[0]
+    limits = np.iinfo(dtype.numpy)
+    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype.numpy, endpoint=True)
 
 
 def swish(b, x, bias):
@@ -43,16 +53,25 @@ def product(transpose_a=False, transpose_b=False):
     return lambda b, x, y: b.matmul(b.move_axis(x, -1, -1 - transpose_a), b.move_axis(y, -1, -1 - transpose_b))
 
 
-def convolution(stride=1, dilation=1, groups=1):
+def narrow_product(b, x, w):
+    return b.emit(DOT, x, w, accumulate=F32 if x.dtype.is_float else I32)
+
+
+def convolution(stride=1, dilation=1, groups=1, *, is_narrow=False):
     """With SAME padding."""
 
     def body(b, x, w):
         axes = x.rank - 2
-        size = [(extent + stride - 1) // stride for extent in x.shape[1:-1]]
-        low = [(extent - 1) * dilation // 2 for extent in w.shape[:-2]]
-        return b.conv(x, w, strides=[stride] * axes, dilations=[dilation] * axes, low=low, size=size, groups=groups)
+        size = tuple((extent + stride - 1) // stride for extent in x.shape[1:-1])
+        low = tuple((extent - 1) * dilation // 2 for extent in w.shape[:-2])
+        attrs = {"strides": (stride,) * axes, "dilations": (dilation,) * axes, "low": low, "size": size}
+        sums = {"accumulate": F32 if x.dtype.is_float else I32} if is_narrow else {}
+        return b.emit(CONV, x, w, groups=groups, **attrs, **sums)
 
     return body
+
+
+narrow_convolution = functools.partial(convolution, is_narrow=True)
 
 
 def max_pool(b, x):

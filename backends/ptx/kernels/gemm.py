@@ -89,12 +89,14 @@ def emit_gemm(launcher: Launcher, nest: Nest, schedule: Gemm) -> None:
 def _emit_tiled(launcher: Launcher, sides: Sides, result: Result, schedule: Gemm, chosen: Dim) -> None:
     (a, b), (rows, columns), (warps_down, warps_across) = sides.operands, schedule.tile, schedule.warps
     dtype, grid, stages = a.element.dtype, result.blocks(rows, columns), schedule.stages
-    purpose, depth = f"gemm_{dtype}_{rows}x{columns}_{schedule.multiplier}", NARROWEST_LINE // dtype.size
+    types = dtype if dtype == b.element.dtype else f"{dtype}x{b.element.dtype}"
+    purpose, depth = f"gemm_{types}_{rows}x{columns}_{schedule.multiplier}", NARROWEST_LINE // dtype.size
     f = launcher.kernel(purpose, warps_down * warps_across * WARP, dims.product(grid) * chosen)
     batch, down, across = f.split(f.block, grid)
     top, side = down * rows, across * columns
     steps = dims.ceildiv(a.summed.count, depth)
-    left, right = (Tile(layout, f.shared(layout.size * stages)) for layout in schedule.layouts(dtype, schedule.tile))
+    layouts = schedule.layouts(result.nest.main, schedule.tile)
+    left, right = (Tile(layout, f.shared(layout.size * stages)) for layout in layouts)
     multiplier = MULTIPLIERS[schedule.multiplier](f, left.layout, right.layout, warps_across)
     outer: Point = {result.batch: Step(batch)}
 
@@ -107,6 +109,7 @@ def _emit_tiled(launcher: Launcher, sides: Sides, result: Result, schedule: Gemm
     with f.loop(0, stages - 1) as step:
         _finish_step(f, begin_step(step))
     with f.loop(0, f.dim(steps)) as step:
+        f.forbid_unrolling()  # or the loads of many steps would be started at once, and spill
         f.await_copies(stages - 2)
         begun = begin_step(step + (stages - 1))
         multiplier.add_product(left.stage(step % stages), right.stage(step % stages))

@@ -1,4 +1,4 @@
-"""Multiplies two tiles in shared memory into sums in registers: on tensor cores, or with plain FMAs."""
+"""Multiplies two tiles in shared memory into sums in registers: on tensor cores, or with plain multiply-adds."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from graphkiln.backends.ptx.kernels.tiles import Tile
 from graphkiln.dialects.loop.staging import NARROWEST_LINE, WARP, WIDEST_ACCESS, Layout
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import BF16, DType
+from graphkiln.ir.types import BF16, I8, I32, DType
 
 
 class Multiplier(ABC):
@@ -35,7 +35,7 @@ class Multiplier(ABC):
         self.rows, self.columns = self._positions(left, right)
         self.row_run = next(count for count, row in enumerate([*self.rows, None]) if row != self.rows[0] + count)
         """How many of its rows are consecutive."""
-        zero = formats.literal(f, 0, compute_dtype(left.dtype))
+        zero = formats.literal(f, 0, I32 if left.dtype.is_integer else compute_dtype(left.dtype))
         self.sums = [[Variable(zero) for _ in self.columns] for _ in self.rows]
 
     @abstractmethod
@@ -68,7 +68,7 @@ class _Fma(Multiplier):
             for k in range(0, unrolled, step):
                 ks = [first + k + i for i in range(step)]
                 for a, b in zip(self._read(left, self.rows, ks), self._read(right, self.columns, ks)):
-                    sums = [[x.fma(y, total) for y, total in zip(b, row)] for x, row in zip(a, sums)]
+                    sums = [[f.multiply_add(x, y, total) for y, total in zip(b, row)] for x, row in zip(a, sums)]
             for totals, values in zip(self.sums, sums):
                 for total, value in zip(totals, values):
                     total.set(value)
@@ -76,6 +76,7 @@ class _Fma(Multiplier):
     def _read(self, tile: Tile, positions: Sequence[Dim], ks: Sequence[Dim]) -> list[list[Val]]:
         places = [Access(tile.layout.offset(position, k)) for k in ks for position in positions]
         values = [formats.from_memory(x, tile.layout.dtype) for x in read(self.f, tile.pointer, tile.element, places)]
+        values = [x if x.is_float else x.resize("i32", signed=True) for x in values]
         return [values[start : start + len(positions)] for start in range(0, len(values), len(positions))]
 
 
@@ -114,18 +115,22 @@ class _TensorCores(Multiplier):
     def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]: ...
 
 
-class _HalfTensorCores(_TensorCores):
+class _NarrowTensorCores(_TensorCores):
+    """For 16-bit floats, and for bytes. `ldmatrix` takes those as pairs, and so cannot transpose them."""
+
     def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
         f, layout = self.f, tile.layout
         # Lanes 8i to 8i + 7 point to the lines of square i.
         _, later, further, line = f.split(f.thread, (f.threads // WARP, 2, 2, 8))
-        corner = layout.offset(free + further * 8, k + later * 8)
+        corner = layout.offset(free + further * 8, k + later * (WIDEST_ACCESS // layout.dtype.size))
         pointer = f.in_space(address(f, tile.pointer, corner + line * layout.pitch, tile.element), 3)
         name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'' if layout.along_sum else '.trans'}.b16.p3"
         return f.call_for_many(name, "i32", 4, pointer)
 
     def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]:
         f = self.f
+        if dtype.is_integer:
+            return self._mma_of_bytes("s8" if dtype == I8 else "u8.s8", a, b, sums)
         if dtype == BF16:
             return f.call_for_many("llvm.nvvm.mma.m16n8k16.row.col.bf16", "float", 4, *a, *b, *sums)
         a, b = ([f.emit(f"bitcast {x} to <2 x half>", "half", 2) for x in side] for side in (a, b))
@@ -135,6 +140,17 @@ class _HalfTensorCores(_TensorCores):
             operands = (*a[2 * half : 2 * half + 2], b[half], *sums)
             sums = f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.f32.f32", "float", 4, *operands)
         return sums
+
+    def _mma_of_bytes(self, types: str, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]:
+        f = self.f
+        if f.target.is_ampere_or_later:
+            return f.call_for_many(f"llvm.nvvm.mma.m16n8k32.row.col.{types}", "i32", 4, *a, *b, *sums)
+        halves = [sums[:2], sums[2:]]
+        for number, square in enumerate(a):
+            later, lower = divmod(number, 2)
+            operands = (square, b[later], *halves[lower])
+            halves[lower] = f.call_for_many(f"llvm.nvvm.mma.m8n8k16.row.col.{types}", "i32", 2, *operands)
+        return [*halves[0], *halves[1]]
 
 
 class _Tf32TensorCores(_TensorCores):
@@ -147,4 +163,4 @@ class _Tf32TensorCores(_TensorCores):
         return self.f.call_for_many("llvm.nvvm.mma.m16n8k8.row.col.tf32", "float", 4, *a, *b, *sums)
 
 
-MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": _Fma, "mma": _HalfTensorCores, "tf32": _Tf32TensorCores}
+MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": _Fma, "mma": _NarrowTensorCores, "tf32": _Tf32TensorCores}

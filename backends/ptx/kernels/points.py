@@ -11,7 +11,7 @@ from graphkiln.backends.ptx.kernels.accesses import Access, read, write
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS
-from graphkiln.dialects.loop.strides import is_multiple
+from graphkiln.dialects.loop.strides import dividing, is_multiple
 from graphkiln.dialects.prim.views import unflatten_index
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim
@@ -29,9 +29,9 @@ Merge: TypeAlias = Callable[[Val, Val], Val]
 
 
 def steps_from(f: Kernel, loop: Loop, first: Dim, width: int = 1) -> list[Step]:
-    """`width` steps from `first`, a multiple of it. They share one test if they can only be past the end together."""
-    together = is_multiple(loop.count, width)
-    return [Step(first + lane, f.below(first if together else first + lane, loop.count)) for lane in range(width)]
+    """`width` steps from `first`, a multiple of it. Those that can only be past the end together share one test."""
+    together = dividing(width, loop.count)
+    return [Step(first + lane, f.below(first + lane - lane % together, loop.count)) for lane in range(width)]
 
 
 @dataclass(frozen=True)

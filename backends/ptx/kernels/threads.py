@@ -53,6 +53,10 @@ class Kernel(Function):
         """Tell the assembler not to spill for the sake of running more blocks at once."""
         self._header += ' "nvvm.minctasm"="1"'
 
+    def forbid_unrolling(self) -> None:
+        """Tell the assembler so, at the very start of a loop's body."""
+        self.do('call void asm sideeffect ".pragma \\22nounroll\\22;", ""()')
+
     def dim(self, dim: Dim) -> Val:
         return emit_dim(self, dim)
 
@@ -110,6 +114,13 @@ class Kernel(Function):
     def narrow_half(self, x: Val) -> Val:
         convert = f'call i16 asm "cvt.rn.f16.f32 $0, $1;", "=h,f"({x}) memory(none) willreturn'
         return self._halves.get(x.ref) or self.emit(convert, "i16")
+
+    def multiply_add(self, x: Val, y: Val, total: Val) -> Val:
+        if total.is_float:
+            return x.fma(y, total)
+        # LLVM would regroup a chain of integer sums, and then hold all their factors in registers at once.
+        instruction = 'asm "mad.lo.s32 $0, $1, $2, $3;", "=r,r,r,r"'
+        return self.emit(f"call i32 {instruction}({x}, {y}, {total}) memory(none) willreturn", "i32")
 
     def shared(self, size: int, start: int | None = None) -> Val:
         """Bytes of the block's shared memory: new ones, or those from `start` on, whose earlier use is over."""

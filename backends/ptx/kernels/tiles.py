@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from graphkiln.backends.llvm import formats
+from graphkiln.backends.llvm.arithmetic import cast
 from graphkiln.backends.llvm.values import Val
-from graphkiln.backends.ptx.kernels.accesses import Access, Run, address, runs_of, write
+from graphkiln.backends.ptx.kernels.accesses import Access, Run, address, read, runs_of, write
 from graphkiln.backends.ptx.kernels.evaluator import Evaluator
 from graphkiln.backends.ptx.kernels.points import Point, steps_from
 from graphkiln.backends.ptx.kernels.threads import Kernel
@@ -36,8 +37,9 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
 
     Call the result after some other work, to finish. Copies that go around the registers need only be awaited.
     """
-    layout, evaluator = tile.layout, Evaluator(f)
+    layout, evaluator, dtype = tile.layout, Evaluator(f), operand.element.dtype
     width, load = WIDEST_ACCESS // layout.dtype.size, operand.plain_load
+    may_copy = f.target.is_ampere_or_later and dtype == layout.dtype
     sides = ((operand.free, free), (operand.summed, k))
     (line_loop, first_line), (chunk_loop, first_element) = sides if layout.along_sum else sides[::-1]
     places: list[Access] = []
@@ -47,7 +49,8 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
         steps = steps_from(f, chunk_loop, first_element + chunk * width, width)
         points = [{**outer, line_loop: line_step, chunk_loop: step} for step in steps]
         offset = line * layout.pitch + chunk * width
-        if load is not None and f.target.is_ampere_or_later and (run := _as_one_run(evaluator, load, points)):
+        accesses = _accesses(evaluator, load, points) if load else []
+        if load and may_copy and (run := _as_one_run(accesses, dtype.size)):
             source, (start, guard) = f.inputs[load.argument], run.first
             with f.only_if(exists):
                 f.start_copy(
@@ -55,10 +58,17 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
                 )
             continue
         places += [Access(offset + lane, exists) for lane in range(width)]
+        if load:  # its guards give the zeros, so a vector need not be taken apart
+            values += read(f, f.inputs[load.argument], formats.memory_type(dtype), accesses)
+            continue
         for point, value in zip(points, evaluator.values(operand.element, points)):
             valid = evaluator.validity(point)
-            values.append(formats.to_memory(value if valid is None else valid.select(value, 0.0), layout.dtype))
-    return lambda: write(f, tile.pointer, places, values) if places else None
+            values.append(formats.to_memory(value if valid is None else valid.select(value, 0.0), dtype))
+
+    def widened(x: Val) -> Val:
+        return x if dtype == layout.dtype else cast(formats.from_memory(x, dtype), dtype, layout.dtype)
+
+    return lambda: write(f, tile.pointer, places, [widened(x) for x in values]) if places else None
 
 
 def _chunks(f: Kernel, layout: Layout) -> Iterator[tuple[Dim, Dim, Val | None]]:
@@ -75,11 +85,14 @@ def _chunks(f: Kernel, layout: Layout) -> Iterator[tuple[Dim, Dim, Val | None]]:
         yield first + line, chunk, f.below(first + line, layout.lines)
 
 
-def _as_one_run(evaluator: Evaluator, load: Load, points: Sequence[Point]) -> Run | None:
-    accesses = [
+def _accesses(evaluator: Evaluator, load: Load, points: Sequence[Point]) -> list[Access]:
+    return [
         Access(offset, evaluator.f.all_of(guard, evaluator.validity(point)))
         for (offset, guard), point in zip(evaluator.accesses(load, points), points)
     ]
+
+
+def _as_one_run(accesses: Sequence[Access], size: int) -> Run | None:
     in_order = all(access.offset == accesses[0].offset + lane for lane, access in enumerate(accesses))
-    run = next(runs_of(accesses, load.dtype.size))
-    return run if in_order and run.width == len(points) else None
+    run = next(runs_of(accesses, size))
+    return run if in_order and run.width == len(accesses) else None

@@ -113,18 +113,22 @@ class Gemm(Schedule):
     small: SmallTile | None
     """A second kernel, for sizes that only the launch knows."""
 
-    def layouts(self, dtype: DType, tile: tuple[int, int]) -> list[Layout]:
-        depth = staging.NARROWEST_LINE // dtype.size
+    def layouts(self, op: Operation, tile: tuple[int, int]) -> list[Layout]:
+        """Narrow weights are widened on their way into the tile, so that it is done once and not by each reader."""
+        left, right = (operand.dtype for operand in op.operands)
+        depth, dtypes = staging.NARROWEST_LINE // left.size, (left, right if right.size == left.size else left)
         return [
-            staging.operand_layout(self.multiplier, dtype, n, depth, along) for n, along in zip(tile, self.along_sum)
+            staging.operand_layout(self.multiplier, dtype, free, depth, along)
+            for dtype, free, along in zip(dtypes, tile, self.along_sum)
         ]
 
     def check(self, nest: Nest, target: GpuTarget) -> None:
         dtype, sum_size = nest.main.operands[0].dtype, nest.main.attrs["accumulate"].size
         _check_multiplier(self.multiplier, dtype, target)
+        require(dtype.size > 1 or all(self.along_sum), "tiles of bytes must run along the sum")
         for tiling in (self, self.small or self):
             (rows, columns), (down, across) = tiling.tile, tiling.warps
-            threads, layouts = down * across * WARP, self.layouts(dtype, tiling.tile)
+            threads, layouts = down * across * WARP, self.layouts(nest.main, tiling.tile)
             require(threads <= 512, "a block has at most 16 warps, or there are too few registers for each")
             is_wide = min(rows // down, columns // across) >= _NARROWEST_WARP_TILE
             require(is_wide, f"each warp needs at least {_NARROWEST_WARP_TILE} rows and columns of the tile")
@@ -210,7 +214,9 @@ KINDS = (Elements, Rows, Transpose, Gemm, Attention, Scan, Sort, Scatter)
 
 
 def multipliers_for(dtype: DType, target: GpuTarget) -> list[str]:
-    """Those that the target has, and may use, for operands of this type. The quickest comes first."""
+    """Those that the target has, and may use, for a left side of this type. The quickest comes first."""
+    if dtype.size == 1:
+        return ["mma"]
     if dtype == F16 or (dtype == BF16 and target.is_ampere_or_later):
         return ["mma", "fma"]
     return ["tf32", "fma"] if dtype == F32 and target.tf32 and target.is_ampere_or_later else ["fma"]

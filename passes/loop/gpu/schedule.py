@@ -152,9 +152,9 @@ def _lies_along_sum(x: Operand) -> bool:
     return any(runs_along(at, x.summed) for at in offsets) or not any(runs_along(at, x.free) for at in offsets)
 
 
-def _is_aligned(x: Operand, along_sum: bool) -> bool:
-    """Whether it can be fetched 16 bytes at a time, which takes few registers."""
-    loop, load, width = x.summed if along_sum else x.free, x.plain_load, WIDEST_ACCESS // x.element.dtype.size
+def _is_aligned(x: Operand, along_sum: bool, width: int) -> bool:
+    """Whether it can be fetched `width` elements at a time, which takes few registers."""
+    loop, load = x.summed if along_sum else x.free, x.plain_load
     return load is not None and is_multiple(loop.count, width) and is_contiguous(load.dim, loop, width)
 
 
@@ -166,12 +166,13 @@ def _epilogue_width(nest: Nest, op: Operation, sides: Sides) -> int:
 def _gemm(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
     batch, (left, right), _ = sides = sides_of_dot(op)
     dtype, rows, columns = op.operands[0].dtype, left.free.count, right.free.count
-    along_sum, small = (_lies_along_sum(left), _lies_along_sum(right)), None
-    if not all(map(_is_aligned, (left, right), along_sum)):
+    along_sum = (True, True) if dtype.size == 1 else (_lies_along_sum(left), _lies_along_sum(right))
+    multiplier, small = gpu.multipliers_for(dtype, target)[0], None
+    if not all(_is_aligned(x, along, WIDEST_ACCESS // dtype.size) for x, along in zip((left, right), along_sum)):
         tiling = tuning.UNALIGNED_TILE
     else:
         fits_large = target.is_ampere_or_later and not dims.known_le(columns, tuning.NARROW_TILE[0][1])
-        has_registers = dtype.size == 2 and isinstance(left.element, Load) and isinstance(right.element, Load)
+        has_registers = multiplier == "mma" and isinstance(left.element, Load) and isinstance(right.element, Load)
         large = tuning.LARGE_TILE_FOR_TENSOR_CORES if has_registers else tuning.LARGE_TILE
         tiling = large if fits_large else tuning.NARROW_TILE
         small = gpu.SmallTile(*tuning.SMALL_TILE, tuning.BLOCKS_THAT_FILL_THE_GPU)
@@ -181,7 +182,6 @@ def _gemm(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
     steps = dims.ceildiv(left.summed.count, staging.NARROWEST_LINE // dtype.size)
     stages = tuning.STAGES if target.is_ampere_or_later else 2
     stages = min(stages, max(steps, 1) + 1) if isinstance(steps, int) else stages
-    multiplier = gpu.multipliers_for(dtype, target)[0]
     return gpu.Gemm(*tiling, stages, multiplier, along_sum, _epilogue_width(nest, op, sides), small)
 
 

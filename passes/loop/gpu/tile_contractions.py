@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphkiln.dialects.loop.staging import NARROWEST_LINE
 from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.loop.tiled import TILED_DOT
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import own_attrs
+from graphkiln.dialects.prim.views import TRANSPOSE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import F64
+from graphkiln.ir.types import F64, DType
 from graphkiln.passes.loop.gpu import tuning
-from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products, with_wide_operands
+from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, sum_of_products
 
 _LONGEST_CHAIN = 1 << 15
 """A thread adds a tile's terms one by one, and past this many they are lost against the total."""
@@ -28,8 +31,9 @@ def tile_contractions(module: Module) -> None:
     """Make each dot and convolution a `loop.tiled_dot` of views, for the GPU.
 
     A convolution's left side is the windows of its input, which are never stored. A long sum with few tiles is cut
-    into parts that run side by side, and any that may be very long into blocks, for accuracy. Thin products,
-    depthwise convolutions and those of integers become reductions.
+    into parts that run side by side, and one of floats that may be very long into blocks, for accuracy. Thin
+    products, depthwise convolutions and those of integers with no `accumulate` become reductions. Narrow weights
+    stay narrow in memory.
     """
     refuse_other_targets(module, GpuTarget)
     patterns = PatternSet(PrimBuilder)
@@ -41,35 +45,41 @@ def tile_contractions(module: Module) -> None:
 def _contraction(b: PrimBuilder, op: Operation) -> Value:
     if zeros := empty_contraction(b, op):
         return zeros
-    if "accumulate" in op.attrs:
-        return with_wide_operands(b, op)
     x, w = op.operands
-    return _dot(b, x, w) if op.kind is DOT else _conv(b, x, w, **own_attrs(op))
+    return _dot(b, x, w, op.attrs.get("accumulate")) if op.kind is DOT else _conv(b, x, w, **own_attrs(op))
 
 
 def _is_thin(*extents: dims.Dim) -> bool:
     return any(dims.known_le(extent + 1, tuning.THINNEST_TILED) for extent in extents)
 
 
-def _dot(b: PrimBuilder, x: Value, w: Value) -> Value:
+def _dot(b: PrimBuilder, x: Value, w: Value, accumulate: DType | None) -> Value:
     *batch, depth, columns = w.shape
-    rows = dims.product(x.shape[len(batch) : -1])
-    if not x.dtype.is_float or _is_thin(rows, columns, depth):
-        return b.cast(dot_as_reduction(b, x, w), x.dtype)
+    rows, dtype = dims.product(x.shape[len(batch) : -1]), accumulate or x.dtype
+    if not (dtype.is_float or accumulate) or _is_thin(rows, columns, depth):
+        return b.cast(dot_as_reduction(b, x, w, accumulate), dtype)
     (height, width), _ = tuning.SMALL_TILE
-    parts = _parts(dims.product(batch) * dims.ceildiv(rows, height) * dims.ceildiv(columns, width), depth)
-    length, wide = depth // parts, compute_dtype(x.dtype)
-    if x.dtype != F64 and _may_be_too_long(length, rows):
+    parts = _parts(dims.product(batch) * dims.ceildiv(rows, height) * dims.ceildiv(columns, width), depth, x.dtype)
+    length, wide = depth // parts, compute_dtype(dtype)
+    if dtype.is_float and dtype != F64 and _may_be_too_long(length, rows):
         parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
         length = dims.minimum(dims.ceildiv(depth, tuning.PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // tuning.PART_ALIGNMENT)
         length *= tuning.PART_ALIGNMENT
         x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
         w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
     elif parts == 1:
-        return b.emit(TILED_DOT, x, w, accumulate=wide, dtype=x.dtype)
+        return _tiled(b, x, w, wide, dtype)
     left = b.move_axis(b.reshape(x, (*batch, rows, parts, length)), -2, -3)
-    sums = b.emit(TILED_DOT, left, b.reshape(w, (*batch, parts, length, columns)), accumulate=wide, dtype=wide)
-    return b.reshape(b.cast(b.reduce(sums, [len(batch)]), x.dtype), (*x.shape[:-1], columns))
+    sums = _tiled(b, left, b.reshape(w, (*batch, parts, length, columns)), wide, wide)
+    return b.reshape(b.cast(b.reduce(sums, [len(batch)]), dtype), (*x.shape[:-1], columns))
+
+
+def _tiled(b: PrimBuilder, x: Value, w: Value, accumulate: DType, dtype: DType) -> Value:
+    if x.dtype.size == 1 and constant_value(w) is not None:
+        # Tensor cores take bytes only along the sum. So they are stored that way, under a view that is not folded.
+        perm = (*range(w.rank - 2), w.rank - 1, w.rank - 2)
+        w = b.create(TRANSPOSE, [b.transpose(w, perm)], [w.type], {"perm": perm}).result
+    return b.emit(TILED_DOT, x, w, accumulate=accumulate, dtype=dtype)
 
 
 def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
@@ -77,27 +87,29 @@ def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
     return not dims.known_le(depth, _LONGEST_CHAIN) and dims.symbols_of(depth).isdisjoint(dims.symbols_of(rows))
 
 
-def _parts(tiles: dims.Dim, depth: dims.Dim) -> dims.Dim:
+def _parts(tiles: dims.Dim, depth: dims.Dim, dtype: DType) -> dims.Dim:
     if not isinstance(tiles, int) or not isinstance(depth, int):
         return 1
     most = min(tuning.TILES_THAT_FILL_THE_GPU // tiles, depth // tuning.SHORTEST_PART)
-    return max((parts for parts in range(2, most + 1) if depth % (parts * tuning.PART_ALIGNMENT) == 0), default=1)
+    step = max(tuning.PART_ALIGNMENT, NARROWEST_LINE // dtype.size)
+    return max((parts for parts in range(2, most + 1) if depth % (parts * step) == 0), default=1)
 
 
-def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, **attrs: Any) -> Value:
+def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, accumulate: DType | None = None, **attrs: Any) -> Value:
     *window, channels, filters = w.shape
     outer, columns, depth = (x.shape[0], *attrs["size"]), filters // groups, dims.product(window) * channels
     # The groups are windows too: along the channels, each as wide as its stride.
     strides, dilations = (1, *attrs["strides"], channels), (1, *attrs["dilations"], 1)
     patches = b.windows(x, (1, *window, channels), strides, dilations, (0, *attrs["low"], 0), (*outer, groups))
     if groups == 1:
-        return _dot(b, b.reshape(patches, (*outer, depth)), b.reshape(w, (depth, filters)))
+        return _dot(b, b.reshape(patches, (*outer, depth)), b.reshape(w, (depth, filters)), accumulate)
     weights = b.reshape(w, (*window, channels, groups, columns))
-    if not x.dtype.is_float or _is_thin(channels, columns):
+    if not (x.dtype.is_float or accumulate) or _is_thin(channels, columns):
         patches = b.reshape(patches, (*outer, groups, 1, *window, channels))
         weights = b.transpose(weights, (w.rank - 1, w.rank, *range(w.rank - 1)))
-        sums = b.cast(sum_of_products(b, patches, weights, len(outer) + 2), x.dtype)
+        sums = b.cast(sum_of_products(b, patches, weights, len(outer) + 2, accumulate), accumulate or x.dtype)
     else:
         left = b.move_axis(b.reshape(patches, (dims.product(outer), groups, depth)), 1, 0)
-        sums = b.move_axis(_dot(b, left, b.move_axis(b.reshape(w, (depth, groups, columns)), 1, 0)), 0, 1)
+        right = b.move_axis(b.reshape(w, (depth, groups, columns)), 1, 0)
+        sums = b.move_axis(_dot(b, left, right, accumulate), 0, 1)
     return b.reshape(sums, (*outer, filters))

@@ -7,11 +7,22 @@ import pytest
 
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.rescaling import FMA, SATURATE
 from graphkiln.ir import TensorType
 from graphkiln.ir.dims import Symbol
-from graphkiln.ir.types import BF16, F16, F32, F64, I32
+from graphkiln.ir.types import BF16, F16, F32, F64, I8, I16, I32, U8
 from support.gpu import assemble, find_ptxas
-from support.gpu_programs import attention, convolution, dense, layer_norm, max_pool, softmax
+from support.gpu_programs import (
+    attention,
+    convolution,
+    dense,
+    layer_norm,
+    max_pool,
+    narrow_convolution,
+    narrow_product,
+    softmax,
+    whole_range,
+)
 from support.programs import build, listing_for, type_of
 
 
@@ -31,6 +42,22 @@ def contractions(dtype):
 def test_contractions_do_not_spill(arch, dtype, tf32):
     usage = assemble(listing_for(GpuTarget.named(arch, tf32=bool(tf32)), contractions(dtype), "ptx"), arch)
     assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+
+
+@pytest.mark.parametrize(
+    ("arch", "left", "right"),
+    [("sm_75", U8, I8), ("sm_80", I8, I8), ("sm_90", U8, I8), ("sm_80", F32, I8), ("sm_90", I16, I16)],
+    ids=str,
+)
+def test_narrow_products_do_not_spill(arch, left, right):
+    def body(b, x, image, scales):
+        w, filters = (b.constant(whole_range(shape, right)) for shape in [(768, 256), (7, 7, 3, 256)])
+        sums = narrow_product(b, x, w), narrow_convolution(2)(b, image, filters)
+        return [b.emit(SATURATE, b.apply(FMA, b.cast(y, F32), scales, 0.5), dtype=U8) for y in sums]
+
+    inputs = TensorType((Symbol(), 768), left), TensorType((8, 224, 224, 3), left), TensorType((256,), F32)
+    usage = assemble(listing_for(GpuTarget.named(arch), build(body, *inputs), "ptx"), arch)
+    assert len(usage) == 3 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

@@ -6,10 +6,23 @@ import numpy as np
 import pytest
 
 from graphkiln._options import TF32_SETTING
-from graphkiln.ir.types import F16, F32
+from graphkiln.ir.types import F16, F32, I8, I16, U8
 from graphkiln.runtime.ptx_sim import Simulator
 from support.gpu import on_gpu
-from support.gpu_programs import attention, convolution, dense, layer_norm, max_pool, normal, product, softmax, swish
+from support.gpu_programs import (
+    attention,
+    convolution,
+    dense,
+    layer_norm,
+    max_pool,
+    narrow_convolution,
+    narrow_product,
+    normal,
+    product,
+    softmax,
+    swish,
+    whole_range,
+)
 from support.programs import build
 
 STREAMING = {
@@ -63,6 +76,20 @@ def test_tiled_kernels(name, kind, monkeypatch):
     assert_wastes_nothing(launch)
     assert launch.shared.requests and launch.instructions["cp"]
     assert bool(launch.instructions["mma"]) == (kind != "f32")
+
+
+@pytest.mark.parametrize("types", [(U8, I8), (I16, I16), (F32, I8), (F32, F16)], ids=str)
+@pytest.mark.parametrize(
+    ("body", "shapes"),
+    [(narrow_product, [(64, 128), (128, 64)]), (narrow_convolution(), [(1, 8, 8, 32), (3, 3, 32, 64)])],
+    ids=["dense", "convolution"],
+)
+def test_narrow_products(body, shapes, types):
+    simulator, (x, w) = Simulator(counting=True), map(whole_range, shapes, types)
+    on_gpu(build(lambda b, x: body(b, x, b.constant(w)), x), simulator).run(x)
+    (launch,) = simulator.launches
+    assert launch.instructions["cp"] and bool(launch.instructions["mma"]) == (types[0] == U8)
+    assert_wastes_nothing(launch)
 
 
 @pytest.mark.parametrize("name", ["elementwise", "softmax", "softmax of long rows"])

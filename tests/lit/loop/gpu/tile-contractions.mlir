@@ -78,3 +78,37 @@ func.func @a_very_long_sum_is_padded_to_blocks(%arg0: tensor<8x100003xf32>, %arg
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<8x100003xf32>, tensor<100003x8xf32>) -> tensor<8x8xf32>
   return %0 : tensor<8x8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @constant_bytes_are_stored_along_the_sum
+// CHECK: "prim.constant"{{.*}}{{\[\[}}1, 4, 7, 10], [2, 5, 8, 11], [3, 6, 9, 12]]
+// CHECK: [[W:%[a-z0-9]+]] = "prim.transpose"
+// CHECK-NEXT: "loop.tiled_dot"({{.*}}, [[W]]) {accumulate = i32, dtype = i32} : (tensor<8x4xui8>, tensor<4x3xi8>)
+func.func @constant_bytes_are_stored_along_the_sum(%arg0: tensor<8x4xui8>) -> tensor<8x3xi32> {
+  %w = "prim.constant"() {value = dense<[[1, 2, 3], [4, 5, 6], [7, 8, 9], [10, 11, 12]]> : tensor<4x3xi8>} : () -> tensor<4x3xi8>
+  %0 = "prim.dot"(%arg0, %w) {accumulate = i32} : (tensor<8x4xui8>, tensor<4x3xi8>) -> tensor<8x3xi32>
+  return %0 : tensor<8x3xi32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_thin_product_widens_its_weights_in_the_kernel
+// CHECK: "prim.constant"{{.*}} -> tensor<1x3x2xi8>
+// CHECK: "loop.kernel"
+// CHECK: "prim.cast"{{.*}}(tensor<1x3x2xi8>) -> tensor<1x3x2xf32>
+func.func @a_thin_product_widens_its_weights_in_the_kernel(%arg0: tensor<1x2xf32>) -> tensor<1x3xf32> {
+  %w = "prim.constant"() {value = dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi8>} : () -> tensor<2x3xi8>
+  %0 = "prim.dot"(%arg0, %w) {accumulate = f32} : (tensor<1x2xf32>, tensor<2x3xi8>) -> tensor<1x3xf32>
+  return %0 : tensor<1x3xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @integers_are_exact_without_blocks
+// CHECK-NOT: "prim.pad"
+// CHECK: "loop.tiled_dot"{{.*}}(tensor<8x100003xi16>, tensor<100003x8xi16>) -> tensor<8x8xi32>
+func.func @integers_are_exact_without_blocks(%arg0: tensor<8x100003xi16>, %arg1: tensor<100003x8xi16>) -> tensor<8x8xi32> {
+  %0 = "prim.dot"(%arg0, %arg1) {accumulate = i32} : (tensor<8x100003xi16>, tensor<100003x8xi16>) -> tensor<8x8xi32>
+  return %0 : tensor<8x8xi32>
+}

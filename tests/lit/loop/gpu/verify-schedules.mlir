@@ -84,3 +84,17 @@ module attributes {loop.target = {arch = "sm_80"}} {
     return %0 : tensor<100x2xf32>
   }
 }
+
+// -----
+
+module attributes {loop.target = {arch = "sm_80"}} {
+  func.func @ldmatrix_cannot_transpose_bytes(%arg0: tensor<64x128xui8>, %arg1: tensor<128x64xi8>) -> tensor<64x64xi32> {
+    // expected-error@+1 {{tiles of bytes must run along the sum}}
+    %0 = "loop.kernel"(%arg0, %arg1) ({
+    ^bb0(%arg2: tensor<64x128xui8>, %arg3: tensor<128x64xi8>):
+      %1 = "loop.tiled_dot"(%arg2, %arg3) {accumulate = i32, dtype = i32} : (tensor<64x128xui8>, tensor<128x64xi8>) -> tensor<64x64xi32>
+      "prim.yield"(%1) : (tensor<64x64xi32>) -> ()
+    }) {loop.schedule = {along_sum = [true, false], epilogue_width = 4, kind = "gemm", multiplier = "mma", stages = 4, tile = [64, 64], warps = [2, 2]}} : (tensor<64x128xui8>, tensor<128x64xi8>) -> tensor<64x64xi32>
+    return %0 : tensor<64x64xi32>
+  }
+}
