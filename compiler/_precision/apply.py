@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from graphkiln._amp import Amp, op_lists
 from graphkiln._precision.guard import Guard
-from graphkiln._precision.search import choose_precisions
+from graphkiln._precision.search import Search
 from graphkiln._precision.trials import Judge, PrepareTrial
 from graphkiln.dialects.loop.target import Target
 from graphkiln.frontend.ports import Port
@@ -24,7 +24,7 @@ def apply_amp(module: Module, amp: Amp, inputs: Sequence[Port], prepare: Prepare
         return apply(module)
     judge, error = Judge(amp, inputs), None
     if not policy.changes_types:
-        marks, error = choose_precisions(module, policy, judge, prepare, target)
+        marks, error = Search(module, policy, judge, prepare).run(target)
         apply = functools.partial(apply, marks=marks)
     elif judge.samples:
         guard = Guard(module, policy, judge, prepare)

@@ -5,89 +5,126 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from graphkiln.dialects.prim.contractions import CONV
-from graphkiln.dialects.prim.precisions import Ranges
+from graphkiln.dialects.prim.precisions import Precision, Ranges
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
 from graphkiln.passes.prim.quantization.weights import by_channel, weights_of
 
-_USUAL_QUANTILE = 0.9
 _FEW_CHANNELS = 8
 """An image with fewer has one range for all, so that it can be rounded as one long row."""
-_SMALLEST_RANGE = 2.0**-60
+_DEVIATIONS = 3.5
+"""A range reaches this many standard deviations past the mean of the samples' extremes."""
+_QUIETEST_SHARE = 1 / 4
+"""Of the median range. A channel that was quiet on the samples may yet wake."""
+_ROOM_IN_16_BITS = 2
+"""There, clamping is so much worse than rounding that it is worth a bit."""
+_SMALLEST = 2.0**-60
+
+
+class _Statistics(NamedTuple):
+    """Of some rows, by channel."""
+
+    count: Array
+    low: Array
+    high: Array
+    mean: Array
+    variance: Array
+
+
+def _joined(parts: list[_Statistics]) -> _Statistics:
+    counts, lows, highs, means, variances = np.stack(parts, 1)
+    mean = np.average(means, 0, counts)
+    variance = np.average(variances + (means - mean) ** 2, 0, counts)
+    return _Statistics(counts.sum(0), lows.min(0), highs.max(0), mean, variance)
 
 
 @dataclass
 class Observed:
-    """Totals over all the samples."""
+    """The totals are over all the samples, in elements."""
 
     calls: int = 0
     inputs: int = 0
     results: int = 0
-    """Both in elements."""
-    blocks: list[Array] = field(default_factory=list)
-    """For some finite rows, by channel: their number, least, greatest, mean and variance."""
+    by_sample: dict[int, _Statistics] = field(default_factory=dict)
+    """Of the rows that were finite."""
 
     def count(self, inputs: int, results: int) -> None:
-        self.calls, self.inputs, self.results = self.calls + 1, self.inputs + int(inputs), self.results + int(results)
+        self.calls, self.inputs, self.results = self.calls + 1, self.inputs + inputs, self.results + results
 
-    def see(self, x: Array, results: int) -> None:
-        self.count(x.size, results)
+    def measure(self, sample: int, x: Array) -> None:
         rows = x.reshape(-1, x.shape[-1])
         if len(rows := rows if np.isfinite(rows).all() else rows[np.isfinite(rows).all(1)]):
             mean, variance = rows.mean(0, np.float64), rows.var(0, np.float64)
-            block = np.stack([np.full_like(mean, len(rows)), rows.min(0), rows.max(0), mean, variance])
-            self.blocks = [_joined([*self.blocks, block])]
+            seen = _Statistics(np.full_like(mean, len(rows)), rows.min(0), rows.max(0), mean, variance)
+            self.by_sample[sample] = _joined([seen, self.by_sample[sample]] if sample in self.by_sample else [seen])
 
 
-def _joined(blocks: list[Array]) -> Array:
-    counts, lows, highs, means, variances = np.stack(blocks, 1)
-    mean = np.average(means, 0, counts)
-    variance = np.average(variances + (means - mean) ** 2, 0, counts)
-    return np.stack([counts.sum(0), lows.min(0), highs.max(0), mean, variance])
-
-
-def ranges_for(products: Mapping[Operation, Observed]) -> tuple[Array, Array] | None:
-    """The `Ranges` for scales that are found at run time, and for fixed ones. None if the samples do not tell.
+class Calibration:
+    """Each channel's range, for the products of one layer.
 
     A channel's step goes into its weights. A finer one rounds the activations better, and those weights worse, since
     they become small beside the others of their column. The two noises are least for a step like
-    `sqrt(deviation / weight)`, so outlier channels give half of their excess to the weights.
+    `sqrt(deviation / weight)`, so an outlier channel hands half of its excess to the weights.
     """
-    blocks = [block for observed in products.values() for block in observed.blocks]
-    if not blocks or len({block.shape for block in blocks}) > 1:
-        return None
-    counts, low, high, mean, variance = _joined(blocks)
-    if is_one_range := len(mean) < _FEW_CHANNELS and all(op.kind is CONV for op in products):
-        low, high, variance = (np.full_like(mean, x) for x in (low.min(), high.max(), variance.mean()))
-        mean = np.full_like(mean, mean.mean())
-    has_sign = bool(low.min() < 0)
-    anchor, low = (mean, low) if has_sign else (np.zeros_like(mean), np.zeros_like(low))
-    seen = _with_room(high - low, counts[0])
-    weight, loudest = _weight_sizes(products, seen)
-    balanced = np.sqrt(2 * loudest * np.maximum(np.sqrt(variance), seen / 32) / weight)
-    mixes_channels = any(op.operands[1].shape[-2] != 1 for op in products) and not is_one_range
 
-    def stretched(width: Array) -> Array:
-        share = np.where(high > low, (anchor - low) / np.maximum(high - low, _SMALLEST_RANGE), has_sign / 2)
-        width = np.maximum(width, np.abs(anchor) * 2.0**-12)  # or float32 could not tell its ends apart
-        return np.stack(Ranges(anchor - share * width, anchor + (1 - share) * width, mean)).astype(np.float32)
+    def __init__(self, products: Mapping[Operation, Observed], samples: list[_Statistics]) -> None:
+        is_image = len(samples[0].mean) < _FEW_CHANNELS and all(op.kind is CONV for op in products)
+        samples = [_over_all_channels(sample) for sample in samples] if is_image else samples
+        whole, (_, lows, highs, *_) = _joined(samples), np.stack(samples, 1)
+        self._mean, self._has_sign = whole.mean, bool(whole.low.min() < 0)
+        self._anchor = whole.mean if self._has_sign else np.zeros_like(whole.mean)
+        self._above = _reach(highs - self._anchor)
+        self._below = _reach(self._anchor - lows) if self._has_sign else self._anchor
+        # Several channels with the very same greatest value have met a clamp, as in a ReLU6.
+        is_clamped = not self._has_sign and not is_image and np.sum(whole.high == whole.high.max()) > 1
+        self._widest = (is_clamped and whole.high.max()) or math.inf
+        widths = self._above + self._below
+        self._needed = np.maximum(widths, _QUIETEST_SHARE * (np.median(widths) or widths.max() or 1))
+        self._balanced = self._needed
+        if not is_image and any(op.operands[1].shape[-2] != 1 for op in products):
+            weight, loudest = _weight_sizes(products, self._needed)
+            deviation = np.maximum(np.sqrt(whole.variance), self._needed / 32)
+            self._balanced = np.minimum(np.sqrt(2 * loudest * deviation / weight), self._needed.max())
 
-    fixed = np.maximum(seen, np.minimum(balanced, seen.max())) if mixes_channels else seen
-    if not has_sign and np.sum(high == high.max()) > 1 and high.max() > 0:  # a clamp, as in a ReLU6
-        fixed = np.minimum(fixed, high.max())
-    found = stretched(np.minimum(balanced, seen.max()) if mixes_channels else seen), stretched(fixed)
-    return found if np.isfinite(found).all() else None
+    @staticmethod
+    def of(products: Mapping[Operation, Observed]) -> Calibration | None:
+        """None if the samples do not tell."""
+        samples = [seen for observed in products.values() for seen in observed.by_sample.values()]
+        fits = len({len(seen.mean) for seen in samples}) == 1 and np.abs(samples).max() < 1 / _SMALLEST
+        return Calibration(products, samples) if fits else None
+
+    def ranges(self, precision: Precision) -> Array:
+        width = self._balanced
+        if precision.is_calibrated:
+            room = _ROOM_IN_16_BITS if precision.activations.size == 2 else 1
+            width = np.minimum(np.maximum(self._needed, width) * room, self._widest)
+        width = np.maximum(width, np.abs(self._anchor) * 2.0**-12 + _SMALLEST)  # or its ends could be one float32
+        under = (self._below + _SMALLEST) / (self._below + self._above + 2 * _SMALLEST) if self._has_sign else 0
+        ranges = Ranges(self._anchor - under * width, self._anchor + (1 - under) * width, self._mean)
+        return np.stack(ranges).astype(np.float32)
 
 
-def _with_room(widths: Array, count: float) -> Array:
-    """The fewer the rows, the further a range may be from what other inputs need. A quiet channel may yet wake."""
-    usual, trust = np.quantile(widths, _USUAL_QUANTILE) or widths.max() or 1.0, 1 - 1 / (1 + math.log10(count))
-    drawn = np.maximum(widths / usual, 1 / 16) ** trust * usual
-    return np.asarray(np.maximum(np.maximum(widths, drawn) * (1 + 2 / math.sqrt(count)), _SMALLEST_RANGE))
+def _over_all_channels(sample: _Statistics) -> _Statistics:
+    whole = _joined([_Statistics(*channel) for channel in zip(*sample)])
+    return _Statistics(*(np.full_like(sample.mean, number) for number in whole))
+
+
+def _reach(extremes: Array) -> Array:
+    """How far other inputs may go, from how each sample's extreme differs from the others'.
+
+    A few samples say little about one channel, so each is taken to vary at least as the median one does.
+    """
+    greatest = extremes.max(0)
+    if len(extremes) == 1 or greatest.max() <= 0:
+        return np.asarray(greatest)
+    deviation = extremes.std(0, ddof=1)
+    usual = np.median(deviation[greatest > 0] / greatest[greatest > 0])
+    return np.asarray(np.maximum(greatest, extremes.mean(0) + _DEVIATIONS * np.maximum(deviation, usual * greatest)))
 
 
 def _weight_sizes(products: Mapping[Operation, Observed], widths: Array) -> tuple[Array, float]:
@@ -101,4 +138,4 @@ def _weight_sizes(products: Mapping[Operation, Observed], widths: Array) -> tupl
         sizes = np.abs(filters).max(0) * widths.reshape(filters.shape[2], -1).T[..., None].astype(np.float32)
         greatest.append(sizes.max(0).ravel().astype(np.float64))
     loudest = math.sqrt(np.mean(np.concatenate(greatest) ** 2))
-    return np.maximum(np.sqrt(np.mean(squares, 0, np.float64)), _SMALLEST_RANGE), max(loudest, _SMALLEST_RANGE)
+    return np.maximum(np.sqrt(np.mean(squares, 0, np.float64)), _SMALLEST), max(loudest, _SMALLEST)

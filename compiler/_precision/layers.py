@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from graphkiln._precision.calibration import Observed
 from graphkiln._precision.trials import PrepareTrial, Trial
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import PRECISION
+from graphkiln.dialects.prim.precisions import PRECISION, Precision
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import DYNAMIC
@@ -24,6 +26,21 @@ class Layer:
     nodes: list[NodeKey] = field(default_factory=list)
     products: dict[Operation, Observed] = field(default_factory=dict)
     """Or gathers. A node may have several, as a GRU cell does."""
+
+    def was_reached(self) -> bool:
+        return any(observed.results for observed in self.products.values())
+
+
+class Option(NamedTuple):
+    """One way to compute a layer."""
+
+    precision: Precision
+    ranges: Array | None
+    cycles: float
+
+
+Plan: TypeAlias = Mapping[Layer, Option]
+"""A layer that it leaves out is float32."""
 
 
 @dataclass

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from graphkiln._precision.layers import Layer, Survey
+from graphkiln._precision.calibration import Observed
+from graphkiln._precision.layers import Layer, Option, Plan, Survey
 from graphkiln._precision.trials import Arrays, Run
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.idioms import size_of, take
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import PRECISION, Precision, Ranges
+from graphkiln.dialects.prim.precisions import PRECISION, Ranges
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.types import I32, TensorType
 from graphkiln.passes.prim.quantization import activations
 from graphkiln.passes.prim.quantize import levels_of, other_readers
-
-
-class Option(NamedTuple):
-    """One way to compute a layer."""
-
-    precision: Precision
-    ranges: Array | None
-    cycles: float
 
 
 def _copy_of(survey: Survey) -> tuple[Module, Callable[[Operation], Operation]]:
@@ -49,31 +41,31 @@ def _before(op: Operation) -> PrimBuilder:
 
 
 def observing(survey: Survey) -> Callable[..., Arrays]:
-    """The float32 model. A call that `records` adds to what each product has observed."""
-    (module, copy_of), trial, is_recording = _copy_of(survey), survey.trial.on_cpu(), [False]
+    """The float32 model. Each call adds to the products' totals, and one with a `sample` number to their ranges."""
+    (module, copy_of), trial, current = _copy_of(survey), survey.trial.on_cpu(), list[int]()
 
-    def tell(observe: Callable[..., None], *arguments: Array) -> None:
-        if is_recording[0]:
-            observe(*arguments)
+    def observe(observed: Observed, results: int, x: Array | None = None) -> None:
+        observed.count(0 if x is None else x.size, int(results))
+        if current and x is not None:
+            observed.measure(current[0], x)
 
     for layer in survey.layers:
         for product, observed in layer.products.items():
-            op, token = copy_of(product), f"calibration {len(trial.compiler.py_funcs)}"
-            b, is_table = _before(op), op.kind is GATHER
-            trial.compiler.py_funcs[token] = functools.partial(tell, observed.count if is_table else observed.see)
-            shown = b.dims(0) if is_table else op.operands[0]
-            b.host("py_func", [shown, b.dims(size_of(op.result))], [], token=token, eager=False)
+            b, token = _before(op := copy_of(product)), f"calibration {len(trial.compiler.py_funcs)}"
+            trial.compiler.py_funcs[token] = functools.partial(observe, observed)
+            shown = () if op.kind is GATHER else op.operands[:1]
+            b.host("py_func", [b.dims(size_of(op.result)), *shown], [], token=token, eager=False)
     run = trial.compile(module)
 
-    def run_observed(*inputs: Array, records: bool) -> Arrays:
-        is_recording[0] = records
+    def run_observed(*inputs: Array, sample: int | None) -> Arrays:
+        current[:] = [] if sample is None else [sample]
         return run(*inputs)
 
     return run_observed
 
 
-def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Callable[[Mapping[Layer, Option]], Run]:
-    """One compilation that runs any choice among the options. A layer that a choice leaves out is float32."""
+def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Callable[[Plan], Run]:
+    """One compilation that runs any plan of these options."""
     module, copy_of = _copy_of(survey)
     choices = module.main.body.add_argument(TensorType((len(options),), I32))
     for number, (layer, own) in enumerate(options.items()):
@@ -92,7 +84,7 @@ def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Cal
             op.replace_with(b.case(b.gather(branch_of, take(b, choices, 0, number)), branches))
     run = survey.trial.on_cpu().compile(module)
 
-    def choosing(chosen: Mapping[Layer, Option]) -> Run:
+    def choosing(chosen: Plan) -> Run:
         positions = [
             next((position for position, option in enumerate(own) if option is chosen.get(layer)), len(own))
             for layer, own in options.items()

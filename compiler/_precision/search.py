@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from graphkiln._precision import probes
-from graphkiln._precision.calibration import ranges_for
+from graphkiln._precision.calibration import Calibration
 from graphkiln._precision.costs import Costs
-from graphkiln._precision.layers import Layer, Survey, survey
-from graphkiln._precision.probes import Option
+from graphkiln._precision.frontier import Frontier, Step
+from graphkiln._precision.layers import Layer, Option, Plan, survey
 from graphkiln._precision.trials import Judge, PrepareTrial
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim.precisions import FLOAT32, PRECISIONS, Precision
@@ -24,57 +23,42 @@ from graphkiln.passes.tf.auto_mixed_precision import NodeKey, mark_products
 from graphkiln.passes.tf.precision.marking import Mark
 from graphkiln.passes.tf.precision.painting import Policy
 
-Plan: TypeAlias = Mapping[Layer, Option]
 Marks: TypeAlias = dict[NodeKey, Mark]
 
-_HELD_OUT_EVERY = 4
+_FEWEST_SAMPLES_FOR_FIXED_SCALES = 4
 _LEAST_GAIN = 0.1
 """The share of a layer's time that a precision must be expected to save. The model of speed is no better than this."""
-_CYCLES_FOR_SHARES, _CYCLES_FOR_BISECTION = 5e10, 4e10
-"""What a stage may spend on more samples than its first. A clock would make the outcome depend on the load."""
-_MARGIN = 0.95
-"""Other samples give a slightly different error, so the search aims below the tolerance."""
+_CYCLES_FOR_A_STAGE = 2e10
+"""What it may spend, if that is more than one sample takes. A clock would make the outcome depend on the load."""
+_MARGIN = 0.9
+"""Other samples give a somewhat different error, so the search aims below the tolerance."""
+_SURPRISE = 1.5
+"""An error so many times the tolerance, on samples that the search had not seen, comes from clamping."""
 _MOST_CHECKS = 4
-_LEAST_SHARE = 1e-14
+_UNREACHED = "the samples do not reach it"
 
 
-class _Step(NamedTuple):
-    plan: Plan
-    share: float
-    """The sum of its layers' squared errors."""
+class Search:
+    """Of every four samples, two give the ranges, one shows what those do to other inputs, and one is held out."""
 
-
-def choose_precisions(
-    module: Module, policy: Policy, judge: Judge, prepare: PrepareTrial, target: Target
-) -> tuple[Marks, float | None]:
-    """For each node that the lists allow, with the error on the samples if there are any."""
-    found = survey(module, policy, prepare, judge.samples[0] if judge.samples else [])
-    marks = {key: Mark(FLOAT32.name, reason) for key, reason in found.obstacles.items()}
-    if not judge.samples:
-        return marks, None
-    marks |= dict.fromkeys(found.unseen, Mark(FLOAT32.name, "the samples do not reach it"))
-    search = _Search(module, policy, judge, prepare, found, marks)
-    return search.run(target)
-
-
-class _Search:
-    def __init__(
-        self, module: Module, policy: Policy, judge: Judge, prepare: PrepareTrial, found: Survey, fixed: Marks
-    ) -> None:
+    def __init__(self, module: Module, policy: Policy, judge: Judge, prepare: PrepareTrial) -> None:
         self._module, self._policy, self._judge, self._prepare = module, policy, judge, prepare
-        self._survey, self._fixed = found, fixed
-        count = len(judge.samples)
-        held_out = range((count - 1) % _HELD_OUT_EVERY, count, _HELD_OUT_EVERY)[count % _HELD_OUT_EVERY == 1 :]
-        self._fitted = [number for number in range(count) if number not in held_out]
+        self._survey = survey(module, policy, prepare, judge.samples[0] if judge.samples else [])
+        numbers = range(count := len(judge.samples))
+        fitted = [n for n in numbers if n % 4 != 3] if count > 3 else numbers[: max(count - 1, 1)]
+        self._for_ranges = [n for n in fitted if n % 4 != 2]
+        self._fitted = [n for n in fitted if n % 4 == 2] + self._for_ranges
         self._options: dict[Layer, list[Option]] = {}
         self._plain: dict[Layer, float] = {}
-        """The cycles of each layer in float32."""
         self._shares: dict[tuple[Layer, Precision], float] = {}
 
-    def run(self, target: Target) -> tuple[Marks, float]:
+    def run(self, target: Target) -> tuple[Marks, float | None]:
+        """The nodes that differ from the policy's usual precision, and the error on the samples if there are any."""
+        if not self._judge.samples:
+            return self._obstructed(), None
         self._observe()
-        costs = Costs(target, self._survey.layers, len(self._fitted))
-        for layer in self._survey.layers:
+        costs = Costs(target, self._survey.layers, len(self._judge.samples))
+        for layer in filter(Layer.was_reached, self._survey.layers):
             self._plain[layer] = costs.cycles(layer, FLOAT32)
             if options := self._options_of(layer, costs):
                 self._options[layer] = options
@@ -86,24 +70,23 @@ class _Search:
     def _observe(self) -> None:
         run = probes.observing(self._survey)
         for number in range(len(self._judge.samples)):
-            self._judge.expect(functools.partial(run, records=number in self._fitted))
+            self._judge.expect(functools.partial(run, sample=number if number in self._for_ranges else None))
 
     def _options_of(self, layer: Layer, costs: Costs) -> list[Option]:
-        """Fastest first. Fixed scales need a sample that they can be checked on."""
-        if not any(observed.calls for observed in layer.products.values()):
-            return []
+        """Fastest first."""
         policy, activations = self._policy, {op.operands[0] for op in layer.products}
-        ranges = None if policy.weights_only else ranges_for(layer.products)
-        may_calibrate = ranges is not None and len(self._fitted) < len(self._judge.samples)
+        found = None if policy.weights_only else Calibration.of(layer.products)
+        may_fix = found is not None and len(self._judge.samples) >= _FEWEST_SAMPLES_FOR_FIXED_SCALES
         may_store = len(activations) == 1 and bool(other_readers(*activations))
         options = [
-            Option(p, ranges[p.is_calibrated] if ranges and p.activations.is_integer else None, costs.cycles(layer, p))
+            Option(p, found.ranges(p) if found and p.activations.is_integer else None, costs.cycles(layer, p))
             for p in PRECISIONS.values()
-            if _is_asked_for(p, policy) and may_calibrate >= p.is_calibrated and may_store >= p.is_stored
+            if _is_asked_for(p, policy) and may_fix >= p.is_calibrated and may_store >= p.is_stored
         ]
         options.sort(key=lambda option: option.cycles)
         if policy.mode == "auto":
             return [option for option in options if option.cycles < (1 - _LEAST_GAIN) * self._plain[layer]]
+        # The user has asked for this type, so float32 counts as the dearest whatever the speeds are.
         self._plain[layer] = max(self._plain[layer], options[-1].cycles / (1 - _LEAST_GAIN))
         return options
 
@@ -114,68 +97,43 @@ class _Search:
         mark_products(module := self._module.clone(), self._policy, self._marks(plan))
         return self._judge.error_of(self._prepare(module).compile(module))
 
-    def _search(self, aim: float) -> tuple[list[_Step], int]:
-        """The path, and the first step on it whose error on the fitted samples is at most `aim`."""
-        judge, choosing = self._judge, probes.switchable(self._survey, self._options)
-        pairs = [(layer, option) for layer, options in self._options.items() for option in options]
-        few = self._affordable(_CYCLES_FOR_SHARES / len(pairs))
-        for layer, option in pairs:
-            self._shares[layer, option.precision] = judge.squared_error_of(choosing({layer: option}), few)
-        path = self._path()
-        some = self._affordable(_CYCLES_FOR_BISECTION / math.log2(len(path)))
-
-        def passes(step: _Step) -> bool:
-            return judge.error_of(choosing(step.plan), some) <= aim
-
-        return path, bisect.bisect(path, False, 1, len(path) - 1, key=passes)
-
     def _trade_off(self) -> tuple[Plan, float]:
-        judge = self._judge
-        path, position = self._search(aim := _MARGIN * judge.tolerance)
+        tolerance, frontier = self._judge.tolerance, Frontier(self._plain, self._shares)
+        step, options = self._first_to_pass(frontier), self._options
         for _ in range(_MOST_CHECKS):
-            if (error := self._check(path[position].plan)) <= judge.tolerance:
-                return path[position].plan, error
-            wanted = path[position].share * max(aim / error, 0.5) ** 2
-            position = next(later for later in range(position + 1, len(path)) if path[later].share <= wanted)
+            if (error := self._check(step.plan)) <= tolerance:
+                return step.plan, error
+            wanted = step.share * max(_MARGIN * tolerance / error, 0.25) ** 2
+            if error > _SURPRISE * tolerance and any(option.precision.is_calibrated for option in step.plan.values()):
+                options = {layer: [o for o in own if not o.precision.is_calibrated] for layer, own in options.items()}
+                wanted = step.share
+            step = next(step for step in frontier.steps(options) if step.share <= wanted)
         return {}, 0.0
 
-    def _affordable(self, cycles: float) -> Sequence[int]:
-        return self._fitted[: max(int(cycles / sum(self._plain.values())), 1)]
+    def _first_to_pass(self, frontier: Frontier) -> Step:
+        """Measures each option's share, and then bisects the frontier."""
+        judge, choosing = self._judge, probes.switchable(self._survey, self._options)
+        pairs = [(layer, option) for layer, options in self._options.items() for option in options]
+        few = self._affordable(len(pairs))
+        for layer, option in pairs:
+            self._shares[layer, option.precision] = judge.squared_error_of(choosing({layer: option}), few)
+        steps = frontier.steps(self._options)
+        some = self._affordable(math.log2(len(steps)))
 
-    def _share(self, layer: Layer, option: Option | None) -> float:
-        """Where the samples show no difference, as in a class, fewer bits still count as worse."""
-        if option is None:
-            return 0.0
-        bits = 8 * min(option.precision.activations.size, option.precision.weights.size)
-        return min(self._shares[layer, option.precision], 1.0) + _LEAST_SHARE * 2.0**-bits
+        def passes(step: Step) -> bool:
+            return judge.error_of(choosing(step.plan), some) <= _MARGIN * judge.tolerance
 
-    def _path(self) -> list[_Step]:
-        """Plans from the fastest to float32. Each takes the one step that removes the most error for its cycles."""
-        plan = {layer: options[0] for layer, options in self._options.items()}
-        steps = [(price, layer, option) for layer in plan for price, option in self._retreats(layer)]
-        path = [_Step(plan, sum(itertools.starmap(self._share, plan.items())))]
-        for _, layer, option in sorted(steps, key=lambda step: step[0]):
-            plan = {other: kept for other, kept in plan.items() if other is not layer}
-            plan |= {} if option is None else {layer: option}
-            path.append(_Step(plan, sum(itertools.starmap(self._share, plan.items()))))
-        return path
+        return steps[bisect.bisect(steps, False, 1, len(steps) - 1, key=passes)]
 
-    def _retreats(self, layer: Layer) -> list[tuple[float, Option | None]]:
-        """The options on the lower convex hull of time and error, each with its price. None is float32."""
-        retreats: list[tuple[float, Option | None]] = []
-        current: Option | None = self._options[layer][0]
-        while current is not None:
-            prices = [
-                (((option.cycles if option else self._plain[layer]) - current.cycles) / removed, option)
-                for option in (*self._options[layer], None)
-                if (removed := self._share(layer, current) - self._share(layer, option)) > 0
-            ]
-            retreats.append(min(prices, key=lambda pair: pair[0]))
-            current = retreats[-1][1]
-        return retreats
+    def _affordable(self, runs: float) -> Sequence[int]:
+        """The samples for so many runs of each."""
+        return self._fitted[: max(int(_CYCLES_FOR_A_STAGE / (runs * sum(self._plain.values()) + 1)), 1)]
+
+    def _obstructed(self) -> Marks:
+        return {key: Mark(FLOAT32.name, reason) for key, reason in self._survey.obstacles.items()}
 
     def _marks(self, plan: Plan) -> Marks:
-        marks = dict(self._fixed)
+        marks = self._obstructed() | dict.fromkeys(self._survey.unseen, Mark(FLOAT32.name, _UNREACHED))
         for layer in self._survey.layers:
             option = plan.get(layer)
             precision, ranges = (option.precision, option.ranges) if option else (FLOAT32, None)
@@ -184,14 +142,13 @@ class _Search:
 
     def _reason(self, layer: Layer, option: Option | None) -> str:
         if layer not in self._options:
-            is_reached = any(observed.calls for observed in layer.products.values())
-            return "no other precision would pay" if is_reached else "the samples do not reach it"
+            return "no other precision would pay" if layer.was_reached() else _UNREACHED
         fastest = self._options[layer][0]
         if option is not fastest:
             alone = self._shares.get((layer, fastest.precision), 0.0) ** 0.5
-            return f"the guard found {fastest.precision.name} unsafe (error {alone:.2g} alone)"
+            return f"the guard found it unsafe (as {fastest.precision.name}, it alone gives an error of {alone:.2g})"
         if self._policy.mode != "auto":
-            return "on the allow list"
+            return "within the tolerance"
         return f"the fastest, at about {self._plain[layer] / option.cycles:.1f}x float32"
 
 
