@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +20,8 @@ _FEW_CHANNELS = 8
 """An image with fewer has one range for all, so that it can be rounded as one long row."""
 _DEVIATIONS = 3.5
 """A range reaches this many standard deviations past the mean of the samples' extremes."""
+_WAKING = 1.5
+"""A sample has woken a channel if it goes this many times as far as any other does."""
 _QUIETEST_SHARE = 1 / 4
 """Of the median range. A channel that was quiet on the samples may yet wake."""
 _ROOM_IN_16_BITS = 2
@@ -78,25 +81,31 @@ class Calibration:
         whole, (_, lows, highs, *_) = _joined(samples), np.stack(samples, 1)
         self._mean, self._has_sign = whole.mean, bool(whole.low.min() < 0)
         self._anchor = whole.mean if self._has_sign else np.zeros_like(whole.mean)
-        self._above = _reach(highs - self._anchor)
-        self._below = _reach(self._anchor - lows) if self._has_sign else self._anchor
+        mixes_channels = not is_image and any(op.operands[1].shape[-2] != 1 for op in products)
+        weight = _weight_sizes(products) if mixes_channels else np.ones_like(whole.mean)
+        self._above = _reach(highs - self._anchor, weight)
+        self._below = _reach(self._anchor - lows, weight) if self._has_sign else self._anchor
         # Several channels with the very same greatest value have met a clamp, as in a ReLU6.
         is_clamped = not self._has_sign and not is_image and np.sum(whole.high == whole.high.max()) > 1
         self._widest = (is_clamped and whole.high.max()) or math.inf
         widths = self._above + self._below
-        self._needed = np.maximum(widths, _QUIETEST_SHARE * (np.median(widths) or widths.max() or 1))
-        self._balanced = self._needed
-        if not is_image and any(op.operands[1].shape[-2] != 1 for op in products):
-            weight, loudest = _weight_sizes(products, self._needed)
+        self._needed = self._balanced = np.maximum(widths, _QUIETEST_SHARE * (np.median(widths) or widths.max() or 1))
+        if mixes_channels:
             deviation = np.maximum(np.sqrt(whole.variance), self._needed / 32)
-            self._balanced = np.minimum(np.sqrt(2 * loudest * deviation / weight), self._needed.max())
+            balanced = np.sqrt(2 * _loudest(products, self._needed) * deviation / weight)
+            self._balanced = np.minimum(balanced, self._needed.max())
 
     @staticmethod
     def of(products: Mapping[Operation, Observed]) -> Calibration | None:
         """None if the samples do not tell."""
-        samples = [seen for observed in products.values() for seen in observed.by_sample.values()]
-        fits = len({len(seen.mean) for seen in samples}) == 1 and np.abs(samples).max() < 1 / _SMALLEST
-        return Calibration(products, samples) if fits else None
+        by_sample = defaultdict[int, list[_Statistics]](list)
+        for observed in products.values():
+            for sample, seen in observed.by_sample.items():
+                by_sample[sample].append(seen)
+        if len({len(seen.mean) for parts in by_sample.values() for seen in parts}) != 1:
+            return None
+        samples = list(map(_joined, by_sample.values()))
+        return Calibration(products, samples) if np.abs(samples).max() < 1 / _SMALLEST else None
 
     def ranges(self, precision: Precision) -> Array:
         width = self._balanced
@@ -114,28 +123,36 @@ def _over_all_channels(sample: _Statistics) -> _Statistics:
     return _Statistics(*(np.full_like(sample.mean, number) for number in whole))
 
 
-def _reach(extremes: Array) -> Array:
+def _reach(extremes: Array, weight: Array) -> Array:
     """How far other inputs may go, from how each sample's extreme differs from the others'.
 
-    A few samples say little about one channel, so each is taken to vary at least as the median one does.
+    A few samples say little about one channel. So each is taken to vary at least as the median one does, and to be
+    able to wake as loudly as any did that only one sample woke, as the detector of one class does.
     """
     greatest = extremes.max(0)
     if len(extremes) == 1 or greatest.max() <= 0:
         return np.asarray(greatest)
     deviation = extremes.std(0, ddof=1)
     usual = np.median(deviation[greatest > 0] / greatest[greatest > 0])
-    return np.asarray(np.maximum(greatest, extremes.mean(0) + _DEVIATIONS * np.maximum(deviation, usual * greatest)))
+    expected = extremes.mean(0) + _DEVIATIONS * np.maximum(deviation, usual * greatest)
+    woken = (greatest * weight)[greatest > _WAKING * np.partition(extremes, -2, 0)[-2]].max(initial=0)
+    return np.asarray(np.maximum.reduce([greatest, expected, np.minimum(woken / weight, greatest.max())]))
 
 
-def _weight_sizes(products: Mapping[Operation, Observed], widths: Array) -> tuple[Array, float]:
-    """Root mean squares: of each channel's weights, and of each column's greatest weight times its channel's range."""
-    squares, greatest = list[Array](), list[Array]()
-    for op in products:
-        weights = weights_of(op)
-        assert weights is not None
-        filters = by_channel(op, weights)
-        squares.append(np.einsum("tcgf,tcgf->gc", filters, filters).ravel() / (filters.size / len(widths)))
-        sizes = np.abs(filters).max(0) * widths.reshape(filters.shape[2], -1).T[..., None].astype(np.float32)
-        greatest.append(sizes.max(0).ravel().astype(np.float64))
-    loudest = math.sqrt(np.mean(np.concatenate(greatest) ** 2))
-    return np.maximum(np.sqrt(np.mean(squares, 0, np.float64)), _SMALLEST), max(loudest, _SMALLEST)
+def _filters(products: Mapping[Operation, Observed]) -> list[Array]:
+    return [by_channel(op, weights) for op in products if (weights := weights_of(op)) is not None]
+
+
+def _weight_sizes(products: Mapping[Operation, Observed]) -> Array:
+    """The root mean square of each channel's weights."""
+    squares = [np.einsum("tcgf,tcgf->gc", w, w).ravel() / (w.shape[0] * w.shape[-1]) for w in _filters(products)]
+    return np.asarray(np.maximum(np.sqrt(np.mean(squares, 0, np.float64)), _SMALLEST))
+
+
+def _loudest(products: Mapping[Operation, Observed], widths: Array) -> float:
+    """The root mean square, over the columns, of the greatest product of a weight and its channel's range."""
+    columns = [
+        (np.abs(w).max(0) * widths.reshape(w.shape[2], -1).T[..., None].astype(np.float32)).max(0).ravel()
+        for w in _filters(products)
+    ]
+    return max(math.sqrt(np.mean(np.concatenate(columns, dtype=np.float64) ** 2)), _SMALLEST)
