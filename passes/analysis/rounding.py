@@ -19,6 +19,7 @@ from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.fourier import RFFT
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.reductions import ARGSORT
+from graphkiln.dialects.prim.rescaling import FMA
 from graphkiln.dialects.prim.suppression import SUPPRESS
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation, Value
@@ -140,8 +141,8 @@ def _control_flow(op: Operation) -> Iterator[tuple[Value, Value]]:
 
 
 def _noisy_operands(op: Operation | None, margin: float) -> tuple[Value, ...]:
-    """Those whose noise matters, given that of the result does. A product adds as much noise as it takes in."""
-    if op is None or op.kind in (DOT, CONV, RFFT):
+    """Those whose noise matters, given that of the result does. A product, or its rescaling, adds as much again."""
+    if op is None or op.kind in (DOT, CONV, RFFT, FMA):
         return ()
     if op.kind in (scalars.EXP, scalars.SIGMOID) and margin >= _MARGIN_FOR_EXPONENTIALS:
         return ()
