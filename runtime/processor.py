@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
@@ -24,6 +25,7 @@ _X86_FEATURES = {
 }
 INT8_DOT_FEATURES = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
 """By LLVM's names."""
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 def default_arch() -> str | None:
@@ -67,13 +69,17 @@ def _described() -> tuple[str, frozenset[str]]:
     """The model with all its features, and the features that choose a level."""
     if sys.platform == "linux" and os.uname().machine == "x86_64":
         return cpuid.describe()
-    if cores := arm_cores(Path("/proc/cpuinfo")):
-        return cores, frozenset()
+    if sys.platform == "linux" and os.uname().machine == "aarch64":
+        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+        capabilities = getauxval(_AT_HWCAP)  # which an emulator gets right, unlike `/proc/cpuinfo`
+        extras = frozenset(["dotprod"] if capabilities & _HWCAP_ASIMDDP else [])
+        return f"{arm_cores(Path('/proc/cpuinfo'))} {capabilities:x}", extras
     import llvmlite.binding as llvm
 
     found = llvm.get_host_cpu_features() if os.uname().machine in ("x86_64", "amd64") else {}
     features = sorted(filter(found.get, found))
-    return " ".join([llvm.get_host_cpu_name(), *features]), frozenset(features)
+    is_apple = (sys.platform, os.uname().machine) == ("darwin", "arm64")  # which have all had `sdot`
+    return " ".join([llvm.get_host_cpu_name(), *features]), frozenset(features + ["dotprod"] * is_apple)
 
 
 def arm_cores(cpuinfo: Path) -> str:

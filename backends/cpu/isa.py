@@ -71,23 +71,27 @@ class Isa(CpuTarget):
 def host_machine(arch: str | None) -> Machine:
     """This processor with all its features, or with only those of the level `arch`."""
     triple, cpu, level = llvm.get_process_triple(), llvm.get_host_cpu_name(), host_target(arch).arch
+    extras = _extras(host_target(arch))
     if level == "neon":
-        return Machine(triple, cpu, "+neon" + _extras(host_target(arch)))
-    return (
-        Machine(triple, _X86_CPUS[level], "") if arch else Machine(triple, cpu, llvm.get_host_cpu_features().flatten())
-    )
+        return Machine(triple, cpu, ",".join(["+neon", *extras]))
+    if arch:
+        return Machine(triple, _X86_CPUS[level], "")
+    return Machine(triple, cpu, ",".join([llvm.get_host_cpu_features().flatten(), *extras]))
 
 
 def linux_machine(target: CpuTarget) -> Machine:
     """For a processor that need not be this one."""
     if target.arch == "neon":
-        return Machine("aarch64-unknown-linux-gnu", "generic", "+neon" + _extras(target))
-    return Machine("x86_64-unknown-linux-gnu", _X86_CPUS[target.arch], _extras(target).removeprefix(","))
+        return Machine("aarch64-unknown-linux-gnu", "generic", ",".join(["+neon", *_extras(target)]))
+    return Machine("x86_64-unknown-linux-gnu", _X86_CPUS[target.arch], ",".join(_extras(target)))
 
 
-def _extras(target: CpuTarget) -> str:
-    dot = INT8_DOT_FEATURES.get(target.arch) if target.has_int8_dot else None
-    return ",+avx512bf16" * target.has_bf16 + (f",+{dot}" if dot else "")
+def _extras(target: CpuTarget) -> list[str]:
+    features = ["+avx512bf16"] if target.has_bf16 else []
+    if target.has_int8_dot and target.arch in INT8_DOT_FEATURES:
+        # Without the second, LLVM splits `vpdpwssd` in two to shorten a chain, which a tile has many of.
+        features += [f"+{INT8_DOT_FEATURES[target.arch]}", *["+fast-dpwssd"] * (target.arch != "neon")]
+    return features
 
 
 def isa_of(target: CpuTarget, machine: Machine) -> Isa:

@@ -25,14 +25,14 @@ from graphkiln.dialects.loop.kernels import (
 )
 from graphkiln.dialects.loop.nests import COMPUTED_OPERANDS
 from graphkiln.dialects.loop.target import CpuTarget, target_of
-from graphkiln.dialects.loop.tiled import TILED
+from graphkiln.dialects.loop.tiled import ATTENTION, TILED
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD, SCATTER
 from graphkiln.dialects.prim.primitive import Index, View
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import BITCAST, CAST, Scalar
 from graphkiln.dialects.prim.sources import CONSTANT, DIMS, IOTA
-from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE
+from graphkiln.dialects.prim.views import ASSUME_SHAPE, BROADCAST, RESHAPE, TRANSPOSE
 from graphkiln.ir import dims
 from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.pass_manager import register_pass
@@ -151,6 +151,8 @@ class _Fuser:
             return False
         if op.kind is ASSUME_SHAPE and any(map(dims.is_intricate, op.operands[0].shape)):
             return False  # every reader would take the operand's symbols
+        if _reorders_attention(op) and len({read.nest for read in reads}) > 1:
+            return False
         if isinstance(op.kind, View) or op.kind in (IOTA, PAD):
             return len(reads) <= tuning.MOST_READS_OF_A_VIEW * len({read.nest for read in reads})
         if isinstance(op.kind, Scalar) and op.kind.cost == 1 and all(read.spans_scores for read in reads):
@@ -250,6 +252,12 @@ class _Fuser:
 
 def _respelling(assumption: Operation) -> tuple[dims.Dim, dims.Dim]:
     return dims.product(assumption.result.shape), dims.product(assumption.operands[0].shape)
+
+
+def _reorders_attention(op: Operation) -> bool:
+    """Whether it joins the heads, which attention can do as it stores them."""
+    x = op.operands[0] if op.kind is TRANSPOSE else None
+    return x is not None and bool(x.defined_by(ATTENTION)) and len(x.users) == 1 and op.attrs["perm"][-1] == x.rank - 1
 
 
 def _is_light(op: Operation) -> bool:

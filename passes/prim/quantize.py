@@ -12,7 +12,7 @@ from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
 from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, Precision, Ranges, requested
+from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, PRECISIONS, Precision, Ranges, requested
 from graphkiln.dialects.prim.rescaling import FMA
 from graphkiln.dialects.prim.scalars import CAST, Scalar
 from graphkiln.dialects.prim.views import SLICE
@@ -24,6 +24,7 @@ from graphkiln.ir.types import BF16, F32, I8, I16, I32, U8
 from graphkiln.passes.analysis.smoothness import LowerBounds
 from graphkiln.passes.prim.quantization import activations, weights
 from graphkiln.passes.prim.quantization.activations import Levels, Quantized, by_channel
+from graphkiln.passes.prim.quantization.error_function import shorten_error_functions
 from graphkiln.passes.prim.quantization.rescales import rescales
 from graphkiln.passes.prim.quantization.trained import trained_grid
 
@@ -38,6 +39,9 @@ def quantize(module: Module) -> None:
     for function in module.functions.values():
         if marked := [op for op in function.body.walk() if op.kind in (DOT, CONV, GATHER) and PRECISION in op.attrs]:
             quantizer = _Quantizer(marked)
+            for x in dict.fromkeys(op.operands[0] for op in marked):
+                if all(map(_rounds_to_integers, x.users)):
+                    shorten_error_functions(x)
             for op in marked:
                 try:
                     quantizer.rewrite(op)
@@ -68,6 +72,11 @@ def levels_of(op: Operation, precision: Precision, *, has_sign: bool) -> Levels:
     depth = math.prod(extent for extent in op.operands[1].shape[:-1] if isinstance(extent, int))
     greatest = min(math.isqrt(2**33 // depth), 2**15 - 1)
     return Levels(I16, -greatest * has_sign, greatest, keeps_zero)
+
+
+def _rounds_to_integers(op: Operation) -> bool:
+    name, *_ = op.attrs.get(PRECISION) or [""]
+    return name in PRECISIONS and PRECISIONS[name].activations.is_integer and not weights.obstacle(op)
 
 
 def _is_padded(op: Operation) -> bool:

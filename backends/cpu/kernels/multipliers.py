@@ -52,7 +52,9 @@ def _pmaddwd(left: Val, right: Val, total: Val) -> Val:
     """Its one sum that does not fit in 32 bits wraps, as all others here do."""
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
     sides = (_as(side, "i16", 2 * total.lanes) for side in (left, right))
-    return total + total.f.call(f"llvm.x86.{name}", "i32", *sides, lanes=total.lanes)
+    total += total.f.call(f"llvm.x86.{name}", "i32", *sides, lanes=total.lanes)
+    # LLVM would regroup the additions of an unrolled loop, and run out of registers.
+    return total.bitcast("float").intrinsic("arithmetic.fence").bitcast("i32")
 
 
 def _widened_pairs(left: Val, right: Val, total: Val) -> Val:
