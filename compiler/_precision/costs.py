@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from graphkiln._precision.calibration import Observed
 from graphkiln._precision.layers import Layer
 from graphkiln.dialects.loop.target import CpuTarget, Target
-from graphkiln.dialects.prim.contractions import CONV
-from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import Precision
-from graphkiln.ir.core import Operation
+from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.movement import CONCAT, GATHER
+from graphkiln.dialects.prim.precisions import PRECISION, Precision
+from graphkiln.dialects.prim.reductions import REDUCE
+from graphkiln.dialects.prim.scalars import Scalar
+from graphkiln.dialects.prim.views import RESHAPE, TRANSPOSE
+from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.types import BF16, F32, I8, I16, DType
 
 _GPU_LANES = 1024
@@ -19,6 +22,8 @@ _MEMORY_BYTES, _CACHE_BYTES = 5, 24
 """What a core reads in a cycle, from memory and from L2."""
 _KERNEL_CYCLES = 1500
 """To start one more kernel, and to bring its data from another core."""
+_SETUP_CYCLES = 30
+"""To load a kernel's scales, which a tiny layer would not repay."""
 _WINOGRAD_GAIN = 2.0
 
 
@@ -68,8 +73,8 @@ class Costs:
         own_kernel = passing + vectors * 6 + observed.calls * _KERNEL_CYCLES
         if precision.activations.is_integer and not precision.is_calibrated:
             return passing + 2 * own_kernel
-        is_fused = x.op is not None and (precision.is_stored or len(x.users) == 1 or not _has_other_users(op))
-        return passing + vectors * 2 + (0 if is_fused else own_kernel)
+        is_alone = precision.is_stored or all(PRECISION in user.attrs for user in x.users)
+        return passing + vectors * 2 + (observed.calls * _SETUP_CYCLES if is_alone and _is_computed(x) else own_kernel)
 
     def _speed(self, dtype: DType) -> float:
         """Of multiplying, as a multiple of float32's."""
@@ -84,8 +89,12 @@ class Costs:
         return {"avx2": 1.45, "baseline": 1.8, "avx512": 1, "neon": 0.5}[target.arch] * (0.93 if dtype == I8 else 1)
 
 
-def _has_other_users(op: Operation) -> bool:
-    return any("precision" not in user.attrs for user in op.operands[0].users)
+def _is_computed(x: Value) -> bool:
+    """Whether it comes from a kernel that can round it too."""
+    while reshape := x.defined_by(RESHAPE):
+        x = reshape.operands[0]
+    kind = x.op and x.op.kind
+    return isinstance(kind, Scalar) or kind in (DOT, CONV, REDUCE, GATHER, CONCAT, TRANSPOSE)
 
 
 def _extents(op: Operation) -> list[int]:

@@ -39,8 +39,9 @@ class Frontier:
     def _share(self, layer: Layer, option: Option | None) -> float:
         if option is None:
             return 0.0
-        bits = 8 * min(option.precision.activations.size, option.precision.weights.size)
-        return min(self.shares[layer, option.precision], 1.0) + _UNSEEN_SHARE * 2.0**-bits
+        precision = option.precision
+        coarseness = (1 + precision.is_calibrated) * 256.0**-precision.activations.size + 256.0**-precision.weights.size
+        return min(self.shares[layer, precision], 1.0) + _UNSEEN_SHARE * coarseness
 
     def _retreats(self, layer: Layer, options: Sequence[Option]) -> Iterator[tuple[float, Layer, Option | None]]:
         """Along the lower convex hull of time and error, each with its price. None is float32."""
