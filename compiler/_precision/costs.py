@@ -15,7 +15,8 @@ from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.views import RESHAPE, TRANSPOSE
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.types import BF16, F32, I8, I16, DType
+from graphkiln.ir.types import BF16, F32, I8, I16
+from graphkiln.passes.loop.cpu.tuning import FEWEST_WINOGRAD_CHANNELS
 
 _GPU_LANES = 1024
 _MEMORY_BYTES, _CACHE_BYTES = 5, 24
@@ -24,7 +25,8 @@ _KERNEL_CYCLES = 1500
 """To start one more kernel, and to bring its data from another core."""
 _SETUP_CYCLES = 30
 """To load a kernel's scales, which a tiny layer would not repay."""
-_WINOGRAD_GAIN = 2.0
+_FEW_PIXELS = 400
+"""With fewer, Winograd waits on its larger weights, and many of its tiles are part empty."""
 
 
 class Costs:
@@ -34,6 +36,12 @@ class Costs:
         weights = sum(math.prod(_extents(op)) for layer in layers for op in layer.products if op.kind is not GATHER)
         stay_in_cache = isinstance(target, CpuTarget) and weights * F32.size <= target.l2_bytes
         self._weight_bytes = (_CACHE_BYTES if stay_in_cache else _MEMORY_BYTES) * max(self._lanes // 128, 1)
+
+    def has_use_for(self, precision: Precision) -> bool:
+        """Whether it can be better here than every other, in speed or in error."""
+        target = self._target
+        has_pairs = isinstance(target, CpuTarget) and target.multiplies_byte_pairs
+        return has_pairs == precision.is_paired or precision.activations != I8
 
     def cycles(self, layer: Layer, precision: Precision) -> float:
         """For an average sample."""
@@ -50,7 +58,7 @@ class Costs:
         if channels == 1 and columns < filters:  # a depthwise one widens what it loads
             multiplying = vectors * depth * (0.75 if precision.activations == F32 else 0.9)
         else:
-            speed = self._speed(precision.activations) * (_WINOGRAD_GAIN if _is_for_winograd(op, precision) else 1)
+            speed = self._speed(precision) * _winograd_gain(op, observed, precision)
             steps = math.ceil(depth / (4 // precision.activations.size)) * (4 // precision.activations.size)
             multiplying = vectors * steps / (2 * speed) * -(-columns // self._lanes) * self._lanes / columns
         weights = observed.calls * math.prod(extents)
@@ -76,15 +84,17 @@ class Costs:
         is_alone = precision.is_stored or all(PRECISION in user.attrs for user in x.users)
         return passing + vectors * 2 + (observed.calls * _SETUP_CYCLES if is_alone and _is_computed(x) else own_kernel)
 
-    def _speed(self, dtype: DType) -> float:
+    def _speed(self, precision: Precision) -> float:
         """Of multiplying, as a multiple of float32's."""
-        target = self._target
+        target, dtype = self._target, precision.activations
         if not isinstance(target, CpuTarget):
             return {I8: 8, BF16: 6 if target.is_ampere_or_later else 1, I16: 0.4}.get(dtype, 1)
         if dtype.is_float:
             return 1 if dtype == F32 else 1.8 if target.has_bf16 else 0.8
         if target.has_int8_dot and (dtype == I8 or target.arch != "neon"):
             return 4 / dtype.size
+        if precision.is_paired:
+            return 1.9 if target.arch == "avx2" else 1.3
         # `vpmaddwd` needs an addition beside it, for which only AVX2 has a port to spare.
         return {"avx2": 1.45, "baseline": 1.8, "avx512": 1, "neon": 0.5}[target.arch] * (0.93 if dtype == I8 else 1)
 
@@ -101,7 +111,9 @@ def _extents(op: Operation) -> list[int]:
     return [extent for extent in op.operands[1].shape if isinstance(extent, int)]
 
 
-def _is_for_winograd(op: Operation, precision: Precision) -> bool:
-    *window, channels, _ = _extents(op)
+def _winograd_gain(op: Operation, observed: Observed, precision: Precision) -> float:
+    *window, channels, filters = _extents(op)
     is_dense = op.kind is CONV and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}
-    return is_dense and precision.weights == F32 and window[-2:] == [3, 3] and channels >= 12
+    if not is_dense or precision.weights != F32 or window[-2:] != [3, 3] or channels < FEWEST_WINOGRAD_CHANNELS:
+        return 1
+    return 1.5 if observed.results < _FEW_PIXELS * filters * observed.calls else 2.3

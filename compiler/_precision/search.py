@@ -81,7 +81,7 @@ class Search:
         options = [
             Option(p, found.ranges(p) if found and p.activations.is_integer else None, costs.cycles(layer, p))
             for p in PRECISIONS.values()
-            if _is_asked_for(p, policy) and may_fix >= p.is_calibrated and may_store >= p.is_stored
+            if _is_asked_for(p, policy, costs) and may_fix >= p.is_calibrated and may_store >= p.is_stored
         ]
         options.sort(key=lambda option: option.cycles)
         if policy.mode == "auto":
@@ -152,8 +152,10 @@ class Search:
         return f"the fastest, at about {self._plain[layer] / option.cycles:.1f}x float32"
 
 
-def _is_asked_for(precision: Precision, policy: Policy) -> bool:
+def _is_asked_for(precision: Precision, policy: Policy, costs: Costs) -> bool:
     is_weights_only = precision.activations == F32
     if precision == FLOAT32 or (policy.weights_only and not is_weights_only):
         return False
-    return policy.mode == "auto" or (precision.name.startswith(policy.mode) and is_weights_only == policy.weights_only)
+    if policy.mode == "auto":
+        return costs.has_use_for(precision)
+    return precision.name.startswith(policy.mode) and is_weights_only == policy.weights_only and not precision.is_paired

@@ -46,12 +46,13 @@ def _parts_of(dtype: DType) -> Callable[[Array], list[Array]]:
 
 
 PLAIN, BF16_PAIRS, F32_PAIRS = "plain", "bf16x2", "f32x2"
-I8_QUADS, I8_PAIRS, I16_PAIRS = "i8x4", "i8x2", "i16x2"
+I8_QUADS, I8_PAIRED_QUADS, I8_PAIRS, I16_PAIRS = "i8x4", "i8x2x2", "i8x2", "i16x2"
 PACKINGS = {
     PLAIN: Packing(1, ((F64, F64, F64), *((F32, weight, F32) for weight in (F32, F16, BF16, I8))), lambda all_: [all_]),
     BF16_PAIRS: Packing(2, ((BF16, U32, F32),), _bf16_halves),
     F32_PAIRS: Packing(2, ((F32, U64, F32),), _parts_of(F32)),
     I8_QUADS: Packing(4, ((U8, U32, I32), (I8, U32, I32)), _parts_of(I8)),
+    I8_PAIRED_QUADS: Packing(4, ((U8, U32, I32),), _parts_of(I8)),  # neither half sums to more than GREATEST_PAIR
     I8_PAIRS: Packing(2, ((I16, U16, I32),), _parts_of(I8)),
     I16_PAIRS: Packing(2, ((I16, U32, I32),), _parts_of(I16)),
 }

@@ -57,6 +57,11 @@ class CpuTarget:
         return self.arch == "avx512"
 
     @property
+    def multiplies_byte_pairs(self) -> bool:
+        """Whether `vpmaddubsw` is the best that it has for bytes. That saturates, unless the weights rule it out."""
+        return self.arch in ("avx2", "avx512") and not self.has_int8_dot
+
+    @property
     def most_tile_vectors(self) -> int:
         """A tile of one row takes two registers for each, and one for the broadcast element."""
         return (self.registers - 1) // 2

@@ -14,6 +14,8 @@ from graphkiln.ir.types import BF16, F16, F32, I8, I16, DType
 
 PRECISION = "precision"
 """An attribute of a dot, a convolution or a gather: the name of a `Precision`, and then perhaps its `Ranges`."""
+GREATEST_PAIR = 128
+"""Two weights whose sum is no greater in size, times two unsigned bytes, stay within 16 bits."""
 
 
 class Precision(NamedTuple):
@@ -24,20 +26,24 @@ class Precision(NamedTuple):
     """Whether the activations have fixed scales. Otherwise each row or image gets its own, at run time."""
     is_stored: bool = False
     """Whether their other readers get them in this type too, so that they are never in memory as float32."""
+    is_paired: bool = False
+    """Whether the weights give up half a bit, so that two neighbouring products always add up within 16 bits."""
 
 
 FLOAT32 = Precision("float32", F32, F32)
+_SCALED_AT_RUN_TIME = (
+    Precision("int16", I16, I16),
+    Precision("int8", I8, I8),
+    Precision("int8-paired", I8, I8, is_paired=True),
+)
 PRECISIONS = {
     precision.name: precision
     for precision in (
         FLOAT32,
         Precision("bfloat16", BF16, BF16),
-        Precision("int16", I16, I16),
-        Precision("int16-calibrated", I16, I16, is_calibrated=True),
-        Precision("int16-stored", I16, I16, is_calibrated=True, is_stored=True),
-        Precision("int8", I8, I8),
-        Precision("int8-calibrated", I8, I8, is_calibrated=True),
-        Precision("int8-stored", I8, I8, is_calibrated=True, is_stored=True),
+        *_SCALED_AT_RUN_TIME,
+        *(p._replace(name=f"{p.name}-calibrated", is_calibrated=True) for p in _SCALED_AT_RUN_TIME),
+        *(p._replace(name=f"{p.name}-stored", is_calibrated=True, is_stored=True) for p in _SCALED_AT_RUN_TIME),
         Precision("float16-weights", F32, F16),
         Precision("bfloat16-weights", F32, BF16),
         Precision("int8-weights", F32, I8),

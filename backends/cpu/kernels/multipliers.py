@@ -9,7 +9,15 @@ from typing import NamedTuple, TypeAlias
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.llvm.formats import from_memory
 from graphkiln.backends.llvm.values import Val
-from graphkiln.dialects.loop.contractions import BF16_PAIRS, F32_PAIRS, I8_PAIRS, I8_QUADS, I16_PAIRS, PLAIN
+from graphkiln.dialects.loop.contractions import (
+    BF16_PAIRS,
+    F32_PAIRS,
+    I8_PAIRED_QUADS,
+    I8_PAIRS,
+    I8_QUADS,
+    I16_PAIRS,
+    PLAIN,
+)
 from graphkiln.ir.core import Operation
 from graphkiln.ir.types import BF16, F16, F32, F64, I8
 
@@ -55,6 +63,13 @@ def _pmaddwd(left: Val, right: Val, total: Val) -> Val:
     total += total.f.call(f"llvm.x86.{name}", "i32", *sides, lanes=total.lanes)
     # LLVM would regroup the additions of an unrolled loop, and run out of registers.
     return total.bitcast("float").intrinsic("arithmetic.fence").bitcast("i32")
+
+
+def _pmaddubsw(left: Val, right: Val, total: Val) -> Val:
+    name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[total.lanes]
+    sides = (_as(side, "i8", 4 * total.lanes) for side in (left, right))
+    pairs = total.f.call(f"llvm.x86.{name}", "i16", *sides, lanes=2 * total.lanes)
+    return _pmaddwd(pairs, pairs.like(1), total)
 
 
 def _widened_pairs(left: Val, right: Val, total: Val) -> Val:
@@ -114,6 +129,7 @@ def multiplier_of(op: Operation, isa: Isa) -> Multiplier:
         F32_PAIRS: _F32_PAIRS,
         BF16_PAIRS: _BF16_DOT if isa.has_bf16 else _BF16_HALVES,
         I8_QUADS: _VPDPBUSD if isa.is_x86 else _SDOT,
+        I8_PAIRED_QUADS: Multiplier("u8.pairs", "i32", "i32", _pmaddubsw),
         I8_PAIRS: Multiplier("i16.i8", "i32", "i16", pairs_of_i16(isa), ((_whole, _bytes_as_i16),)),
         I16_PAIRS: Multiplier("i16", "i32", "i32", pairs_of_i16(isa)),
     }[packing]

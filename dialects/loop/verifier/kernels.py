@@ -7,6 +7,7 @@ from collections import defaultdict
 from graphkiln.dialects.loop.contractions import (
     ANCHORS,
     DEPTHWISE,
+    I8_PAIRED_QUADS,
     I8_QUADS,
     MATMUL,
     PACKED_CONV,
@@ -80,9 +81,12 @@ def require_for_target(op: Operation, target: Target) -> None:
     if isinstance(target, CpuTarget) and op.kind in _PACKED:
         for packed in op.operands[1 : 3 if op.kind is WINOGRAD_CONV else 2]:
             panel_vectors(packed, target)
-        if op.attrs["packing"] == I8_QUADS:
-            suits = target.has_int8_dot and (op.operands[0].dtype.kind == "i") == (target.arch == "neon")
-            require(suits, f"{target} cannot multiply {op.operands[0].dtype} with the packing '{I8_QUADS}'")
+        left, packing = op.operands[0].dtype, op.attrs["packing"]
+        suits = {
+            I8_QUADS: target.has_int8_dot and (left.kind == "i") == (target.arch == "neon"),
+            I8_PAIRED_QUADS: target.arch in ("avx2", "avx512"),
+        }
+        require(suits.get(packing, True), f"{target} cannot multiply {left} with the packing '{packing}'")
 
 
 def verify_body(body: Region) -> list[Nest]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from graphkiln.dialects.loop.contractions import PACKINGS, PLAIN
+from graphkiln.dialects.loop.contractions import I8_PAIRED_QUADS, I8_QUADS, PACKINGS
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.numerics import compute_dtype
+from graphkiln.dialects.prim.precisions import GREATEST_PAIR
 from graphkiln.dialects.prim.scalars import BITCAST, OR, SHIFT_LEFT, XOR
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
@@ -30,31 +30,32 @@ def rows_in_an_element(x: Value) -> int:
     return max(4 // x.dtype.size, 1)
 
 
-def packing_of(x: Value, packed: Value) -> dict[str, Any]:
+def packing_of(x: Value, packed: Value, target: CpuTarget) -> dict[str, Any]:
     """The attributes that say how a product is packed and summed."""
     types = (x.dtype, packed.dtype, sum_dtype(x))
-    return {"packing": next((k for k, v in PACKINGS.items() if types in v.types), PLAIN), "accumulate": types[-1]}
+    packing = next(name for name, packing in PACKINGS.items() if types in packing.types)
+    is_paired = packing == I8_QUADS and not target.has_int8_dot
+    return {"packing": I8_PAIRED_QUADS if is_paired else packing, "accumulate": types[-1]}
 
 
-class Bytes:
-    """Gives a left side of 8 bits in the one type that the target multiplies with 8-bit weights."""
+def left_dtype(x: Value, w: Value, target: CpuTarget) -> DType:
+    """The type in which the target multiplies `x` with these weights. It differs only for bytes."""
+    if x.dtype.size > 1:
+        return x.dtype
+    if target.has_int8_dot:
+        return I8 if target.arch == "neon" else U8
+    array = constant_value(w) if target.multiplies_byte_pairs and w.shape[-2] % 2 == 0 else None
+    pairs = None if array is None else np.add(array[..., ::2, :], array[..., 1::2, :], dtype=np.int16)
+    return U8 if pairs is not None and np.abs(pairs).max() <= GREATEST_PAIR else I16
 
-    def __init__(self, target: CpuTarget) -> None:
-        self._dtype = (I8 if target.arch == "neon" else U8) if target.has_int8_dot else I16
-        self._made: dict[Hashable, Value] = {}
 
-    def offset(self, x: Value) -> int:
-        """What `convert` adds to each element."""
-        return 0 if x.dtype.size > 1 or self._dtype in (I16, x.dtype) else 128 if self._dtype == U8 else -128
+def offset_in(x: Value, dtype: DType) -> int:
+    """What `converted` adds to each element."""
+    return {(I8, U8): 128, (U8, I8): -128}.get((x.dtype, dtype), 0)
 
-    def convert(self, b: PrimBuilder, x: Value) -> Value:
-        """Once for all its products, so that it joins the kernel that makes `x`."""
-        if x.dtype.size > 1 or x.dtype == self._dtype:
-            return x
-        if (key := (x, b.region)) not in self._made:
-            flips = self.offset(x)
-            self._made[key] = b.cast(b.apply(XOR, x, b.cast(b.constant(128, U8), x.dtype)) if flips else x, self._dtype)
-        return self._made[key]
+
+def converted(b: PrimBuilder, x: Value, dtype: DType) -> Value:
+    return b.cast(b.apply(XOR, x, b.cast(b.constant(128, U8), x.dtype)) if offset_in(x, dtype) else x, dtype)
 
 
 def without_padding(b: PrimBuilder, x: Value, w: Value, attrs: dict[str, Any]) -> tuple[Value, dict[str, Any]]:

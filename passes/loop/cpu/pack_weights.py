@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,10 @@ from graphkiln.ir.types import BF16, F32, I16, I32
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
 from graphkiln.passes.loop.cpu import tuning
 from graphkiln.passes.loop.cpu.operands import (
-    Bytes,
+    converted,
     grouped_rows,
+    left_dtype,
+    offset_in,
     packing_of,
     rows_in_an_element,
     sum_dtype,
@@ -68,7 +71,7 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
     require(1 <= panel_vectors <= most, f"panel-vectors must be from 1 to {most} for {target.arch}")
     target = replace(target, l2_bytes=cache_bytes or target.l2_bytes)
     for function in module.functions.values():
-        packer = _Packer(target, panel_vectors, is_mixed_precision(function.body), Rounding(function), Bytes(target))
+        packer = _Packer(target, panel_vectors, is_mixed_precision(function.body), Rounding(function))
         patterns = PatternSet(PrimBuilder)
         patterns.on(DOT, CONV)(packer.contraction)
         patterns.apply(function.body)
@@ -86,7 +89,8 @@ class _Packer:
     panel_vectors: int
     mixed_precision: bool
     rounding: Rounding
-    bytes: Bytes
+    lefts: dict[Hashable, Value] = field(default_factory=dict)
+    """Each is converted once for all its products, so that it joins the kernel that makes it."""
 
     def contraction(self, b: PrimBuilder, op: Operation) -> Value:
         dtype, attrs = op.result.dtype, own_attrs(op)
@@ -108,9 +112,12 @@ class _Packer:
 
     def _dense(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, attrs: dict[str, Any]) -> Value:
         """A dot has no `attrs`."""
-        if (offset := self.bytes.offset(x)) and attrs:
+        dtype = left_dtype(x, w, self.target)
+        if (offset := offset_in(x, dtype)) and attrs:
             x, attrs = without_padding(b, x, w, attrs)
-        x = self.bytes.convert(b, x)
+        if (key := (x, dtype, b.region)) not in self.lefts:
+            self.lefts[key] = converted(b, x, dtype)
+        x = self.lefts[key]
         y = self._conv(b, x, w, may_round, **attrs) if attrs else self._dot(b, x, w)
         if not offset:
             return y
@@ -123,7 +130,7 @@ class _Packer:
             return dot_as_reduction(b, *_in_one_type(b, x, w))
         x, w = with_whole_elements(b, x, w)
         packed = self._pack(b, x, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
-        return b.emit(MATMUL, x, packed, columns=columns, **packing_of(x, packed))
+        return b.emit(MATMUL, x, packed, columns=columns, **packing_of(x, packed, self.target))
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
         *window, channels, filters = w.shape
@@ -154,7 +161,7 @@ class _Packer:
             x, attrs = padded_out(b, x, window, **attrs), {**attrs, "low": (0,) * len(window)}
         matrices = b.move_axis(b.reshape(w, (dims.product(window) * channels, groups, columns)), 1, 0)
         packed = self._pack(b, x, matrices, may_pair=channels % 2 == 0 and not tile)
-        attrs |= {"window": tuple(window), "columns": columns, **packing_of(x, packed)}
+        attrs |= {"window": tuple(window), "columns": columns, **packing_of(x, packed, self.target)}
         if not all(isinstance(extent, int) for extent in x.shape[1:]) and (inside := unpadded_axes(x, **attrs)):
             attrs["unpadded"] = inside
         if tile:

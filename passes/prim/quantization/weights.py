@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import Precision
+from graphkiln.dialects.prim.precisions import GREATEST_PAIR, Precision
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
 from graphkiln.ir.types import F32, DType
@@ -73,6 +73,8 @@ def rounded_for_integers(matrix: Array, precision: Precision, greatest_left: int
     steps = greatest / levels
     if was_trained:
         steps = np.where((own := _own_steps(matrix)) >= steps, own, steps)
+    if precision.is_paired and len(matrix) % 2 == 0:  # rounding both may add one more
+        steps = np.maximum(steps, _greatest(matrix[::2] + matrix[1::2]) / (GREATEST_PAIR - 1.01))
     # Rounding adds up to half a step to each weight.
     room = _GREATEST_SUM // greatest_left - len(matrix) * 0.51
     if levels * len(matrix) > room:
