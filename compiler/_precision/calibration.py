@@ -135,8 +135,10 @@ def _reach(extremes: Array, weight: Array) -> Array:
     deviation = extremes.std(0, ddof=1)
     usual = np.median(deviation[greatest > 0] / greatest[greatest > 0])
     expected = extremes.mean(0) + _DEVIATIONS * np.maximum(deviation, usual * greatest)
-    woken = (greatest * weight)[greatest > _WAKING * np.partition(extremes, -2, 0)[-2]].max(initial=0)
-    return np.asarray(np.maximum.reduce([greatest, expected, np.minimum(woken / weight, greatest.max())]))
+    woken = greatest * (greatest > _WAKING * np.partition(extremes, -2, 0)[-2])
+    # A channel with far larger weights has other units, and does not wake as loudly.
+    waking = np.minimum(woken.max(), 2 * (woken * weight).max() / weight)
+    return np.asarray(np.maximum.reduce([greatest, expected, waking]))
 
 
 def _filters(products: Mapping[Operation, Observed]) -> list[Array]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from graphkiln._precision.calibration import Observed
 from graphkiln._precision.trials import PrepareTrial, Trial
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import PRECISION, Precision
+from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, Precision
+from graphkiln.dialects.tf.precision_lists import NODE_PRECISION
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import DYNAMIC
@@ -72,18 +73,21 @@ def survey(module: Module, policy: Policy, prepare: PrepareTrial, sample: list[A
             obstacles[key] = reason
         else:
             products[key].append(op)
-    # The attribute stays on the layers' products, since `other_readers` tells them by it.
-    usable = {op for ops in products.values() for op in ops}
-    for op in (op for op in lowered.walk() if PRECISION in op.attrs):
-        op.attrs = op.attrs | {PRECISION: ("float32",)}
-        if op not in usable:
-            del op.attrs[PRECISION]
+    _drop_numbers(lowered, kept={op for ops in products.values() for op in ops})
     layers = defaultdict[Value | NodeKey, Layer](Layer)
     for key, ops in products.items():
         layer = layers[ops[0].operands[0] if len(ops) == 1 and ops[0].kind is not GATHER else key]
         layer.nodes.append(key)
         layer.products |= {op: Observed() for op in ops}
     unseen = [key for key in keys if key not in products and key not in obstacles]
-    return Survey(
-        trial, lowered, list(layers.values()), {k: v for k, v in obstacles.items() if k not in products}, unseen
-    )
+    obstacles = {key: reason for key, reason in obstacles.items() if key not in products}
+    return Survey(trial, lowered, list(layers.values()), obstacles, unseen)
+
+
+def _drop_numbers(lowered: Module, kept: Collection[Operation]) -> None:
+    """They stood for the nodes. The `kept` products still have a precision, by which `other_readers` tells them."""
+    for op in lowered.walk():
+        if op in kept:
+            op.attrs = op.attrs | {PRECISION: (FLOAT32.name,)}
+        elif PRECISION in op.attrs or NODE_PRECISION in op.attrs:
+            op.attrs = {name: value for name, value in op.attrs.items() if name not in (PRECISION, NODE_PRECISION)}

@@ -60,7 +60,7 @@ class Ranges(NamedTuple):
 
 
 def requested(op: Operation) -> tuple[Precision, Ranges | None]:
-    """What the attribute says. Ranges for another number of channels, as after a change of shapes, are an error."""
+    """What the attribute says. A node may have a product of another depth than its ranges, which does without them."""
     given = op.attrs[PRECISION]
     is_well_formed = isinstance(given, tuple) and len(given) in (1, 2) and isinstance(given[0], str)
     require(is_well_formed, "a precision is a name, and perhaps ranges")
@@ -69,10 +69,10 @@ def requested(op: Operation) -> tuple[Precision, Ranges | None]:
     if len(given) == 1:
         require(not precision.is_calibrated, f"the precision '{precision.name}' needs ranges")
         return precision, None
-    ranges, shape = given[1], (len(Ranges._fields), op.operands[0].shape[-1])
-    fits = isinstance(ranges, np.ndarray) and ranges.shape == shape and ranges.dtype == np.float32
-    require(fits, f"the ranges of a precision must be {shape[0]}x{shape[1]} of f32: the lows, the highs and the means")
-    require(
-        bool(np.isfinite(ranges).all() and (ranges[0] < ranges[1]).all()), "each range must be finite and not empty"
-    )
+    ranges = given[1]
+    fits = isinstance(ranges, np.ndarray) and ranges.shape[:-1] == (3,) and ranges.dtype == np.float32
+    require(fits, "the ranges of a precision must be three rows of f32: the lows, the highs and the means")
+    require(bool(np.isfinite(ranges).all() and (ranges[0] < ranges[1]).all()), "a range must be finite and not empty")
+    if ranges.shape[-1] != op.operands[0].shape[-1]:
+        return precision._replace(is_calibrated=False, is_stored=False), None
     return precision, Ranges(*ranges.astype(np.float64))

@@ -31,6 +31,7 @@ def agrees(request, monkeypatch):
 def check(agrees, cases, types, halve_weights=False):
     """One function has all the cases, each with constant weights."""
     lefts = [whole_range(left, types[0]) for _, left, _ in cases]
+    lefts = [x / 128 if types[0].is_float else x for x in lefts]  # so that sums with bytes are near 1 too
     rights = [whole_range(right, types[1]) for _, _, right in cases]
     rights = [w // 2 for w in rights] if halve_weights else rights
     function = build(lambda b, *xs: [case[0](b, x, b.constant(w)) for case, x, w in zip(cases, xs, rights)], *lefts)

@@ -27,6 +27,11 @@ MODES = {
 
 
 @pytest.fixture(autouse=True)
+def _same_numbers_in_any_order(monkeypatch):
+    monkeypatch.setitem(globals(), "RNG", np.random.default_rng(0))
+
+
+@pytest.fixture(autouse=True)
 def _same_costs_everywhere(monkeypatch, request):
     """What "auto" chooses depends on the processor, and every x86-64 has this level."""
     if "auto" in request.node.name:
@@ -219,6 +224,19 @@ def test_auto_takes_a_rank_from_the_samples():
     g.op("BatchMatMulV2", g.placeholder("x"), g.const(normal(96, 96)))
     model = gk.compile(g.proto, amp=gk.Amp("auto", samples=samples_of(2, 100, 96)))
     assert 0 < error_of(model, g.proto, normal(100, 96)) < 0.01
+
+
+def test_samples_with_unknown_channels_or_a_batched_function():
+    g = Graph()
+    g.op("Conv2D", g.placeholder("x", [None] * 4), g.const(normal(3, 3, 2, 8)), strides=(1, 1, 1, 1), padding="SAME")
+    model = gk.compile(g.proto, amp=gk.Amp("int16", samples=samples_of(1, 6, 6, 2)))
+    assert 0 < error_of(model, g.proto, normal(1, 6, 6, 2)) < 0.01
+    assert error_of(model, g.proto, normal(1, 6, 6, 4)) < 1e-6  # two groups, which are another product
+    g, w = Graph(), normal(8, 8)
+    x = g.op("MatMul", g.placeholder("x", [None, 8]), g.const(w))
+    g.op("Identity", g.batch_function(lambda f, x: f.op("MatMul", x, f.const(w)), [x]))
+    model = gk.compile(g.proto, amp=gk.Amp("int16", samples=samples_of(4, 8)))
+    assert 0 < error_of(model, g.proto, normal(3, 8)) < 0.01
 
 
 def test_a_metric_takes_the_place_of_the_relative_error():
