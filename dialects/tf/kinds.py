@@ -15,7 +15,6 @@ from graphkiln.dialects.effects import Effect
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.signatures import Argument, AttributeSpec, Signature, element_kind, signature_of
-from graphkiln.dialects.tf.tensors import unpacked
 from graphkiln.ir.attributes import Attributes, FunctionRef, OpaqueTensor, PartialShape
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError
@@ -68,6 +67,8 @@ class TfOp(OpKind):
         if self.op_type == "VarHandleOp" and types and (held := dtypes.held_type(types[0].dtype)):
             op.attrs = {"dtype": held.dtype, "shape": PartialShape(held.shape)} | op.attrs
         if self.op_type == "Const" and isinstance(value := op.attrs.get("value"), OpaqueTensor):
+            from graphkiln.dialects.tf.tensors import unpacked  # only now, since a saved model needs no protobuf
+
             op.attrs["value"] = unpacked(value)
         if name := _SHAPES_OF_RESULTS.get(self.op_type):
             shapes = tuple(PartialShape(type_.shape) for type_ in types)

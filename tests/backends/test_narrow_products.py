@@ -1,4 +1,4 @@
-"""Products of 8- and 16-bit integers equal the reference bit for bit on every processor. So, nearly, do narrow weights."""
+"""Products of 8- and 16-bit integers equal the reference bit for bit on every processor. Narrow weights come close."""
 
 import numpy as np
 import pytest

@@ -177,7 +177,7 @@ func.func @a_pad_does_not_guard_a_reduction(%arg0: tensor<4x4xf32>) -> tensor<6x
 // -----
 
 func.func @an_unknown_packing(%arg0: tensor<8x8xf32>, %arg1: tensor<1x8x8xf32>) -> tensor<8x8xf32> {
-  // expected-error@+1 {{a packing is one of plain, bf16x2, f32x2, got 'int8x4'}}
+  // expected-error@+1 {{a packing is one of plain, bf16x2, f32x2, i8x4, i8x2x2, i8x2, i16x2, got 'int8x4'}}
   %0 = "loop.matmul"(%arg0, %arg1) {accumulate = f32, columns = 8, packing = "int8x4"} : (tensor<8x8xf32>, tensor<1x8x8xf32>) -> tensor<8x8xf32>
   return %0 : tensor<8x8xf32>
 }

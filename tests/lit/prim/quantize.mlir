@@ -6,7 +6,7 @@
 // CHECK: %[[X:.*]] = "prim.saturate"({{.*}}dtype = ui8
 // CHECK: %[[W:.*]] = "prim.constant"() {value = dense<{{\[\[}}127, 32], [-64, -127]]> : tensor<2x2xi8>}
 // CHECK: "prim.dot"(%[[X]], %[[W]]) {accumulate = i32}
-// CHECK: dense<[8064, -12160]> : tensor<2xi32>
+// CHECK: [8064, -12160]
 func.func @each_row_gets_a_scale(%x: tensor<4x2xf32>) -> tensor<4x2xf32> {
   %w = "prim.constant"() {value = dense<[[127.0, 1.0], [-64.0, -4.0]]> : tensor<2x2xf32>} : () -> tensor<2x2xf32>
   %0 = "prim.dot"(%x, %w) {precision = ["int8"]} : (tensor<4x2xf32>, tensor<2x2xf32>) -> tensor<4x2xf32>

@@ -2,10 +2,9 @@
 // RUN: graphkiln opt %s -p 'auto-mixed-precision{dtype=f16 weights-only},tf-to-prim' | filecheck %s --check-prefix=PRIM
 
 // No type changes, so a fetched product is marked too.
-// CHECK-NOT: _gk_precision
-// CHECK: "tf.MatMul"
-// CHECK-NOT: _gk_precision
-// CHECK: "tf.MatMul"{{.*}}{_gk_precision = "int8"} : (tensor<2x8xf32>, tensor<8x8xf32>) -> tensor<2x8xf32>
+// CHECK: "tf.Gather"(%arg1, %arg0) :
+// CHECK-NEXT: "tf.MatMul"(%0, %arg1) :
+// CHECK-NEXT: "tf.MatMul"(%1, %arg1) {_gk_precision = "int8"} : (tensor<2x8xf32>, tensor<8x8xf32>) -> tensor<2x8xf32>
 // PRIM: "prim.gather"{{.*}}precision = ["float16-weights"]
 // PRIM-COUNT-2: "prim.dot"{{.*}}precision = ["float16-weights"]
 func.func @main(%ids: tensor<2xi32>, %w: tensor<8x8xf32>) -> tensor<2x8xf32> {
