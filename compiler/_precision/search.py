@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from graphkiln._precision import probes
@@ -45,9 +44,8 @@ class Search:
         self._module, self._policy, self._judge, self._prepare = module, policy, judge, prepare
         self._survey = survey(module, policy, prepare, judge.samples[0] if judge.samples else [])
         numbers = range(count := len(judge.samples))
-        fitted = [n for n in numbers if n % 4 != 3] if count > 3 else numbers[: max(count - 1, 1)]
-        self._for_ranges = [n for n in fitted if n % 4 != 2]
-        self._fitted = [n for n in fitted if n % 4 == 2] + self._for_ranges
+        self._fitted = [n for n in numbers if n % 4 != 3] if count > 3 else list(numbers[: max(count - 1, 1)])
+        self._for_ranges = [n for n in self._fitted if n % 4 != 2]
         self._options: dict[Layer, list[Option]] = {}
         self._plain: dict[Layer, float] = {}
         self._shares: dict[tuple[Layer, Precision], float] = {}
@@ -114,20 +112,22 @@ class Search:
         """Measures each option's share, and then bisects the frontier."""
         judge, choosing = self._judge, probes.switchable(self._survey, self._options)
         pairs = [(layer, option) for layer, options in self._options.items() for option in options]
-        few = self._affordable(len(pairs))
+        fastest = choosing({layer: options[0] for layer, options in self._options.items()})
+        worst_first = sorted(self._fitted, key=lambda number: -judge.squared_error_of(fastest, [number]))
+        few = worst_first[: self._affordable(len(pairs))]
         for layer, option in pairs:
             self._shares[layer, option.precision] = judge.squared_error_of(choosing({layer: option}), few)
         steps = frontier.steps(self._options)
-        some = self._affordable(math.log2(len(steps)))
+        some = (self._fitted if judge.takes_mean else worst_first)[: self._affordable(math.log2(len(steps)))]
 
         def passes(step: Step) -> bool:
             return judge.error_of(choosing(step.plan), some) <= _MARGIN * judge.tolerance
 
         return steps[bisect.bisect(steps, False, 1, len(steps) - 1, key=passes)]
 
-    def _affordable(self, runs: float) -> Sequence[int]:
-        """The samples for so many runs of each."""
-        return self._fitted[: max(int(_CYCLES_FOR_A_STAGE / (runs * sum(self._plain.values()) + 1)), 1)]
+    def _affordable(self, runs: float) -> int:
+        """How many samples can have so many runs each."""
+        return max(int(_CYCLES_FOR_A_STAGE / (runs * sum(self._plain.values()) + 1)), 1)
 
     def _obstructed(self) -> Marks:
         return {key: Mark(FLOAT32.name, reason) for key, reason in self._survey.obstacles.items()}

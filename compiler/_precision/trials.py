@@ -50,6 +50,7 @@ class Judge:
         self.samples = [_arguments(number, feeds, inputs) for number, feeds in enumerate(amp.samples)]
         self.expected: list[Arrays] = []
         self.tolerance, self._metric = amp.tolerance, amp.metric
+        self.takes_mean = amp.metric is not None
 
     def expect(self, run: Run) -> None:
         """Record what the float32 model gives for the next sample."""
@@ -66,7 +67,7 @@ class Judge:
         """On these samples, or on all: the greatest relative error of an output, or the mean of the user's metric."""
         numbers = range(len(self.samples)) if numbers is None else numbers
         errors = [self._error_on(run, number, self._measure if self._metric else _worst_error) for number in numbers]
-        return sum(errors) / len(errors) if self._metric else max(errors)
+        return sum(errors) / len(errors) if self.takes_mean else max(errors)
 
     def squared_error_of(self, run: Run, numbers: Sequence[int]) -> float:
         """The mean square of the relative error. Those of independent causes add up."""
