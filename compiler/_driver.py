@@ -95,10 +95,8 @@ class Compiler:
 
     def on_cpu(self) -> Compiler:
         """One with the same state."""
-        options = replace(self.options, py_funcs=self.py_funcs)
-        return Compiler(
-            options if options.target == "cpu" else replace(options, target="cpu", arch=None), self.resources
-        )
+        arch = self.options.arch if self.options.target == "cpu" else None
+        return Compiler(replace(self.options, target="cpu", arch=arch, py_funcs=self.py_funcs), self.resources)
 
     def add_tuned(self, tuned: Mapping[str, Any]) -> None:
         self.options = replace(self.options, tuned={**self.options.tuned, **tuned})

@@ -19,6 +19,7 @@ from graphkiln.ir.types import BF16, F32, I8, I16
 from graphkiln.passes.loop.cpu.tuning import FEWEST_WINOGRAD_CHANNELS
 
 _GPU_LANES = 1024
+_TILE_ROWS = 6
 _MEMORY_BYTES, _CACHE_BYTES = 5, 24
 """What a core reads in a cycle, from memory and from L2."""
 _KERNEL_CYCLES = 1500
@@ -62,15 +63,12 @@ class Costs:
             steps = math.ceil(depth / (4 // precision.activations.size)) * (4 // precision.activations.size)
             multiplying = vectors * steps / (2 * speed) * -(-columns // self._lanes) * self._lanes / columns
         weights = observed.calls * math.prod(extents)
-        widening = (
-            max(weights, vectors * depth * self._lanes / 6) / self._lanes
-            if precision.weights != precision.activations
-            else 0
-        )
+        if precision.weights != precision.activations:  # each tile widens the weights again
+            multiplying += max(weights / self._lanes, vectors * depth / _TILE_ROWS)
         streaming = weights * precision.weights.size / self._weight_bytes
         finishing = vectors * (2 if precision.weights == F32 else 3)
         # Prefetching hides most of the lesser one.
-        return max(multiplying + widening, streaming) + min(multiplying + widening, streaming) / 4 + finishing
+        return max(multiplying, streaming) + min(multiplying, streaming) / 4 + finishing
 
     def _rounding(self, op: Operation, observed: Observed, precision: Precision) -> float:
         """Getting the activations from the kernel that makes them."""

@@ -54,11 +54,8 @@ def quantize(module: Module) -> None:
 def other_readers(x: Value) -> list[Operation]:
     """Those that a stored precision gives the rounded `x`. There are none unless that keeps `x` out of memory."""
     others = [user for user in x.users if PRECISION not in user.attrs]
-    return (
-        others
-        if x.op is not None and all(isinstance(user.kind, Scalar) or user.kind is SLICE for user in others)
-        else []
-    )
+    can_fuse = all(isinstance(user.kind, Scalar) or user.kind is SLICE for user in others)
+    return others if x.op is not None and can_fuse else []
 
 
 def levels_of(op: Operation, precision: Precision, *, has_sign: bool) -> Levels:

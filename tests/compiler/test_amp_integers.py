@@ -122,6 +122,7 @@ def test_an_input_far_outside_the_samples_clamps(dtype):
     got = model(np.float32([-np.inf, -1e30, -1e3, -1, 1, 1e3, 1e30, np.inf])[:, None].repeat(300, 1))
     assert (np.diff(got, axis=0) >= 0).all() and (got[2] < got[3]).all() and (got[4] < got[5]).all()
     np.testing.assert_array_equal(got[[0, -1]], got[[2, -3]])
+    np.testing.assert_array_equal(model(np.full((1, 300), np.nan)), got[:1])
 
 
 @pytest.mark.parametrize("depth", [1, 3, 4096, 70_000])

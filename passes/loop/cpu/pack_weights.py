@@ -34,7 +34,7 @@ from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import BF16, F32, I16, I32
+from graphkiln.ir.types import BF16, F32, I16, I32, DType
 from graphkiln.passes.analysis.rounding import Rounding, sums_exactly
 from graphkiln.passes.loop.cpu import tuning
 from graphkiln.passes.loop.cpu.operands import (
@@ -127,7 +127,7 @@ class _Packer:
     def _dot(self, b: PrimBuilder, x: Value, w: Value) -> Value:
         columns = w.shape[-1]
         if dims.known_le(columns + 1, tuning.NARROWEST_PACKED) and not dims.known_le(w.shape[-2], tuning.SHORT_ROW):
-            return dot_as_reduction(b, *_in_one_type(b, x, w))
+            return dot_as_reduction(b, x, w, sum_dtype(x))
         x, w = with_whole_elements(b, x, w)
         packed = self._pack(b, x, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
         return b.emit(MATMUL, x, packed, columns=columns, **packing_of(x, packed, self.target))
@@ -141,7 +141,7 @@ class _Packer:
             )
             return self._dot(b, rows, b.reshape(w, (taps * channels, filters)))
         if not isinstance(taps, int) or taps > MOST_TAPS:
-            return _conv_as_reduction(b, *_in_one_type(b, x, w), groups, **attrs)
+            return _conv_as_reduction(b, x, w, groups, sum_dtype(x), **attrs)
         if groups == 1 and {*window, *attrs["strides"]} == {1} and not any(attrs["low"]):
             return self._dot(b, padded_out(b, x, window, **attrs), b.reshape(w, (channels, filters)))
         may_round &= x.dtype.is_float and x.dtype == w.dtype
@@ -267,11 +267,6 @@ def _widened(b: PrimBuilder, x: Value) -> Value:
     return b.cast(x, compute_dtype(x.dtype))
 
 
-def _in_one_type(b: PrimBuilder, x: Value, w: Value) -> tuple[Value, Value]:
-    """For a reduction, which widens 16-bit floats by itself."""
-    return (x, w) if x.dtype == w.dtype and x.dtype.is_float else (b.cast(x, sum_dtype(x)), b.cast(w, sum_dtype(x)))
-
-
 def _is_depthwise(w: Value, groups: int) -> bool:
     *window, channels, _ = w.shape
     is_small = isinstance(taps := dims.product(window), int) and taps <= MOST_TAPS and len(window) <= 2
@@ -332,12 +327,14 @@ def _patches(b: PrimBuilder, x: Value, window: list[Dim], depth: Dim, **attrs: A
     return b.windows(x, (1, *window, depth), strides, dilations, (0, *attrs["low"], 0), counts)
 
 
-def _conv_as_reduction(b: PrimBuilder, x: Value, w: Value, groups: int, **attrs: Any) -> Value:
+def _conv_as_reduction(
+    b: PrimBuilder, x: Value, w: Value, groups: int, accumulate: DType | None = None, **attrs: Any
+) -> Value:
     *window, channels, filters = w.shape
     outer = (x.shape[0], *attrs["size"])
     patches = b.reshape(_patches(b, x, window, 1, **attrs), (*outer, groups, 1, channels, *window))
     weights = b.transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
     sums = sum_of_products(
-        b, patches, b.reshape(weights, (groups, filters // groups, channels, *window)), len(outer) + 2
+        b, patches, b.reshape(weights, (groups, filters // groups, channels, *window)), len(outer) + 2, accumulate
     )
     return b.reshape(sums, (*outer, filters))

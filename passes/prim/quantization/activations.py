@@ -11,6 +11,7 @@ from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.precisions import PRECISION, Ranges
 from graphkiln.dialects.prim.rescaling import FMA, RECIPROCAL, SATURATE
+from graphkiln.dialects.prim.scalars import MAX_NUMBER
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F32, I16, U8, DType
@@ -110,5 +111,5 @@ def _rounded(b: PrimBuilder, x: Value, factor: Array, zero: Array, levels: Level
             return b.concat(parts, x.rank - 1)
     counts = _affine(b, x, factor, zero)
     if levels.dtype == I16:
-        counts = b.clamp(counts, levels.low, levels.high)
+        counts = b.min(b.apply(MAX_NUMBER, levels.low, counts), levels.high)  # NaN too must be in range
     return b.emit(SATURATE, counts, dtype=levels.dtype)
