@@ -24,6 +24,7 @@ from graphkiln.passes.loop.cpu import tuning
 
 _STEPS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
+_BYTES_WITH_TRUNCATING_STORES = 64
 _LANE = Symbol("lane")
 
 
@@ -124,6 +125,8 @@ class Evaluator:
             return
         loop, width, mask = self.lanes
         place = emit_dim(self.f, offset) if lane_stride(offset, loop, width) == 1 else self.dim(offset).splat(width)
+        if mask is not None and not value.is_float and self.vector_bytes == _BYTES_WITH_TRUNCATING_STORES:
+            mask = _hidden(mask)
         base.at(place, element).store(value.splat(width), mask)
 
     def dim(self, dim: Dim) -> Val:
@@ -243,6 +246,11 @@ class Evaluator:
         with f.loop(0, count, block) as begin:
             total.set(combine("add", span(begin, (begin + block).min(count)), total.get(), body.dtype))
         return total.get()
+
+
+def _hidden(mask: Val) -> Val:
+    """Where LLVM 22 finds one true lane in a store that truncates, it stores that lane untruncated, over the next."""
+    return mask.convert("sext", "i32").bitcast("float").intrinsic("arithmetic.fence").bitcast("i32") < 0
 
 
 def end_width(loop: Loop, widths: tuple[int, int]) -> int:

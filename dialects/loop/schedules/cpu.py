@@ -16,6 +16,7 @@ from graphkiln.dialects.loop.nests import Nest
 from graphkiln.dialects.loop.products import Product, product_of
 from graphkiln.dialects.loop.schedules.records import Axis, Count, Heads, Schedule, require_one_for_each_reduction
 from graphkiln.dialects.loop.selecting import TOP
+from graphkiln.dialects.loop.strides import natural_width
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, is_monotonic
 from graphkiln.dialects.loop.winograd import WINOGRAD_INPUT
@@ -201,7 +202,8 @@ class Gemm(RegisterTiled):
             is_aligned = packed.op is None or self.depth_step % lanes == 0
             require(is_aligned, f"where a kernel packs its own panels, 'depth_step' must be a multiple of {lanes}")
         require(is_whole or self.epilogue == "stack", "an epilogue on the registers needs the whole sum in one stretch")
-        step = self.epilogue_unroll * target.vector_bytes // nest.main.result.dtype.size
+        _, store = nest.epilogue(product.index, (product.batch, product.row, product.column))
+        step = self.epilogue_unroll * natural_width(store.roots, target.vector_bytes)
         divides = vectors * lanes % step == 0 or (self.epilogue_unroll, packed.shape[-3]) == (1, 1)
         require(divides, f"'epilogue_unroll' makes steps of {step} columns, which must divide the tile's")
         is_even = self.epilogue_unroll != 3 or product.column.count % step == 0
