@@ -37,15 +37,19 @@ def host_target(arch: str | None) -> CpuTarget:
     """This processor, or the narrower level `arch` of it."""
     from graphkiln.dialects.loop.target import USUAL_L2_BYTES, CpuTarget
 
-    level, extras = _level(arch), _described()[1] if arch is None else frozenset()
-    has_bf16 = level == "avx512" and "avx512bf16" in extras
-    return CpuTarget(level, _l2_bytes() or USUAL_L2_BYTES, has_bf16, INT8_DOT_FEATURES.get(level) in extras)
+    level, features = _level(arch), _described()[1]
+    has_bf16 = arch is None and level == "avx512" and "avx512bf16" in features
+    has_dot = INT8_DOT_FEATURES.get(level) in features
+    wants_dot = has_dot if arch is None else CpuTarget.named(arch).has_int8_dot
+    if wants_dot and not has_dot:
+        raise InvalidArgumentError(f"arch or {SETTING} is '{arch}', but this processor lacks that extension")
+    return CpuTarget(level, _l2_bytes() or USUAL_L2_BYTES, has_bf16, wants_dot)
 
 
 def host_identity(arch: str | None) -> str:
     """A text that is the same wherever the code that is compiled here for `arch` can run."""
     level = _level(arch)
-    return f"{sys.platform} {level}" + (f" {_described()[0]}" if arch is None or level == "neon" else "")
+    return f"{sys.platform} {level}" + (f" {_described()[0]}" if arch is None or "+" in arch or level == "neon" else "")
 
 
 def _level(arch: str | None) -> str:

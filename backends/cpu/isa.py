@@ -75,7 +75,7 @@ def host_machine(arch: str | None) -> Machine:
     if level == "neon":
         return Machine(triple, cpu, ",".join(["+neon", *extras]))
     if arch:
-        return Machine(triple, _X86_CPUS[level], "")
+        return Machine(triple, _X86_CPUS[level], ",".join(extras))
     return Machine(triple, cpu, ",".join([llvm.get_host_cpu_features().flatten(), *extras]))
 
 

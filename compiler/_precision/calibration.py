@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from graphkiln.dialects.prim.contractions import CONV
 from graphkiln.dialects.prim.precisions import Precision, Ranges
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
-from graphkiln.passes.prim.quantization.weights import by_channel, weights_of
+from graphkiln.passes.prim.quantization.weights import by_group, weights_of
 
 _FEW_CHANNELS = 8
 """An image with fewer has one range for all, so that it can be rounded as one long row."""
@@ -32,7 +31,7 @@ _SMALLEST = 2.0**-60
 class _Statistics(NamedTuple):
     """Of some rows, by channel."""
 
-    count: Array
+    rows: Array
     low: Array
     high: Array
     mean: Array
@@ -40,7 +39,7 @@ class _Statistics(NamedTuple):
 
 
 def _joined(parts: list[_Statistics]) -> _Statistics:
-    counts, lows, highs, means, variances = np.stack(parts, 1)
+    counts, lows, highs, means, variances = np.array(parts).swapaxes(0, 1)
     mean = np.average(means, 0, counts)
     variance = np.average(variances + (means - mean) ** 2, 0, counts)
     return _Statistics(counts.sum(0), lows.min(0), highs.max(0), mean, variance)
@@ -78,8 +77,9 @@ class Calibration:
     def __init__(self, products: Mapping[Operation, Observed], samples: list[_Statistics]) -> None:
         is_image = len(samples[0].mean) < _FEW_CHANNELS and all(op.kind is CONV for op in products)
         samples = [_over_all_channels(sample) for sample in samples] if is_image else samples
-        whole, (_, lows, highs, *_) = _joined(samples), np.stack(samples, 1)
+        whole, (_, lows, highs, *_) = _joined(samples), np.array(samples).swapaxes(0, 1)
         self._mean, self._has_sign = whole.mean, bool(whole.low.min() < 0)
+        self.rows = int(whole.rows[0])
         self._anchor = whole.mean if self._has_sign else np.zeros_like(whole.mean)
         mixes_channels = not is_image and any(op.operands[1].shape[-2] != 1 for op in products)
         weight = _weight_sizes(products) if mixes_channels else np.ones_like(whole.mean)
@@ -97,15 +97,11 @@ class Calibration:
 
     @staticmethod
     def of(products: Mapping[Operation, Observed]) -> Calibration | None:
-        """None if the samples do not tell."""
-        by_sample = defaultdict[int, list[_Statistics]](list)
-        for observed in products.values():
-            for sample, seen in observed.by_sample.items():
-                by_sample[sample].append(seen)
-        if len({len(seen.mean) for parts in by_sample.values() for seen in parts}) != 1:
+        """For products that read one tensor. None if the samples tell too little."""
+        samples = list(next(iter(products.values())).by_sample.values())
+        if not samples or np.abs(np.array(samples)).max() >= 1 / _SMALLEST:
             return None
-        samples = list(map(_joined, by_sample.values()))
-        return Calibration(products, samples) if np.abs(samples).max() < 1 / _SMALLEST else None
+        return Calibration(products, samples) if _joined(samples).variance.any() else None
 
     def ranges(self, precision: Precision) -> Array:
         width = self._balanced
@@ -142,7 +138,7 @@ def _reach(extremes: Array, weight: Array) -> Array:
 
 
 def _filters(products: Mapping[Operation, Observed]) -> list[Array]:
-    return [by_channel(op, weights) for op in products if (weights := weights_of(op)) is not None]
+    return [by_group(op, weights) for op in products if (weights := weights_of(op)) is not None]
 
 
 def _weight_sizes(products: Mapping[Operation, Observed]) -> Array:

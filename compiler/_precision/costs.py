@@ -16,7 +16,7 @@ from graphkiln.dialects.prim.scalars import Scalar
 from graphkiln.dialects.prim.views import RESHAPE, TRANSPOSE
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.types import BF16, F32, I8, I16
-from graphkiln.passes.loop.cpu.tuning import FEWEST_WINOGRAD_CHANNELS
+from graphkiln.passes.loop.cpu.tuning import FEW_CHANNELS, FEWEST_WINOGRAD_CHANNELS
 
 _GPU_LANES = 1024
 _TILE_ROWS = 6
@@ -24,6 +24,10 @@ _MEMORY_BYTES, _CACHE_BYTES = 5, 24
 """What a core reads in a cycle, from memory and from L2."""
 _KERNEL_CYCLES = 1500
 """To start one more kernel, and to bring its data from another core."""
+_ROUNDING_CYCLES = {I8: 2.5, I16: 4.5, BF16: 1}
+"""For a vector. 16-bit integers use only part of their range, so they are clamped apart."""
+_SHUFFLE_CYCLES = 2.5
+"""Only AVX-512 can store a vector's lanes narrowed."""
 _SETUP_CYCLES = 30
 """To load a kernel's scales, which a tiny layer would not repay."""
 _FEW_PIXELS = 400
@@ -41,8 +45,9 @@ class Costs:
     def has_use_for(self, precision: Precision) -> bool:
         """Whether it can be better here than every other, in speed or in error."""
         target = self._target
-        has_pairs = isinstance(target, CpuTarget) and target.multiplies_byte_pairs
-        return has_pairs == precision.is_paired or precision.activations != I8
+        if precision.activations != I8 or not isinstance(target, CpuTarget):
+            return not precision.is_paired
+        return target.multiplies_byte_pairs if precision.is_paired else target.has_int8_dot
 
     def cycles(self, layer: Layer, precision: Precision) -> float:
         """For an average sample."""
@@ -51,17 +56,21 @@ class Costs:
         return (products + sum(self._rounding(*reader, precision) for reader in readers.values())) / self._samples
 
     def _product(self, op: Operation, observed: Observed, precision: Precision) -> float:
-        if op.kind is GATHER:  # it is as quick either way, and a narrow table is chosen for its size
-            return observed.results / self._lanes
+        if op.kind is GATHER:
+            return observed.results * precision.weights.size / _MEMORY_BYTES
         *window, channels, filters = extents = _extents(op)
         depth, columns = math.prod(window) * channels, filters // op.attrs.get("groups", 1)
-        vectors = observed.results / self._lanes
-        if channels == 1 and columns < filters:  # a depthwise one widens what it loads
+        # Two rows of float32 weights can share a vector.
+        lanes = self._lanes // 2 if precision.weights == F32 else self._lanes
+        vectors = observed.results / self._lanes * _padding(filters if _is_depthwise(op) else columns, lanes)
+        if _is_depthwise(op):  # it widens what it loads
             multiplying = vectors * depth * (0.75 if precision.activations == F32 else 0.9)
         else:
             speed = self._speed(precision) * _winograd_gain(op, observed, precision)
+            if precision.is_paired and channels % 2 and channels < FEW_CHANNELS:
+                speed = self._speed(precision._replace(is_paired=False))
             steps = math.ceil(depth / (4 // precision.activations.size)) * (4 // precision.activations.size)
-            multiplying = vectors * steps / (2 * speed) * -(-columns // self._lanes) * self._lanes / columns
+            multiplying = vectors * steps / (2 * speed)
         weights = observed.calls * math.prod(extents)
         if precision.weights != precision.activations:  # each tile widens the weights again
             multiplying += max(weights / self._lanes, vectors * depth / _TILE_ROWS)
@@ -76,11 +85,15 @@ class Costs:
         passing = 2 * observed.inputs * precision.activations.size / _CACHE_BYTES / max(self._lanes // 16, 1)
         if precision.activations == F32:
             return passing
-        own_kernel = passing + vectors * 6 + observed.calls * _KERNEL_CYCLES
+        shuffling = _SHUFFLE_CYCLES if isinstance(self._target, CpuTarget) and not self._target.has_masks else 0
+        rounding = passing + vectors * (_ROUNDING_CYCLES[precision.activations] + shuffling)
+        own_kernel = passing + vectors * 5 + observed.calls * _KERNEL_CYCLES
+        if _extents(op)[-2] * precision.activations.size % 4 and not x.defined_by(CONCAT) and not _is_depthwise(op):
+            rounding += own_kernel  # to pad the rows
         if precision.activations.is_integer and not precision.is_calibrated:
-            return passing + 2 * own_kernel
+            return rounding + 2 * own_kernel
         is_alone = precision.is_stored or all(PRECISION in user.attrs for user in x.users)
-        return passing + vectors * 2 + (observed.calls * _SETUP_CYCLES if is_alone and _is_computed(x) else own_kernel)
+        return rounding + (observed.calls * _SETUP_CYCLES if is_alone and _is_computed(x) else own_kernel)
 
     def _speed(self, precision: Precision) -> float:
         """Of multiplying, as a multiple of float32's."""
@@ -92,9 +105,17 @@ class Costs:
         if target.has_int8_dot and (dtype == I8 or target.arch != "neon"):
             return 4 / dtype.size
         if precision.is_paired:
-            return 1.9 if target.arch == "avx2" else 1.3
+            return 1.8 if target.arch == "avx2" else 1.3
         # `vpmaddwd` needs an addition beside it, for which only AVX2 has a port to spare.
         return {"avx2": 1.45, "baseline": 1.8, "avx512": 1, "neon": 0.5}[target.arch] * (0.93 if dtype == I8 else 1)
+
+
+def _is_depthwise(op: Operation) -> bool:
+    return op.operands[1].shape[-2] == 1 and op.attrs.get("groups", 1) > 1
+
+
+def _padding(count: int, lanes: int) -> float:
+    return math.ceil(count / lanes) * lanes / count
 
 
 def _is_computed(x: Value) -> bool:

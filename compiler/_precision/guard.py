@@ -9,6 +9,7 @@ from graphkiln._precision.trials import Judge, PrepareTrial
 from graphkiln.dialects.tf.precision_lists import ALLOW
 from graphkiln.ir.core import Module
 from graphkiln.passes.tf.auto_mixed_precision import Decision, NodeKey, convert
+from graphkiln.passes.tf.precision.marking import unmark
 from graphkiln.passes.tf.precision.painting import Policy
 
 MOST_TRIALS = 64
@@ -22,7 +23,8 @@ class Guard:
 
     def __init__(self, module: Module, policy: Policy, judge: Judge, prepare: PrepareTrial) -> None:
         self._module, self._policy, self._judge, self._prepare = module, policy, judge, prepare
-        run = prepare(plain := module.clone()).compile(plain)
+        unmark((plain := module.clone()).walk())
+        run = prepare(plain).compile(plain)
         for _ in judge.samples:
             judge.expect(run)
         self._errors: dict[frozenset[NodeKey], float] = {frozenset(): 0.0}

@@ -11,14 +11,13 @@ from graphkiln._precision.calibration import Observed
 from graphkiln._precision.trials import PrepareTrial, Trial
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, Precision
-from graphkiln.dialects.tf.precision_lists import NODE_PRECISION
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module, Operation, Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.types import TensorType
 from graphkiln.passes.prim.quantization.weights import obstacle
 from graphkiln.passes.tf.auto_mixed_precision import NodeKey, mark_products
-from graphkiln.passes.tf.precision.marking import Mark
+from graphkiln.passes.tf.precision.marking import Mark, unmark
 from graphkiln.passes.tf.precision.painting import Policy
 
 
@@ -29,7 +28,12 @@ class Layer:
     """Or gathers. A node may have several, as a GRU cell does."""
 
     def was_reached(self) -> bool:
-        return any(observed.results for observed in self.products.values())
+        return all(observed.results for observed in self.products.values())
+
+    @property
+    def reads_one_tensor(self) -> bool:
+        """A node has one set of ranges, which could not serve the calls of a function from several places."""
+        return len(self.products) == len(self.nodes)
 
 
 class Option(NamedTuple):
@@ -89,5 +93,6 @@ def _drop_numbers(lowered: Module, kept: Collection[Operation]) -> None:
     for op in lowered.walk():
         if op in kept:
             op.attrs = op.attrs | {PRECISION: (FLOAT32.name,)}
-        elif PRECISION in op.attrs or NODE_PRECISION in op.attrs:
-            op.attrs = {name: value for name, value in op.attrs.items() if name not in (PRECISION, NODE_PRECISION)}
+        elif PRECISION in op.attrs:
+            del op.attrs[PRECISION]
+    unmark(lowered.walk())

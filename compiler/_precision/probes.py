@@ -13,7 +13,7 @@ from graphkiln._precision.trials import Arrays, Run
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.idioms import size_of, take
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import PRECISION, Ranges
+from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, Ranges
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Function, Module, Operation, Value
 from graphkiln.ir.types import I32, TensorType
@@ -69,18 +69,17 @@ def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Cal
     module, copy_of = _copy_of(survey)
     choices = module.main.body.add_argument(TensorType((len(options),), I32))
     for number, (layer, own) in enumerate(options.items()):
-        products = list(map(copy_of, layer.products))
+        copies = list(map(copy_of, layer.products))
         for position, option in enumerate(own):
             if option.precision.is_stored:
-                _switch_readers(products[0], option, choices, number, position)
-        for op in products:
+                _switch_readers(copies[0], option, choices, number, position)
+        for op in copies:
             b = _before(op)
             # A stored precision computes the same product as the calibrated one does.
-            names = [option.precision.name.replace("stored", "calibrated") for option in own]
-            distinct = dict(zip(names, own))
-            branch_of = b.constant([*map(list(distinct).index, names), len(distinct)], I32)
-            branches = [functools.partial(_product_in, b, op, name, option.ranges) for name, option in distinct.items()]
-            branches.append(functools.partial(_product_in, b, op, "float32", None))
+            products = [option.precision._replace(name="", is_stored=False) for option in own]
+            distinct = dict(zip(products, own))
+            branch_of = b.constant([*map(list(distinct).index, products), len(distinct)], I32)
+            branches = [functools.partial(_product_in, b, op, option) for option in (*distinct.values(), None)]
             op.replace_with(b.case(b.gather(branch_of, take(b, choices, 0, number)), branches))
     run = survey.trial.on_cpu().compile(module)
 
@@ -94,8 +93,10 @@ def switchable(survey: Survey, options: Mapping[Layer, Sequence[Option]]) -> Cal
     return choosing
 
 
-def _product_in(b: PrimBuilder, op: Operation, name: str, ranges: Array | None) -> list[Value]:
-    attrs = op.attrs | {PRECISION: (name,) if ranges is None else (name, ranges)}
+def _product_in(b: PrimBuilder, op: Operation, option: Option | None) -> list[Value]:
+    """In a branch, a stored precision finds no other readers beside it."""
+    precision, ranges = (option.precision, option.ranges) if option else (FLOAT32, None)
+    attrs = op.attrs | {PRECISION: (precision.name,) if ranges is None else (precision.name, ranges)}
     return b.create(op.kind, op.operands, [op.result.type], attrs).results
 
 

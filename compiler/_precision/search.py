@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 from graphkiln._precision import probes
@@ -16,7 +17,7 @@ from graphkiln._precision.trials import Judge, PrepareTrial
 from graphkiln.dialects.loop.target import Target
 from graphkiln.dialects.prim.precisions import FLOAT32, PRECISIONS, Precision
 from graphkiln.ir.core import Module
-from graphkiln.ir.types import F32
+from graphkiln.ir.types import BF16, F16, F32, I8, I16
 from graphkiln.passes.prim.quantize import other_readers
 from graphkiln.passes.tf.auto_mixed_precision import NodeKey, mark_products
 from graphkiln.passes.tf.precision.marking import Mark
@@ -25,15 +26,19 @@ from graphkiln.passes.tf.precision.painting import Policy
 Marks: TypeAlias = dict[NodeKey, Mark]
 
 _FEWEST_SAMPLES_FOR_FIXED_SCALES = 4
-_LEAST_GAIN = 0.1
-"""The share of a layer's time that a precision must be expected to save. The model of speed is no better than this."""
+_MANY_ROWS = 32
+_LEAST_GAIN, _LEAST_GAIN_IN_ALL, _FEWEST_CYCLES_SAVED = 0.1, 0.15, 1000
+"""Shares of a layer's time, and of all the layers'. The model of speed is no better than this."""
 _CYCLES_FOR_A_STAGE = 2e10
 """What it may spend, if that is more than one sample takes. A clock would make the outcome depend on the load."""
 _MARGIN = 0.9
 """Other samples give a somewhat different error, so the search aims below the tolerance."""
 _SURPRISE = 1.5
 """An error so many times the tolerance, on samples that the search had not seen, comes from clamping."""
+_ROUNDING_ERROR = 1e-3
+"""Two float32 compilations of one model differ by less."""
 _MOST_CHECKS = 4
+_WEIGHTS = {"int8": I8, "int16": I16, "float16": F16, "bfloat16": BF16}
 _UNREACHED = "the samples do not reach it"
 
 
@@ -61,9 +66,16 @@ class Search:
             if options := self._options_of(layer, costs):
                 self._options[layer] = options
         plan: Plan = {layer: options[0] for layer, options in self._options.items()}
+        if not self._pays(plan):
+            plan, self._options = {}, {}
         if (error := self._check(plan)) > self._judge.tolerance:
             plan, error = self._trade_off()
-        return self._marks(plan), error
+        return (self._marks(plan), error) if self._pays(plan) else (self._marks({}), 0.0)
+
+    def _pays(self, plan: Plan) -> bool:
+        saved = sum(self._plain[layer] - option.cycles for layer, option in plan.items())
+        is_asked_for = self._policy.mode != "auto" or self._policy.weights_only
+        return is_asked_for or saved > _LEAST_GAIN_IN_ALL * sum(self._plain.values()) + _FEWEST_CYCLES_SAVED
 
     def _observe(self) -> None:
         run = probes.observing(self._survey)
@@ -72,14 +84,13 @@ class Search:
 
     def _options_of(self, layer: Layer, costs: Costs) -> list[Option]:
         """Fastest first."""
-        policy, activations = self._policy, {op.operands[0] for op in layer.products}
-        found = None if policy.weights_only else Calibration.of(layer.products)
+        policy, found = self._policy, self._calibration(layer)
         may_fix = found is not None and len(self._judge.samples) >= _FEWEST_SAMPLES_FOR_FIXED_SCALES
-        may_store = len(activations) == 1 and bool(other_readers(*activations))
+        may_store = may_fix and bool(other_readers(next(iter(layer.products)).operands[0]))
         options = [
             Option(p, found.ranges(p) if found and p.activations.is_integer else None, costs.cycles(layer, p))
             for p in PRECISIONS.values()
-            if _is_asked_for(p, policy, costs) and may_fix >= p.is_calibrated and may_store >= p.is_stored
+            if _is_asked_for(p, policy, costs) and (may_fix or not p.is_calibrated) and (may_store or not p.is_stored)
         ]
         options.sort(key=lambda option: option.cycles)
         if policy.mode == "auto":
@@ -87,6 +98,11 @@ class Search:
         # The user has asked for this type, so float32 counts as the dearest whatever the speeds are.
         self._plain[layer] = max(self._plain[layer], options[-1].cycles / (1 - _LEAST_GAIN))
         return options
+
+    def _calibration(self, layer: Layer) -> Calibration | None:
+        """Ranges from a few rows would flatter those very rows, unless other samples are fitted too."""
+        found = Calibration.of(layer.products) if layer.reads_one_tensor and not self._policy.weights_only else None
+        return found if found and (found.rows >= _MANY_ROWS or self._fitted != self._for_ranges) else None
 
     def _check(self, plan: Plan) -> float:
         """The error of the real model, on its own target and on all the samples."""
@@ -112,6 +128,10 @@ class Search:
         """Measures each option's share, and then bisects the frontier."""
         judge, choosing = self._judge, probes.switchable(self._survey, self._options)
         pairs = [(layer, option) for layer, options in self._options.items() for option in options]
+        if judge.squared_error_of(choosing({}), self._fitted[:1]) > _ROUNDING_ERROR**2:
+            # The model has state, so only a new copy gives the expected results again.
+            self._shares |= {(layer, option.precision): 0.0 for layer, option in pairs}
+            return _first(frontier.steps(self._options), lambda plan: self._check(plan) <= judge.tolerance)
         fastest = choosing({layer: options[0] for layer, options in self._options.items()})
         worst_first = sorted(self._fitted, key=lambda number: -judge.squared_error_of(fastest, [number]))
         few = worst_first[: self._affordable(len(pairs))]
@@ -119,11 +139,7 @@ class Search:
             self._shares[layer, option.precision] = judge.squared_error_of(choosing({layer: option}), few)
         steps = frontier.steps(self._options)
         some = (self._fitted if judge.takes_mean else worst_first)[: self._affordable(math.log2(len(steps)))]
-
-        def passes(step: Step) -> bool:
-            return judge.error_of(choosing(step.plan), some) <= _MARGIN * judge.tolerance
-
-        return steps[bisect.bisect(steps, False, 1, len(steps) - 1, key=passes)]
+        return _first(steps, lambda plan: judge.error_of(choosing(plan), some) <= _MARGIN * judge.tolerance)
 
     def _affordable(self, runs: float) -> int:
         """How many samples can have so many runs each."""
@@ -146,10 +162,16 @@ class Search:
         fastest = self._options[layer][0]
         if option is not fastest:
             alone = self._shares.get((layer, fastest.precision), 0.0) ** 0.5
-            return f"the guard found it unsafe (as {fastest.precision.name}, it alone gives an error of {alone:.2g})"
+            detail = f" (as {fastest.precision.name}, it alone gives an error of {alone:.2g})" if alone else ""
+            return f"the guard found it unsafe{detail}"
         if self._policy.mode != "auto":
             return "within the tolerance"
         return f"the fastest, at about {self._plain[layer] / option.cycles:.1f}x float32"
+
+
+def _first(steps: list[Step], passes: Callable[[Plan], bool]) -> Step:
+    """The fastest step is known to fail, and the last is float32."""
+    return steps[bisect.bisect(steps, False, 1, len(steps) - 1, key=lambda step: passes(step.plan))]
 
 
 def _is_asked_for(precision: Precision, policy: Policy, costs: Costs) -> bool:
@@ -158,4 +180,8 @@ def _is_asked_for(precision: Precision, policy: Policy, costs: Costs) -> bool:
         return False
     if policy.mode == "auto":
         return costs.has_use_for(precision)
-    return precision.name.startswith(policy.mode) and is_weights_only == policy.weights_only and not precision.is_paired
+    return (
+        precision.weights == _WEIGHTS[policy.mode]
+        and is_weights_only == policy.weights_only
+        and not precision.is_paired
+    )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -47,7 +49,11 @@ PrepareTrial: TypeAlias = Callable[[Module], Trial]
 
 class Judge:
     def __init__(self, amp: Amp, inputs: Sequence[Port]) -> None:
-        self.samples = [_arguments(number, feeds, inputs) for number, feeds in enumerate(amp.samples)]
+        distinct: dict[bytes, tuple[int, Arrays]] = {}
+        for number, feeds in enumerate(amp.samples):  # a repeated one would pass for a sample that was held out
+            distinct.setdefault(_digest(arguments := _arguments(number, feeds, inputs)), (number, arguments))
+        self._numbers = [number for number, _ in distinct.values()]
+        self.samples = [arguments for _, arguments in distinct.values()]
         self.expected: list[Arrays] = []
         self.tolerance, self._metric = amp.tolerance, amp.metric
         self.takes_mean = amp.metric is not None
@@ -58,7 +64,7 @@ class Judge:
         try:
             self.expected.append(results := run(*self.samples[number]))
         except InvalidArgumentError as error:
-            raise _misfit(number, error) from None
+            raise _misfit(self._numbers[number], error) from None
         if self._metric and not number and (error_of_equals := self._measure(results, results)) > self.tolerance:
             rule = "metric must give an error, which is within the tolerance for equal outputs"
             raise InvalidArgumentError(f"{rule}, but it gave {error_of_equals}; for an agreement, give 1 minus that")
@@ -95,6 +101,10 @@ def _arguments(number: int, feeds: Mapping[str, Any], inputs: Sequence[Port]) ->
         return [as_feed(feeds[key], port.type, port.name) for key, port in zip(keys_in_order(inputs, feeds), inputs)]
     except InvalidArgumentError as error:
         raise _misfit(number, error) from None
+
+
+def _digest(arguments: Arrays) -> bytes:
+    return hashlib.sha256(pickle.dumps(arguments)).digest()
 
 
 def _misfit(number: int, error: InvalidArgumentError) -> InvalidArgumentError:

@@ -16,6 +16,7 @@ OLDEST_CAPABILITY = 75
 
 CPU_ARCHS = {"avx512": (64, 32), "avx2": (32, 16), "baseline": (16, 16), "neon": (16, 32)}
 """The bytes in a vector register, and how many such registers there are."""
+_INT8_DOT_NAMES = {"avx512": "vnni", "avx2": "vnni", "neon": "dotprod"}
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}
 _USUAL_SHARED_KIB = 99
 
@@ -33,11 +34,13 @@ class CpuTarget:
 
     @staticmethod
     def named(arch: str) -> CpuTarget:
-        level = arch.strip().lower().replace("-", "")
+        level, plus, extra = arch.strip().lower().replace("-", "").partition("+")
         level = "neon" if level in ("aarch64", "arm64") else level
         if level not in CPU_ARCHS:
             raise InvalidArgumentError(f"a processor is one of avx512, avx2, baseline or aarch64; got {arch!r}")
-        return CpuTarget(level)
+        if plus and extra != _INT8_DOT_NAMES.get(level):
+            raise InvalidArgumentError(f"the extensions are avx512+vnni, avx2+vnni and aarch64+dotprod; got {arch!r}")
+        return CpuTarget(level, has_int8_dot=bool(plus))
 
     def __str__(self) -> str:
         extras = " and ".join(["bf16"] * self.has_bf16 + ["int8 dot products"] * self.has_int8_dot)

@@ -18,6 +18,11 @@ GREATEST_PAIR = 128
 """Two weights whose sum is no greater in size, times two unsigned bytes, stay within 16 bits."""
 
 
+def pair_sums(weights: Array) -> Array:
+    """Of each two neighbouring channels. An odd last one is left out, since it will be paired with a zero."""
+    return np.asarray(weights[..., :-1:2, :].astype(np.float32, copy=False) + weights[..., 1::2, :])
+
+
 class Precision(NamedTuple):
     name: str
     activations: DType

@@ -164,10 +164,10 @@ def _integer_product(
         """The product of activations that are the same at every tap."""
         return np.ravel(np.einsum("tcgf,gc->gf", filters, by_input.reshape(filters.shape[2], -1), dtype=np.float64))
 
-    filters = weights.by_channel(op, w)
+    filters = weights.by_group(op, w)
     stepped = filters * x.step.reshape(filters.shape[2], -1).T[..., None].astype(np.float32)
-    matrix, greatest = stepped.reshape(-1, w.shape[-1]), x.levels.greatest
-    values, scales = weights.rounded_for_integers(matrix, precision, greatest, was_trained=was_trained)
+    by_tap, greatest = stepped.reshape(-1, *w.shape[-2:]), x.levels.greatest
+    values, scales = weights.rounded_for_integers(by_tap, precision, greatest, was_trained=was_trained)
     left, changes = x.values, dict[str, Any]()
     if was_trained and x.scales is None and precision.activations == I8 and x.zero[0] and _is_padded(op):
         left = padded_out(b, left, w.shape[:-2], fill=int(x.zero[0]), **op.attrs)

@@ -26,7 +26,7 @@ from graphkiln.ir.kinds import Trait
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.references import function_references
 from graphkiln.ir.types import F32, DType, TensorType
-from graphkiln.passes.tf.precision.marking import Mark, mark, usual_mark
+from graphkiln.passes.tf.precision.marking import Mark, mark, unmark, usual_mark
 from graphkiln.passes.tf.precision.painting import Painting, Policy
 from graphkiln.passes.tf.precision.rewriting import rewrite
 from graphkiln.passes.tf.precision.scopes import kept_nodes, matches
@@ -93,6 +93,7 @@ def auto_mixed_precision(
 def convert(module: Module, policy: Policy, guarded: Collection[NodeKey] = ()) -> Report:
     """Rewrite `module`, leaving the `guarded` nodes in float32."""
     report = Report(policy, functools.partial(convert, policy=policy, guarded=guarded))
+    unmark(module.walk())
     for function, ops, held in list(_functions(module, policy)):
         keys = {op: (function.name, position) for position, op in enumerate(ops)}
         held |= {op: "the guard found it unsafe" for op, key in keys.items() if key in guarded}

@@ -1,5 +1,8 @@
 """Products of 8- and 16-bit integers equal the reference bit for bit on every processor. Narrow weights come close."""
 
+import functools
+import re
+
 import numpy as np
 import pytest
 
@@ -8,11 +11,11 @@ from graphkiln.dialects.prim.contractions import NARROW_OPERANDS
 from graphkiln.dialects.prim.rescaling import FMA, RECIPROCAL, SATURATE
 from graphkiln.ir import TensorType
 from graphkiln.ir.dims import Symbol
-from graphkiln.ir.types import F32, I8, I16, I32, U8
+from graphkiln.ir.types import BF16, F32, F64, I8, I16, I32, U8
 from support.gpu_programs import narrow_convolution, narrow_product, whole_range
 from support.programs import assert_agrees, assert_agrees_in_c, build, listing_for, type_of, use_isa
 
-PROCESSORS = ["", "avx512", "avx2", "baseline", "aarch64", "aarch64 with sdot"]
+PROCESSORS = ["", "avx512", "avx2", "baseline", "aarch64", "aarch64+dotprod"]
 TYPES = [*NARROW_OPERANDS[I32], *NARROW_OPERANDS[F32]]
 ALL_TYPES = pytest.mark.parametrize("types", TYPES, ids=lambda types: "x".join(map(str, types)))
 INTEGERS = pytest.mark.parametrize("types", NARROW_OPERANDS[I32], ids=lambda types: "x".join(map(str, types)))
@@ -24,8 +27,7 @@ def agrees(request, monkeypatch):
     if not request.param.startswith("aarch64"):
         use_isa(monkeypatch, request.param)
         return assert_agrees
-    features = {"arch": "aarch64", "has_int8_dot": "sdot" in request.param}
-    return lambda *given, tolerance=0.0: assert_agrees_in_c(*given, tolerance=tolerance, **features)
+    return functools.partial(assert_agrees_in_c, tolerance=0.0, arch=request.param)
 
 
 def check(agrees, cases, types, halve_weights=False):
@@ -99,6 +101,14 @@ def test_the_saturating_instruction_is_used_only_up_to_its_threshold(pair, takes
     assert_agrees(function, [x])
 
 
+@pytest.mark.parametrize("channels", [3, 17])
+def test_an_odd_channel_is_never_paired_with_the_next_taps(channels, monkeypatch):
+    use_isa(monkeypatch, "avx2")
+    x, w = np.full((1, 5, 5, channels), 255, np.uint8), np.zeros((3, 3, channels, 8), np.int8)
+    w[:, :, ::2] = 127
+    assert_agrees(build(lambda b, x: narrow_convolution()(b, x, b.constant(w)), x), [x])
+
+
 @ALL_TYPES
 @pytest.mark.sampled(8)
 def test_any_sizes_and_weights_that_are_not_constant(agrees, types):
@@ -114,6 +124,26 @@ def test_a_convolution_of_any_image_size(agrees, left, channels):
     w = whole_range((3, 3, channels, 8), I8)
     calls = [[whole_range((*shape, channels), left)] for shape in [(1, 1, 1), (2, 9, 12), (0, 4, 4)]]
     agrees(build(lambda b, x: narrow_convolution(2)(b, x, b.constant(w)), type_of(calls[0][0], [0, 1, 2])), *calls)
+
+
+@pytest.mark.parametrize("columns", [17, 49])
+@pytest.mark.parametrize("dtype", [U8, I16, BF16], ids=str)
+def test_a_last_column_alone_in_its_vector_is_stored_over_nothing(columns, dtype, monkeypatch):
+    def body(b, x):
+        y = b.matmul(x, b.constant(np.ones((3, columns), np.float32)))
+        return b.cast(y, dtype) if dtype == BF16 else b.emit(SATURATE, y, dtype=dtype)
+
+    monkeypatch.setenv("GRAPHKILN_GUARD_PAGES", "after")
+    x = np.arange(192 * 3, dtype=np.float32).reshape(192, 3) % 7
+    assert_agrees(build(body, x), [x])
+    assert not re.search(r"vmovss\s+%xmm\d+, ", listing_for(CpuTarget("avx512"), build(body, x), "asm"))
+
+
+def test_a_float64_epilogue_on_float32_sums():
+    x, w = np.ones((9, 32), np.float32), np.ones((32, 32), np.float32)
+    function = build(lambda b, x: b.cast(b.mul(b.cast(b.matmul(x, b.constant(w)), F64), 1.1), F32), x)
+    assert "mulpd" in listing_for(CpuTarget("avx512"), function, "asm")
+    assert_agrees(function, [x])
 
 
 def test_the_rescaling_scalars_are_exact(agrees):

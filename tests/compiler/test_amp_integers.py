@@ -153,15 +153,18 @@ def test_a_channel_that_the_samples_left_quiet_is_not_clamped():
     assert precisions(model) == ["int8-calibrated"] and error_of(model, graph, sparse(40)) < 0.05
 
 
-def test_fake_quantisation_keeps_its_trained_ranges():
+@pytest.mark.parametrize(("low", "high", "then"), [(-1.0, 3.0, "Identity"), (0.0, 6.0, "Relu6"), (0.0, 255.0, "Relu")])
+def test_fake_quantisation_keeps_its_trained_ranges(low, high, then):
     g = Graph()
-    x = g.op("FakeQuantWithMinMaxArgs", g.placeholder("x", [None, 6, 6, 8]), min=-1.0, max=3.0)
+    x = g.placeholder("x", [None, 6, 6, 4])
+    parts = [g.op("FakeQuantWithMinMaxArgs", part, min=low, max=high) for part in (x, g.op("Neg", x))]
+    x = g.op(then, g.op("ConcatV2", parts, g.const(3, np.int32)))
     w = g.op("FakeQuantWithMinMaxArgs", g.const(normal(3, 3, 8, 8)), min=-5.0, max=5.0, narrow_range=True)
     x = g.op("MaxPool", x, ksize=(1, 2, 2, 1), strides=(1, 1, 1, 1), padding="SAME")
     g.op("Conv2D", x, w, strides=(1, 1, 1, 1), padding="SAME")
     model = gk.compile(g.proto, amp="int8")
     assert "accumulate = i32" in model.ir("loop")
-    assert error_of(model, g.proto, 2 * normal(2, 6, 6, 8)) < 1e-6
+    assert error_of(model, g.proto, 2 * normal(2, 6, 6, 4)) < 1e-6
 
 
 def test_lists_scopes_and_weights_that_are_not_constant():
@@ -213,7 +216,7 @@ def test_auto_stays_float32_with_a_warning_if_nothing_is_within_tolerance_or_wou
 
 
 def test_auto_is_checked_on_a_sample_that_it_was_not_fitted_to():
-    graph, samples = dense(normal(96, 96)), samples_of(200, 96, count=4)
+    graph, samples = dense(normal(256, 256)), samples_of(200, 256, count=4)
     assert precisions(gk.compile(graph, amp=gk.Amp("auto", samples=samples))) == ["int16-calibrated"]
     samples[3]["x"] *= 10
     model = gk.compile(graph, amp=gk.Amp("auto", samples=samples))
@@ -238,6 +241,73 @@ def test_samples_with_unknown_channels_or_a_batched_function():
     g.op("Identity", g.batch_function(lambda f, x: f.op("MatMul", x, f.const(w)), [x]))
     model = gk.compile(g.proto, amp=gk.Amp("int16", samples=samples_of(4, 8)))
     assert 0 < error_of(model, g.proto, normal(3, 8)) < 0.01
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_auto_with_few_single_rows_is_not_flattered_by_them(count):
+    graph = dense(normal(1024, 1024))
+    model = gk.compile(graph, amp=gk.Amp("auto", samples=samples_of(1, 1024, count=count), tolerance=0.005))
+    assert 0 < error_of(model, graph, normal(20, 1024)) < 0.005
+
+
+@pytest.mark.parametrize("samples", [[{"x": normal(1, 64)}] * 4, [{"x": np.zeros((n, 64))} for n in range(1, 5)]])
+def test_samples_that_do_not_vary_fix_no_range(samples):
+    assert precisions(gk.compile(dense(normal(64, 8)), amp=gk.Amp("int8", samples=samples, tolerance=0.1))) == ["int8"]
+
+
+def test_a_function_that_is_called_from_two_places_gets_no_ranges():
+    g, w = Graph(), normal(64, 8)
+    layer = g.function("layer", [np.float32], lambda f, x: f.op("MatMul", x, f.const(w)))
+    x = g.placeholder("x", [None, 64])
+    for name, given in (("large", g.op("AddV2", x, g.const(1000))), ("small", x)):
+        g.op("PartitionedCall", [given], f=layer, Tout=(x.dtype,), name=name)
+    model = gk.compile(g.proto, outputs=["large", "small"], amp=gk.Amp("int8", samples=samples_of(40, 64), tolerance=1))
+    x = normal(5, 64)
+    assert relative_error(model(x)[1], x @ w) < 0.02
+
+
+def test_auto_on_a_model_with_state():
+    g = Graph()
+    total = g.resource_variable("total", np.zeros((200, 96)))
+    y = g.op("AddV2", g.op("MatMul", g.placeholder("x", [200, 96]), g.const(w := normal(96, 96))), g.read(total))
+    g.op("Identity", y, name="y", after=[g.op("AssignVariableOp", total, y)])
+    amp = gk.Amp("auto", samples=samples_of(200, 96), tolerance=1e-3)
+    model = gk.compile(g.proto, outputs=["y"], init=["total/init"], amp=amp)
+    x = normal(200, 96)
+    assert precisions(model) and relative_error(model(x), x @ w) < 1e-3
+
+
+def test_another_amp_replaces_an_earlier_one():
+    marked = gk.compile(dense(normal(8, 8), normal(8, 8)), amp="int8").ir("tf")
+    assert not precisions(gk.compile(marked, amp="bfloat16", target="reference"))
+
+
+def test_weights_on_the_left_and_under_a_vectorised_map():
+    w, x = normal(16, 16), normal(5, 16, 16)
+    on_the_left = gk.function(lambda x: gk.ops.matmul(w, x), amp="int8")
+    mapped = gk.function(lambda x: gk.vectorized_map(lambda row: gk.ops.matmul(row, w), x), amp="int8")
+    assert 1e-4 < relative_error(on_the_left(x[0]), w @ x[0]) < 0.02
+    assert 1e-4 < relative_error(mapped(x), x @ w) < 0.02
+
+
+def test_auto_narrows_tables_with_the_other_weights():
+    graph, feeds = gpu_models.embedding()
+    amp = gk.Amp("auto", samples=[feeds], weights_only=True, tolerance=0.05)
+    assert precisions(gk.compile(graph, outputs=["out"], amp=amp))[0] == "int8-weights"
+
+
+@pytest.mark.parametrize("function", ["Erf", "Erfc"])
+def test_the_short_error_function_keeps_a_gelus_tails(function):
+    g = Graph()
+    x = g.placeholder("x", [None, 1])
+    gate = g.op(function, g.op("Mul", x, g.const(0.5**0.5 * (1 if function == "Erf" else -1))))
+    gate = g.op("AddV2", gate, g.const(1)) if function == "Erf" else gate
+    g.op("MatMul", g.op("Mul", x, gate), g.const([[0.5]]))
+    x = np.float32([-1e9, -1e4, -5, *np.linspace(-4.5, 4.5, 2001), 1e4])[:, None]
+    model = gk.compile(g.proto, amp="int16")
+    got, want = model(x), gk.compile(g.proto)(x)
+    assert "erf" not in model.ir("loop") and not got[:3].any()
+    assert (np.abs(got - want) <= np.abs(x) * 2.1e-5).all()
 
 
 def test_a_metric_takes_the_place_of_the_relative_error():

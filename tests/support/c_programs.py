@@ -48,7 +48,7 @@ int main(int count, char **sizes) {
 
 def toolchain(arch):
     """The compiler's command, and what runs its programs."""
-    is_foreign = arch == "aarch64" and platform.machine() != "aarch64"
+    is_foreign = (arch or "").startswith("aarch64") and platform.machine() != "aarch64"
     compiler, runner = (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]) if is_foreign else (["cc"], [])
     if not all(map(shutil.which, [compiler[0], *runner])):
         pytest.skip(f"needs {' and '.join([compiler[0], *runner])}")

@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -115,12 +114,12 @@ def assert_agrees(function, *calls, tolerance=0.0, bind_host=no_host):
     return executable
 
 
-def assert_agrees_in_c(function, *calls, tolerance, arch, **features):
+def assert_agrees_in_c(function, *calls, tolerance, arch):
     names = [
         [f"{side}{i}" for i in range(len(values))]
         for side, values in (("x", function.arguments), ("y", function.results))
     ]
-    backend = open_backend(Options(), replace(CpuTarget.named(arch), **features))
+    backend = open_backend(Options(), CpuTarget.named(arch))
     library = build_library(backend, planned_for(backend, function), "model", *names)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.h").write_text(library.header)

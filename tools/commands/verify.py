@@ -114,6 +114,8 @@ class _Check:
         return run_in_tensorflow(self.file, feeds, [port.tensor for port in self.loaded.outputs], **options)
 
     def locate(self, output: Value) -> str:
+        if (amp := self.how.get("amp")) and amp.samples:  # a part of the model would get other precisions
+            return "no node is named, since the samples chose the precisions; `graphkiln inspect` shows those"
         try:
             reason = self._differs(output)
             if reason is None:

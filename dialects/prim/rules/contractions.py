@@ -52,9 +52,11 @@ def _conv(b: RuleBuilder, op: Operation, dy: Value, position: int) -> Value:
 
 
 @vectorizes(DOT)
-def _vectorized_dot(b: RuleBuilder, rows: Dim, x: MapValue, w: MapValue) -> Value:
+def _vectorized_dot(b: RuleBuilder, rows: Dim, x: MapValue, w: MapValue, **attrs: Any) -> Value:
     if not w.mapped and w.value.rank == 2:
-        return b.emit(DOT, x.value, w.value)
+        return b.emit(DOT, x.value, w.value, **attrs)
+    if "accumulate" in attrs:
+        x, w = (side._replace(value=b.cast(side.value, attrs["accumulate"])) for side in (x, w))
     left, right = x.spread(b, rows), w.spread(b, rows)
     if left.shape[-1] == 1:  # outer products, as in the gradient of a dense layer for one example
         return b.mul(left, b.reshape(right, (rows, *(1,) * (left.rank - right.rank), *right.shape[1:])))
@@ -70,12 +72,13 @@ def _vectorized_conv(b: RuleBuilder, rows: Dim, x: MapValue, w: MapValue, **attr
     if not w.mapped:
         return b.reshape(b.emit(CONV, images, w.value, **attrs), shape)
     # With a filter for each row, it is one matrix product for each row and group.
+    sums = {"accumulate": attrs["accumulate"]} if "accumulate" in attrs else {}
     _, *window, channels, filters = w.value.shape
     groups, taps, places = attrs["groups"], dims.product(window), dims.product(shape[1:-1])
     patches = b.reshape(image_patches(b, images, _sweep(tuple(window), attrs)), (rows, places, taps, groups, channels))
     left = b.reshape(b.transpose(patches, (0, 3, 1, 2, 4)), (rows, groups, places, taps * channels))
     right = b.move_axis(b.reshape(w.value, (rows, taps * channels, groups, filters // groups)), 2, 1)
-    return b.reshape(b.move_axis(b.emit(DOT, left, right), 1, 2), shape)
+    return b.reshape(b.move_axis(b.emit(DOT, left, right, **sums), 1, 2), shape)
 
 
 @places_rows(DOT)

@@ -121,13 +121,13 @@ def _vectorized_concat(b: RuleBuilder, rows: Dim, *parts: MapValue, axis: int) -
 
 @vectorizes(movement.GATHER)
 def _vectorized_gather(
-    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, *, axis: int, batch_dims: int, precision: Any = None
+    b: RuleBuilder, rows: Dim, x: MapValue, indices: MapValue, *, axis: int, batch_dims: int, **attrs: Any
 ) -> Value:
     if batch_dims or (x.mapped and indices.mapped):
         return b.gather(x.spread(b, rows), indices.spread(b, rows), axis + 1, batch_dims + 1)
     if x.mapped:
         return b.gather(x.value, indices.value, axis + 1)
-    return b.move_axis(b.gather(x.value, indices.value, axis), axis, 0)
+    return b.move_axis(b.emit(movement.GATHER, x.value, indices.value, axis=axis, batch_dims=0, **attrs), axis, 0)
 
 
 @vectorizes(movement.SCATTER)

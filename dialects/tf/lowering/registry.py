@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.precisions import PRECISION
 from graphkiln.dialects.prim.primitive import Primitive
@@ -49,6 +50,9 @@ class TfBuilder(PrimBuilder):
         node = self.op.attrs if primitive in (DOT, CONV, GATHER) and hasattr(self, "op") else {}
         if NODE_PRECISION in node and operands[0].dtype == F32:
             attrs[PRECISION] = tuple(node[name] for name in (NODE_PRECISION, NODE_RANGES) if name in node)
+            if primitive is DOT and _has_weights_first(*operands):
+                w, x = (self.transpose(matrix, (1, 0)) for matrix in operands)
+                return self.transpose(super().emit(DOT, x, w, **attrs), (1, 0))
         return super().emit(primitive, *operands, **attrs)
 
     def call(self, callee: FunctionRef, arguments: Sequence[Value]) -> list[Value]:
@@ -58,6 +62,11 @@ class TfBuilder(PrimBuilder):
     def host(self, handler: str, operands: Sequence[Value], types: Sequence[Type], **attrs: Any) -> list[Value]:
         attrs = {name: with_plain_integers(value) for name, value in attrs.items()}
         return super().host(handler, operands, with_plain_integers(tuple(types)), **attrs)
+
+
+def _has_weights_first(left: Value, right: Value) -> bool:
+    """A precision is for weights on the right."""
+    return left.rank == 2 and constant_value(left) is not None and constant_value(right) is None
 
 
 @dataclass(frozen=True)

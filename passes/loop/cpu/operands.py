@@ -13,11 +13,12 @@ from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.numerics import compute_dtype
-from graphkiln.dialects.prim.precisions import GREATEST_PAIR
+from graphkiln.dialects.prim.precisions import GREATEST_PAIR, pair_sums
 from graphkiln.dialects.prim.scalars import BITCAST, OR, SHIFT_LEFT, XOR
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import I8, I16, I32, U8, DType, dtype_of
+from graphkiln.passes.loop.cpu import tuning
 
 
 def sum_dtype(x: Value) -> DType:
@@ -44,9 +45,10 @@ def left_dtype(x: Value, w: Value, target: CpuTarget) -> DType:
         return x.dtype
     if target.has_int8_dot:
         return I8 if target.arch == "neon" else U8
-    array = constant_value(w) if target.multiplies_byte_pairs and w.shape[-2] % 2 == 0 else None
-    pairs = None if array is None else np.add(array[..., ::2, :], array[..., 1::2, :], dtype=np.int16)
-    return U8 if pairs is not None and np.abs(pairs).max() <= GREATEST_PAIR else I16
+    # An odd number of few channels is paired across the taps of a window.
+    keeps_pairs = w.shape[-2] % 2 == 0 or dims.known_le(tuning.FEW_CHANNELS, w.shape[-2])
+    array = constant_value(w) if target.multiplies_byte_pairs and keeps_pairs else None
+    return U8 if array is not None and np.abs(pair_sums(array)).max() <= GREATEST_PAIR else I16
 
 
 def offset_in(x: Value, dtype: DType) -> int:

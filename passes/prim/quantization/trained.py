@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.movement import PAD
+from graphkiln.dialects.prim.movement import CONCAT, PAD
 from graphkiln.dialects.prim.primitive import View
 from graphkiln.dialects.prim.reductions import REDUCE
 from graphkiln.ir.core import Operation, Value
@@ -26,10 +26,13 @@ class TrainedGrid(NamedTuple):
 def trained_grid(x: Value) -> TrainedGrid | None:
     while x.op is not None and _only_picks(x.op):
         x = x.op.operands[0]
+    if concat := x.defined_by(CONCAT):
+        first, *others = map(trained_grid, concat.operands)
+        return first if all(other == first for other in others) else None
     product = x.defined_by(scalars.MUL)
-    if product is None or (step := splat(product.operands[1])) is None or not 0 < step < np.inf:
+    count, step = (product.operands[0], splat(product.operands[1])) if product else (x, 1.0)
+    if step is None or not 0 < step < np.inf:
         return None
-    count = product.operands[0]
     ends = _ends_of(count) if count.defined_by(scalars.FLOOR) or count.defined_by(scalars.ROUND) else None
     if ends is None or (low := min(*ends, 0)) < max(*ends, 0) - 255:
         return None
@@ -37,9 +40,9 @@ def trained_grid(x: Value) -> TrainedGrid | None:
 
 
 def _only_picks(op: Operation) -> bool:
-    """Whether each element of its result is one of its first operand's, or zero, or the padding of a max pool."""
-    if op.kind in (PAD, scalars.MAX):
-        return splat(op.operands[1]) in (0, -np.inf, np.finfo(np.float32).min)
+    """Whether each element of its result is one of its first operand's, or 0 or 6, or the padding of a max pool."""
+    if op.kind in (PAD, scalars.MAX, scalars.MIN):
+        return splat(op.operands[1]) in (0, 6, -np.inf, np.finfo(np.float32).min)
     return isinstance(op.kind, View) or (op.kind is REDUCE and op.attrs["combine"].startswith("max"))
 
 

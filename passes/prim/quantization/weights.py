@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import GATHER
-from graphkiln.dialects.prim.precisions import GREATEST_PAIR, Precision
+from graphkiln.dialects.prim.precisions import GREATEST_PAIR, Precision, pair_sums
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Operation
 from graphkiln.ir.types import F32, DType
@@ -49,7 +49,7 @@ def obstacle(op: Operation) -> str | None:
     return "its sums are too long" if math.prod(weights.shape[:-1]) > _DEEPEST_SUM else None
 
 
-def by_channel(op: Operation, weights: Array) -> Array:
+def by_group(op: Operation, weights: Array) -> Array:
     """As `[taps, channels of a group, groups, filters of a group]`."""
     groups = op.attrs.get("groups", 1)
     return weights.reshape(-1, weights.shape[-2], groups, weights.shape[-1] // groups)
@@ -64,17 +64,17 @@ def rounded_alone(matrix: Array, dtype: DType) -> Rounded:
     return Rounded((matrix / scales).astype(dtype.numpy), scales)
 
 
-def rounded_for_integers(matrix: Array, precision: Precision, greatest_left: int, *, was_trained: bool) -> Rounded:
-    """No sum can leave 32 bits, as long as no element of the left side is above `greatest_left` in size.
+def rounded_for_integers(filters: Array, precision: Precision, greatest_left: int, *, was_trained: bool) -> Rounded:
+    """For `[taps, channels, columns]`. No sum can leave 32 bits while the left side is within `greatest_left`.
 
     Weights that `was_trained` on a grid keep it where it fits the type.
     """
-    levels, greatest = np.iinfo(precision.weights.numpy).max, _greatest(matrix)
-    steps = greatest / levels
+    matrix, levels = filters.reshape(-1, filters.shape[-1]), np.iinfo(precision.weights.numpy).max
+    steps = _greatest(matrix) / levels
     if was_trained:
         steps = np.where((own := _own_steps(matrix)) >= steps, own, steps)
-    if precision.is_paired and len(matrix) % 2 == 0:  # rounding both may add one more
-        steps = np.maximum(steps, _greatest(matrix[::2] + matrix[1::2]) / (GREATEST_PAIR - 1.01))
+    if precision.is_paired:  # rounding both may add one more
+        steps = np.maximum(steps, np.abs(pair_sums(filters)).max((0, 1), initial=0) / (GREATEST_PAIR - 1.01))
     # Rounding adds up to half a step to each weight.
     room = _GREATEST_SUM // greatest_left - len(matrix) * 0.51
     if levels * len(matrix) > room:

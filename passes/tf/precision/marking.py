@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphkiln.dialects.tf.kinds import op_type_of
@@ -29,8 +30,14 @@ def usual_mark(op: Operation, policy: Policy) -> Mark:
     return Mark("float32", "not a product")
 
 
+def unmark(ops: Iterable[Operation]) -> None:
+    for op in ops:
+        if NODE_PRECISION in op.attrs:
+            op.attrs = {name: value for name, value in op.attrs.items() if name not in (NODE_PRECISION, NODE_RANGES)}
+
+
 def mark(op: Operation, given: Mark) -> None:
-    op.attrs = {name: value for name, value in op.attrs.items() if name not in (NODE_PRECISION, NODE_RANGES)}
+    unmark([op])
     if given.precision != "float32":
-        op.attrs[NODE_PRECISION] = given.precision
-        op.attrs |= {} if given.ranges is None else {NODE_RANGES: given.ranges}
+        ranges = {} if given.ranges is None else {NODE_RANGES: given.ranges}
+        op.attrs = op.attrs | {NODE_PRECISION: given.precision} | ranges

@@ -43,9 +43,10 @@ def test_a_mode_gives_the_references_answer(target, make, mode):
     assert {kernel.endswith(ending) for kernel in products_of(model)} == {True}
 
 
-@MODELS
-@pytest.mark.sampled(2)
-@pytest.mark.parametrize("mode", ["int8", "auto"])
+@pytest.mark.parametrize(
+    ("make", "mode"),
+    [(gpu_models.separable, "int8"), (gpu_models.embedding, "int8"), (gpu_models.repeated_mlp, "auto")],
+)
 def test_samples_give_fixed_scales_within_the_tolerance(target, make, mode):
     graph, feeds = make()
     amp = gk.Amp(mode, samples=[feeds, *shuffled(feeds)], tolerance=0.05)

@@ -64,18 +64,18 @@ func.func @a_residual_reads_the_stored_bytes(%x: tensor<1x1xf32>) -> tensor<1x1x
 
 // -----
 
-// Only the first is rounded to integers next.
+// Only the first is a GELU's, whose small values do not matter.
 // CHECK-LABEL: func.func @error_functions
 // CHECK-NOT: "prim.erf"
 // CHECK: accumulate = i32
 // CHECK: "prim.erf"
-// CHECK: "prim.dot"({{.*}}{accumulate = f32} : (tensor<1x1xf32>, tensor<1x1xi8>)
 func.func @error_functions(%x: tensor<1x1xf32>) -> tensor<1x1xf32> {
   %w = "prim.constant"() {value = dense<3.0> : tensor<1x1xf32>} : () -> tensor<1x1xf32>
   %0 = "prim.erf"(%x) : (tensor<1x1xf32>) -> tensor<1x1xf32>
-  %1 = "prim.dot"(%0, %w) {precision = ["int16"]} : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %gated = "prim.mul"(%0, %x) : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %1 = "prim.dot"(%gated, %w) {precision = ["int16"]} : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
   %2 = "prim.erf"(%1) : (tensor<1x1xf32>) -> tensor<1x1xf32>
-  %3 = "prim.dot"(%2, %w) {precision = ["int8-weights"]} : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
+  %3 = "prim.dot"(%2, %w) {precision = ["int16"]} : (tensor<1x1xf32>, tensor<1x1xf32>) -> tensor<1x1xf32>
   return %3 : tensor<1x1xf32>
 }
 
