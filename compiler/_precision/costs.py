@@ -45,8 +45,10 @@ class Costs:
     def has_use_for(self, precision: Precision) -> bool:
         """Whether it can be better here than every other, in speed or in error."""
         target = self._target
-        if precision.activations != I8 or not isinstance(target, CpuTarget):
+        if not isinstance(target, CpuTarget):
             return not precision.is_paired
+        if precision.activations != I8:
+            return target.has_bf16 or precision.activations != BF16
         return target.multiplies_byte_pairs if precision.is_paired else target.has_int8_dot
 
     def cycles(self, layer: Layer, precision: Precision) -> float:
@@ -101,7 +103,7 @@ class Costs:
         if not isinstance(target, CpuTarget):
             return {I8: 8, BF16: 6 if target.is_ampere_or_later else 1, I16: 0.4}.get(dtype, 1)
         if dtype.is_float:
-            return 1 if dtype == F32 else 1.8 if target.has_bf16 else 0.8
+            return 1 if dtype == F32 else 1.8
         if target.has_int8_dot and (dtype == I8 or target.arch != "neon"):
             return 4 / dtype.size
         if precision.is_paired:
