@@ -30,6 +30,6 @@ def apply_amp(module: Module, amp: Amp, inputs: Sequence[Port], prepare: Prepare
         guard = Guard(module, policy, judge, prepare)
         apply, error = functools.partial(apply, guarded=guard.kept), guard.error
     report = apply(module)
-    report.error, report.repeat = error, apply
+    report.error = error
     warn_of_no_effect(module, policy, report)
     return report

@@ -44,15 +44,16 @@ def observing(survey: Survey) -> Callable[..., Arrays]:
     """The float32 model. Each call adds to the products' totals, and one with a `sample` number to their ranges."""
     (module, copy_of), trial, current = _copy_of(survey), survey.trial.on_cpu(), list[int]()
 
-    def observe(observed: Observed, results: int, x: Array | None = None) -> None:
+    def observe(observed: Observed, gives_ranges: bool, results: int, x: Array | None = None) -> None:
         observed.count(0 if x is None else x.size, int(results))
-        if current and x is not None:
+        if gives_ranges and current and x is not None:
             observed.measure(current[0], x)
 
     for layer in survey.layers:
-        for product, observed in layer.products.items():
+        for position, (product, observed) in enumerate(layer.products.items()):
+            gives_ranges = position == 0 and layer.reads_one_tensor
             b, token = _before(op := copy_of(product)), f"calibration {len(trial.compiler.py_funcs)}"
-            trial.compiler.py_funcs[token] = functools.partial(observe, observed)
+            trial.compiler.py_funcs[token] = functools.partial(observe, observed, gives_ranges)
             shown = () if op.kind is GATHER else op.operands[:1]
             b.host("py_func", [b.dims(size_of(op.result)), *shown], [], token=token, eager=False)
     run = trial.compile(module)

@@ -38,6 +38,11 @@ def unpadded_axes(x: Value, **attrs: Any) -> tuple[int, ...]:
     )
 
 
+def reads_padding(x: Value, window: Shape, **attrs: Any) -> bool:
+    """Whether a window of a convolution may reach into the padding along any axis."""
+    return len(unpadded_axes(x, window=window, **attrs)) < x.rank - 2
+
+
 def padded_out(b: PrimBuilder, x: Value, window: Sequence[Dim], fill: int = 0, **attrs: Any) -> Value:
     """Exactly the part of the input, and of its padding, that the windows cover."""
     axes = zip(attrs["size"], attrs["strides"], window, attrs["dilations"])

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
-from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
+from graphkiln.dialects.prim.convolving import padded_out, reads_padding
 from graphkiln.dialects.prim.movement import GATHER
 from graphkiln.dialects.prim.precisions import FLOAT32, PRECISION, PRECISIONS, Precision, Ranges, requested
 from graphkiln.dialects.prim.rescaling import FMA
@@ -78,7 +78,7 @@ def _rounds_to_integers(op: Operation) -> bool:
 
 def _is_padded(op: Operation) -> bool:
     x, w = op.operands
-    return op.kind is CONV and len(unpadded_axes(x, window=w.shape[:-2], **op.attrs)) < x.rank - 2
+    return op.kind is CONV and reads_padding(x, w.shape[:-2], **op.attrs)
 
 
 class _Quantizer:

@@ -46,14 +46,9 @@ def _as(x: Val, element: str, lanes: int) -> Val:
     return x.f.emit(f"bitcast {x} to <{lanes} x {element}>", element, lanes)
 
 
-def _dot_bf16(left: Val, right: Val, total: Val) -> Val:
-    sides = (_as(side, "bfloat", 2 * total.lanes) for side in (left, right))
-    return total.f.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.lanes}", "float", total, *sides, lanes=total.lanes)
-
-
 def _dot(intrinsic: str, element: str, count: int, left: Val, right: Val, total: Val) -> Val:
     sides = (_as(side, element, count * total.lanes) for side in (left, right))
-    return total.f.call(intrinsic.format(bits=32 * total.lanes), "i32", total, *sides, lanes=total.lanes)
+    return total.f.call(intrinsic.format(bits=32 * total.lanes), total.element, total, *sides, lanes=total.lanes)
 
 
 def _pmaddwd(left: Val, right: Val, total: Val) -> Val:
@@ -106,6 +101,7 @@ def _bytes_as_i16(pairs: Val) -> Val:
     return _as(_as(pairs, "i8", 2 * pairs.lanes).convert("sext", "i16"), "i32", pairs.lanes)
 
 
+_dot_bf16 = functools.partial(_dot, "llvm.x86.avx512bf16.dpbf16ps.{bits}", "bfloat", 2)
 _vpdpwssd = functools.partial(_dot, "llvm.x86.avx512.vpdpwssd.{bits}", "i16", 2)
 _VPDPBUSD = Multiplier("u8", "i32", "i32", functools.partial(_dot, "llvm.x86.avx512.vpdpbusd.{bits}", "i8", 4))
 _SDOT = Multiplier("i8", "i32", "i32", functools.partial(_dot, "llvm.aarch64.neon.sdot.v4i32.v16i8", "i8", 4))

@@ -9,7 +9,7 @@ import numpy as np
 from graphkiln.dialects.loop.contractions import I8_PAIRED_QUADS, I8_QUADS, PACKINGS
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
+from graphkiln.dialects.prim.convolving import padded_out, reads_padding
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.movement import CONCAT
 from graphkiln.dialects.prim.numerics import compute_dtype
@@ -62,7 +62,7 @@ def converted(b: PrimBuilder, x: Value, dtype: DType) -> Value:
 
 def without_padding(b: PrimBuilder, x: Value, w: Value, attrs: dict[str, Any]) -> tuple[Value, dict[str, Any]]:
     """A convolution's input with its padding in place, and the attributes to go with it."""
-    if len(unpadded_axes(x, window=w.shape[:-2], **attrs)) == x.rank - 2:
+    if not reads_padding(x, w.shape[:-2], **attrs):
         return x, attrs
     return padded_out(b, x, w.shape[:-2], **attrs), attrs | {"low": (0,) * (x.rank - 2)}
 
