@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from graphkiln._version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
-    from graphkiln import compat, errors, ops
+    from graphkiln import compat, errors, keras, ops
     from graphkiln._amp import Amp
     from graphkiln._artifact import load
     from graphkiln._batching import Batching
@@ -67,6 +67,7 @@ __all__ = [
     "get_limits",
     "gradients",
     "import_graphdef",
+    "keras",
     "load",
     "numpy_function",
     "ops",
@@ -118,7 +119,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("compat", "errors", "ops", "ir"):
+    if name in ("compat", "errors", "keras", "ops", "ir"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

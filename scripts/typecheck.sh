@@ -5,7 +5,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 cp -rs "$root/compiler" "$tree/graphkiln"
-for folder in ir dialects runtime frontend passes backends tools; do
+for folder in ir dialects runtime frontend passes backends facades/keras facades/tf tools; do
   cp -rs "$root/$folder" "$tree/graphkiln/"
 done
 for folder in formats tracing serving; do

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends"),
-    *("compiler", "tracing", "serving", "tools"),
+    *("compiler", "tracing", "facades", "serving", "tools"),
 ]
 PICKLED_BY = ("graphkiln._model", "graphkiln._artifact")
 """The one way back: the pickle of a model has to name the function that loads one."""

@@ -1,0 +1,1 @@
+"""Keras's models and layers, on `gk.ops`."""
