@@ -15,7 +15,7 @@ from graphkiln._storage.stored import Deferred, revive
 from graphkiln.frontend.saved import Saved
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import Folders, reporting
-from graphkiln.runtime.native.container import Container
+from graphkiln.runtime.native.container import Container, not_kiln
 from graphkiln.runtime.processor import host_identity
 
 if TYPE_CHECKING:
@@ -43,10 +43,14 @@ def load(
         container = Container.read(io.BytesIO(source), "<bytes>")
     elif isinstance(source, str | os.PathLike):
         source = Path(os.path.expanduser(source))
+        if source.is_dir():
+            raise not_kiln(str(source))
         with reporting(str(source)), open(source, "rb") as stream:
             container = Container.map(stream, str(source))
     else:
-        raise InvalidArgumentError(f"load takes a path or bytes, got {type(source).__name__}")
+        raise InvalidArgumentError(
+            f"load takes a path or bytes, got {type(source).__name__}; graphkiln.compile takes graphs and live models"
+        )
     saved, label = Saved.of(container), container.label
     options = Options.of(
         target=target, arch=arch, tf32=tf32, py_funcs=py_funcs, threads=threads, allow_read=allow_read,

@@ -103,6 +103,7 @@ class Session:
 
     `graph` is any source that `graphkiln.compile` takes, and the options mean what they do there. Left out, it is
     TensorFlow's default graph. With `soft_placement=False`, a node placed on another device than the CPU is an error.
+    Of a `ConfigProto` in `config`, the threads and the timeout are used where those arguments are left out.
     Each new combination of fetches and feeds is compiled on first use.
     """
 
@@ -111,6 +112,7 @@ class Session:
         graph: Any = None,
         soft_placement: bool = True,
         *,
+        config: Any = None,
         tags: Iterable[str] | None = None,
         shapes: Mapping[str, Sequence[int | None] | None] | None = None,
         constants: Mapping[str, Any] | None = None,
@@ -128,6 +130,8 @@ class Session:
         trust_ir: bool | None = None,
         timeout: float | None = None,
     ) -> None:
+        if config is not None:
+            threads, timeout = _configured(config, threads, timeout)
         options = Options.of(
             target=target, arch=arch, tf32=tf32, threads=threads, amp=amp, numerics=numerics, passes=passes,
             py_funcs=py_funcs, soft_placement=bool(soft_placement), trust_ir=trust_ir, allow_read=allow_read,
@@ -269,6 +273,17 @@ class Session:
         if hasattr(graph, "as_graph_def"):
             return getattr(graph, "version", None) or object()
         return len(graph.node) if hasattr(graph, "node") else None
+
+
+def _configured(config: Any, threads: int | None, timeout: float | None) -> tuple[int | None, float | None]:
+    """`allow_soft_placement` is not read: it is false by default, and a graph placed on a GPU has to run here too."""
+    if not hasattr(config, "intra_op_parallelism_threads"):
+        raise InvalidArgumentError(f"config must be a ConfigProto, got {type(config).__name__}")
+    if threads is None and config.intra_op_parallelism_threads > 0:
+        threads = config.intra_op_parallelism_threads
+    if timeout is None and config.operation_timeout_in_ms > 0:
+        timeout = config.operation_timeout_in_ms / 1000
+    return threads, timeout
 
 
 def _is_tensor(name: str) -> bool:

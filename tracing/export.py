@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -22,9 +23,9 @@ from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export import graph_def as exporter
-from graphkiln.frontend.export.saved_model import ExportedVariable, SavedSignature, write_saved_model
+from graphkiln.frontend.export.saved_model import ExportedVariable, SavedSignature, holds_model, write_saved_model
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.errors import AlreadyExistsError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
 from graphkiln.ir.references import remove_unused_functions
 from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles_by_variable, is_read_only
@@ -93,14 +94,18 @@ def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) 
     return graph_def
 
 
-def export_saved_model(signatures: Any, path: str | os.PathLike[str], *, tags: Iterable[str] = ("serve",)) -> None:
+def export_saved_model(
+    signatures: Any, path: str | os.PathLike[str], *, tags: Iterable[str] = ("serve",), overwrite: bool | None = None
+) -> None:
     """Write functions as the signatures of a SavedModel, with the variables that they share as they are now.
 
     signatures: a dict by name, or one function, which becomes "serving_default". Each is a concrete function or has an
         `input_signature`. A dict that one returns names its outputs; otherwise they are "output_0" and so on.
+    overwrite: whether to replace a SavedModel that is there. Left out, it is replaced with a warning.
     """
     if isinstance(signatures, str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise misuse("export_saved_model takes the functions first, and then the path of a folder")
+    _check_replacing(Path(path), overwrite)
     given = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     if not given or not all(isinstance(key, str) and key for key in given):
         raise misuse(f"signatures must have at least one function, and a name for each, got {list(given)}")
@@ -124,6 +129,15 @@ def export_saved_model(signatures: Any, path: str | os.PathLike[str], *, tags: I
             )
         values = [ExportedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
         write_saved_model(Path(path), library, saved, values, [tags] if isinstance(tags, str) else list(tags))
+
+
+def _check_replacing(folder: Path, overwrite: bool | None) -> None:
+    if overwrite or not holds_model(folder):
+        return
+    advice = "Pass overwrite=True to replace it, or export all the signatures in one call, as a dict"
+    if overwrite is not None:
+        raise AlreadyExistsError(f"{folder} already holds a SavedModel. {advice}")
+    warnings.warn(f"{folder} already holds a SavedModel, which this export replaces. {advice}", stacklevel=3)
 
 
 def _take_handles(module: Module, variables: Mapping[str, Variable]) -> list[str]:

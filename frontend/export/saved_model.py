@@ -18,10 +18,13 @@ from graphkiln.ir.attributes import Array, FunctionRef, PartialShape
 from graphkiln.ir.core import Module
 from graphkiln.ir.types import STRING, TensorType
 from graphkiln.runtime.files.access import FileAccess, reporting
+from graphkiln.runtime.files.checkpoints.reading import data_file
 from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 
 _PREDICT = "tensorflow/serving/predict"
 _CHECKPOINT_V2 = 2
+_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "variables/variables.index", "variables/variables.data-*-of-*")
 
 
 class ExportedVariable(NamedTuple):
@@ -38,6 +41,10 @@ class SavedSignature(NamedTuple):
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
     variables: Sequence[int]
+
+
+def holds_model(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in _MODEL_FILES)
 
 
 def write_saved_model(
@@ -62,12 +69,20 @@ def write_saved_model(
     files = FileAccess(writable=[str(folder)])
     with reporting(str(folder)):
         os.makedirs(folder / "variables", exist_ok=True)
+    prefix, written = str(folder / "variables" / "variables"), [folder / "saved_model.pb"]
     if variables:
-        write_checkpoint(
-            str(folder / "variables" / "variables"), {name: v.value for name, v in zip(handles, variables)}, files
-        )
-    with files.create(str(folder / "saved_model.pb")) as stream:
+        write_checkpoint(prefix, {name: v.value for name, v in zip(handles, variables)}, files)
+        written += [Path(f"{prefix}.index"), Path(data_file(prefix, 0, 1))]
+    with files.create(str(written[0])) as stream:
         stream.write(model.SerializeToString(deterministic=True))
+    _remove_earlier_model(folder, written)
+
+
+def _remove_earlier_model(folder: Path, kept: Sequence[Path]) -> None:
+    """What is left of a model that was replaced would be taken for part of the new one."""
+    for stale in {file for pattern in (*_MODEL_FILES, *_COMPANIONS) for file in folder.glob(pattern)} - set(kept):
+        with reporting(str(stale)):
+            stale.unlink()
 
 
 class _Graph:

@@ -179,6 +179,12 @@ def _checksum(part: Array, pages: mmap.mmap | None) -> int:
     return checksum
 
 
+def not_kiln(label: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{label}: this is not a .kiln file; graphkiln.compile reads TensorFlow's and Keras's models"
+    )
+
+
 class Container:
     """A file whose checksums are right. An entry is decoded on request, since it may be another release's."""
 
@@ -187,9 +193,7 @@ class Container:
         self.label = label
         header = content[: _HEADER.size].tobytes()
         if not header.startswith(MAGIC):
-            raise InvalidArgumentError(
-                f"{label}: this is not a .kiln file; graphkiln.compile reads TensorFlow's models"
-            )
+            raise not_kiln(label)
         _, version, text_size, data_size, *checksums = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
         if version > _VERSION:
             raise DataLossError(

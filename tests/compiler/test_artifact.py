@@ -191,3 +191,11 @@ def test_files_of_version_1_still_open():
     np.testing.assert_array_equal(pickle.loads((RELEASED / "dense-1.pickle").read_bytes())(X), Y)
     looped = gk.compile(RELEASED / "loop-1.mlir")
     np.testing.assert_array_equal(looped(np.float32([[1, -2], [3, 4], [-9, 1]])), [[1, -2], [4, 2], [0, 0]])
+
+
+def test_loading_what_is_not_an_artifact_points_to_compile(tmp_path):
+    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01")
+    (tmp_path / "empty.h5").touch()
+    for source in (tmp_path, tmp_path / "saved_model.pb", tmp_path / "empty.h5", b"\x89HDF", object()):
+        with pytest.raises(gk.errors.InvalidArgumentError, match=r"graphkiln\.compile"):
+            gk.load(source)

@@ -3,6 +3,7 @@
 import collections
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,3 +116,15 @@ def test_fetch_sets_share_packed_weights(as_variable):
             tracemalloc.stop()
     assert np.array_equal(results[0], -weights[:2])
     assert max(trace.size for trace in arrays.traces) < weights.nbytes
+
+
+def test_a_config_gives_the_threads_and_the_timeout():
+    g, x, _, y = chain()
+    config = SimpleNamespace(intra_op_parallelism_threads=1, operation_timeout_in_ms=1500)
+    with gk.Session(g.proto, config=config, target="reference") as session:
+        assert (session._compiler.options.threads, session._timeout) == (1, 1.5)
+        assert session.run(y, {x: [3]}) == [9]
+    with gk.Session(g.proto, config=config, target="reference", threads=2, timeout=9) as session:
+        assert (session._compiler.options.threads, session._timeout) == (2, 9)
+    with pytest.raises(errors.InvalidArgumentError, match="config must be a ConfigProto, got dict"):
+        gk.Session(g.proto, config={"threads": 1})

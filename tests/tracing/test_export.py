@@ -168,3 +168,28 @@ def test_older_ops_give_the_same_results(horizon):
     assert any("batch_dims" in node.attr for node in exported) == (horizon > (2019, 9, 10))
     for found, wanted in zip(reloaded(concrete)(*arrays), f(*arrays), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_a_second_export_to_one_folder_is_not_silent(tmp_path, recwarn):
+    vector, w = [gk.TensorSpec([None])], gk.Variable(3.0)
+    gk.export_saved_model(gk.function(lambda x: x * w, vector), tmp_path)
+    plain = gk.function(lambda x: x + 1, vector)
+    with pytest.raises(gk.errors.AlreadyExistsError, match="overwrite=True"):
+        gk.export_saved_model(plain, tmp_path, overwrite=False)
+    assert gk.compile(tmp_path, target="reference")([2]) == 6
+    with pytest.warns(UserWarning, match="already holds a SavedModel, which this export replaces"):
+        gk.export_saved_model(plain, tmp_path)
+    assert gk.compile(tmp_path, target="reference")([2]) == 3
+    gk.export_saved_model(plain, tmp_path, overwrite=True)
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("has_variables", [False, True])
+def test_nothing_of_a_replaced_model_is_left(tmp_path, has_variables):
+    vector, w = [gk.TensorSpec([None])], gk.Variable(3.0)
+    gk.export_saved_model(gk.function(lambda x: x * w, vector), tmp_path)
+    for name in ("fingerprint.pb", "keras_metadata.pb", "variables/variables.data-00001-of-00002", "notes.txt"):
+        (tmp_path / name).touch()
+    gk.export_saved_model(gk.function(lambda x: x + (w if has_variables else 1), vector), tmp_path, overwrite=True)
+    checkpoint = {"variables.index", "variables.data-00000-of-00001"} if has_variables else set()
+    assert {file.name for file in tmp_path.rglob("*") if file.is_file()} == {"saved_model.pb", "notes.txt", *checkpoint}
