@@ -47,7 +47,7 @@ def build_model(
     watcher.begin("reading the model")
     file = read_model(source, split_weights=True)
     path = file.path.absolute() if file.path and file.path.is_file() else None  # a pipe cannot be read twice
-    take_stamp = functools.partial(_stamp, file.parts, path)
+    take_stamp = functools.partial(_stamp, file.parts, path, selection.weights)
     stamp, is_cacheable = take_stamp(), file.is_cacheable
     loaded = load(file, selection, compiler)
     del file  # the parsed message is a copy of the weights
@@ -137,10 +137,11 @@ def plan_model(
     return Planned(compiler.plan(loaded.module, watcher), compiler.backend, inputs, outputs)
 
 
-def _stamp(parts: Callable[[Path], list[Path]], path: Path | None) -> object:
+def _stamp(parts: Callable[[Path], list[Path]], path: Path | None, weights: Path | None) -> object:
     """Changes if the file does, or one that belongs to it."""
     try:
-        return path and {file.name: (s.st_size, s.st_mtime_ns) for file in parts(path) for s in [file.stat()]}
+        files = [*parts(path), *filter(None, [weights])] if path else []
+        return path and {file: (s.st_size, s.st_mtime_ns) for file in files for s in [file.stat()]}
     except OSError:
         return None
 

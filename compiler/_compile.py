@@ -31,6 +31,8 @@ def compile(
     shapes: Mapping[str, Sequence[int | None] | None] | None = None,
     constants: Mapping[str, Any] | None = None,
     init: Iterable[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
     target: str = "cpu",
     arch: str | None = None,
     tf32: bool | None = None,
@@ -50,13 +52,15 @@ def compile(
 ) -> Model:
     """Compile a TensorFlow model. Unknown dimensions stay symbolic, so one compilation serves every size.
 
-    source: a path (.pb, .pbtxt, .meta, .mlir, a SavedModel's folder), a file's bytes, a GraphDef, or anything
-        with `as_graph_def()`.
-    inputs, outputs: tensor names or signature keys. They are found when left out.
+    source: a path (.pb, .pbtxt, .meta, .mlir, .keras, .h5, .json, a SavedModel's folder), a file's bytes, a GraphDef,
+        a Keras model, or anything with `as_graph_def()`.
+    inputs, outputs: tensor names, signature keys or Keras layers' names. They are found when left out.
     signature, tags: choose from a SavedModel; by default "serving_default" and ["serve"].
     shapes: replaces the shapes of inputs, with None for an unknown extent.
     constants: pins placeholders to values.
     init: the nodes to run once, before the first call.
+    weights: a file of weights for a Keras config, or to take the place of a Keras model's own.
+    custom_objects: `gk.keras` layers and functions for those of a Keras model that are not built in, by name.
     target: "cpu", "cuda", "ptx-sim" to simulate the GPU's code, or "reference" to evaluate in NumPy.
     arch: an older level than the machine's own, such as "avx2" or "sm_80".
     tf32: lets a GPU's tensor cores multiply float32, keeping 10 bits of each operand's fraction.
@@ -76,8 +80,9 @@ def compile(
     progress: is told of each stage as it begins.
     """
     selection = Selection.of(
-        inputs=inputs, outputs=outputs, signature=signature, tags=tags, shapes=shapes, constants=constants, init=init
-    )
+        inputs=inputs, outputs=outputs, signature=signature, tags=tags, shapes=shapes, constants=constants, init=init,
+        weights=weights, custom_objects=custom_objects,
+    )  # fmt: skip
     options = Options.of(
         target=target, arch=arch, tf32=tf32, threads=threads, amp=amp, numerics=numerics, passes=passes,
         py_funcs=py_funcs, trust_ir=trust_ir, allow_read=allow_read, allow_write=allow_write,

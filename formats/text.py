@@ -54,14 +54,26 @@ def _at_most(blocks: Iterable[bytes], most: int) -> bytes | None:
 def decompressed(data: bytes, label: str) -> bytes:
     if not is_kind(data, "GZIP"):
         return data
-    allowed = limits.get_limits()
-    most, name = min(
-        (allowed.file_bytes, "file_bytes"), (allowed.constant_bytes + _USUAL_COMPRESSION * len(data), "constant_bytes")
-    )
+    most, name = _room_for(len(data))
     content = _at_most(blocks_of(io.BytesIO(data), label, "GZIP"), most)
     if content is None:
         raise limits.refusal(name, f"{label} decompresses from {len(data):,} bytes to over {most:,}")
     return content
+
+
+def check_expansion(size: int, packed: int, label: str) -> None:
+    """That a file of `packed` bytes may stand for `size`."""
+    most, name = _room_for(packed)
+    if size > most:
+        raise limits.refusal(name, f"{label} expands from {packed:,} bytes to {size:,}")
+
+
+def _room_for(packed: int) -> tuple[int, str]:
+    """The most bytes that may be made of so many, and the limit that says so."""
+    allowed = limits.get_limits()
+    return min(
+        (allowed.file_bytes, "file_bytes"), (allowed.constant_bytes + _USUAL_COMPRESSION * packed, "constant_bytes")
+    )
 
 
 class _Blocks(io.BufferedIOBase):

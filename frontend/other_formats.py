@@ -6,21 +6,18 @@ from graphkiln._formats.file_kinds import is_kind, kind_among
 from graphkiln._formats.sorted_table import TABLE_MAGIC
 from graphkiln.ir.errors import InvalidArgumentError
 
-_FROM_KERAS = "Load it in Keras, call model.export('folder'), and give that SavedModel folder"
 _FROM_SOURCE = "Give the GraphDef or SavedModel that it was converted from"
 _UNPACK = "Unpack it, and give the .pb file or the SavedModel folder inside"
 
 # What to call each kind of file, and the way forward.
 _OTHERS = {
-    "HDF5": ("a Keras HDF5 (.h5) file", _FROM_KERAS),
-    "KERAS": ("a Keras (.keras) archive", _FROM_KERAS),
     "PYTORCH": ("a PyTorch checkpoint", "graphkiln reads only TensorFlow's models"),
     "ZIP": ("a zip archive", _UNPACK),
     "TAR": ("a tar archive", _UNPACK),
     "TFLITE": ("a TensorFlow Lite (.tflite) model", _FROM_SOURCE),
     "ONNX": ("an ONNX model", _FROM_SOURCE),
     "HTML": ("a web page", "Download the raw file, not the page that shows it"),
-    "JSON_OBJECT": ("JSON, such as a Keras or TensorFlow.js model", _FROM_SOURCE),
+    "JSON_OBJECT": ("JSON that is no Keras config, such as a TensorFlow.js model", _FROM_SOURCE),
     "CHECKPOINT_LIST": ("a list of checkpoints", "Give the .meta file beside it"),
     "NPY": ("a NumPy array", "Give the model first, and arrays as its inputs"),
     "MLIR_BYTECODE": ("MLIR bytecode", "Turn it into text with mlir-opt"),

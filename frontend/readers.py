@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from graphkiln.frontend.keras import reader as keras
+from graphkiln.frontend.keras.reading import unpacked_config
 from graphkiln.frontend.mlir import reader as mlir
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
@@ -15,7 +17,7 @@ from graphkiln.ir import limits
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 
 # A protobuf has no signature, so TensorFlow's reader comes last, and says what is wrong with a file that nobody reads.
-READERS: list[Reader[Any]] = [mlir.READER, tensorflow.READER]
+READERS: list[Reader[Any]] = [keras.READER, mlir.READER, tensorflow.READER]
 
 
 @limits.compiling()
@@ -37,7 +39,8 @@ def parse_source(source: Source) -> ModelFile:
         if file is not None:
             return file
     raise InvalidArgumentError(
-        f"expected a path, bytes, a GraphDef or something with as_graph_def(), got {type(source.given).__name__}"
+        f"expected a path, bytes, a GraphDef, a Keras model or something with as_graph_def(), "
+        f"got {type(source.given).__name__}"
     )
 
 
@@ -45,12 +48,16 @@ def parse_source(source: Source) -> ModelFile:
 def load_model(given: Any, selection: Selection | None = None, permissions: Permissions | None = None) -> LoadedModel:
     """A module whose `main` computes what is selected."""
     file = read_model(given, split_weights=True)
+    if selection and (selection.weights or selection.custom_objects) and not file.takes_keras_options:
+        raise InvalidArgumentError(
+            f"{file.label}: weights and custom_objects are for Keras models, not a {file.format}"
+        )
     reader = next(reader for reader in READERS if isinstance(file, reader.file_type))
     return reader.load(file, selection or Selection(), permissions or Permissions())
 
 
 def _model_path(path: Path) -> Path:
-    """The file to read: `path`, or the `saved_model.pb` in it."""
+    """The file to read: `path`, or the `saved_model.pb` or Keras config in it."""
     if not os.path.exists(path) and os.path.exists(os.path.expanduser(path)):
         path = path.expanduser()
     if not os.path.isdir(path):
@@ -61,7 +68,11 @@ def _model_path(path: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt", "saved_model.pb.gz", "saved_model.pbtxt.gz"):
         if name in files:
             return files[name]
+    if config := unpacked_config(path):
+        return config
     inside = [file.parent for file in sorted(path.glob("*/saved_model.pb*"))]
-    inside += [file for name, file in files.items() if name.endswith((".pb", ".pbtxt", ".meta", ".mlir"))]
+    inside += [
+        file for name, file in files.items() if name.endswith((".pb", ".pbtxt", ".meta", ".mlir", ".keras", ".h5"))
+    ]
     hint = f"; did you mean {' or '.join(map(str, inside[:3]))}?" if inside else ""
     raise NotFoundError(f"{path}: this folder is not a SavedModel, as it has no saved_model.pb{hint}")

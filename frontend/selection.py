@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from graphkiln.frontend.names import is_several
@@ -30,6 +32,8 @@ class Selection:
     shapes: Mapping[str, Sequence[int | None] | None] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)
     init: Sequence[str] | None = None
+    weights: Path | None = None
+    custom_objects: Mapping[str, Any] = field(default_factory=dict)
     targets: Sequence[str] = ()
     """Nodes to run for their effects."""
     state: State = "used"
@@ -38,6 +42,12 @@ class Selection:
         copies = vars(self)
         copies |= {name: _names(copies[name], name) for name in ("inputs", "outputs", "init", "targets")}
         copies |= {name: _by_input(copies[name], name) for name in ("shapes", "constants")}
+        if not isinstance(self.custom_objects, Mapping | None):
+            raise InvalidArgumentError(f"custom_objects must be a dict by name, got {self.custom_objects!r}")
+        if not isinstance(self.weights, str | os.PathLike | None):
+            raise InvalidArgumentError(f"weights must be the path of a file, got {type(self.weights).__name__}")
+        copies["custom_objects"] = dict(self.custom_objects or {})
+        copies["weights"] = None if self.weights is None else Path(self.weights).expanduser().absolute()
         copies["tags"] = list(copies["tags"]) if is_several(self.tags) else self.tags
 
     @staticmethod

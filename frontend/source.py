@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from graphkiln._formats.file_kinds import is_kind
 from graphkiln._formats.text import as_text, decompressed, is_binary, read_file
@@ -73,6 +73,8 @@ class ModelFile:
 
     label: str
     path: Path | None
+    takes_keras_options: ClassVar[bool] = False
+    """Whether `weights` and `custom_objects` mean anything to it."""
 
     @property
     def format(self) -> str:

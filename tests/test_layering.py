@@ -12,8 +12,10 @@ LAYERS = [
     *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends"),
     *("compiler", "tracing", "facades", "serving", "tools"),
 ]
-PICKLED_BY = ("graphkiln._model", "graphkiln._artifact")
-"""The one way back: the pickle of a model has to name the function that loads one."""
+WAYS_BACK = {
+    ("graphkiln._model", "graphkiln._artifact"),  # the pickle of a model has to name the function that loads one
+    ("graphkiln.frontend.keras.reader", "graphkiln.keras._models.lowering"),  # a config is a program for `gk.keras`
+}
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 
 
@@ -58,7 +60,7 @@ def violations(folder, source):
 
 def test_imports_go_one_way():
     found = {name: violations(f.parent.relative_to(ROOT).as_posix(), f.read_text()) for name, f in FILES.items()}
-    assert {name: modules for name, modules in found.items() if modules} == {}
+    assert {(name, module) for name, modules in found.items() for module in modules} - WAYS_BACK == set()
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,8 @@ def test_a_wrong_import_is_caught(folder, line):
 def modules_run_by(importer, source):
     """An import also runs the packages around its module, unless they are around the importer too."""
     for module in imported_modules(ast.parse(source)):
+        if (importer, module) in WAYS_BACK:
+            continue
         yield module
         while (module := module.rpartition(".")[0]) and not f"{importer}.".startswith(f"{module}."):
             yield module
@@ -87,7 +91,7 @@ def modules_run_by(importer, source):
 
 def cycle_among(sources):
     """The modules of one cycle, or none."""
-    graph = {name: {m for m in modules_run_by(name, text) if (name, m) != PICKLED_BY} for name, text in sources.items()}
+    graph = {name: set(modules_run_by(name, text)) for name, text in sources.items()}
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:

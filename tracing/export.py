@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,9 +14,9 @@ from graphkiln._spec import type_of
 from graphkiln._tracing import nest
 from graphkiln._tracing.callees.traced import HANDLE, Traced, as_traced
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.program import as_module
+from graphkiln._tracing.program import as_module, freeze_read_only
 from graphkiln._tracing.running.resources import VARIABLES
-from graphkiln._tracing.trace import Tensor
+from graphkiln._tracing.trace import Tensor, Trace
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon
 from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
@@ -65,6 +65,26 @@ def _as_tensorflow(function: ConcreteFunction) -> Module:
     remove_unused_functions(module)
     run_passes(module, "use-older-ops{{horizon={}-{}-{}}}".format(*min(function._horizon, _horizon())))
     return module
+
+
+def frozen_module(function: ConcreteFunction) -> Module:
+    """A model of its own, in which weights are constants. `init` gives the rest of its state the values of now."""
+    with COMPILING:
+        module = _as_tensorflow(function)
+        run_passes(module, "inline,resolve-handles")
+        freeze_read_only(module)
+        names = {op.attrs.get("shared_name") for op in module.walk()}
+        if kept := [x for x in function._traced.captures if x._handle_op().attrs["shared_name"] in names]:
+            module.functions["init"] = init = as_module(_initializer_of(kept)).main
+            init.name = "init"
+    return module
+
+
+def _initializer_of(resources: Sequence[Any]) -> Traced:
+    with (trace := Trace("init")).active():
+        for resource in resources:
+            resource._initialize()
+        return trace.finish([])
 
 
 def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) -> Any:

@@ -25,7 +25,7 @@ from graphkiln.dialects.tf.variables import IS_LOCAL
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
-from graphkiln.passes.tf.state.freeze_variables import handles_by_variable, is_read_only
+from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles_by_variable, is_read_only
 from graphkiln.passes.tf.state.promote_variables import promote_variables
 from graphkiln.runtime.locks import COMPILING, freed_in_child
 
@@ -61,6 +61,13 @@ def as_module(traced: Traced) -> Module:
     return Module({"main": main} | {name: callee.clone() for name, callee in traced.callees.items()})
 
 
+def freeze_read_only(module: Module) -> None:
+    """Put today's value in place of each variable that a module with no calls left in it only reads."""
+    handles = handles_by_variable(module)
+    values = {key: VARIABLES.read(key).value for key, ops in handles.items() if is_read_only(ops)}
+    freeze_variables(handles, {key: value for key, value in values.items() if value is not None})
+
+
 class CompiledTrace:
     """`run` takes the arrays of the trace's own arguments, in the exact form that an `Executable` takes."""
 
@@ -84,6 +91,8 @@ class CompiledTrace:
     def _promote(self, module: Module) -> None:
         with COMPILING:
             self._is_differentiated = any(op.kind is GRADIENTS for op in module.walk())
+            if self._compiler.options.freezes:
+                freeze_read_only(module)
             self._promoted = promote_variables(module)
             self._prepared = module.clone()
 

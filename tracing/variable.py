@@ -62,11 +62,14 @@ class Variable(Overloaded):
         with setting(trace=None):
             given = evaluate(initial_value) if isinstance(initial_value, Tensor) else initial_value
             value = as_array(given, None if dtype is None else element_type(dtype))
+        self._declare(TensorSpec(value.shape if shape is _OF_INITIAL_VALUE else shape, value.dtype), name, trainable)
+        self._store(value)
+
+    def _declare(self, spec: TensorSpec, name: str | None, trainable: bool | None) -> None:
         self.name = re.sub(r"[^A-Za-z0-9_./-]", "_", name or "Variable")
         self.trainable = trainable is None or bool(trainable)
-        self._spec = TensorSpec(value.shape if shape is _OF_INITIAL_VALUE else shape, value.dtype)
+        self._spec = spec
         self._key = VariableKey("", unique_name(self.name), False)
-        self._store(value)
         weakref.finalize(self, VARIABLES.forget, self._key).atexit = False
 
     @property
@@ -168,8 +171,11 @@ class Variable(Overloaded):
             )
 
     def _store(self, value: Array) -> None:
-        self._require_fit(value.shape)
-        kept = np.array(value, order="C")
+        self._adopt(np.array(value, order="C"))
+
+    def _adopt(self, kept: Array) -> None:
+        """The caller gives the array up."""
+        self._require_fit(kept.shape)
         kept.flags.writeable = False
         VARIABLES.write({self._key: kept})
 
@@ -184,6 +190,10 @@ class Variable(Overloaded):
         value = VARIABLES.read(self._key).value
         assert value is not None
         return value
+
+    def _initialize(self) -> None:
+        """In the trace of a model's `init`: give it the value that it has now."""
+        apply_all("AssignVariableOp", self, self._stored())
 
     def _handle_op(self) -> Operation:
         type_ = type_of(self._spec)

@@ -1,1 +1,13 @@
-"""Keras's models and layers, on `gk.ops`."""
+"""Keras's models and layers, on `gk.ops`. They open Keras's files, and need neither Keras nor TensorFlow."""
+
+from graphkiln.keras import activations, constraints, initializers, layers, models, regularizers, saving
+from graphkiln.keras._layer import Layer
+from graphkiln.keras._models.model import Model
+from graphkiln.keras._models.sequential import Sequential
+from graphkiln.keras._symbolic import KerasTensor
+from graphkiln.keras.layers._inputs import Input
+
+__all__ = [
+    "Input", "KerasTensor", "Layer", "Model", "Sequential", "activations", "constraints", "initializers", "layers",
+    "models", "regularizers", "saving",
+]  # fmt: skip

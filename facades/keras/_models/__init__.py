@@ -1,0 +1,1 @@
+"""Models: their graphs, their configs, and their way to and from files."""

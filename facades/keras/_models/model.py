@@ -1,0 +1,80 @@
+"""`gk.keras.Model`."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from graphkiln.frontend.keras import reading as files
+from graphkiln.keras._configured import as_config
+from graphkiln.keras._layer import Layer
+from graphkiln.keras._models import saving, stored_weights
+from graphkiln.keras._models.loading import model_of
+from graphkiln.keras._models.summary import summary_of
+from graphkiln.keras._structures import shapes_of
+from graphkiln.keras._training.trainer import Trainer
+
+
+class Model(Trainer):
+    """`Model(inputs, outputs)` from the results of layers, or a subclass with a `call`."""
+
+    _module = "keras"
+
+    def summary(self, *, print_fn: Callable[[str], Any] | None = None, expand_nested: bool = False, **_: Any) -> None:
+        """Print a table of the layers, their output shapes and their sizes."""
+        for line in summary_of(self, expand_nested).splitlines():
+            (print_fn or print)(line)
+
+    def to_json(self, **options: Any) -> str:
+        return json.dumps(self._entry() | {"keras_version": saving.VERSION}, **options)
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, include_optimizer: bool = True) -> None:
+        """Write a `.keras` file, which Keras 3 loads too. An old file stays until the new one is whole."""
+        with saving.created(filepath, ".keras", overwrite) as stream:
+            saving.write_archive(self, stream, include_optimizer)
+
+    def save_weights(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Write a `.weights.h5` file, in Keras 3's layout."""
+        with saving.created(filepath, ".weights.h5", overwrite) as stream:
+            stream.write(saving.as_hdf5(stored_weights.collected(self)[0]))
+
+    def load_weights(
+        self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, by_name: bool = False
+    ) -> None:
+        """From a `.keras` file or any HDF5 file of Keras's. Nothing changes unless all fit.
+
+        skip_mismatch: leave a layer as it is where they do not.
+        by_name: match an HDF5 file's layers by their names, and not by their order. Those that it lacks stay too.
+        """
+        if not self.built:
+            self._as_graph()
+        stored_weights.restore(self, files.read_weights(filepath), by_name=by_name, skips=skip_mismatch)
+
+    def _entry(self) -> dict[str, Any]:
+        entry = super()._entry()
+        if self._is_functional:  # what a subclass adds is not in its config
+            entry |= {
+                "module": "keras.src.models.functional",
+                "class_name": "Functional",
+                "registered_name": "Functional",
+            }
+        elif self._built_for is not None:
+            entry["build_config"] = {"input_shape": as_config(shapes_of(self._built_for))}
+        return entry
+
+    def _stored_name(self) -> str:
+        return "Functional" if self._is_functional and self._given is None else super()._stored_name()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saving.write_archive(self, content := io.BytesIO(), True)
+        return _unpickled, (content.getvalue(),)
+
+
+def _unpickled(content: bytes) -> Any:
+    return model_of(files.read_keras(content))
+
+
+Layer._builtin["Functional"] = Model

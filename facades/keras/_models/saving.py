@@ -1,0 +1,63 @@
+"""Writes Keras 3's files."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+import h5py
+
+from graphkiln._tracing.errors import misuse
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import AlreadyExistsError
+from graphkiln.ir.types import BF16
+from graphkiln.keras._models.stored_weights import collected
+from graphkiln.runtime.files.access import FileAccess
+
+VERSION = "3.16.0"
+"""The Keras whose format this is."""
+
+
+@contextlib.contextmanager
+def created(path: str | os.PathLike[str], suffix: str, overwrites: bool) -> Iterator[BinaryIO]:
+    name = os.path.abspath(path)
+    if not name.endswith(suffix):
+        raise misuse(f"the name must end in {suffix}, got '{path}'. For a SavedModel, use `export`")
+    if not overwrites and os.path.lexists(name):
+        raise AlreadyExistsError(f"{path} exists, and overwrite is False")
+    with FileAccess(writable=[os.path.dirname(os.path.realpath(name))]).create(name) as stream:
+        yield stream
+
+
+def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
+    model._as_graph()
+    entry, (groups, assets) = model._entry(), collected(model)
+    if with_training:
+        model._save_training(entry, groups)
+    try:
+        config = json.dumps(entry)
+    except TypeError as error:
+        raise misuse(f"a layer's config holds what a file cannot: {error}") from None
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("metadata.json", json.dumps({"keras_version": VERSION}))
+        archive.writestr("config.json", config)
+        archive.writestr("model.weights.h5", as_hdf5(groups))
+        for path, content in assets.items():
+            archive.writestr(f"assets/{path}", content)
+
+
+def as_hdf5(groups: Mapping[str, Mapping[str, Array]]) -> bytes:
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        for path, arrays in groups.items():
+            group = file.create_group(path)
+            for name, array in arrays.items():
+                if getattr(array, "dtype", None) == BF16.numpy:  # which HDF5 lacks
+                    group.create_dataset(name, data=array.view("V2")).attrs["dtype"] = "bfloat16"
+                else:
+                    group[name] = array
+    return content.getvalue()

@@ -1,0 +1,45 @@
+"""What a layer needs to know of the call, or the reading of a file, that it is part of."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+
+class _Scope(threading.local):
+    @contextlib.contextmanager
+    def set(self, **changes: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in changes}
+        vars(self).update(changes)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+class _Calling(_Scope):
+    training: bool | None = None
+    compute_dtype: str | None = None
+    """That of the innermost layer that is being called; None outside all."""
+    losses: list[Any] | None = None
+    """Where `add_loss` and the regularizers of activity put theirs, if they are wanted."""
+
+
+class _Reading(_Scope):
+    version: tuple[int, ...] | None = None
+    """Of the Keras that wrote the config that is being read. It may be just (2,) or (3,)."""
+    custom_objects: Mapping[str, Any] = MappingProxyType({})
+    shared: dict[Any, Any] | None = None
+    """The layers made so far, by `shared_object_id`."""
+    weights_follow: bool = False
+    """Then no initializer runs, and a weight takes no memory until a file has shown that it really is that large."""
+
+    @property
+    def is_keras2(self) -> bool:
+        return self.version is not None and self.version < (3,)
+
+
+calling, reading = _Calling(), _Reading()

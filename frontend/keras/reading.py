@@ -1,0 +1,193 @@
+"""Takes a `.keras`, HDF5 or JSON file apart, into a config and weights."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphkiln._formats.file_kinds import is_kind
+from graphkiln._formats.text import as_text, check_expansion
+from graphkiln.frontend.keras.stored import StoredWeights, plain_path
+from graphkiln.frontend.other_formats import reject_other_formats
+from graphkiln.frontend.source import ModelFile, Source
+from graphkiln.ir import limits
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+
+_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", _WEIGHTS, "weights.h5")
+
+
+@dataclass
+class KerasFile(ModelFile):
+    kind: str
+    config: Mapping[str, Any] | None = None
+    """The model's entry, with its `class_name`."""
+    version: tuple[int, ...] = (3,)
+    weights: StoredWeights | None = None
+    training: Mapping[str, Any] | None = None
+    """What the model was compiled with."""
+    live: Any = None
+    """The model in memory that it stands for."""
+
+    @property
+    def format(self) -> str:
+        return self.kind
+
+    @property
+    def is_cacheable(self) -> bool:
+        return self.weights is not None
+
+    takes_keras_options = True
+
+    @staticmethod
+    def parts(path: Path) -> list[Path]:
+        return [path, *_hdf5_beside(path)] if path.suffix.lower() == ".json" else [path]
+
+    def model_config(self) -> Mapping[str, Any]:
+        if self.config is None:
+            raise InvalidArgumentError(
+                f"{self.label}: this file has only weights. Give the model's JSON config (from `model.to_json()`) and "
+                "name this file with weights= or --weights; or build the model with gk.keras and call its load_weights"
+            )
+        return self.config
+
+    def stored_weights(self, named: str | os.PathLike[str] | None) -> StoredWeights:
+        """Those that the user has named, or its own, or those beside it."""
+        if named is None and self.weights is not None:
+            return self.weights
+        if named is None:
+            beside = {file.name.lower(): file for file in _hdf5_beside(self.path)} if self.path else {}
+            usual = (name.format(self.path.stem.lower()) for name in _NAMES_BESIDE if self.path)
+            if (named := next(filter(None, map(beside.get, usual)), None)) is None and len(beside) != 1:
+                found = (
+                    f"any of {', '.join(file.name for file in beside.values())} may be" if beside else "no .h5 file is"
+                )
+                raise NotFoundError(
+                    f"{self.label}: a config has no weights, and {found} beside it; give weights= or --weights"
+                )
+            named = named or next(iter(beside.values()))
+        return read_weights(named)
+
+
+def _hdf5_beside(path: Path) -> list[Path]:
+    return sorted(file for file in path.parent.glob("*") if file.suffix.lower() in (".h5", ".hdf5") and file.is_file())
+
+
+def parse_keras(source: Source) -> KerasFile | None:
+    head, label, path = source.head, source.label, source.path
+    if is_kind(head, "HDF5"):
+        weights, texts = _read_hdf5(source.data, label, source)
+        if not weights.arrays and weights.layers is None and "model_config" not in texts:
+            raise InvalidArgumentError(f"{label}: this HDF5 file holds neither a Keras model nor its weights")
+        config, training = (_json(texts.get(name), label) for name in ("model_config", "training_config"))
+        version = _version(texts.get("keras_version"), texts.get("model_config", ""), label)
+        return KerasFile(label, path, "Keras HDF5", config, version, weights, training)
+    if is_kind(head, "ZIP"):
+        return _parse_archive(source)
+    if is_kind(head, "PYTORCH") or source.first_word()[0] != "{" or '"class_name"' not in (text := source.text or ""):
+        return None
+    if "class_name" not in (config := _json(text, label) or {}):
+        return None
+    return KerasFile(label, path, "Keras JSON", config, _version(config.get("keras_version"), text, label))
+
+
+def _parse_archive(source: Source) -> KerasFile | None:
+    label = source.label
+    try:
+        with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+            members = {item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()}
+            folders = [name.removesuffix(_CONFIG) for name in members if re.fullmatch(rf"([^/]+/)?{_CONFIG}", name)]
+            if not (folder := next(([name] for name in folders if name + _METADATA in members), None)):
+                return None
+            members = {name.removeprefix(folder[0]): item for name, item in members.items()}  # if it was zipped again
+            check_expansion(sum(item.file_size for item in members.values()), _packed_bytes(source), label)
+            content = {name: archive.read(item) for name, item in members.items()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
+        if not is_kind(source.head, "KERAS"):
+            return None
+        raise DataLossError(f"{label}: the .keras archive is damaged or cut short: {error}") from None
+    if _WEIGHTS not in content:
+        raise DataLossError(f"{label}: the archive has no {_WEIGHTS}")
+    weights = _read_hdf5(content.pop(_WEIGHTS), label, source)[0]
+    for name in content:
+        if name.startswith("assets/"):
+            group, _, base = name.removeprefix("assets/").rpartition("/")
+            weights.assets.setdefault(plain_path(group), {})[base] = content[name]
+    texts = [as_text(content[name], label) or "" for name in (_CONFIG, _METADATA)]
+    config, metadata = (_json(text, label) or {} for text in texts)
+    version = _version(metadata.get("keras_version"), texts[0], label)
+    return KerasFile(label, source.path, "Keras archive", config, version, weights, config.get("compile_config"))
+
+
+def _read_hdf5(data: bytes, label: str, source: Source) -> tuple[StoredWeights, dict[str, str]]:
+    from graphkiln.frontend.keras.hdf5 import read_hdf5  # h5py is slow to import
+
+    return read_hdf5(data, label, _packed_bytes(source))
+
+
+def _packed_bytes(source: Source) -> int:
+    """Compression counts once, however many layers of it there are."""
+    is_file = source.path is not None and source.path.is_file()
+    return (
+        source.given.stat().st_size
+        if is_file
+        else len(source.given if isinstance(source.given, bytes) else source.data)
+    )
+
+
+def _json(text: str | None, label: str) -> dict[str, Any] | None:
+    try:
+        value = None if text is None else json.loads(text)
+    except ValueError as error:
+        raise DataLossError(f"{label}: the model's JSON is damaged or cut short: {error}") from None
+    if not isinstance(value, dict | None):
+        raise DataLossError(f"{label}: the model's config is not a JSON object")
+    return value
+
+
+def _version(stated: Any, config: str, label: str) -> tuple[int, ...]:
+    """Keras 3's JSON does not state one. Only Keras 2 writes `batch_input_shape`."""
+    if found := re.match(r"(\d{1,3})\.(\d{1,3})", str(stated)):
+        if int(found[1]) < 2:
+            raise UnimplementedError(f"{label}: Keras {stated} wrote this, and only files of Keras 2.0 on are read")
+        return int(found[1]), int(found[2])
+    return (2,) if '"batch_input_shape"' in config or '"build_input_shape"' in config else (3,)
+
+
+@limits.compiling()
+def read_keras(given: str | os.PathLike[str] | bytes) -> KerasFile:
+    """From a path, or a file's content."""
+    source = Source(given, "<bytes>") if isinstance(given, bytes) else Source(_file_of(Path(given)), os.fsdecode(given))
+    if (file := parse_keras(source)) is None:
+        reject_other_formats(source.data, source.label)
+        raise InvalidArgumentError(f"{source.label}: this is not a Keras file; gk.compile reads TensorFlow's graphs")
+    return file
+
+
+def _file_of(path: Path) -> Path:
+    path = path if path.exists() else path.expanduser()
+    if path.is_dir() and (config := unpacked_config(path)) is None:
+        raise InvalidArgumentError(
+            f"{path}: this folder is not a Keras model. For a SavedModel, use gk.compile or graphkiln.tf"
+        )
+    return config if path.is_dir() and config else path
+
+
+def unpacked_config(folder: Path) -> Path | None:
+    """That of a `.keras` archive that was saved or unpacked as a folder."""
+    return folder / _CONFIG if (folder / _CONFIG).is_file() and (folder / _WEIGHTS).is_file() else None
+
+
+def read_weights(path: str | os.PathLike[str]) -> StoredWeights:
+    file = read_keras(path)
+    if file.weights is None:
+        raise InvalidArgumentError(f"{file.label}: this is a model's config, and not its weights")
+    return file.weights
