@@ -48,12 +48,9 @@ def parse_source(source: Source) -> ModelFile:
 def load_model(given: Any, selection: Selection | None = None, permissions: Permissions | None = None) -> LoadedModel:
     """A module whose `main` computes what is selected."""
     file = read_model(given, split_weights=True)
-    if selection and (selection.weights or selection.custom_objects) and not file.takes_keras_options:
-        raise InvalidArgumentError(
-            f"{file.label}: weights and custom_objects are for Keras models, not a {file.format}"
-        )
+    file.check_options(selection := selection or Selection())
     reader = next(reader for reader in READERS if isinstance(file, reader.file_type))
-    return reader.load(file, selection or Selection(), permissions or Permissions())
+    return reader.load(file, selection, permissions or Permissions())
 
 
 def _model_path(path: Path) -> Path:

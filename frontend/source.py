@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from graphkiln._formats.file_kinds import is_kind
 from graphkiln._formats.text import as_text, decompressed, is_binary, read_file
@@ -73,8 +73,6 @@ class ModelFile:
 
     label: str
     path: Path | None
-    takes_keras_options: ClassVar[bool] = False
-    """Whether `weights` and `custom_objects` mean anything to it."""
 
     @property
     def format(self) -> str:
@@ -84,6 +82,11 @@ class ModelFile:
     def is_cacheable(self) -> bool:
         """Whether loading it reads no more than the cache's key takes in: the file, `variables/` and `assets/`."""
         return False
+
+    def check_options(self, selection: Selection) -> None:
+        """Refuse those that belong to other formats."""
+        if selection.weights or selection.custom_objects:
+            raise InvalidArgumentError(f"{self.label}: weights and custom_objects are only for Keras models")
 
     @staticmethod
     def parts(path: Path) -> list[Path]:

@@ -41,6 +41,8 @@ class Request:
     shapes: Mapping[str, Sequence[int | None] | None] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)
     init: Sequence[str] = ()
+    weights: str | None = None
+    custom_objects: Mapping[str, Any] = field(default_factory=dict)
     prune: bool = False
 
 
@@ -48,6 +50,8 @@ class Request:
 def translate(file: ModelFile, request: Request) -> Module:
     """The raw import. A SavedModel's signatures are a function each, the default one `@main`, unless one is chosen."""
     shapes = {**_shapes(request), **request.shapes}
+    keras_options = {"weights": request.weights, "custom_objects": request.custom_objects}
+    file.check_options(Selection.of(**keras_options))
     if isinstance(file, MlirFile):
         if file.saved and (file.saved.variables or file.saved.files):
             warnings.warn(f"{file.label}: the text leaves out the file's saved variables and assets", stacklevel=2)
@@ -56,8 +60,8 @@ def translate(file: ModelFile, request: Request) -> Module:
             return parse_mlir(file)
         return load_mlir(file, *choices, shapes, request.constants)[0]
     if not isinstance(file, TensorFlowFile):
-        selection = Selection(
-            inputs=request.inputs, outputs=request.outputs, shapes=shapes, constants=request.constants
+        selection = Selection.of(
+            inputs=request.inputs, outputs=request.outputs, shapes=shapes, constants=request.constants, **keras_options
         )
         return load_model(file, selection).module
     graph, meta = select_graph(file, request.tags)

@@ -14,6 +14,7 @@ from graphkiln._options import Options
 from graphkiln.frontend.ports import parse_extents
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import OpError
+from graphkiln.tools.plugins import load_custom_objects
 from graphkiln.tools.readers.tensor_files import literal, read_archive
 
 Command: TypeAlias = Callable[..., None]
@@ -51,6 +52,13 @@ def source_options(command: Command) -> Command:
     @click.option("--shape", multiple=True, metavar="NAME=1,?,3", help="An input's shape; ? is any size.")
     @click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Pin a placeholder to a value.")
     @click.option("--init", multiple=True, metavar="NODE,...", help="Nodes to run once, before the first call.")
+    @click.option("--weights", metavar="FILE", help="The weights of a Keras model.")
+    @click.option(
+        "--custom-objects",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False),
+        help="A Python file of a Keras model's custom layers and functions.",
+    )
     @functools.wraps(command)
     def wrapper(
         signature: str | None,
@@ -58,6 +66,8 @@ def source_options(command: Command) -> Command:
         shape: Iterable[str],
         constant: Iterable[str],
         init: Iterable[str],
+        weights: str | None,
+        custom_objects: Iterable[str],
         **rest: Any,
     ) -> None:
         options = {
@@ -66,6 +76,8 @@ def source_options(command: Command) -> Command:
             "shapes": _shapes(shape),
             "constants": {name: literal(text) for name, text in assignments(constant, "--constant").items()},
             "init": split_names(init),
+            "weights": weights,
+            "custom_objects": load_custom_objects(custom_objects),
         }
         command(options={name: value for name, value in options.items() if value}, **rest)
 

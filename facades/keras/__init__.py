@@ -1,6 +1,18 @@
 """Keras's models and layers, on `gk.ops`. They open Keras's files, and need neither Keras nor TensorFlow."""
 
-from graphkiln.keras import activations, constraints, initializers, layers, models, regularizers, saving
+from graphkiln.keras import (
+    activations,
+    applications,
+    backend,
+    constraints,
+    initializers,
+    layers,
+    models,
+    preprocessing,
+    regularizers,
+    saving,
+    utils,
+)
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._models.model import Model
 from graphkiln.keras._models.sequential import Sequential
@@ -8,6 +20,20 @@ from graphkiln.keras._symbolic import KerasTensor
 from graphkiln.keras.layers._inputs import Input
 
 __all__ = [
-    "Input", "KerasTensor", "Layer", "Model", "Sequential", "activations", "constraints", "initializers", "layers",
-    "models", "regularizers", "saving",
+    "Input",
+    "KerasTensor",
+    "Layer",
+    "Model",
+    "Sequential",
+    "activations",
+    "applications",
+    "backend",
+    "constraints",
+    "initializers",
+    "layers",
+    "models",
+    "preprocessing",
+    "regularizers",
+    "saving",
+    "utils",
 ]  # fmt: skip

@@ -64,6 +64,11 @@ def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[No
         yield
 
 
+def get_custom_objects() -> dict[str, Any]:
+    """Those that any config may name. The dict may be changed."""
+    return registered
+
+
 def register_keras_serializable(package: str = "Custom", name: str | None = None) -> Callable[[Any], Any]:
     """Decorator for a class or a function that any config may name from now on."""
 

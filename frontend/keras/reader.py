@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import pkgutil
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
-from graphkiln.frontend.keras.reading import KerasFile, parse_keras, read_keras
+from graphkiln.frontend.keras import live
+from graphkiln.frontend.keras.reading import KerasFile, parse_keras
 from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
 from graphkiln.frontend.source import Reader, Source
+from graphkiln.frontend.tensorflow import reader as tensorflow
+from graphkiln.ir.errors import UnimplementedError
 
 
 def _parse(source: Source) -> KerasFile | None:
-    model = source.given
-    if not all(hasattr(model, name) for name in ("get_layer", "predict", "save")):
-        return parse_keras(source)
-    label = f"the Keras model '{model.name}'"
-    if hasattr(model, "_as_graph"):
-        return KerasFile(label, None, "Keras model", live=model)
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(path := str(Path(folder, "model.keras")))
-        return replace(read_keras(path), label=label, path=None, kind="Keras model", live=model)
+    return live.as_file(source.given) if live.is_keras_model(source.given) else parse_keras(source)
 
 
 def _load(file: KerasFile, selection: Selection, permissions: Permissions) -> LoadedModel:
-    loaded: LoadedModel = pkgutil.resolve_name("graphkiln.keras._models.lowering:load")(file, selection)
+    try:
+        loaded: LoadedModel = pkgutil.resolve_name("graphkiln.keras._models.lowering:load")(file, selection)
+    except UnimplementedError:
+        if selection.weights or selection.custom_objects or (traced := live.traced_by_tensorflow(file)) is None:
+            raise
+        graph_def, inputs, outputs = traced
+        free = [name for name in inputs if name not in selection.constants]
+        chosen = replace(selection, inputs=selection.inputs or free, outputs=selection.outputs or outputs)
+        graph = tensorflow.READER.parse(Source(graph_def, file.label))
+        return tensorflow.READER.load(graph, chosen, permissions)
     return loaded
 
 

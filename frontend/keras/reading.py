@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln._formats.file_kinds import is_kind
-from graphkiln._formats.text import as_text, check_expansion
+from graphkiln._formats.text import as_text, check_expansion, is_binary
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.frontend.other_formats import reject_other_formats
+from graphkiln.frontend.selection import Selection
 from graphkiln.frontend.source import ModelFile, Source
 from graphkiln.ir import limits
-from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 
 _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 _NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", _WEIGHTS, "weights.h5")
@@ -35,7 +36,7 @@ class KerasFile(ModelFile):
     training: Mapping[str, Any] | None = None
     """What the model was compiled with."""
     live: Any = None
-    """The model in memory that it stands for."""
+    """The model in memory that it stands for: Keras's own, or one of `gk.keras`."""
 
     @property
     def format(self) -> str:
@@ -45,7 +46,14 @@ class KerasFile(ModelFile):
     def is_cacheable(self) -> bool:
         return self.weights is not None
 
-    takes_keras_options = True
+    def check_options(self, selection: Selection) -> None:
+        if (
+            selection.signature not in (None, "serving_default")
+            or selection.tags
+            or selection.init
+            or selection.targets
+        ):
+            raise InvalidArgumentError(f"{self.label}: a Keras model has no signatures, tags or nodes to run by name")
 
     @staticmethod
     def parts(path: Path) -> list[Path]:
@@ -81,6 +89,14 @@ def _hdf5_beside(path: Path) -> list[Path]:
     return sorted(file for file in path.parent.glob("*") if file.suffix.lower() in (".h5", ".hdf5") and file.is_file())
 
 
+def is_keras_config(path: Path) -> bool:
+    """Rather than labels, or other JSON that lies beside a model."""
+    try:
+        return _parse_json(Source(path, str(path))) is not None
+    except OpError:
+        return False
+
+
 def parse_keras(source: Source) -> KerasFile | None:
     head, label, path = source.head, source.label, source.path
     if is_kind(head, "HDF5"):
@@ -90,13 +106,17 @@ def parse_keras(source: Source) -> KerasFile | None:
         config, training = (_json(texts.get(name), label) for name in ("model_config", "training_config"))
         version = _version(texts.get("keras_version"), texts.get("model_config", ""), label)
         return KerasFile(label, path, "Keras HDF5", config, version, weights, training)
-    if is_kind(head, "ZIP"):
-        return _parse_archive(source)
-    if is_kind(head, "PYTORCH") or source.first_word()[0] != "{" or '"class_name"' not in (text := source.text or ""):
+    return _parse_archive(source) if is_kind(head, "ZIP") else _parse_json(source)
+
+
+def _parse_json(source: Source) -> KerasFile | None:
+    """A binary file is left unread, since it may be large."""
+    if is_binary(source.head) or source.first_word()[0] != "{" or '"class_name"' not in (text := source.text or ""):
         return None
-    if "class_name" not in (config := _json(text, label) or {}):
+    if not (config := _json(text, source.label) or {}).keys() >= {"class_name", "config"}:
         return None
-    return KerasFile(label, path, "Keras JSON", config, _version(config.get("keras_version"), text, label))
+    version = _version(config.get("keras_version"), text, source.label)
+    return KerasFile(source.label, source.path, "Keras JSON", config, version)
 
 
 def _parse_archive(source: Source) -> KerasFile | None:

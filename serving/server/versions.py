@@ -6,12 +6,15 @@ import contextlib
 import os
 from pathlib import Path
 
+from graphkiln.frontend.keras.reading import KerasFile, is_keras_config
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 
 LONE_VERSION = 1
 """The number of a model that is served from its own path."""
 
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".pb.gz", ".pbtxt.gz", ".meta", ".mlir", ".kiln")
+_KINDS = (_MODEL_SUFFIXES, (".keras",), (".json",), (".h5", ".hdf5"))
+"""Only the first kind that a folder has counts: beside a config lie its weights, and beside a graph its source."""
 
 
 def find_versions(base_path: Path) -> dict[int, Path]:
@@ -42,15 +45,17 @@ def model_in(path: Path) -> Path:
 
 
 def _model_files(folder: Path) -> list[Path]:
-    files = sorted(folder.glob("[!.]*"))
-    return [file for file in files if file.name.lower().endswith(_MODEL_SUFFIXES) and file.is_file()]
+    files = [file for file in sorted(folder.glob("[!.]*")) if file.is_file()]
+    files = [file for file in files if file.suffix.lower() != ".json" or is_keras_config(file)]
+    by_kind = ([file for file in files if file.name.lower().endswith(suffixes)] for suffixes in _KINDS)
+    return next(filter(None, by_kind), [])
 
 
 def stamp_of(path: Path) -> frozenset[tuple[str, int, int]]:
     """Changes when any of a version's files does, as while it is being copied."""
-    files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [str(path)]
+    files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
     found = set()
-    for file in files:
+    for file in files or map(str, KerasFile.parts(path)):
         with contextlib.suppress(OSError):
             status = os.stat(file)
             found.add((file, status.st_size, status.st_ctime_ns))

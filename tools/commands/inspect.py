@@ -12,6 +12,7 @@ import click
 
 from graphkiln._amp import Amp
 from graphkiln.dialects.tf import dtypes
+from graphkiln.frontend.keras.reading import KerasFile
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.types import STRING, format_shape
 from graphkiln.tools.diagnostics import printable
@@ -65,8 +66,9 @@ def _report(found: Survey, model: str) -> Iterator[str]:
             name + " (shown)" * (name == found.signature and len(found.signatures) > 1) for name in found.signatures
         )
         yield f"Signatures: {', '.join(listed)}"
+    is_guess = not (found.signature or "outputs" in found.options or isinstance(found.file, KerasFile))
     yield from _ports("Inputs", found.inputs)
-    yield from _ports("Outputs" if found.signature or "outputs" in found.options else "Likely outputs", found.outputs)
+    yield from _ports("Likely outputs" if is_guess else "Outputs", found.outputs)
     counts, constants = found.op_counts(), found.constants()
     total = "" if found.nodes_in_file is None else f" needed, of {found.nodes_in_file:,} in the file"
     yield f"\nOps: {counts.total():,}{total}"
@@ -114,8 +116,11 @@ def _run_line(found: Survey, model: str) -> Iterator[str]:
         yield from ("--shape", f"{name}={extents}")
     for name, value in options.get("constants", {}).items():
         yield from ("--constant", f"{name}={json.dumps(value)}")
-    if "signature" in options:
-        yield from ("--signature", options["signature"])
+    for option in ("signature", "weights"):
+        if option in options:
+            yield from (f"--{option}", options[option])
+    for file in click.get_current_context().params["custom_objects"]:
+        yield from ("--custom-objects", file)
     for option, flag in (("tags", "--tags"), ("outputs", "--output"), ("init", "--init")):
         if option in options:
             yield from (flag, ",".join(options[option]))

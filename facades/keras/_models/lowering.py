@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphkiln import ops
@@ -28,11 +29,9 @@ from graphkiln.keras._symbolic import KerasTensor
 
 def load(file: KerasFile, selection: Selection) -> LoadedModel:
     """Any of the model's own layers may be an output, or an input, by its name."""
-    if selection.signature not in (None, "serving_default") or selection.tags or selection.init or selection.targets:
-        raise InvalidArgumentError(f"{file.label}: a Keras model has no signatures, tags or nodes to run by name")
-    model = file.live if isinstance(file.live, Network) else None
-    model = model or model_of(file, selection.custom_objects, selection.weights, with_training=False)
-    graph, inputs, outputs = _selected(model, selection)
+    if selection.state == "all":  # a session opens
+        selection = replace(selection, inputs=None, outputs=None)
+    graph, inputs, outputs = _selected(_model(file, selection), selection)
     ports = [port for name, x in inputs.items() for port in _ports(name, x.type_spec)]
     types = [port.type for port in ports]
     for name, extents in selection.shapes.items():
@@ -58,6 +57,17 @@ def load(file: KerasFile, selection: Selection) -> LoadedModel:
     results = [Port(name, canonical_name(name), y.tensor_type) for name, y in zip(names, module.main.results)]
     module.main.attrs[ENTRY_FUNCTION] = {"inputs": ",".join(port.name for port in free), "outputs": ",".join(names)}
     return LoadedModel(module, free, results, file.format)
+
+
+def _model(file: KerasFile, selection: Selection) -> Network:
+    """It stays with the file, so that all of a session's functions have the same state."""
+    if isinstance(file.live, Network) and not selection.weights:
+        return file.live
+    if file.config is None and file.live is not None:
+        raise InvalidArgumentError(f"{file.label} is in memory, so it takes no weights=; call its load_weights")
+    model: Network = model_of(file, selection.custom_objects, selection.weights, with_training=False)
+    file.live = file.live if selection.weights else model
+    return model
 
 
 def _selected(model: Network, selection: Selection) -> tuple[Graph, dict[str, KerasTensor], list[str]]:
