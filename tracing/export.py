@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from google.protobuf import text_format
 
@@ -23,7 +23,15 @@ from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, MAP, WATCH
 from graphkiln.dialects.tf.graph import ENTRY_FUNCTION
 from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.frontend.export import graph_def as exporter
-from graphkiln.frontend.export.saved_model import ExportedVariable, SavedSignature, holds_model, write_saved_model
+from graphkiln.frontend.export.saved_model import (
+    PREDICT,
+    ExportedVariable,
+    SavedCall,
+    SavedGraph,
+    SavedSignature,
+    holds_model,
+    write_saved_model,
+)
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import AlreadyExistsError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
@@ -34,6 +42,29 @@ from graphkiln.runtime.locks import COMPILING
 
 if TYPE_CHECKING:
     from graphkiln._tracing.concrete import ConcreteFunction
+
+
+class Call(NamedTuple):
+    """A function of a signature, with the names of its flat inputs and outputs."""
+
+    function: ConcreteFunction
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+class Signature(NamedTuple):
+    """As a `SavedSignature`, of traced functions."""
+
+    calls: Sequence[Call]
+    outputs: Sequence[str]
+    method: str = PREDICT
+    train_op: str | None = None
+
+
+class MetaGraph(NamedTuple):
+    tags: Sequence[str]
+    signatures: Mapping[str, Signature]
+    step: Variable | None = None
 
 
 def _concrete(function: Any) -> ConcreteFunction:
@@ -125,33 +156,58 @@ def export_saved_model(
     """
     if isinstance(signatures, str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise misuse("export_saved_model takes the functions first, and then the path of a folder")
-    _check_replacing(Path(path), overwrite)
+    check_replacing(Path(path), overwrite)
     given = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     if not given or not all(isinstance(key, str) and key for key in given):
         raise misuse(f"signatures must have at least one function, and a name for each, got {list(given)}")
-    functions = {key: _concrete(function) for key, function in given.items()}
-    variables = {v._key.name: v for function in functions.values() for v in function.variables}
-    library, saved = Module(), {}
+    whole = {key: _whole_signature(key, _concrete(function)) for key, function in given.items()}
+    export_graphs([MetaGraph([tags] if isinstance(tags, str) else list(tags), whole)], Path(path))
+
+
+def _whole_signature(key: str, function: ConcreteFunction) -> Signature:
+    if not function.outputs:
+        raise misuse(
+            f"the signature '{key}' returns nothing, so nothing could run it; return a tensor, such as the loss"
+        )
+    outputs = _output_keys(function._structure)
+    return Signature([Call(function, [spec.name or "" for spec in function.inputs], outputs)], outputs)
+
+
+def export_graphs(graphs: Sequence[MetaGraph], folder: Path) -> None:
+    """Write a SavedModel whose graphs share one checkpoint."""
+    calls = [call for graph in graphs for signature in graph.signatures.values() for call in signature.calls]
+    steps = [graph.step for graph in graphs if graph.step is not None]
+    variables = {v._key.name: v for v in (*(v for call in calls for v in call.function.variables), *steps)}
     with COMPILING:
-        for key, function in functions.items():
-            if not function.outputs:
-                raise misuse(
-                    f"the signature '{key}' returns nothing, so nothing could run it; return a tensor, such as the loss"
-                )
+        values = [ExportedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
+        write_saved_model(folder, [_saved_graph(graph, variables) for graph in graphs], values)
+
+
+def _saved_graph(graph: MetaGraph, variables: Mapping[str, Variable]) -> SavedGraph:
+    library, positions = Module(), {name: position for position, name in enumerate(variables)}
+    added: dict[ConcreteFunction, tuple[str, list[int]]] = {}
+
+    def saved_call(key: str, call: Call) -> SavedCall:
+        if (function := call.function) not in added:
             module = _as_tensorflow(function)
             used = _take_handles(module, variables)
             traced = as_traced(module, key)
             library.functions |= {traced.function.name: traced.function, **traced.callees}
-            inputs = {spec.name or "": type_of(spec) for spec in function.inputs}
-            outputs = dict(zip(_output_keys(function._structure), map(type_of, function.outputs)))
-            saved[key] = SavedSignature(
-                traced.function.name, inputs, outputs, [list(variables).index(name) for name in used]
-            )
-        values = [ExportedVariable(v.name, type_of(v._spec), v._stored(), v.trainable) for v in variables.values()]
-        write_saved_model(Path(path), library, saved, values, [tags] if isinstance(tags, str) else list(tags))
+            added[function] = traced.function.name, [positions[name] for name in used]
+        inputs = dict(zip(call.inputs, map(type_of, function.inputs), strict=True))
+        outputs = dict(zip(call.outputs, map(type_of, function.outputs), strict=True))
+        return SavedCall(added[function][0], inputs, outputs, added[function][1])
+
+    signatures = {
+        key: SavedSignature(
+            [saved_call(key, call) for call in given.calls], given.outputs, given.method, given.train_op
+        )
+        for key, given in graph.signatures.items()
+    }
+    return SavedGraph(graph.tags, library, signatures, None if graph.step is None else positions[graph.step._key.name])
 
 
-def _check_replacing(folder: Path, overwrite: bool | None) -> None:
+def check_replacing(folder: Path, overwrite: bool | None) -> None:
     if overwrite or not holds_model(folder):
         return
     advice = "Pass overwrite=True to replace it, or export all the signatures in one call, as a dict"

@@ -21,7 +21,8 @@ from graphkiln.runtime.files.access import FileAccess, reporting
 from graphkiln.runtime.files.checkpoints.reading import data_file
 from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 
-_PREDICT = "tensorflow/serving/predict"
+PREDICT = "tensorflow/serving/predict"
+_TRAIN_OP = "__saved_model_train_op"
 _CHECKPOINT_V2 = 2
 _MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "variables/variables.index", "variables/variables.data-*-of-*")
@@ -34,7 +35,7 @@ class ExportedVariable(NamedTuple):
     trainable: bool
 
 
-class SavedSignature(NamedTuple):
+class SavedCall(NamedTuple):
     """The `function` of the library takes `inputs`, then a handle for each of `variables`, which are positions."""
 
     function: str
@@ -43,39 +44,65 @@ class SavedSignature(NamedTuple):
     variables: Sequence[int]
 
 
+class SavedSignature(NamedTuple):
+    """A call's input is the output of that name of an earlier call, or else an input of the signature.
+
+    A session runs only the calls that its fetches need. `train_op` names the output that stands for the graph's.
+    """
+
+    calls: Sequence[SavedCall]
+    outputs: Sequence[str]
+    method: str = PREDICT
+    train_op: str | None = None
+
+
+class SavedGraph(NamedTuple):
+    """A MetaGraph. `step` is the position of the variable that counts the steps of training."""
+
+    tags: Sequence[str]
+    library: Module
+    signatures: Mapping[str, SavedSignature]
+    step: int | None = None
+
+
 def holds_model(folder: Path) -> bool:
     return any(os.path.exists(folder / name) for name in _MODEL_FILES)
 
 
-def write_saved_model(
-    folder: Path,
-    library: Module,
-    signatures: Mapping[str, SavedSignature],
-    variables: Sequence[ExportedVariable],
-    tags: Sequence[str],
-) -> None:
+def write_saved_model(folder: Path, graphs: Sequence[SavedGraph], variables: Sequence[ExportedVariable]) -> None:
     """The model's file comes last, so that a server that watches the folder never finds it without its variables."""
-    model = message_class("SavedModel")(saved_model_schema_version=1)
-    meta = model.meta_graphs.add()
-    meta.meta_info_def.tags.extend(tags)
-    meta.meta_info_def.stripped_default_attrs = True
-    for signature in signatures.values():
-        library.function(signature.function).attrs[RESULTS_WAIT] = True
-    meta.graph_def.CopyFrom(export_graph_def(library, strip_defaults=True))
-    graph = _Graph(meta)
-    handles = graph.add_variables(variables)
-    for key, signature in signatures.items():
-        graph.add_signature(key, signature, [handles[position] for position in signature.variables])
+    model, keys = message_class("SavedModel")(saved_model_schema_version=1), NodeNames()
+    variables = [variable._replace(name=keys.claim(variable.name)) for variable in variables]
+    for graph in graphs:
+        _write_graph(model.meta_graphs.add(), graph, variables)
     files = FileAccess(writable=[str(folder)])
     with reporting(str(folder)):
         os.makedirs(folder / "variables", exist_ok=True)
     prefix, written = str(folder / "variables" / "variables"), [folder / "saved_model.pb"]
     if variables:
-        write_checkpoint(prefix, {name: v.value for name, v in zip(handles, variables)}, files)
+        write_checkpoint(prefix, {v.name: v.value for v in variables}, files)
         written += [Path(f"{prefix}.index"), Path(data_file(prefix, 0, 1))]
     with files.create(str(written[0])) as stream:
         stream.write(model.SerializeToString(deterministic=True))
     _remove_earlier_model(folder, written)
+
+
+def _write_graph(meta: Proto, saved: SavedGraph, variables: Sequence[ExportedVariable]) -> None:
+    """It restores only the variables that it uses, so a server does not hold the state of an optimizer."""
+    meta.meta_info_def.tags.extend(saved.tags)
+    meta.meta_info_def.stripped_default_attrs = True
+    calls = [call for signature in saved.signatures.values() for call in signature.calls]
+    for call in calls:
+        saved.library.function(call.function).attrs[RESULTS_WAIT] = True
+    meta.graph_def.CopyFrom(export_graph_def(saved.library, strip_defaults=True))
+    used = sorted(n for n in {saved.step, *(n for call in calls for n in call.variables)} if n is not None)
+    graph = _Graph(meta)
+    handles = dict(zip(used, graph.add_variables([variables[position] for position in used])))
+    if saved.step is not None:
+        entry = meta.collection_def["variables"].bytes_list.value[used.index(saved.step)]
+        meta.collection_def["global_step"].bytes_list.value.append(entry)
+    for key, signature in saved.signatures.items():
+        graph.add_signature(key, signature, handles)
 
 
 def _remove_earlier_model(folder: Path, kept: Sequence[Path]) -> None:
@@ -136,23 +163,35 @@ class _Graph:
         saver.restore_op_name = self._node("save/restore_all", "NoOp", *(f"^{assign}" for assign in assigns))
         return handles
 
-    def add_signature(self, key: str, signature: SavedSignature, handles: Sequence[str]) -> None:
-        inputs = {
-            name: self._node(f"{key}_{name}", "Placeholder", dtype=type_.dtype, shape=PartialShape(type_.shape))
-            for name, type_ in signature.inputs.items()
-        }
-        call = self._node(
-            key, "StatefulPartitionedCall", *inputs.values(), *handles, f=FunctionRef(signature.function),
-            Tin=(*(type_.dtype for type_ in signature.inputs.values()), *[dtypes.RESOURCE] * len(handles)),
-            Tout=tuple(type_.dtype for type_ in signature.outputs.values()),
-            _output_shapes=tuple(PartialShape(type_.shape) for type_ in signature.outputs.values()),
-        )  # fmt: skip
+    def add_signature(self, key: str, signature: SavedSignature, handles: Mapping[int, str]) -> None:
         proto = self._meta.signature_def[key]
-        proto.method_name = _PREDICT
-        for name, type_ in signature.inputs.items():
-            _describe(proto.inputs[name], f"{inputs[name]}:0", type_)
-        for position, (name, type_) in enumerate(signature.outputs.items()):
-            _describe(proto.outputs[name], f"{call}:{position}", type_)
+        proto.method_name = signature.method
+        made: dict[str, tuple[str, TensorType]] = {}
+        fed: dict[str, str] = {}
+        for call in signature.calls:
+            for name, type_ in call.inputs.items():
+                if name not in made and name not in fed:
+                    shape = PartialShape(type_.shape)
+                    fed[name] = self._node(f"{key}_{name}", "Placeholder", dtype=type_.dtype, shape=shape)
+                    _describe(proto.inputs[name], f"{fed[name]}:0", type_)
+            inputs = [made[name][0] if name in made else fed[name] for name in call.inputs]
+            node = self._call(key, call, inputs, [handles[position] for position in call.variables])
+            made |= {name: (f"{node}:{n}", type_) for n, (name, type_) in enumerate(call.outputs.items())}
+        for name in signature.outputs:
+            _describe(proto.outputs[name], *made[name])
+        if signature.train_op is not None:
+            train = self._meta.signature_def[_TRAIN_OP]
+            _describe(train.outputs[_TRAIN_OP], *made[signature.train_op])
+            for name, info in proto.inputs.items():  # TensorFlow 2 makes a function of it, and fails without them
+                train.inputs[name].CopyFrom(info)
+
+    def _call(self, name: str, call: SavedCall, inputs: Sequence[str], handles: Sequence[str]) -> str:
+        return self._node(
+            name, "StatefulPartitionedCall", *inputs, *handles, f=FunctionRef(call.function),
+            Tin=(*(type_.dtype for type_ in call.inputs.values()), *[dtypes.RESOURCE] * len(handles)),
+            Tout=tuple(type_.dtype for type_ in call.outputs.values()),
+            _output_shapes=tuple(PartialShape(type_.shape) for type_ in call.outputs.values()),
+        )  # fmt: skip
 
 
 def _describe(info: Proto, tensor: str, type_: TensorType) -> None:

@@ -3,6 +3,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import compat, ops
+from graphkiln._formats.schema import message_class
+from graphkiln._tracing.export import Call, MetaGraph, Signature, export_graphs
 from support.traced_programs import PROGRAMS
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
@@ -193,3 +195,21 @@ def test_nothing_of_a_replaced_model_is_left(tmp_path, has_variables):
     gk.export_saved_model(gk.function(lambda x: x + (w if has_variables else 1), vector), tmp_path, overwrite=True)
     checkpoint = {"variables.index", "variables.data-00000-of-00001"} if has_variables else set()
     assert {file.name for file in tmp_path.rglob("*") if file.is_file()} == {"saved_model.pb", "notes.txt", *checkpoint}
+
+
+def test_graphs_share_a_checkpoint_and_only_the_train_op_trains(tmp_path):
+    w, step = gk.Variable(3.0, name="w"), gk.Variable(0, name="step")
+    scalar = [gk.TensorSpec([])]
+    forward = Call(gk.function(lambda x: x * w, scalar).get_concrete_function(), ["x"], ["y"])
+    update = gk.function(lambda y: (w.assign(y), step.assign_add(1))[1], scalar).get_concrete_function()
+    train = Signature([forward, Call(update, ["y"], ["step"])], ["y"], train_op="step")
+    serve = MetaGraph(["serve"], {"serving_default": Signature([forward], ["y"])})
+    export_graphs([serve, MetaGraph(["train"], {"train": train}, step)], tmp_path)
+    assert gk.compile(tmp_path)(np.float32(2)) == 6
+    metas = message_class("SavedModel").FromString((tmp_path / "saved_model.pb").read_bytes()).meta_graphs
+    assert [len(meta.collection_def["variables"].bytes_list.value) for meta in metas] == [1, 2]
+    signatures, session = metas[1].signature_def, gk.Session(tmp_path, tags=["train"])
+    y, feeds = signatures["train"].outputs["y"].name, {signatures["train"].inputs["x"].name: 2.0}
+    train_op = signatures["__saved_model_train_op"].outputs["__saved_model_train_op"].name
+    assert [session.run(y, feeds) for _ in range(2)] == [6, 6]
+    assert [session.run([y, train_op], feeds) for _ in range(2)] == [[6, 1], [12, 2]]
