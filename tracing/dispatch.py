@@ -31,7 +31,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Any:
     if is_recorded(value) and trace is None:
         return value
     if isinstance(value, Operand):
-        return value.read_value() if hasattr(value, "read_value") else as_tensor(np.asarray(value))
+        return as_tensor(value.read_value() if hasattr(value, "read_value") else np.asarray(value))
     if holds_tensors(value):
         return apply("Pack", [as_tensor(item, natural_dtype(value)) for item in value])
     array = as_array(value, dtype)
