@@ -145,7 +145,8 @@ def test_assertions(name, good, bad):
 
 
 def test_ops_are_pickled_and_named_by_position():
-    for module in (ops, ops.nn, ops.linalg, ops.signal, ops.image, ops.strings, ops.random, ops.debugging):
+    families = (ops.nn, ops.linalg, ops.signal, ops.image, ops.strings, ops.random, ops.debugging, ops.io, ops.audio)
+    for module in (ops, *families):
         for function in filter(callable, (getattr(module, name) for name in module.__all__)):
             assert pickle.loads(pickle.dumps(function)) is function
     f = gk.function(lambda x: ops.exp(ops.add(x, x, "twice")), [gk.TensorSpec([])])

@@ -17,8 +17,10 @@ from graphkiln.ops import (
     _control,
     _making,
     _sequences,
+    audio,
     debugging,
     image,
+    io,
     linalg,
     math,
     nn,
@@ -46,9 +48,10 @@ __all__ += _control.__all__
 __all__ += _making.__all__
 __all__ += _sequences.__all__
 __all__ += math.__all__
-__all__ += ["TensorShape", "as_dtype", "as_string", "debugging"]
+__all__ += ["TensorShape", "as_dtype", "as_string", "audio", "debugging", "io"]
 
-for _module in (_arranging, _control, _making, _sequences, math, debugging, image, linalg, nn, random, signal, strings):
+_FAMILIES = (math, audio, debugging, io, image, linalg, nn, random, signal, strings)
+for _module in (_arranging, _control, _making, _sequences, *_FAMILIES):
     _publish(_module)
 
 

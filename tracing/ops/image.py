@@ -11,16 +11,26 @@ from graphkiln._tracing.dispatch import apply, apply_all, as_tensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import Tensor, dtype_of, extents, fixed, moved, op, rank_of
 from graphkiln.ir.types import F32
-from graphkiln.ops import math
+from graphkiln.ops import math, raw
 from graphkiln.ops._arranging import concat, pad, reshape, reverse
 from graphkiln.ops._making import cast, ensure_shape
 from graphkiln.ops._sequences import map_fn
+from graphkiln.ops.io import decode_bmp, decode_gif, decode_image, decode_jpeg, decode_png, encode_jpeg, encode_png
 
 __all__ = [
+    "ResizeMethod",
     "adjust_contrast",
+    "combined_non_max_suppression",
     "convert_image_dtype",
     "crop_and_resize",
     "crop_to_bounding_box",
+    "decode_bmp",
+    "decode_gif",
+    "decode_image",
+    "decode_jpeg",
+    "decode_png",
+    "encode_jpeg",
+    "encode_png",
     "extract_patches",
     "flip_left_right",
     "flip_up_down",
@@ -32,6 +42,8 @@ __all__ = [
     "pad_to_bounding_box",
     "per_image_standardization",
     "resize",
+    "resize_with_crop_or_pad",
+    "resize_with_pad",
     "rgb_to_grayscale",
     "rgb_to_hsv",
     "rot90",
@@ -53,6 +65,10 @@ hsv_to_rgb = op(lambda images: apply("HSVToRGB", images))
 adjust_contrast = op(lambda images, contrast_factor: apply("AdjustContrastv2", images, contrast_factor))
 flip_left_right = op(lambda image: reverse(image, [-2]))
 flip_up_down = op(lambda image: reverse(image, [-3]))
+
+
+class ResizeMethod:
+    BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = _RESIZERS
 
 
 def _batch_axes(x: Tensor) -> int:
@@ -163,6 +179,34 @@ def resize(
 
 
 @op
+def resize_with_pad(
+    image: Tensor, target_height: Tensor, target_width: Tensor, method: str = "bilinear", antialias: bool = False
+) -> Tensor:
+    x = as_tensor(image)
+    own, target = cast(extents(x)[-3:-1], F32), cast([target_height, target_width], F32)
+    fitted = math.realdiv(own, math.reduce_max(math.realdiv(own, target)))
+    offsets = cast(math.maximum(math.floor(math.realdiv(math.subtract(target, fitted), 2)), 0), np.int32)
+    resized = resize(x, cast(math.floor(fitted), np.int32), method, antialias=antialias)
+    padded = pad_to_bounding_box(resized, offsets[0], offsets[1], target_height, target_width)
+    return _of_size(padded, target_height, target_width)
+
+
+@op
+def resize_with_crop_or_pad(image: Tensor, target_height: Tensor, target_width: Tensor) -> Tensor:
+    x = as_tensor(image)
+    own, target = as_tensor(extents(x)[-3:-1]), as_tensor([target_height, target_width])
+    kept = math.minimum(own, target)
+    start, offsets = (math.floordiv(math.subtract(whole, kept), 2) for whole in (own, target))
+    cropped = crop_to_bounding_box(x, start[0], start[1], kept[0], kept[1])
+    padded = pad_to_bounding_box(cropped, offsets[0], offsets[1], target_height, target_width)
+    return _of_size(padded, target_height, target_width)
+
+
+def _of_size(x: Tensor, *size: Tensor) -> Tensor:
+    return ensure_shape(x, [*[None] * _batch_axes(x), *(n if isinstance(n, int) else None for n in size), None])
+
+
+@op
 def crop_and_resize(
     image: Tensor,
     boxes: Tensor,
@@ -191,6 +235,16 @@ def non_max_suppression(
 ) -> Tensor:
     limits = (as_tensor(limit, F32) for limit in (iou_threshold, score_threshold))
     return apply("NonMaxSuppressionV3", as_tensor(boxes, F32), as_tensor(scores, F32), max_output_size, *limits)
+
+
+@op
+def combined_non_max_suppression(
+    boxes: Tensor, scores: Tensor, max_output_size_per_class: Tensor, max_total_size: Tensor,
+    iou_threshold: Tensor = 0.5, score_threshold: Tensor = -np.inf, pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> Any:  # fmt: skip
+    limits = max_output_size_per_class, max_total_size, iou_threshold, score_threshold
+    return raw.CombinedNonMaxSuppression(boxes, scores, *limits, pad_per_class=pad_per_class, clip_boxes=clip_boxes)
 
 
 @op
