@@ -63,7 +63,36 @@ _MESSAGES = {
     "OpDeprecation": "version:int32=1 explanation:string=2",
     "SavedModel": "saved_model_schema_version:int64=1 meta_graphs:*MetaGraphDef=2",
     "MetaGraphDef": """meta_info_def:MetaInfoDef=1 graph_def:GraphDef=2 saver_def:SaverDef=3
-        collection_def:string>CollectionDef=4 signature_def:string>SignatureDef=5 asset_file_def:*AssetFileDef=6""",
+        collection_def:string>CollectionDef=4 signature_def:string>SignatureDef=5 asset_file_def:*AssetFileDef=6
+        object_graph_def:SavedObjectGraph=7""",
+    "SavedObjectGraph": "nodes:*SavedObject=1 concrete_functions:string>SavedConcreteFunction=2",
+    "SavedObject": """children:*ObjectReference=1 slot_variables:*SlotVariableReference=3 user_object:|SavedUserObject=4
+        asset:|SavedAsset=5 function:|SavedFunction=6 variable:|SavedVariable=7
+        bare_concrete_function:|SavedBareConcreteFunction=8 constant:|SavedConstant=9 resource:|SavedResource=10""",
+    "ObjectReference": "node_id:int32=1 local_name:string=2",
+    "SlotVariableReference": "original_variable_node_id:int32=1 slot_name:string=2 slot_variable_node_id:int32=3",
+    "SavedUserObject": "identifier:string=1",
+    "SavedAsset": "asset_file_def_index:int32=1",
+    "SavedFunction": "concrete_functions:*string=1 function_spec:FunctionSpec=2",
+    "SavedVariable": "dtype:DataType=1 shape:TensorShapeProto=2 trainable:bool=3 name:string=6",
+    "SavedBareConcreteFunction": "concrete_function_name:string=1 function_spec:FunctionSpec=4",
+    "SavedConstant": "operation:string=1",
+    "SavedResource": "device:string=1",
+    "SavedConcreteFunction": """bound_inputs:*int32=2 canonicalized_input_signature:StructuredValue=3
+        output_signature:StructuredValue=4""",
+    "FunctionSpec": "fullargspec:StructuredValue=1 is_method:bool=2",
+    "StructuredValue": """none_value:|StructuredList=1 float64_value:|double=11 int64_value:|sint64=12
+        string_value:|string=13 bool_value:|bool=14 tensor_shape_value:|TensorShapeProto=31
+        tensor_dtype_value:|DataType=32 tensor_spec_value:|TensorSpecProto=33 type_spec_value:|StructuredSpec=34
+        bounded_tensor_spec_value:|TensorSpecProto=35 list_value:|StructuredList=51 tuple_value:|StructuredList=52
+        dict_value:|DictValue=53 named_tuple_value:|NamedTupleValue=54 tensor_value:|TensorProto=55
+        numpy_value:|TensorProto=56""",
+    "StructuredList": "values:*StructuredValue=1",
+    "StructuredSpec": "type_spec_class:TypeSpecClass=1 type_state:StructuredValue=2 type_spec_class_name:string=3",
+    "DictValue": "fields:string>StructuredValue=1",
+    "NamedTupleValue": "name:string=1 values:*PairValue=2",
+    "PairValue": "key:string=1 value:StructuredValue=2",
+    "TensorSpecProto": "name:string=1 shape:TensorShapeProto=2 dtype:DataType=3",
     "MetaInfoDef": "stripped_op_list:OpList=2 tags:*string=4 tensorflow_version:string=5 stripped_default_attrs:bool=7",
     "SaverDef": """filename_tensor_name:string=1 save_tensor_name:string=2 restore_op_name:string=3
         version:CheckpointFormatVersion=7""",
@@ -112,7 +141,12 @@ _FULL_TYPES = """UNSET=0 VAR=1 ANY=2 PRODUCT=3 NAMED=4 FOR_EACH=20 CALLABLE=100 
     STRING=214 BFLOAT16=215 TENSOR=1000 ARRAY=1001 OPTIONAL=1002 LITERAL=1003 ENCODED=1004 SHAPE_TENSOR=1005
     DATASET=10102 RAGGED=10103 ITERATOR=10104 MUTEX_LOCK=10202 LEGACY_VARIANT=10203"""
 
+_SPEC_CLASSES = """NO_SPEC=0 SPARSE_TENSOR_SPEC=1 INDEXED_SLICES_SPEC=2 RAGGED_TENSOR_SPEC=3 TENSOR_ARRAY_SPEC=4
+    DATA_DATASET_SPEC=5 DATA_ITERATOR_SPEC=6 OPTIONAL_SPEC=7 PER_REPLICA_SPEC=8 VARIABLE_SPEC=9 ROW_PARTITION_SPEC=10
+    REGISTERED_TYPE_SPEC=12 EXTENSION_TYPE_SPEC=13"""
+
 _ENUMS = {
+    "TypeSpecClass": {name: int(number) for name, number in re.findall(r"(\w+)=(\d+)", _SPEC_CLASSES)},
     "DataType": ENUM_NUMBERS,
     "CheckpointFormatVersion": {"LEGACY": 0, "V1": 1, "V2": 2},
     "FullTypeId": {f"TFT_{name}": int(number) for name, number in re.findall(r"(\w+)=(\d+)", _FULL_TYPES)},

@@ -16,6 +16,7 @@ from graphkiln.frontend.tensorflow.file import SAVED_MODEL, TensorFlowFile, pars
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.importer import Entry
 from graphkiln.frontend.tensorflow.meta_graph import SignatureDef, select_graph, select_signature
+from graphkiln.frontend.tensorflow.object_graph import add_calls
 from graphkiln.frontend.tensorflow.restore import import_with_state
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import TensorType
@@ -23,6 +24,8 @@ from graphkiln.ir.types import TensorType
 
 def _load(file: TensorFlowFile, selection: Selection, permissions: Permissions) -> LoadedModel:
     graph, meta = select_graph(file, selection.tags)
+    if meta is not None and add_calls(meta, [*(selection.outputs or ()), *selection.targets]):
+        graph = GraphIndex(meta.graph_def)
     is_guessed = selection.outputs is None
     chosen = select_signature(file, meta, selection.signature, required=is_guessed)
     main = choose_entry(
