@@ -46,6 +46,9 @@ class FileAccess:
         """What gives another model the same access."""
         return {"allow_read": self._readable, "allow_write": self._writable}
 
+    def allow_reading(self, folder: str) -> None:
+        self._readable = tuple(dict.fromkeys([*self._readable, os.path.realpath(folder)]))
+
     def readable_path(self, name: PathName) -> str:
         """The real path of a file or folder that the model may read, whether or not it exists."""
         return self._allowed(name, self._readable, "read")
