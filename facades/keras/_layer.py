@@ -55,6 +55,8 @@ class Layer(Weighted, module="keras.layers"):
     """Whether it stands for one call of a function, such as `tf.reshape`."""
     _is_operation: ClassVar[bool] = False
     """Whether Keras 3 leaves it out of a model's `layers`."""
+    _operation_of: ClassVar[Any]
+    """Makes a node of `keras.ops` from its entry in a config, and gives None for any other entry."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -276,6 +278,10 @@ class Layer(Weighted, module="keras.layers"):
             )
         return config
 
+    def _saved_as(self, node: Node) -> Node | None:
+        """A call that does the same as its only one, and that Keras 3 can load."""
+        return None
+
     def _entry(self) -> dict[str, Any]:
         return super()._entry() | ({_KEEPS_KERAS_2: True} if self._is_keras2 else {})
 
@@ -293,7 +299,7 @@ def layer_of(given: Any) -> Any:
         return shared[key]
     with reading.set(version=(2,) if given.get(_KEEPS_KERAS_2) else reading.version):
         try:
-            layer = object_of(Layer, given)
+            layer = Layer._operation_of(given) or object_of(Layer, given)
         except UsageError as error:
             raise in_layer(given["config"].get("name", given["class_name"]), error) from None
     if not isinstance(layer, Layer):

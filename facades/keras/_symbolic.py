@@ -25,6 +25,7 @@ class KerasTensor(Overloaded):
     """Stands for a result of a layer in a model that is being put together."""
 
     _is_recorded = True
+    __array_ufunc__ = None  # type: ignore[assignment]  # so that `array + x` comes to its own operator
     tape: ClassVar[Any]
     """Makes a layer of any function of `gk.ops` that is given such a tensor."""
 
@@ -55,12 +56,14 @@ class KerasTensor(Overloaded):
     def _concrete(self, use: str, advice: str) -> Array:
         raise misuse(f"a KerasTensor cannot be used {use}: it has no value. Do this in a layer's `call`")
 
-    def _stand_in(self, depth: int = 0) -> Any:
+    def _stand_in(self, computed: dict[Node, list[Any]], depth: int = 0) -> Any:
         """A tensor of the current trace. What may be a shape is computed anew, so that its known sizes stay known."""
         node, shape = self._node, self.shape
         is_small = shape is not None and len(shape) < 2 and (shape.num_elements() or np.inf) <= _LONGEST_SHAPE
         if node and node.layer._is_function and is_small and self.dtype.kind == "i" and depth < _LONGEST_SHAPE:
-            return node.run(lambda x: x._stand_in(depth + 1))[node.position_of(self)]
+            if node not in computed:
+                computed[node] = node.run(lambda x: x._stand_in(computed, depth + 1))
+            return computed[node][node.position_of(self)]
         return with_mask(_argument(self.type_spec), self._mask_spec and _argument(self._mask_spec))
 
     def __repr__(self) -> str:
@@ -84,8 +87,9 @@ class Node:
 
     def infer(self) -> None:
         """Find the outputs' shapes and dtypes by tracing the call, which also builds the layer."""
+        computed: dict[Node, list[Any]] = {}
         with Trace("layer", may_create=True).active(), calling.set(losses=None, training=None):
-            self.give(self._call(KerasTensor._stand_in))
+            self.give(self._call(lambda x: x._stand_in(computed)))
 
     def give(self, result: Any) -> None:
         """Take outputs like these tensors."""

@@ -150,10 +150,12 @@ def config_of_graph(graph: Graph) -> dict[str, Any]:
         args, kwargs = replaced([list(node.args), node.kwargs], tensor)
         return as_config({"args": list(map(_keeping_tuples, args)), "kwargs": _keeping_tuples(kwargs)})
 
-    entries = [
-        layer._entry() | {"name": layer.name, "inbound_nodes": [arguments(node) for node in nodes if node.inputs]}
-        for layer, nodes in calls.items()
-    ]
+    def entry(layer: Any, nodes: list[Node]) -> Any:
+        if len(nodes) == 1 and (other := layer._saved_as(nodes[0])):
+            layer, nodes = other.layer, [other]
+        return layer._entry() | {"name": layer.name, "inbound_nodes": [arguments(n) for n in nodes if n.inputs]}
+
+    entries = [entry(layer, nodes) for layer, nodes in calls.items()]
     ends = {"input_layers": graph.inputs, "output_layers": graph.outputs}
     listed = {side: [x] if isinstance(x, KerasTensor) else x for side, x in ends.items()}
     return {"layers": entries} | as_config(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
-from graphkiln._tracing.errors import misuse
 from graphkiln.keras import activations
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._lookup import custom, is_of_keras, missing
-from graphkiln.keras._symbolic import KerasTensor
+from graphkiln.keras._operations.keras3 import FUNCTIONS
+from graphkiln.keras._operations.tensorflow_functions import function_in
 
 
 class Lambda(Layer):
@@ -57,56 +57,11 @@ def _supplied(saved: Any, module: Any, name: str) -> Any:
     if isinstance(saved, Mapping) and saved.get("class_name") == "function":
         saved, module = saved["config"], saved.get("module")
     found = custom(name, saved)
-    if found is None and isinstance(saved, str) and saved in activations.__all__ and is_of_keras({"module": module}):
-        return activations.get(saved) if "activations" in module else None
-    return found
-
-
-class AppliedOp(Layer, listed=False):
-    """One op that a function of `gk.ops`, or an operator, has applied to a `KerasTensor`."""
-
-    _is_function = _is_operation = True
-    _autocasts = False
-
-    def __init__(self, op_type: str, function: Callable[..., Sequence[Any]]) -> None:
-        self._op_type, self._function = op_type, function
-        super().__init__()
-
-    def _stem(self) -> str:
-        return f"tf.{self._op_type}"
-
-    def call(self, *operands: Any) -> Any:
-        return list(self._function(*operands))
-
-    def _entry(self) -> dict[str, Any]:
-        if self._op_type not in _OPERATORS:
-            raise misuse(
-                f"a Keras file cannot hold the op {self._op_type}, which was applied to a KerasTensor; use "
-                "gk.keras.ops or a layer in its place, or write a SavedModel with `export`"
-            )
-        name = _OPERATORS[self._op_type]
-        return {
-            "module": "keras.src.ops.numpy",
-            "class_name": name,
-            "config": {"name": self.name},
-            "registered_name": name,
-        }
-
-    @staticmethod
-    def run(compute: Any, operands: Sequence[Any], key: Hashable, again: Callable[..., Sequence[Any]]) -> list[Any]:
-        """As a `Tape` does."""
-        return list(AppliedOp(key[0] if isinstance(key, tuple) else "function", again)(*operands))
-
-
-_OPERATORS = {
-    "AddV2": "Add",
-    "Sub": "Subtract",
-    "Mul": "Multiply",
-    "RealDiv": "TrueDivide",
-    "Neg": "Negative",
-    "Pow": "Power",
-}
-KerasTensor.tape = AppliedOp
+    if found is not None or not isinstance(saved, str) or not is_of_keras({"module": module}):
+        return found
+    if "activations" in module:
+        return activations.get(saved) if saved in activations.__all__ else None
+    return FUNCTIONS.get(saved) if module.startswith(("keras.ops", "keras.src.ops")) else function_in(module, saved)
 
 
 class AddLoss(Layer):
