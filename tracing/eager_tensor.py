@@ -79,7 +79,7 @@ class EagerTensor(np.ndarray[Any, Any]):
         return f"tf.Tensor({_on_own_lines(str(self.numpy()))}, shape={self.shape}, dtype={_dtype_name(self)})"
 
     def __repr__(self) -> str:
-        shown = _on_own_lines(str(self.numpy()) if not self.ndim else repr(self.numpy()))
+        shown = _on_own_lines(repr(self.numpy() if self.ndim else self.item()))
         return f"<tf.Tensor: shape={self.shape}, dtype={_dtype_name(self)}, numpy={shown}>"
 
 

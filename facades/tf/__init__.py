@@ -83,7 +83,7 @@ _top = _ops(
     **_config.MESSAGES,
     **_messages("GraphDef MetaGraphDef NodeDef"),
     **_from(gk, "TensorSpec SparseTensor RaggedTensor SparseTensorSpec RaggedTensorSpec"),
-    **_from(_functions, "Tensor Variable convert_to_tensor function is_tensor"),
+    **_from(_functions, "Tensor Variable constant convert_to_tensor function is_tensor"),
     **_from(_config, "config device logging test"),
     **_from(_graph, "Graph Operation get_default_graph reset_default_graph"),
     **_from(_building, "GraphKeys get_collection import_graph_def placeholder"),

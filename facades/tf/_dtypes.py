@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,22 @@ class DType:
     def __init__(self, type_value: Any) -> None:
         is_number = isinstance(type_value, int) and type_value > 0
         element = dtypes.from_number(type_value) if is_number else element_type(type_value)
-        self.dtype: np.dtype[Any] = element.numpy
+        self._element = element
         self.name, self.as_datatype_enum = dtypes.python_name(element), dtypes.to_number(element)
         self.is_floating, self.is_integer, self.is_bool = element.is_float, element.is_integer, element.kind == "b"
-        self.as_numpy_dtype, self.size = self.dtype.type, self.dtype.itemsize
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Made on demand, since bfloat16 is slow to import."""
+        return self._element.numpy
+
+    @property
+    def as_numpy_dtype(self) -> type:
+        return self.dtype.type
+
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def base_dtype(self) -> DType:

@@ -20,6 +20,7 @@ from graphkiln._tracing.eager_tensor import EagerTensor, eager_tensors
 from graphkiln._tracing.operands.operand import Operand
 from graphkiln._tracing.variable import _Assignable
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.types import STRING
 from graphkiln.tf import _config, _graph
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
@@ -80,12 +81,25 @@ def _in_graph(function: Callable[..., Any], given: list[_graph.Tensor], name: st
     return nest.rebuild(traced._structure, results)
 
 
+def _copied(value: Any, dtype: Any) -> Any:
+    """As in TensorFlow, a NumPy array is copied, and is cast to any dtype."""
+    if (
+        type(value) is not np.ndarray
+        or value.dtype.kind in "OSU"
+        or (dtype is not None and element_type(dtype) == STRING)
+    ):
+        return value
+    return value.astype(value.dtype if dtype is None else element_type(dtype).numpy)
+
+
 @for_scripts
 def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Any:
-    """As in TensorFlow, a NumPy array is copied, and is cast to any dtype."""
-    if type(value) is np.ndarray:
-        value = value.astype(value.dtype if dtype is None or value.dtype.kind in "OSU" else element_type(dtype).numpy)
-    return ops.convert_to_tensor(value, dtype, dtype_hint, name=name)
+    return ops.convert_to_tensor(_copied(value, dtype), dtype, dtype_hint, name=name)
+
+
+@for_scripts
+def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Any:
+    return ops.constant(value if dtype is None else _copied(value, dtype), dtype, shape, name=name)
 
 
 class _Function:

@@ -149,13 +149,18 @@ def _fits_tensor(spec: TensorSpec, value: Any, match: _Match) -> bool:
 class RestoredFunction:
     """A call runs the first trace that takes its arguments as they are, or else the first that can convert them."""
 
-    def __init__(self, program: Program, name: str, traces: Sequence[str], spec: Proto) -> None:
+    def __init__(
+        self, program: Program, name: str, traces: Sequence[str], spec: Proto, *, is_concrete: bool = False
+    ) -> None:
         self.__name__, self.__signature__ = name, _parameters(spec)
         self.concrete_functions = [Trace(program, trace, self.__signature__) for trace in traces]
+        own = self.concrete_functions[0].arguments if is_concrete else {}
+        self._fixed = {key: x for key, x in own.items() if not any(isinstance(y, TypeSpec) for y in nest.flatten(x)[0])}
+        """The Python values that a concrete function was traced with, which a call may leave out."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            given = _by_name(self.__signature__, args, kwargs)
+            given = self._fixed | _by_name(self.__signature__, args, kwargs)
         except TypeError as error:
             raise misuse(f"the call does not fit {self.__name__}{self.__signature__}: {error}") from None
         for converts in (False, True):

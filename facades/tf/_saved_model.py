@@ -22,7 +22,7 @@ from graphkiln.frontend.names import near_names
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
 from graphkiln.frontend.tensorflow.meta_graph import _variable_defs, signatures
 from graphkiln.frontend.tensorflow.object_graph import children_of, saved_object, tensors_of_objects
-from graphkiln.ir.errors import FailedPreconditionError, UnimplementedError
+from graphkiln.ir.errors import DataLossError, FailedPreconditionError, UnimplementedError
 from graphkiln.tf._dtypes import DType
 from graphkiln.tf._functions import for_scripts, give_eager_results
 from graphkiln.tf._graph import Graph
@@ -54,7 +54,10 @@ class _Objects:
 
     def get(self, number: int, name: str) -> Any:
         if number not in self._made:
-            self._made[number] = self._make(number, saved_object(self.meta, number), name)
+            try:
+                self._made[number] = self._make(number, saved_object(self.meta, number), name)
+            except (TypeError, ValueError, AttributeError, LookupError, RecursionError) as error:
+                raise DataLossError(f"the SavedModel's description of '{name}' cannot be read: {error}") from error
         return self._made[number]
 
     @functools.cached_property
@@ -71,7 +74,9 @@ class _Objects:
             case "function":
                 return RestoredFunction(self.program, name, item.concrete_functions, item.function_spec)
             case "bare_concrete_function":
-                return RestoredFunction(self.program, name, [item.concrete_function_name], item.function_spec)
+                return RestoredFunction(
+                    self.program, name, [item.concrete_function_name], item.function_spec, is_concrete=True
+                )
             case "variable" if number not in self._tensors:
                 raise UnimplementedError(f"the SavedModel's graph does not restore the variable '{item.name}'")
             case "variable":

@@ -9,6 +9,7 @@ import pytest
 
 import graphkiln as gk
 import graphkiln.tf as tf
+from graphkiln._formats.schema import message_class
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 DRAWINGS, PROBABILITIES = np.load(EXAMPLES / "drawings.npy"), np.load(EXAMPLES / "probabilities.npy")
@@ -115,6 +116,20 @@ def test_what_is_no_saved_model_says_so(tmp_path):
         tf.saved_model.load(tmp_path)
     with pytest.raises(ValueError, match=r"this is a GraphDef \(binary\); gk.compile reads it"):
         tf.saved_model.load(EXAMPLES / "shapes.pb")
+
+
+def test_a_damaged_object_graph_is_named(tmp_path):
+    file = export(tmp_path) / "saved_model.pb"
+    saved = message_class("SavedModel").FromString(file.read_bytes())
+    nodes = saved.meta_graphs[0].object_graph_def.nodes
+    nodes.add(children=[{"node_id": 1, "local_name": "f"}, {"node_id": 7, "local_name": "lost"}])
+    nodes.add(function={"concrete_functions": ["absent"]})
+    file.write_bytes(saved.SerializeToString())
+    model = tf.saved_model.load(tmp_path)
+    for name, words in [("f", "description of 'f' cannot be read"), ("lost", "has no object 7")]:
+        with pytest.raises(tf.errors.DataLossError, match=words):
+            getattr(model, name)
+    assert predicted(model) == [2, 4]
 
 
 def test_a_script_may_use_any_file_but_a_model_may_not(tmp_path):

@@ -68,6 +68,14 @@ scorer.__call__.get_concrete_function(tf.TensorSpec([None, 3], tf.int32))
 scorer.__call__.get_concrete_function(tf.TensorSpec([None, 3]), scale=tf.TensorSpec([]))
 tf.saved_model.save(scorer, "scorer", signatures={"serving_default": scorer.serve})
 
+trainee = tf.Module()
+trainee.v, trainee.adam = tf.Variable([1.0, 2.0]), tf_keras.optimizers.legacy.Adam(0.1)
+trainee.step = tf.function(lambda: trainee.adam.apply_gradients([(trainee.v * 2, trainee.v)]) is None)
+trainee.step()
+trainee.total = tf.function(lambda x: tf.reduce_sum(x.values) * trainee.v, [tf.SparseTensorSpec([None, 3])])
+trainee.times = tf.function(lambda a, b=2: a * b).get_concrete_function(tf.TensorSpec([]))
+tf.saved_model.save(trainee, "trainee")
+
 
 def classifier(k):
     layers = [k.layers.Rescaling(1 / 255), k.layers.Conv2D(4, 3, activation="relu"), k.layers.BatchNormalization()]

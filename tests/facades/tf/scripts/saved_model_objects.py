@@ -29,3 +29,8 @@ print(model(x), [int(model.count(word)) for word in ("old", "new", "new")], mode
 print(model.double(), model(x), model.signatures["serving_default"](x)["calls"])
 model.w.assign(tf.ones([3, 2]))
 print(model(x), tf.function(lambda word: model.count(word) * 10)(tf.constant("new")))
+
+trainee = tf.saved_model.load("trainee")
+trainee.step()
+print(trainee.total(tf.SparseTensor([[0, 1]], np.float32([2]), [1, 3])), trainee.times(a=tf.constant(1.5)))
+print(tf.constant(np.float32([1.5]), dtype=tf.uint8), [tf.constant(0.1)])
