@@ -34,7 +34,7 @@ def hang(*_: object) -> None:
 
 def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
     # The compiler imports lazily, so this stays in force for the whole run. Graphs go further without its cost.
-    if name != "graph":
+    if name not in ("graph", "keras_config"):
         atheris.instrument_imports(include=["graphkiln"]).__enter__()
     from support.fuzzing import TARGETS
 
@@ -72,7 +72,7 @@ def main(name: str, out: str, seconds: str = "600", *flags: str) -> None:
             continue
         signal.signal(signal.SIGPROF, hang)
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-        limits = [f"-max_total_time={left}", f"-timeout={4 * MOST_SECONDS}", "-max_len=30000"]
+        limits = [f"-max_total_time={left}", f"-timeout={4 * MOST_SECONDS}", "-max_len=50000"]
         arguments = [sys.argv[0], *limits, f"-artifact_prefix={folder}/found-", *flags, str(folder / "corpus")]
         atheris.Setup(arguments, run, **({"custom_mutator": mutate} if target.mutate else {}))
         atheris.Fuzz()

@@ -41,8 +41,9 @@ def read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights
 
 def _arrays(file: Any, label: str, packed_bytes: int) -> dict[str, Array]:
     """Every link is looked at before one is followed, and every size before anything is read."""
-    links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
+    paths: list[bytes] = []
+    file.id.links.visit(paths.append)  # `visititems_links` turns an error into a SystemError
+    links = {path: file.get(path, getlink=True) for path in map(bytes.decode, paths)}
     for path, link in links.items():
         if not isinstance(link, h5py.HardLink):
             kind = "an external" if isinstance(link, h5py.ExternalLink) else "a soft"

@@ -101,7 +101,8 @@ def parse_keras(source: Source) -> KerasFile | None:
     head, label, path = source.head, source.label, source.path
     if is_kind(head, "HDF5"):
         weights, texts = _read_hdf5(source.data, label, source)
-        if not weights.arrays and weights.layers is None and "model_config" not in texts:
+        has_variables = any(group.rpartition("/")[2] == "vars" for group in weights.arrays)
+        if not has_variables and weights.layers is None and "model_config" not in texts:
             raise InvalidArgumentError(f"{label}: this HDF5 file holds neither a Keras model nor its weights")
         config, training = (_json(texts.get(name), label) for name in ("model_config", "training_config"))
         version = _version(texts.get("keras_version"), texts.get("model_config", ""), label)

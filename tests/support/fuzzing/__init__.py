@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import graphkiln as gk
-from support.fuzzing import graphs, mutations, parsers
+from support.fuzzing import graphs, keras, mutations, parsers
 
 FINDINGS = Path(__file__).parents[2] / "fuzz_findings"
 """Has a folder for each target, with the inputs that once broke it."""
@@ -40,5 +40,7 @@ TARGETS = {
     "tfrecord": Target(parsers.tfrecord, parsers.tfrecords),
     "artifact": Target(parsers.artifact, parsers.artifacts),
     "request_json": Target(parsers.request_json, parsers.request_jsons),
+    "keras_file": Target(keras.container, keras.containers),
+    "keras_config": Target(keras.config, keras.configs, keras.mutate_config),
     "graph": Target(graphs.import_and_run, graphs.seeds, mutations.mutate),
 }
