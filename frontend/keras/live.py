@@ -22,7 +22,10 @@ def as_file(model: Any) -> KerasFile:
     if hasattr(model, "_as_graph"):  # one of `gk.keras`
         return KerasFile(label, None, KIND, live=model)
     with tempfile.TemporaryDirectory() as folder:
-        model.save(path := str(Path(folder, "model.keras")))
+        try:
+            model.save(path := str(Path(folder, "model.keras")))
+        except Exception as error:  # whatever its layers' own code raises
+            return KerasFile(label, None, KIND, live=model, why_unsaved=f"{type(error).__name__}: {error}")
         return replace(read_keras(path), label=label, path=None, kind=KIND, live=model)
 
 
@@ -31,12 +34,12 @@ def traced_by_tensorflow(file: KerasFile) -> tuple[Any, list[str], list[str]] | 
     model, tf = file.live, sys.modules.get("tensorflow")
     freezing = sys.modules.get("tensorflow.python.framework.convert_to_constants")
     backend = getattr(sys.modules.get("keras.backend"), "backend", lambda: "tensorflow")()
-    if file.kind != KIND or file.config is None or tf is None or freezing is None or backend != "tensorflow":
+    if file.kind != KIND or hasattr(model, "_as_graph") or tf is None or freezing is None or backend != "tensorflow":
         return None
     if getattr(model, "inputs", None):
         specs = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in model.inputs]
         structure = getattr(model, "_functional", model).input
-    elif (shape := (file.config.get("build_config") or {}).get("input_shape")) and not isinstance(shape[0], list):
+    elif (shape := (model.get_build_config() or {}).get("input_shape")) and not isinstance(shape[0], list | tuple):
         specs, structure = [tf.TensorSpec([None, *shape[1:]], name="input_1")], 0
     else:
         return None

@@ -37,6 +37,8 @@ class KerasFile(ModelFile):
     """What the model was compiled with."""
     live: Any = None
     """The model in memory that it stands for: Keras's own, or one of `gk.keras`."""
+    why_unsaved: str | None = None
+    """If Keras has failed to save that."""
 
     @property
     def format(self) -> str:
@@ -60,6 +62,8 @@ class KerasFile(ModelFile):
         return [path, *_hdf5_beside(path)] if path.suffix.lower() == ".json" else [path]
 
     def model_config(self) -> Mapping[str, Any]:
+        if self.why_unsaved:
+            raise UnimplementedError(f"Keras cannot save {self.label}; give its SavedModel instead. {self.why_unsaved}")
         if self.config is None:
             raise InvalidArgumentError(
                 f"{self.label}: this file has only weights. Give the model's JSON config (from `model.to_json()`) and "

@@ -63,7 +63,7 @@ def _model(file: KerasFile, selection: Selection) -> Network:
     """It stays with the file, so that all of a session's functions have the same state."""
     if isinstance(file.live, Network) and not selection.weights:
         return file.live
-    if file.config is None and file.live is not None:
+    if file.config is None and isinstance(file.live, Network):
         raise InvalidArgumentError(f"{file.label} is in memory, so it takes no weights=; call its load_weights")
     model: Network = model_of(file, selection.custom_objects, selection.weights, with_training=False)
     file.live = file.live if selection.weights else model
