@@ -35,8 +35,9 @@ class Options(BackendOptions):
     tuned: Mapping[str, Any] = field(default_factory=dict)
     """Schedules that won when they were timed, as `loop.tuned` holds them."""
     soft_placement: bool = True
-    freezes: bool = False
-    """Whether a traced function keeps the values of the variables that it only reads, so that they can be packed."""
+    freezes: bool | frozenset[Any] = False
+    """Whether a traced function keeps the values of the variables that it only reads, so that they can be packed; or
+    the keys of those that it may keep."""
     trust_ir: bool | None = None
     allow_read: Folders = None
     allow_write: Folders = None

@@ -6,8 +6,11 @@ import io
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from graphkiln._tracing.errors import misuse
+from graphkiln._tracing.export import check_replacing
 from graphkiln.frontend.keras import reading as files
 from graphkiln.keras._configured import as_config
 from graphkiln.keras._layer import Layer
@@ -15,10 +18,11 @@ from graphkiln.keras._models import saving, stored_weights
 from graphkiln.keras._models.loading import model_of
 from graphkiln.keras._models.summary import summary_of
 from graphkiln.keras._structures import shapes_of
-from graphkiln.keras._training.trainer import Trainer
+from graphkiln.keras._training import exporting
+from graphkiln.keras._training.resuming import Resumable
 
 
-class Model(Trainer):
+class Model(Resumable):
     """`Model(inputs, outputs)` from the results of layers, or a subclass with a `call`."""
 
     _module = "keras"
@@ -52,6 +56,19 @@ class Model(Trainer):
         if not self.built:
             self._as_graph()
         stored_weights.restore(self, files.read_weights(filepath), by_name=by_name, skips=skip_mismatch)
+
+    def export(
+        self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", verbose: Any = None, *,
+        serving_only: bool = False, overwrite: bool | None = None,
+    ) -> None:  # fmt: skip
+        """Write a SavedModel with a `serve` graph, and if the model is compiled, `eval` and `train` graphs too.
+
+        overwrite: as for `gk.export_saved_model`.
+        """
+        if format != "tf_saved_model":
+            raise misuse(f"export supports only format='tf_saved_model', got {format!r}")
+        check_replacing(Path(filepath), overwrite)
+        exporting.export(self, Path(filepath), serving_only)
 
     def _entry(self) -> dict[str, Any]:
         entry = super()._entry()

@@ -11,6 +11,7 @@ from graphkiln._composites import RaggedTensor, SparseTensor, parts_of
 from graphkiln._spec import TensorSpec
 from graphkiln._tracing.composite_specs import spec_of_value
 from graphkiln._tracing.errors import misuse
+from graphkiln.ir.attributes import Array
 from graphkiln.keras._structures import each, flat, is_composite
 from graphkiln.keras._symbolic import KerasTensor
 
@@ -21,23 +22,52 @@ def is_in_batches(data: Any) -> bool:
     return not is_arrays and (isinstance(data, Iterable) or hasattr(data, "__getitem__"))
 
 
+def is_indexed(batches: Any) -> bool:
+    return hasattr(batches, "__getitem__") and hasattr(batches, "__len__")
+
+
 def batches_of(data: Any, size: int = 32, order: Any = None) -> Iterator[Any]:
     """Those that `data` gives itself; or the rows of a structure of arrays, in `order` if there is one."""
     if is_in_batches(data):
-        is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-        yield from map(data.__getitem__, range(len(data))) if is_indexed else data
+        yield from map(data.__getitem__, range(len(data))) if is_indexed(data) else data
         return
+    count = count_of(data)
+    if size < 1:
+        raise misuse(f"batch_size must be positive, got {size}")
+    if count <= size and order is None:
+        yield data
+        return
+    for start in range(0, count, size):
+        rows = slice(start, start + size) if order is None else order[start : start + size]
+        yield each(data, lambda x: _rows(x, rows))  # noqa: B023 - it is called at once
+
+
+def count_of(data: Any) -> int:
+    """The rows of each of a structure of arrays."""
     counts = sorted({_count(x) for x in flat(data)})
     if len(counts) != 1:
         raise misuse(f"all arrays must have the same number of rows, got {counts}")
-    if size < 1:
-        raise misuse(f"batch_size must be positive, got {size}")
-    if counts[0] <= size and order is None:
-        yield data
-        return
-    for start in range(0, counts[0], size):
-        rows = slice(start, start + size) if order is None else order[start : start + size]
-        yield each(data, lambda x: _rows(x, rows))  # noqa: B023 - it is called at once
+    return counts[0]
+
+
+def unpacked(batch: Any) -> tuple[Any, Any, Any]:
+    """The inputs, the targets and the samples' weights."""
+    if not isinstance(batch, tuple):
+        return batch, None, None
+    if not 1 <= len(batch) <= 3:
+        raise misuse(f"a batch must be x, (x, y) or (x, y, sample_weight), got a tuple of {len(batch)}")
+    x, y, sample_weight = (*batch, None, None)[:3]
+    return x, y, sample_weight
+
+
+def weights_of_classes(y: Array, class_weight: Mapping[Any, float]) -> Array:
+    """For each label or one-hot row, the weight of its class, or 1."""
+    if not isinstance(class_weight, Mapping):
+        raise misuse(f"class_weight must be a dict by the number of the class, got {class_weight!r}")
+    labels = np.round(y if y.ndim == 1 else y[..., 0] if y.shape[-1] == 1 else y.argmax(-1))
+    classes, places = np.unique(labels, return_inverse=True)
+    known = {int(label): weight for label, weight in class_weight.items()}
+    return np.array([known.get(label, 1.0) for label in classes], np.float32)[places].reshape(labels.shape)
 
 
 def _count(x: Any) -> int:
