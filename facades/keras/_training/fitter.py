@@ -90,9 +90,10 @@ class Fitter(Trainer, listed=False):
 
     def _through(self, batches: Iterable[Any], steps: Steps, told: _Told, role: str) -> dict[str, Any] | None:
         logs = None
+        self.reset_metrics()
         for number, batch in enumerate(batches):
             told(f"on_{role}_batch_begin", number, {})
-            logs = reported(steps(self, batch, resets=number == 0), as_dict=True)
+            logs = reported(steps(self, batch), as_dict=True)
             told(f"on_{role}_batch_end", number, logs)
             if self._stops and role == "train":
                 break

@@ -34,6 +34,7 @@ class Objective:
             "metrics": _looked_up(plain, metrics.get),
             "weighted_metrics": _looked_up(weighted, metrics.get),
         }
+        self.mean = metrics.Mean("loss")
         self.tracked: list[Tracked] = []
         self.loss_means: dict[int, metrics.Mean] = {}
         self._losses: list[Any] | None = None

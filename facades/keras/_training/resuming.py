@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphkiln.frontend.keras.stored import StoredWeights
@@ -45,10 +45,9 @@ class Resumable(Fitter, listed=False):
 
     def _compile_as(self, config: Mapping[str, Any]) -> None:
         given = {role: config.get(role) for role in ("loss", "loss_weights", "metrics", "weighted_metrics")}
-        count = len(self._names_for(self._as_graph().outputs))
+        names = self._names_for(self._as_graph().outputs)
         for role in ("metrics", "weighted_metrics") if reading.is_keras2 else ():
-            if isinstance(given[role], list) and not any(isinstance(item, list) for item in given[role]):
-                given[role] = [given[role]] * count  # there a flat list is always for every output
+            given[role] = _metrics_of_keras_2(given[role], names)
         self.compile(config.get("optimizer", config.get("optimizer_config")), **given)
 
     def _resume(self, stored: StoredWeights) -> None:
@@ -59,3 +58,15 @@ class Resumable(Fitter, listed=False):
             warnings.warn(
                 f"{stored.label}: the optimizer's state does not fit the weights, so it starts anew", stacklevel=2
             )
+
+
+def _metrics_of_keras_2(given: Any, names: Sequence[str]) -> Any:
+    """There a flat list is always for every output, and an HDF5 file's metrics begin with their output's name."""
+    if not isinstance(given, list) or len(names) == 1:
+        return given
+    lists = given if any(isinstance(item, list) for item in given) else [given] * len(names)
+    for name, entries in zip(names, lists):
+        for config in (entry["config"] for entry in entries or () if isinstance(entry, dict)):
+            if isinstance(config, dict) and "name" in config:
+                config["name"] = config["name"].removeprefix(f"{name}_")
+    return lists

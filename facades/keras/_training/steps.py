@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln import ops
 from graphkiln._options import Options
 from graphkiln._spec import TensorSpec
 from graphkiln._tracing import nest
@@ -27,13 +26,12 @@ class Steps:
         self._edits = -1
         self._choices: dict[Hashable, _Variants] = {}
 
-    def __call__(self, model: Any, data: Any, resets: bool = False) -> dict[str, Any]:
-        """`resets` has the metrics start again, as part of the same call."""
+    def __call__(self, model: Any, data: Any) -> dict[str, Any]:
         if self._edits != Edits.count:
             self._edits, layers = Edits.count, model._all_layers()
             choice = tuple((id(layer), layer.trainable) for layer in layers)
             self._current = self._choices.setdefault(choice, _Variants(layers[1:]))
-        return self._current.run(self._step, model, data, resets)
+        return self._current.run(self._step, model, data)
 
 
 class _Variants:
@@ -47,7 +45,7 @@ class _Variants:
         self._functions: dict[Hashable, Function] = {}
         self._by_shapes: dict[Hashable, Function] = {}
 
-    def run(self, step: Callable[[Any, Any], Any], model: Any, data: Any, resets: bool) -> dict[str, Any]:
+    def run(self, step: Callable[[Any, Any], Any], model: Any, data: Any) -> dict[str, Any]:
         self._follow_constants()
         leaves, structure = nest.flatten(data, composites=False)
         is_scheduled = callable(rate := getattr(model.optimizer, "_learning_rate", None))
@@ -60,7 +58,7 @@ class _Variants:
                     spec_of_value(x) if getattr(x, "shape", ())[:1] == (size,) else s for x, s in zip(leaves, specs)
                 ]
             function = self._by_shapes[shapes] = self._function(step, model, kind, specs)
-        return dict(function(np.array(resets), *leaves))
+        return dict(function(*leaves))
 
     def _function(self, step: Callable[[Any, Any], Any], model: Any, kind: Any, specs: list[Any]) -> Function:
         """An extent stays fixed until a batch differs in it."""
@@ -68,15 +66,14 @@ class _Variants:
         wider = [a.most_specific_compatible_type(b) for a, b in zip(specs, self._specs.get(key, specs))]
         if self._specs.get(key) != wider:
 
-            def traced(resets: Any, *leaves: Any) -> Any:
-                _reset_if(model, resets)
+            def traced(*leaves: Any) -> Any:
                 with calling.set(losses=[]):
                     return OrderedDict(step(model, nest.rebuild(kind[0], leaves)))
 
             traced.__name__ = step.__name__
             self._specs[key] = wider
             options = Options(freezes=frozenset(self._constants))
-            self._functions[key] = Function(traced, [TensorSpec((), bool), *wider], options=options)
+            self._functions[key] = Function(traced, wider, options=options)
         return self._functions[key]
 
     def _follow_constants(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -13,14 +13,23 @@ from graphkiln._tracing.composite_specs import spec_of_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.gradients import gradients
 from graphkiln.keras import optimizers
+from graphkiln.keras._compiled import Edits
 from graphkiln.keras._lookup import Absent
 from graphkiln.keras._models.inputs import as_values
 from graphkiln.keras._structures import each, flat
 from graphkiln.keras._training.batches import count_of, unpacked, weights_of_classes
-from graphkiln.keras._training.metric import Mean, Metric
+from graphkiln.keras._training.metric import Metric
 from graphkiln.keras._training.objective import Objective, rows_of
 from graphkiln.keras._training.predictor import Predictor
 from graphkiln.keras._training.steps import Steps
+
+
+class _Held:
+    """The metrics in the attributes of layers, as of an edit."""
+
+    def __init__(self, layers: Iterable[Any], edits: int) -> None:
+        lists = (x if isinstance(x, list | tuple) else [x] for layer in layers for x in vars(layer).values())
+        self.metrics, self.edits = [item for items in lists for item in items if isinstance(item, Metric)], edits
 
 
 class Trainer(Predictor, listed=False):
@@ -28,6 +37,7 @@ class Trainer(Predictor, listed=False):
 
     optimizer = loss = cast(Any, None)
     _objective: Objective | None = None
+    _held = _Held([], -1)
     _why_not_compiled: str | None = None
     """What was wrong with the settings in its file."""
 
@@ -46,7 +56,7 @@ class Trainer(Predictor, listed=False):
         if auto_scale_loss and is_plain and any(x.dtype_policy.name == "mixed_float16" for x in self._all_layers()):
             chosen = optimizers.LossScaleOptimizer(chosen)
         vars(self).update(optimizer=chosen, loss=loss)  # which is no edit to what the model computes
-        self._objective, self._loss_mean = objective, Mean("loss")
+        self._objective, self._held = objective, Trainer._held
         self._train, self._test = Steps(type(self).train_step), Steps(type(self).test_step)
 
     @property
@@ -71,11 +81,13 @@ class Trainer(Predictor, listed=False):
 
     def _named_metrics(self) -> dict[str, Metric]:
         """The loss, those of `compile`, each output's loss, and those that layers hold."""
-        found = {x.name: x for layer in self._all_layers() for x in _held_metrics(layer)}
+        if self._held.edits != Edits.count:  # it is asked for at each step
+            self._held = _Held(self._all_layers(), Edits.count)
+        found = {metric.name: metric for metric in self._held.metrics}
         if (objective := self._objective) is None:
             return found
         own = {name: metric for name, metric, *_ in objective.tracked}
-        return {"loss": self._loss_mean, **own, **{x.name: x for x in objective.loss_means.values()}, **found}
+        return {"loss": objective.mean, **own, **{x.name: x for x in objective.loss_means.values()}, **found}
 
     @property
     def metrics(self) -> list[Metric]:
@@ -120,7 +132,7 @@ class Trainer(Predictor, listed=False):
     def _forward(self, x: Any, y: Any, sample_weight: Any, training: bool) -> tuple[Any, Any]:
         y_pred = self(x, training=training)
         loss = self.compute_loss(x, y, y_pred, sample_weight)
-        self._loss_mean.update_state(loss, rows_of(x))
+        self._compiled_objective().mean.update_state(loss, rows_of(x))
         return y_pred, loss
 
     def train_step(self, data: Any) -> dict[str, Any]:
@@ -170,12 +182,9 @@ class Trainer(Predictor, listed=False):
 
     def _on_batch(self, steps: Steps, data: Any, resets: bool, as_dict: bool) -> Any:
         count_of(data)
-        return reported(steps(self, data, resets), as_dict)
-
-
-def _held_metrics(layer: Any) -> list[Metric]:
-    held = (item if isinstance(item, list | tuple) else [item] for item in vars(layer).values())
-    return [item for items in held for item in items if isinstance(item, Metric)]
+        if resets:
+            self.reset_metrics()
+        return reported(steps(self, data), as_dict)
 
 
 def reported(logs: Mapping[str, Any], as_dict: bool) -> Any:
