@@ -2,7 +2,8 @@
 
     python examples/train_shapes.py    # needs TensorFlow: pip install '.[oracle]'
 
-It writes the frozen graph `shapes.pb`, four new `drawings.npy`, and TensorFlow's `probabilities.npy` for them.
+It writes `shapes.keras`, the same as a frozen graph `shapes.pb`, four new `drawings.npy`, and TensorFlow's
+`probabilities.npy` for them.
 """
 
 from pathlib import Path
@@ -40,16 +41,17 @@ def main() -> None:
     layers = tf.keras.layers
     network = tf.keras.Sequential(
         [
-            layers.Input((SIZE, SIZE, 1)),
+            layers.Input((SIZE, SIZE, 1), name="drawings"),
             layers.Conv2D(8, 3, activation="relu"),
             layers.MaxPool2D(),
             layers.Conv2D(16, 3, strides=2, activation="relu"),
             layers.Flatten(),
-            layers.Dense(len(FIGURES), activation="softmax"),
+            layers.Dense(len(FIGURES), activation="softmax", name="probabilities"),
         ]
     )
     network.compile(tf.keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"])
     network.fit(drawings, labels, batch_size=64, epochs=5, validation_split=0.2, verbose=2)
+    tf.keras.Model(network.inputs[0], network.outputs[0], name="shapes").save(HERE / "shapes.keras")  # no optimizer
 
     traced = tf.function(lambda drawings: tf.identity(network(drawings), name="probabilities"), autograph=False)
     concrete = traced.get_concrete_function(tf.TensorSpec([None, SIZE, SIZE, 1], name="drawings"))

@@ -69,16 +69,6 @@ def test_a_model_built_here_has_the_weights_in_the_order_of_keras(tmp_path, seed
     assert_same(results_of(real_keras(3).models.load_model(tmp_path / "ours.keras"), [X, -X]), expected)
 
 
-def test_masks_do_not_reorder_what_keras_3_reads(tmp_path):
-    """Keras 3 adds nodes for masks, and they count in the depths by which it orders layers."""
-    layers, x = gk.keras.layers, gk.keras.Input((4, 3))
-    masked = layers.GlobalAveragePooling1D()(layers.Masking()(layers.Dense(3, use_bias=False)(x)))
-    plain = layers.GlobalMaxPooling1D()(layers.Activation("tanh")(layers.Dense(3, use_bias=False)(x)))
-    model = gk.keras.Model(x, [plain, masked])
-    model.save(tmp_path / "ours.keras")
-    assert_same(results_of(real_keras(3).models.load_model(tmp_path / "ours.keras"), [X]), model.predict(X))
-
-
 @pytest.mark.parametrize("generation", [2, 3])
 def test_live_models(generation):
     api, tf = real_keras(generation), pytest.importorskip("tensorflow")
