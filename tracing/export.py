@@ -16,6 +16,7 @@ from graphkiln._tracing.callees.traced import HANDLE, Traced, as_traced
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.program import as_module, freeze_read_only
 from graphkiln._tracing.running.resources import VARIABLES
+from graphkiln._tracing.table import Table
 from graphkiln._tracing.trace import Tensor, Trace
 from graphkiln._tracing.variable import Variable
 from graphkiln.compat import _horizon
@@ -32,6 +33,7 @@ from graphkiln.frontend.export.saved_model import (
     holds_model,
     write_saved_model,
 )
+from graphkiln.frontend.export.tables import ExportedTable, add_table_initializer
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import AlreadyExistsError, UnimplementedError
 from graphkiln.ir.pass_manager import run_passes
@@ -118,10 +120,16 @@ def _initializer_of(resources: Sequence[Any]) -> Traced:
         return trace.finish([])
 
 
+def _tables_of(functions: Iterable[ConcreteFunction]) -> list[ExportedTable]:
+    tables = {x.name: x for function in functions for x in function._traced.captures if isinstance(x, Table)}
+    return [ExportedTable(table._handle_op().attrs, table.keys, table.values) for table in tables.values()]
+
+
 def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) -> Any:
     """A GraphDef of a concrete function, with its variables' values as constants. Also written to `path`, if given.
 
     The nodes of its inputs and outputs have the names in `function.inputs` and `outputs`. A `.pbtxt` path gets text.
+    If it looks tokens up in a Keras layer's vocabulary, the node `init_all_tables` must be run first.
     """
     concrete = _concrete(function)
     with COMPILING:
@@ -137,6 +145,8 @@ def export_graph_def(function: Any, path: str | os.PathLike[str] | None = None) 
         names = {role: ",".join(f"{spec.name}:0" for spec in getattr(concrete, role)) for role in ("inputs", "outputs")}
         module.main.attrs[ENTRY_FUNCTION] = names
         graph_def = exporter.export_graph_def(module, strip_defaults=True)
+        if tables := _tables_of([concrete]):
+            add_table_initializer(graph_def, tables)
     if path is not None:
         name = os.path.abspath(path)
         with FileAccess(writable=[os.path.dirname(os.path.realpath(name))]).create(name) as stream:
@@ -204,7 +214,8 @@ def _saved_graph(graph: MetaGraph, variables: Mapping[str, Variable]) -> SavedGr
         )
         for key, given in graph.signatures.items()
     }
-    return SavedGraph(graph.tags, library, signatures, None if graph.step is None else positions[graph.step._key.name])
+    step = None if graph.step is None else positions[graph.step._key.name]
+    return SavedGraph(graph.tags, library, signatures, step, _tables_of(added))
 
 
 def check_replacing(folder: Path, overwrite: bool | None) -> None:

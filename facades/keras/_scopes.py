@@ -22,10 +22,14 @@ class _Scope(threading.local):
 
 class _Calling(_Scope):
     training: bool | None = None
+    is_inferring: bool = False
+    """Whether the trace serves only to find shapes and dtypes, and will never run."""
     compute_dtype: str | None = None
     """That of the innermost layer that is being called; None outside all."""
     losses: list[Any] | None = None
     """Where `add_loss` and the regularizers of activity put theirs, if they are wanted."""
+    keeps_old_rules: bool = True
+    """Whether a layer treats masks as the Keras that saved it does, and not as the latest."""
 
 
 class _Reading(_Scope):

@@ -88,7 +88,7 @@ class Node:
     def infer(self) -> None:
         """Find the outputs' shapes and dtypes by tracing the call, which also builds the layer."""
         computed: dict[Node, list[Any]] = {}
-        with Trace("layer", may_create=True).active(), calling.set(losses=None, training=None):
+        with Trace("layer", may_create=True).active(), calling.set(losses=None, training=None, is_inferring=True):
             self.give(self._call(lambda x: x._stand_in(computed)))
 
     def give(self, result: Any) -> None:

@@ -30,6 +30,8 @@ class Weighted(Configured, listed=False):
 
     _own_weights: list[Variable]
     _revision: int
+    _more_in_hdf5 = 0
+    """How many arrays an HDF5 file has for it after its weights, such as a vocabulary."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """The state is made here, so that a subclass may set attributes before it calls `__init__`."""

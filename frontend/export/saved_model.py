@@ -13,6 +13,7 @@ from graphkiln._formats.schema import Proto, message_class
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.tensors import write_shape
 from graphkiln.frontend.export.graph_def import RESULTS_WAIT, NodeNames, export_graph_def
+from graphkiln.frontend.export.tables import ExportedTable, add_table_initializer
 from graphkiln.frontend.tensorflow.attributes import write_attributes
 from graphkiln.ir.attributes import Array, FunctionRef, PartialShape
 from graphkiln.ir.core import Module
@@ -23,6 +24,7 @@ from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 
 PREDICT = "tensorflow/serving/predict"
 _TRAIN_OP = "__saved_model_train_op"
+_MAIN_OP = "saved_model_main_op"
 _CHECKPOINT_V2 = 2
 _MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "variables/variables.index", "variables/variables.data-*-of-*")
@@ -63,6 +65,7 @@ class SavedGraph(NamedTuple):
     library: Module
     signatures: Mapping[str, SavedSignature]
     step: int | None = None
+    tables: Sequence[ExportedTable] = ()
 
 
 def holds_model(folder: Path) -> bool:
@@ -103,6 +106,8 @@ def _write_graph(meta: Proto, saved: SavedGraph, variables: Sequence[ExportedVar
         meta.collection_def["global_step"].bytes_list.value.append(entry)
     for key, signature in saved.signatures.items():
         graph.add_signature(key, signature, handles)
+    if saved.tables:
+        meta.collection_def[_MAIN_OP].node_list.value.append(add_table_initializer(meta.graph_def, saved.tables))
 
 
 def _remove_earlier_model(folder: Path, kept: Sequence[Path]) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.state.resources import R, Resources
 
-_PROCESS = Resources()
-VARIABLES = _PROCESS.variables
+PROCESS = Resources()
+VARIABLES = PROCESS.variables
 
 
 class SharedResources(Resources):
@@ -20,4 +20,4 @@ class SharedResources(Resources):
 
     def shared(self, key: Hashable, make: Callable[[], R]) -> R:
         is_own = isinstance(key, tuple) and key[:1] == ("random",)
-        return super().shared(key, make) if is_own else _PROCESS.shared(key, make)
+        return super().shared(key, make) if is_own else PROCESS.shared(key, make)

@@ -15,7 +15,7 @@ from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.ir.attributes import Array
 from graphkiln.keras._configured import snake_case
-from graphkiln.keras._weighted import Weighted
+from graphkiln.keras._weighted import Weighted, distinct
 
 
 def restore(model: Any, stored: StoredWeights, *, by_name: bool = False, skips: bool = False) -> None:
@@ -120,8 +120,9 @@ def _restore_by_layer(model: Any, stored: StoredWeights, by_name: bool, skips: b
 
 
 def _restore_list(top: Any, layers: Sequence[Any], named: Sequence[tuple[str, Array]], backend: str) -> None:
-    owners = {id(weight): layer for layer in layers for weight in layer._own_weights}
-    weights = [w for w in (*top.trainable_weights, *top.non_trainable_weights) if id(w) in owners]
+    own = {layer: [*layer._own(), *(object() for _ in range(layer._more_in_hdf5))] for layer in layers}
+    owned = {id(weight): weight for weights in own.values() for weight in weights}
+    weights = distinct([*(w for w in top.trainable_weights if id(w) in owned), *owned.values()])
     if len(layers) == 1:
         arrays = top._from_hdf5([array for _, array in named], backend)
         top.load_own_variables({str(position): array for position, array in enumerate(arrays)})
@@ -130,7 +131,7 @@ def _restore_list(top: Any, layers: Sequence[Any], named: Sequence[tuple[str, Ar
         raise misuse(f"it has {len(weights)} weights, but the file has {len(named)} for it")
     values = _by_name(weights, named) or dict(zip(map(id, weights), (array for _, array in named)))
     for layer in layers:
-        arrays = layer._from_hdf5([values[id(weight)] for weight in layer._own()], backend)
+        arrays = layer._from_hdf5([values[id(weight)] for weight in own[layer]], backend)
         layer.load_own_variables({str(position): array for position, array in enumerate(arrays)})
 
 

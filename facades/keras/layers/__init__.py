@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._layer import layer_of as deserialize
+from graphkiln.keras._modules import add_module as _add_module
 from graphkiln.keras._operations.keras2 import TensorFlowOpLayer
 from graphkiln.keras.layers import _applications
 from graphkiln.keras.layers._activations import (
@@ -18,6 +19,39 @@ from graphkiln.keras.layers._activations import (
     ThresholdedReLU,
 )
 from graphkiln.keras.layers._attention import AdditiveAttention, Attention, GroupedQueryAttention, MultiHeadAttention
+from graphkiln.keras.layers._audio import MelSpectrogram, STFTSpectrogram
+from graphkiln.keras.layers._augmentation import (
+    AugMix,
+    CutMix,
+    Equalization,
+    MixUp,
+    Mosaic,
+    RandAugment,
+    RandomBrightness,
+    RandomColorDegeneration,
+    RandomColorJitter,
+    RandomContrast,
+    RandomCrop,
+    RandomElasticTransform,
+    RandomErasing,
+    RandomFlip,
+    RandomGaussianBlur,
+    RandomGrayscale,
+    RandomHeight,
+    RandomHue,
+    RandomInvert,
+    RandomPerspective,
+    RandomPosterization,
+    RandomRotation,
+    RandomSaturation,
+    RandomSharpness,
+    RandomShear,
+    RandomTranslation,
+    RandomWidth,
+    RandomZoom,
+    Solarization,
+)
+from graphkiln.keras.layers._categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
 from graphkiln.keras.layers._cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from graphkiln.keras.layers._convolution import (
     Conv1D,
@@ -39,9 +73,11 @@ from graphkiln.keras.layers._dense import (
     ReversibleEmbedding,
     TernaryDense,
 )
+from graphkiln.keras.layers._images import AutoContrast, CenterCrop, Resizing
 from graphkiln.keras.layers._inputs import Input, InputLayer
 from graphkiln.keras.layers._lambdas import Lambda
 from graphkiln.keras.layers._locally_connected import LocallyConnected1D, LocallyConnected2D
+from graphkiln.keras.layers._lookups import IntegerLookup, StringLookup
 from graphkiln.keras.layers._merging import (
     Add,
     Average,
@@ -77,6 +113,7 @@ from graphkiln.keras.layers._normalization import (
     SyncBatchNormalization,
     UnitNormalization,
 )
+from graphkiln.keras.layers._pipeline import Pipeline
 from graphkiln.keras.layers._pooling import (
     AdaptiveAveragePooling1D,
     AdaptiveAveragePooling2D,
@@ -114,6 +151,7 @@ from graphkiln.keras.layers._reshaping import (
     ZeroPadding3D,
 )
 from graphkiln.keras.layers._scaling import Normalization, Rescaling
+from graphkiln.keras.layers._text import TextVectorization
 from graphkiln.keras.layers._wrappers import Bidirectional, SpectralNormalization, TimeDistributed, Wrapper
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
@@ -126,3 +164,11 @@ GlobalMaxPool1D, GlobalMaxPool2D, GlobalMaxPool3D = GlobalMaxPooling1D, GlobalMa
 GlobalAvgPool1D, GlobalAvgPool2D = GlobalAveragePooling1D, GlobalAveragePooling2D
 GlobalAvgPool3D = GlobalAveragePooling3D
 GroupQueryAttention = GroupedQueryAttention
+
+_PREPROCESSING = (
+    CategoryEncoding, CenterCrop, Discretization, HashedCrossing, Hashing, IntegerLookup, Normalization, RandomContrast,
+    RandomCrop, RandomFlip, RandomHeight, RandomRotation, RandomTranslation, RandomWidth, RandomZoom, Rescaling,
+    Resizing, StringLookup, TextVectorization,
+)  # fmt: skip
+experimental = _add_module(__name__, "experimental")  # where they were until TensorFlow 2.6
+_add_module(experimental.__name__, "preprocessing", **{layer.__name__: layer for layer in _PREPROCESSING})
