@@ -44,8 +44,8 @@ class Layer(Weighted, module="keras.layers"):
 
     activity_regularizer: Any = None
 
-    _not_in_keras3 = ("activity_regularizer",)
-    _ignored = ("dynamic",)
+    _not_in_keras3: ClassVar[tuple[str, ...]] = ("activity_regularizer",)
+    _ignored: ClassVar[tuple[str, ...]] = ("dynamic",)
 
     _masks_pass: ClassVar[bool] = False
     """Whether the output has the mask of the input. Another rule goes into `compute_mask`."""
@@ -99,7 +99,7 @@ class Layer(Weighted, module="keras.layers"):
         """Make the weights. It is called once, before the first call."""
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} has no method `call`")
+        raise misuse(f"{type(self).__name__} has no method `call`")
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return mask if self.supports_masking else None
@@ -165,7 +165,8 @@ class Layer(Weighted, module="keras.layers"):
                     given[name] = masks_of(source)
             if not self.built:
                 self._build_for(inputs, given)
-            return self._leaving(self.call(*bound.args[1:], **bound.kwargs), inputs, given.get("mask"))
+            mask = masks_of(inputs) if given.get("mask") is None else given["mask"]  # the call may take it off
+            return self._leaving(self.call(*bound.args[1:], **bound.kwargs), inputs, mask)
 
     def _entering(self, item: Any, is_first: bool) -> Any:
         def entering(x: Any) -> Any:
@@ -194,7 +195,7 @@ class Layer(Weighted, module="keras.layers"):
                 self.add_loss(self.activity_regularizer(y) / ops.cast(ops.shape(y)[0], y.dtype))
         if not self.supports_masking or all(mask_of(y) is not None for y in leaves):
             return outputs
-        return with_masks(outputs, self.compute_mask(inputs, masks_of(inputs) if mask is None else mask))
+        return with_masks(outputs, self.compute_mask(inputs, mask))
 
     def add_loss(self, loss: Any) -> None:
         """In `call`: add a scalar to what training minimises."""

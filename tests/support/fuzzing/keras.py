@@ -63,7 +63,9 @@ def mutate_config(data, rng):
                 entry = rng.choice([p for p, k in places if k == "class_name" and "name" in p] or [{}])
                 entry["class_name"], kind = rng.choice(_layers())
                 names = [
-                    name for name, default in kind._defaults.items() if isinstance(default, type) or rng.random() < 0.15
+                    name
+                    for name, default in getattr(kind, "_defaults", {}).items()
+                    if isinstance(default, type) or rng.random() < 0.15
                 ]
                 entry["config"] = {name: rng.choice(_ODD_VALUES) for name in names} | {"name": entry.get("name")}
         tree = json.loads(json.dumps(tree))
