@@ -15,6 +15,8 @@ from graphkiln._tracing.conversion import is_list_of_numbers, natural_dtype
 from graphkiln._tracing.dispatch import apply_all, as_tensor, known_value
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.operand import Operand
+from graphkiln._tracing.trace import Tensor
+from graphkiln.dialects.tf.kinds import op_type_of
 from graphkiln.ir.errors import InvalidArgumentError
 
 
@@ -48,6 +50,10 @@ class SparseTensorSpec(CompositeSpec):
     @classmethod
     def from_value(cls, value: SparseTensor) -> SparseTensorSpec:
         known, rank = known_value(value.dense_shape), (value.dense_shape.shape or (None,))[0]
+        sizes: Any = value.dense_shape
+        if known is None and isinstance(sizes, Tensor) and (op := sizes._value.op) and op_type_of(op) == "Pack":
+            each = (known_value(Tensor(sizes._trace, size)) for size in op.operands)
+            return cls([None if size is None else int(size) for size in each], value.values.dtype)
         return cls(known.tolist() if known is not None else None if rank is None else [None] * rank, value.values.dtype)
 
     def is_compatible_with(self, spec_or_value: Any) -> bool:
@@ -65,6 +71,10 @@ class SparseTensorSpec(CompositeSpec):
         indices, values, sizes = next(tensors), next(tensors), next(tensors)
         if self.shape is not None and None not in self.shape and isinstance(sizes, Operand):
             sizes = as_tensor(np.array(self.shape, np.int64))
+        elif self.shape is not None and any(self.shape) and isinstance(sizes, Tensor):  # `from_value` reads this form
+            (sizes,) = apply_all(
+                "Pack", [sizes[axis] if n is None else np.int64(n) for axis, n in enumerate(self.shape)]
+            )
         return SparseTensor(indices, values, sizes)
 
 

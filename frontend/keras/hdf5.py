@@ -31,6 +31,8 @@ def read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights
                 stored.own = _listed(home.get("top_level_model_weights"), arrays)
                 stored.optimizer = _listed(file.get("optimizer_weights"), arrays)
             else:
+                if "vars" in file:  # Keras writes this group even for a model that has no weights
+                    stored.arrays["vars"] = {}
                 for path, array in arrays.items():
                     group, _, name = path.rpartition("/")
                     stored.arrays.setdefault(plain_path(group), {})[name] = array

@@ -24,10 +24,12 @@ class Graph:
         if len(distinct(flat(inputs))) < len(flat(inputs)):
             raise misuse("a model's inputs must all be different")
         self.inputs, self.outputs, self.losses = inputs, outputs, list(losses)
-        self.nodes = self._walk(flat(outputs))[0]
-        """Each after those that it needs."""
         self.all_nodes, met = self._walk([*flat(outputs), *losses])
-        self.layers = distinct([*(x._node.layer for x in flat(inputs) if not x._node.inputs), *self._by_depth(met)])
+        depths, needed = self._depths(), set(self._walk(flat(outputs))[0])
+        self.nodes = sorted((node for node in depths if node in needed), key=lambda node: -depths[node])
+        """In the order that Keras runs them in, which counts where one takes the mask off its input."""
+        met.sort(key=lambda layer: -depths[layer])  # Keras's files give weights in this order, and not by name
+        self.layers = distinct([*(x._node.layer for x in flat(inputs) if not x._node.inputs), *met])
         names = collections.Counter(layer.name for layer in self.layers)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise misuse(f"the name '{repeated[0]}' is used {names[repeated[0]]} times in the model")
@@ -52,20 +54,20 @@ class Graph:
                 stack.append((x._node, iter(x._node.inputs)))
         return finished, distinct(met.values())
 
-    def _by_depth(self, layers: Sequence[Any]) -> list[Any]:
-        """Farthest from the outputs first. Keras's files give weights in this order, and not by name."""
+    def _depths(self) -> dict[Any, int]:
+        """How far each node, and each layer, is from the outputs."""
         depths: dict[Any, int] = collections.defaultdict(int)
         for node in reversed(self.all_nodes):
             depths[node.layer] = depth = max(depths[node], depths[node.layer])
             for x in node.inputs:
                 depths[x._node] = max(depths[x._node], depth + 1)
-        return sorted(layers, key=lambda layer: -depths[layer])
+        return depths
 
     def run(self, inputs: Sequence[Any]) -> Any:
         """In a trace: the outputs, given each of the inputs."""
         given = dict(zip(map(id, flat(self.inputs)), inputs, strict=True))
         values = dict(given)
-        for node in self.nodes if calling.losses is None else self.all_nodes:
+        for node in self.nodes if calling.losses is None else distinct([*self.nodes, *self.all_nodes]):
             results = zip(map(id, node.outputs), node.run(lambda x: values[id(x)]))
             values.update((key, value) for key, value in results if key not in given)
         return each(self.outputs, lambda y: values[id(y)])

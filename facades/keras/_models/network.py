@@ -56,6 +56,12 @@ class Network(Layer, listed=False):
         names = ", ".join(layer.name for layer in layers)
         raise misuse(f"the model has no layer {name or index!r}; its {len(layers)} layers are {names}")
 
+    def reset_states(self) -> None:
+        """Those of all its stateful layers."""
+        for layer in self._sublayers():
+            if isinstance(layer, Network) or getattr(layer, "stateful", False):
+                layer.reset_states()
+
     def _as_graph(self) -> Graph:
         """Its own, or that of a call with inputs like those that it was built for."""
         if self._graph is not None:

@@ -16,6 +16,7 @@ from graphkiln._tracing.errors import misuse
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import AlreadyExistsError
 from graphkiln.ir.types import BF16
+from graphkiln.keras._models.old_rules import forget_needless_rules
 from graphkiln.keras._models.stored_weights import collected
 from graphkiln.runtime.files.access import FileAccess
 
@@ -36,6 +37,7 @@ def created(path: str | os.PathLike[str], suffix: str, overwrites: bool) -> Iter
 
 def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
     model._as_graph()
+    forget_needless_rules(model)
     entry, (groups, assets) = model._entry(), collected(model)
     if with_training:
         model._save_training(entry, groups)

@@ -141,7 +141,7 @@ class Softmax(Builtin):
         return y if mask is None or self._is_before(*ZEROES_MASKED_ROWS) else ops.where(mask, y, 0.0)
 
 
-ZEROES_MASKED_ROWS = (3, 11)
+ZEROES_MASKED_ROWS = (3, 10)
 """Before this version, a row that is masked whole gets equal weights."""
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._tracing.operands.common import axis_in, extents, moved, rank_of
 from graphkiln.keras._configured import as_config
-from graphkiln.keras._masks import with_mask
+from graphkiln.keras._masks import mask_of, with_mask
 from graphkiln.keras.layers._activations import ZEROES_MASKED_ROWS, masked_scores
 from graphkiln.keras.layers._base import Builtin, as_mask, listed
 from graphkiln.keras.layers._dense import EinsumDense, WithKernel
@@ -174,7 +174,7 @@ class _ManyHeads(_Attention, WithKernel):
         return (y, weights) if return_attention_scores else y
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return None if self._is_before(2, 10) else mask
+        return None if mask is None or self._follows_rule_before(2, 10) else mask
 
     def _by_head(self, query: Any, key: Any, value: Any, mask: Any, training: Any, zeroes: bool) -> tuple[Any, Any]:
         """The axes of attention are moved behind the heads, and joined into one."""
@@ -214,6 +214,14 @@ class MultiHeadAttention(_ManyHeads):
     attention_axes: Any = None
 
     _ignored = ("query_shape", "key_shape", "value_shape", "softmax_robust_masking")
+
+    def _call_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Keras takes the masks off its very operands. Since 3.16, the layers that use those later go without."""
+        y = super()._call_traced(args, kwargs)
+        for x in (*args[:3], *map(kwargs.get, ("query", "value", "key"))):
+            if mask_of(x) is not None and not self._follows_rule_before(3, 16):
+                x._keras_mask = None
+        return y
 
     def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
         self._attention_axes = as_config(self.attention_axes)

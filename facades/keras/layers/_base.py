@@ -15,7 +15,7 @@ from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._masks import with_mask
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._scopes import calling, reading
 
 _COUNTS = frozenset({
     "units", "filters", "input_dim", "output_dim", "depth_multiplier", "num_heads", "key_dim", "value_dim", "head_dim",
@@ -83,8 +83,13 @@ class Builtin(Layer, listed=False):
 
     def _follows_rule_before(self, *version: int) -> bool:
         """Ask only where the result depends on it: the config then gets a key that makes Keras 3 refuse it."""
-        self._followed_old_rule |= self._is_before(*version)
-        return self._is_before(*version)
+        follows = self._is_before(*version) and calling.keeps_old_rules
+        self._followed_old_rule |= follows
+        return follows
+
+    def _mask_of_steps(self, mask: Any) -> Any:
+        """For the result of a layer over a sequence. Since 3.16, Keras drops it."""
+        return mask if mask is not None and self._follows_rule_before(3, 16) else None
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | ({"rules_of_keras": list(self._version)} if self._followed_old_rule else {})

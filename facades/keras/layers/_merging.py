@@ -14,7 +14,7 @@ from graphkiln.keras._policy import is_float
 from graphkiln.keras._weighted import distinct
 from graphkiln.keras.layers._base import Builtin, as_mask, listed, with_axes_of
 
-_SKIPS_MASKED = (3, 2)
+_SKIPS_MASKED = (3, 4)
 """Before this version a result is masked where any input is. Since, it is masked only where all are."""
 
 

@@ -52,6 +52,10 @@ class _SpatialDropout(_Noise, Spatial):
 
     _ignored = ("noise_shape",)
 
+    def get_config(self) -> dict[str, Any]:
+        """Keras 3 takes no `trainable` here."""
+        return {name: value for name, value in super().get_config().items() if name != "trainable"}
+
     def _noisy(self, x: Any) -> Any:
         return dropped(x, self.rate, self.seed, self._around(None, [1] * self._rank, None))
 

@@ -22,15 +22,34 @@ from graphkiln.keras.layers._base import Builtin, as_mask, listed, padded
 from graphkiln.keras.layers._scanning import Scan
 
 
-def split_inputs(inputs: Any, initial_state: Any, constants: Any, constant_count: int) -> tuple[Any, Any, Any]:
-    """Keras 2 saves the states and the constants as further inputs. Inputs that are nested are a tuple or a dict."""
-    if not isinstance(inputs, list):
-        return inputs, initial_state, constants
-    end = len(inputs) - constant_count
-    return inputs[0], inputs[1:end] or initial_state, inputs[end:] or constants
+class OverSteps(Builtin, listed=False):
+    """What a recurrent layer shares with a pair of them."""
+
+    num_constants: int = 0
+
+    _not_in_keras3 = ("num_constants",)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras 2 saves the states and the constants as further inputs. Nested inputs are a tuple or a dict."""
+        if len(args) == 1 and isinstance(inputs := args[0], list) and inputs:
+            end = len(inputs) - self.num_constants
+            further = {"initial_state": inputs[1:end], "constants": inputs[end:]}
+            args, kwargs = (inputs[0],), kwargs | {name: items for name, items in further.items() if items}
+        return super().__call__(*args, **kwargs)
+
+    def _steps(self, xs: Any, mask: Any, initial_state: Any) -> tuple[Any, Any]:
+        """The sequence as a dense tensor, and its mask. Given a state, Keras 3 takes only a mask that is passed too."""
+        if isinstance(xs, RaggedTensor):
+            return (dense := padded(xs)), mask_of(dense)
+        mask = next(iter(flat(mask)), None)
+        is_implied = initial_state is not None and mask is not None and mask is mask_of(xs)
+        return xs, None if is_implied and not self._follows_rule_before(3) else mask
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return self._mask_of_steps(next(iter(flat(mask)), None)) if vars(self)["return_sequences"] else None
 
 
-class Recurrent(Builtin, listed=False):
+class Recurrent(OverSteps, listed=False):
     return_sequences: bool = False
     return_state: bool = False
     go_backwards: bool = False
@@ -38,10 +57,9 @@ class Recurrent(Builtin, listed=False):
     unroll: bool = False
     zero_output_for_mask: bool = False
     time_major: bool = False
-    num_constants: int = 0
 
     _ignored = ("use_cudnn",)
-    _not_in_keras3 = ("time_major", "num_constants")
+    _not_in_keras3 = ("time_major",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         length, width = kwargs.pop("input_length", None), kwargs.pop("input_dim", None)
@@ -81,10 +99,7 @@ class Recurrent(Builtin, listed=False):
         self, sequences: Any, initial_state: Any = None, mask: Any = None, training: bool | None = None,
         constants: Any = None,
     ) -> Any:  # fmt: skip
-        xs, initial_state, constants = split_inputs(sequences, initial_state, constants, self.num_constants)
-        ragged = xs if isinstance(xs, RaggedTensor) else None
-        xs = xs if ragged is None else padded(ragged)
-        mask = _first(mask) if ragged is None else mask_of(xs)
+        xs, mask = self._steps(sequences, mask, initial_state)
         given = None if initial_state is None else flat(initial_state)
         start = _Start(self, given)
         flags = None if mask is None else self._by_step(as_mask(mask))
@@ -94,8 +109,8 @@ class Recurrent(Builtin, listed=False):
         y, states = each((y, states), lambda x: ops.cast(x, self.compute_dtype) if x.dtype.kind in "fV" else x)
         if self.return_sequences and not self.time_major:
             y = each(y, lambda x: moved(x, [1], 0))
-        if self.return_sequences and ragged is not None:
-            y = RaggedTensor(ops.boolean_mask(y, moved(flags, [1], 0)), ragged.row_splits)
+        if self.return_sequences and isinstance(sequences, RaggedTensor):
+            y = RaggedTensor(ops.boolean_mask(y, moved(flags, [1], 0)), sequences.row_splits)
         return [y, *states] if self.return_state else y
 
     def _by_step(self, x: Any) -> Any:
@@ -103,14 +118,6 @@ class Recurrent(Builtin, listed=False):
         self._require(rank_of(x) > 1, "input and mask", "of a batch and of steps", x.shape)
         x = x if self.time_major else moved(x, [1], 0)
         return ops.reverse(x, [0]) if self.go_backwards else x
-
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return _first(mask) if self.return_sequences else None
-
-
-def _first(mask: Any) -> Any:
-    """That of the sequence, where the states have some too."""
-    return mask[0] if isinstance(mask, list | tuple) else next(iter(flat(mask)), None)
 
 
 class _Start:

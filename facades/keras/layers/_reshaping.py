@@ -7,6 +7,7 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents, moved, rank_of
+from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._structures import only
 from graphkiln.keras.layers._base import Builtin, Spatial, listed
 
@@ -151,6 +152,10 @@ class UpSampling2D(UpSampling3D):
     def call(self, inputs: Any) -> Any:
         if self.interpolation == "nearest":
             return super().call(inputs)
+        if self.interpolation not in _INTERPOLATIONS[:4]:
+            raise UnimplementedError(
+                f"upsampling by '{self.interpolation}' needs the op ScaleAndTranslate, which is not supported"
+            )
         x = moved(inputs, [self._channel_axis], 3)
         y = ops.image.resize(x, [n * factor for n, factor in zip(extents(x)[1:], self.size)], self.interpolation)
         return moved(ops.cast(y, self.compute_dtype), [3], self._channel_axis % 4)

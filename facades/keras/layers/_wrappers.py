@@ -15,8 +15,8 @@ from graphkiln.keras._lookup import custom_object_scope
 from graphkiln.keras._masks import mask_of, with_mask
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras._structures import each, flat
-from graphkiln.keras.layers._base import Builtin, listed, padded
-from graphkiln.keras.layers._recurrent import split_inputs
+from graphkiln.keras.layers._base import Builtin, listed
+from graphkiln.keras.layers._recurrent import OverSteps
 
 
 class Wrapper(Builtin):
@@ -33,9 +33,6 @@ class TimeDistributed(Wrapper):
     """It applies the layer once, to a batch of all the steps."""
 
     _autocasts = False
-
-    def _prepare(self) -> None:
-        self.supports_masking = True
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
         if isinstance(inputs, RaggedTensor):
@@ -54,11 +51,11 @@ class TimeDistributed(Wrapper):
         inner_mask = joined(mask) if mask is not None and rank_of(mask) >= min(3, rank_of(first) - 1) else None
 
         def leaving(y: Any) -> Any:
-            """Keras 3 keeps the input's mask. Keras 2 takes the layer's, or else that of whole steps."""
+            """Keras 3 looks only at the input's mask. Keras 2 takes the layer's, or else that of whole steps."""
             own = mask_of(y)
             is_same = mask is None or rank_of(mask) == 2 if own is None else own is inner_mask
             if is_same or not self._follows_rule_before(3):
-                return with_mask(parted(y), mask)
+                return with_mask(parted(y), self._mask_of_steps(mask))
             return with_mask(
                 parted(y), ops.reduce_any(mask, list(range(2, rank_of(mask)))) if own is None else parted(own)
             )
@@ -66,13 +63,10 @@ class TimeDistributed(Wrapper):
         return each(self.layer(each(inputs, lambda x: with_mask(joined(x), inner_mask))), leaving)
 
 
-class Bidirectional(Wrapper):
+class Bidirectional(Wrapper, OverSteps):
     layer: Any
     merge_mode: str | None = "concat"
     backward_layer: Any = None
-    num_constants: int = 0
-
-    _not_in_keras3 = ("num_constants",)
 
     def _prepare(self) -> None:
         self.merge_mode = self._one_of("merge_mode", self.merge_mode, "concat", "sum", "mul", "ave", None)
@@ -98,21 +92,21 @@ class Bidirectional(Wrapper):
     reset_state = reset_states
 
     def call(self, sequences: Any, initial_state: Any = None, mask: Any = None, constants: Any = None) -> Any:
-        xs, initial_state, constants = split_inputs(sequences, initial_state, constants, self.num_constants)
-        ragged = xs if isinstance(xs, RaggedTensor) else None
-        xs = xs if ragged is None else padded(ragged)
+        xs, mask = self._steps(sequences, mask, initial_state)
         given = [] if initial_state is None else listed(initial_state)
         self._require(len(given) % 2 == 0, "initial_state", "the states of both directions", given)
         halves = given[: len(given) // 2] or None, given[len(given) // 2 :] or None
         options = {"mask": mask} | ({} if constants is None else {"constants": constants})
-        results = [layer(xs, initial_state=own, **options) for layer, own in zip(self._sublayers(), halves)]
+        results = [
+            layer(with_mask(xs, None), initial_state=own, **options) for layer, own in zip(self._sublayers(), halves)
+        ]
         states = [state for result in results for state in result[1:]] if self.layer.return_state else []
         forward, backward = (with_mask(y[0] if states else y, None) for y in results)
         if self.layer.return_sequences:
             backward = ops.reverse(backward, [0 if getattr(self.layer, "time_major", False) else 1])
         outputs = self._merged(*(ops.cast(y, self.compute_dtype) for y in (forward, backward)))
-        if self.layer.return_sequences and ragged is not None:
-            outputs = [RaggedTensor(ops.boolean_mask(y, mask_of(xs)), ragged.row_splits) for y in outputs]
+        if self.layer.return_sequences and isinstance(sequences, RaggedTensor):
+            outputs = [RaggedTensor(ops.boolean_mask(y, mask), sequences.row_splits) for y in outputs]
         return [*outputs, *states] if states or self.merge_mode is None else outputs[0]
 
     def _merged(self, forward: Any, backward: Any) -> list[Any]:
@@ -128,8 +122,7 @@ class Bidirectional(Wrapper):
         return [forward, backward]
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        mask = mask[0] if isinstance(mask, list | tuple) else mask
-        return [mask] * (1 if self.merge_mode else 2) if self.layer.return_sequences else None
+        return [super().compute_mask(inputs, mask)] * (1 if self.merge_mode else 2)
 
 
 def _copy_of(layer: Any, **changes: Any) -> Any:
