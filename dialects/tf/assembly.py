@@ -11,6 +11,7 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.kinds import check_attribute_type, check_attributes, tf_kind
 from graphkiln.dialects.tf.signatures import Signature
 from graphkiln.dialects.tf.specialization import constant_op
+from graphkiln.ir import limits
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
@@ -57,6 +58,9 @@ def new_op(
                     f"Input '{argument.name}' of {op_type} has type {given} that does not match type {wanted}; "
                     "cast one of the operands"
                 )
+    for output in signature.outputs:
+        if output.length_attr:
+            limits.check("nodes", output.count(complete), f"{op_type} would have {{}} results")
     implied = signature.derivable(complete)
     stored = {name: value for name, value in complete.items() if name not in implied}
     types = [TensorType(None, dtype) for dtype in signature.output_dtypes(complete)]

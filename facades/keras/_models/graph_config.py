@@ -169,5 +169,5 @@ def _keeping_tuples(item: Any) -> Any:
         return {key: _keeping_tuples(inner) for key, inner in item.items()}
     if isinstance(item, list | tuple):
         items = list(map(_keeping_tuples, item))
-        return items if isinstance(item, list) else {"class_name": "__tuple__", "config": items}
+        return items if isinstance(item, list) else {"class_name": "__tuple__", "config": {"value": items}}
     return item

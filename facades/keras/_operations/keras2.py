@@ -14,7 +14,6 @@ from graphkiln._tracing.dispatch import apply_all
 from graphkiln._tracing.errors import misuse
 from graphkiln.dialects.tf.assembly import required_signature
 from graphkiln.frontend.tensorflow.attributes import read_attributes
-from graphkiln.ir import limits
 from graphkiln.keras._lookup import custom, missing
 from graphkiln.keras._operations import tensorflow_functions as tf
 from graphkiln.keras._operations.keras3 import FUNCTIONS
@@ -70,7 +69,7 @@ class TFOpLambda(FunctionNode):
 
     def _prepare(self) -> None:
         self._supplied = custom(self.function)
-        self._function = self._supplied or tf.function_named(self.function)
+        self._function = self._supplied or tf.FUNCTIONS.get(self.function)
         if self._function is None:
             raise missing({self.function: "a function of TensorFlow"})
 
@@ -195,7 +194,6 @@ class TensorFlowOpLayer(FunctionNode):
         counts = [argument.count(attrs) for argument in signature.inputs]
         if sum(counts) != len(operands):
             raise misuse(f"the op {self._op_type} takes {sum(counts)} tensors, got {len(operands)}")
-        limits.check("nodes", sum(output.count(attrs) for output in signature.outputs), "the op has {} results")
         rest = iter(operands)
         groups = [[next(rest) for _ in range(count)] for count in counts]
         grouped = (group if argument.length_attr else group[0] for argument, group in zip(signature.inputs, groups))

@@ -14,6 +14,7 @@ import numpy as np
 
 from graphkiln import ops
 from graphkiln._composites import RaggedTensor
+from graphkiln._tracing.dispatch import apply
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import alike, extents
 from graphkiln.ir.errors import UnimplementedError
@@ -112,7 +113,7 @@ FUNCTIONS |= {
     "compat.v1.div": _divide_as_python_2,
     "compat.v1.floor_div": ops.floordiv,
     "compat.v1.where": lambda condition, x=None, y=None: (
-        ops.where(condition) if x is None else ops.raw.Select(condition, x, y)
+        ops.where(condition) if x is None else apply("Select", condition, x, y)
     ),
     "compat.v1.image.resize_bilinear": _resizer_of_version_1("ResizeBilinear"),
     "compat.v1.image.resize_bicubic": _resizer_of_version_1("ResizeBicubic"),
@@ -232,12 +233,7 @@ _RAW_OPS = """
     TopKV2 Transpose TruncatedNormal Unpack UnsortedSegmentMax UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
 """
 RAW_OPS = frozenset(_RAW_OPS.split())
-"""The ops that a `TensorFlowOpLayer`, or a name in `raw_ops`, may stand for."""
-
-
-def function_named(name: str) -> Callable[..., Any] | None:
-    op_type = name.removeprefix("raw_ops.")
-    return getattr(ops.raw, op_type) if op_type != name and op_type in RAW_OPS else FUNCTIONS.get(name)
+"""The ops that a `TensorFlowOpLayer` may stand for."""
 
 
 _PACKAGES = {

@@ -21,6 +21,7 @@ from graphkiln.keras.layers._images import ImageLayer, cropped_or_resized, is_sa
 class _Random(ImageLayer):
     seed: Any = None
 
+    _ignored = ("rng_type",)
     _always_casts: ClassVar[bool] = False
     """Whether, in Keras 3, images of whole numbers become floats at inference too."""
 
@@ -235,6 +236,8 @@ class RandomErasing(_OfFactor):
     scale: Any = (0.02, 0.33)
     fill_value: Any = None
 
+    _always_casts = True
+
 
 class RandomGaussianBlur(_OfFactor):
     factor: Any = 1.0
@@ -265,6 +268,8 @@ class RandAugment(_Random):
     factor: Any = 0.5
     interpolation: str = "bilinear"
 
+    _always_casts = True
+
 
 class AugMix(_Random):
     value_range: Any = (0, 255)
@@ -275,9 +280,13 @@ class AugMix(_Random):
     all_ops: bool = True
     interpolation: str = "bilinear"
 
+    _always_casts = True
+
 
 class CutMix(_Random):
     factor: Any = 1.0
+
+    _always_casts = True
 
 
 class MixUp(_Random):
@@ -286,6 +295,8 @@ class MixUp(_Random):
 
 class Mosaic(_Random):
     offset: Any = (0.25, 0.75)
+
+    _always_casts = True
 
 
 class Solarization(_Random):
@@ -306,6 +317,10 @@ class Equalization(_Random):
 class RandomHeight(_Random):
     factor: Any
     interpolation: str = "bilinear"
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._is_old = False  # only Keras 2 has it, and there it casts nothing
 
 
 class RandomWidth(RandomHeight):

@@ -241,9 +241,9 @@ class _Lookup(Encoding):
                 ops.equal(tokens, self._key(self.mask_token)), 0 if self._first_unknown else -2, indices
             )
         if not self.num_oov_indices and self._table is not None:
-            unknown = ops.boolean_mask(ops.reshape(tokens, [-1]), ops.reshape(ops.equal(indices, -1), [-1]))
-            words = "With num_oov_indices=0 all inputs must be in the vocabulary, and these are not:"
-            ops.Assert(ops.equal(ops.size(unknown), 0), [words, unknown])
+            words = "With num_oov_indices=0 all inputs must be in the vocabulary. The number that are not is"
+            unknown = ops.count_nonzero(ops.equal(indices, -1))
+            ops.Assert(ops.equal(unknown, 0), [words, unknown])
         return indices
 
     def _padded_idf(self) -> Array:
@@ -262,9 +262,12 @@ class _Lookup(Encoding):
     # Files.
 
     def _is_in_config(self) -> bool:
-        """A vocabulary that was given is, as in Keras; and one that a file of lines could not hold."""
+        """One that was given is. So is one that Keras 3 cannot load from lines: with line breaks, or padded weights."""
+        if self._table is None:
+            return False
         texts = (token for token in self.get_vocabulary(False) if isinstance(token, str))
-        return self._table is not None and (self.vocabulary is not None or any(t.splitlines() != [t] for t in texts))
+        is_padded = self._idf is not None and self._depth() > self.vocabulary_size()
+        return self.vocabulary is not None or is_padded or any(text.splitlines() != [text] for text in texts)
 
     def get_config(self) -> dict[str, Any]:
         own: dict[str, Any] = {"vocabulary": None, "idf_weights": None}

@@ -53,7 +53,6 @@ class TextVectorization(Encoding):
     def __init__(self, *args: Any, vocabulary_size: int | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         shared = {name: getattr(self, name) for name in _OF_THE_LOOKUP}
-        shared["pad_to_max_tokens"] = self.pad_to_max_tokens and not (self._is_keras2 and self.max_tokens is None)
         self._lookup_layer = StringLookup(
             **shared, mask_token="", vocabulary_size=vocabulary_size, name=self.name, dtype="string"
         )
@@ -63,6 +62,8 @@ class TextVectorization(Encoding):
         for name, choices in _CHOICES.items():
             if not callable(getattr(self, name)):
                 require_choice(self, name, *choices)
+        if self._is_keras2 and self.max_tokens is None:  # for a long time it was True by default
+            self.pad_to_max_tokens = False
         require_count(self, "output_sequence_length", may_be_none=True)
         if self.output_mode != "int" and (self.ragged or self.output_sequence_length):
             raise misuse(f"ragged and output_sequence_length need the output_mode 'int', got {self.output_mode!r}")
@@ -137,7 +138,7 @@ class TextVectorization(Encoding):
 
     def get_config(self) -> dict[str, Any]:
         inner = self._lookup_layer.get_config()
-        return super().get_config() | {name: inner[name] for name in (*_OF_THE_LOOKUP, "vocabulary_size")}
+        return super().get_config() | {name: inner[name] for name in ("vocabulary", "idf_weights", "vocabulary_size")}
 
     # Keras files the state twice, under this layer and under the inner one.
 
