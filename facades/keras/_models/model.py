@@ -78,8 +78,8 @@ class Model(Resumable):
                 "class_name": "Functional",
                 "registered_name": "Functional",
             }
-        elif self._built_for is not None:
-            entry["build_config"] = {"input_shape": as_config(shapes_of(self._built_for))}
+        elif (inputs := self._built_for if self._graph is None else self._graph.inputs) is not None:
+            entry["build_config"] = {"input_shape": as_config(shapes_of(inputs))}  # Keras 3 builds a Sequential by it
         return entry
 
     def _stored_name(self) -> str:

@@ -52,7 +52,7 @@ from graphkiln.keras.layers._augmentation import (
     Solarization,
 )
 from graphkiln.keras.layers._categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
-from graphkiln.keras.layers._cells import GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
+from graphkiln.keras.layers._cells import AbstractRNNCell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from graphkiln.keras.layers._convolution import (
     Conv1D,
     Conv1DTranspose,

@@ -135,9 +135,9 @@ class Softmax(Builtin):
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
         axes = listed(self.axis)
-        if mask is not None:
+        if mask is not None and not self._is_keras2:
             mask = mask > 0.5 if mask.dtype.kind == "f" else as_mask(mask)
-        y = activations.softmax(masked_scores(inputs, mask), axes if len(axes) > 1 else axes[0])
+        y = activations.softmax(masked_scores(inputs, mask, self._is_keras2), axes if len(axes) > 1 else axes[0])
         return y if mask is None or self._is_before(*ZEROES_MASKED_ROWS) else ops.where(mask, y, 0.0)
 
 
@@ -145,5 +145,11 @@ ZEROES_MASKED_ROWS = (3, 10)
 """Before this version, a row that is masked whole gets equal weights."""
 
 
-def masked_scores(scores: Any, mask: Any) -> Any:
-    return scores if mask is None else ops.where(mask, scores, -3e4 if scores.dtype == "float16" else -1e9)
+def masked_scores(scores: Any, mask: Any, adds: bool) -> Any:
+    """Keras 2 `adds` a large number, so a gradient passes through a row that is masked whole."""
+    if mask is None:
+        return scores
+    floor = -3e4 if scores.dtype == "float16" else -1e9
+    if adds:
+        return scores + (1.0 - ops.cast(mask, scores.dtype)) * floor
+    return ops.where(mask, scores, floor)

@@ -6,7 +6,7 @@ import functools
 import math
 import string
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import axis_in, extents, moved, rank_of
@@ -41,7 +41,7 @@ class _Attention(Builtin):
 
         That is done after the product, which leaves the form that the compiler fuses.
         """
-        weights = ops.nn.softmax(masked_scores(scores, mask))
+        weights = ops.nn.softmax(masked_scores(scores, mask, self._is_keras2))
         y = ops.matmul(dropped(weights, self.dropout, self.seed) if training and self.dropout else weights, values)
         if mask is None or not zeroes:
             return y, weights
@@ -118,7 +118,7 @@ class _ManyHeads(_Attention, WithKernel):
     sliding_window: int | None = None
     use_gate: bool = False
 
-    _ignored = ("flash_attention",)
+    _ignored: ClassVar[tuple[str, ...]] = ("flash_attention",)
     _not_in_keras3 = ("sliding_window", "use_gate", "seed")  # early ones lack them
     _masks_pass = True
     _attention_axes: Any = None
@@ -158,7 +158,7 @@ class _ManyHeads(_Attention, WithKernel):
     ) -> Any:  # fmt: skip
         if any(m is not None for m in (query_mask, value_mask, key_mask)) and self._follows_rule_before(2, 10):
             query, query_mask, value_mask, key_mask = with_mask(query, None), None, None, None
-        lags = _lags(extents(query)[1], extents(value)[1]) if use_causal_mask or self.sliding_window else None
+        lags: Any = _lags(extents(query)[1], extents(value)[1]) if use_causal_mask or self.sliding_window else None
         mask = _all_of(
             _along(query_mask, -1), _along(value_mask, -2), _along(key_mask, -2), attention_mask,
             lags >= 0 if use_causal_mask else None,
@@ -210,7 +210,7 @@ class MultiHeadAttention(_ManyHeads):
     value_dim: int | None = None
     dropout: float = 0.0
     use_bias: bool = True
-    output_shape: Any = None  # type: ignore[assignment]
+    output_shape: Any = None
     attention_axes: Any = None
 
     _ignored = ("query_shape", "key_shape", "value_shape", "softmax_robust_masking")
@@ -219,11 +219,11 @@ class MultiHeadAttention(_ManyHeads):
         """Keras takes the masks off its very operands. Since 3.16, the layers that use those later go without."""
         y = super()._call_traced(args, kwargs)
         for x in (*args[:3], *map(kwargs.get, ("query", "value", "key"))):
-            if mask_of(x) is not None and not self._follows_rule_before(3, 16):
+            if x is not None and mask_of(x) is not None and not self._follows_rule_before(3, 16):
                 x._keras_mask = None
         return y
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
         self._attention_axes = as_config(self.attention_axes)
         widths = self.key_dim, self.value_dim or self.key_dim
         self._add_projections((query_shape, value_shape, key_shape), [self.num_heads] * 2, widths, self.output_shape)
@@ -239,7 +239,7 @@ class GroupedQueryAttention(_ManyHeads):
     num_key_value_heads: int
     dropout: float = 0.0
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
         heads = self.num_query_heads, self.num_key_value_heads
         self._require(heads[0] % heads[1] == 0, "num_query_heads", f"a multiple of {heads[1]}", heads[0])
         self._add_projections((query_shape, value_shape, key_shape), heads, [self.head_dim] * 2, None)

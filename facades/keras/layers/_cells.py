@@ -11,9 +11,9 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._spec import Shape
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.operands.common import extents
+from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._layer import layer_of
+from graphkiln.keras._layer import Layer, layer_of
 from graphkiln.keras._lookup import all_or_missing
 from graphkiln.keras._scopes import reading
 from graphkiln.keras._structures import only
@@ -35,7 +35,7 @@ class CellArguments(WithKernel, listed=False):
     recurrent_dropout: float = 0.0
     seed: int | None = None
 
-    _ignored = ("implementation", "enable_caching_device")
+    _ignored: ClassVar[tuple[str, ...]] = ("implementation", "enable_caching_device")
     _not_in_keras3 = ("seed",)  # early ones lack it
 
 
@@ -126,7 +126,7 @@ class Cell(CellArguments, listed=False):
         """Of dropout: none, one, or as in Keras with recurrent dropout one for each gate."""
         if not (training and 0 < (rate := self.recurrent_dropout if is_recurrent else self.dropout) < 1):
             return []
-        count = self._gates if self.recurrent_dropout or (self._gates == 4 and self.kernel.shape[2:]) else 1
+        count = self._gates if self.recurrent_dropout or isinstance(self, Windowed) else 1
         seed = None if self.seed is None else self.seed + is_recurrent
         return list(ops.unstack(dropped(ops.ones([count, *extents(like)], like.dtype), rate, seed)))
 
@@ -139,7 +139,7 @@ class Cell(CellArguments, listed=False):
     def _projected(self, x: Any, masks: Sequence[Any]) -> Any:
         """`x` may have an axis of steps before its batch."""
         y = self._times(x, self.kernel, masks)
-        return y if self.bias is None else y + (self.bias[0] if len(self.bias.shape) > 1 else self.bias)
+        return y if self.bias is None else y + (self.bias[0] if rank_of(self.bias) > 1 else self.bias)
 
     def _zero_states(self, projected: Any) -> list[Any]:
         sizes = extents(projected)[1:]
@@ -224,6 +224,10 @@ class ConvLSTMCell(ConvLSTMArguments, _LongShortTerm, listed=False):
             return ops.nn.convolution(x, kernel, padding="SAME", data_format=self._format)
 
         return self._gated(projected + self._times(states[0], self.recurrent_kernel, masks, same), states[1])
+
+
+class AbstractRNNCell(Layer, listed=False):
+    """Keras 2's base of custom cells. Any layer with a `state_size` will do."""
 
 
 class StackedRNNCells(Builtin):

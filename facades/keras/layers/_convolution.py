@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Windowed(Spatial, listed=False):
     data_format: Any = None
     dilation_rate: Any = 1
 
-    _ignored = ("rank",)
+    _ignored: ClassVar[tuple[str, ...]] = ("rank",)
 
     def _prepare(self) -> None:
         self.padding = self._one_of("padding", self.padding, "valid", "same", *["causal"] * (self._rank == 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class WithKernel(Builtin, listed=False):
     kernel_constraint: Any = None
     bias_constraint: Any = None
 
-    _ignored = ("lora_rank", "lora_alpha")
+    _ignored: ClassVar[tuple[str, ...]] = ("lora_rank", "lora_alpha")
     _only = {"quantization_config": None}
 
 
@@ -73,9 +73,11 @@ class TernaryDense(Dense):
 
 class EinsumDense(WithKernel):
     equation: str
-    output_shape: Any = None  # type: ignore[assignment]
+    output_shape: Any = None
     activation: Any = None
     bias_axes: str | None = None
+
+    _only = {"gptq_unpacked_column_size": None}
 
     def _prepare(self) -> None:
         self._require(self.output_shape is not None, "output_shape", "given", None)

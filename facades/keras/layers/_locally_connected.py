@@ -56,7 +56,8 @@ class _LocallyConnected(Spatial, WithKernel):
         starts = range(0, length - size + 1, stride) if self.padding == "valid" else range(0, length, stride)
         self._require(starts, "kernel_size", f"within the input's length {length}", self.kernel_size)
         limits.make_constant(8 * len(starts) * size, f"the windows of the layer '{self.name}'")
-        return np.array(starts)[:, None] + np.arange(size) - (size // 2 if self.padding == "same" else 0)
+        first = -(size // 2) if self.padding == "same" else 0
+        return np.add.outer(np.arange(starts.start, starts.stop, stride), np.arange(first, first + size))
 
     def call(self, inputs: Any) -> Any:
         batch, shape = extents(inputs)[0], self._around(0, self._counts, self.filters)[1:]

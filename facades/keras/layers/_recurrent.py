@@ -58,7 +58,7 @@ class Recurrent(OverSteps, listed=False):
     zero_output_for_mask: bool = False
     time_major: bool = False
 
-    _ignored = ("use_cudnn",)
+    _ignored: ClassVar[tuple[str, ...]] = ("use_cudnn",)
     _not_in_keras3 = ("time_major",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -79,7 +79,7 @@ class Recurrent(OverSteps, listed=False):
 
     def reset_states(self, states: Any = None) -> None:
         """To zeros, or to these arrays."""
-        values = [np.zeros(state.shape) for state in self._states] if states is None else flat(states)
+        values = [np.zeros_like(state.numpy()) for state in self._states] if states is None else flat(states)
         if (shapes := list(map(np.shape, values))) != (wanted := [state.shape for state in self._states]):
             raise misuse(f"the layer '{self.name}' has states of shapes {wanted}, but got {shapes}")
         for state, value in zip(self._states, values):

@@ -148,9 +148,9 @@ class SpectralNormalization(Wrapper):
     def build(self, input_shape: Any) -> None:
         if not self.layer.built:
             self.layer.build(input_shape)
-        kernel = getattr(self.layer, "kernel", getattr(self.layer, "embeddings", None))
+        kernel: Any = getattr(self.layer, "kernel", getattr(self.layer, "embeddings", None))
         self._require(kernel is not None, "layer", "one with a `kernel` or `embeddings`", self.layer)
-        self.kernel: Any = kernel
+        self.kernel = kernel
         draw = {"class_name": "TruncatedNormal", "config": {"stddev": 0.02}}
         self.vector_u = self._weight("vector_u", 1, self.kernel.shape[-1], initializer=draw, trainable=False)
 

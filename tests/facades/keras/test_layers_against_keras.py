@@ -3,6 +3,7 @@
 `GRAPHKILN_TEST_DRAWS=20` makes a long run, and `GRAPHKILN_TEST_TARGETS=ptx-sim` one for another target.
 """
 
+import importlib
 import os
 import zlib
 
@@ -11,7 +12,15 @@ import pytest
 
 import graphkiln as gk
 from support.keras_draws import DRAWS, Draw
-from support.keras_oracle import FORMS, assert_same, randomise, real_keras, saved
+from support.keras_oracle import (
+    FORMS,
+    assert_keras3_reads_ours,
+    assert_reads,
+    assert_same,
+    randomise,
+    real_keras,
+    saved,
+)
 
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore")]
 tf = pytest.importorskip("tensorflow")
@@ -92,3 +101,99 @@ def test_training_has_the_results_gradients_and_updates_of_keras(name, generatio
     assert_same(list(map(np.asarray, found)), expected, rtol=1e-3, atol=1e-4)
     for layer in model.layers:
         assert_same(*(sorted(x.get_weights(), key=np.sum) for x in (ours.get_layer(layer.name), layer)))
+
+
+RNG = np.random.default_rng(0)
+STEPS = RNG.normal(size=(2, 4, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize(("generation", "form"), [(2, "h5"), (3, "keras")])
+def test_stateful_layers_go_on_from_the_last_call_until_they_are_reset(generation, form, tmp_path):
+    keras = real_keras(generation)
+    layers, options = keras.layers, {"stateful": True, "return_sequences": True}
+    stack = [layers.LSTM(3, **options), layers.Bidirectional(layers.GRU(2, **options)), layers.Reshape((4, 4, 1))]
+    stack.append(layers.ConvLSTM1D(2, 2, recurrent_activation="sigmoid", **options))
+    model = randomise(keras.Sequential([keras.Input((4, 3), batch_size=2), *stack]), RNG)
+    path = saved(model, form, tmp_path)
+    expected = [predicted(model, [STEPS]) for _ in range(3)]
+    compiled, ours = gk.compile(path), gk.keras.models.load_model(path)
+    for wanted in expected:
+        assert_same(compiled.run({compiled.inputs[0].name: STEPS}), wanted)
+        assert_same([ours.predict(STEPS)], wanted)
+    ours.reset_states()
+    assert_same([ours.predict(STEPS)], expected[0])
+    assert_keras3_reads_ours(path, [STEPS], expected[0], tmp_path)
+
+
+def cell_type(keras, ops):
+    class Leaky(keras.layers.Layer):
+        """Its output is not a state, and it takes a constant."""
+
+        def __init__(self, units, **kwargs):
+            super().__init__(**kwargs)
+            self.units, self.state_size, self.output_size = units, [units, 1], 2 * units
+
+        def build(self, input_shape):
+            self.kernel = self.add_weight(name="kernel", shape=(3, self.units))
+
+        def call(self, inputs, states, constants):
+            h = ops.tanh(ops.matmul(inputs, self.kernel) + states[0] * constants[0])
+            return ops.concat([h, h * states[1]], -1), [h, states[1] + 1]
+
+        def get_config(self):
+            return super().get_config() | {"units": self.units}
+
+    return Leaky
+
+
+@pytest.mark.parametrize("is_bidirectional", [False, True])
+def test_a_custom_cell_with_constants_and_a_mask(is_bidirectional, tmp_path):
+    keras = real_keras(2)
+    inputs, feeds = [keras.Input((None, 3)), keras.Input((2,))], [STEPS * (STEPS[..., :1] > 0), STEPS[:, 0, :2]]
+    with keras.utils.custom_object_scope({"Leaky": (leaky := cell_type(keras, tf))}):
+        layer = keras.layers.RNN(leaky(2), return_sequences=True, return_state=True)
+        layer = keras.layers.Bidirectional(layer) if is_bidirectional else layer
+    model = randomise(keras.Model(inputs, layer(keras.layers.Masking()(inputs[0]), constants=inputs[1])), RNG)
+    ours = gk.keras.models.load_model(saved(model, "h5", tmp_path), {"Leaky": cell_type(gk.keras, gk.ops)})
+    assert_same(ours.predict(feeds), predicted(model, feeds))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_cudnn_layers_compute_what_keras_converts_them_to(kind, tmp_path):
+    keras = real_keras(2)
+    cudnn = getattr(importlib.import_module(f"tf_keras.src.layers.rnn.cudnn_{kind.lower()}"), f"CuDNN{kind}")
+
+    def model_of(layer):
+        both = keras.layers.Bidirectional(layer(5, return_sequences=True))
+        return keras.Sequential([keras.Input((4, 3)), both, layer(2, go_backwards=True)])
+
+    path, plain = saved(randomise(model_of(cudnn), RNG), "h5", tmp_path), model_of(getattr(keras.layers, kind))
+    plain.load_weights(path)
+    assert_same([gk.keras.models.load_model(path).predict(STEPS)], expected := predicted(plain, [STEPS]))
+    assert_keras3_reads_ours(path, [STEPS], expected, tmp_path)
+
+
+def test_ragged_sequences(tmp_path):
+    keras, rows = real_keras(2), [[1, 2, 3], [4], [2, 0]]
+    layers, ids = keras.layers, keras.Input((None,), dtype="int32", ragged=True)
+    x = layers.TimeDistributed(layers.Dense(2))(
+        layers.Dropout(0.5)(layers.Dense(3, "relu")(layers.Embedding(5, 3)(ids)))
+    )
+    outputs = [
+        layers.LSTM(2)(layers.GRU(2, return_sequences=True, go_backwards=True)(x)),
+        layers.GlobalAveragePooling1D()(layers.Bidirectional(layers.SimpleRNN(2, return_sequences=True))(x)),
+        layers.GlobalMaxPooling1D()(x),
+    ]
+    model = randomise(keras.Model(ids, outputs), RNG)
+    ours = gk.keras.models.load_model(saved(model, "h5", tmp_path))
+    assert_same(ours.predict(gk.RaggedTensor.from_rows(rows)), list(map(np.asarray, model(tf.ragged.constant(rows)))))
+
+
+def test_kernels_that_lora_has_changed(tmp_path):
+    keras = real_keras(3)
+    layers = keras.layers
+    stack = [layers.Embedding(5, 4), layers.Conv1D(3, 1), layers.Dense(3), layers.EinsumDense("abc,cd->abd", (None, 2))]
+    model = keras.Sequential([keras.Input((3,), dtype="int32"), *stack])
+    for layer in stack:
+        layer.enable_lora(2)
+    assert_reads(randomise(model, RNG), [np.array([[1, 4, -1]], np.int32)], "keras", tmp_path)

@@ -155,5 +155,5 @@ def normalizations(d):
 @draws()
 def spectral_normalization(d):
     layer = d.pick(lambda: d.layers.Dense(3), lambda: d.layers.Conv1D(2, 2, use_bias=False))()
-    with mock.patch.object(pytest.importorskip("tensorflow"), "keras", d.keras):  # Keras 2 takes it for itself
+    with mock.patch.object(pytest.importorskip("tensorflow.compat.v2"), "keras", d.keras):  # Keras 2 asks for it
         return d.layers.SpectralNormalization(layer, d.size(1, 3))(d.floats(4, 3))

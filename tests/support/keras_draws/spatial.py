@@ -79,7 +79,7 @@ def pooling(d):
 @draws(3)
 def adaptive_pooling(d):
     rank, data_format = d.size(1, 3), d.data_format()
-    sizes = d.sizes(rank, 1, 4)
+    sizes = d.sizes(rank, 1 + d.is_training, 4)  # for 1, the gradient of Keras reads memory that was never written
     layer = getattr(d.layers, f"Adaptive{d.pick('Max', 'Average')}Pooling{rank}D")
     x = d.image(data_format, d.sizes(rank, 5, 9), d.size(), is_open=False)
     return layer(sizes[0] if rank == 1 or d.flag() else sizes, data_format=data_format)(x)
