@@ -148,7 +148,7 @@ def config_of_graph(graph: Graph) -> dict[str, Any]:
 
     def arguments(node: Node) -> dict[str, Any]:
         args, kwargs = replaced([list(node.args), node.kwargs], tensor)
-        return as_config({"args": list(map(_keeping_tuples, args)), "kwargs": _keeping_tuples(kwargs)})
+        return as_config({"args": args, "kwargs": kwargs})
 
     def entry(layer: Any, nodes: list[Node]) -> Any:
         if len(nodes) == 1 and (other := layer._saved_as(nodes[0])):
@@ -161,13 +161,3 @@ def config_of_graph(graph: Graph) -> dict[str, Any]:
     return {"layers": entries} | as_config(
         {side: each(x, lambda y: reference(y, int(_counts_itself(y._node.layer)))) for side, x in listed.items()}
     )
-
-
-def _keeping_tuples(item: Any) -> Any:
-    """To an index, a tuple and a list differ."""
-    if isinstance(item, dict):
-        return {key: _keeping_tuples(inner) for key, inner in item.items()}
-    if isinstance(item, list | tuple):
-        items = list(map(_keeping_tuples, item))
-        return items if isinstance(item, list) else {"class_name": "__tuple__", "config": {"value": items}}
-    return item

@@ -69,7 +69,7 @@ class TFOpLambda(FunctionNode):
 
     def _prepare(self) -> None:
         self._supplied = custom(self.function)
-        self._function = self._supplied or tf.FUNCTIONS.get(self.function)
+        self._function: Any = self._supplied or tf.FUNCTIONS.get(self.function)
         if self._function is None:
             raise missing({self.function: "a function of TensorFlow"})
 

@@ -18,7 +18,7 @@ from graphkiln.keras._operations.arithmetic import stft
 from graphkiln.keras._operations.networks import EPSILON
 from graphkiln.keras.layers._encoding import require_choice, require_count
 
-_WINDOWS = {
+_WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,
     "hamming": np.hamming,
     "blackman": np.blackman,
@@ -125,7 +125,7 @@ class STFTSpectrogram(Layer):
             raise UnimplementedError(
                 f"the window must be an array, or one of {', '.join(_WINDOWS)}; got {self.window!r}"
             )
-        return window / (np.linalg.norm(window, 2 if self.scaling == "density" else 1) if self.scaling else 1.0)
+        return window / float(np.linalg.norm(window, 2 if self.scaling == "density" else 1) if self.scaling else 1)
 
     def call(self, signals: Any) -> Any:
         is_last = self.data_format == "channels_last"

@@ -153,7 +153,8 @@ class _Affine(_Random):
         return ops.ensure_shape(y, x.shape)
 
     def _pairs(self, x: Any, across: Any, down: Any) -> tuple[Any, Any]:
-        both = self._uniform(x, *np.array([_span(across), _span(down)], np.float32).T, 2)
+        low, high = np.array([_span(across), _span(down)], np.float32).T
+        both = self._uniform(x, low, high, 2)
         return both[:, :1], both[:, 1:]
 
 

@@ -134,7 +134,7 @@ def salt_of(given: Any) -> list[int] | None:
     salt = [given] * 2 if isinstance(given, int) else given
     if salt is not None and not (isinstance(salt, list | tuple) and list(map(type, salt)) == [int, int]):
         raise misuse(f"a salt is a whole number or two, got {given!r}")
-    return salt and list(salt)
+    return None if salt is None else list(salt)
 
 
 class _Hashes(Encoding):

@@ -10,6 +10,7 @@ from graphkiln.keras import activations
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._lookup import custom, is_of_keras, missing
 from graphkiln.keras._operations.keras3 import FUNCTIONS
+from graphkiln.keras._operations.table import Definition
 from graphkiln.keras._operations.tensorflow_functions import function_in
 
 
@@ -17,11 +18,12 @@ class Lambda(Layer):
     """A file holds a lambda as bytecode, which is never run. `custom_objects` has it under the layer's name."""
 
     function: Any
-    output_shape: Any = None  # type: ignore[assignment]
+    output_shape: Any = None
     mask: Any = None
     arguments: Any = None
 
     _ignored = ("function_type", "module", "output_shape_type", "output_shape_module", "mask_type", "mask_module")
+    _saved_function: Any = None
 
     def _prepare(self) -> None:
         self.supports_masking = self.mask is not None
@@ -49,7 +51,21 @@ class Lambda(Layer):
             wanted[f"{name}/mask"] = "the mask of a Lambda layer"
         if wanted:
             raise missing(wanted)
-        return cls(**{**config, **found, "output_shape": None})
+        layer = cls(**{**config, **found, "output_shape": None})
+        if custom(name) is None and isinstance(config["function"], Mapping):
+            layer._saved_function = config["function"]
+        return layer
+
+    def get_config(self) -> dict[str, Any]:
+        """A function of Keras's or of TensorFlow's is saved with its module, by which it is found again."""
+        config, saved = super().get_config(), self._saved_function
+        if isinstance(name := config["function"], str):
+            is_activation = getattr(activations, name, None) is self.function
+            if is_activation or isinstance(self.function, Definition):
+                home = "keras.activations" if is_activation else f"keras.ops.{self.function.family}"
+                home = home.removesuffix(".core").removesuffix(".math")
+                saved = {"module": home, "class_name": "function", "config": name, "registered_name": name}
+        return config if saved is None else config | {"function": saved}
 
 
 def _supplied(saved: Any, module: Any, name: str) -> Any:

@@ -6,7 +6,7 @@ import collections
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -188,7 +188,7 @@ class _Lookup(Encoding):
     def _input_dtype(self) -> str:
         return "int64" if self.invert else self.vocabulary_dtype
 
-    def _require_vocabulary(self) -> None:
+    def _refuse_without_vocabulary(self) -> NoReturn:
         if isinstance(self.vocabulary, Unread):
             raise misuse(
                 f"its config names the file '{self.vocabulary}' for the vocabulary, which is not read. Load the model "
@@ -200,14 +200,16 @@ class _Lookup(Encoding):
         )
 
     def _depth(self) -> int:
-        size = self.max_tokens if self.pad_to_max_tokens else self._table and self.vocabulary_size()
-        if not (size or self._saved_size):
-            self._require_vocabulary()
-        return int(size or self._saved_size)
+        if not (depth := self.max_tokens if self.pad_to_max_tokens else self._size()):
+            self._refuse_without_vocabulary()
+        return int(depth)
+
+    def _size(self) -> int | None:
+        return self._saved_size if self._table is None else self.vocabulary_size()
 
     def call(self, x: Any) -> Any:
         if self._table is None and not calling.is_inferring:
-            self._require_vocabulary()
+            self._refuse_without_vocabulary()
         if ((given := as_config(_ragged.values_of(x).dtype)) == "string") != (self._input_dtype() == "string"):
             raise misuse(f"it takes tensors of dtype {self._input_dtype()}, got {given}")
         found = _ragged.on_values(self._inverted if self.invert else self._indices, x)
@@ -274,15 +276,11 @@ class _Lookup(Encoding):
         if self._is_in_config():
             own["vocabulary"] = self.get_vocabulary(self._idf is not None)
             own["idf_weights"] = None if self._idf is None else self._idf[: self.vocabulary_size()].tolist()
-        return (
-            super().get_config()
-            | own
-            | {"vocabulary_size": self.vocabulary_size() if self._table else self._saved_size}
-        )
+        return super().get_config() | own | {"vocabulary_size": self._size()}
 
     def _assets(self) -> dict[str, bytes]:
         if self._table is None:
-            self._require_vocabulary()
+            self._refuse_without_vocabulary()
         return {} if self._is_in_config() else {_ASSET: "\n".join(map(str, self.get_vocabulary())).encode()}
 
     def _load_assets(self, assets: Mapping[str, bytes]) -> None:

@@ -63,6 +63,10 @@ def test_promotion(a, b, dtype):
     assert K.dtype(keras.Input((1,), dtype=a) + other) == dtype
 
 
+def test_a_cast_saturates_below_a_limit_that_a_float_cannot_hold():
+    assert K.saturate_cast(np.array([1e10, -1e10], "float32"), "int32").numpy().tolist() == [2**31 - 128, -(2**31)]
+
+
 def test_operators_and_simple_ops_are_saved_as_keras_ops(tmp_path):
     x = keras.Input((3,))
     model = keras.Model(x, gk.ops.abs(np.ones(3, "float32") - x)[:, ::2, None])

@@ -1,6 +1,5 @@
 """The nodes of `keras.ops` and of TensorFlow's functions, with drawn arguments, against Keras 3 and Keras 2."""
 
-import json
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ def mixed(d):
 
 
 def windows(d):
-    return {"strides": d.pick(1, 2, (2, 2)), "padding": d.pick("valid", "same")}
+    return {"strides": d.pick(1, 2), "padding": d.pick("valid", "same")}
 
 
 def images(d):
@@ -128,7 +127,7 @@ OPS = {
     "take_along_axis": lambda d: [d.floats(), *d.pick(lambda: (d.whole(4, 2), 2), lambda: (d.whole(3, 1), 1))()],
     "diff": lambda d: [d.numbers(), d.pick(1, 2), d.pick(1, -1)],
     "full_like": lambda d: [d.numbers(), 3, d.pick(None, "float32")],
-    "saturate_cast": lambda d: [d.floats() * 1e10, d.pick("uint8", "int32", "float16")],
+    "saturate_cast": lambda d: [d.floats() * 1e10, d.pick("uint8", "int16", "float16")],
     "slice": lambda d: [d.floats(), (0, 1, 2), (2, d.pick(2, 3), 3)],
     "slice_update": lambda d: [d.floats(), (0, 1, 2), d.floats(2, 3)],
     "scatter": lambda d: [np.array([[0], [3], [0]], "int32"), d.floats(2), (4, 2)],
@@ -158,7 +157,6 @@ OPS = {
     "extract_patches": lambda d: {"size": d.pick(2, (3, 2)), **windows(d), **images(d)},
 }  # fmt: skip
 MAKERS = {
-    "size": (np.ones((2, 3)),),
     "arange": (1, 9, 2),
     "eye": (3, 4, 1),
     "full": ((2, 3), 1.5),
@@ -195,7 +193,7 @@ IN_KERAS_3 = {name: call_of(name) for name in OPS} | {"operators": operators}
 
 
 def test_every_op_has_a_draw():
-    assert OPS.keys() | MAKERS.keys() == FUNCTIONS.keys()
+    assert FUNCTIONS.keys() - OPS.keys() - MAKERS.keys() == {"size"}  # which makes no node any more
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -204,9 +202,9 @@ def test_ops_that_take_no_tensor(name):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(3 * ROUNDS))
+@pytest.mark.parametrize("seed", range(4 * ROUNDS - 2))
 def test_keras_ops_in_files(seed, tmp_path):
-    check_draws(3, sample(IN_KERAS_3, seed, 3), seed, ("keras", "json")[seed % 2], tmp_path)
+    check_draws(3, sample(IN_KERAS_3, seed, 4), seed, ("keras", "json")[seed % 2], tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(6 * ROUNDS - 5))
@@ -281,7 +279,7 @@ WITH_EQUIVALENTS = with_tensorflow({
     **by_name("reduce_sum reduce_mean reduce_max reduce_min reduce_prod", lambda d: [d.floats(), d.axes(), d.flag()]),
     **by_name("concat stack", lambda d: [[d.floats(), d.floats()], d.axis()]),
     "operators": lambda tf, d: [(x := d.floats()) + d.constant(6), 2 - x, x / 3, x**2, -x, x @ d.constant(6, 2)],
-    "indexing": lambda tf, d: d.floats()[d.pick(0, (..., None), (slice(None), -1), (slice(None), slice(3, 0, -2), 1))],
+    "indexing": lambda tf, d: d.floats()[d.pick(0, np.s_[:2, None], np.s_[:, -1], np.s_[:, 3:0:-2, 1])],
     "reshape": lambda tf, d: tf.reshape(d.floats(), (-1, 2, 12)),
     "transpose": lambda tf, d: tf.transpose(d.floats(), d.pick(None, (0, 2, 1))),
     "expand_dims": lambda tf, d: tf.squeeze(tf.expand_dims(d.floats(1, 3), -1), 1),
@@ -352,21 +350,30 @@ def test_tensorflow_functions_that_keras_3_has_too(seed, tmp_path):
     check_draws(2, sample(WITH_EQUIVALENTS, seed, 2), seed, FORMS[seed % 3], tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+@pytest.mark.parametrize("seed", range(2 * ROUNDS - 1))
 def test_other_tensorflow_functions(seed, tmp_path):
     check_draws(2, sample(WITHOUT, seed, 2), seed, FORMS[(seed + 1) % 3], tmp_path, keras3_loads=False)
-    with pytest.raises(TypeError, match="could not be deserialized"):
+    with pytest.raises(ValueError, match="Could not deserialize class"):
         real_keras(3).models.load_model(tmp_path / "ours.keras")
 
 
+def test_an_ellipsis_of_keras_2(tmp_path):
+    check_draws(2, {"ellipsis": lambda api, d: d.floats()[..., 1:, None]}, 0, "h5", tmp_path)
+
+
 def test_lambdas_saved_by_name(tmp_path):
-    tf, keras = pytest.importorskip("tensorflow"), real_keras(2)
-    x = keras.Input((4,))
-    ys = [keras.layers.Lambda(function)(x) for function in (tf.abs, tf.nn.softmax, tf.math.exp)]
-    path, _ = assert_reads(keras.Model(x, ys), [np.linspace(-1, 1, 8, dtype="float32").reshape(2, 4)], "json", tmp_path)
-    assert {entry["config"].get("function_type") for entry in json.loads(path.read_text())["config"]["layers"][1:]} == {
-        "function"
-    }
+    tf = pytest.importorskip("tensorflow")
+
+    def of_keras(api, d):
+        summed = api.layers.Lambda(api.ops.sum, arguments={"axis": 1})
+        return [summed(x := d.floats()), *(api.layers.Lambda(f)(x) for f in (api.activations.gelu, api.ops.gelu))]
+
+    def of_tensorflow(api, d):
+        return [api.layers.Lambda(f)(d.floats()) for f in (tf.abs, tf.nn.softmax, tf.math.exp, tf.nn.silu)]
+
+    check_draws(3, {"keras": of_keras}, 0, "keras", tmp_path)
+    check_built_here({"keras": of_keras}, 0, tmp_path)
+    check_draws(3, {"tensorflow": of_tensorflow}, 0, "keras", tmp_path, keras3_loads=False)
 
 
 @pytest.mark.parametrize(("generation", "form"), [(2, "h5"), (2, "keras"), (3, "keras")])

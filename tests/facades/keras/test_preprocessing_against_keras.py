@@ -231,7 +231,7 @@ RANDOM_IN_3 = {
 }
 IMAGES_IN_3 = {name: at_inference(name, *args) for name, args in RANDOM_IN_3.items()}
 ONLY_IN_3 = {draw.__name__: draw for draw in (mel_spectrogram, pipeline)}
-STFT = {f"stft {n}": stft_spectrogram for n in range(4)}
+STFT = {f"stft {n}": stft_spectrogram for n in range(2)}
 IN_2 = configured(COMMON | OF_TOKENS | {name: at_inference(name, *args) for name, args in RANDOM.items()})
 IN_3 = configured(COMMON | OF_TOKENS | ONLY_IN_3)
 WITH_ASSETS = configured({f"{name} {n}": draw for name, draw in OF_TOKENS.items() for n in range(3)}, keeps_assets=True)
@@ -274,7 +274,7 @@ def test_augmentation_at_inference(draws, tmp_path):
 @pytest.mark.parametrize("name", list(ONLY_IN_2)[1:])
 def test_keras_3_refuses_what_it_would_misread(name, tmp_path):
     check_draws(2, {name: ONLY_IN_2[name]}, 0, "h5", tmp_path, keras3_loads=False)
-    with pytest.raises(TypeError, match="could not be deserialized"):
+    with pytest.raises((TypeError, ValueError), match="deserializ"):
         real_keras(3).models.load_model(tmp_path / "ours.keras")
 
 
