@@ -69,7 +69,7 @@ class _Wiring:
         match item:
             case [str(name), int(), int()] | [str(name), int(), int(), dict()] if name in self._layers:
                 return tensor(*item)
-            case ["_CONSTANT_VALUE", -1, value, *kwargs]:
+            case [str("_CONSTANT_VALUE"), -1, value, *kwargs]:
                 return tensor(None, 0, value, *kwargs)
             case {"class_name": "__keras_tensor__", "config": {"keras_history": [name, call, position]}}:
                 return self._output(name, call, position)

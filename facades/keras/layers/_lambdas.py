@@ -62,8 +62,8 @@ class Lambda(Layer):
         if isinstance(name := config["function"], str):
             is_activation = getattr(activations, name, None) is self.function
             if is_activation or isinstance(self.function, Definition):
-                home = "keras.activations" if is_activation else f"keras.ops.{self.function.family}"
-                home = home.removesuffix(".core").removesuffix(".math")
+                is_of_images = getattr(self.function, "family", None) == "image"
+                home = "keras.activations" if is_activation else "keras.ops.image" if is_of_images else "keras.ops"
                 saved = {"module": home, "class_name": "function", "config": name, "registered_name": name}
         return config if saved is None else config | {"function": saved}
 

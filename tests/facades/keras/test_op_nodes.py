@@ -77,6 +77,12 @@ def test_operators_and_simple_ops_are_saved_as_keras_ops(tmp_path):
         keras.Model(x, gk.ops.cumsum(x)).get_config()
 
 
+def test_a_constant_may_be_the_first_of_several_arguments(tmp_path):
+    x = keras.Input((3,))
+    model = keras.Model(x, K.where(np.array([True, False, True]), x, 0.0))
+    assert reloaded(model, tmp_path)(X).numpy().tolist() == [[1, 0, 3], [4, 0, -6]]
+
+
 def test_older_releases_give_other_arguments_to_the_node():
     x = keras.Input((3,))
     config = keras.Model(x, K.ones_like(x)).get_config()

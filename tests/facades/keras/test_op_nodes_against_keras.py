@@ -1,6 +1,5 @@
 """The nodes of `keras.ops` and of TensorFlow's functions, with drawn arguments, against Keras 3 and Keras 2."""
 
-
 import numpy as np
 import pytest
 
