@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.idioms import flipped, replaced
+from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
@@ -150,5 +151,15 @@ def _input_gradient_by_phase(b: PrimBuilder, w: Value, dy: Value, path: Sweep, i
 
 def filter_gradient(b: PrimBuilder, x: Value, dy: Value, path: Sweep, groups: Dim, kernel: Shape) -> Value:
     """For each group, the product of its patches, transposed, with the gradient."""
+    if kernel[-2] == 1 and groups == kernel[-1] != 1:
+        return _depthwise_filter_gradient(b, x, dy, path, kernel)
     patches = b.transpose(_grouped_patches(b, x, path, groups, kernel[-2]), (0, 2, 1))
     return b.reshape(b.transpose(b.matmul(patches, _by_group(b, dy, groups)), (1, 0, 2)), kernel)
+
+
+def _depthwise_filter_gradient(b: PrimBuilder, x: Value, dy: Value, path: Sweep, kernel: Shape) -> Value:
+    """The channels stay last, where they fill the vectors."""
+    count, wide = len(path.size), compute_dtype(x.dtype)
+    dy = b.reshape(dy, (*dy.shape[:-1], *(1,) * count, dy.shape[-1]))
+    products = b.mul(b.cast(image_patches(b, x, path), wide), b.cast(dy, wide))
+    return b.reshape(b.cast(b.reduce(products, range(count + 1)), x.dtype), kernel)

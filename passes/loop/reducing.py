@@ -13,12 +13,14 @@ from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.types import DType, TensorType
 
 
-def reduce_in_two_kernels(b: PrimBuilder, terms: Value, first: Iterable[int], second: int, combine: str) -> Value:
-    """Reduce over the axes `first` in a kernel of its own, and then over the axis `second` of what that gives."""
+def reduce_in_two_kernels(
+    b: PrimBuilder, terms: Value, first: Iterable[int], second: int | range, combine: str
+) -> Value:
+    """Reduce over the axes `first` in a kernel of its own, and then over those, `second`, of what that gives."""
     axes, wide = tuple(first), b.cast(terms, compute_dtype(terms.dtype))
     kept = TensorType(tuple(extent for axis, extent in enumerate(wide.shape) if axis not in axes), wide.dtype)
     partial = b.create(REDUCE, [wide], [kept], {"axes": axes, "combine": combine, APART: True})
-    return b.cast(b.reduce(partial.result, [second], combine), terms.dtype)
+    return b.cast(b.reduce(partial.result, [second] if isinstance(second, int) else second, combine), terms.dtype)
 
 
 def empty_contraction(b: PrimBuilder, op: Operation) -> Value | None:

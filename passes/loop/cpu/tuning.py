@@ -10,6 +10,10 @@ LARGEST_SMALL_RESULT = 256
 """A reduction to at most this many elements leaves threads too little to share, so it is split."""
 MOST_PARTS = 32
 """Of a split reduction: enough for the threads, while the second stage stays short."""
+FEWEST_ROWS_IN_A_BLOCK = 16
+"""Of a reduction down columns. With fewer, the partial results would be a large part of its traffic."""
+MOST_ELEMENTS_IN_A_BLOCK = 1 << 15
+"""Such a block of float32 fits the L2 cache beside that of a second operand."""
 PIECES_FOR_EACH_THREAD = 8
 """A thread takes its range of items in this many pieces, so that one which ends early finds some to steal."""
 SPINS_BEFORE_SLEEP = 1 << 13

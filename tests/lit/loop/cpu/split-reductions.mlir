@@ -53,3 +53,33 @@ func.func @a_kernel_is_left_as_it_is(%arg0: tensor<50x4xf32>) -> tensor<4xf32> {
   }) : (tensor<50x4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @large_images_are_summed_by_lines
+// CHECK-NEXT: [[PARTS:%[a-z0-9]+]] = "prim.reduce"(%arg0) {axes = [2], combine = "add", loop.apart = true}
+// CHECK-NEXT: "prim.reduce"([[PARTS]]) {axes = [0, 1], combine = "add"}
+func.func @large_images_are_summed_by_lines(%arg0: tensor<4x32x32x300xf32>) -> tensor<300xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [0, 1, 2], combine = "add"} : (tensor<4x32x32x300xf32>) -> tensor<300xf32>
+  return %0 : tensor<300xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @small_images_are_summed_whole
+// CHECK-NEXT: [[PARTS:%[a-z0-9]+]] = "prim.reduce"(%arg0) {axes = [1, 2], combine = "max", loop.apart = true}
+// CHECK-NEXT: "prim.reduce"([[PARTS]]) {axes = [0], combine = "max"}
+func.func @small_images_are_summed_whole(%arg0: tensor<4x8x8x900xf32>) -> tensor<900xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [0, 1, 2], combine = "max"} : (tensor<4x8x8x900xf32>) -> tensor<900xf32>
+  return %0 : tensor<900xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @the_pooling_of_one_image_is_left_whole
+// CHECK-NEXT: [[SUM:%[a-z0-9]+]] = "prim.reduce"(%arg0) {axes = [0, 1, 2], combine = "add"}
+// CHECK-NEXT: return [[SUM]]
+func.func @the_pooling_of_one_image_is_left_whole(%arg0: tensor<1x32x32x300xf32>) -> tensor<300xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [0, 1, 2], combine = "add"} : (tensor<1x32x32x300xf32>) -> tensor<300xf32>
+  return %0 : tensor<300xf32>
+}
