@@ -16,6 +16,7 @@ from graphkiln.keras._lookup import custom, object_or_absent
 from graphkiln.keras._modules import add_module
 from graphkiln.keras._scopes import reading
 from graphkiln.keras._training.calls import compiled
+from graphkiln.keras._training.lookups import by_lookup, values_of, with_values
 from graphkiln.keras._training.optimizer import KEEPS_LEGACY, Optimizer, state_of
 from graphkiln.keras._training.schedules import LearningRateSchedule
 from graphkiln.keras._weight import fill
@@ -56,7 +57,7 @@ class RMSprop(Optimizer):
         return [["v"], *[["m"]] * bool(self.momentum), *[["mean"]] * bool(self.centered)]
 
     def _descent(self, gradient: Any, rate: Any, v: Any, m: Any = None, mean: Any = None) -> Any:
-        spread = _averaged(v, ops.square(gradient), self.rho)
+        spread = _averaged(v, by_lookup(ops.square, gradient), self.rho)
         if mean is not None:
             spread -= ops.square(_averaged(mean, gradient, self.rho))
         is_outside = self._is_legacy and m is None
@@ -77,7 +78,7 @@ class Adagrad(Optimizer):
         return [["v"]]
 
     def _descent(self, gradient: Any, rate: Any, v: Any) -> Any:
-        v.assign_add(ops.square(gradient))
+        v.assign_add(by_lookup(ops.square, gradient))
         return rate * gradient / (ops.sqrt(v) + self.epsilon if self._is_legacy else ops.sqrt(v + self.epsilon))
 
 
@@ -90,10 +91,10 @@ class Adadelta(Optimizer):
         return [["v", "moved"]]
 
     def _descent(self, gradient: Any, rate: Any, v: Any, moved: Any) -> Any:
-        spread = _averaged(v, ops.square(gradient), self.rho)
-        step = ops.sqrt(moved + self.epsilon) * gradient / ops.sqrt(spread + self.epsilon)
-        _averaged(moved, ops.square(step), self.rho)
-        return rate * step
+        squares = by_lookup(ops.square, gradient)
+        ratio = (moved + self.epsilon) / (_averaged(v, squares, self.rho) + self.epsilon)
+        _averaged(moved, ratio * squares, self.rho)
+        return rate * ops.sqrt(ratio) * gradient
 
 
 class _Moments(Optimizer):
@@ -124,7 +125,7 @@ class Adam(_Moments):
 
     def _descent(self, gradient: Any, rate: Any, m: Any, v: Any, largest: Any = None) -> Any:
         size = rate * ops.sqrt(self._filled(self.beta_2, rate)) / self._filled(self.beta_1, rate)
-        spread = _averaged(v, ops.square(gradient), self.beta_2)
+        spread = _averaged(v, by_lookup(ops.square, gradient), self.beta_2)
         if largest is not None:
             spread = largest.assign(ops.maximum(largest, spread))
         return _averaged(m, gradient, self.beta_1) * size / (ops.sqrt(spread) + self.epsilon)
@@ -137,7 +138,7 @@ class AdamW(Adam):
 
 class Adamax(_Moments):
     def _descent(self, gradient: Any, rate: Any, m: Any, v: Any) -> Any:
-        v.assign(ops.maximum(self.beta_2 * v, ops.abs(gradient)))
+        v.assign(ops.maximum(self.beta_2 * v, by_lookup(ops.abs, gradient)))
         return rate / self._filled(self.beta_1, rate) * _averaged(m, gradient, self.beta_1) / (v + self.epsilon)
 
 
@@ -160,7 +161,7 @@ class Nadam(_Moments):
         now, following = (self._momentum(ops.cast(self.iterations + n, rate.dtype)) for n in (1, 2))
         product = ops.cast(self._product, rate.dtype)
         ahead = following / (1.0 - product * following) * _averaged(m, gradient, self.beta_1)
-        spread = _averaged(v, ops.square(gradient), self.beta_2) / self._filled(self.beta_2, rate)
+        spread = _averaged(v, by_lookup(ops.square, gradient), self.beta_2) / self._filled(self.beta_2, rate)
         return (ahead + (1.0 - now) / (1.0 - product) * gradient) * rate / (ops.sqrt(spread) + self.epsilon)
 
     def _state_for(self, weights: Sequence[Variable]) -> list[Any]:
@@ -228,10 +229,11 @@ class LossScaleOptimizer(Optimizer):
     @compiled
     def _step(self, gradients: Sequence[Any], weights: Sequence[Variable]) -> None:
         scale, count = self.dynamic_scale.read_value(), self.step_counter + 1
-        is_finite = ops.reduce_all([True, *(ops.reduce_all(ops.is_finite(g)) for g in gradients)])
+        is_finite = ops.reduce_all([True, *(ops.reduce_all(ops.is_finite(values_of(g))) for g in gradients)])
         changing = [*weights, *self.inner_optimizer._state_for(weights)]
         before = [variable.read_value() for variable in changing]
-        self.inner_optimizer._step([g / ops.cast(scale, g.dtype) for g in gradients], weights)
+        unscaled = [with_values(g, values_of(g) / ops.cast(scale, w.dtype)) for g, w in zip(gradients, weights)]
+        self.inner_optimizer._step(unscaled, weights)
         for variable, value in zip(changing, before):
             variable.assign(ops.where(is_finite, variable, value))
         grows = count >= self.dynamic_growth_steps
@@ -260,7 +262,7 @@ def get(identifier: Any) -> Any:
     if isinstance(identifier, str):
         return object_or_absent(Optimizer, identifier if custom(identifier) else identifier.lower())
     if not isinstance(identifier, Mapping):
-        return identifier
+        return object_or_absent(Optimizer, identifier)
     name = str(identifier.get("class_name"))
     if reading.is_keras2 and not custom(name):  # which calls its own "Custom>Adam"
         identifier = {**identifier, "class_name": name.removeprefix("Custom>").removesuffix("V3")}

@@ -13,7 +13,6 @@ from graphkiln._spec import TensorSpec
 from graphkiln._tracing import nest
 from graphkiln._tracing.export import Call, MetaGraph, Signature, export_graphs
 from graphkiln._tracing.function import Function
-from graphkiln._tracing.gradients import gradients
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._lookup import MissingObjects
 from graphkiln.keras._masks import mask_of, with_mask
@@ -47,6 +46,7 @@ class _Exporter:
     """Functions take and give tensors by name. `_specs` has the spec of each name so far."""
 
     def __init__(self, model: Trainer) -> None:
+        self._gradients: nest.Structure = None
         self._model, self._graph = model, model._as_graph()
         self._inputs, self._outputs = names_of(self._graph.inputs), model._names_for(self._graph.outputs)
         self._specs: dict[str, Any] = {name: x.type_spec for name, x in zip(self._inputs, flat(self._graph.inputs))}
@@ -92,7 +92,7 @@ class _Exporter:
         calls, outputs = self._supervised(training=True)
 
         def descend(given: Mapping[str, Any]) -> dict[str, Any]:
-            optimizer.apply([given.get(f"gradients/{n}") for n in range(len(weights))], weights)
+            optimizer.apply(nest.rebuild(self._gradients, given.values()), weights)
             return {"global_step": optimizer.iterations.read_value()}
 
         update = self._call(descend, [name for name in calls[0].outputs if name.startswith("gradients/")])
@@ -113,7 +113,7 @@ class _Exporter:
             for name, output in zip(self._outputs, flat(y_pred)):
                 results |= {f"predictions/{name}": output, f"masks/{name}": mask_of(output)}
             if training:
-                slopes = gradients(model.optimizer.scale_loss(results["loss"]), model.trainable_weights)
+                slopes, self._gradients = nest.flatten(model._gradients(results["loss"]))
                 results |= {f"gradients/{n}": slope for n, slope in enumerate(slopes)}
             return {name: value for name, value in results.items() if value is not None}
 

@@ -28,7 +28,7 @@ class Loss(Configured, module="keras.losses", listed=False):
     reduction: str | None = "sum_over_batch_size"
     dtype: Any = None
 
-    _not_in_keras3 = ("dtype",)
+    _not_in_keras3: ClassVar[tuple[str, ...]] = ("dtype",)
 
     def _prepare(self) -> None:
         self.name = self.name or snake_case(type(self).__name__)

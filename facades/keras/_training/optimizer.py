@@ -16,6 +16,7 @@ from graphkiln.keras._configured import Configured, as_config, snake_case
 from graphkiln.keras._lookup import object_of
 from graphkiln.keras._scopes import reading
 from graphkiln.keras._training.calls import compiled
+from graphkiln.keras._training.lookups import summed, values_of, with_values
 from graphkiln.keras._training.schedules import LearningRateSchedule
 from graphkiln.keras._weight import Weight, fill
 
@@ -177,11 +178,14 @@ class Optimizer(_Arguments, listed=False):
 
     @compiled
     def _step(self, gradients: Sequence[Any], weights: Sequence[Variable]) -> None:
-        gradients = [ops.cast(g, w.dtype) for g, w in zip(gradients, weights)]
+        values = [ops.cast(values_of(g), w.dtype) for g, w in zip(gradients, weights)]
         if self.loss_scale_factor:
-            gradients = [g / self.loss_scale_factor for g in gradients]
+            values = [g / self.loss_scale_factor for g in values]
         rate = self._begin_step()
-        for gradient, weight in zip(self._clipped(gradients), weights):
+        for given, clipped, weight in zip(gradients, self._clipped(values), weights):
+            gradient = summed(with_values(given, clipped), weight)
+            if self.global_clipnorm:  # after which Keras has only the sum of the look-ups
+                gradient = ops.identity(gradient)
             own_rate = ops.cast(rate, weight.dtype)
             if self.weight_decay and self._decays(weight):
                 weight.assign_sub(weight * self.weight_decay * own_rate)
@@ -197,7 +201,7 @@ class Optimizer(_Arguments, listed=False):
 
     def _clipped(self, gradients: Sequence[Any]) -> Sequence[Any]:
         if self.global_clipnorm and gradients:
-            return ops.clip_by_global_norm(gradients, self.global_clipnorm)[0]
+            return list(ops.clip_by_global_norm(gradients, self.global_clipnorm)[0])
         if self.clipnorm:
             return [ops.clip_by_norm(g, self.clipnorm) for g in gradients]
         return [ops.clip_by_value(g, -self.clipvalue, self.clipvalue) if self.clipvalue else g for g in gradients]

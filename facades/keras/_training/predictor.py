@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from graphkiln._tracing.errors import misuse
@@ -19,6 +20,7 @@ class Predictor(Network, listed=False):
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None, **_: Any
     ) -> Any:
         """The outputs as arrays, for inputs as arrays or as an iterable of batches. It prints nothing."""
+        batches: Iterator[Any]
         if is_in_batches(x):
             batches = (self._as_inputs(item[0] if isinstance(item, tuple) else item) for item in batches_of(x))
         else:
@@ -39,6 +41,6 @@ class Predictor(Network, listed=False):
         specs = self._graph and specs_of(flat(inputs), self.inputs)
         self._predictors = self._predictors or {}
         if specs not in self._predictors:
-            signature = specs and [like(inputs, specs)]
+            signature: Any = specs and [like(inputs, specs)]
             self._predictors[specs] = Compiled(self, lambda x: self(x, training=False), signature, freezes=True)
         return self._predictors[specs](inputs)

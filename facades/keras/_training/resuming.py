@@ -44,7 +44,9 @@ class Resumable(Fitter, listed=False):
             self._objective, self._why_not_compiled = None, str(getattr(error, "reason", error))
 
     def _compile_as(self, config: Mapping[str, Any]) -> None:
-        given = {role: config.get(role) for role in ("loss", "loss_weights", "metrics", "weighted_metrics")}
+        given: dict[str, Any] = {
+            role: config.get(role) for role in ("loss", "loss_weights", "metrics", "weighted_metrics")
+        }
         names = self._names_for(self._as_graph().outputs)
         for role in ("metrics", "weighted_metrics") if reading.is_keras2 else ():
             given[role] = _metrics_of_keras_2(given[role], names)
@@ -54,6 +56,8 @@ class Resumable(Fitter, listed=False):
         group = stored.arrays.get("optimizer/vars", {})
         arrays = [array for _, array in stored.optimizer] or [group[str(n)] for n in range(len(group))]
         weights = self.trainable_weights if any(array.ndim for array in arrays) else []  # else it never took a step
+        if (2, 0) < (reading.version or ()) <= (2, 0, 5):  # which sorted them
+            weights = sorted(weights, key=lambda weight: f"{weight.name}:")
         if isinstance(self.optimizer, Optimizer) and not self.optimizer._restore(weights, arrays):
             warnings.warn(
                 f"{stored.label}: the optimizer's state does not fit the weights, so it starts anew", stacklevel=2

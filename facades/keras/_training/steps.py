@@ -62,7 +62,7 @@ class _Variants:
 
     def _function(self, step: Callable[[Any, Any], Any], model: Any, kind: Any, specs: list[Any]) -> Function:
         """An extent stays fixed until a batch differs in it."""
-        key = kind, *((type(spec), spec.dtype, len(spec.shape)) for spec in specs)
+        key: Hashable = kind, *((type(spec), spec.dtype, len(spec.shape)) for spec in specs)
         wider = [a.most_specific_compatible_type(b) for a, b in zip(specs, self._specs.get(key, specs))]
         if self._specs.get(key) != wider:
 

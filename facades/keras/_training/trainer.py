@@ -11,13 +11,13 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.composite_specs import spec_of_value
 from graphkiln._tracing.errors import misuse
-from graphkiln._tracing.gradients import gradients
 from graphkiln.keras import optimizers
 from graphkiln.keras._compiled import Edits
 from graphkiln.keras._lookup import Absent
 from graphkiln.keras._models.inputs import as_values
 from graphkiln.keras._structures import each, flat
 from graphkiln.keras._training.batches import count_of, unpacked, weights_of_classes
+from graphkiln.keras._training.lookups import gradients_of
 from graphkiln.keras._training.metric import Metric
 from graphkiln.keras._training.objective import Objective, rows_of
 from graphkiln.keras._training.predictor import Predictor
@@ -135,11 +135,15 @@ class Trainer(Predictor, listed=False):
         self._compiled_objective().mean.update_state(loss, rows_of(x))
         return y_pred, loss
 
+    def _gradients(self, loss: Any) -> list[Any]:
+        keeps_rows = not self._is_keras2 and not self.optimizer._is_legacy
+        return gradients_of(self.optimizer.scale_loss(loss), self.trainable_weights, keeps_rows)
+
     def train_step(self, data: Any) -> dict[str, Any]:
         optimizer, (x, y, sample_weight) = self._usable_optimizer(), unpacked(data)
         y_pred, loss = self._forward(x, y, sample_weight, True)
         if weights := self.trainable_weights:
-            optimizer.apply(gradients(optimizer.scale_loss(loss), weights), weights)
+            optimizer.apply(self._gradients(loss), weights)
         else:
             warnings.warn(f"the model '{self.name}' has no trainable weights", stacklevel=2)
         return self.compute_metrics(x, y, y_pred, sample_weight)
