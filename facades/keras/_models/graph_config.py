@@ -129,12 +129,13 @@ def _counts_itself(layer: Any) -> bool:
     return getattr(layer, "_is_functional", False)
 
 
-def config_of_graph(graph: Graph) -> dict[str, Any]:
+def config_of_graph(graph: Graph, order: list[Any] | None) -> dict[str, Any]:
+    """`order` is that of the layers' weights, if it is not the graph's."""
     inner = (x for x in flat(graph.inputs) if x._node.inputs)
     stand_ins = {id(x): InputLayer(type_spec=x.type_spec, name=f"{x.name}_input").output for x in inner}
     starts = [stand_ins.get(id(x), x)._node for x in flat(graph.inputs)]
     calls: dict[Any, list[Node]] = {node.layer: [node] for node in starts}
-    calls |= {layer: [] for layer in graph.layers if layer not in calls}
+    calls |= {layer: [] for layer in order or graph.layers if layer not in calls}
     for node in graph.all_nodes:
         calls[node.layer].append(node)
 

@@ -156,7 +156,7 @@ class Network(Layer, listed=False):
     def get_config(self) -> dict[str, Any]:
         if self._graph is None:
             return super().get_config()
-        return {"name": self.name, "trainable": self.trainable} | config_of_graph(self._graph)
+        return {"name": self.name, "trainable": self.trainable} | config_of_graph(self._graph, self._layers_as_read)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:

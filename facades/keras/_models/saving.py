@@ -35,12 +35,26 @@ def created(path: str | os.PathLike[str], suffix: str, overwrites: bool) -> Iter
         yield stream
 
 
+@contextlib.contextmanager
+def _in_order_of_keras3(model: Any) -> Iterator[None]:
+    """It numbers the layers by the graph, which may not be how the file that they were read from did."""
+    orders = {layer: order for layer in model._all_layers() if (order := getattr(layer, "_layers_as_read", None))}
+    try:
+        for layer in orders:
+            layer._layers_as_read = None
+        yield
+    finally:
+        for layer, order in orders.items():
+            layer._layers_as_read = order
+
+
 def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
     model._as_graph()
     forget_needless_rules(model)
-    entry, (groups, assets) = model._entry(), collected(model)
-    if with_training:
-        model._save_training(entry, groups)
+    with _in_order_of_keras3(model):
+        entry, (groups, assets) = model._entry(), collected(model)
+        if with_training:
+            model._save_training(entry, groups)
     try:
         config = json.dumps(entry)
     except TypeError as error:

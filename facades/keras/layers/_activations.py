@@ -7,19 +7,26 @@ from typing import Any
 from graphkiln import ops
 from graphkiln.keras import activations, regularizers
 from graphkiln.keras._masks import with_mask
+from graphkiln.keras._structures import each
 from graphkiln.keras.layers._base import Builtin, as_mask, listed, on_values
 
 
 class Identity(Builtin):
+    def call(self, inputs: Any) -> Any:
+        return each(inputs, lambda x: with_mask(x, None))
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return None if mask is None or self._follows_rule_before(3) else mask
+
+
+class ActivityRegularization(Builtin):
+    l1: float = 0.0
+    l2: float = 0.0
+
     _masks_pass = True
 
     def call(self, inputs: Any) -> Any:
         return inputs
-
-
-class ActivityRegularization(Identity):
-    l1: float = 0.0
-    l2: float = 0.0
 
     def _prepare(self) -> None:
         self.activity_regularizer = regularizers.L1L2(l1=self.l1, l2=self.l2)

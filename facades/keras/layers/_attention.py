@@ -36,6 +36,10 @@ class _Attention(Builtin):
     dropout: float = 0.0
     seed: int | None = None
 
+    def _zeroes_since(self, version: tuple[int, int], is_usual: bool) -> bool:
+        """Whether a row that is masked whole gives zeros. If only an empty sequence has one, Keras 3 may load it."""
+        return not (self._follows_rule_before if is_usual else self._is_before)(*version)
+
     def _attended(self, scores: Any, values: Any, mask: Any, training: Any, zeroes: bool) -> tuple[Any, Any]:
         """The averages, and the weights. With `zeroes`, a row that is masked whole gives zeros.
 
@@ -72,7 +76,7 @@ class _SingleHead(_Attention):
         scores = self._scores(query, inputs[-1])
         is_earlier = _lags(*extents(scores)[-2:]) >= 0 if use_causal_mask or self.causal else None
         allowed = _all_of(_along(value_mask, -2), is_earlier)
-        zeroes = value_mask is not None and not self._is_before(3, 16)
+        zeroes = value_mask is not None and self._zeroes_since((3, 16), is_usual=is_earlier is not None)
         y, weights = self._attended(scores, value, allowed, training, zeroes)
         y = y if query_mask is None else ops.where(as_mask(query_mask)[..., None], y, 0.0)
         return (y, weights) if return_attention_scores else y
@@ -166,8 +170,10 @@ class _ManyHeads(_Attention, WithKernel):
         )  # fmt: skip
         # Keras 3 has a second path for the plain case, on which a row that is masked whole gets equal weights.
         zeroes = bool(self.dropout or return_attention_scores or rank_of(query) > 3)
-        is_old = self._is_before if query_mask is None else self._follows_rule_before
-        zeroes = zeroes and not is_old(*ZEROES_MASKED_ROWS)
+        is_limited = value_mask is not None or key_mask is not None
+        is_usual = query_mask is not None or attention_mask is not None or (is_limited and lags is not None)
+        may_be_empty = is_usual or is_limited or self.sliding_window is not None
+        zeroes = zeroes and may_be_empty and self._zeroes_since(ZEROES_MASKED_ROWS, is_usual=is_usual)
         projected = self._query_dense(query), self._key_dense(value if key is None else key), self._value_dense(value)
         y, weights = self._by_head(*projected, mask, training, zeroes)
         y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)

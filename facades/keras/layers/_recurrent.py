@@ -31,6 +31,7 @@ class OverSteps(Builtin, listed=False):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Keras 2 saves the states and the constants as further inputs. Nested inputs are a tuple or a dict."""
+        kwargs = {name: value for name, value in kwargs.items() if value is not None}
         if len(args) == 1 and isinstance(inputs := args[0], list) and inputs:
             end = len(inputs) - self.num_constants
             further = {"initial_state": inputs[1:end], "constants": inputs[end:]}

@@ -197,3 +197,15 @@ def test_kernels_that_lora_has_changed(tmp_path):
     for layer in stack:
         layer.enable_lora(2)
     assert_reads(randomise(model, RNG), [np.array([[1, 4, -1]], np.int32)], "keras", tmp_path)
+
+
+def test_weights_stay_with_their_layers_where_the_two_generations_order_them_differently(tmp_path):
+    keras = real_keras(2)
+    x = keras.Input((4, 3))
+    query, value, key = (keras.layers.Dense(3)(x) for _ in range(3))
+    model = randomise(keras.Model(x, keras.layers.MultiHeadAttention(1, 2)(query, value=value, key=key)), RNG)
+    path, expected = assert_reads(model, [STEPS], "keras", tmp_path)
+    assert_keras3_reads_ours(path, [STEPS], expected, tmp_path)
+    assert_same(
+        [gk.keras.models.load_model(saved(gk.keras.models.load_model(path), "json", tmp_path)).predict(STEPS)], expected
+    )

@@ -64,7 +64,7 @@ def activations(d):
 @draws()
 def masks(d):
     values = np.where(d.mask(4)[..., None], d.rng.normal(size=(BATCH, 4, 3)), 2).astype(np.float32)
-    x = d.layers.Masking(2.0)(d.given(values, [1]))
+    x, d.is_in_keras3 = d.layers.Masking(2.0)(d.given(values, [1])), d.generation == 3
     kept = d.pick(d.layers.Identity, d.layers.ReLU, d.layers.UnitNormalization, d.layers.LayerNormalization)()(x)
     softmax = d.layers.Softmax()(d.floats(2, 4), mask=d.given(d.mask(d.pick(1, 2), 4)))
     return [*d.with_its_mask(kept), softmax]

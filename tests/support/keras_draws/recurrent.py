@@ -31,7 +31,7 @@ def _starts(d, sizes):
 @draws()
 def recurrent(d):
     kind, options, sizes = _cell(d)
-    options |= _loop(d) | d.some(zero_output_for_mask=[True], unroll=[True])
+    options |= _loop(d) | d.pick({}, {"zero_output_for_mask": True}, {"unroll": True})  # Keras fails at both
     x = d.sequence(d.size(1, 5), 3, is_open="unroll" not in options)
     return _results(d, getattr(d.layers, kind)(**options)(x, **_starts(d, sizes)))
 

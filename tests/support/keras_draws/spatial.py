@@ -61,7 +61,7 @@ def locally_connected(d):
 @draws(2)
 def fourier_features(d):
     d.is_in_keras3 = False
-    options = d.some(kernel_initializer=["laplacian", "he_normal"], scale=[2.0], trainable=[True])
+    options = d.some(kernel_initializer=["laplacian", d.keras.initializers.HeNormal()], scale=[2.0], trainable=[True])
     return d.layers.experimental.RandomFourierFeatures(d.size(), **options)(d.floats(3))
 
 
