@@ -13,6 +13,7 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._spec import TensorSpec, TypeSpec, UsageError
 from graphkiln._tracing.composite_specs import spec_of_value
+from graphkiln._tracing.conversion import as_array, is_list_of_numbers
 from graphkiln._tracing.eager_tensor import eager_tensors
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.scopes import state
@@ -135,6 +136,7 @@ class Layer(Weighted, module="keras.layers"):
                 results = self(*with_masks(args, masks), **kwargs)
                 return results, masks_of(results), calling.losses
 
+        args = (*map(_as_arrays, args[:1]), *args[1:])
         self._eager = self._eager or Compiled(self, traced, freezes=True)
         results, masks, self._losses = eager_tensors(self._eager(_plain(args), _plain(kwargs), _plain(masks_of(args))))
         return results if masks is None else with_masks(results, masks)
@@ -335,6 +337,13 @@ def _marking_built(build: Callable[..., None]) -> Any:
 
 
 _signature_of = functools.lru_cache(1024)(inspect.signature)
+
+
+def _as_arrays(item: Any) -> Any:
+    """A string, or a list of numbers or of strings, is one input. A tuple is several."""
+    if type(item) is tuple:
+        return tuple(map(_as_arrays, item))
+    return as_array(item) if isinstance(item, str | bytes) or (is_list_of_numbers(item) and item) else item
 
 
 def _plain(item: Any) -> Any:

@@ -12,8 +12,10 @@ from graphkiln._tracing.eager_tensor import eager_tensors
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function
 from graphkiln._tracing.scopes import state
+from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._configured import as_config, snake_case
 from graphkiln.keras._layer import Layer
+from graphkiln.keras._structures import flat, is_composite
 from graphkiln.keras._symbolic import keras_tensors_in
 
 _Parameter = inspect.Parameter
@@ -72,6 +74,8 @@ class Definition:
 
     def _applied(self, given: Mapping[str, Any]) -> Any:
         values = [given[name] for name in self.__signature__.parameters]
+        if any(map(is_composite, flat(values))):
+            raise UnimplementedError(f"{self.__name__} takes only dense tensors, but got a sparse or ragged one")
         return self.function(*values[:-1], *values[-1]) if self._rest else self.function(*values)
 
     @functools.cached_property

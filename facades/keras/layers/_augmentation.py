@@ -132,6 +132,7 @@ class _Affine(_Random):
     seed: Any = None
     fill_value: float = 0.0
 
+    _ignored = ("value_range",)
     _always_casts = True
 
     def _prepare(self) -> None:

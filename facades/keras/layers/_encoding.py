@@ -41,9 +41,6 @@ class Encoding(Layer, listed=False):
         if self.sparse and self.output_mode == "int":
             raise misuse("the output can be sparse only with an output_mode other than 'int'")
 
-    def _entering(self, item: Any, is_first: bool) -> Any:
-        return super()._entering(np.array(item, object) if _is_text(item) else item, is_first)
-
     def _encoded(self, ids: Any, depth: int, dtype: Any, weights: Any = None) -> Any:
         """An id that is not below `depth`, or is negative, counts for nothing."""
         if self.output_mode == "int":
@@ -61,12 +58,6 @@ class Encoding(Layer, listed=False):
         counts = _counts(ids, depth, weights, self.sparse)
         is_binary = self.output_mode.endswith("_hot")
         return _ragged.on_values(lambda x: ops.cast(ops.minimum(x, 1) if is_binary else x, dtype), counts)
-
-
-def _is_text(item: Any) -> bool:
-    while isinstance(item, list) and item:
-        item = item[0]
-    return isinstance(item, str | bytes)
 
 
 def _rows(ids: Any) -> tuple[Any, list[Any]]:

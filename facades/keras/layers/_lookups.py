@@ -94,6 +94,10 @@ class _Lookup(Encoding):
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         return cls(**with_path_unread(config))
 
+    def _children(self) -> Mapping[str, Any]:
+        """None, so that nothing searches a long vocabulary for layers."""
+        return {}
+
     # The vocabulary.
 
     def _as_keys(self, tokens: Any) -> list[Any]:

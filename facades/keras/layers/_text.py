@@ -80,6 +80,9 @@ class TextVectorization(Encoding):
         found = all_or_missing(lambda name: function_of(config[name], {}, f"a custom function to {name} text"), names)
         return cls(**with_path_unread(config) | dict(zip(names, found)))
 
+    def _children(self) -> Mapping[str, Any]:
+        return {"_lookup_layer": self._lookup_layer}
+
     def _input_dtype(self) -> str:
         return "string"
 

@@ -178,6 +178,11 @@ def test_a_node_cannot_have_countless_results(node):
         of_keras_2(node, shape=(None,))
 
 
+def test_sparse_operands_are_refused():
+    with pytest.raises(gk.errors.UnimplementedError, match="sum takes only dense tensors"):
+        K.sum(keras.Input((3,), sparse=True))
+
+
 def test_arguments_that_do_not_fit_are_refused():
     with pytest.raises(gk.errors.InvalidArgumentError, match=r"layer 'n1': the saved arguments do not fit.*'wrong'"):
         of_keras_2(function("reshape", shape=[-1], wrong=1))

@@ -88,6 +88,13 @@ def test_with_no_place_for_unknown_tokens_they_are_an_error():
         layer(np.array([8, 77]))
 
 
+def test_a_layer_takes_python_values():
+    assert layers.Rescaling(2)([[1, 2]]).numpy().tolist() == [[2, 4]]
+    assert layers.IntegerLookup(vocabulary=[4, 8])([8, 4]).numpy().tolist() == [2, 1]
+    assert layers.TextVectorization(vocabulary=["a"])("b a").numpy().tolist() == [1, 2]
+    assert layers.HashedCrossing(5)((["A", "B", "A"], [101, 101, 101])).numpy().tolist() == [1, 4, 1]
+
+
 def test_sparse_tokens_and_counts():
     ids = gk.SparseTensor([[0, 0], [0, 1], [2, 0]], [3, 3, 1], [3, 2])
     counts = layers.CategoryEncoding(4, "count", sparse=True)(ids)
