@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def traced(owner: Any, data: Any, masks: Any, options: Any) -> Any:
         given = {name: with_masks(item, masks[name]) for name, item in data.items()}
-        return function(*[owner] * ("self" in signature.parameters), **given, **options)
+        bound = inspect.BoundArguments(signature, OrderedDict(self=owner, **given, **options))
+        return function(*bound.args, **bound.kwargs)
 
     traced.__name__ = function.__name__
     shared = Function(traced, reduce_retracing=True)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from graphkiln import ops
 from graphkiln._composites import parts_of as value_parts
-from graphkiln._spec import TensorSpec
+from graphkiln._spec import TensorSpec, UsageError
 from graphkiln._tracing import nest
 from graphkiln._tracing.export import Call, MetaGraph, Signature, export_graphs
 from graphkiln._tracing.function import Function
-from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._lookup import MissingObjects
+from graphkiln.ir.errors import OpError, UnimplementedError
 from graphkiln.keras._masks import mask_of, with_mask
 from graphkiln.keras._models.graph import names_of
 from graphkiln.keras._policy import is_float
@@ -25,21 +24,25 @@ from graphkiln.keras._training.trainer import Trainer
 
 
 def export(model: Trainer, folder: Path, serving_only: bool) -> None:
+    """A model that can be served is exported, whatever is wrong with its training."""
     exporter = _Exporter(model)
     graphs = [exporter.serving()]
     if model.compiled and not serving_only:
         try:
             graphs.append(exporter.evaluating())
             graphs += [exporter.training()] if model.optimizer is not None and model.trainable_weights else []
-        except (MissingObjects, _CannotBeSplit) as error:
-            left_out = "train graph" if graphs[1:] else "eval and train graphs"
-            warnings.warn(f"the export has no {left_out}: {error.reason}", stacklevel=3)
+        except (UnimplementedError, UsageError) as error:
+            _warn(("eval", "train")[len(graphs) - 1 :], error)
         model.reset_metrics()
-    export_graphs(graphs, folder)
+    try:
+        export_graphs(graphs, folder)
+    except UnimplementedError as error:
+        export_graphs(graphs[:1], folder)
+        _warn(("eval", "train"), error)
 
 
-class _CannotBeSplit(UnimplementedError):
-    pass
+def _warn(left_out: Sequence[str], error: OpError) -> None:
+    warnings.warn(f"the export has no {' or '.join(left_out)} graph: {error.reason}", stacklevel=4)
 
 
 class _Exporter:
@@ -88,7 +91,7 @@ class _Exporter:
         """As in TensorFlow 1, `train` only reports, and the train op trains. `train_step` does both in one call."""
         optimizer, weights = self._model._usable_optimizer(), self._model.trainable_weights
         if type(self._model).train_step is not Trainer.train_step:
-            raise _CannotBeSplit("the model has a train_step of its own; export that with gk.export_saved_model")
+            raise UnimplementedError("the model has a train_step of its own; export that with gk.export_saved_model")
         calls, outputs = self._supervised(training=True)
 
         def descend(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,7 +116,7 @@ class _Exporter:
             for name, output in zip(self._outputs, flat(y_pred)):
                 results |= {f"predictions/{name}": output, f"masks/{name}": mask_of(output)}
             if training:
-                slopes, self._gradients = nest.flatten(model._gradients(results["loss"]))
+                slopes, self._gradients = nest.flatten(model._weight_gradients(results["loss"]))
                 results |= {f"gradients/{n}": slope for n, slope in enumerate(slopes)}
             return {name: value for name, value in results.items() if value is not None}
 

@@ -41,7 +41,7 @@ class Fitter(Trainer, listed=False):
         """Train on arrays, or on an iterable `x` of batches. The last three arguments are taken and ignored."""
         self._compiled_objective()
         if validation_split and validation_data is None:
-            (x, y, sample_weight), validation_data = self._split(validation_split, x, y, sample_weight)
+            (x, y, sample_weight), validation_data = self._split_for_validation(validation_split, x, y, sample_weight)
         data = _Data(self, (x, y, sample_weight), batch_size, bool(shuffle), class_weight)
         if validation_data is not None:
             parts = tuple(validation_data) if isinstance(validation_data, list) else validation_data
@@ -53,7 +53,7 @@ class Fitter(Trainer, listed=False):
         for epoch in range(initial_epoch, epochs):
             started = time.perf_counter()
             told("on_epoch_begin", epoch, {})
-            if (found := self._through(data.epoch(steps_per_epoch), self._train, told, "train")) is None:
+            if (found := self._through(data.epoch(steps_per_epoch), self._train_steps, told, "train")) is None:
                 data.report_end(is_first=epoch == initial_epoch)
                 break
             logs, often = found, validation_freq
@@ -83,7 +83,7 @@ class Fitter(Trainer, listed=False):
 
     def _evaluated(self, data: _Data, steps: int | None, told: _Told) -> dict[str, Any]:
         told("on_test_begin", {})
-        if (logs := self._through(itertools.islice(data.once(), steps), self._test, told, "test")) is None:
+        if (logs := self._through(itertools.islice(data.once(), steps), self._test_steps, told, "test")) is None:
             raise misuse("the data to evaluate on has no batches. A generator can be gone through only once")
         told("on_test_end", logs)
         return logs
@@ -99,7 +99,7 @@ class Fitter(Trainer, listed=False):
                 break
         return logs
 
-    def _split(self, share: float, *given: Any) -> list[tuple[Any, Any, Any]]:
+    def _split_for_validation(self, share: float, *given: Any) -> list[tuple[Any, Any, Any]]:
         """The last rows are for validation."""
         if is_in_batches(given[0]):
             raise misuse("validation_split needs arrays; with batches, give validation_data")
@@ -133,7 +133,9 @@ class _Data:
         for batch in (
             (source[int(n)] for n in np.random.permutation(len(source))) if is_shuffled else batches_of(source)
         ):
-            yield self._model._as_data(*unpacked(batch), self._class_weight)
+            yield self._model._as_data(
+                *unpacked(tuple(batch) if isinstance(batch, list) else batch), self._class_weight
+            )
         if hasattr(source, "on_epoch_end"):
             source.on_epoch_end()
 

@@ -56,9 +56,10 @@ class Resumable(Fitter, listed=False):
         group = stored.arrays.get("optimizer/vars", {})
         arrays = [array for _, array in stored.optimizer] or [group[str(n)] for n in range(len(group))]
         weights = self.trainable_weights if any(array.ndim for array in arrays) else []  # else it never took a step
-        if (2, 0) < (reading.version or ()) <= (2, 0, 5):  # which sorted them
-            weights = sorted(weights, key=lambda weight: f"{weight.name}:")
-        if isinstance(self.optimizer, Optimizer) and not self.optimizer._restore(weights, arrays):
+        orders = [weights]
+        if reading.version == (2, 0):  # whose first releases sorted them
+            orders.append(sorted(weights, key=lambda weight: f"{weight.name}:"))
+        if isinstance(self.optimizer, Optimizer) and not any(self.optimizer._restore(x, arrays) for x in orders):
             warnings.warn(
                 f"{stored.label}: the optimizer's state does not fit the weights, so it starts anew", stacklevel=2
             )

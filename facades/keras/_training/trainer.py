@@ -57,7 +57,7 @@ class Trainer(Predictor, listed=False):
             chosen = optimizers.LossScaleOptimizer(chosen)
         vars(self).update(optimizer=chosen, loss=loss)  # which is no edit to what the model computes
         self._objective, self._held = objective, Trainer._held
-        self._train, self._test = Steps(type(self).train_step), Steps(type(self).test_step)
+        self._train_steps, self._test_steps = Steps(type(self).train_step), Steps(type(self).test_step)
 
     @property
     def compiled(self) -> bool:
@@ -129,28 +129,28 @@ class Trainer(Predictor, listed=False):
         self._compiled_objective().update_metrics(self._names_for(y_pred), y, y_pred, sample_weight)
         return self.get_metrics_result()
 
-    def _forward(self, x: Any, y: Any, sample_weight: Any, training: bool) -> tuple[Any, Any]:
+    def _outputs_and_loss(self, x: Any, y: Any, sample_weight: Any, training: bool) -> tuple[Any, Any]:
         y_pred = self(x, training=training)
         loss = self.compute_loss(x, y, y_pred, sample_weight)
         self._compiled_objective().mean.update_state(loss, rows_of(x))
         return y_pred, loss
 
-    def _gradients(self, loss: Any) -> list[Any]:
+    def _weight_gradients(self, loss: Any) -> list[Any]:
         keeps_rows = not self._is_keras2 and not self.optimizer._is_legacy
         return gradients_of(self.optimizer.scale_loss(loss), self.trainable_weights, keeps_rows)
 
     def train_step(self, data: Any) -> dict[str, Any]:
         optimizer, (x, y, sample_weight) = self._usable_optimizer(), unpacked(data)
-        y_pred, loss = self._forward(x, y, sample_weight, True)
+        y_pred, loss = self._outputs_and_loss(x, y, sample_weight, True)
         if weights := self.trainable_weights:
-            optimizer.apply(self._gradients(loss), weights)
+            optimizer.apply(self._weight_gradients(loss), weights)
         else:
             warnings.warn(f"the model '{self.name}' has no trainable weights", stacklevel=2)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def test_step(self, data: Any) -> dict[str, Any]:
         x, y, sample_weight = unpacked(data)
-        return self.compute_metrics(x, y, self._forward(x, y, sample_weight, False)[0], sample_weight)
+        return self.compute_metrics(x, y, self._outputs_and_loss(x, y, sample_weight, False)[0], sample_weight)
 
     # One batch.
 
@@ -176,13 +176,15 @@ class Trainer(Predictor, listed=False):
     ) -> Any:  # fmt: skip
         """One step. It gives the loss, or a list of it and the metrics, from before the weights changed."""
         self._compiled_objective()
-        return self._on_batch(self._train, self._as_data(x, y, sample_weight, class_weight), reset_metrics, return_dict)
+        return self._on_batch(
+            self._train_steps, self._as_data(x, y, sample_weight, class_weight), reset_metrics, return_dict
+        )
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False, *, reset_metrics: bool = True
     ) -> Any:
         self._compiled_objective()
-        return self._on_batch(self._test, self._as_data(x, y, sample_weight), reset_metrics, return_dict)
+        return self._on_batch(self._test_steps, self._as_data(x, y, sample_weight), reset_metrics, return_dict)
 
     def _on_batch(self, steps: Steps, data: Any, resets: bool, as_dict: bool) -> Any:
         count_of(data)

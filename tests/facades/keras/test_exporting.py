@@ -90,6 +90,7 @@ def test_a_sparse_input_trains_and_is_exported_as_its_parts(tmp_path):
     assert [step.run(feeds)[1] for _ in range(2)] == pytest.approx([model.train_on_batch(x, y) for _ in range(2)])
 
 
+@pytest.mark.long
 def test_masks_reach_the_exported_loss_and_metrics_of_a_recurrent_model(tmp_path):
     layers = [k.layers.Embedding(5, 3, mask_zero=True), k.layers.GRU(2, return_sequences=True, name="y")]
     model = k.Sequential([k.Input((4,), dtype="int32", name="x"), *layers])
@@ -102,3 +103,11 @@ def test_masks_reach_the_exported_loss_and_metrics_of_a_recurrent_model(tmp_path
     step = gk.compile(tmp_path, tags="train", signature="train_step")
     wanted = [model.train_on_batch(*feeds.values())[0] for _ in range(2)]
     assert [step.run(feeds)[1] for _ in range(2)] == pytest.approx(wanted, 1e-5)
+
+
+def test_a_loss_that_calls_python_leaves_the_serving_graph(tmp_path):
+    model = k.Sequential([k.Input((2,)), k.layers.Dense(1, kernel_initializer="ones")])
+    model.compile("sgd", lambda y_true, y_pred: y_pred * gk.numpy_function(np.abs, [y_true], gk.TensorSpec([None, 1])))
+    with pytest.warns(UserWarning, match="no eval or train graph: a call to Python"):
+        model.export(tmp_path)
+    assert gk.compile(tmp_path)(np.float32([[1, 2]])) == 3

@@ -103,6 +103,29 @@ def test_frozen_layers_stay_and_follow_assignments(compilations):
     assert model.train_on_batch(X, Y) == pytest.approx(np.mean((Y - bias) ** 2))
 
 
+def test_sequences_of_many_lengths_are_compiled_for_twice(compilations):
+    model = k.Sequential([k.Input((None, 1)), k.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(loss="mae")
+    losses = [model.test_on_batch(np.ones((2, n, 1)), np.ones((2, n, 1)), np.full((2, n), n)) for n in (2, 3, 4, 5)]
+    assert (losses, len(compilations)) == ([2, 3, 4, 5], 2)
+
+
+def test_a_metric_of_ones_own_works_outside_a_model():
+    class Total(k.metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.total = self.add_weight(name="total", initializer="zeros")
+
+        def update_state(self, truth, guess, **options):
+            self.total.assign_add(ops.reduce_sum(guess) * options["scale"])
+
+        def result(self):
+            return self.total
+
+    total = Total()
+    assert [total(X, np.float32([1, 2]), scale=2.0).numpy() for _ in range(2)] == [6, 12]
+
+
 class Twice(k.Model):
     def __init__(self):
         super().__init__()
