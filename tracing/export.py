@@ -107,7 +107,8 @@ def frozen_module(function: ConcreteFunction) -> Module:
         run_passes(module, "inline,resolve-handles")
         freeze_read_only(module)
         names = {op.attrs.get("shared_name") for op in module.walk()}
-        if kept := [x for x in function._traced.captures if x._handle_op().attrs["shared_name"] in names]:
+        resources = (x for x in function._traced.captures if not isinstance(x, Tensor))
+        if kept := [x for x in resources if x._handle_op().attrs["shared_name"] in names]:
             module.functions["init"] = init = as_module(_initializer_of(kept)).main
             init.name = "init"
     return module

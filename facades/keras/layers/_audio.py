@@ -125,7 +125,8 @@ class STFTSpectrogram(Layer):
             raise UnimplementedError(
                 f"the window must be an array, or one of {', '.join(_WINDOWS)}; got {self.window!r}"
             )
-        return window / float(np.linalg.norm(window, 2 if self.scaling == "density" else 1) if self.scaling else 1)
+        scale = np.linalg.norm(window, 2 if self.scaling == "density" else 1) if self.scaling else 1.0
+        return np.asarray(window / scale)
 
     def call(self, signals: Any) -> Any:
         is_last = self.data_format == "channels_last"
