@@ -25,6 +25,8 @@ _SIZES = frozenset({"kernel_size", "strides", "dilation_rate", "pool_size", "out
 _RATES = frozenset({"rate", "dropout", "recurrent_dropout"})
 _LARGEST = 2**31 - 1
 """Ops take sizes as int32."""
+_MOST_AXES = 64
+"""As in NumPy. An op of thousands of axes takes minutes to trace."""
 
 
 class Builtin(Layer, listed=False):
@@ -73,6 +75,10 @@ class Builtin(Layer, listed=False):
         items = listed(value) if isinstance(value, list | tuple | np.ndarray) else [value] * count
         self._require(len(items) == count, name, f"one number or {count}", value)
         return tuple(self._whole(name, item, least) for item in items)
+
+    def _shape(self, name: str, value: Any, least: int) -> tuple[Any, ...]:
+        self._require(len(listed(value)) < _MOST_AXES, name, f"of fewer than {_MOST_AXES} axes", value)
+        return tuple(None if n is None and least > 0 else self._whole(name, n, least) for n in listed(value))
 
     def _require_rank(self, shape: Any, rank: int) -> None:
         self._require(shape is not None and len(shape) == rank, "input", f"a tensor of {rank} axes", shape)

@@ -81,7 +81,7 @@ class EinsumDense(WithKernel):
 
     def _prepare(self) -> None:
         self._require(self.output_shape is not None, "output_shape", "given", None)
-        self.output_shape = tuple(n and self._whole("output_shape", n) for n in listed(self.output_shape))
+        self.output_shape = self._shape("output_shape", self.output_shape, 1)
         forms = ("{0},{0}->{0}", r"\.\.\.{0},{0}->\.\.\.{0}", r"{0}\.\.\.,{0}->{0}\.\.\.")
         matches = (re.fullmatch(form.format("([a-zA-Z]{1,52})"), str(self.equation)) for form in forms)
         match: Any = next(filter(None, matches), None)

@@ -69,7 +69,7 @@ class _LocallyConnected(Spatial, WithKernel):
         kernel = self.kernel.read_value()
         for axis, places in zip(self._axes, self._places):
             index = ops.range(x.shape[axis], dtype=np.int64)[:, None]
-            shape = [n if own in (axis - 1, axis + self._rank) else 1 for own, n in enumerate(kernel.shape)]
+            shape = [n if own in (axis - 1, axis + self._rank) else 1 for own, n in enumerate(self.kernel.shape or ())]
             kernel = ops.where(ops.reshape((index >= places[:, 0]) & (index <= places[:, -1]), shape), kernel, 0.0)
         count = math.prod(x.shape[1:])
         return ops.matmul(ops.reshape(x, [batch, count]), ops.reshape(kernel, [count, -1]))

@@ -42,7 +42,9 @@ class _GlobalPooling(Spatial):
         if isinstance(inputs, RaggedTensor):
             x = padded(inputs)
             inputs = ops.where(mask_of(x)[..., None], x, np.finfo(np.float32).min)
-        return (ops.reduce_mean if self._averages else ops.reduce_max)(inputs, list(self._axes), self.keepdims)
+        if self._averages:
+            return ops.reduce_mean(ops.cast(inputs, self.compute_dtype), list(self._axes), self.keepdims)
+        return ops.reduce_max(inputs, list(self._axes), self.keepdims)
 
 
 class _AdaptivePooling(Spatial):

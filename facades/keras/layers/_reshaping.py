@@ -18,7 +18,7 @@ class Reshape(Builtin):
     target_shape: Any
 
     def _prepare(self) -> None:
-        self.target_shape = tuple(self._whole("target_shape", n, -1) for n in listed(self.target_shape))
+        self.target_shape = self._shape("target_shape", self.target_shape, -1)
         self._require(self.target_shape.count(-1) < 2, "target_shape", "known but for one size", self.target_shape)
 
     def call(self, inputs: Any) -> Any:

@@ -115,6 +115,7 @@ def test_a_recurrent_layer_drops_the_same_features_at_every_step():
         (lambda: layers.Conv1D(4, 1, groups=2), (4, 3), "a divisor of the 3 channels"),
         (lambda: layers.MaxPooling2D(), (4, 3), "a tensor of 4 axes"),
         (lambda: layers.Reshape((5, -1)), (4, 3), "of as many elements as"),
+        (lambda: layers.Reshape([1] * 5000), (1,), "of fewer than 64 axes"),
         (lambda: layers.Permute((1, 1)), (4, 3), "each once"),
         (lambda: layers.Cropping1D(3), (4, 3), "within the input's shape"),
         (lambda: layers.EinsumDense("ab,bc", 2), (3,), "equation must be like"),
