@@ -41,8 +41,8 @@ class _Variants:
         self._layers = layers  # which keeps their ids from being used again
         frozen = (weight._key for layer in layers if not layer.trainable for weight in layer._own_weights)
         self._constants = {key: VARIABLES.read(key).value for key in frozen}
-        self._specs: dict[Hashable, list[Any]] = {}
-        self._functions: dict[Hashable, Function] = {}
+        self._specs: dict[Any, list[Any]] = {}
+        self._functions: dict[Any, Function] = {}
         self._by_shapes: dict[Hashable, Function] = {}
 
     def run(self, step: Callable[[Any, Any], Any], model: Any, data: Any) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class _Variants:
 
     def _function(self, step: Callable[[Any, Any], Any], model: Any, kind: Any, specs: list[Any]) -> Function:
         """An extent stays fixed until a batch differs in it."""
-        key: Hashable = kind, *((type(spec), spec.dtype, len(spec.shape)) for spec in specs)
+        key: tuple[Any, ...] = kind, *((type(spec), spec.dtype, len(spec.shape)) for spec in specs)
         wider = [a.most_specific_compatible_type(b) for a, b in zip(specs, self._specs.get(key, specs))]
         if self._specs.get(key) != wider:
 
