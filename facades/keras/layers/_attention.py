@@ -82,7 +82,7 @@ class _SingleHead(_Attention):
         return (y, weights) if return_attention_scores else y
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return mask[0] if mask else None
+        return None if self._passes_none_of(mask) else mask[0]
 
 
 class Attention(_SingleHead):

@@ -93,6 +93,10 @@ class Builtin(Layer, listed=False):
         self._followed_old_rule |= follows
         return follows
 
+    def _passes_none_of(self, masks: Any) -> bool:
+        """For a layer that takes a list. From 3.0 to 3.3, Keras gives its result no mask."""
+        return masks is None or (not self._is_before(3) and self._follows_rule_before(3, 4))
+
     def _mask_of_steps(self, mask: Any) -> Any:
         """For the result of a layer over a sequence. Since 3.16, Keras drops it."""
         return mask if mask is not None and self._follows_rule_before(3, 16) else None

@@ -55,7 +55,7 @@ class _Elementwise(_Merge):
         raise NotImplementedError
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return None if mask is None else self._joint_mask(mask)
+        return None if self._passes_none_of(mask) else self._joint_mask(mask)
 
     def _skipping_masked(self, op: Callable[[Any, Any], Any], tensors: list[Any], neutral: float) -> Any:
         """Each masked element is left out. Where all are, the last stands for an extreme, and 0 for a product."""
@@ -109,7 +109,7 @@ class Concatenate(_Merge):
         return ops.concat(tensors, self.axis)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        if mask is None:
+        if self._passes_none_of(mask):
             return None
         rank = rank_of(inputs[0])
         axis = axis_in(self.axis, rank)

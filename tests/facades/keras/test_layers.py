@@ -59,6 +59,13 @@ def test_a_recurrent_layer_keeps_the_mask_if_its_keras_did(version, mean):
     assert model.predict(np.float32([[[6], [0], [7], [8]]])).item() == mean
 
 
+@pytest.mark.parametrize(("version", "mean"), [((2, 13), 4), ((3, 0), 3), ((3, 16), 4.5)])
+def test_a_sum_has_the_mask_that_its_keras_gave_it(version, mean):
+    inputs = [keras.Input((3, 1)) for _ in range(2)]
+    y = layers.GlobalAveragePooling1D()(read(version, "Add")([layers.Masking()(x) for x in inputs]))
+    assert keras.Model(inputs, y).predict(list(np.float32([[1, 5, 0], [3, 0, 0]]).reshape(2, 1, 3, 1))).item() == mean
+
+
 @pytest.mark.parametrize(("last", "is_needed"), [(layers.GlobalAveragePooling1D, True), (layers.Flatten, False)])
 def test_a_file_names_an_old_rule_only_if_the_result_depends_on_it(last, is_needed, tmp_path):
     old = read((2, 13), "LSTM", units=1, return_sequences=True)
