@@ -35,9 +35,8 @@ class Options(BackendOptions):
     tuned: Mapping[str, Any] = field(default_factory=dict)
     """Schedules that won when they were timed, as `loop.tuned` holds them."""
     soft_placement: bool = True
-    freezes: bool | frozenset[Any] = False
-    """Whether a traced function keeps the values of the variables that it only reads, so that they can be packed; or
-    the keys of those that it may keep."""
+    freezes: Callable[[Any], bool] | None = None
+    """Asked about each variable that a traced function only reads: whether to keep its value, which can be packed."""
     trust_ir: bool | None = None
     allow_read: Folders = None
     allow_write: Folders = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -61,10 +61,10 @@ def as_module(traced: Traced) -> Module:
     return Module({"main": main} | {name: callee.clone() for name, callee in traced.callees.items()})
 
 
-def freeze_read_only(module: Module, among: Container[Any] | None = None) -> None:
+def freeze_read_only(module: Module, is_chosen: Callable[[Any], bool] = lambda key: True) -> None:
     """Put today's value in place of each variable that a module with no calls left in it only reads."""
     handles = handles_by_variable(module)
-    chosen = (key for key, ops in handles.items() if is_read_only(ops) and (among is None or key in among))
+    chosen = (key for key, ops in handles.items() if is_read_only(ops) and is_chosen(key))
     values = {key: VARIABLES.read(key).value for key in chosen}
     freeze_variables(handles, {key: value for key, value in values.items() if value is not None})
 
@@ -93,7 +93,7 @@ class CompiledTrace:
         with COMPILING:
             self._is_differentiated = any(op.kind is GRADIENTS for op in module.walk())
             if freezes := self._compiler.options.freezes:
-                freeze_read_only(module, None if freezes is True else freezes)
+                freeze_read_only(module, freezes)
             self._promoted = promote_variables(module)
             self._prepared = module.clone()
 

@@ -137,7 +137,7 @@ class Layer(Weighted, module="keras.layers"):
                 return results, masks_of(results), calling.losses
 
         args = (*map(_as_arrays, args[:1]), *args[1:])
-        self._eager = self._eager or Compiled(self, traced, freezes=True)
+        self._eager = self._eager or Compiled(self, traced)
         results, masks, self._losses = eager_tensors(self._eager(_plain(args), _plain(kwargs), _plain(masks_of(args))))
         return results if masks is None else with_masks(results, masks)
 

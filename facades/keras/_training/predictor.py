@@ -42,5 +42,5 @@ class Predictor(Network, listed=False):
         self._predictors = self._predictors or {}
         if specs not in self._predictors:
             signature: Any = specs and [like(inputs, specs)]
-            self._predictors[specs] = Compiled(self, lambda x: self(x, training=False), signature, freezes=True)
+            self._predictors[specs] = Compiled(self, lambda x: self(x, training=False), signature)
         return self._predictors[specs](inputs)

@@ -72,7 +72,7 @@ class _Variants:
 
             traced.__name__ = step.__name__
             self._specs[key] = wider
-            options = Options(freezes=frozenset(self._constants))
+            options = Options(freezes=frozenset(self._constants).__contains__)
             self._functions[key] = Function(traced, wider, options=options)
         return self._functions[key]
 

@@ -73,6 +73,14 @@ def test_predictions_follow_the_weights_and_the_layers():
     np.testing.assert_allclose(model.predict(X), 8 * X.sum(1, keepdims=True), rtol=1e-6)
 
 
+def test_predictions_follow_a_variable_that_is_no_weight():
+    offset = gk.Variable(0.0)
+    model = keras.Sequential([keras.Input((3,)), layers.Lambda(lambda x: x + offset)])
+    for value in (1.0, 2.0):
+        offset.assign(value)
+        np.testing.assert_allclose(model.predict(X), X + value)
+
+
 def test_shapes_and_signatures():
     dense = layers.Dense(5, dtype="float64")
     assert dense.compute_output_shape((None, 7, 2)) == (None, 7, 5)
