@@ -62,7 +62,7 @@ def test_a_recurrent_layer_keeps_the_mask_if_its_keras_did(version, mean):
 @pytest.mark.parametrize(("version", "mean"), [((2, 13), 4), ((3, 0), 3), ((3, 16), 4.5)])
 def test_a_sum_has_the_mask_that_its_keras_gave_it(version, mean):
     inputs = [keras.Input((3, 1)) for _ in range(2)]
-    y = layers.GlobalAveragePooling1D()(read(version, "Add")([layers.Masking()(x) for x in inputs]))
+    y = layers.GlobalAveragePooling1D()(read(version, "Add", trainable=True)([layers.Masking()(x) for x in inputs]))
     assert keras.Model(inputs, y).predict(list(np.float32([[1, 5, 0], [3, 0, 0]]).reshape(2, 1, 3, 1))).item() == mean
 
 
