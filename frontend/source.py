@@ -86,7 +86,9 @@ class ModelFile:
     def check_options(self, selection: Selection) -> None:
         """Refuse those that belong to other formats."""
         if selection.weights or selection.custom_objects:
-            raise InvalidArgumentError(f"{self.label}: weights and custom_objects are only for Keras models")
+            raise InvalidArgumentError(
+                f"{self.label}: weights and custom_objects are only for Keras models, and this reads as {self.format}"
+            )
 
     @staticmethod
     def parts(path: Path) -> list[Path]:

@@ -271,15 +271,14 @@ class Layer(Weighted, module="keras.layers"):
     def get_config(self) -> dict[str, Any]:
         """A subclass with no `get_config` of its own has the arguments that it was made with."""
         config = super().get_config() | {"dtype": self.dtype_policy.name}
-        if self._given is not None and type(self).get_config is Layer.get_config:
-            signature = _signature_of(type(self).__init__)
-            bound = signature.bind(self, *self._given[0], **self._given[1]).arguments
-            kinds = {name: signature.parameters[name].kind for name in list(bound)[1:]}
-            named = {n: bound[n] for n, kind in kinds.items() if kind.name in ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")}
-            return (config if any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()) else {}) | as_config(
-                named
-            )
-        return config
+        if self._given is None or type(self).get_config is not Layer.get_config:
+            return config
+        signature = _signature_of(type(self).__init__)
+        given = signature.bind(self, *self._given[0], **self._given[1]).arguments
+        own = list(signature.parameters.values())[1:]
+        named = (p.name for p in own if p.name in given and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        inherited = config if any(p.kind is p.VAR_KEYWORD for p in own) else {}
+        return inherited | {name: as_config(given[name]) for name in named}
 
     def _saved_as(self, node: Node) -> Node | None:
         """A call that does the same as its only one, and that Keras 3 can load."""

@@ -26,7 +26,7 @@ class MissingObjects(UnimplementedError, ValueError):
 
 
 def missing(wanted: Mapping[str, str]) -> MissingObjects:
-    listed = ", ".join(f"'{name}' ({what})" for name, what in wanted.items())
+    listed = ", ".join(f"{name!r} ({what})" for name, what in wanted.items())
     error = MissingObjects(
         f"the model needs code that is not in its file, or that would have to be run from it: {listed}. Write each "
         f"as a gk.keras layer or a function on gk.ops, and pass custom_objects={{{next(iter(wanted))!r}: ...}}"

@@ -40,7 +40,7 @@ class Weight(Variable):
     @property
     def dtype(self) -> np.dtype[Any]:
         is_narrow = self._autocasts and state.trace is not None and calling.compute_dtype in ("float16", "bfloat16")
-        return ops.as_dtype(calling.compute_dtype) if is_narrow else self._spec.dtype  # type: ignore[no-any-return]
+        return ops.as_dtype(calling.compute_dtype) if is_narrow else self._spec.dtype
 
     def read_value(self) -> Any:
         wanted = self.dtype

@@ -18,6 +18,7 @@ from graphkiln.keras._policy import Policy, is_float, policy_of
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras._weight import Weight, fill
 
+_ROLES = {"initializer": initializers, "regularizer": regularizers, "constraint": constraints}
 _BOOKKEEPING = frozenset({"_own_weights", "_nodes", "_given", "_built_for", "_losses", "_first_weights"})
 
 
@@ -48,8 +49,7 @@ class Weighted(Configured, listed=False):
         if name == "dtype":
             self.dtype_policy: Policy = policy_of(value)
             return self.dtype_policy.variable_dtype
-        families = {"initializer": initializers, "regularizer": regularizers, "constraint": constraints}
-        return family.get(value) if (family := families.get(name.rpartition("_")[2])) else value
+        return family.get(value) if (family := _ROLES.get(name.rpartition("_")[2])) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Variable) and not any(value is weight for weight in self._own_weights):
@@ -78,11 +78,16 @@ class Weighted(Configured, listed=False):
         dtype: Any = None, trainable: bool | None = True, regularizer: Any = None, constraint: Any = None,
         autocast: bool = True, aggregation: Any = None,
     ) -> Weight:  # fmt: skip
-        """By position it takes Keras 3's `shape, initializer, dtype`, or Keras 2's `name, shape, dtype`."""
-        if args and isinstance(args[0], str):
-            name, shape, dtype = (*args, *(name, shape, dtype)[len(args) :])
-        else:
-            shape, initializer, dtype = (*args, *(shape, initializer, dtype)[len(args) :])
+        """By position it takes Keras 3's first arguments, or Keras 2's, which start with the name."""
+        is_named = bool(args) and isinstance(args[0], str)
+        order = (
+            ("name", "shape", "dtype", "initializer") if is_named else ("shape", "initializer", "dtype", "trainable")
+        )
+        if len(args) > len(order):
+            raise misuse(f"add_weight takes {', '.join(order)} by position, and the rest by keyword")
+        given = dict(zip(order, args))
+        name, shape, dtype = given.get("name", name), given.get("shape", shape), given.get("dtype", dtype)
+        initializer, trainable = given.get("initializer", initializer), given.get("trainable", trainable)
         dtype = dtype or (self.variable_dtype if is_float(self.variable_dtype) else "float32")
         weight = Weight(
             () if shape is None else (shape,) if isinstance(shape, int) else tuple(shape), dtype,
@@ -98,7 +103,7 @@ class Weighted(Configured, listed=False):
 
     def _weight(self, name: str, *shape: Any, **options: Any) -> Weight:
         """A weight with the initializer, regularizer and constraint that are named after it."""
-        roles = {role: getattr(self, f"{name}_{role}", None) for role in ("initializer", "regularizer", "constraint")}
+        roles: dict[str, Any] = {role: getattr(self, f"{name}_{role}", None) for role in _ROLES}
         return self.add_weight(name=name, shape=shape, **roles | options)
 
     def _children(self) -> Mapping[str, Any]:

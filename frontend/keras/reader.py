@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from dataclasses import replace
+from typing import Any
 
 from graphkiln.frontend.keras import live
 from graphkiln.frontend.keras.reading import KerasFile, parse_keras
@@ -26,7 +27,7 @@ def _load(file: KerasFile, selection: Selection, permissions: Permissions) -> Lo
         graph_def, inputs, outputs = traced
         free = [name for name in inputs if name not in selection.constants]
         chosen = replace(selection, inputs=selection.inputs or free, outputs=selection.outputs or outputs)
-        graph = tensorflow.READER.parse(Source(graph_def, file.label))
+        graph: Any = tensorflow.READER.parse(Source(graph_def, file.label))
         return tensorflow.READER.load(graph, chosen, permissions)
     return loaded
 

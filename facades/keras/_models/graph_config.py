@@ -143,13 +143,16 @@ def config_of_graph(graph: Graph, order: list[Any] | None) -> dict[str, Any]:
         x = stand_ins.get(id(x), x)
         return [x.name, first + calls[x._node.layer].index(x._node), x._node.position_of(x)]
 
+    def end(x: Any) -> list[Any]:
+        return reference(x, int(_counts_itself(x._node.layer)))
+
     def tensor(x: KerasTensor) -> dict[str, Any]:
         config = {"shape": as_config(x.shape), "dtype": as_config(x.dtype), "keras_history": reference(x)}
         return {"class_name": "__keras_tensor__", "config": config}
 
     def arguments(node: Node) -> dict[str, Any]:
         args, kwargs = replaced([list(node.args), node.kwargs], tensor)
-        return as_config({"args": args, "kwargs": kwargs})
+        return {"args": as_config(args), "kwargs": as_config(kwargs)}
 
     def entry(layer: Any, nodes: list[Node]) -> Any:
         if len(nodes) == 1 and (other := layer._saved_as(nodes[0])):
@@ -159,6 +162,4 @@ def config_of_graph(graph: Graph, order: list[Any] | None) -> dict[str, Any]:
     entries = [entry(layer, nodes) for layer, nodes in calls.items()]
     ends = {"input_layers": graph.inputs, "output_layers": graph.outputs}
     listed = {side: [x] if isinstance(x, KerasTensor) else x for side, x in ends.items()}
-    return {"layers": entries} | as_config(
-        {side: each(x, lambda y: reference(y, int(_counts_itself(y._node.layer)))) for side, x in listed.items()}
-    )
+    return {"layers": entries} | {side: as_config(each(x, end)) for side, x in listed.items()}
