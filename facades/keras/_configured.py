@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -81,6 +82,28 @@ class Configured:
 
     def _prepare(self) -> None:
         """Check and complete the arguments."""
+
+    def _require(self, holds: Any, name: str, rule: str, value: Any) -> None:
+        if not holds:
+            raise misuse(f"{type(self).__name__}'s {name} must be {rule}, got {value!r:.200}")
+
+    def _one_of(self, name: str, value: Any, *choices: Any) -> Any:
+        value = value.lower() if isinstance(value, str) else value
+        self._require(value in choices, name, f"one of {', '.join(map(repr, choices))}", value)
+        return value
+
+    def _whole(self, name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+        """Keras 2 takes 64.0 for 64. Ops take sizes as int32."""
+        fits = isinstance(value, numbers.Real) and least <= float(value) <= most and float(value).is_integer()
+        self._require(fits, name, f"a whole number from {least} to {most}", value)
+        return int(value)
+
+    def _check_choice(self, name: str, *choices: Any) -> None:
+        setattr(self, name, self._one_of(name, getattr(self, name), *choices))
+
+    def _check_count(self, name: str, least: int = 1, *, may_be_none: bool = False) -> None:
+        if (value := getattr(self, name)) is not None or not may_be_none:
+            setattr(self, name, self._whole(name, value, least, 2**63 - 1))
 
     def get_config(self) -> dict[str, Any]:
         values = {name: as_config(getattr(self, name)) for name in self._defaults}

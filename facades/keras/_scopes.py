@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
@@ -41,9 +42,17 @@ class _Reading(_Scope):
     weights_follow: bool = False
     """Then no initializer runs, and a weight takes no memory until a file has shown that it really is that large."""
 
+    def is_before(self, *release: int) -> bool:
+        return self.version is not None and is_before(self.version, release)
+
     @property
     def is_keras2(self) -> bool:
-        return self.version is not None and self.version < (3,)
+        return self.is_before(3)
+
+
+def is_before(version: tuple[int, ...], release: tuple[int, ...]) -> bool:
+    """A bare (2,) or (3,) stands for the last of its line."""
+    return (*version, math.inf) < release
 
 
 calling, reading = _Calling(), _Reading()

@@ -179,12 +179,14 @@ def _json(text: str | None, label: str) -> dict[str, Any] | None:
 
 
 def _version(stated: Any, config: str, label: str) -> tuple[int, ...]:
-    """Keras 3's JSON does not state one. Only Keras 2 writes `batch_input_shape`."""
+    """Keras 3's JSON does not state one, so its keys must tell. `tf.keras` had 2.4's rules under earlier numbers."""
     if found := re.match(r"(\d{1,3})\.(\d{1,3})", str(stated)):
         if int(found[1]) < 2:
             raise UnimplementedError(f"{label}: Keras {stated} wrote this, and only files of Keras 2.0 on are read")
-        return int(found[1]), int(found[2])
-    return (2,) if '"batch_input_shape"' in config or '"build_input_shape"' in config else (3,)
+        return max((int(found[1]), int(found[2])), (2, 4) if str(stated).endswith("-tf") else ())
+    if '"batch_input_shape"' in config or '"build_input_shape"' in config:
+        return (2,)
+    return (3, 12) if '"batch_shape"' in config and '"optional"' not in config else (3,)
 
 
 @limits.compiling()

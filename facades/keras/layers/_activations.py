@@ -7,8 +7,9 @@ from typing import Any
 from graphkiln import ops
 from graphkiln.keras import activations, regularizers
 from graphkiln.keras._masks import with_mask
+from graphkiln.keras._ragged import on_values
 from graphkiln.keras._structures import each
-from graphkiln.keras.layers._base import Builtin, as_mask, listed, on_values
+from graphkiln.keras.layers._base import Builtin, as_mask, listed
 
 
 class Identity(Builtin):
@@ -50,7 +51,7 @@ class _Elementwise(Builtin):
     _masks_pass = True
 
     def call(self, inputs: Any) -> Any:
-        return on_values(inputs, self._apply)
+        return on_values(self._apply, inputs)
 
     def _apply(self, x: Any) -> Any:
         raise NotImplementedError

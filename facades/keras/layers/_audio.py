@@ -16,7 +16,6 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._operations.arithmetic import stft
 from graphkiln.keras._operations.networks import EPSILON
-from graphkiln.keras.layers._encoding import require_choice, require_count
 
 _WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,
@@ -48,7 +47,7 @@ class MelSpectrogram(Layer):
         self.sequence_length = self.sequence_length or self.fft_length
         self.max_freq = self.max_freq or int(self.sampling_rate / 2)
         for name in ("fft_length", "sequence_stride", "sequence_length", "num_mel_bins"):
-            require_count(self, name)
+            self._check_count(name)
 
     def call(self, audio: Any) -> Any:
         x = ops.cast(audio, "float64" if self.compute_dtype == "float64" else "float32")
@@ -90,13 +89,13 @@ class STFTSpectrogram(Layer):
 
     def _prepare(self) -> None:
         self.data_format = self.data_format or "channels_last"
-        require_count(self, "frame_length")
-        require_count(self, "frame_step", may_be_none=True)
-        require_count(self, "fft_length", self.frame_length, may_be_none=True)
-        require_choice(self, "mode", "log", "magnitude", "psd", "real", "imag", "angle", "stft")
-        require_choice(self, "scaling", "density", "spectrum", None)
-        require_choice(self, "padding", "valid", "same")
-        require_choice(self, "data_format", "channels_last", "channels_first")
+        self._check_count("frame_length")
+        self._check_count("frame_step", may_be_none=True)
+        self._check_count("fft_length", self.frame_length, may_be_none=True)
+        self._check_choice("mode", "log", "magnitude", "psd", "real", "imag", "angle", "stft")
+        self._check_choice("scaling", "density", "spectrum", None)
+        self._check_choice("padding", "valid", "same")
+        self._check_choice("data_format", "channels_last", "channels_first")
 
     def build(self, input_shape: Any) -> None:
         if len(input_shape) != 3:

@@ -13,9 +13,8 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._operations.images import resize
-from graphkiln.keras._scopes import calling
-from graphkiln.keras.layers._encoding import require_choice
-from graphkiln.keras.layers._images import ImageLayer, cropped_or_resized, is_saved_before
+from graphkiln.keras._scopes import calling, reading
+from graphkiln.keras.layers._images import ImageLayer, cropped_or_resized
 
 
 class _Random(ImageLayer):
@@ -66,7 +65,7 @@ class RandomFlip(_Random):
 
     def _prepare(self) -> None:
         super()._prepare()
-        require_choice(self, "mode", "horizontal", "vertical", "horizontal_and_vertical")
+        self._check_choice("mode", "horizontal", "vertical", "horizontal_and_vertical")
 
     def _changed(self, x: Any) -> Any:
         flips = self._uniform(x, 0.0, 1.0, 2) < 0.5
@@ -111,7 +110,7 @@ class RandomCrop(_Random):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self.resizes_at_inference |= is_saved_before(_CROPS_ONLY_IN_TRAINING)
+        self.resizes_at_inference |= reading.is_before(*_CROPS_ONLY_IN_TRAINING)
 
     def call(self, images: Any, training: bool = True) -> Any:
         if calling.is_inferring or (self.resizes_at_inference and not training):
@@ -137,8 +136,8 @@ class _Affine(_Random):
 
     def _prepare(self) -> None:
         super()._prepare()
-        require_choice(self, "fill_mode", "reflect", "wrap", "constant", "nearest")
-        require_choice(self, "interpolation", "bilinear", "nearest")
+        self._check_choice("fill_mode", "reflect", "wrap", "constant", "nearest")
+        self._check_choice("interpolation", "bilinear", "nearest")
 
     def _mapped(self, x: Any, matrix: Sequence[Any], shift: Sequence[Any] = (0.0, 0.0)) -> Any:
         """The pixel at p, which is (column, row), comes from matrix @ (p - centre) + centre - shift * size."""

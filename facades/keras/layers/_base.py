@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from graphkiln import ops
 from graphkiln._composites import RaggedTensor
-from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._layer import Layer
 from graphkiln.keras._masks import with_mask
-from graphkiln.keras._scopes import calling, reading
+from graphkiln.keras._scopes import calling, is_before, reading
 
 _COUNTS = frozenset({
     "units", "filters", "input_dim", "output_dim", "depth_multiplier", "num_heads", "key_dim", "value_dim", "head_dim",
@@ -23,8 +22,6 @@ _COUNTS = frozenset({
 })  # fmt: skip
 _SIZES = frozenset({"kernel_size", "strides", "dilation_rate", "pool_size", "output_size", "size"})
 _RATES = frozenset({"rate", "dropout", "recurrent_dropout"})
-_LARGEST = 2**31 - 1
-"""Ops take sizes as int32."""
 _MOST_AXES = 64
 """As in NumPy. An op of thousands of axes takes minutes to trace."""
 
@@ -56,21 +53,6 @@ class Builtin(Layer, listed=False):
             return float(value)
         return super()._converted(name, value)
 
-    def _require(self, holds: Any, name: str, rule: str, value: Any) -> None:
-        if not holds:
-            raise misuse(f"{type(self).__name__}'s {name} must be {rule}, got {value!r:.200}")
-
-    def _one_of(self, name: str, value: Any, *choices: Any) -> Any:
-        value = value.lower() if isinstance(value, str) else value
-        self._require(value in choices, name, f"one of {', '.join(map(repr, choices))}", value)
-        return value
-
-    def _whole(self, name: str, value: Any, least: int = 1) -> int:
-        """Keras 2 takes 64.0 for 64."""
-        fits = isinstance(value, numbers.Real) and least <= float(value) <= _LARGEST and float(value).is_integer()
-        self._require(fits, name, f"a whole number from {least} to {_LARGEST}", value)
-        return int(value)
-
     def _sizes(self, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
         items = listed(value) if isinstance(value, list | tuple | np.ndarray) else [value] * count
         self._require(len(items) == count, name, f"one number or {count}", value)
@@ -84,8 +66,8 @@ class Builtin(Layer, listed=False):
         self._require(shape is not None and len(shape) == rank, "input", f"a tensor of {rank} axes", shape)
 
     def _is_before(self, *version: int) -> bool:
-        """Whether an older Keras saved it. A bare (2,) or (3,) stands for the last of its line."""
-        return (*self._version, np.inf) < version
+        """Whether an older Keras saved it."""
+        return is_before(self._version, version)
 
     def _follows_rule_before(self, *version: int) -> bool:
         """Ask only where the result depends on it: the config then gets a key that makes Keras 3 refuse it."""
@@ -146,11 +128,6 @@ def as_mask(mask: Any) -> Any:
 def with_axes_of(mask: Any, x: Any) -> Any:
     """A mask of the leading axes of `x`, made to broadcast against it."""
     return mask[(..., *[None] * (rank_of(x) - rank_of(mask)))] if rank_of(mask) < rank_of(x) else mask
-
-
-def on_values(x: Any, function: Callable[[Any], Any]) -> Any:
-    """Applies a function of the last axes to a tensor that may be ragged."""
-    return RaggedTensor(on_values(x.values, function), x.row_splits) if isinstance(x, RaggedTensor) else function(x)
 
 
 def padded(x: RaggedTensor) -> Any:

@@ -15,7 +15,7 @@ from graphkiln.keras import _ragged
 from graphkiln.keras._policy import is_float
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras._structures import is_composite
-from graphkiln.keras.layers._encoding import Encoding, require_count
+from graphkiln.keras.layers._encoding import Encoding
 from graphkiln.keras.layers._scaling import batches_to_adapt
 
 _KEY_OF_CROSSES = 0xDECAFCAFFE
@@ -31,7 +31,7 @@ class CategoryEncoding(Encoding):
 
     def _prepare(self) -> None:
         super()._prepare()
-        require_count(self, "num_tokens")
+        self._check_count("num_tokens")
 
     def call(self, ids: Any, count_weights: Any = None) -> Any:
         if count_weights is not None and self.output_mode != "count":
@@ -56,7 +56,7 @@ class Discretization(Encoding):
 
     def _prepare(self) -> None:
         super()._prepare()
-        require_count(self, "num_bins", may_be_none=True)
+        self._check_count("num_bins", may_be_none=True)
         if self.bin_boundaries is not None:
             self.bin_boundaries = np.asarray(self.bin_boundaries, float).ravel().tolist()
             if self.bin_boundaries != sorted(self.bin_boundaries):
@@ -142,7 +142,7 @@ class _Hashes(Encoding):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        require_count(self, "num_bins")
+        self._check_count("num_bins")
         if self.output_mode == "int" and (kwargs.get("dtype") is None or (reading.is_keras2 and is_float(self.dtype))):
             self.dtype = self._converted("dtype", "int64")
 

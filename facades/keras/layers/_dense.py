@@ -13,7 +13,8 @@ from graphkiln._composites import RaggedTensor, SparseTensor
 from graphkiln.keras import initializers
 from graphkiln.keras._masks import with_mask
 from graphkiln.keras._policy import is_float
-from graphkiln.keras.layers._base import Builtin, listed, on_values
+from graphkiln.keras._ragged import on_values
+from graphkiln.keras.layers._base import Builtin, listed
 
 
 class WithKernel(Builtin, listed=False):
@@ -41,7 +42,10 @@ class Dense(WithKernel):
         self.bias = self._weight("bias", self.units) if self.use_bias else None
 
     def call(self, inputs: Any) -> Any:
-        return on_values(inputs, lambda x: self.activation(self._biased(self._product(x))))
+        return on_values(self._applied, inputs) if isinstance(inputs, RaggedTensor) else self._applied(inputs)
+
+    def _applied(self, x: Any) -> Any:
+        return self.activation(self._biased(self._product(x)))
 
     def _product(self, x: Any) -> Any:
         if not isinstance(x, SparseTensor):
@@ -135,7 +139,7 @@ class Embedding(Builtin):
 
     def call(self, inputs: Any) -> Any:
         self._require(not isinstance(inputs, SparseTensor), "input", "dense or ragged", "a sparse tensor")
-        return on_values(inputs, self._rows)
+        return on_values(self._rows, inputs)
 
     def _rows(self, ids: Any) -> Any:
         ids = ids if ids.dtype in (np.int32, np.int64) else ops.cast(ids, np.int32)

@@ -18,17 +18,6 @@ from graphkiln.keras._structures import is_composite
 _OLDER_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
 
-def require_count(layer: Layer, name: str, least: int = 1, *, may_be_none: bool = False) -> None:
-    value = getattr(layer, name)
-    if not (value is None and may_be_none) and not (isinstance(value, int | np.integer) and value >= least):
-        raise misuse(f"{type(layer).__name__} needs a whole number of at least {least} for {name}, got {value!r}")
-
-
-def require_choice(layer: Layer, name: str, *choices: Any) -> None:
-    if (value := getattr(layer, name)) not in choices:
-        raise misuse(f"{type(layer).__name__} takes a {name} of {', '.join(map(repr, choices))}, got {value!r}")
-
-
 class Encoding(Layer, listed=False):
     output_mode: str = "int"
     sparse: bool = False
@@ -37,7 +26,7 @@ class Encoding(Layer, listed=False):
 
     def _prepare(self) -> None:
         self.output_mode = _OLDER_MODES.get(self.output_mode, self.output_mode)
-        require_choice(self, "output_mode", *self._modes)
+        self._check_choice("output_mode", *self._modes)
         if self.sparse and self.output_mode == "int":
             raise misuse("the output can be sparse only with an output_mode other than 'int'")
 

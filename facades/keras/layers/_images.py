@@ -15,14 +15,8 @@ from graphkiln.keras._operations.images import check_interpolation, middle, on_i
 from graphkiln.keras._policy import is_float
 from graphkiln.keras._scopes import reading
 from graphkiln.keras._structures import is_composite
-from graphkiln.keras.layers._encoding import require_choice, require_count
 
 _KEEPS_WHOLE_NUMBERS = (3, 6)
-
-
-def is_saved_before(release: tuple[int, ...]) -> bool:
-    """Whether the config that is being read is known to come from an earlier Keras."""
-    return reading.version not in (None, (3,)) and (reading.version or ()) < release
 
 
 class ImageLayer(Layer, listed=False):
@@ -35,11 +29,11 @@ class ImageLayer(Layer, listed=False):
     _ignored = ("bounding_box_format",)
 
     def _prepare(self) -> None:
-        self._is_old = is_saved_before(_KEEPS_WHOLE_NUMBERS)
+        self._is_old = reading.is_before(*_KEEPS_WHOLE_NUMBERS)
         self.data_format = self.data_format or "channels_last"
-        require_choice(self, "data_format", "channels_last", "channels_first")
+        self._check_choice("data_format", "channels_last", "channels_first")
         for name in {"height", "width"} & self._defaults.keys():
-            require_count(self, name)
+            self._check_count(name)
 
     def _on_images(self, function: Callable[[Any], Any], images: Any, casts: bool = True) -> Any:
         """`function` has the channels last."""

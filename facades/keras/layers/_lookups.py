@@ -22,7 +22,7 @@ from graphkiln.keras._models.inputs import as_values
 from graphkiln.keras._policy import is_float
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras.layers._categories import hashed, salt_of
-from graphkiln.keras.layers._encoding import Encoding, require_choice, require_count
+from graphkiln.keras.layers._encoding import Encoding
 from graphkiln.keras.layers._scaling import batches_to_adapt
 from graphkiln.runtime.files.access import reporting
 
@@ -72,10 +72,10 @@ class _Lookup(Encoding):
 
     def _prepare(self) -> None:
         super()._prepare()
-        require_count(self, "max_tokens", 2, may_be_none=True)
-        require_count(self, "num_oov_indices", 0)
-        require_count(self, "_saved_size", 0, may_be_none=True)
-        require_choice(self, "oov_method", "floormod", "farmhash")
+        self._check_count("max_tokens", 2, may_be_none=True)
+        self._check_count("num_oov_indices", 0)
+        self._check_count("_saved_size", 0, may_be_none=True)
+        self._check_choice("oov_method", "floormod", "farmhash")
         limits.make_constant(self.num_oov_indices * _BYTES_OF_A_TOKEN, "the places for unknown tokens")
         if self.pad_to_max_tokens and self.max_tokens is None:
             raise misuse("pad_to_max_tokens needs max_tokens")
@@ -335,7 +335,7 @@ class StringLookup(_Lookup):
     oov_token = "[UNK]"
 
     def _prepare(self) -> None:
-        require_choice(self, "vocabulary_dtype", "string")
+        self._check_choice("vocabulary_dtype", "string")
         super()._prepare()
 
     def _as_keys(self, tokens: Any) -> list[Any]:
@@ -352,7 +352,7 @@ class IntegerLookup(_Lookup):
     _renamed = {"max_values": "max_tokens", "mask_value": "mask_token", "oov_value": "oov_token"}
 
     def _prepare(self) -> None:
-        require_choice(self, "vocabulary_dtype", "int64", "int32")
+        self._check_choice("vocabulary_dtype", "int64", "int32")
         self.mask_token, self.oov_token = self._key(self.mask_token), self._key(self.oov_token)
         super()._prepare()
 

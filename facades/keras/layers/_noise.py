@@ -7,7 +7,8 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents
-from graphkiln.keras.layers._base import Builtin, Spatial, on_values
+from graphkiln.keras._ragged import on_values
+from graphkiln.keras.layers._base import Builtin, Spatial
 
 _SELU_FLOOR = -1.7580993408473766
 """The limit of `selu` at minus infinity."""
@@ -23,7 +24,7 @@ class _Noise(Builtin):
     _masks_pass = True
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        return on_values(inputs, self._noisy) if training and getattr(self, "rate", True) else inputs
+        return on_values(self._noisy, inputs) if training and getattr(self, "rate", True) else inputs
 
     def _noisy(self, x: Any) -> Any:
         raise NotImplementedError

@@ -157,5 +157,9 @@ class UpSampling2D(UpSampling3D):
                 f"upsampling by '{self.interpolation}' needs the op ScaleAndTranslate, which is not supported"
             )
         x = moved(inputs, [self._channel_axis], 3)
-        y = ops.image.resize(x, [n * factor for n, factor in zip(extents(x)[1:], self.size)], self.interpolation)
+        size = [n * factor for n, factor in zip(extents(x)[1:], self.size)]
+        if self._follows_rule_before(2, 4):  # which did not sample at the centres of pixels
+            y = ops.raw.ResizeBilinear(x, size)
+        else:
+            y = ops.image.resize(x, size, self.interpolation)
         return moved(ops.cast(y, self.compute_dtype), [3], self._channel_axis % 4)

@@ -18,7 +18,7 @@ from graphkiln.keras import _ragged
 from graphkiln.keras._lookup import all_or_missing, function_of
 from graphkiln.keras._models.inputs import as_values
 from graphkiln.keras._structures import is_composite
-from graphkiln.keras.layers._encoding import Encoding, require_choice, require_count
+from graphkiln.keras.layers._encoding import Encoding
 from graphkiln.keras.layers._lookups import StringLookup, with_path_unread
 from graphkiln.keras.layers._scaling import batches_to_adapt
 
@@ -61,10 +61,10 @@ class TextVectorization(Encoding):
         super()._prepare()
         for name, choices in _CHOICES.items():
             if not callable(getattr(self, name)):
-                require_choice(self, name, *choices)
+                self._check_choice(name, *choices)
         if self._is_keras2 and self.max_tokens is None:  # for a long time it was True by default
             self.pad_to_max_tokens = False
-        require_count(self, "output_sequence_length", may_be_none=True)
+        self._check_count("output_sequence_length", may_be_none=True)
         if self.output_mode != "int" and (self.ragged or self.output_sequence_length):
             raise misuse(f"ragged and output_sequence_length need the output_mode 'int', got {self.output_mode!r}")
         widths = [self.ngrams] if isinstance(self.ngrams, int) else self.ngrams

@@ -92,6 +92,14 @@ def test_the_cache_never_serves_other_weights(tmp_path, monkeypatch):
             assert gk.compile(tmp_path / source, cache=tmp_path / "cache", **options)([[1]]) == value
 
 
+@pytest.mark.parametrize(("version", "row"), [("2.3.1", [0, 2, 4, 4]), ("2.2.4-tf", [0, 1, 3, 4])])
+def test_bilinear_upsampling_is_that_of_the_keras_that_wrote_it(version, row):
+    layer = {"name": "up", "interpolation": "bilinear", "batch_input_shape": [None, 1, 2, 1]}
+    config = {"class_name": "Sequential", "config": [{"class_name": "UpSampling2D", "config": layer}]}
+    model = gk.keras.models.model_from_json(json.dumps(config | {"keras_version": version}))
+    assert pickle.loads(pickle.dumps(model)).predict(np.reshape([0, 4], (1, 1, 2, 1)))[0, 0, :, 0].tolist() == row
+
+
 def test_any_layer_may_be_an_output_or_an_input():
     first = gk.compile(FOLDER / "keras3.keras", outputs=["both"], target="reference")
     rest = gk.compile(FOLDER / "keras3.keras", ["both"], target="reference")
@@ -182,3 +190,10 @@ def test_weights_by_name_leave_the_other_layers():
     with h5py.File(FOLDER / "keras2.h5") as file:
         np.testing.assert_array_equal(model.get_weights()[0], file["model_weights/shared/shared/kernel:0"])
     np.testing.assert_array_equal(model.get_weights()[2], before[2])
+
+
+def test_released_files_open():
+    released = FOLDER.parents[2] / "released"
+    saved = gk.keras.models.load_model(released / "keras-1.keras")
+    for model in (saved, pickle.loads((released / "keras-1.pickle").read_bytes())):
+        assert model.predict([[1, 1]]).tolist() == [[5, 1]] and model.compiled
