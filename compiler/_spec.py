@@ -11,12 +11,16 @@ from typing import Any, Self, SupportsIndex, overload
 import numpy as np
 
 from graphkiln.ir.dims import DYNAMIC, Dim
-from graphkiln.ir.errors import InvalidArgumentError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import BF16, QUANTIZED, STRING, DType, TensorType, dtype_of
 
 
 class UsageError(InvalidArgumentError, TypeError, ValueError):
     """A mistake in the use of a spec or a traced function, for which TensorFlow raises one of Python's two classes."""
+
+
+class FileMissing(NotFoundError, OSError, ValueError):
+    """For a model's file, where scripts catch one of Python's two classes."""
 
 
 class Shape(tuple[int | None, ...]):

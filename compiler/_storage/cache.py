@@ -11,6 +11,7 @@ from graphkiln._options import Options
 from graphkiln._storage.cache_folder import CacheFolder
 from graphkiln._storage.cache_key import CacheKey, key_of
 from graphkiln._storage.stored import Deferred, revive, stored_form
+from graphkiln.frontend.keras import custom_objects
 from graphkiln.frontend.ports import Port
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import FailedPreconditionError
@@ -29,6 +30,8 @@ class CacheEntry:
     def of(source: object, selection: Selection, options: Options, cache: object) -> CacheEntry | None:
         """None if the cache is off, or the user's own code or nodes have a part in the result."""
         if options.target != "cpu" or selection.init is not None or options.py_funcs or options.passes:
+            return None
+        if custom_objects.in_force():
             return None
         folder = CacheFolder.chosen(cache)
         key = key_of(source, _facts(selection, options)) if folder else None

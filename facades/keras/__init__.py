@@ -1,5 +1,6 @@
 """Keras's models and layers, on `gk.ops`. They open Keras's files, and need neither Keras nor TensorFlow."""
 
+from graphkiln.frontend.keras.stored import KERAS_VERSION as __version__  # noqa: F401
 from graphkiln.keras import (
     activations,
     applications,
@@ -46,4 +47,4 @@ __all__ = [
     "regularizers",
     "saving",
     "utils",
-]  # fmt: skip
+]

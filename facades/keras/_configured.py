@@ -167,7 +167,7 @@ def as_config(value: Any) -> Any:
         return value.item()
     if callable(value):
         name = getattr(value, "_registered_name", getattr(value, "__name__", type(value).__name__))
-        function = {"module": "builtins", "class_name": "function", "config": name, "registered_name": "function"}
+        function = {"module": None, "class_name": "function", "config": name, "registered_name": name}
         return name if is_builtin(value) else function
     return value
 

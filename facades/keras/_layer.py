@@ -32,8 +32,8 @@ from graphkiln.keras._weighted import Weighted
 names_used: collections.Counter[str] = collections.Counter()
 """For `dense`, `dense_1` and so on."""
 
-_KEEPS_KERAS_2 = "keras_2"
-"""A key beside a saved layer's config, which Keras 3 passes over."""
+_KEEPS_KERAS_2, _SHARED = "keras_2", "shared_layer"
+"""Keys beside a saved layer's config, which Keras 3 passes over."""
 
 
 class Layer(Weighted, module="keras.layers"):
@@ -155,10 +155,10 @@ class Layer(Weighted, module="keras.layers"):
         if training is not None and "training" in signature.parameters:
             given["training"] = training
         with ops.name_scope(self.name), calling.set(training=training, compute_dtype=self.compute_dtype):
-            first, *others = [name for name in given if name != "self"] or [""]
-            for name in (first, *others):
-                if name in given:
-                    given[name] = self._entering(given[name], is_first=name == first)
+            names = list(given)[1:]
+            first = names[0] if names else ""
+            for name in names:
+                given[name] = self._entering(given[name], is_first=name == first)
             inputs = given.get(first)
             if first and signature.parameters[first].kind is inspect.Parameter.VAR_POSITIONAL:
                 inputs = inputs[0]  # type: ignore[index]
@@ -271,7 +271,7 @@ class Layer(Weighted, module="keras.layers"):
     def get_config(self) -> dict[str, Any]:
         """A subclass with no `get_config` of its own has the arguments that it was made with."""
         config = super().get_config() | {"dtype": self.dtype_policy.name}
-        if self._given is None or type(self).get_config is not Layer.get_config:
+        if self._given is None or not is_builtin(type(self).get_config):
             return config
         signature = _signature_of(type(self).__init__)
         given = signature.bind(self, *self._given[0], **self._given[1]).arguments
@@ -285,7 +285,12 @@ class Layer(Weighted, module="keras.layers"):
         return None
 
     def _entry(self) -> dict[str, Any]:
-        return super()._entry() | ({_KEEPS_KERAS_2: True} if self._is_keras2 else {})
+        marks = {_KEEPS_KERAS_2: self._is_keras2, _SHARED: len(self._nodes) > 1 and id(self)}
+        return super()._entry() | {key: mark for key, mark in marks.items() if mark}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no compiled functions, and is part of no model."""
+        return vars(self) | {"_eager": None, "_nodes": [node for node in self._nodes if not node.inputs]}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={getattr(self, 'name', '')}>"
@@ -296,7 +301,7 @@ def layer_of(given: Any) -> Any:
     if not isinstance(given, Mapping):
         return given
     shared = {} if reading.shared is None else reading.shared
-    key = given.get("shared_object_id"), given.get("class_name"), str(given.get("name"))
+    key = given.get(_SHARED, given.get("shared_object_id")), given.get("class_name"), str(given.get("name"))
     if key[0] is not None and key in shared:
         return shared[key]
     with reading.set(version=(2,) if given.get(_KEEPS_KERAS_2) else reading.version):

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from graphkiln._tracing.errors import misuse
+from graphkiln.frontend.keras.custom_objects import PACKAGES_OF_KERAS, in_force, registered
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._configured import Configured, from_plain, snake_case
 from graphkiln.keras._scopes import reading
 
-_PACKAGES_OF_KERAS = ("keras", "tf_keras", "tensorflow", "tensorflow_core")
 _T = TypeVar("_T")
-
-registered: dict[str, Any] = {}
-"""The custom objects of the whole process."""
 
 
 class MissingObjects(UnimplementedError, ValueError):
@@ -52,16 +48,8 @@ def all_or_missing(make: Callable[[Any], _T], items: Iterable[Any]) -> list[_T]:
 def custom(*names: Any) -> Any:
     """The user's object under the first of these names, with or without its package, or None."""
     spellings = [spelled for name in names if isinstance(name, str) for spelled in (name, name.rpartition(">")[2])]
-    return next((found[n] for found in (reading.custom_objects, registered) for n in spellings if n in found), None)
-
-
-@contextlib.contextmanager
-def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[None]:
-    """Configs that are read inside may name these."""
-    if not isinstance(custom_objects, Mapping | None):
-        raise misuse(f"custom_objects must be a dict by name, got {custom_objects!r}")
-    with reading.set(custom_objects={**reading.custom_objects, **(custom_objects or {})}):
-        yield
+    found = in_force()
+    return next((found[name] for name in spellings if name in found), None)
 
 
 def get_custom_objects() -> dict[str, Any]:
@@ -82,7 +70,7 @@ def register_keras_serializable(package: str = "Custom", name: str | None = None
 
 def is_of_keras(entry: Mapping[str, Any]) -> bool:
     """A user's class may have the name of a built-in one. HDF5 files do not say whose it is."""
-    return "module" not in entry or str(entry["module"]).partition(".")[0] in _PACKAGES_OF_KERAS
+    return "module" not in entry or str(entry["module"]).partition(".")[0] in PACKAGES_OF_KERAS
 
 
 def object_of(family: type[Configured], given: Any) -> Any:
@@ -112,7 +100,8 @@ def function_of(given: Any, builtin: Mapping[str, Any], what: str) -> Any:
     """From a name or an entry of a config. Anything else stays."""
     match given:
         case str(name) | {"class_name": "function", "config": str(name)}:
-            if (found := custom(name) or builtin.get(name)) is None:
+            is_users = isinstance(given, Mapping) and given.get("module", "") is None  # it may have a built-in's name
+            if (found := custom(name) or (None if is_users else builtin.get(name))) is None:
                 raise missing({name: what})
             return found
     return given

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -36,7 +35,6 @@ class _Calling(_Scope):
 class _Reading(_Scope):
     version: tuple[int, ...] | None = None
     """Of the Keras that wrote the config that is being read. It may be just (2,) or (3,)."""
-    custom_objects: Mapping[str, Any] = MappingProxyType({})
     shared: dict[Any, Any] | None = None
     """The layers made so far, by `shared_object_id`."""
     weights_follow: bool = False

@@ -14,6 +14,7 @@ from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln._tracing.scopes import state
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
+from graphkiln.keras._compiled import Edits
 from graphkiln.keras._scopes import calling
 
 
@@ -50,6 +51,18 @@ class Weight(Variable):
 
     value = read_value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        Edits.count += name == "trainable" and getattr(self, name, value) != value
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._stored(), self.path, self.trainable), vars(self)
+
+
+def _restored(value: Array, path: str, trainable: bool) -> Weight:
+    fill(weight := Weight(value.shape, value.dtype, path, trainable), value)
+    return weight
+
 
 def has_value(variable: Variable) -> bool:
     return VARIABLES.read(variable._key).value is not None
@@ -60,5 +73,7 @@ def fill(variable: Variable, value: Any) -> None:
     array: Array = np.asarray(value)
     if array.shape != variable.shape:
         raise misuse(f"the weight '{variable.name}' has the shape {variable.shape}, but its value has {array.shape}")
+    if (array.dtype.kind in "OSU" or array.dtype.names) and variable._spec.dtype != object:
+        raise misuse(f"the weight '{variable.name}' holds numbers, but its value has the dtype {array.dtype}")
     is_final = not array.flags.writeable and array.flags.owndata
     variable._adopt(np.array(array, variable._spec.dtype, order="C", copy=None if is_final else True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,13 +14,13 @@ from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
 from graphkiln.keras import constraints, initializers, regularizers
 from graphkiln.keras._compiled import Edits
-from graphkiln.keras._configured import Configured
+from graphkiln.keras._configured import Configured, is_builtin
 from graphkiln.keras._policy import Policy, is_float, policy_of
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras._weight import Weight, fill
 
 _ROLES = {"initializer": initializers, "regularizer": regularizers, "constraint": constraints}
-_BOOKKEEPING = frozenset({"_own_weights", "_nodes", "_given", "_built_for", "_losses", "_first_weights"})
+_BOOKKEEPING = frozenset({"_own_weights", "_nodes", "_given", "_built_for", "_losses", "_first_weights", "_states"})
 
 
 class Weighted(Configured, listed=False):
@@ -30,6 +31,8 @@ class Weighted(Configured, listed=False):
     dtype: Any = None
 
     _own_weights: list[Variable]
+    """As files order them: first those that were made trainable, of which there are `_made_trainable`."""
+    _made_trainable: int
     _revision: int
     _more_in_hdf5 = 0
     """How many arrays an HDF5 file has for it after its weights, such as a vocabulary."""
@@ -37,13 +40,13 @@ class Weighted(Configured, listed=False):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """The state is made here, so that a subclass may set attributes before it calls `__init__`."""
         self = super().__new__(cls)
-        vars(self).update(_own_weights=[], _revision=0)
+        vars(self).update(_own_weights=[], _made_trainable=0, _revision=0)
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.built = False
         super().__init__(*args, **kwargs)
-        self._revision = 0
+        vars(self)["_revision"] = 0
 
     def _converted(self, name: str, value: Any) -> Any:
         if name == "dtype":
@@ -53,17 +56,23 @@ class Weighted(Configured, listed=False):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Variable) and not any(value is weight for weight in self._own_weights):
-            self._own_weights.append(value)
+            self._track(value)
         if name == "trainable" and name in vars(self):
             for layer in self._sublayers():
                 layer.trainable = value
-        if not name.startswith("_") and vars(self).get(name, value) is not value and calling.compute_dtype is None:
-            self._edited()
+        if vars(self).get(name, value) is not value and calling.compute_dtype is None:
+            if not name.startswith("_") or isinstance(value, numbers.Number | str):
+                self._edited()
+            value = self._converted(name, value) if name == "activation" and name in self._defaults else value
         super().__setattr__(name, value)
 
     def _edited(self) -> None:
         Edits.count += 1
-        self._revision = Edits.count
+        vars(self)["_revision"] = Edits.count
+
+    def _track(self, weight: Variable) -> None:
+        self._own_weights.insert(self._made_trainable if weight.trainable else len(self._own_weights), weight)
+        vars(self)["_made_trainable"] += weight.trainable
 
     @property
     def compute_dtype(self) -> str:
@@ -98,7 +107,7 @@ class Weighted(Configured, listed=False):
             draw = initializers.get(initializer or ("glorot_uniform" if is_float(dtype) else "zeros"))
             with ops.init_scope():
                 fill(weight, draw(weight.shape, dtype=weight.dtype))
-        self._own_weights.append(weight)
+        self._track(weight)
         return weight
 
     def _weight(self, name: str, *shape: Any, **options: Any) -> Weight:
@@ -111,7 +120,7 @@ class Weighted(Configured, listed=False):
         return {name: item for name, item in vars(self).items() if name not in _BOOKKEEPING}
 
     def _sublayers(self) -> list[Any]:
-        return distinct(layer for item in self._children().values() for layer in _layers_in(item))
+        return distinct(_among(list(self._children().values()), Weighted))
 
     def _all_layers(self) -> list[Any]:
         """Itself, and all below it, each once."""
@@ -124,8 +133,9 @@ class Weighted(Configured, listed=False):
         return list(found.values())
 
     def _own(self) -> list[Variable]:
-        """Its own weights, as files order them."""
-        return sorted(self._own_weights, key=lambda weight: not weight.trainable)
+        """Its own weights, with the plain variables that a user's layer holds in containers."""
+        held = () if is_builtin(type(self)) else _among(list(self._children().values()), Variable)
+        return distinct([*self._own_weights, *(x for x in held if not isinstance(x, Weight))])
 
     @property
     def weights(self) -> list[Any]:
@@ -136,7 +146,7 @@ class Weighted(Configured, listed=False):
         if not self.trainable:
             return []
         inner = (weight for layer in self._sublayers() for weight in layer.trainable_weights)
-        return distinct([*(weight for weight in self._own_weights if weight.trainable), *inner])
+        return distinct([*(weight for weight in self._own() if weight.trainable), *inner])
 
     @property
     def non_trainable_weights(self) -> list[Any]:
@@ -189,13 +199,19 @@ class Weighted(Configured, listed=False):
         return arrays
 
 
-def _layers_in(item: Any) -> Iterator[Weighted]:
-    if isinstance(item, Weighted):
-        yield item
-    elif isinstance(item, list | tuple | dict):
-        for inner in item.values() if isinstance(item, dict) else item:
-            if isinstance(inner, Weighted | list | tuple | dict):
-                yield from _layers_in(inner)
+def items_of(container: Any) -> list[Any]:
+    """Keras 2 takes a dict's in the order of their keys. What is no container has none."""
+    if isinstance(container, dict):
+        return [container[key] for key in (sorted(container, key=str) if reading.is_keras2 else container)]
+    return list(container) if isinstance(container, list | tuple) else []
+
+
+def _among(container: Any, kind: type) -> Iterator[Any]:
+    for item in items_of(container):
+        if isinstance(item, kind):
+            yield item
+        elif isinstance(item, list | tuple | dict):
+            yield from _among(item, kind)
 
 
 def distinct(items: Iterable[Any]) -> list[Any]:

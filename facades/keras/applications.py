@@ -34,6 +34,8 @@ def _preprocess_input(x: Any, data_format: str | None = None, mode: str | None =
     return eager_tensors(ops.subtract(ops.reverse(x, [-1]), [103.939, 116.779, 123.68]))
 
 
+__all__ = sorted(" ".join(_FAMILIES.values()).split())
+
 for _mode, _names in _FAMILIES.items():
     for _name in _names.split():
         add_module(__name__, _name, preprocess_input=functools.partial(_preprocess_input, mode=_mode))

@@ -6,13 +6,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from graphkiln._spec import FileMissing
+from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.frontend.keras.reading import read_keras
-from graphkiln.keras._lookup import custom_object_scope
+from graphkiln.ir.errors import NotFoundError
 from graphkiln.keras._models.loading import model_of, unloaded_model_of
-from graphkiln.keras._models.model import Model
+from graphkiln.keras._models.model import Model, custom_objects_of
 from graphkiln.keras._models.sequential import Sequential
 
-__all__ = ["Model", "Sequential", "load_model", "model_from_json", "save_model"]
+__all__ = ["Model", "Sequential", "clone_model", "load_model", "model_from_json", "save_model"]
 
 
 def load_model(
@@ -29,7 +31,16 @@ def load_model(
     compile: whether to take up the optimizer, the loss and the metrics too.
     safe_mode: taken for Keras's sake. No code in a file is ever run.
     """
-    return model_of(read_keras(filepath), custom_objects, weights, with_training=compile)
+    try:
+        file = read_keras(filepath)
+    except NotFoundError as error:
+        raise FileMissing(error.reason) from None
+    return model_of(file, custom_objects, weights, with_training=compile)
+
+
+def clone_model(model: Model) -> Any:
+    """The same layers, with newly initialised weights."""
+    return model_from_json(model.to_json(), custom_objects_of(model))
 
 
 def model_from_json(json_string: str | bytes, custom_objects: Mapping[str, Any] | None = None) -> Any:

@@ -11,13 +11,16 @@ import numpy as np
 
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
+from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._lookup import custom_object_scope, get_custom_objects, register_keras_serializable
+from graphkiln.keras._lookup import get_custom_objects, register_keras_serializable
 
 __all__ = [
-    "Sequence", "custom_object_scope", "get_custom_objects", "img_to_array", "load_img", "pad_sequences",
-    "register_keras_serializable", "set_random_seed", "to_categorical",
+    "CustomObjectScope", "Sequence", "custom_object_scope", "get_custom_objects", "img_to_array", "load_img",
+    "pad_sequences", "register_keras_serializable", "set_random_seed", "to_categorical",
 ]  # fmt: skip
+
+CustomObjectScope = custom_object_scope
 
 _MODES = {"rgb": "RGB", "rgba": "RGBA", "grayscale": "L"}
 

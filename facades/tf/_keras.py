@@ -14,6 +14,7 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.conversion import is_list_of_numbers
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.operand import is_traced
+from graphkiln.frontend.keras.stored import KERAS_VERSION
 from graphkiln.tf import _saved_model
 from graphkiln.tf._namespaces import Namespace
 
@@ -131,6 +132,7 @@ def TFSMLayer(filepath: Any, call_endpoint: str = "serve", **_: Any) -> Callable
 keras = Namespace(
     "keras",
     "graphkiln.keras",
+    __version__=KERAS_VERSION,
     models=Namespace("keras.models", "graphkiln.keras.models", load_model=load_model),
     saving=Namespace("keras.saving", "graphkiln.keras.saving", load_model=load_model),
     layers=Namespace("keras.layers", "graphkiln.keras.layers", TFSMLayer=TFSMLayer),

@@ -33,6 +33,8 @@ class Namespace(ModuleType):
         return sorted(name for name in {*vars(self), *self._offered()[1]} if not name.startswith("_"))
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return dir(self)
         source, offered = (None, []) if name.startswith("_") else self._offered()
         path = f"{self._path}.{name}".lstrip(".")
         if name not in offered:

@@ -18,7 +18,7 @@ import numpy as np
 import graphkiln as gk
 from graphkiln._formats.schema import Proto
 from graphkiln._session import _is_tensor
-from graphkiln._spec import TensorSpec, element_type
+from graphkiln._spec import FileMissing, TensorSpec, element_type
 from graphkiln._tracing.callees.models import call_model
 from graphkiln._tracing.callees.python import call_numpy
 from graphkiln._tracing.dispatch import as_tensor
@@ -38,15 +38,11 @@ from graphkiln.tf import _config
 from graphkiln.tf._effects import READ_ONLY, effects_between
 
 
-class _NotThere(NotFoundError, OSError):
-    """TensorFlow raises an `OSError`."""
-
-
 def read_saved_model(path: Any, tags: Any) -> tuple[TensorFlowFile, Proto]:
     try:
         file = read_model(Path(path))
     except NotFoundError as error:
-        raise _NotThere(error.reason) from None
+        raise FileMissing(error.reason) from None
     if not isinstance(file, TensorFlowFile) or file.kind != SAVED_MODEL:
         raise misuse(f"{file.label}: expected a SavedModel's folder, but this is a {file.format}; gk.compile reads it")
     return file, select_graph(file, tags)[1]

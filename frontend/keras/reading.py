@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln._formats.file_kinds import is_kind
-from graphkiln._formats.text import as_text, check_expansion, is_binary
+from graphkiln._formats.text import as_text, check_expansion, is_binary, read_file
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.frontend.other_formats import reject_other_formats
 from graphkiln.frontend.selection import Selection
@@ -23,6 +23,7 @@ from graphkiln.ir import limits
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 
 _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_UNPACKED = "Keras folder"
 _NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", _WEIGHTS, "weights.h5")
 
 
@@ -46,19 +47,18 @@ class KerasFile(ModelFile):
 
     @property
     def is_cacheable(self) -> bool:
-        return self.weights is not None
+        return self.weights is not None and self.kind != _UNPACKED
 
     def check_options(self, selection: Selection) -> None:
-        if (
-            selection.signature not in (None, "serving_default")
-            or selection.tags
-            or selection.init
-            or selection.targets
-        ):
+        if selection.targets:
+            raise InvalidArgumentError(f"{self.label}: a layer is fetched by its tensor, as '{selection.targets[0]}:0'")
+        if selection.signature not in (None, "serving_default") or selection.tags or selection.init:
             raise InvalidArgumentError(f"{self.label}: a Keras model has no signatures, tags or nodes to run by name")
 
     @staticmethod
     def parts(path: Path) -> list[Path]:
+        if path == unpacked_config(path.parent):
+            return _parts_of_folder(path.parent)
         return [path, *_hdf5_beside(path)] if path.suffix.lower() == ".json" else [path]
 
     def model_config(self) -> Mapping[str, Any]:
@@ -104,13 +104,15 @@ def is_keras_config(path: Path) -> bool:
 def parse_keras(source: Source) -> KerasFile | None:
     head, label, path = source.head, source.label, source.path
     if is_kind(head, "HDF5"):
-        weights, texts = _read_hdf5(source.data, label, source)
+        weights, texts = _read_hdf5(source.data, label, _packed_bytes(source))
         has_variables = any(group.rpartition("/")[2] == "vars" for group in weights.arrays)
         if not has_variables and weights.layers is None and "model_config" not in texts:
             raise InvalidArgumentError(f"{label}: this HDF5 file holds neither a Keras model nor its weights")
         config, training = (_json(texts.get(name), label) for name in ("model_config", "training_config"))
         version = _version(texts.get("keras_version"), texts.get("model_config", ""), label)
         return KerasFile(label, path, "Keras HDF5", config, version, weights, training)
+    if path is not None and path == unpacked_config(path.parent):
+        return _parse_folder(source, path.parent)
     return _parse_archive(source) if is_kind(head, "ZIP") else _parse_json(source)
 
 
@@ -139,9 +141,31 @@ def _parse_archive(source: Source) -> KerasFile | None:
         if not is_kind(source.head, "KERAS"):
             return None
         raise DataLossError(f"{label}: the .keras archive is damaged or cut short: {error}") from None
+    return _of_members(content, source, "Keras archive", _packed_bytes(source))
+
+
+def _parse_folder(source: Source, folder: Path) -> KerasFile:
+    files = [
+        file
+        for file in _parts_of_folder(folder)
+        if file.resolve().is_relative_to(folder.resolve()) or file.parent == folder
+    ]
+    content = {file.relative_to(folder).as_posix(): read_file(file) for file in files}
+    return _of_members(content, source, _UNPACKED, sum(map(len, content.values())))
+
+
+def _parts_of_folder(folder: Path) -> list[Path]:
+    return [
+        *(folder / name for name in (_CONFIG, _METADATA, _WEIGHTS)),
+        *filter(Path.is_file, folder.glob("assets/**/*")),
+    ]
+
+
+def _of_members(content: dict[str, bytes], source: Source, kind: str, packed_bytes: int) -> KerasFile:
+    label = source.label
     if _WEIGHTS not in content:
         raise DataLossError(f"{label}: the archive has no {_WEIGHTS}")
-    weights = _read_hdf5(content.pop(_WEIGHTS), label, source)[0]
+    weights = _read_hdf5(content.pop(_WEIGHTS), label, packed_bytes)[0]
     for name in content:
         if name.startswith("assets/"):
             group, _, base = name.removeprefix("assets/").rpartition("/")
@@ -149,13 +173,13 @@ def _parse_archive(source: Source) -> KerasFile | None:
     texts = [as_text(content[name], label) or "" for name in (_CONFIG, _METADATA)]
     config, metadata = (_json(text, label) or {} for text in texts)
     version = _version(metadata.get("keras_version"), texts[0], label)
-    return KerasFile(label, source.path, "Keras archive", config, version, weights, config.get("compile_config"))
+    return KerasFile(label, source.path, kind, config, version, weights, config.get("compile_config"))
 
 
-def _read_hdf5(data: bytes, label: str, source: Source) -> tuple[StoredWeights, dict[str, str]]:
+def _read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights, dict[str, str]]:
     from graphkiln.frontend.keras.hdf5 import read_hdf5  # h5py is slow to import
 
-    return read_hdf5(data, label, _packed_bytes(source))
+    return read_hdf5(data, label, packed_bytes)
 
 
 def _packed_bytes(source: Source) -> int:
@@ -191,7 +215,10 @@ def _version(stated: Any, config: str, label: str) -> tuple[int, ...]:
 
 @limits.compiling()
 def read_keras(given: str | os.PathLike[str] | bytes) -> KerasFile:
-    """From a path, or a file's content."""
+    """From a path, a file's content, or a binary stream."""
+    given = given.read() if hasattr(given, "read") else given
+    if not isinstance(given, str | os.PathLike | bytes):
+        raise InvalidArgumentError(f"expected the path of a Keras file, or its bytes, got {type(given).__name__}")
     source = Source(given, "<bytes>") if isinstance(given, bytes) else Source(_file_of(Path(given)), os.fsdecode(given))
     if (file := parse_keras(source)) is None:
         reject_other_formats(source.data, source.label)
@@ -210,7 +237,7 @@ def _file_of(path: Path) -> Path:
 
 def unpacked_config(folder: Path) -> Path | None:
     """That of a `.keras` archive that was saved or unpacked as a folder."""
-    return folder / _CONFIG if (folder / _CONFIG).is_file() and (folder / _WEIGHTS).is_file() else None
+    return folder / _CONFIG if all((folder / name).is_file() for name in (_CONFIG, _METADATA, _WEIGHTS)) else None
 
 
 def read_weights(path: str | os.PathLike[str]) -> StoredWeights:

@@ -7,6 +7,9 @@ from typing import TypeAlias
 
 from graphkiln.ir.attributes import Array
 
+KERAS_VERSION = "3.16.0"
+"""The Keras whose rules `gk.keras` follows, and whose format it writes."""
+
 Named: TypeAlias = list[tuple[str, Array]]
 
 

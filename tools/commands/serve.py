@@ -117,7 +117,7 @@ class _Serve(click.Command):
 def command(model: str | None, inputs: tuple[str, ...], options: dict[str, Any], **flags: Any) -> None:
     """Serve models to TensorFlow Serving's clients, over gRPC and REST.
 
-    MODEL is a SavedModel, a frozen graph, or a folder of numbered versions of either.
+    MODEL is a SavedModel, a frozen graph, a Keras file, or a folder of numbered versions of one.
     """
     _check_usage(model, flags)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)

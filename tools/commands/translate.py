@@ -89,7 +89,7 @@ def command(
     amp: Amp | None,
     printing: PrintOptions,
 ) -> None:
-    """Convert MODEL (a GraphDef, .meta, SavedModel or MLIR text; - for standard input) to MLIR text or a GraphDef."""
+    """Convert MODEL (any that graphkiln reads; - for standard input) to MLIR text or a GraphDef."""
     steps = [*["lift-control-flow"] * lift, *["infer-shapes"] * infer, *passes]
     if steps or load:
         load_passes(load)

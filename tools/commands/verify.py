@@ -12,6 +12,7 @@ import click
 
 import graphkiln
 from graphkiln._build import prepared_model
+from graphkiln.frontend.keras.reading import KerasFile
 from graphkiln.frontend.names import canonical_name
 from graphkiln.frontend.ports import pinned_value
 from graphkiln.frontend.readers import load_model, read_model
@@ -103,6 +104,11 @@ class _Check:
         if self.against == "reference":
             return self._run(self.file, self.selection, {"target": "reference"})
         # TensorFlow gets other files as we have read them.
+        if isinstance(self.file, KerasFile):  # whose state is set up by `init`, which a prepared model has lost
+            module = load_model(self.file, Selection(**self.selection)).module
+            init = ["init"] * ("init" in module.functions)
+            given = dict(zip(probe_inputs(module), self.arrays))
+            return [run_in_tensorflow(probe(module, y), given, [PROBE], init=init)[0] for y in module.main.results]
         if not isinstance(self.file, TensorFlowFile) or self.file.kind not in (GRAPH_DEF, SAVED_MODEL):
             return [self._expected_at(probe(self.loaded.module, value)) for value in self.loaded.module.main.results]
         feeds = {port.tensor: array for port, array in zip(self.loaded.inputs, self.arrays)}

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphkiln._spec import UsageError
+from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.frontend.keras.reading import KerasFile
 from graphkiln.ir import limits
 from graphkiln.ir.errors import OpError
 from graphkiln.keras._configured import from_plain
 from graphkiln.keras._layer import layer_of
-from graphkiln.keras._lookup import custom_object_scope
 from graphkiln.keras._models.network import Network
 from graphkiln.keras._models.stored_weights import restore
 from graphkiln.keras._scopes import reading

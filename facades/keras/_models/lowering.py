@@ -54,6 +54,8 @@ def load(file: KerasFile, selection: Selection) -> LoadedModel:
         return [y for _, y in named]
 
     module = frozen_module(Function(predict, [spec_of(port.type) for port in free]).get_concrete_function())
+    for op in module.walk():  # the line that called the compiler says nothing about a layer
+        op.location = op.location._replace(file="", line=0)
     results = [Port(name, canonical_name(name), y.tensor_type) for name, y in zip(names, module.main.results)]
     module.main.attrs[ENTRY_FUNCTION] = {"inputs": ",".join(port.name for port in free), "outputs": ",".join(names)}
     return LoadedModel(module, free, results, file.format)

@@ -12,14 +12,17 @@ from typing import Any
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.export import check_replacing
 from graphkiln.frontend.keras import reading as files
-from graphkiln.keras._configured import as_config
+from graphkiln.frontend.keras.stored import KERAS_VERSION
+from graphkiln.keras._configured import as_config, is_builtin
 from graphkiln.keras._layer import Layer
+from graphkiln.keras._lookup import Absent
 from graphkiln.keras._models import saving, stored_weights
 from graphkiln.keras._models.loading import model_of
 from graphkiln.keras._models.summary import summary_of
 from graphkiln.keras._structures import shapes_of
 from graphkiln.keras._training import exporting
 from graphkiln.keras._training.resuming import Resumable
+from graphkiln.keras.layers._lambdas import Lambda
 
 
 class Model(Resumable):
@@ -33,7 +36,7 @@ class Model(Resumable):
             (print_fn or print)(line)
 
     def to_json(self, **options: Any) -> str:
-        return json.dumps(self._entry() | {"keras_version": saving.VERSION}, **options)
+        return json.dumps(self._entry() | {"keras_version": KERAS_VERSION}, **options)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, include_optimizer: bool = True) -> None:
         """Write a `.keras` file, which Keras 3 loads too. An old file stays until the new one is whole."""
@@ -87,11 +90,24 @@ class Model(Resumable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         saving.write_archive(self, content := io.BytesIO(), True)
-        return _unpickled, (content.getvalue(),)
+        return _unpickled, (content.getvalue(), custom_objects_of(self))
 
 
-def _unpickled(content: bytes) -> Any:
-    return model_of(files.read_keras(content))
+def _unpickled(content: bytes, custom_objects: Any = None) -> Any:
+    return model_of(files.read_keras(content), custom_objects)
+
+
+def custom_objects_of(model: Any) -> dict[str, Any]:
+    """What its config needs beside itself."""
+    found: dict[str, Any] = {}
+    for layer in model._all_layers():
+        for thing in (type(layer), *(getattr(layer, name) for name in layer._defaults)):
+            if callable(thing) and not isinstance(thing, Layer | Absent) and not is_builtin(thing):
+                kind = thing if hasattr(thing, "__name__") else type(thing)
+                found[kind.__name__] = kind
+        if isinstance(layer, Lambda):
+            found |= {layer.name: layer.function, f"{layer.name}/mask": layer.mask}
+    return found
 
 
 Layer._builtin["Functional"] = Model

@@ -13,15 +13,13 @@ from typing import Any, BinaryIO
 import h5py
 
 from graphkiln._tracing.errors import misuse
+from graphkiln.frontend.keras.stored import KERAS_VERSION
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import AlreadyExistsError
 from graphkiln.ir.types import BF16
 from graphkiln.keras._models.old_rules import forget_needless_rules
 from graphkiln.keras._models.stored_weights import collected
 from graphkiln.runtime.files.access import FileAccess
-
-VERSION = "3.16.0"
-"""The Keras whose format this is."""
 
 
 @contextlib.contextmanager
@@ -60,7 +58,7 @@ def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
     except TypeError as error:
         raise misuse(f"a layer's config holds what a file cannot: {error}") from None
     with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr("metadata.json", json.dumps({"keras_version": VERSION}))
+        archive.writestr("metadata.json", json.dumps({"keras_version": KERAS_VERSION}))
         archive.writestr("config.json", config)
         archive.writestr("model.weights.h5", as_hdf5(groups))
         for path, content in assets.items():
@@ -68,12 +66,17 @@ def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
 
 
 def as_hdf5(groups: Mapping[str, Mapping[str, Array]]) -> bytes:
+    """An array that is in several groups is stored once."""
+    written: dict[int, Any] = {}
     with h5py.File(content := io.BytesIO(), "w") as file:
         for path, arrays in groups.items():
             group = file.create_group(path)
             for name, array in arrays.items():
-                if getattr(array, "dtype", None) == BF16.numpy:  # which HDF5 lacks
+                if id(array) in written:
+                    group[name] = written[id(array)]
+                elif getattr(array, "dtype", None) == BF16.numpy:  # which HDF5 lacks
                     group.create_dataset(name, data=array.view("V2")).attrs["dtype"] = "bfloat16"
                 else:
                     group[name] = array
+                written[id(array)] = group[name]
     return content.getvalue()

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphkiln._spec import UsageError
@@ -15,7 +15,9 @@ from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.ir.attributes import Array
 from graphkiln.keras._configured import snake_case
-from graphkiln.keras._weighted import Weighted, distinct
+from graphkiln.keras._models.network import Network
+from graphkiln.keras._scopes import reading
+from graphkiln.keras._weighted import Weighted, distinct, items_of
 
 
 def restore(model: Any, stored: StoredWeights, *, by_name: bool = False, skips: bool = False) -> None:
@@ -23,7 +25,8 @@ def restore(model: Any, stored: StoredWeights, *, by_name: bool = False, skips: 
         if stored.layers is None:
             _restore_by_path(model, stored, skips)
         else:
-            _restore_by_layer(model, stored, by_name, skips)
+            with reading.set(version=reading.version or (2,)):
+                _restore_by_layer(model, stored, by_name, skips)
 
 
 @contextlib.contextmanager
@@ -51,47 +54,51 @@ def _loading(layer: Any, stored: StoredWeights, skips: bool) -> Iterator[None]:
 # `.keras` and `.weights.h5` files: a layer's path is made of attributes' names and, inside lists, of classes' names.
 
 
-def _paths(item: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """A layer that is met again is given again, without those inside it."""
+def _paths(item: Any, path: str, goes_into: Callable[[str], bool], around: Any = ()) -> Iterator[tuple[str, Any]]:
+    """Every way to each layer. Keras takes the first that it finds, and its versions search in different orders."""
+    if not goes_into(path) or any(item is outer for outer in around):
+        return
     if isinstance(item, Weighted):
         yield path, item
-        if id(item) not in seen:
-            seen.add(id(item))
-            children = item._children()
-            for name in sorted(children, key=lambda name: (name != "layers", name.startswith("_"), name)):
-                yield from _paths(children[name], f"{path}{name}/", seen)
-    elif isinstance(item, list | tuple | dict):
-        counts: collections.Counter[str] = collections.Counter()
-        for inner in item.values() if isinstance(item, dict) else item:
+        listed = {"layers": item.layers} if isinstance(item, Network) else {}
+        for name, inner in {**item._children(), **listed}.items():
             if isinstance(inner, Weighted | list | tuple | dict):
-                name = snake_case(inner._stored_name()) if isinstance(inner, Weighted) else "container"
-                yield from _paths(inner, f"{path}{name}{f'_{counts[name]}' * bool(counts[name])}/", seen)
-                counts[name] += 1
-
-
-def _places(model: Any) -> dict[Any, list[str]]:
-    places = collections.defaultdict(list)
-    for path, layer in _paths(model, "", set()):
-        places[layer].append(path)
-    return places
+                yield from _paths(inner, f"{path}{name}/", goes_into, (*around, item))
+    counts: collections.Counter[str] = collections.Counter()
+    for inner in item.values() if isinstance(item, dict) else items_of(item):
+        if isinstance(inner, Weighted | list | tuple | dict):
+            name = snake_case(inner._stored_name()) if isinstance(inner, Weighted) else "container"
+            step = f"{name}_{counts[name]}" if counts[name] else name
+            yield from _paths(inner, f"{path}{step}/", goes_into, (*around, item))
+            counts[name] += 1
 
 
 def _restore_by_path(model: Any, stored: StoredWeights, skips: bool) -> None:
-    for layer, paths in _places(model).items():
+    groups = [group.split("/") for group in (*stored.arrays, *stored.assets)]
+    folders = {"/".join(names[:n]) for names in groups for n in range(len(names) + 1)}
+    found: dict[Any, tuple[Any, Any]] = {}
+    for path, layer in _paths(model, "", lambda path: plain_path(path) in folders):
+        contents = stored.arrays.get(plain_path(f"{path}vars"), {}), stored.assets.get(plain_path(path), {})
+        if any(contents):
+            found.setdefault(layer, contents)
+    for layer in model._all_layers():
+        arrays, assets = found.get(layer) or _of_its_twin(layer, found)
         with _loading(layer, stored, skips):
-            for files, folder, load in (
-                (stored.arrays, "vars", layer.load_own_variables),
-                (stored.assets, "", layer._load_assets),
-            ):
-                found = (files.get(plain_path(path + folder)) for path in paths)
-                load(next(filter(None, found), {}))
+            layer.load_own_variables(arrays)
+            layer._load_assets(assets)
+
+
+def _of_its_twin(layer: Any, found: Mapping[Any, tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Of a layer that nested models share, Keras writes a config in each, and the weights only once."""
+    twins = [x for x in found if x.name == layer.name and type(x) is type(layer)] if layer._own() else []
+    return found[twins[0]] if len(twins) == 1 else ({}, {})
 
 
 def collected(model: Any) -> tuple[dict[str, dict[str, Array]], dict[str, bytes]]:
     """The arrays of each group, and the assets by path."""
     groups: dict[str, dict[str, Array]] = {}
     assets: dict[str, bytes] = {}
-    for layer, (path, *_) in _places(model).items():
+    for path, layer in _paths(model, "", lambda path: True):
         layer.save_own_variables(groups.setdefault(f"{path}vars", {}))
         assets |= {path + name: content for name, content in layer._assets().items()}
     return groups, assets
@@ -103,7 +110,7 @@ def collected(model: Any) -> tuple[dict[str, dict[str, Array]], dict[str, bytes]
 def _restore_by_layer(model: Any, stored: StoredWeights, by_name: bool, skips: bool) -> None:
     lists = {name: arrays for name, arrays in (stored.layers or {}).items() if arrays}
     layers = [layer for layer in model.layers if layer.weights or layer.name in lists]
-    if by_name or (len(layers) == len(lists) and {layer.name for layer in layers} == lists.keys()):
+    if by_name or [layer.name for layer in layers] == list(lists):
         pairs = [(layer, lists[layer.name]) for layer in layers if layer.name in lists]
     elif len(layers := [layer for layer in layers if layer.weights]) == len(lists):
         pairs = list(zip(layers, lists.values()))

@@ -29,7 +29,7 @@ class Steps:
     def __call__(self, model: Any, data: Any) -> dict[str, Any]:
         if self._edits != Edits.count:
             self._edits, layers = Edits.count, model._all_layers()
-            choice = tuple((id(layer), layer.trainable) for layer in layers)
+            choice = tuple((id(layer), layer.trainable, *(w.trainable for w in layer._own())) for layer in layers)
             self._current = self._choices.setdefault(choice, _Variants(layers[1:]))
         return self._current.run(self._step, model, data)
 

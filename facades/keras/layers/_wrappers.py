@@ -8,10 +8,10 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.operands.common import extents, rank_of
+from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._configured import from_plain, is_builtin
 from graphkiln.keras._layer import Layer, layer_of
-from graphkiln.keras._lookup import custom_object_scope
 from graphkiln.keras._masks import mask_of, with_mask
 from graphkiln.keras._scopes import calling, reading
 from graphkiln.keras._structures import each, flat

@@ -197,3 +197,35 @@ def test_released_files_open():
     saved = gk.keras.models.load_model(released / "keras-1.keras")
     for model in (saved, pickle.loads((released / "keras-1.pickle").read_bytes())):
         assert model.predict([[1, 1]]).tolist() == [[5, 1]] and model.compiled
+
+
+def test_the_cache_never_serves_other_custom_objects(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHKILN_CACHE_MIB", "64")
+    gk.keras.Sequential([gk.keras.Input((1,)), gk.keras.layers.Activation("relu")]).save(path := tmp_path / "m.keras")
+    for objects, result in [({}, 2), ({"relu": gk.ops.negative}, -2), ({"relu": gk.ops.square}, 4), ({}, 2)]:
+        with gk.keras.saving.custom_object_scope(objects):
+            assert gk.compile(path, cache=tmp_path / "cache")([[2]]) == result
+
+
+def test_a_function_of_the_users_is_not_taken_for_a_builtin_of_its_name(tmp_path):
+    def gelu(x):
+        return -x
+
+    gk.keras.Sequential([gk.keras.Input((1,)), gk.keras.layers.Activation(gelu)]).save(tmp_path / "m.keras")
+    with pytest.raises(gk.errors.UnimplementedError, match="'gelu'"):
+        gk.compile(tmp_path / "m.keras")
+
+
+def test_a_folder_keeps_its_vocabulary(tmp_path):
+    (lookup := gk.keras.layers.StringLookup()).adapt(["b", "a", "b"])
+    gk.keras.Sequential([gk.keras.Input((), dtype="string"), lookup]).save(tmp_path / "m.keras")
+    zipfile.ZipFile(tmp_path / "m.keras").extractall(tmp_path / "folder")
+    assert gk.compile(tmp_path / "folder", target="reference")(["a", "b", "c"]).tolist() == [2, 1, 0]
+
+
+def test_load_model_takes_a_stream_and_raises_what_scripts_catch(tmp_path):
+    with open(FOLDER / "keras2.h5", "rb") as stream:
+        check(gk.keras.models.load_model(stream), "keras2")
+    for kind in (OSError, ValueError, gk.errors.NotFoundError):
+        with pytest.raises(kind, match="no such file"):
+            gk.keras.models.load_model(tmp_path / "absent.h5")

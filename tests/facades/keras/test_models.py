@@ -1,5 +1,8 @@
 """Building models with `gk.keras`."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -164,3 +167,57 @@ def test_utilities():
     assert pad([[1, 2, 3], [4], []], 2).tolist() == [[2, 3], [0, 4], [0, 0]]
     assert pad([[1, 2, 3], [4]], 2, padding="post", truncating="post", value=9).tolist() == [[1, 2], [4, 9]]
     assert keras.applications.mobilenet_v2.preprocess_input(np.uint8([0, 255])).tolist() == [-1, 1]
+
+
+def test_a_copy_has_weights_of_its_own():
+    layer = layers.Dense(1, kernel_initializer="ones", kernel_regularizer="l2")
+    before = layer(X)
+    for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        other.set_weights([np.zeros((3, 1)), [5]])
+        assert (other(X) == 5).all() and other.kernel.regularizer.l2 == 0.01
+    np.testing.assert_array_equal(layer(X), before)
+
+
+def test_a_copy_of_a_model_brings_its_custom_objects():
+    own = layers.Lambda(lambda x: x + 1.0), layers.Activation(lambda x: -x), Scale(3.0)
+    model = keras.Sequential([keras.Input((3,)), *own])
+    model.set_weights([np.full(3, 2)])
+    np.testing.assert_allclose(copy.deepcopy(model).predict(X), -2 * (X + 1), rtol=1e-6)
+    np.testing.assert_allclose(keras.models.clone_model(model).predict(X), -3 * (X + 1), rtol=1e-6)
+
+
+class Tuned(keras.Model):
+    def __init__(self, factor=1.0):
+        super().__init__()
+        self._factor, self.offsets = factor, [gk.Variable(0.0)]
+
+    def call(model, x):
+        return x * model._factor + model.offsets[0]
+
+
+def test_a_subclass_keeps_its_arguments_and_its_plain_variables(tmp_path):
+    (model := Tuned(10.0)).offsets[0].assign(5.0)
+    np.testing.assert_allclose(model.predict(X), 10 * X + 5, rtol=1e-6)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras", {"Tuned": Tuned})
+    np.testing.assert_allclose(loaded.predict(X), 10 * X + 5, rtol=1e-6)
+    loaded._factor = 2.0
+    np.testing.assert_allclose(loaded.predict(X), 2 * X + 5, rtol=1e-6)
+
+
+def test_freezing_one_weight_keeps_its_place_and_its_value():
+    model = keras.Sequential([keras.Input((3,)), norm := layers.LayerNormalization()])
+    model.compile("sgd", "mse")
+    model.train_on_batch(X, X)
+    norm.gamma.trainable, (gamma, beta) = False, model.get_weights()
+    model.train_on_batch(X, X)
+    after = copy.deepcopy(model).get_weights()
+    assert (after[0] == gamma).all() and (after[1] != beta).all() and abs(after[1]).max() < 0.5
+
+
+def test_a_layer_that_nested_models_share_stays_one():
+    shared = layers.Dense(3)
+    model = keras.Sequential([keras.Sequential([keras.Input((3,)), shared]), shared])
+    loaded = copy.deepcopy(model)
+    assert len(loaded.weights) == 2
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))

@@ -4,8 +4,10 @@ import os
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import graphkiln as gk
+from graphkiln.tools.cli import main
 from support.keras_oracle import (
     FORMS,
     assert_keras3_reads_ours,
@@ -109,3 +111,45 @@ def test_utilities(tmp_path):
         if hasattr(ours := getattr(gk.keras.applications, name), "preprocess_input"):
             expected = getattr(keras.applications, name).preprocess_input(pixels.copy())
             assert_same([ours.preprocess_input(pixels)], [expected])
+
+
+def subclass_of(api):
+    class Own(api.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.hidden, self.out = api.layers.Dense(3), api.layers.Dense(3)
+            self.named = {"y": api.layers.Dense(3), "b": api.layers.Dense(3)}
+
+        def call(self, x):
+            return self.out(self.named["b"](self.named["y"](self.hidden(x))))
+
+    return Own
+
+
+@pytest.mark.parametrize(("generation", "name"), [(2, "w.h5"), (2, "m.keras"), (3, "w.weights.h5"), (3, "m.keras")])
+def test_the_weights_of_a_subclass(tmp_path, generation, name):
+    theirs, ours = (subclass_of(api)() for api in (real_keras(generation), gk.keras))
+    theirs(X), ours(X)
+    randomise(theirs, np.random.default_rng(0))
+    (theirs.save if name.endswith("keras") else theirs.save_weights)(str(tmp_path / name))
+    ours.load_weights(tmp_path / name)
+    assert_same([ours.predict(X)], results_of(theirs, [X]))
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_a_layer_that_nested_models_share(tmp_path, generation):
+    api = real_keras(generation)
+    shared, x = api.layers.Dense(3), api.Input((4, 3))
+    inner = api.Model(x, api.layers.Dense(3)(shared(x)))
+    model = randomise(api.Model(y := api.Input((4, 3)), shared(inner(y))), np.random.default_rng(0))
+    path, expected = assert_reads(model, [X], "keras", tmp_path, "reference")
+    assert_keras3_reads_ours(path, [X], expected, tmp_path)
+
+
+def test_verify_sets_up_tables_and_state(tmp_path):
+    real_keras(3)
+    layers, words = gk.keras.layers, gk.keras.Input((2,), 1, "string", name="words")
+    rows = layers.Embedding(3, 2)(layers.StringLookup(vocabulary=["a", "b"])(words))
+    gk.keras.Model(words, layers.GRU(2, stateful=True)(rows)).save(path := str(tmp_path / "m.keras"))
+    result = CliRunner().invoke(main, ["verify", path, "--input", 'words=[["b", "a"]]'])
+    assert result.exit_code == 0 and "against tensorflow" in result.output, result.output

@@ -179,3 +179,8 @@ def test_a_missing_name_says_so():
     with pytest.raises(ModuleNotFoundError, match=r"graphkiln\.tf\.lite"):
         importlib.import_module("graphkiln.tf.lite")
     assert tf.keras.layers.Dense is gk.keras.layers.Dense
+
+
+def test_a_star_imports_all_of_a_namespace():
+    exec("from graphkiln.tf.keras.layers import *", names := {})
+    assert {"Dense", "LSTM", "TFSMLayer"} <= names.keys()
