@@ -19,8 +19,8 @@ ROOT = Path(__file__).resolve().parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *MANUAL]
 FOLDERS = [
-    *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends", "compiler", "tracing", "serving"),
-    *("tools", "tests", "benchmarks", "examples", "scripts", "docs", ".ci"),
+    *("ir", "formats", "dialects", "runtime", "frontend", "passes", "backends", "compiler", "tracing", "facades"),
+    *("serving", "tools", "tests", "benchmarks", "examples", "scripts", "docs", ".ci"),
 ]
 NOT_OURS = ("assets/", "variables/", "my_passes.py")
 FENCED = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)

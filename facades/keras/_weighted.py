@@ -199,15 +199,10 @@ class Weighted(Configured, listed=False):
         return arrays
 
 
-def items_of(container: Any) -> list[Any]:
-    """Keras 2 takes a dict's in the order of their keys. What is no container has none."""
-    if isinstance(container, dict):
-        return [container[key] for key in (sorted(container, key=str) if reading.is_keras2 else container)]
-    return list(container) if isinstance(container, list | tuple) else []
-
-
 def _among(container: Any, kind: type) -> Iterator[Any]:
-    for item in items_of(container):
+    if isinstance(container, dict):
+        container = [container[key] for key in (sorted(container, key=str) if reading.is_keras2 else container)]
+    for item in container:
         if isinstance(item, kind):
             yield item
         elif isinstance(item, list | tuple | dict):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from graphkiln._spec import UsageError
@@ -14,10 +13,9 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._configured import snake_case
-from graphkiln.keras._models.network import Network
+from graphkiln.keras._models.paths import every_path, paths_in
 from graphkiln.keras._scopes import reading
-from graphkiln.keras._weighted import Weighted, distinct, items_of
+from graphkiln.keras._weighted import distinct
 
 
 def restore(model: Any, stored: StoredWeights, *, by_name: bool = False, skips: bool = False) -> None:
@@ -51,33 +49,12 @@ def _loading(layer: Any, stored: StoredWeights, skips: bool) -> Iterator[None]:
         warnings.warn(message, stacklevel=6)
 
 
-# `.keras` and `.weights.h5` files: a layer's path is made of attributes' names and, inside lists, of classes' names.
-
-
-def _paths(item: Any, path: str, goes_into: Callable[[str], bool], around: Any = ()) -> Iterator[tuple[str, Any]]:
-    """Every way to each layer. Keras takes the first that it finds, and its versions search in different orders."""
-    if not goes_into(path) or any(item is outer for outer in around):
-        return
-    if isinstance(item, Weighted):
-        yield path, item
-        listed = {"layers": item.layers} if isinstance(item, Network) else {}
-        for name, inner in {**item._children(), **listed}.items():
-            if isinstance(inner, Weighted | list | tuple | dict):
-                yield from _paths(inner, f"{path}{name}/", goes_into, (*around, item))
-    counts: collections.Counter[str] = collections.Counter()
-    for inner in item.values() if isinstance(item, dict) else items_of(item):
-        if isinstance(inner, Weighted | list | tuple | dict):
-            name = snake_case(inner._stored_name()) if isinstance(inner, Weighted) else "container"
-            step = f"{name}_{counts[name]}" if counts[name] else name
-            yield from _paths(inner, f"{path}{step}/", goes_into, (*around, item))
-            counts[name] += 1
+# `.keras` and `.weights.h5` files: each layer's are under its path.
 
 
 def _restore_by_path(model: Any, stored: StoredWeights, skips: bool) -> None:
-    groups = [group.split("/") for group in (*stored.arrays, *stored.assets)]
-    folders = {"/".join(names[:n]) for names in groups for n in range(len(names) + 1)}
     found: dict[Any, tuple[Any, Any]] = {}
-    for path, layer in _paths(model, "", lambda path: plain_path(path) in folders):
+    for path, layer in paths_in(model, stored):
         contents = stored.arrays.get(plain_path(f"{path}vars"), {}), stored.assets.get(plain_path(path), {})
         if any(contents):
             found.setdefault(layer, contents)
@@ -98,7 +75,7 @@ def collected(model: Any) -> tuple[dict[str, dict[str, Array]], dict[str, bytes]
     """The arrays of each group, and the assets by path."""
     groups: dict[str, dict[str, Array]] = {}
     assets: dict[str, bytes] = {}
-    for path, layer in _paths(model, "", lambda path: True):
+    for path, layer in every_path(model):
         layer.save_own_variables(groups.setdefault(f"{path}vars", {}))
         assets |= {path + name: content for name, content in layer._assets().items()}
     return groups, assets

@@ -118,21 +118,27 @@ def subclass_of(api):
         def __init__(self, **kwargs):
             super().__init__(**kwargs)
             self.hidden, self.out = api.layers.Dense(3), api.layers.Dense(3)
-            self.named = {"y": api.layers.Dense(3), "b": api.layers.Dense(3)}
+            self.named, self.by = ({"y": api.layers.Dense(3), "b": api.layers.Dense(3)} for _ in range(2))
 
         def call(self, x):
-            return self.out(self.named["b"](self.named["y"](self.hidden(x))))
+            for pair in (self.named, self.by):
+                x = pair["b"](pair["y"](x))
+            return self.out(self.hidden(x))
 
     return Own
 
 
-@pytest.mark.parametrize(("generation", "name"), [(2, "w.h5"), (2, "m.keras"), (3, "w.weights.h5"), (3, "m.keras")])
+@pytest.mark.parametrize(
+    ("generation", "name"), [(2, "w.h5"), (2, "w.weights.h5"), (2, "m.keras"), (3, "w.weights.h5"), (3, "m.keras")]
+)
 def test_the_weights_of_a_subclass(tmp_path, generation, name):
     theirs, ours = (subclass_of(api)() for api in (real_keras(generation), gk.keras))
     theirs(X), ours(X)
     randomise(theirs, np.random.default_rng(0))
     (theirs.save if name.endswith("keras") else theirs.save_weights)(str(tmp_path / name))
     ours.load_weights(tmp_path / name)
+    ours.save_weights(tmp_path / "ours.weights.h5")
+    ours.load_weights(tmp_path / "ours.weights.h5")
     assert_same([ours.predict(X)], results_of(theirs, [X]))
 
 
