@@ -109,14 +109,17 @@ def test_suppression_for_each_of_many_classes():
 
 
 def dense_block(layers):
-    """Each layer scales all the channels so far, narrows them, and adds 32 of its own, as in a DenseNet."""
+    """Each layer scales all the channels so far, narrows them, and adds 32 of its own, as in a DenseNet.
+
+    The widths fill vectors of any size. A product whose rows are paired to fill them has code of its own.
+    """
     numbers = np.random.default_rng(1)
 
     def block(x):
         for _ in range(layers):
             scale, narrow, grow = (
                 numbers.standard_normal(shape, np.float32) / 8
-                for shape in [x.shape[-1], (1, 1, x.shape[-1], 40), (3, 3, 40, 32)]
+                for shape in [x.shape[-1], (1, 1, x.shape[-1], 48), (3, 3, 48, 32)]
             )
             hidden = ops.nn.relu(ops.nn.conv2d(ops.nn.relu(x * scale + 0.5), narrow, 1, "SAME"))
             x = ops.concat([x, ops.nn.conv2d(hidden, grow, 1, "SAME")], 3)
