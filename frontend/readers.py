@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln.frontend.keras import reader as keras
-from graphkiln.frontend.keras.reading import unpacked_config
+from graphkiln.frontend.keras.archive import unpacked_config
 from graphkiln.frontend.mlir import reader as mlir
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.selection import LoadedModel, Permissions, Selection

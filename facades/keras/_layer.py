@@ -181,10 +181,9 @@ class Layer(Weighted, module="keras.layers"):
     def _build_for(self, inputs: Any, given: Mapping[str, Any]) -> None:
         """As in Keras 3, a `build` of several parameters gets the shape of the argument that each is named after."""
         names = list(_signature_of(type(self).build).parameters)[1:]
+        arguments = _signature_of(type(self).call).parameters
         with ops.init_scope():
-            if len(names) > 1 and all(
-                name.removesuffix("_shape") in _signature_of(type(self).call).parameters for name in names
-            ):
+            if len(names) > 1 and all(name.removesuffix("_shape") in arguments for name in names):
                 self.build(**{name: shapes_of(given.get(name.removesuffix("_shape"))) for name in names})
             else:
                 self.build(shapes_of(inputs))

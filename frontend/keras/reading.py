@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from graphkiln._formats.file_kinds import is_kind
-from graphkiln._formats.text import as_text, check_expansion, is_binary, read_file
+from graphkiln._formats.text import as_text, is_binary
+from graphkiln.frontend.keras.archive import (
+    CONFIG,
+    METADATA,
+    WEIGHTS,
+    files_in,
+    members_of_folder,
+    members_of_zip,
+    unpacked_config,
+)
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.frontend.other_formats import reject_other_formats
 from graphkiln.frontend.selection import Selection
@@ -22,9 +28,8 @@ from graphkiln.frontend.source import ModelFile, Source
 from graphkiln.ir import limits
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 
-_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 _UNPACKED = "Keras folder"
-_NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", _WEIGHTS, "weights.h5")
+_NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", WEIGHTS, "weights.h5")
 
 
 @dataclass
@@ -58,7 +63,7 @@ class KerasFile(ModelFile):
     @staticmethod
     def parts(path: Path) -> list[Path]:
         if path == unpacked_config(path.parent):
-            return _parts_of_folder(path.parent)
+            return files_in(path.parent)
         return [path, *_hdf5_beside(path)] if path.suffix.lower() == ".json" else [path]
 
     def model_config(self) -> Mapping[str, Any]:
@@ -75,18 +80,15 @@ class KerasFile(ModelFile):
         """Those that the user has named, or its own, or those beside it."""
         if named is None and self.weights is not None:
             return self.weights
-        if named is None:
-            beside = {file.name.lower(): file for file in _hdf5_beside(self.path)} if self.path else {}
-            usual = (name.format(self.path.stem.lower()) for name in _NAMES_BESIDE if self.path)
-            if (named := next(filter(None, map(beside.get, usual)), None)) is None and len(beside) != 1:
-                found = (
-                    f"any of {', '.join(file.name for file in beside.values())} may be" if beside else "no .h5 file is"
-                )
-                raise NotFoundError(
-                    f"{self.label}: a config has no weights, and {found} beside it; give weights= or --weights"
-                )
-            named = named or next(iter(beside.values()))
-        return read_weights(named)
+        return read_weights(self._weights_beside() if named is None else named)
+
+    def _weights_beside(self) -> Path:
+        beside = {file.name.lower(): file for file in _hdf5_beside(self.path)} if self.path else {}
+        usual = (name.format(self.path.stem.lower()) for name in _NAMES_BESIDE if self.path)
+        if len(found := [beside[name] for name in usual if name in beside][:1] or list(beside.values())) == 1:
+            return found[0]
+        which = f"any of {', '.join(file.name for file in found)} may be" if found else "no .h5 file is"
+        raise NotFoundError(f"{self.label}: a config has no weights, and {which} beside it; give weights= or --weights")
 
 
 def _hdf5_beside(path: Path) -> list[Path]:
@@ -112,8 +114,12 @@ def parse_keras(source: Source) -> KerasFile | None:
         version = _version(texts.get("keras_version"), texts.get("model_config", ""), label)
         return KerasFile(label, path, "Keras HDF5", config, version, weights, training)
     if path is not None and path == unpacked_config(path.parent):
-        return _parse_folder(source, path.parent)
-    return _parse_archive(source) if is_kind(head, "ZIP") else _parse_json(source)
+        members = members_of_folder(path.parent)
+        return _of_members(members, source, _UNPACKED, sum(map(len, members.values())))
+    if not is_kind(head, "ZIP"):
+        return _parse_json(source)
+    zipped = members_of_zip(source.data, label, size := _packed_bytes(source))
+    return None if zipped is None else _of_members(zipped, source, "Keras archive", size)
 
 
 def _parse_json(source: Source) -> KerasFile | None:
@@ -126,51 +132,16 @@ def _parse_json(source: Source) -> KerasFile | None:
     return KerasFile(source.label, source.path, "Keras JSON", config, version)
 
 
-def _parse_archive(source: Source) -> KerasFile | None:
-    label = source.label
-    try:
-        with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
-            members = {item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()}
-            folders = [name.removesuffix(_CONFIG) for name in members if re.fullmatch(rf"([^/]+/)?{_CONFIG}", name)]
-            if not (folder := next(([name] for name in folders if name + _METADATA in members), None)):
-                return None
-            members = {name.removeprefix(folder[0]): item for name, item in members.items()}  # if it was zipped again
-            check_expansion(sum(item.file_size for item in members.values()), _packed_bytes(source), label)
-            content = {name: archive.read(item) for name, item in members.items()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
-        if not is_kind(source.head, "KERAS"):
-            return None
-        raise DataLossError(f"{label}: the .keras archive is damaged or cut short: {error}") from None
-    return _of_members(content, source, "Keras archive", _packed_bytes(source))
-
-
-def _parse_folder(source: Source, folder: Path) -> KerasFile:
-    files = [
-        file
-        for file in _parts_of_folder(folder)
-        if file.resolve().is_relative_to(folder.resolve()) or file.parent == folder
-    ]
-    content = {file.relative_to(folder).as_posix(): read_file(file) for file in files}
-    return _of_members(content, source, _UNPACKED, sum(map(len, content.values())))
-
-
-def _parts_of_folder(folder: Path) -> list[Path]:
-    return [
-        *(folder / name for name in (_CONFIG, _METADATA, _WEIGHTS)),
-        *filter(Path.is_file, folder.glob("assets/**/*")),
-    ]
-
-
 def _of_members(content: dict[str, bytes], source: Source, kind: str, packed_bytes: int) -> KerasFile:
     label = source.label
-    if _WEIGHTS not in content:
-        raise DataLossError(f"{label}: the archive has no {_WEIGHTS}")
-    weights = _read_hdf5(content.pop(_WEIGHTS), label, packed_bytes)[0]
+    if WEIGHTS not in content:
+        raise DataLossError(f"{label}: the archive has no {WEIGHTS}")
+    weights = _read_hdf5(content.pop(WEIGHTS), label, packed_bytes)[0]
     for name in content:
         if name.startswith("assets/"):
             group, _, base = name.removeprefix("assets/").rpartition("/")
             weights.assets.setdefault(plain_path(group), {})[base] = content[name]
-    texts = [as_text(content[name], label) or "" for name in (_CONFIG, _METADATA)]
+    texts = [as_text(content[name], label) or "" for name in (CONFIG, METADATA)]
     config, metadata = (_json(text, label) or {} for text in texts)
     version = _version(metadata.get("keras_version"), texts[0], label)
     return KerasFile(label, source.path, kind, config, version, weights, config.get("compile_config"))
@@ -184,12 +155,9 @@ def _read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeight
 
 def _packed_bytes(source: Source) -> int:
     """Compression counts once, however many layers of it there are."""
-    is_file = source.path is not None and source.path.is_file()
-    return (
-        source.given.stat().st_size
-        if is_file
-        else len(source.given if isinstance(source.given, bytes) else source.data)
-    )
+    if source.path is not None and source.path.is_file():
+        return source.path.stat().st_size
+    return len(source.given if isinstance(source.given, bytes) else source.data)
 
 
 def _json(text: str | None, label: str) -> dict[str, Any] | None:
@@ -228,16 +196,13 @@ def read_keras(given: str | os.PathLike[str] | bytes) -> KerasFile:
 
 def _file_of(path: Path) -> Path:
     path = path if path.exists() else path.expanduser()
-    if path.is_dir() and (config := unpacked_config(path)) is None:
+    if not path.is_dir():
+        return path
+    if (config := unpacked_config(path)) is None:
         raise InvalidArgumentError(
             f"{path}: this folder is not a Keras model. For a SavedModel, use gk.compile or graphkiln.tf"
         )
-    return config if path.is_dir() and config else path
-
-
-def unpacked_config(folder: Path) -> Path | None:
-    """That of a `.keras` archive that was saved or unpacked as a folder."""
-    return folder / _CONFIG if all((folder / name).is_file() for name in (_CONFIG, _METADATA, _WEIGHTS)) else None
+    return config
 
 
 def read_weights(path: str | os.PathLike[str]) -> StoredWeights:

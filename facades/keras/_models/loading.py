@@ -31,7 +31,7 @@ def model_of(
     with custom_object_scope(custom_objects), reading.set(weights_follow=True):
         model = unloaded_model_of(file)
         stored = file.stored_weights(weights)
-        with _reading(file):
+        with _reading(file, stored.label):
             model._as_graph()
             restore(model, stored)
     if empty := [weight.name for weight in model.weights if not has_value(weight)]:
@@ -54,13 +54,13 @@ def unloaded_model_of(file: KerasFile) -> Any:
 
 
 @contextlib.contextmanager
-def _reading(file: KerasFile) -> Iterator[None]:
+def _reading(file: KerasFile, *other_files: str) -> Iterator[None]:
     """Layers take their arguments on trust, so what a damaged config makes of them is caught here."""
     with limits.compiling(), reading.set(version=file.version, shared={}):
         try:
             yield
         except OpError as error:
-            if not error.reason.startswith(file.label) and "weights do not fit" not in error.reason:
+            if not error.reason.startswith((file.label, *other_files)):
                 error.reason, error.location = f"{file.label}: {error.reason}", None
             raise
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:

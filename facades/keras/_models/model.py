@@ -51,7 +51,7 @@ class Model(Resumable):
     def load_weights(
         self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, by_name: bool = False
     ) -> None:
-        """From a `.keras` file or any HDF5 file of Keras's. Nothing changes unless all fit.
+        """From a `.keras` file or any HDF5 file of Keras's. No weight changes unless all fit.
 
         skip_mismatch: leave a layer as it is where they do not.
         by_name: match an HDF5 file's layers by their names, and not by their order. Those that it lacks stay too.

@@ -65,9 +65,8 @@ class Trainer(Predictor, listed=False):
 
     def _compiled_objective(self) -> Objective:
         if self._objective is None:
-            reason = f". The settings in its file are of no use: {self._why_not_compiled}" * bool(
-                self._why_not_compiled
-            )
+            why = self._why_not_compiled
+            reason = f". The settings in its file are of no use: {why}" if why else ""
             raise misuse(f"the model '{self.name}' must be compiled first: call `compile(optimizer, loss)`{reason}")
         return self._objective
 

@@ -128,9 +128,8 @@ class _Lookup(Encoding):
             self._take_idf(weights if len(given) > len(tokens) else self._with_mean_for_unknown(weights))
 
     def _without_specials(self, keys: list[Any]) -> list[Any]:
-        specials = [self._key(self.mask_token)] * self._first_unknown + [
-            self._key(self.oov_token)
-        ] * self.num_oov_indices
+        mask, unknown = self._key(self.mask_token), self._key(self.oov_token)
+        specials = [mask] * self._first_unknown + [unknown] * self.num_oov_indices
         return keys[len(specials) :] if keys[: len(specials)] == specials else keys
 
     def _take(self, tokens: list[Any]) -> None:

@@ -99,13 +99,7 @@ class TextVectorization(Encoding):
             if is_composite(x) or x.shape[1:][-1:] not in ((), (1,), (None,)):
                 raise misuse("to be split, the strings must be in a dense vector, or in a tensor whose last axis is 1")
             x = ops.squeeze(x, [-1]) if len(x.shape) > 1 else x
-            x = (
-                self.split(x)
-                if callable(self.split)
-                else ops.strings.split(x)
-                if self.split == "whitespace"
-                else _characters(x)
-            )
+            x = {"whitespace": ops.strings.split, "character": _characters}.get(self.split, self.split)(x)
         return x if self._widths is None else _ngrams(x, self._widths)
 
     def call(self, texts: Any) -> Any:

@@ -5,7 +5,9 @@ import gzip
 import json
 import marshal
 import shutil
+import struct
 import sys
+import tracemalloc
 import zipfile
 
 import h5py
@@ -89,6 +91,7 @@ FAULTS = {
     "HDF5 file is damaged or cut short": lambda: HDF5[:-999],
     "archive is damaged or cut short": lambda: ARCHIVE[:-999],
     "JSON is damaged or cut short": lambda: (FOLDER / "keras3.json").read_bytes()[:-9],
+    "a method that Keras does not use": lambda: zipped(members_of("keras3.keras"), zipfile.ZIP_LZMA),
     "has no model.weights.h5": lambda: zipped(dict(list(members_of("keras3.keras").items())[:2])),
     "only weights.*JSON config.*weights=": lambda: (FOLDER / "keras3.weights.h5").read_bytes(),
     "a config has no weights.*weights=": lambda: (FOLDER / "keras2.json").read_bytes(),
@@ -123,6 +126,18 @@ def test_layers_of_compression_count_as_one(monkeypatch):
     for content in (zipped(members, zipfile.ZIP_DEFLATED), gzip.compress(zipped(members))):
         with pytest.raises(errors.ResourceExhaustedError, match="constant_bytes"):
             gk.compile(content)
+
+
+def test_a_member_is_read_no_further_than_its_stated_size():
+    content = bytearray(zipped(members_of("keras3.keras") | {"assets/padding": bytes(64 << 20)}, zipfile.ZIP_DEFLATED))
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, 10)
+    tracemalloc.start()
+    try:
+        with pytest.raises(errors.DataLossError, match="CRC"):
+            gk.compile(bytes(content))
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_models_that_each_call_the_last_twice_are_bounded():
