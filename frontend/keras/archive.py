@@ -19,7 +19,7 @@ def members_of_zip(data: bytes, label: str, packed_bytes: int) -> dict[str, byte
     """None for an archive of something else. One that was unpacked and zipped again may have all in one folder."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            items = {item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()}
+            items = {item.filename.replace("\\", "/"): item for item in archive.infolist() if item.filename[-1:] != "/"}
             folders = (name.removesuffix(CONFIG) for name in items if re.fullmatch(rf"([^/]+/)?{CONFIG}", name))
             if (folder := next((name for name in folders if name + METADATA in items), None)) is None:
                 return None

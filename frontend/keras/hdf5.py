@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import struct
 from typing import Any
 
 import h5py
@@ -15,12 +16,14 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, PermissionDeniedError
 from graphkiln.ir.types import BF16
 
+_HEAP_HEADER = struct.Struct("<H6xQ")
 _TEXTS = ("model_config", "training_config", "keras_version", "backend")
 
 
 def read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights, dict[str, str]]:
     """The weights, and the attributes that say what they belong to. `packed_bytes` is the size of the outer file."""
     try:
+        _check_heaps(data)
         with h5py.File(io.BytesIO(data), "r") as file:
             arrays = _arrays(file, label, packed_bytes)
             texts = {name: _text(file.attrs[name]) for name in _TEXTS if name in file.attrs}
@@ -39,6 +42,21 @@ def read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights
             return stored, texts
     except (OSError, RuntimeError, LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise DataLossError(f"{label}: the HDF5 file is damaged or cut short: {error}") from None
+
+
+def _check_heaps(data: bytes) -> None:
+    """Strings lie in heaps, and the HDF5 library loops for ever over one with an object that takes no room.
+
+    A heap and each of its objects start with 16 bytes that end in their size. Object 0, the free space, counts those.
+    """
+    place = 0
+    while 0 <= (start := data.find(b"GCOL\x01", place)) <= len(data) - _HEAP_HEADER.size:
+        place, end = start + _HEAP_HEADER.size, start + _HEAP_HEADER.unpack_from(data, start)[1]
+        while place + _HEAP_HEADER.size <= end <= len(data):
+            number, size = _HEAP_HEADER.unpack_from(data, place)
+            if not 0 < (room := _HEAP_HEADER.size + -(-size // 8) * 8 if number else size) <= end - place:
+                raise ValueError("a heap of strings has an object of an impossible size")
+            place += room
 
 
 def _arrays(file: Any, label: str, packed_bytes: int) -> dict[str, Array]:

@@ -89,6 +89,9 @@ def with_attributes(**attrs):
 
 FAULTS = {
     "HDF5 file is damaged or cut short": lambda: HDF5[:-999],
+    "an object of an impossible size": lambda: (
+        HDF5[: (heap := HDF5.index(b"GCOL") + 16)] + bytes(16) + HDF5[heap + 16 :]
+    ),
     "archive is damaged or cut short": lambda: ARCHIVE[:-999],
     "JSON is damaged or cut short": lambda: (FOLDER / "keras3.json").read_bytes()[:-9],
     "a method that Keras does not use": lambda: zipped(members_of("keras3.keras"), zipfile.ZIP_LZMA),
