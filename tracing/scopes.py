@@ -12,24 +12,26 @@ if TYPE_CHECKING:
     from graphkiln._tracing.trace import Trace
 
 
-class _State(threading.local):
+class ThreadState(threading.local):
+    @contextlib.contextmanager
+    def set(self, **changes: Any) -> Iterator[None]:
+        """Change this thread's state for a while."""
+        before = {name: getattr(self, name) for name in changes}
+        vars(self).update(changes)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+class _State(ThreadState):
     trace: Trace | None = None
     scope = ""
     allows_half = True
 
 
 state = _State()
-
-
-@contextlib.contextmanager
-def setting(**changes: Any) -> Iterator[None]:
-    """Change this thread's state for a while."""
-    before = {name: getattr(state, name) for name in changes}
-    vars(state).update(changes)
-    try:
-        yield
-    finally:
-        vars(state).update(before)
+setting = state.set
 
 
 def current_trace() -> Trace:

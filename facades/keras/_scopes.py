@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import threading
-from collections.abc import Iterator
 from typing import Any
 
-
-class _Scope(threading.local):
-    @contextlib.contextmanager
-    def set(self, **changes: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in changes}
-        vars(self).update(changes)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
+from graphkiln._tracing.scopes import ThreadState
 
 
-class _Calling(_Scope):
+class _Calling(ThreadState):
     training: bool | None = None
     is_inferring: bool = False
     """Whether the trace serves only to find shapes and dtypes, and will never run."""
@@ -32,7 +20,7 @@ class _Calling(_Scope):
     """Whether a layer treats masks as the Keras that saved it does, and not as the latest."""
 
 
-class _Reading(_Scope):
+class _Reading(ThreadState):
     version: tuple[int, ...] | None = None
     """Of the Keras that wrote the config that is being read. It may be just (2,) or (3,)."""
     shared: dict[Any, Any] | None = None
