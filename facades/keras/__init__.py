@@ -19,10 +19,10 @@ from graphkiln.keras import (
     saving,
     utils,
 )
-from graphkiln.keras._layer import Layer
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.symbolic import KerasTensor
 from graphkiln.keras._models.model import Model
 from graphkiln.keras._models.sequential import Sequential
-from graphkiln.keras._symbolic import KerasTensor
 from graphkiln.keras.layers._inputs import Input
 
 __all__ = [

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphkiln import ops
-from graphkiln.keras._lookup import function_of
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.lookup import function_of
+from graphkiln.keras._core.scopes import reading
 
 __all__ = [
     "celu", "elu", "exponential", "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish",

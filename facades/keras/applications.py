@@ -8,7 +8,7 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._tracing.eager_tensor import eager_tensors
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._modules import add_module
+from graphkiln.keras._core.modules import add_module
 
 _FAMILIES = {
     "caffe": "imagenet_utils resnet resnet50 vgg16 vgg19",

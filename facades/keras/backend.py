@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkiln.keras._layer import names_used
+from graphkiln.keras._core.layer import names_used
 
 __all__ = ["backend", "clear_session", "epsilon", "floatx", "image_data_format"]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphkiln._spec import element_type
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._configured import Configured
-from graphkiln.keras._lookup import object_or_absent
+from graphkiln.keras._core.configured import Configured
+from graphkiln.keras._core.lookup import object_or_absent
 
 __all__ = [
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer", "LecunNormal",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from graphkiln.keras._configured import snake_case
+from graphkiln.keras._core.configured import snake_case
 from graphkiln.keras._training import loss_functions
 from graphkiln.keras._training.calls import own_arguments
 from graphkiln.keras._training.loss import Loss, Wrapping, function_or_object, same_rank

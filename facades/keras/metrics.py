@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphkiln import ops
-from graphkiln.keras._configured import snake_case
+from graphkiln.keras._core.configured import snake_case
 from graphkiln.keras._training import loss_functions
 from graphkiln.keras._training.calls import compiled, own_arguments
 from graphkiln.keras._training.confusion import (

@@ -13,9 +13,9 @@ import numpy as _np
 
 from graphkiln import ops as _ops
 from graphkiln._tracing.operands.common import extents as _extents
-from graphkiln.keras._configured import as_config as _as_config
+from graphkiln.keras._core.configured import as_config as _as_config
+from graphkiln.keras._core.symbolic import KerasTensor as _KerasTensor
 from graphkiln.keras._operations.keras3 import FUNCTIONS as _FUNCTIONS
-from graphkiln.keras._symbolic import KerasTensor as _KerasTensor
 
 
 def _family(name: str) -> _types.SimpleNamespace:

@@ -11,15 +11,15 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._configured import is_builtin
-from graphkiln.keras._lookup import custom, object_or_absent
-from graphkiln.keras._modules import add_module
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.configured import is_builtin
+from graphkiln.keras._core.lookup import custom, object_or_absent
+from graphkiln.keras._core.modules import add_module
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.weight import fill
 from graphkiln.keras._training.calls import compiled
 from graphkiln.keras._training.lookups import by_lookup, values_of, with_values
 from graphkiln.keras._training.optimizer import KEEPS_LEGACY, Optimizer, state_of
 from graphkiln.keras._training.schedules import LearningRateSchedule
-from graphkiln.keras._weight import fill
 
 __all__ = [
     "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lion", "LossScaleOptimizer", "Nadam", "Optimizer",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from graphkiln import ops
-from graphkiln.keras._configured import Configured
-from graphkiln.keras._lookup import object_or_absent
+from graphkiln.keras._core.configured import Configured
+from graphkiln.keras._core.lookup import object_or_absent
 
 __all__ = ["L1", "L1L2", "L2", "OrthogonalRegularizer", "Regularizer", "get", "l1", "l1_l2", "l2"]
 

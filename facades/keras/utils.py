@@ -13,7 +13,7 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._lookup import get_custom_objects, register_keras_serializable
+from graphkiln.keras._core.lookup import get_custom_objects, register_keras_serializable
 
 __all__ = [
     "CustomObjectScope", "Sequence", "custom_object_scope", "get_custom_objects", "img_to_array", "load_img",

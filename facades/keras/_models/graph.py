@@ -8,10 +8,10 @@ from typing import Any
 
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir import limits
-from graphkiln.keras._scopes import calling
-from graphkiln.keras._structures import each, flat
-from graphkiln.keras._symbolic import KerasTensor, Node
-from graphkiln.keras._weighted import distinct
+from graphkiln.keras._core.scopes import calling
+from graphkiln.keras._core.structures import each, flat
+from graphkiln.keras._core.symbolic import KerasTensor, Node
+from graphkiln.keras._core.weighted import distinct
 
 
 class Graph:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._configured import as_config
-from graphkiln.keras._layer import layer_of
-from graphkiln.keras._lookup import all_or_missing
+from graphkiln.keras._core.configured import as_config
+from graphkiln.keras._core.layer import layer_of
+from graphkiln.keras._core.lookup import all_or_missing
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.structures import each, flat, only
+from graphkiln.keras._core.symbolic import KerasTensor, Node, replaced
 from graphkiln.keras._models.graph import Graph
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._structures import each, flat, only
-from graphkiln.keras._symbolic import KerasTensor, Node, replaced
 from graphkiln.keras.layers._inputs import InputLayer
 from graphkiln.keras.layers._lambdas import AddLoss
 

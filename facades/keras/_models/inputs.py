@@ -15,10 +15,10 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.operand import is_traced
 from graphkiln._tracing.scopes import state
 from graphkiln.ir.types import STRING
-from graphkiln.keras._masks import mask_of, with_mask
+from graphkiln.keras._core.masks import mask_of, with_mask
+from graphkiln.keras._core.structures import each, flat, like
+from graphkiln.keras._core.symbolic import KerasTensor
 from graphkiln.keras._models.graph import names_of
-from graphkiln.keras._structures import each, flat, like
-from graphkiln.keras._symbolic import KerasTensor
 
 
 def as_values(given: Any) -> Any:

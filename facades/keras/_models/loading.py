@@ -12,12 +12,12 @@ from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.frontend.keras.reading import KerasFile
 from graphkiln.ir import limits
 from graphkiln.ir.errors import OpError
-from graphkiln.keras._configured import from_plain
-from graphkiln.keras._layer import layer_of
+from graphkiln.keras._core.configured import from_plain
+from graphkiln.keras._core.layer import layer_of
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.weight import has_value
 from graphkiln.keras._models.network import Network
 from graphkiln.keras._models.stored_weights import restore
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._weight import has_value
 
 
 def model_of(

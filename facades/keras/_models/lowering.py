@@ -19,12 +19,12 @@ from graphkiln.frontend.ports import SPARSE_PARTS, Port, find_port, given_shape,
 from graphkiln.frontend.selection import LoadedModel, Selection
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.types import TensorType
+from graphkiln.keras._core.scopes import calling
+from graphkiln.keras._core.structures import flat
+from graphkiln.keras._core.symbolic import KerasTensor
 from graphkiln.keras._models.graph import Graph, names_of
 from graphkiln.keras._models.loading import model_of
 from graphkiln.keras._models.network import Network
-from graphkiln.keras._scopes import calling
-from graphkiln.keras._structures import flat
-from graphkiln.keras._symbolic import KerasTensor
 
 
 def load(file: KerasFile, selection: Selection) -> LoadedModel:

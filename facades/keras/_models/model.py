@@ -13,13 +13,13 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.export import check_replacing
 from graphkiln.frontend.keras import reading as files
 from graphkiln.frontend.keras.stored import KERAS_VERSION
-from graphkiln.keras._configured import as_config, is_builtin
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._lookup import Absent
+from graphkiln.keras._core.configured import as_config, is_builtin
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.lookup import Absent
+from graphkiln.keras._core.structures import shapes_of
 from graphkiln.keras._models import saving, stored_weights
 from graphkiln.keras._models.loading import model_of
 from graphkiln.keras._models.summary import summary_of
-from graphkiln.keras._structures import shapes_of
 from graphkiln.keras._training import exporting
 from graphkiln.keras._training.resuming import Resumable
 from graphkiln.keras.layers._lambdas import Lambda

@@ -8,14 +8,14 @@ from typing import Any, Self
 from graphkiln._spec import TensorSpec
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.scopes import state
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._masks import with_masks
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.masks import with_masks
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.structures import each, flat, like, only
+from graphkiln.keras._core.symbolic import KerasTensor, Node, keras_tensors_in
 from graphkiln.keras._models.graph import Graph, names_of
 from graphkiln.keras._models.graph_config import config_of_graph, graph_from_config
 from graphkiln.keras._models.inputs import as_inputs, as_values
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._structures import each, flat, like, only
-from graphkiln.keras._symbolic import KerasTensor, Node, keras_tensors_in
 from graphkiln.keras.layers._inputs import InputLayer
 from graphkiln.keras.layers._lambdas import AddLoss
 

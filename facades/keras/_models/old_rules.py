@@ -9,8 +9,8 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.trace import Trace
 from graphkiln.ir.attributes import FunctionRef
 from graphkiln.ir.core import Function, Value
-from graphkiln.keras._scopes import calling
-from graphkiln.keras._structures import flat
+from graphkiln.keras._core.scopes import calling
+from graphkiln.keras._core.structures import flat
 
 
 def forget_needless_rules(model: Any) -> None:

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
-from graphkiln.keras._configured import snake_case
+from graphkiln.keras._core.configured import snake_case
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.weighted import Weighted
 from graphkiln.keras._models.network import Network
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._weighted import Weighted
 
 _OF_TRAINING = ("optimizer", "metrics", "compiled_")
 

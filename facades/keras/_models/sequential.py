@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from graphkiln._spec import TensorSpec
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._layer import Layer, layer_of
-from graphkiln.keras._lookup import all_or_missing
-from graphkiln.keras._masks import with_masks
+from graphkiln.keras._core.layer import Layer, layer_of
+from graphkiln.keras._core.lookup import all_or_missing
+from graphkiln.keras._core.masks import with_masks
+from graphkiln.keras._core.symbolic import KerasTensor
 from graphkiln.keras._models.graph import Graph
 from graphkiln.keras._models.model import Model
-from graphkiln.keras._symbolic import KerasTensor
 from graphkiln.keras.layers._inputs import InputLayer
 
 

@@ -13,9 +13,9 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln.frontend.keras.stored import StoredWeights, plain_path
 from graphkiln.ir.attributes import Array
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.weighted import distinct
 from graphkiln.keras._models.paths import every_path, paths_in
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._weighted import distinct
 
 
 def restore(model: Any, stored: StoredWeights, *, by_name: bool = False, skips: bool = False) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from graphkiln.keras._core.structures import each, flat
+from graphkiln.keras._core.weighted import distinct
 from graphkiln.keras._models.network import Network
-from graphkiln.keras._structures import each, flat
-from graphkiln.keras._weighted import distinct
 
 
 def summary_of(model: Network, expands: bool) -> str:

@@ -12,9 +12,9 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import axis_in, extents, rank_of
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.keras._core.policy import is_float
 from graphkiln.keras._operations.promotion import binary, converted, floating, numeric, promoted, summable, truth, unary
 from graphkiln.keras._operations.table import define
-from graphkiln.keras._policy import is_float
 
 
 def _of_floats(function: Callable[[Any], Any], otherwise: Callable[[Any], Any]) -> Callable[..., Any]:

@@ -11,10 +11,10 @@ from graphkiln import ops
 from graphkiln._spec import element_type
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import axis_in, extents, moved, rank_of
+from graphkiln.keras._core.policy import is_float
 from graphkiln.keras._operations.arithmetic import along, largest
 from graphkiln.keras._operations.promotion import converted, promoted, unary
 from graphkiln.keras._operations.table import define
-from graphkiln.keras._policy import is_float
 
 
 def listed(item: Any) -> list[Any]:

@@ -11,11 +11,11 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.keras._core.policy import is_float
 from graphkiln.keras._operations.arranging import listed, saturate_cast
 from graphkiln.keras._operations.networks import channels_last
 from graphkiln.keras._operations.promotion import floating
 from graphkiln.keras._operations.table import define
-from graphkiln.keras._policy import is_float
 
 _INTERPOLATIONS = ("bilinear", "nearest", "bicubic", "area")
 _NEED_A_KERNEL = ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")

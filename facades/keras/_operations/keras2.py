@@ -14,12 +14,12 @@ from graphkiln._tracing.dispatch import apply_all
 from graphkiln._tracing.errors import misuse
 from graphkiln.dialects.tf.assembly import required_signature
 from graphkiln.frontend.tensorflow.attributes import read_attributes
-from graphkiln.keras._lookup import custom, missing
+from graphkiln.keras._core.lookup import custom, missing
+from graphkiln.keras._core.structures import flat, is_composite, only
+from graphkiln.keras._core.symbolic import KerasTensor, Node, keras_tensors_in
 from graphkiln.keras._operations import tensorflow_functions as tf
 from graphkiln.keras._operations.keras3 import FUNCTIONS
 from graphkiln.keras._operations.table import FunctionNode
-from graphkiln.keras._structures import flat, is_composite, only
-from graphkiln.keras._symbolic import KerasTensor, Node, keras_tensors_in
 
 _ON_ELEMENTS = {
     "Abs": "absolute", "Add": "add", "AddV2": "add", "Cos": "cos", "Equal": "equal", "Erf": "erf", "Exp": "exp",

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphkiln.keras._configured import from_plain
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._lookup import custom, missing
+from graphkiln.keras._core.configured import from_plain
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.lookup import custom, missing
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.symbolic import KerasTensor
 from graphkiln.keras._operations import images, networks  # noqa: F401  # they fill the table
 from graphkiln.keras._operations.table import DEFINITIONS, Definition, Operation
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._symbolic import KerasTensor
 
 _NAMES = {
     "BatchNorm": "batch_normalization", "LayerNorm": "layer_normalization", "RMSNorm": "rms_normalization",

@@ -13,7 +13,7 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import axis_in, extents, moved, rank_of
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras import activations
-from graphkiln.keras._configured import snake_case
+from graphkiln.keras._core.configured import snake_case
 from graphkiln.keras._operations.arithmetic import largest, vector_norm
 from graphkiln.keras._operations.arranging import listed
 from graphkiln.keras._operations.promotion import converted, floating, promoted, unary

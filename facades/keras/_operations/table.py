@@ -13,10 +13,10 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function
 from graphkiln._tracing.scopes import state
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._configured import as_config, snake_case
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._structures import flat, is_composite
-from graphkiln.keras._symbolic import keras_tensors_in
+from graphkiln.keras._core.configured import as_config, snake_case
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.structures import flat, is_composite
+from graphkiln.keras._core.symbolic import keras_tensors_in
 
 _Parameter = inspect.Parameter
 

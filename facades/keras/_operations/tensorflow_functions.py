@@ -18,10 +18,10 @@ from graphkiln._tracing.dispatch import apply
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import alike, extents
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras import _ragged
+from graphkiln.keras._core import ragged
+from graphkiln.keras._core.structures import flat, is_composite
 from graphkiln.keras._operations.arranging import saturate_cast
 from graphkiln.keras._operations.images import check_interpolation
-from graphkiln.keras._structures import flat, is_composite
 
 _AT_THE_TOP = """
     argsort bitcast boolean_mask broadcast_dynamic_shape broadcast_to cast clip_by_norm clip_by_value concat
@@ -130,8 +130,8 @@ FUNCTIONS |= {
 del FUNCTIONS["signal.inverse_stft_window_fn"]
 
 _OF_COMPOSITES: dict[str, Callable[..., Any]] = {
-    "sparse.to_dense": lambda sp_input, default_value=None: _ragged.to_dense(sp_input, default_value),
-    "sparse.from_dense": lambda tensor: _ragged.to_sparse(tensor),
+    "sparse.to_dense": lambda sp_input, default_value=None: ragged.to_dense(sp_input, default_value),
+    "sparse.from_dense": lambda tensor: ragged.to_sparse(tensor),
 }
 FUNCTIONS |= _OF_COMPOSITES
 _ELEMENTWISE = """
@@ -174,7 +174,7 @@ def bound(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """With the arguments that Keras 2 has saved."""
     if args and is_composite(args[0]) and function in _ON_EACH_VALUE:
-        return _ragged.on_values(lambda x: call(function, [x, *args[1:]], kwargs), args[0])
+        return ragged.on_values(lambda x: call(function, [x, *args[1:]], kwargs), args[0])
     if function not in _WITH_COMPOSITES and any(map(is_composite, flat([list(args), dict(kwargs)]))):
         raise UnimplementedError(
             "this function takes only dense tensors here, but the model gives it a sparse or ragged one"
@@ -185,32 +185,32 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 
 def _with_values(x: Any, new_values: Any) -> Any:
     is_ragged = isinstance(x, RaggedTensor)
-    return RaggedTensor(new_values, x.row_splits) if is_ragged else _ragged.on_values(lambda _: new_values, x)
+    return RaggedTensor(new_values, x.row_splits) if is_ragged else ragged.on_values(lambda _: new_values, x)
 
 
 def _from_row_ids(values: Any, value_rowids: Any, nrows: Any = None) -> Any:
     ids = ops.cast(value_rowids, np.int64)
     count = ops.maximum(ops.reduce_max(ids), -1) + 1 if nrows is None else nrows
-    return _ragged.from_row_lengths(values, ops.unsorted_segment_sum(ops.ones_like(ids), ids, count))
+    return ragged.from_row_lengths(values, ops.unsorted_segment_sum(ops.ones_like(ids), ids, count))
 
 
 PROPERTIES = ("values", "flat_values", "row_splits", "nested_row_splits", "indices", "dense_shape")
 METHODS: dict[str, Callable[..., Any]] = {
-    "to_tensor": _ragged.to_dense,
-    "to_sparse": _ragged.to_sparse,
-    "row_lengths": _ragged.row_lengths,
-    "value_rowids": _ragged.row_ids,
-    "nrows": _ragged.row_count,
+    "to_tensor": ragged.to_dense,
+    "to_sparse": ragged.to_sparse,
+    "row_lengths": ragged.row_lengths,
+    "value_rowids": ragged.row_ids,
+    "nrows": ragged.row_count,
     "row_starts": lambda x: x.row_splits[:-1],
     "row_limits": lambda x: x.row_splits[1:],
     "with_values": _with_values,
-    "with_flat_values": lambda x, new_values: _ragged.on_values(lambda _: new_values, x),
+    "with_flat_values": lambda x, new_values: ragged.on_values(lambda _: new_values, x),
 }
 CLASS_METHODS: dict[str, Callable[..., Any]] = {
     "RaggedTensor.from_row_splits": lambda values, row_splits: RaggedTensor(values, row_splits),
-    "RaggedTensor.from_row_lengths": _ragged.from_row_lengths,
+    "RaggedTensor.from_row_lengths": ragged.from_row_lengths,
     "RaggedTensor.from_value_rowids": _from_row_ids,
-    "RaggedTensor.from_tensor": _ragged.from_dense,
+    "RaggedTensor.from_tensor": ragged.from_dense,
 }
 _WITH_COMPOSITES = {*_OF_COMPOSITES.values(), *METHODS.values(), *CLASS_METHODS.values()}
 

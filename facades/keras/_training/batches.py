@@ -12,8 +12,8 @@ from graphkiln._spec import TensorSpec
 from graphkiln._tracing.composite_specs import spec_of_value
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._structures import each, flat, is_composite
-from graphkiln.keras._symbolic import KerasTensor
+from graphkiln.keras._core.structures import each, flat, is_composite
+from graphkiln.keras._core.symbolic import KerasTensor
 
 
 def is_in_batches(data: Any) -> bool:

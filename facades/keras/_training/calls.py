@@ -11,7 +11,7 @@ from typing import Any
 from graphkiln._tracing.eager_tensor import eager_tensors
 from graphkiln._tracing.function import Function
 from graphkiln._tracing.scopes import state
-from graphkiln.keras._masks import masks_of, with_masks
+from graphkiln.keras._core.masks import masks_of, with_masks
 from graphkiln.keras._models.inputs import as_values
 
 _DATA = ("y_true", "y_pred", "sample_weight", "values", "step")

@@ -14,11 +14,11 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.export import Call, MetaGraph, Signature, export_graphs
 from graphkiln._tracing.function import Function
 from graphkiln.ir.errors import OpError, UnimplementedError
-from graphkiln.keras._masks import mask_of, with_mask
+from graphkiln.keras._core.masks import mask_of, with_mask
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.scopes import calling
+from graphkiln.keras._core.structures import flat, is_composite, like, only
 from graphkiln.keras._models.graph import names_of
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._scopes import calling
-from graphkiln.keras._structures import flat, is_composite, like, only
 from graphkiln.keras._training.objective import Tracked, takes_labels
 from graphkiln.keras._training.trainer import Trainer
 

@@ -9,11 +9,11 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.trace import Tensor
 from graphkiln.dialects.tf.kinds import op_type_of
-from graphkiln.keras._configured import Configured, as_config, is_builtin, snake_case
-from graphkiln.keras._lookup import custom, object_or_absent
-from graphkiln.keras._masks import mask_of
-from graphkiln.keras._policy import is_float, policy_of
-from graphkiln.keras._structures import each
+from graphkiln.keras._core.configured import Configured, as_config, is_builtin, snake_case
+from graphkiln.keras._core.lookup import custom, object_or_absent
+from graphkiln.keras._core.masks import mask_of
+from graphkiln.keras._core.policy import is_float, policy_of
+from graphkiln.keras._core.structures import each
 from graphkiln.keras._training.calls import compiled
 
 EPSILON = 1e-7

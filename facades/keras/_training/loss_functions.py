@@ -8,7 +8,7 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._spec import shapes_fit
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._masks import with_mask
+from graphkiln.keras._core.masks import with_mask
 from graphkiln.keras._training.calls import compiled
 from graphkiln.keras._training.loss import EPSILON, as_floats, logits_of
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from graphkiln import ops
 from graphkiln.keras import initializers
-from graphkiln.keras._configured import Configured, snake_case
-from graphkiln.keras._masks import mask_of
-from graphkiln.keras._policy import policy_of
+from graphkiln.keras._core.configured import Configured, snake_case
+from graphkiln.keras._core.masks import mask_of
+from graphkiln.keras._core.policy import policy_of
+from graphkiln.keras._core.weight import Weight, fill
 from graphkiln.keras._training.calls import compiled
 from graphkiln.keras._training.loss import masked, same_rank
-from graphkiln.keras._weight import Weight, fill
 
 
 class Metric(Configured, module="keras.metrics", listed=False):

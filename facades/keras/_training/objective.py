@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln.keras import losses, metrics
-from graphkiln.keras._configured import as_config
-from graphkiln.keras._lookup import Absent
-from graphkiln.keras._structures import flat, only
+from graphkiln.keras._core.configured import as_config
+from graphkiln.keras._core.lookup import Absent
+from graphkiln.keras._core.structures import flat, only
 
 _BY_SHAPES = {"accuracy": "accuracy", "acc": "accuracy", "crossentropy": "crossentropy", "ce": "crossentropy"}
 

@@ -12,13 +12,13 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._configured import Configured, as_config, snake_case
-from graphkiln.keras._lookup import object_of
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.configured import Configured, as_config, snake_case
+from graphkiln.keras._core.lookup import object_of
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.weight import Weight, fill
 from graphkiln.keras._training.calls import compiled
 from graphkiln.keras._training.lookups import summed, values_of, with_values
 from graphkiln.keras._training.schedules import LearningRateSchedule
-from graphkiln.keras._weight import Weight, fill
 
 KEEPS_LEGACY = "legacy"
 """A key beside a saved optimizer's config, which Keras 3 passes over."""

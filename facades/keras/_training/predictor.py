@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._compiled import Compiled
+from graphkiln.keras._core.compiled import Compiled
+from graphkiln.keras._core.structures import flat, like
 from graphkiln.keras._models.network import Network
-from graphkiln.keras._structures import flat, like
 from graphkiln.keras._training.batches import batches_of, is_in_batches, joined, specs_of
 
 

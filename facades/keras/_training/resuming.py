@@ -8,8 +8,8 @@ from typing import Any
 
 from graphkiln.frontend.keras.stored import StoredWeights
 from graphkiln.ir.errors import OpError
-from graphkiln.keras._configured import as_config, from_plain
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.configured import as_config, from_plain
+from graphkiln.keras._core.scopes import reading
 from graphkiln.keras._training.fitter import Fitter
 from graphkiln.keras._training.trainer import Trainer
 from graphkiln.keras.optimizers import LossScaleOptimizer, Optimizer

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._configured import Configured
+from graphkiln.keras._core.configured import Configured
 from graphkiln.keras._training.calls import compiled
 
 

@@ -14,8 +14,8 @@ from graphkiln._tracing import nest
 from graphkiln._tracing.composite_specs import RaggedTensorSpec, SparseTensorSpec, spec_of_value
 from graphkiln._tracing.function import Function
 from graphkiln._tracing.running.resources import VARIABLES
-from graphkiln.keras._compiled import Edits
-from graphkiln.keras._scopes import calling
+from graphkiln.keras._core.compiled import Edits
+from graphkiln.keras._core.scopes import calling
 
 
 class Steps:

@@ -12,10 +12,10 @@ from graphkiln import ops
 from graphkiln._tracing.composite_specs import spec_of_value
 from graphkiln._tracing.errors import misuse
 from graphkiln.keras import optimizers
-from graphkiln.keras._compiled import Edits
-from graphkiln.keras._lookup import Absent
+from graphkiln.keras._core.compiled import Edits
+from graphkiln.keras._core.lookup import Absent
+from graphkiln.keras._core.structures import each, flat
 from graphkiln.keras._models.inputs import as_values
-from graphkiln.keras._structures import each, flat
 from graphkiln.keras._training.batches import count_of, unpacked, weights_of_classes
 from graphkiln.keras._training.lookups import gradients_of
 from graphkiln.keras._training.metric import Metric

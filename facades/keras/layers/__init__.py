@@ -1,9 +1,9 @@
 """Keras's built-in layers."""
 
 # ruff: noqa: F401
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._layer import layer_of as deserialize
-from graphkiln.keras._modules import add_module as _add_module
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.layer import layer_of as deserialize
+from graphkiln.keras._core.modules import add_module as _add_module
 from graphkiln.keras._operations.keras2 import TensorFlowOpLayer
 from graphkiln.keras.layers import _applications
 from graphkiln.keras.layers._activations import (
@@ -19,40 +19,6 @@ from graphkiln.keras.layers._activations import (
     ThresholdedReLU,
 )
 from graphkiln.keras.layers._attention import AdditiveAttention, Attention, GroupedQueryAttention, MultiHeadAttention
-from graphkiln.keras.layers._audio import MelSpectrogram, STFTSpectrogram
-from graphkiln.keras.layers._augmentation import (
-    AugMix,
-    CutMix,
-    Equalization,
-    MixUp,
-    Mosaic,
-    RandAugment,
-    RandomBrightness,
-    RandomColorDegeneration,
-    RandomColorJitter,
-    RandomContrast,
-    RandomCrop,
-    RandomElasticTransform,
-    RandomErasing,
-    RandomFlip,
-    RandomGaussianBlur,
-    RandomGrayscale,
-    RandomHeight,
-    RandomHue,
-    RandomInvert,
-    RandomPerspective,
-    RandomPosterization,
-    RandomRotation,
-    RandomSaturation,
-    RandomSharpness,
-    RandomShear,
-    RandomTranslation,
-    RandomWidth,
-    RandomZoom,
-    Solarization,
-)
-from graphkiln.keras.layers._categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
-from graphkiln.keras.layers._cells import AbstractRNNCell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from graphkiln.keras.layers._convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -73,11 +39,9 @@ from graphkiln.keras.layers._dense import (
     ReversibleEmbedding,
     TernaryDense,
 )
-from graphkiln.keras.layers._images import AutoContrast, CenterCrop, Resizing
 from graphkiln.keras.layers._inputs import Input, InputLayer
 from graphkiln.keras.layers._lambdas import Lambda
 from graphkiln.keras.layers._locally_connected import LocallyConnected1D, LocallyConnected2D
-from graphkiln.keras.layers._lookups import IntegerLookup, StringLookup
 from graphkiln.keras.layers._merging import (
     Add,
     Average,
@@ -113,7 +77,6 @@ from graphkiln.keras.layers._normalization import (
     SyncBatchNormalization,
     UnitNormalization,
 )
-from graphkiln.keras.layers._pipeline import Pipeline
 from graphkiln.keras.layers._pooling import (
     AdaptiveAveragePooling1D,
     AdaptiveAveragePooling2D,
@@ -134,7 +97,44 @@ from graphkiln.keras.layers._pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
-from graphkiln.keras.layers._recurrent import GRU, LSTM, RNN, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, SimpleRNN
+from graphkiln.keras.layers._preprocessing.audio import MelSpectrogram, STFTSpectrogram
+from graphkiln.keras.layers._preprocessing.augmentation import (
+    AugMix,
+    CutMix,
+    Equalization,
+    MixUp,
+    Mosaic,
+    RandAugment,
+    RandomBrightness,
+    RandomColorDegeneration,
+    RandomColorJitter,
+    RandomContrast,
+    RandomCrop,
+    RandomElasticTransform,
+    RandomErasing,
+    RandomFlip,
+    RandomGaussianBlur,
+    RandomGrayscale,
+    RandomHeight,
+    RandomHue,
+    RandomInvert,
+    RandomPerspective,
+    RandomPosterization,
+    RandomRotation,
+    RandomSaturation,
+    RandomSharpness,
+    RandomShear,
+    RandomTranslation,
+    RandomWidth,
+    RandomZoom,
+    Solarization,
+)
+from graphkiln.keras.layers._preprocessing.categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
+from graphkiln.keras.layers._preprocessing.images import AutoContrast, CenterCrop, Resizing
+from graphkiln.keras.layers._preprocessing.lookups import IntegerLookup, StringLookup
+from graphkiln.keras.layers._preprocessing.pipeline import Pipeline
+from graphkiln.keras.layers._preprocessing.scaling import Normalization, Rescaling
+from graphkiln.keras.layers._preprocessing.text import TextVectorization
 from graphkiln.keras.layers._reshaping import (
     Cropping1D,
     Cropping2D,
@@ -150,8 +150,8 @@ from graphkiln.keras.layers._reshaping import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
-from graphkiln.keras.layers._scaling import Normalization, Rescaling
-from graphkiln.keras.layers._text import TextVectorization
+from graphkiln.keras.layers._sequences.cells import AbstractRNNCell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
+from graphkiln.keras.layers._sequences.recurrent import GRU, LSTM, RNN, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, SimpleRNN
 from graphkiln.keras.layers._wrappers import Bidirectional, SpectralNormalization, TimeDistributed, Wrapper
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D

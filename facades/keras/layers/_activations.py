@@ -6,9 +6,9 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln.keras import activations, regularizers
-from graphkiln.keras._masks import with_mask
-from graphkiln.keras._ragged import on_values
-from graphkiln.keras._structures import each
+from graphkiln.keras._core.masks import with_mask
+from graphkiln.keras._core.ragged import on_values
+from graphkiln.keras._core.structures import each
 from graphkiln.keras.layers._base import Builtin, as_mask, listed
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from graphkiln import ops
 from graphkiln.keras import initializers
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._lookup import missing
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.lookup import missing
 
 
 class _OfApplications(Layer):

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import axis_in, extents, moved, rank_of
-from graphkiln.keras._configured import as_config
-from graphkiln.keras._masks import mask_of, with_mask
+from graphkiln.keras._core.configured import as_config
+from graphkiln.keras._core.masks import mask_of, with_mask
 from graphkiln.keras.layers._activations import ZEROES_MASKED_ROWS, masked_scores
 from graphkiln.keras.layers._base import Builtin, as_mask, listed
 from graphkiln.keras.layers._dense import EinsumDense, WithKernel

@@ -12,9 +12,9 @@ from graphkiln import ops
 from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._masks import with_mask
-from graphkiln.keras._scopes import calling, is_before, reading
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.masks import with_mask
+from graphkiln.keras._core.scopes import calling, is_before, reading
 
 _COUNTS = frozenset({
     "units", "filters", "input_dim", "output_dim", "depth_multiplier", "num_heads", "key_dim", "value_dim", "head_dim",

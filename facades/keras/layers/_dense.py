@@ -11,9 +11,9 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._composites import RaggedTensor, SparseTensor
 from graphkiln.keras import initializers
-from graphkiln.keras._masks import with_mask
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._ragged import on_values
+from graphkiln.keras._core.masks import with_mask
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.ragged import on_values
 from graphkiln.keras.layers._base import Builtin, listed
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from graphkiln._spec import TensorSpec, TypeSpec
 from graphkiln._tracing.composite_specs import RaggedTensorSpec, SparseTensorSpec, spec_of_value
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._symbolic import KerasTensor, Node
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.symbolic import KerasTensor, Node
 
 
 class InputLayer(Layer):

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from graphkiln.keras import activations
-from graphkiln.keras._layer import Layer
-from graphkiln.keras._lookup import custom, is_of_keras, missing
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.lookup import custom, is_of_keras, missing
 from graphkiln.keras._operations.keras3 import FUNCTIONS
 from graphkiln.keras._operations.table import Definition
 from graphkiln.keras._operations.tensorflow_functions import function_in

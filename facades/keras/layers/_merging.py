@@ -9,9 +9,9 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import axis_in, extents, rank_of
-from graphkiln.keras._masks import mask_of
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._weighted import distinct
+from graphkiln.keras._core.masks import mask_of
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.weighted import distinct
 from graphkiln.keras.layers._base import Builtin, as_mask, listed, with_axes_of
 
 _SKIPS_MASKED = (3, 4)

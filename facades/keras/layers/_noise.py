@@ -7,7 +7,7 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents
-from graphkiln.keras._ragged import on_values
+from graphkiln.keras._core.ragged import on_values
 from graphkiln.keras.layers._base import Builtin, Spatial
 
 _SELU_FLOOR = -1.7580993408473766

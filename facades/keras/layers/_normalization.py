@@ -8,8 +8,8 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import axis_in, extents, rank_of
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._structures import only
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.structures import only
 from graphkiln.keras.layers._base import Builtin, as_mask, listed, with_axes_of
 
 

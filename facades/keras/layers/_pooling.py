@@ -9,7 +9,7 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.operands.common import extents
-from graphkiln.keras._masks import mask_of
+from graphkiln.keras._core.masks import mask_of
 from graphkiln.keras.layers._base import Spatial, as_mask, padded
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents, moved, rank_of
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._structures import only
+from graphkiln.keras._core.structures import only
 from graphkiln.keras.layers._base import Builtin, Spatial, listed
 
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")

@@ -10,13 +10,13 @@ from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.frontend.keras.custom_objects import custom_object_scope
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._configured import from_plain, is_builtin
-from graphkiln.keras._layer import Layer, layer_of
-from graphkiln.keras._masks import mask_of, with_mask
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras._structures import each, flat
+from graphkiln.keras._core.configured import from_plain, is_builtin
+from graphkiln.keras._core.layer import Layer, layer_of
+from graphkiln.keras._core.masks import mask_of, with_mask
+from graphkiln.keras._core.scopes import calling, reading
+from graphkiln.keras._core.structures import each, flat
 from graphkiln.keras.layers._base import Builtin, listed
-from graphkiln.keras.layers._recurrent import OverSteps
+from graphkiln.keras.layers._sequences.recurrent import OverSteps
 
 
 class Wrapper(Builtin):

@@ -11,7 +11,7 @@ import graphkiln as gk
 from graphkiln import keras
 from graphkiln.ir.errors import OpError
 from graphkiln.keras import layers
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.scopes import reading
 
 RAMP = np.arange(1, 7, dtype=np.float32).reshape(1, 6, 1)
 ONES = {"kernel_initializer": "ones"}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln.keras._configured import as_config
+from graphkiln.keras._core.configured import as_config
 from support.keras_oracle import real_keras, saved
 
 pytestmark = pytest.mark.oracle

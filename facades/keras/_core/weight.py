@@ -14,8 +14,8 @@ from graphkiln._tracing.running.resources import VARIABLES
 from graphkiln._tracing.scopes import state
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._compiled import Edits
-from graphkiln.keras._scopes import calling
+from graphkiln.keras._core.compiled import Edits
+from graphkiln.keras._core.scopes import calling
 
 
 class Weight(Variable):

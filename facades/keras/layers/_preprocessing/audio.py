@@ -13,7 +13,7 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._layer import Layer
+from graphkiln.keras._core.layer import Layer
 from graphkiln.keras._operations.arithmetic import stft
 from graphkiln.keras._operations.networks import EPSILON
 

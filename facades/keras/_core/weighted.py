@@ -13,11 +13,11 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir.attributes import Array
 from graphkiln.keras import constraints, initializers, regularizers
-from graphkiln.keras._compiled import Edits
-from graphkiln.keras._configured import Configured, is_builtin
-from graphkiln.keras._policy import Policy, is_float, policy_of
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras._weight import Weight, fill
+from graphkiln.keras._core.compiled import Edits
+from graphkiln.keras._core.configured import Configured, is_builtin
+from graphkiln.keras._core.policy import Policy, is_float, policy_of
+from graphkiln.keras._core.scopes import calling, reading
+from graphkiln.keras._core.weight import Weight, fill
 
 _ROLES = {"initializer": initializers, "regularizer": regularizers, "constraint": constraints}
 _BOOKKEEPING = frozenset({"_own_weights", "_nodes", "_given", "_built_for", "_losses", "_first_weights", "_states"})

@@ -15,8 +15,8 @@ from graphkiln._tracing.operands.operators import Overloaded
 from graphkiln._tracing.scopes import current_trace
 from graphkiln._tracing.trace import Trace
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._masks import mask_of, with_mask
-from graphkiln.keras._scopes import calling
+from graphkiln.keras._core.masks import mask_of, with_mask
+from graphkiln.keras._core.scopes import calling
 
 _LONGEST_SHAPE = 8
 

@@ -13,10 +13,10 @@ from graphkiln._spec import Shape
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents, rank_of
 from graphkiln.ir.attributes import Array
-from graphkiln.keras._layer import Layer, layer_of
-from graphkiln.keras._lookup import all_or_missing
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._structures import only
+from graphkiln.keras._core.layer import Layer, layer_of
+from graphkiln.keras._core.lookup import all_or_missing
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.structures import only
 from graphkiln.keras.layers._base import Builtin, listed
 from graphkiln.keras.layers._convolution import Windowed
 from graphkiln.keras.layers._dense import WithKernel

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphkiln._tracing.errors import misuse
-from graphkiln.keras._layer import Layer, layer_of
-from graphkiln.keras._lookup import all_or_missing
+from graphkiln.keras._core.layer import Layer, layer_of
+from graphkiln.keras._core.lookup import all_or_missing
 
 
 class Pipeline(Layer):

@@ -11,12 +11,12 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir.attributes import Array
-from graphkiln.keras import _ragged
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras._structures import is_composite
-from graphkiln.keras.layers._encoding import Encoding
-from graphkiln.keras.layers._scaling import batches_to_adapt
+from graphkiln.keras._core import ragged
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.scopes import calling, reading
+from graphkiln.keras._core.structures import is_composite
+from graphkiln.keras.layers._preprocessing.encoding import Encoding
+from graphkiln.keras.layers._preprocessing.scaling import batches_to_adapt
 
 _KEY_OF_CROSSES = 0xDECAFCAFFE
 """TensorFlow's default in `tf.sparse.cross_hashed`."""
@@ -37,7 +37,7 @@ class CategoryEncoding(Encoding):
         if count_weights is not None and self.output_mode != "count":
             raise misuse("count_weights needs the output_mode 'count'")
         if self._is_keras2:
-            values = ops.cast(_ragged.values_of(ids), np.int64)
+            values = ops.cast(ragged.values_of(ids), np.int64)
             words = f"Input values must be in the range 0 <= values < num_tokens with num_tokens={self.num_tokens}"
             ops.Assert(ops.reduce_all((values >= 0) & (values < self.num_tokens)), [words])
         return self._encoded(ids, self.num_tokens, self.compute_dtype if self._is_keras2 else self.dtype, count_weights)
@@ -78,7 +78,7 @@ class Discretization(Encoding):
         dtype = self.compute_dtype
         if self.output_mode == "int" and (not self._is_keras2 or is_float(dtype)):
             dtype = "int64" if self._is_keras2 else "int32"
-        return self._encoded(_ragged.on_values(bins, x), depth, dtype)
+        return self._encoded(ragged.on_values(bins, x), depth, dtype)
 
     def _input_dtype(self) -> str:
         return "float32"
@@ -165,7 +165,7 @@ class Hashing(_Hashes):
             return ops.where(ops.equal(values, self.mask_value), 0, hashed(values, self.num_bins - 1, self.salt) + 1)
 
         dtype = self.compute_dtype if self._is_keras2 else self.dtype
-        return self._encoded(_ragged.on_values(bins, x), self.num_bins, dtype)
+        return self._encoded(ragged.on_values(bins, x), self.num_bins, dtype)
 
 
 class HashedCrossing(_Hashes):

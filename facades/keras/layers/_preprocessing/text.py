@@ -14,13 +14,13 @@ from graphkiln._composites import RaggedTensor
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.function import Function
 from graphkiln._tracing.operands.common import extents
-from graphkiln.keras import _ragged
-from graphkiln.keras._lookup import all_or_missing, function_of
+from graphkiln.keras._core import ragged
+from graphkiln.keras._core.lookup import all_or_missing, function_of
+from graphkiln.keras._core.structures import is_composite
 from graphkiln.keras._models.inputs import as_values
-from graphkiln.keras._structures import is_composite
-from graphkiln.keras.layers._encoding import Encoding
-from graphkiln.keras.layers._lookups import StringLookup, with_path_unread
-from graphkiln.keras.layers._scaling import batches_to_adapt
+from graphkiln.keras.layers._preprocessing.encoding import Encoding
+from graphkiln.keras.layers._preprocessing.lookups import StringLookup, with_path_unread
+from graphkiln.keras.layers._preprocessing.scaling import batches_to_adapt
 
 _PUNCTUATION = "[" + "".join(f"\\{mark}" for mark in string.punctuation) + "]"
 _CHOICES = {
@@ -87,14 +87,14 @@ class TextVectorization(Encoding):
         return "string"
 
     def _tokens(self, x: Any) -> Any:
-        if (dtype := _ragged.values_of(x).dtype).kind != "O":
+        if (dtype := ragged.values_of(x).dtype).kind != "O":
             raise misuse(f"it takes strings, got {dtype}")
         if callable(self.standardize):
             x = self.standardize(x)
         if self.standardize in ("lower", "lower_and_strip_punctuation"):
-            x = _ragged.on_values(ops.strings.lower, x)
+            x = ragged.on_values(ops.strings.lower, x)
         if self.standardize in ("strip_punctuation", "lower_and_strip_punctuation"):
-            x = _ragged.on_values(lambda texts: ops.strings.regex_replace(texts, _PUNCTUATION, ""), x)
+            x = ragged.on_values(lambda texts: ops.strings.regex_replace(texts, _PUNCTUATION, ""), x)
         if self.split is not None:
             if is_composite(x) or x.shape[1:][-1:] not in ((), (1,), (None,)):
                 raise misuse("to be split, the strings must be in a dense vector, or in a tensor whose last axis is 1")
@@ -108,9 +108,9 @@ class TextVectorization(Encoding):
             return y
         if isinstance(y, RaggedTensor):
             if self.ragged:
-                return _ragged.from_dense(_ragged.to_dense(y, 0, [None, length]), _ragged.row_lengths(y))
-            outer = [None] * (_ragged.rank(y) - 1) if is_composite(texts) else texts.shape[: _ragged.rank(y) - 1]
-            return ops.ensure_shape(_ragged.to_dense(y, 0, [*[None] * len(outer), length]), [*outer, length])
+                return ragged.from_dense(ragged.to_dense(y, 0, [None, length]), ragged.row_lengths(y))
+            outer = [None] * (ragged.rank(y) - 1) if is_composite(texts) else texts.shape[: ragged.rank(y) - 1]
+            return ops.ensure_shape(ragged.to_dense(y, 0, [*[None] * len(outer), length]), [*outer, length])
         y = y[..., :length]
         padded = ops.pad(y, [*[[0, 0]] * (len(y.shape) - 1), [0, length - extents(y)[-1]]])
         return y if self.ragged else ops.ensure_shape(padded, [*y.shape[:-1], length])
@@ -156,12 +156,12 @@ def _characters(texts: Any) -> Any:
     def written(codes: Any) -> Any:
         return ops.raw.UnicodeEncode(codes, ops.range(ops.size(codes, np.int64) + 1), output_encoding="UTF-8")
 
-    return _ragged.on_values(written, ops.strings.unicode_decode(texts, "UTF-8"))
+    return ragged.on_values(written, ops.strings.unicode_decode(texts, "UTF-8"))
 
 
 def _ngrams(x: Any, widths: Sequence[int]) -> Any:
     """Along the last axis."""
-    if isinstance(x, RaggedTensor) and _ragged.rank(x) > 2:
+    if isinstance(x, RaggedTensor) and ragged.rank(x) > 2:
         return RaggedTensor(_ngrams(x.values, widths), x.row_splits)
     if not isinstance(x, RaggedTensor):
         *outer, length = extents(x)

@@ -14,12 +14,12 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import moved, rank_of
 from graphkiln._tracing.variable import Variable
 from graphkiln.ir import limits
-from graphkiln.keras._configured import snake_case
-from graphkiln.keras._masks import mask_of
-from graphkiln.keras._structures import each, flat
-from graphkiln.keras.layers import _cells
+from graphkiln.keras._core.configured import snake_case
+from graphkiln.keras._core.masks import mask_of
+from graphkiln.keras._core.structures import each, flat
 from graphkiln.keras.layers._base import Builtin, as_mask, listed, padded
-from graphkiln.keras.layers._scanning import Scan
+from graphkiln.keras.layers._sequences import cells
+from graphkiln.keras.layers._sequences.scanning import Scan
 
 
 class OverSteps(Builtin, listed=False):
@@ -91,7 +91,7 @@ class Recurrent(OverSteps, listed=False):
     def build(self, input_shape: Any) -> None:
         """Another cell is built by its first call."""
         shape = input_shape[0] if isinstance(input_shape[0], list | tuple) else input_shape
-        if isinstance(self._cell, _cells.Cell):
+        if isinstance(self._cell, cells.Cell):
             self._require_rank(shape, getattr(self, "_rank", 0) + 3)
             if not self._cell.built:
                 self._cell.build((shape[self.time_major], *shape[2:]))
@@ -160,11 +160,11 @@ class RNN(Recurrent):
     cell: Any
 
     def _prepare(self) -> None:
-        self.cell = _cells.cell_of(self.cell)
+        self.cell = cells.cell_of(self.cell)
 
 
 class _WithOwnCell(Recurrent):
-    _cell_type: ClassVar[type[_cells.Cell]]
+    _cell_type: ClassVar[type[cells.Cell]]
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -176,25 +176,25 @@ class _WithOwnCell(Recurrent):
         return {"cell": self.cell}
 
 
-class SimpleRNN(_cells.SimpleArguments, _WithOwnCell):
-    _cell_type = _cells.SimpleRNNCell
+class SimpleRNN(cells.SimpleArguments, _WithOwnCell):
+    _cell_type = cells.SimpleRNNCell
 
 
-class GRU(_cells.GRUArguments, _WithOwnCell):
-    _cell_type = _cells.GRUCell
+class GRU(cells.GRUArguments, _WithOwnCell):
+    _cell_type = cells.GRUCell
 
 
-class LSTM(_cells.LSTMArguments, _WithOwnCell):
-    _cell_type = _cells.LSTMCell
+class LSTM(cells.LSTMArguments, _WithOwnCell):
+    _cell_type = cells.LSTMCell
 
 
-class _ConvLSTM(_WithOwnCell, _cells.ConvLSTMArguments):
+class _ConvLSTM(_WithOwnCell, cells.ConvLSTMArguments):
     filters: int
     kernel_size: Any
     strides: Any = 1
     padding: str = "valid"
 
-    _cell_type = _cells.ConvLSTMCell
+    _cell_type = cells.ConvLSTMCell
 
 
 class ConvLSTM1D(_ConvLSTM):

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphkiln._tracing.errors import misuse
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.scopes import reading
 
 _REQUIRED = inspect.Parameter.empty
 

@@ -16,14 +16,14 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.table import Table
 from graphkiln.ir import limits
 from graphkiln.ir.attributes import Array
-from graphkiln.keras import _ragged
-from graphkiln.keras._configured import as_config
+from graphkiln.keras._core import ragged
+from graphkiln.keras._core.configured import as_config
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.scopes import calling, reading
 from graphkiln.keras._models.inputs import as_values
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras.layers._categories import hashed, salt_of
-from graphkiln.keras.layers._encoding import Encoding
-from graphkiln.keras.layers._scaling import batches_to_adapt
+from graphkiln.keras.layers._preprocessing.categories import hashed, salt_of
+from graphkiln.keras.layers._preprocessing.encoding import Encoding
+from graphkiln.keras.layers._preprocessing.scaling import batches_to_adapt
 from graphkiln.runtime.files.access import reporting
 
 _ASSET = "vocabulary.txt"
@@ -173,7 +173,7 @@ class _Lookup(Encoding):
             raise misuse(f"the layer '{self.name}' was given its vocabulary, so it cannot adapt")
         counts, in_documents, documents = collections.Counter[Any](), collections.Counter[Any](), 0
         for batch in batches:
-            counts.update(self._as_keys(np.ravel(_ragged.values_of(batch))))
+            counts.update(self._as_keys(np.ravel(ragged.values_of(batch))))
             for row in _documents(batch) if self.output_mode == "tf_idf" else ():
                 in_documents.update(set(self._as_keys(np.ravel(row))))
                 documents += 1
@@ -213,9 +213,9 @@ class _Lookup(Encoding):
     def call(self, x: Any) -> Any:
         if self._table is None and not calling.is_inferring:
             self._refuse_without_vocabulary()
-        if ((given := as_config(_ragged.values_of(x).dtype)) == "string") != (self._input_dtype() == "string"):
+        if ((given := as_config(ragged.values_of(x).dtype)) == "string") != (self._input_dtype() == "string"):
             raise misuse(f"it takes tensors of dtype {self._input_dtype()}, got {given}")
-        found = _ragged.on_values(self._inverted if self.invert else self._indices, x)
+        found = ragged.on_values(self._inverted if self.invert else self._indices, x)
         if self.invert:
             return found
         is_own = self._is_keras2 and self.dtype != "string" and is_float(self.dtype) == (self.output_mode != "int")
@@ -259,10 +259,10 @@ class _Lookup(Encoding):
         return np.pad(self._idf, (0, self._depth() - len(self._idf)))
 
     def _weighted(self, counts: Any) -> Any:
-        weights = ops.cast(self._padded_idf(), _ragged.values_of(counts).dtype)
+        weights = ops.cast(self._padded_idf(), ragged.values_of(counts).dtype)
         if isinstance(counts, SparseTensor):
             weights = ops.gather(weights, counts.indices[:, -1])
-        return _ragged.on_values(lambda x: x * weights, counts)
+        return ragged.on_values(lambda x: x * weights, counts)
 
     # Files.
 

@@ -19,15 +19,15 @@ from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.scopes import state
 from graphkiln._tracing.trace import Tensor
 from graphkiln.keras import activations
-from graphkiln.keras._compiled import Compiled
-from graphkiln.keras._configured import as_config, is_builtin, snake_case
-from graphkiln.keras._lookup import object_of
-from graphkiln.keras._masks import mask_of, masks_of, with_mask, with_masks
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras._structures import each, flat, is_composite, shapes_of
-from graphkiln.keras._symbolic import KerasTensor, Node, keras_tensors_in
-from graphkiln.keras._weighted import Weighted
+from graphkiln.keras._core.compiled import Compiled
+from graphkiln.keras._core.configured import as_config, is_builtin, snake_case
+from graphkiln.keras._core.lookup import object_of
+from graphkiln.keras._core.masks import mask_of, masks_of, with_mask, with_masks
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.scopes import calling, reading
+from graphkiln.keras._core.structures import each, flat, is_composite, shapes_of
+from graphkiln.keras._core.symbolic import KerasTensor, Node, keras_tensors_in
+from graphkiln.keras._core.weighted import Weighted
 
 names_used: collections.Counter[str] = collections.Counter()
 """For `dense`, `dense_1` and so on."""

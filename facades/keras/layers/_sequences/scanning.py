@@ -9,10 +9,10 @@ from typing import Any
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents
-from graphkiln.keras._scopes import calling
-from graphkiln.keras._structures import each, flat, like, only
+from graphkiln.keras._core.scopes import calling
+from graphkiln.keras._core.structures import each, flat, like, only
 from graphkiln.keras.layers._base import with_axes_of
-from graphkiln.keras.layers._cells import Cell, StackedRNNCells, stepped, zero_states
+from graphkiln.keras.layers._sequences.cells import Cell, StackedRNNCells, stepped, zero_states
 
 _Step = Callable[[Any, list[Any]], tuple[Any, list[Any]]]
 

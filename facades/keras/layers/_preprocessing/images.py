@@ -10,11 +10,11 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._layer import Layer
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.policy import is_float
+from graphkiln.keras._core.scopes import reading
+from graphkiln.keras._core.structures import is_composite
 from graphkiln.keras._operations.images import check_interpolation, middle, on_images, resize
-from graphkiln.keras._policy import is_float
-from graphkiln.keras._scopes import reading
-from graphkiln.keras._structures import is_composite
 
 _KEEPS_WHOLE_NUMBERS = (3, 6)
 

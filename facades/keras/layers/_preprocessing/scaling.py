@@ -11,10 +11,10 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import axis_in
-from graphkiln.keras._layer import Layer
+from graphkiln.keras._core.layer import Layer
+from graphkiln.keras._core.weight import fill
 from graphkiln.keras._operations.networks import EPSILON
 from graphkiln.keras._training.batches import is_in_batches
-from graphkiln.keras._weight import fill
 
 
 def batches_to_adapt(data: Any, steps: int | None = None) -> Iterator[Any]:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from graphkiln._tracing.errors import misuse
 from graphkiln.frontend.keras.custom_objects import PACKAGES_OF_KERAS, in_force, registered
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.keras._configured import Configured, from_plain, snake_case
-from graphkiln.keras._scopes import reading
+from graphkiln.keras._core.configured import Configured, from_plain, snake_case
+from graphkiln.keras._core.scopes import reading
 
 _T = TypeVar("_T")
 

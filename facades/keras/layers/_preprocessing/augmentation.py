@@ -12,9 +12,9 @@ from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.keras._core.scopes import calling, reading
 from graphkiln.keras._operations.images import resize
-from graphkiln.keras._scopes import calling, reading
-from graphkiln.keras.layers._images import ImageLayer, cropped_or_resized
+from graphkiln.keras.layers._preprocessing.images import ImageLayer, cropped_or_resized
 
 
 class _Random(ImageLayer):

@@ -1,0 +1,1 @@
+"""What every layer is built on: configs, weights, masks, and symbolic and compiled calls."""

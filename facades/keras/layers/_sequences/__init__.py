@@ -1,0 +1,1 @@
+"""Recurrent layers, their cells, and the loop that runs them."""
