@@ -46,9 +46,11 @@ def model_in(path: Path) -> Path:
 
 def _model_files(folder: Path) -> list[Path]:
     files = [file for file in sorted(folder.glob("[!.]*")) if file.is_file()]
-    files = [file for file in files if file.suffix.lower() != ".json" or is_keras_config(file)]
-    by_kind = ([file for file in files if file.name.lower().endswith(suffixes)] for suffixes in _KINDS)
-    return next(filter(None, by_kind), [])
+    for suffixes in _KINDS:
+        named = (file for file in files if file.name.lower().endswith(suffixes))
+        if found := [file for file in named if file.suffix.lower() != ".json" or is_keras_config(file)]:
+            return found
+    return []
 
 
 def stamp_of(path: Path) -> frozenset[tuple[str, int, int]]:
