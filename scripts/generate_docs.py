@@ -56,7 +56,7 @@ def ops_page() -> Iterator[str]:
     yield "| File | Family | Ops |\n|---|---|---|"
     for module, names in sorted(families.items()):
         summary = first_paragraph(sys.modules[module].__doc__)
-        yield f"| `{module.rpartition('.')[2]}.py` | {summary} | {code(names)} |"
+        yield f"| `{module.partition('.ops.')[2].replace('.', '/')}.py` | {summary} | {code(names)} |"
     yield "\nOthers run because a [pass](passes.md) rewrites them first."
     yield f"`lift-control-flow` takes {code(DATAFLOW_OPS)};"
     yield "`lower-ref-variables` takes reference variables and their updates; `lower-batch-ops` takes the batch ops."

@@ -13,7 +13,7 @@ from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.rules.lists import add_element, unset_like
 from graphkiln.dialects.prim.rules.registry import DERIVATIVES
 from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
-from graphkiln.dialects.tf.ops import lists as tensor_lists
+from graphkiln.dialects.tf.ops.containers import lists as tensor_lists
 from graphkiln.ir.core import Operation, Region, Value
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import ListType

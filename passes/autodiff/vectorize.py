@@ -16,7 +16,7 @@ from graphkiln.dialects.prim.rules.lists import spread_list, unset_like
 from graphkiln.dialects.prim.rules.registry import VECTORIZATIONS, CannotVectorize, MapValue
 from graphkiln.dialects.tf.effects import effects_of
 from graphkiln.dialects.tf.lowering.gradients import GradientBuilder
-from graphkiln.dialects.tf.ops import lists as tensor_lists
+from graphkiln.dialects.tf.ops.containers import lists as tensor_lists
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.core import Operation, Region, Value

@@ -125,8 +125,8 @@ def lowers(*op_types: str, **fixed: Any) -> Callable[[F], F]:
 @functools.cache
 def lowerings() -> Mapping[str, Rule]:
     """Every lowering, by op type."""
-    for family in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{family.name}")
+    for family in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
+        importlib.import_module(family.name)
     return _LOWERINGS
 
 

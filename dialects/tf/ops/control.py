@@ -14,8 +14,8 @@ from graphkiln.dialects.tf.kinds import data_operands, op_type_of
 from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by, shapes_of
-from graphkiln.dialects.tf.ops.archives import outliving
 from graphkiln.dialects.tf.ops.common import as_scalar, zeros_like
+from graphkiln.dialects.tf.ops.containers.archives import outliving
 from graphkiln.dialects.tf.ops.host_calls import pure_call
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Module, Value

@@ -1,0 +1,1 @@
+"""Ops that rearrange, pick or place the elements of tensors."""

@@ -1,0 +1,1 @@
+"""Lists, TensorArrays and optionals."""

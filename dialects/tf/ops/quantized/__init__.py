@@ -1,0 +1,1 @@
+"""Ops on integer codes that stand for floats."""

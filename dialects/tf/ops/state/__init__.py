@@ -1,0 +1,1 @@
+"""Ops on what outlives a call: variables, tables, queues, datasets and files."""
