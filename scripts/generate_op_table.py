@@ -1,4 +1,7 @@
-"""Regenerates dialects/tf/signatures.jsonl from the installed TensorFlow (the `oracle` extra).
+"""Regenerates a table of dialects/tf/registry/. It needs TensorFlow (the `oracle` extra).
+
+    generate_op_table.py                   TensorFlow's own ops
+    generate_op_table.py LIBRARY PYTHON    those that a library adds, from an interpreter that has it
 
 Each line holds one op's inputs, outputs and attributes, and begins with its name so that it can be found unparsed.
 """
@@ -6,15 +9,30 @@ Each line holds one op's inputs, outputs and attributes, and begins with its nam
 from __future__ import annotations
 
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import op_def_pb2, types_pb2
-from tensorflow.python.client import pywrap_tf_session
 
-TABLE = Path(__file__).resolve().parent.parent / "dialects" / "tf" / "signatures.jsonl"
+REGISTRY = Path(__file__).resolve().parent.parent / "dialects" / "tf" / "registry"
+LIBRARIES = {
+    "contrib": "from tensorflow.contrib import image, resampler, seq2seq",
+    "decision_forests": "import tensorflow_decision_forests",
+    "text": "import tensorflow_text",
+}
+# Importing any of tf.contrib registers much of it.
+WANTED = {"contrib": "AdjustHsvInYiq|GatherTree|Image.*|Resampler.*"}
+LIST_OPS = """
+import sys, tensorflow
+from tensorflow.python.framework.c_api_util import c_api
+{}
+sys.stdout.buffer.write(c_api.TF_GetBuffer(c_api.TF_GetAllOpList()))
+"""
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 
@@ -70,11 +88,18 @@ def signature(op: Any) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value}
 
 
-def table_text() -> str:
-    registry = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList()))
-    ops = sorted(registry.op, key=lambda op: op.name)
-    return "".join(json.dumps(signature(op), separators=(",", ":")) + "\n" for op in ops)
+def registered(python: str, statement: str = "") -> dict[str, Any]:
+    listed = subprocess.run([python, "-c", LIST_OPS.format(statement)], stdout=subprocess.PIPE, check=True).stdout
+    return {op.name: op for op in op_def_pb2.OpList.FromString(listed).op}
+
+
+def table_text(library: str = "tensorflow", python: str = sys.executable) -> str:
+    ops = registered(python, LIBRARIES.get(library, ""))
+    elsewhere = {} if library == "tensorflow" else registered(python) | registered(sys.executable)
+    names = [name for name in sorted(ops.keys() - elsewhere) if re.fullmatch(WANTED.get(library, ".*"), name)]
+    return "".join(json.dumps(signature(ops[name]), separators=(",", ":")) + "\n" for name in names)
 
 
 if __name__ == "__main__":
-    TABLE.write_text(table_text())
+    library, python = sys.argv[1:] or ("tensorflow", sys.executable)
+    (REGISTRY / f"{library}.jsonl").write_text(table_text(library, python))

@@ -1,4 +1,4 @@
-"""The signatures of TensorFlow's ops, from a table that `scripts/generate_op_table.py` writes."""
+"""The signatures of TensorFlow's ops, and of its libraries', from the tables that `scripts/generate_op_table.py` writes."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from graphkiln.ir.types import DType
 
 LEGACY_CALL = "LegacyCall"
 """Stands for a node whose op is the name of a library function, as in TensorFlow's own dialect."""
+_TABLES = resources.files("graphkiln.dialects.tf") / "registry"
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,8 +152,7 @@ class Signature:
 
 @functools.cache
 def _lines() -> dict[str, str]:
-    text = resources.files("graphkiln.dialects.tf").joinpath("signatures.jsonl").read_text()
-    return {line.split('"', 4)[3]: line for line in text.splitlines()}
+    return {line.split('"', 4)[3]: line for table in _TABLES.iterdir() for line in table.read_text().splitlines()}
 
 
 def is_registered(op_type: str) -> bool:
@@ -161,7 +161,7 @@ def is_registered(op_type: str) -> bool:
 
 
 def registered_ops() -> list[str]:
-    """The name of every op in TensorFlow's registry."""
+    """The name of every op of TensorFlow, TF-Text, Decision Forests and the parts of tf.contrib that models use."""
     return list(_lines())
 
 
