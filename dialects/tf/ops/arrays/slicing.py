@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphkiln.dialects.prim.idioms import flipped, replaced, take
+from graphkiln.dialects.prim.idioms import flattened, flipped, replaced, take
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import like_first, of_first_rank, of_rank, shaped_by, shapes_of, sized_by
@@ -123,12 +123,24 @@ def strided_slice_grad(b: TfBuilder, sizes: Value, begin: Value, end: Value, str
     return _spread(b, b.require_shape(dy, stride.shape), stride, shape)
 
 
+def overwritten(b: TfBuilder, x: Value, part: Value, start: Sequence[Dim], step: Sequence[int] = ()) -> Value:
+    """`x` with `part` where a slice would take it from. It is a scatter, so a loop does it in place."""
+    step = step or (1,) * x.rank
+    depth = max((axis + 1 for axis in range(x.rank) if part.shape[axis] != x.shape[axis] or step[axis] != 1), default=0)
+    if not depth:
+        return part
+    outer, inner, rows = part.shape[:depth], x.shape[depth:], b.dims(0)
+    for axis in range(depth):
+        rows = b.add(b.mul(rows, x.shape[axis]), b.add(b.mul(b.iota(outer, axis), step[axis]), start[axis]))
+    table, updates = (b.reshape(y, (dims.product(y.shape[:depth]), *inner)) for y in (x, part))
+    return b.reshape(b.scatter(table, flattened(b, rows), updates), x.shape)
+
+
 @lowers("TensorStridedSliceUpdate")
 def strided_slice_update(b: TfBuilder, x: Value, begin: Value, end: Value, strides: Value, new: Value) -> Value:
     stride = resolve_stride(b, x.shape, begin, end, strides)
     new = b.require_shape(b.broadcast(new, b.broadcast_shapes(new.shape, tuple(stride.shape))), stride.shape)
-    covered = _spread(b, b.broadcast(b.constant(True), stride.shape), stride, x.shape)
-    return b.select(covered, _spread(b, new, stride, x.shape), x)
+    return overwritten(b, x, b.reshape(new, stride.counts), stride.start, stride.step)
 
 
 def _pieces(b: TfBuilder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:

@@ -1,0 +1,1 @@
+"""The ops of XLA, which JAX and `jit_compile` graphs use."""
