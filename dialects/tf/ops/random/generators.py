@@ -47,10 +47,13 @@ class Stream(NamedTuple):
     low: Value
     high: Value
 
+    def skipped(self, b: TfBuilder, blocks: Value) -> Stream:
+        low = b.add(self.low, b.cast(blocks, U64))
+        return Stream(self.key, low, b.add(self.high, b.cast(b.lt(low, self.low), U64)))
+
     def words(self, b: TfBuilder, offsets: Value) -> list[Value]:
         """The four ui32 words of the block at each offset from the counter."""
-        low = b.add(self.low, b.cast(offsets, U64))
-        high = b.add(self.high, b.cast(b.lt(low, self.low), U64))
+        _, low, high = self.skipped(b, offsets)
         words, key = _low_and_high(b, low) + _low_and_high(b, high), _low_and_high(b, self.key)
         for _ in range(ROUNDS):
             first, second = (_low_and_high(b, b.mul(b.cast(w, U64), m)) for w, m in zip(words[::2], MULTIPLIERS))
@@ -75,10 +78,10 @@ def _fill(
 ) -> Value:
     """A tensor of the numbers that `convert` makes of each block's words in turn."""
     blocks = b.iota((dims.ceildiv(dims.product(shape), _per_block(dtype)),))
-    return _first(b, stack(b, convert(stream.words(b, blocks)), 1), shape)
+    return leading(b, stack(b, convert(stream.words(b, blocks)), 1), shape)
 
 
-def _first(b: TfBuilder, samples: Value, shape: Shape) -> Value:
+def leading(b: TfBuilder, samples: Value, shape: Shape) -> Value:
     return b.reshape(b.slice_axis(flattened(b, samples), 0, 0, dims.product(shape)), shape)
 
 
@@ -107,11 +110,11 @@ def uniform(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
     return _fill(b, stream, shape, dtype, lambda words: units_of(b, words, dtype))
 
 
-def _normal(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
+def normal(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
     return b.cast(_fill(b, stream, shape, dtype, lambda words: normals_of(b, words, dtype)), dtype)
 
 
-def _truncated(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
+def truncated(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
     """Each group of results starts at a counter of its own, and keeps the first normals within two deviations."""
     size = _per_block(dtype)
     grid = (dims.ceildiv(dims.product(shape), size), _TRUNCATED_BLOCKS)
@@ -119,7 +122,7 @@ def _truncated(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Valu
     candidates = b.reshape(stack(b, normals_of(b, stream.words(b, offsets), dtype), 2), (grid[0], 1, size * grid[1]))
     is_kept = b.lt(b.abs(candidates), 2)
     is_turn = b.eq(b.scan(b.cast(is_kept, I32), 2), b.add(b.iota((size, 1), 0, I32), 1))
-    return b.cast(_first(b, b.reduce(b.select(b.and_(is_kept, is_turn), candidates, 0), [2]), shape), dtype)
+    return b.cast(leading(b, b.reduce(b.select(b.and_(is_kept, is_turn), candidates, 0), [2]), shape), dtype)
 
 
 def full_ints(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value:
@@ -129,7 +132,7 @@ def full_ints(b: TfBuilder, stream: Stream, shape: Shape, dtype: DType) -> Value
     return b.cast(_fill(b, stream, shape, dtype, convert), dtype)
 
 
-def _ints_between(b: TfBuilder, stream: Stream, shape: Shape, low: Value, high: Value) -> Value:
+def ints_between(b: TfBuilder, stream: Stream, shape: Shape, low: Value, high: Value) -> Value:
     low, high = b.require_rank(low, 0, what="minval"), b.require_rank(high, 0, what="maxval")
     b.check(
         b.or_(b.lt(low, high), b.eq(b.dims(dims.product(shape)), 0)), "Need minval < maxval, got ", low, " >= ", high
@@ -147,8 +150,8 @@ def reserve(b: TfBuilder, blocks: Dim) -> Stream:
 
 
 @lowers("RandomUniform", sample=uniform)
-@lowers("RandomStandardNormal", sample=_normal)
-@lowers("TruncatedNormal", sample=_truncated)
+@lowers("RandomStandardNormal", sample=normal)
+@lowers("TruncatedNormal", sample=truncated)
 def stateful(b: TfBuilder, sizes: Value, *, dtype: DType, sample: Sampler) -> Value:
     shape = as_shape(b, sizes)
     return sample(b, reserve(b, dims.product(shape) * RESERVED_PER_OUTPUT), shape, dtype)
@@ -157,16 +160,22 @@ def stateful(b: TfBuilder, sizes: Value, *, dtype: DType, sample: Sampler) -> Va
 @lowers("RandomUniformInt")
 def stateful_ints(b: TfBuilder, sizes: Value, low: Value, high: Value) -> Value:
     shape = as_shape(b, sizes)
-    return _ints_between(b, reserve(b, dims.product(shape) * RESERVED_PER_OUTPUT), shape, low, high)
+    return ints_between(b, reserve(b, dims.product(shape) * RESERVED_PER_OUTPUT), shape, low, high)
 
 
-@lowers("RandomShuffle")
-def shuffle(b: TfBuilder, x: Value) -> Value:
+@lowers("NonDeterministicInts")
+def unseeded_ints(b: TfBuilder, sizes: Value, *, dtype: DType) -> Value:
+    return stateful(b, sizes, dtype=dtype, sample=full_ints)
+
+
+@lowers("RandomShuffle", "StatelessShuffle")
+def shuffle(b: TfBuilder, x: Value, *source: Value) -> Value:
     """Position `i` swaps with one of those from `i` on."""
     if x.rank == 0 or dims.known_le(x.shape[0], 1):
         return x
     count, swaps = x.shape[0], dims.maximum(x.shape[0] - 1, 0)
-    draws = b.cast(full_ints(b, reserve(b, dims.ceildiv(swaps, 4)), (swaps,), U32), I64)
+    stream = given(b, source) if source else reserve(b, dims.ceildiv(swaps, 4))
+    draws = b.cast(full_ints(b, stream, (swaps,), U32), I64)
     own = b.iota((swaps,))
     pairs = stack(b, [own, b.add(own, b.apply(scalars.REM, draws, b.sub(count, own)))], 1)
 
@@ -203,29 +212,33 @@ def _seeded(b: TfBuilder, seed: Value) -> Stream:
     return Stream(_doubled(b, *words[:2]), b.constant(0, U64), _doubled(b, *words[2:]))
 
 
-def _given(b: TfBuilder, source: Sequence[Value]) -> Stream:
+def require_philox(b: TfBuilder, algorithm: Value) -> None:
+    is_philox = b.or_(b.eq(algorithm, _PHILOX), b.eq(algorithm, _AUTO_SELECT))
+    b.check(is_philox, "only the Philox algorithm is supported, not number ", algorithm, error=UnimplementedError)
+
+
+def given(b: TfBuilder, source: Sequence[Value]) -> Stream:
     """The stream of a stateless op: from its seed, or from the key, counter and algorithm of a V2 op."""
     if len(source) == 1:
         return _seeded(b, source[0])
     key, counter, algorithm = source
-    is_philox = b.or_(b.eq(algorithm, _PHILOX), b.eq(algorithm, _AUTO_SELECT))
-    b.check(is_philox, "only the Philox algorithm is supported, not number ", algorithm, error=UnimplementedError)
+    require_philox(b, algorithm)
     counter = b.require_rank(counter, 1, what="counter")
     b.require_le(2, counter.shape[0], "counter must be a vector with length at least 2")
     return Stream(take(b, b.require_shape(key, (1,)), 0, 0), take(b, counter, 0, 0), take(b, counter, 0, 1))
 
 
 @lowers("StatelessRandomUniform", "StatelessRandomUniformV2", sample=uniform)
-@lowers("StatelessRandomNormal", "StatelessRandomNormalV2", sample=_normal)
-@lowers("StatelessTruncatedNormal", "StatelessTruncatedNormalV2", sample=_truncated)
+@lowers("StatelessRandomNormal", "StatelessRandomNormalV2", sample=normal)
+@lowers("StatelessTruncatedNormal", "StatelessTruncatedNormalV2", sample=truncated)
 @lowers("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2", sample=full_ints)
 def stateless(b: TfBuilder, sizes: Value, *source: Value, dtype: DType, sample: Sampler) -> Value:
-    return sample(b, _given(b, source), as_shape(b, sizes), dtype)
+    return sample(b, given(b, source), as_shape(b, sizes), dtype)
 
 
 @lowers("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
 def stateless_ints(b: TfBuilder, sizes: Value, *rest: Value) -> Value:
-    return _ints_between(b, _given(b, rest[:-2]), as_shape(b, sizes), *rest[-2:])
+    return ints_between(b, given(b, rest[:-2]), as_shape(b, sizes), *rest[-2:])
 
 
 @lowers("StatelessRandomGetKeyCounter")
