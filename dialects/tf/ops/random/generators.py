@@ -170,11 +170,15 @@ def unseeded_ints(b: TfBuilder, sizes: Value, *, dtype: DType) -> Value:
 
 @lowers("RandomShuffle", "StatelessShuffle")
 def shuffle(b: TfBuilder, x: Value, *source: Value) -> Value:
-    """Position `i` swaps with one of those from `i` on."""
     if x.rank == 0 or dims.known_le(x.shape[0], 1):
         return x
-    count, swaps = x.shape[0], dims.maximum(x.shape[0] - 1, 0)
-    stream = given(b, source) if source else reserve(b, dims.ceildiv(swaps, 4))
+    stream = given(b, source) if source else reserve(b, dims.ceildiv(dims.maximum(x.shape[0] - 1, 0), 4))
+    return b.gather(x, permutation(b, stream, x.shape[0]))
+
+
+def permutation(b: TfBuilder, stream: Stream, count: Dim) -> Value:
+    """Position `i` swaps with one of those from `i` on."""
+    swaps = dims.maximum(count - 1, 0)
     draws = b.cast(full_ints(b, stream, (swaps,), U32), I64)
     own = b.iota((swaps,))
     pairs = stack(b, [own, b.add(own, b.apply(scalars.REM, draws, b.sub(count, own)))], 1)
@@ -183,7 +187,7 @@ def shuffle(b: TfBuilder, x: Value, *source: Value) -> Value:
         pair = take(b, pairs, 0, position)
         return [b.scatter(order, pair, b.gather(order, b.slice_axis(pair, 0, 1, 2, -1)))]
 
-    return b.gather(x, for_each(b, swaps, [b.iota((count,))], swap)[0])
+    return for_each(b, swaps, [b.iota((count,))], swap)[0]
 
 
 def _categories(b: TfBuilder, logits: Value, units: Value, dtype: DType) -> Value:
