@@ -10,17 +10,23 @@ BATCH_OPS = frozenset({"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"})
 _OF_STATELESS = {**dict.fromkeys(BATCH_OPS, Effect.BATCHES), "PyFuncStateless": Effect.CALLS_PYTHON}
 
 _OF_STATEFUL = {
-    Effect.NONE: "Case If StatefulPartitionedCall While",  # only what they call may have effects
+    # Only what they call may have effects.
+    Effect.NONE: "Case CudnnRNN* If StatefulPartitionedCall While XlaCallModule XlaIf XlaWhile",
     Effect.READS_VARIABLE: (
         "DisableCopyOnRead IsVariableInitialized ReadVariable* Ref* ResourceGather* VarHandleOp VarIsInitializedOp "
         "Variable*"
     ),
     Effect.READS_VARIABLE | Effect.WRITES_VARIABLE: (
-        "Apply* Assign* ResourceApply* ResourceScatter* ResourceSparseApply* Scatter* SparseApply*"
+        "Apply* Assign* ResourceApply* ResourceScatter* ResourceSparseApply* ResourceStridedSliceAssign Rng* Scatter* "
+        "SparseApply* StatefulRandom* StatefulStandard* StatefulTruncated* StatefulUniform* StridedSliceAssign"
     ),
-    Effect.READS: "HashTable* LookupTableExport* LookupTableFind* LookupTableSize* Mutable*",
+    Effect.READS: (
+        "HashTable* LookupTableExport* LookupTableFind* LookupTableSize* Mutable* SentencepieceDetokenizeOp "
+        "SentencepieceIdToStringOp SentencepieceOp SentencepieceStringToIdOp SentencepieceVocabSizeOp Wordpiece*"
+    ),
     Effect.RANDOM: (
-        "Multinomial RandomGamma RandomPoisson* RandomShuffle RandomStandardNormal RandomUniform* TruncatedNormal"
+        "Multinomial NonDeterministicInts ParameterizedTruncatedNormal RandomGamma RandomPoisson* RandomShuffle "
+        "RandomStandardNormal RandomUniform* SentencepieceTokenize* TruncatedNormal"
     ),
     Effect.CHECKS: "Assert CheckNumerics*",
     Effect.LOCAL: "Stack* TensorArray*",

@@ -1,10 +1,11 @@
-"""The state of TensorFlow's random ops: a Philox key and counter for each node. The generator itself is compiled."""
+"""The state of TensorFlow's random ops, such as each node's Philox key and counter. The generator is compiled."""
 
 from __future__ import annotations
 
 import secrets
 import threading
 from collections.abc import Hashable
+from typing import cast
 
 import numpy as np
 
@@ -60,3 +61,25 @@ def _bind(call: HostCall, host: Host) -> Handler:
         return counters[own].reserve(blocks)
 
     return reserve
+
+
+class _ClassCounts:
+    def __init__(self, classes: int) -> None:
+        self._counts = np.ones(classes, np.int64)
+        self._lock = freed_in_child(threading.Lock())
+
+    def add(self, classes: Array) -> list[Array]:
+        """Gives the counts as they were before."""
+        with self._lock:
+            before = self._counts.copy()
+            np.add.at(self._counts, classes, 1)
+        return [before]
+
+    def close(self) -> None:
+        """Nothing ever waits on them."""
+
+
+@binds("class_counts")
+def _bind_counts(call: HostCall, host: Host) -> Handler:
+    (classes,) = call.result_types[0].dims()
+    return host.resources.shared(("classes", call.attrs["node"]), lambda: _ClassCounts(cast(int, classes))).add

@@ -2,42 +2,57 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.idioms import expanded, flattened, size_of
-from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.idioms import size_of
 from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.arrays.searching import first_occurrences, true_positions
-from graphkiln.dialects.tf.ops.common import as_shape, greatest_finite, least_finite
+from graphkiln.dialects.tf.ops.common import as_shape, greatest_finite
 from graphkiln.dialects.tf.ops.mathematics.special import gamma_slopes
 from graphkiln.dialects.tf.ops.random.generators import (
     RESERVED_PER_OUTPUT,
     Stream,
-    full_ints,
+    given,
     normals_of,
     reserve,
-    uniform,
     units_of,
 )
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
-from graphkiln.ir.dims import DYNAMIC, Dim
-from graphkiln.ir.types import F32, F64, I32, I64, U64, DType
+from graphkiln.ir.dims import Shape
+from graphkiln.ir.types import F64, I64, DType
 
 
-def _outputs(b: TfBuilder, sizes: Value, parameters: Value) -> tuple[Stream, Value]:
-    """The stream, and where each output starts in it. All samples of one parameter come before those of the next."""
+def sample_axes(b: TfBuilder, shape: Shape, parameters: Value) -> Shape:
+    """Those in front of the parameters' own, in the shape of a stateless op's result."""
+    split = max(len(shape) - parameters.rank, 0)
+    b.require_shape(parameters, shape[split:], "Shape passed in must end with broadcasted shape.")
+    return shape[:split]
+
+
+def _numbered(b: TfBuilder, samples: Shape, parameters: Value) -> Value:
+    """The number of each output. All samples of one parameter come before those of the next."""
+    grid = (dims.product(samples), size_of(parameters))
+    return b.reshape(b.add(b.mul(b.iota(grid, 1), grid[0]), b.iota(grid, 0)), samples + parameters.shape)
+
+
+def _outputs(b: TfBuilder, sizes: Value, source: Sequence[Value], parameters: Value) -> tuple[Stream, Value]:
+    """The stream, and where each output starts in it. A stateless op has a `source`."""
     shape = as_shape(b, sizes)
-    grid = (dims.product(shape), size_of(parameters))
-    numbers = b.add(b.mul(b.iota(grid, 1), grid[0]), b.iota(grid, 0))
-    starts = b.reshape(b.mul(numbers, RESERVED_PER_OUTPUT), shape + parameters.shape)
-    return reserve(b, dims.product(grid) * RESERVED_PER_OUTPUT), starts
+    numbers = _numbered(b, sample_axes(b, shape, parameters) if source else shape, parameters)
+    numbers = b.require_shape(numbers, shape) if source else numbers
+    stream = given(b, source) if source else reserve(b, size_of(numbers) * RESERVED_PER_OUTPUT)
+    return stream, b.mul(numbers, RESERVED_PER_OUTPUT)
+
+
+def _nth_unit(b: TfBuilder, stream: Stream, starts: Value, number: Value) -> Value:
+    first, second = units_of(b, stream.words(b, b.add(starts, b.div(number, 2))), F64)
+    return b.select(b.eq(b.and_(number, 1), 0), second, first)
 
 
 def _until_accepted(
@@ -70,10 +85,11 @@ class _Pairs(NamedTuple):
         return b.select(self.has_spare, self.spare, second), b.add(block, b.cast(refills, I64)), left
 
 
-@lowers("RandomGamma")
-def gamma(b: TfBuilder, sizes: Value, alphas: Value) -> Value:
+@lowers("RandomGamma", "StatelessRandomGammaV2", "StatelessRandomGammaV3")
+def gamma(b: TfBuilder, sizes: Value, *operands: Value) -> Value:
     """Marsaglia and Tsang's method. A shape below 1 is sampled at one more, and scaled back."""
-    stream, starts = _outputs(b, sizes, alphas)
+    *source, alphas = operands
+    stream, starts = _outputs(b, sizes, source, alphas)
     alpha, always = b.broadcast(b.cast(alphas, F64), starts.shape), b.constant(True)
     d = b.add(alpha, b.select(b.lt(alpha, 1), 2 / 3, b.constant(-1 / 3)))
     c = b.div(1 / 3, b.sqrt(d))
@@ -95,22 +111,19 @@ def gamma(b: TfBuilder, sizes: Value, alphas: Value) -> Value:
     return b.cast(b.select(b.lt(b.abs(b.sub(alpha, 1)), 2.0**-52), exponential, sample), alphas.dtype)
 
 
-@gradient_of("RandomGamma")
+@gradient_of("RandomGamma", "StatelessRandomGammaV2", "StatelessRandomGammaV3")
 def _gamma_sample_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     """How a sample must move with `alpha` to stay at its quantile."""
-    along_a, density = gamma_slopes(b, g.inputs[1], g.outputs[0])
-    return [None, b.mul(g.dy, b.cast(b.node("DivNoNan", b.neg(along_a), density), g.dy.dtype))]
+    along_a, density = gamma_slopes(b, g.inputs[-1], g.outputs[0])
+    return [*[None] * (len(g.inputs) - 1), b.mul(g.dy, b.cast(b.node("DivNoNan", b.neg(along_a), density), g.dy.dtype))]
 
 
-@lowers("RandomPoisson", "RandomPoissonV2")
-def poisson(b: TfBuilder, sizes: Value, rates: Value, *, dtype: DType) -> Value:
+@lowers("RandomPoisson", "RandomPoissonV2", "StatelessRandomPoisson")
+def poisson(b: TfBuilder, sizes: Value, *operands: Value, dtype: DType) -> Value:
     """Knuth's product of uniforms for a rate below 10, and Hormann's transformed rejection from there on."""
-    stream, starts = _outputs(b, sizes, rates)
-    rate = b.broadcast(b.cast(rates, F64), starts.shape)
-
-    def unit(number: Value) -> Value:
-        first, second = units_of(b, stream.words(b, b.add(starts, b.div(number, 2))), F64)
-        return b.select(b.eq(b.and_(number, 1), 0), second, first)
+    *source, rates = operands
+    stream, starts = _outputs(b, sizes, source, rates)
+    rate, unit = b.broadcast(b.cast(rates, F64), starts.shape), partial(_nth_unit, b, stream, starts)
 
     def multiply(count: Value, product: Value) -> list[Value]:
         product = b.mul(product, unit(count))
@@ -138,48 +151,43 @@ def poisson(b: TfBuilder, sizes: Value, rates: Value, *, dtype: DType) -> Value:
     return b.select(b.ge(sample, float(greatest_finite(dtype))), greatest_finite(dtype), b.cast(sample, dtype))
 
 
-@lowers("UniformCandidateSampler", favours_low=False)
-@lowers("LogUniformCandidateSampler", favours_low=True)
-def candidates(
-    b: TfBuilder, classes: Value, *, num_true: int, num_sampled: int, unique: bool, range_max: int, favours_low: bool
-) -> list[Value]:
-    require(not unique or num_sampled <= range_max, "Sampler's range is too small.")
-    classes = b.require_shape(classes, (DYNAMIC, num_true), f"true_classes must have num_true = {num_true} columns")
-    stream, log_range = reserve(b, 512 * num_sampled), math.log1p(range_max)
+def binomial_samples(b: TfBuilder, stream: Stream, shape: Shape, counts: Value, odds: Value, dtype: DType) -> Value:
+    """Sums of geometric waits where fewer than 10 of the rarer outcome are expected, and else Hormann's rejection."""
+    numbers = b.require_shape(_numbered(b, sample_axes(b, shape, counts), counts), shape)
+    is_mirrored = b.gt(odds, 0.5)
+    rarer = b.select(is_mirrored, b.sub(1, odds), odds)
+    n, p = (b.broadcast(b.cast(x, F64), numbers.shape) for x in (counts, rarer))
+    is_open, is_large = b.and_(b.and_(b.gt(n, 0), b.lt(n, np.inf)), b.gt(p, 0)), b.ge(b.mul(counts, rarer), 10)
+    unit = partial(_nth_unit, b, stream, b.mul(numbers, b.select(is_large, RESERVED_PER_OUTPUT, b.dims(42))))
 
-    def draw(count: Dim) -> Value:
-        if not favours_low:
-            return b.cast(b.apply(scalars.REM, full_ints(b, stream, (count,), U64), range_max), I64)
-        drawn = b.cast(b.exp(b.mul(uniform(b, stream, (count,), F64), log_range)), I64)
-        return b.apply(scalars.REM, b.sub(drawn, 1), range_max)
+    def wait(number: Value, trials: Value) -> list[Value]:
+        trials = b.sub(trials, b.floor(b.neg(b.div(b.log(unit(number)), b.apply(scalars.LOG1P, b.neg(p))))))
+        return [b.gt(trials, n), b.add(number, 1), trials]
 
-    def first_sightings(carried: list[Value]) -> list[Value]:
-        """Draws twice as many as the last time, from the same start."""
-        drawn = draw(b.name_extent(2 * b.as_dim(carried[0])))
-        places = true_positions(b, b.eq(first_occurrences(b, expanded(b, drawn, 1)), b.iota(drawn.shape)))
-        return [b.mul(carried[0], 2), places, b.gather(drawn, places)]
+    deviation, mode = b.sqrt(b.mul(b.mul(n, p), b.sub(1, p))), b.floor(b.mul(b.add(n, 1), p))
+    spread = b.add(b.mul(deviation, 2.53), 1.15)
+    skew = b.add(b.add(b.mul(spread, 0.0248), -0.0873), b.mul(p, 0.01))
 
-    sampled, tries = draw(num_sampled), b.dims(num_sampled)
-    if unique:
-        start = [tries, *[b.constant([], I64)] * 2]
-        found = b.while_loop(start, lambda carried: b.lt(b.dims(carried[1].shape[0]), num_sampled), first_sightings)
-        places, sampled = (b.pad(x, (0,), (num_sampled,)) for x in found[1:])
-        tries = b.add(b.reduce(places, [0], "max"), 1)
+    def log_weight(k: Value) -> Value:
+        ways = b.add(b.apply(scalars.LGAMMA, b.add(k, 1)), b.apply(scalars.LGAMMA, b.add(b.sub(n, k), 1)))
+        return b.sub(b.mul(k, b.log(b.div(p, b.sub(1, p)))), ways)
 
-    def expected_counts(values: Value) -> Value:
-        odds = b.full(values.shape, 1 / range_max, F32)
-        if favours_low:
-            odds = b.cast(b.div(b.apply(scalars.LOG1P, b.div(1, b.add(b.cast(values, F64), 1))), log_range), F32)
-        ever = b.neg(b.apply(scalars.EXPM1, b.mul(b.cast(tries, F32), b.apply(scalars.LOG1P, b.neg(odds)))))
-        return b.select(b.eq(tries, num_sampled), b.mul(odds, num_sampled), ever)
+    def reject(number: Value, _: Value) -> list[Value]:
+        u, v = b.sub(unit(number), 0.5), unit(b.add(number, 1))
+        edge = b.sub(0.5, b.abs(u))
+        k = b.floor(b.add(b.mul(b.add(b.div(b.mul(skew, 2), edge), spread), u), b.add(b.mul(n, p), 0.5)))
+        is_inside = b.and_(b.ge(edge, 0.07), b.le(v, b.sub(0.92, b.div(4.2, spread))))
+        hat = b.div(b.mul(b.add(b.div(5.1, spread), 2.83), deviation), b.add(b.div(skew, b.mul(edge, edge)), spread))
+        is_under = b.le(b.log(b.mul(v, hat)), b.sub(log_weight(k), log_weight(mode)))
+        return [b.or_(is_inside, b.and_(b.and_(b.ge(k, 0), b.le(k, n)), is_under)), b.add(number, 2), k]
 
-    return [sampled, expected_counts(classes), expected_counts(sampled)]
+    waits = _until_accepted(b, b.and_(is_open, b.not_(is_large)), [b.dims(0), b.constant(0, F64)], wait)[0]
+    large = _until_accepted(b, b.and_(is_open, is_large), [b.dims(0), n], reject)[1]
+    rare = b.select(b.gt(p, 0), b.select(is_large, large, b.cast(b.sub(waits, 1), F64)), b.max(p, 0))
+    return b.cast(b.select(b.le(n, 0), 0, b.select(is_mirrored, b.sub(n, rare), rare)), dtype)
 
 
-@lowers("ComputeAccidentalHits")
-def accidental_hits(b: TfBuilder, classes: Value, sampled: Value, *, num_true: int) -> list[Value]:
-    classes, sampled = flattened(b, b.require_shape(classes, (DYNAMIC, num_true))), b.require_rank(sampled, 1)
-    matches = b.eq(expanded(b, classes, 1), sampled)
-    places = b.reduce(b.select(matches, b.iota(matches.shape, 1), -1), [1], "max")
-    hits = true_positions(b, b.ge(places, 0))
-    return [b.cast(b.div(hits, num_true), I32), b.gather(places, hits), b.full(hits.shape, least_finite(F32), F32)]
+@lowers("StatelessRandomBinomial")
+def binomial(b: TfBuilder, sizes: Value, seed: Value, counts: Value, odds: Value, *, dtype: DType) -> Value:
+    counts, odds = b.broadcast_all([counts, odds])
+    return binomial_samples(b, given(b, [seed]), as_shape(b, sizes), counts, odds, dtype)
