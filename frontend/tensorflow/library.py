@@ -116,6 +116,8 @@ class Library:
                 f"Op {op_type} is not available in GraphDef version {self.producer}."
                 f" It has been removed in version {signature.removed_in}."
             )
+        if op_type == "_FusedConv2D" and "TArgs" not in attrs:  # before 2.11, all had the type of the input
+            attrs["TArgs"] = (attrs.get("T"),) * sum(name[:1] != "^" for name in proto.input[2:])
         complete = complete_attributes(signature, attrs)
         if is_call:
             stored = {name: value for name, value in attrs.items() if name not in signature.attrs}

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.callers import Caller, caller_of
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs, tf_kind
-from graphkiln.dialects.tf.signatures import signature_of
+from graphkiln.dialects.tf.lowering.outline import KEEP_WHOLE
+from graphkiln.dialects.tf.signatures import Signature, signature_of
 from graphkiln.dialects.tf.variables import IS_LOCAL, IS_REF, MAY_RESHAPE
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Function, Module, Operation, Region, Value
-from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.dims import DYNAMIC
+from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import TensorType
 
 _HANDLE = TensorType((), dtypes.RESOURCE)
-_VARIABLES = ("Variable", "VariableV2")
+REF_VARIABLES = ("Variable", "VariableV2", "TemporaryVariable")
 _ALIASES = ("Identity", "RefIdentity")
 # Any other op on references has a twin that is named with "Resource" in front.
 _TWINS = {
     "Assign": "AssignVariableOp",
     "AssignAdd": "AssignAddVariableOp",
     "AssignSub": "AssignSubVariableOp",
+    "DestroyTemporaryVariable": "ReadVariableOp",
     "IsVariableInitialized": "VarIsInitializedOp",
 }
 
@@ -36,7 +42,7 @@ def lower_ref_variables(module: Module) -> None:
     An op that takes a reference as a plain tensor reads the variable when it runs. So does the user of an `Identity`
     of one, since in TensorFlow that shares the variable's buffer and sees later updates.
     """
-    owners = [f for f in module.functions.values() if any(op_type_of(op) in _VARIABLES for op in f.body)]
+    owners = [f for f in module.functions.values() if any(op_type_of(op) in REF_VARIABLES for op in f.body)]
     for function in owners:
         _lower(module, function.body, {})
     if owners:
@@ -48,8 +54,11 @@ def _lower(module: Module, body: Region, handles: dict[Value, Value]) -> None:
     replaced: list[Operation] = []
     for op in body:
         b, op_type = Builder(body, op, op.location), op_type_of(op)
-        if op_type in _VARIABLES:
+        if op_type in REF_VARIABLES:
             handles[op.result] = _declare(b, op)
+            if op_type == "TemporaryVariable":
+                _start_as_zeros(b, handles[op.result])
+                module.attrs[KEEP_WHOLE] = True
         elif handles.keys().isdisjoint(op.operands):
             continue
         elif op_type in _ALIASES:
@@ -115,9 +124,20 @@ def _declare(b: Builder, variable: Operation) -> Value:
         "shape": shape,
         IS_REF: True,
     }
-    if variable.attrs.get(IS_LOCAL):
+    if variable.attrs.get(IS_LOCAL) or op_type_of(variable) == "TemporaryVariable":
         attrs[IS_LOCAL] = True
     return b.create(tf_kind("VarHandleOp"), (), [_HANDLE], attrs).result
+
+
+def _start_as_zeros(b: Builder, handle: Value) -> None:
+    declared = cast(Operation, handle.op).attrs
+    if (shape := declared["shape"].dims) is None or DYNAMIC in shape:
+        raise InvalidArgumentError("a TemporaryVariable needs a fully defined shape", b.location)
+    zero = np.array(0 if declared["dtype"].is_numeric else b"", declared["dtype"].numpy)
+    zeros = b.create(
+        tf_kind("Const"), (), [TensorType(shape, declared["dtype"])], {"value": np.broadcast_to(zero, shape)}
+    )
+    b.create(tf_kind("AssignVariableOp"), [handle, zeros.result])
 
 
 def _leading_refs(op: Operation) -> int:
@@ -134,9 +154,14 @@ def _read_all(b: Builder, values: Sequence[Value], handles: dict[Value, Value]) 
     return [reads.get(value, value) for value in values]
 
 
+def twin_of(op_type: str) -> Signature | None:
+    """The op that does the same to a resource."""
+    return signature_of(_TWINS.get(op_type, f"Resource{op_type}"))
+
+
 def _update(b: Builder, op: Operation, ref_count: int, handles: dict[Value, Value]) -> None:
     op_type = op_type_of(op)
-    twin = signature_of(_TWINS.get(op_type, f"Resource{op_type}"))
+    twin = twin_of(op_type)
     targets = [handles[value] for value in op.operands[:ref_count] if value in handles]
     if twin is None or len(twin.inputs) != len(op.operands) or len(targets) < ref_count:
         raise UnimplementedError(f"{op_type} on a reference variable is not supported", op.location)

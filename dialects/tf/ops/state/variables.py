@@ -7,19 +7,20 @@ from typing import Any
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.control import HOST_CALL
-from graphkiln.dialects.prim.idioms import flattened, within
+from graphkiln.dialects.prim.idioms import flattened, for_each, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.lowering.cells import Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, of_ranks, shapes_of
 from graphkiln.dialects.tf.ops.arrays.gathers import element_name, flat_rows, merged_rows
+from graphkiln.dialects.tf.ops.arrays.slicing import strided_slice_update
 from graphkiln.dialects.tf.ops.common import unknown_extents
 from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import UnknownRank, Value
-from graphkiln.ir.dims import Shape
+from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.errors import OutOfRangeError, UnimplementedError
 from graphkiln.ir.types import BOOL, I64, DType, TensorType
 
@@ -86,7 +87,9 @@ def assign_variable(b: TfBuilder, handle: Value, value: Value, *, validate_shape
 def _assign_local(b: TfBuilder, handle: Value, value: Value) -> None:
     cell = b.cells.named_by(handle)
     shape = cell.attrs["shape"].dims
-    b.cells.write(cell, b.require_shape(value, shape, "the value assigned must have the variable's shape, ", shape))
+    if not cell.attrs.get(MAY_RESHAPE):
+        value = b.require_shape(value, shape, "the value assigned must have the variable's shape, ", shape)
+    b.cells.write(cell, value)
 
 
 @lowers("DestroyResourceOp")
@@ -152,7 +155,17 @@ def _scatter_rows(b: TfBuilder, table: Value, rows: Value, updates: Value, combi
     if combine == "sub":
         updates, combine = b.neg(updates), "add"
     flat = flattened(b, rows)
-    return b.scatter(table, flat, b.reshape(updates, (*flat.shape, *table.shape[1:])), combine)
+    updates = b.reshape(updates, (*flat.shape, *table.shape[1:]))
+    if combine != "div":
+        return b.scatter(table, flat, updates, combine)
+    if updates.dtype.is_integer:
+        b.check(b.ne(updates, 0), "updates must not contain 0")
+
+    def divide(position: Dim, table: Value) -> list[Value]:
+        row, divisor = (b.slice_axis(x, 0, position, 1) for x in (flat, updates))
+        return [b.scatter(table, row, b.div(b.gather(table, row), divisor))]
+
+    return for_each(b, flat.shape[0], [table], divide)[0]
 
 
 def _rank_to_update(b: TfBuilder, handle: Value, from_operands: int | None) -> int:
@@ -168,6 +181,7 @@ def _rank_to_update(b: TfBuilder, handle: Value, from_operands: int | None) -> i
 @lowers("ResourceScatterAdd", combine="add")
 @lowers("ResourceScatterSub", combine="sub")
 @lowers("ResourceScatterMul", combine="mul")
+@lowers("ResourceScatterDiv", combine="div")
 @lowers("ResourceScatterMin", combine="min")
 @lowers("ResourceScatterMax", combine="max")
 def scatter(b: TfBuilder, handle: Value, indices: Value, updates: Value, *, combine: str) -> None:
@@ -207,6 +221,12 @@ def scatter_nd(
         return [b.reshape(_scatter_rows(b, merged_rows(b, value, depth), rows, checked, combine), value.shape)]
 
     update_variables(b, [handle], updates.dtype, updates.rank - indices.rank + 1 + depth, compute)
+
+
+@lowers("ResourceStridedSliceAssign")
+def assign_slice(b: TfBuilder, handle: Value, begin: Value, end: Value, strides: Value, new: Value) -> None:
+    rank = _rank_to_update(b, handle, None)
+    update_variables(b, [handle], new.dtype, rank, lambda x: [strided_slice_update(b, x, begin, end, strides, new)])
 
 
 @shapes_of("Assign")
