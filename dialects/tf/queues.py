@@ -11,7 +11,9 @@ def both_versions(*op_types: str) -> list[str]:
 
 
 QUEUES = both_versions("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
-READERS = [f"{kind}ReaderV2" for kind in ("TextLine", "TFRecord", "FixedLengthRecord", "WholeFile", "Identity")]
+READERS = both_versions(
+    "TextLineReader", "TFRecordReader", "FixedLengthRecordReader", "WholeFileReader", "IdentityReader"
+)
 BLOCKING = both_versions(
     "QueueEnqueue", "QueueEnqueueMany", "QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo", "QueueClose"
 )

@@ -18,7 +18,7 @@ def attach_derivatives(module: Module) -> None:
 
     The marks outlast lowering, after which `Relu` is just a maximum.
     """
-    if not any(op.kind is GRADIENTS for op in module.walk()):
+    if not any(op.kind is GRADIENTS or op_type_of(op) == "SymbolicGradient" for op in module.walk()):
         return
     module.attrs[KEEP_WHOLE] = True
     for op in list(module.walk()):

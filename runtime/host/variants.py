@@ -14,6 +14,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import I64, STRING, DType
+from graphkiln.runtime.host import tensor_maps
 from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped, objects, splits_of
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.parsing.records import tensor_bytes, tensor_from
@@ -111,12 +112,16 @@ def unpack_ragged_gradient(encoded: Array, splits: Array, shape: Array, *, dtype
 @handles("variants.zeros_like")
 def zeros_like(encoded: Array) -> list[Array]:
     def zeroed(item: object) -> object:
+        if isinstance(item, tensor_maps.TensorMap):
+            return tensor_maps.TensorMap()
         return RaggedValue(item.splits, np.zeros_like(item.values)) if isinstance(item, RaggedValue) else 0
 
     return [mapped(zeroed, encoded)]
 
 
 def _sum(*terms: object) -> object:
+    if maps := [term for term in terms if isinstance(term, tensor_maps.TensorMap)]:
+        return tensor_maps.summed(maps)
     ragged = [term for term in terms if isinstance(term, RaggedValue)]
     if len({term.values.shape for term in ragged}) > 1:
         raise InvalidArgumentError("ragged tensors of different shapes cannot be added")

@@ -11,7 +11,7 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
-from graphkiln.ir.types import format_shape
+from graphkiln.ir.types import Type, format_shape
 
 Element: TypeAlias = Sequence[Array]
 T = TypeVar("T")
@@ -28,6 +28,15 @@ def held_by(scalar: Array, kind: type[T], what: str) -> T:
     if not isinstance(item, kind):
         raise InvalidArgumentError(f"expected {what}, got a tensor of shape {format_shape(scalar.shape)} without one")
     return item
+
+
+def handle_of(item: object, type_: Type) -> Array:
+    """A first-version handle is two strings."""
+    return np.full((2,) if type_.dims() else (), scalar_of(item))
+
+
+def named_by(handle: Array, kind: type[T], what: str) -> T:
+    return held_by(handle[:1] if handle.shape == (2,) else handle, kind, what)
 
 
 def only_value(array: Array, name: str) -> Any:

@@ -18,7 +18,7 @@ from graphkiln.runtime.deadlines import deadline_in, seconds_left
 from graphkiln.runtime.executable import Executable, Handler, HostCall
 from graphkiln.runtime.host.arrays import only_item
 from graphkiln.runtime.host.dispatch import Host, binds, handles
-from graphkiln.runtime.state.elements import Element, held_by, padded, rows_of, scalar_of, stacked
+from graphkiln.runtime.state.elements import Element, handle_of, held_by, named_by, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.state.philox import chosen_seeds, random_words
 from graphkiln.runtime.state.queues import Attempt, PriorityQueue, Queue, ShuffleQueue
 from graphkiln.runtime.state.resources import Resources
@@ -83,8 +83,7 @@ class Withdrawing:
 
 @binds("queue.open")
 def _bind_open(call: HostCall, host: Host) -> Handler:
-    shape = (2,) if call.result_types[0].dims() else ()
-    return lambda: [np.full(shape, scalar_of(_open(call, host.resources)))]
+    return lambda: [handle_of(_open(call, host.resources), call.result_types[0])]
 
 
 @handles("queue.size")
@@ -137,7 +136,7 @@ def _open(call: HostCall, resources: Resources) -> Queue:
 
 
 def _queue_in(handle: Array) -> Queue:
-    return held_by(handle.reshape(-1)[:1] if handle.shape == (2,) else handle, Queue, "a queue")
+    return named_by(handle, Queue, "a queue")
 
 
 def _require_types(queue: Queue, given: Sequence[DType]) -> None:

@@ -19,7 +19,7 @@ from graphkiln.runtime.files.access import FileAccess, reporting
 from graphkiln.runtime.host.arrays import only_item
 from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.locks import freed_in_child
-from graphkiln.runtime.state.elements import held_by, scalar_of
+from graphkiln.runtime.state.elements import handle_of, named_by, scalar_of
 from graphkiln.runtime.state.queue_handlers import dequeue_string
 
 
@@ -28,7 +28,7 @@ class _Reader:
         self._attrs, self._files = attrs, files
         self._current: Iterator[tuple[bytes, bytes]] = iter(())
         self._lock = freed_in_child(threading.Lock())
-        self.produced = 0
+        self.produced = self.completed = 0
 
     def read(self, call: HostCall, queue: Array, most: int) -> list[tuple[bytes, bytes]]:
         """At least one record, and all from one file. The lock is not held while it waits for a name."""
@@ -46,15 +46,18 @@ class _Reader:
     def _records(self, name: bytes) -> Iterator[tuple[bytes, bytes]]:
         attrs, label = self._attrs, os.fsdecode(name)
         if attrs["kind"] in ("IdentityReader", "WholeFileReader"):
-            yield name, name if attrs["kind"] == "IdentityReader" else self._files.read(name)
+            record = name if attrs["kind"] == "IdentityReader" else self._files.read(name)
+            self.completed += 1
+            yield name, record
             return
         compression = checked_compression(attrs.get("compression_type") or attrs.get("encoding", ""))
         with self._files.open(name) as file, reporting(name):
             blocks = blocks_of(file, label, compression)
             yield from ((b"%s:%d" % (name, at), record) for at, record in _numbered(attrs, blocks, label))
+        self.completed += 1
 
     def close(self) -> None:
-        self._current, self.produced = iter(()), 0
+        self._current, self.produced, self.completed = iter(()), 0, 0
 
 
 def _numbered(attrs: Mapping[str, Any], blocks: Iterator[bytes], name: str) -> Iterator[tuple[int, bytes]]:
@@ -75,17 +78,16 @@ def _numbered(attrs: Mapping[str, Any], blocks: Iterator[bytes], name: str) -> I
                 offset += len(record) + record_streams.FRAME_BYTES
 
 
-@binds("reader.open", "reader.read", "reader.read_up_to", "reader.produced", "reader.reset")
+@binds("reader.open", "reader.read", "reader.read_up_to", "reader.produced", "reader.completed", "reader.reset")
 def _bind(call: HostCall, host: Host) -> Handler:
     resources = host.resources
 
     def open_reader() -> list[Array]:
-        return [
-            scalar_of(resources.shared(("reader", *call.attrs["name"]), lambda: _Reader(call.attrs, resources.files)))
-        ]
+        reader = resources.shared(("reader", *call.attrs["name"]), lambda: _Reader(call.attrs, resources.files))
+        return [handle_of(reader, call.result_types[0])]
 
     def use(handle: Array, *operands: Array) -> list[Array]:
-        reader = held_by(handle, _Reader, "a reader")
+        reader = named_by(handle, _Reader, "a reader")
         match call.handler:
             case "reader.read":
                 return list(map(scalar_of, reader.read(call, operands[0], 1)[0]))
@@ -96,6 +98,8 @@ def _bind(call: HostCall, host: Host) -> Handler:
                 return [np.array([pair[side] for pair in found], object) for side in (0, 1)]
             case "reader.produced":
                 return [np.array(reader.produced, np.int64)]
+            case "reader.completed":
+                return [np.array(reader.completed, np.int64)]
         reader.close()
         return []
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
 
+from graphkiln.dialects.gk import GRADIENTS, WATCH, is_differentiable
 from graphkiln.dialects.prim import folding
-from graphkiln.dialects.prim.idioms import size_of
+from graphkiln.dialects.prim.idioms import for_each, replaced, size_of, take
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.graph import CALLS
 from graphkiln.dialects.tf.kinds import data_operands, op_type_of
@@ -15,14 +16,16 @@ from graphkiln.dialects.tf.lowering.cells import CHOSEN_AT_RUN_TIME, Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import of_ranks, shaped_by, shapes_of
 from graphkiln.dialects.tf.ops.common import as_scalar, zeros_like
+from graphkiln.dialects.tf.ops.containers import lists
 from graphkiln.dialects.tf.ops.containers.archives import outliving
 from graphkiln.dialects.tf.ops.host_calls import pure_call
 from graphkiln.ir.attributes import FunctionRef, PartialShape
 from graphkiln.ir.core import Module, Value
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import BOOL, I32, DType, TensorType
+from graphkiln.ir.types import BOOL, I32, I64, DType, TensorType
 
-_LOOPS = ("While", "StatelessWhile")
+_LOOPS = ("While", "StatelessWhile", "XlaWhile")
 
 
 @lowers(*CALLS)
@@ -32,10 +35,22 @@ def call(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]
 
 @lowers("SymbolicGradient")
 def symbolic_gradient(b: TfBuilder, arguments: list[Value], *, f: FunctionRef) -> list[Value]:
+    """The function's arguments, then a gradient for each of its results. The library may define the answer."""
     gradient = b.module.function(f.name).attrs.get("tf.gradient") if f.name in b.module.functions else None
-    if gradient is None:
-        raise UnimplementedError(f"the library defines no gradient function for '{f.name}'")
-    return b.call(gradient, arguments)
+    if gradient is not None:
+        return b.call(gradient, arguments)
+    if f.name not in b.module.functions:
+        raise UnimplementedError(f"'{f.name}' is not a function of the graph, so it has no SymbolicGradient")
+    count = len(b.op.results)
+    xs = [b.create(WATCH, [x], [x.type]).result if is_differentiable(x.type) else x for x in arguments[:count]]
+    seeded = [pair for pair in zip(b.call(f, xs), arguments[count:]) if is_differentiable(pair[0].type)]
+    sources = [x for x in xs if is_differentiable(x.type)] if seeded else []
+    if not sources:
+        return [zeros_like(b, x) for x in xs]
+    operands = [*(y for y, _ in seeded), *(b.require_shape(dy, y.shape) for y, dy in seeded), *sources, sources[0]]
+    attrs = {"ys": len(seeded), "variables": ("",) * len(sources)}
+    found = dict(zip(sources, b.create(GRADIENTS, operands, [x.type for x in sources], attrs).results))
+    return [found.get(x) or zeros_like(b, x) for x in xs]
 
 
 @lowers("ToBool")
@@ -52,7 +67,7 @@ def to_bool(b: TfBuilder, x: Value) -> Value:
 shapes_of("LoopCond")(of_ranks(0))
 
 
-@lowers("If", "StatelessIf")
+@lowers("If", "StatelessIf", "XlaIf")
 def if_(
     b: TfBuilder, condition: Value, arguments: list[Value], *, then_branch: FunctionRef, else_branch: FunctionRef
 ) -> list[Value]:
@@ -98,25 +113,69 @@ def fake_param(b: TfBuilder, *, dtype: DType, shape: PartialShape) -> Value:
 
 @lowers(*_LOOPS)
 def while_(b: TfBuilder, initial: list[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
-    """What the body passes through unchanged is captured, so that constants stay constants inside the loop."""
     count = len(b.module.function(body.name).results)
     require(count == len(initial), f"a loop over {len(initial)} values has a body that gives {count}")
     carried = [i for i in range(count) if _forwarded_argument(b.module, body, i) != i]
+    return loop_over(b, initial, carried, partial(b.call, cond), partial(b.call, body))
+
+
+def loop_over(
+    b: TfBuilder, initial: Sequence[Value], carried: Sequence[int],
+    cond: Callable[[list[Value]], list[Value]], body: Callable[[list[Value]], list[Value]],
+) -> list[Value]:  # fmt: skip
+    """The values that are not `carried` are captured, so that constants stay constants inside the loop."""
 
     def with_captured(values: Sequence[Value]) -> list[Value]:
         changed = dict(zip(carried, values))
         return [changed.get(i, value) for i, value in enumerate(initial)]
 
     def test(values: list[Value]) -> Value:
-        results = b.call(cond, with_captured(values))
+        results = cond(with_captured(values))
         require(len(results) == 1, f"the condition of a loop must give one value, not {len(results)}")
         return to_bool(b, results[0])
 
     def step(values: list[Value]) -> list[Value]:
-        results = b.call(body, with_captured(values))
+        results = body(with_captured(values))
         return [results[i] for i in carried]
 
     return with_captured(b.cells.while_loop([initial[i] for i in carried], test, step))
+
+
+@lowers("For")
+def for_(
+    b: TfBuilder, start: Value, limit: Value, delta: Value, initial: list[Value], *, body: FunctionRef
+) -> list[Value]:
+    start, limit, delta = (b.cast(as_scalar(b, bound), I64) for bound in (start, limit, delta))
+    ends = b.or_(b.eq(start, limit), b.gt(b.mul(b.sub(limit, start), b.clamp(delta, -1, 1)), 0))
+    b.check(ends, "Invalid start/limit/delta: ", start, " ", limit, " ", delta)
+
+    def step(values: list[Value]) -> list[Value]:
+        return [b.add(values[0], delta), *b.call(body, [b.cast(values[0], I32), *values[1:]])]
+
+    return b.cells.while_loop(
+        [start, *initial], lambda values: b.select(b.gt(delta, 0), b.lt(values[0], limit), b.gt(values[0], limit)), step
+    )[1:]
+
+
+@lowers("MapDefun")
+def map_rows(
+    b: TfBuilder, tensors: list[Value], captured: list[Value], *,
+    f: FunctionRef, output_types: Sequence[DType], output_shapes: Sequence[PartialShape],
+) -> list[Value]:  # fmt: skip
+    count = b.require_rank(tensors[0], at_least=1).shape[0]
+    tensors = [
+        b.require_shape(x, replaced(x.shape, 0, count)) for x in (b.require_rank(x, at_least=1) for x in tensors)
+    ]
+    shapes = [lists.shape_operand(b, shape) for shape in output_shapes]
+
+    def step(position: Dim, *columns: Value) -> list[Value]:
+        results = b.call(f, [*(take(b, x, 0, position) for x in tensors), *captured])
+        require(len(results) == len(columns), f"the function gives {len(results)} values, not {len(columns)}")
+        return [lists.set_item(b, items, b.dims(position), x) for items, x in zip(columns, results)]
+
+    empty = [lists.reserve(b, shape, b.dims(count), element_dtype=t) for shape, t in zip(shapes, output_types)]
+    filled = zip(for_each(b, count, empty, step), shapes, output_types)
+    return [lists.stack(b, items, shape, element_dtype=dtype) for items, shape, dtype in filled]
 
 
 def _forwarded_argument(module: Module, callee: FunctionRef, result: int, callers: tuple[str, ...] = ()) -> int | None:

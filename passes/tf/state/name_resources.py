@@ -9,12 +9,12 @@ from graphkiln.ir.core import Function, Module, Operation
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.references import function_references
 
-_NAMED = frozenset({*QUEUES, *READERS, "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
+_NAMED = frozenset({*QUEUES, *READERS, "MutexV2", "Iterator", "IteratorV2", "OneShotIterator", "MultiDeviceIterator"})
 
 
 @register_pass("name-resources")
 def name_resources(module: Module) -> None:
-    """Name each queue, reader and iterator that has no `shared_name` after its node, before other passes move it.
+    """Name each queue, reader, mutex and iterator with no `shared_name` after its node, before other passes move it.
 
     Two functions may use one node name for different resources. An iterator that is made for another device is
     new each time, since `copy_to_device` makes one for each pass. An anonymous table that `init` fills for another

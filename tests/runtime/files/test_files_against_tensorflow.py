@@ -141,7 +141,7 @@ def test_a_reader_takes_its_files_from_a_queue(tmp_path, make):
             writer.write(record + b"\n")
     names, reader = tf.queue.FIFOQueue(9, tf.string), make()
     steps = [names.enqueue_many([[path] * 3]), names.close(), reader.read(names), reader.num_records_produced()]
-    steps += [reader.read_up_to(names, 2)] * 7
+    steps += [reader.read_up_to(names, 2), reader.num_work_units_completed()] * 7
     assert_like_tensorflow(lambda s: [outcome(s, step) for step in steps], allow_read=tmp_path)
 
 

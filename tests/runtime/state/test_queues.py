@@ -121,6 +121,16 @@ def test_closing_the_session_wakes_a_reader(target):
         assert isinstance(reader.exception(30), gk.errors.CancelledError)
 
 
+def test_a_first_version_reader_takes_names_from_a_first_version_queue():
+    g = Graph()
+    g.proto.versions.producer = 25
+    names, reader = g.op("FIFOQueue", component_types=(element(object),)), g.op("IdentityReader")
+    put = g.op("QueueEnqueue", names, [g.const(b"a", object)])
+    read, produced = g.op("ReaderRead", reader, names)[1], g.op("ReaderNumRecordsProduced", reader)
+    with gk.Session(g.proto) as session:
+        assert [session.run(step) for step in (produced, put, read, produced)] == [0, None, b"a", 1]
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_dequeue_that_is_given_up_takes_nothing(target):
     g = QueueGraph()

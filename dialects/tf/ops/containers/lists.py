@@ -30,6 +30,10 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import I32, I64, DType, ListType, TensorType, format_shape
 
 
+def shape_operand(b: TfBuilder, shape: PartialShape) -> Value:
+    return b.dims(-1 if shape.dims is None else [-1 if extent is DYNAMIC else extent for extent in shape.dims])
+
+
 def _asked_shape(b: TfBuilder, element_shape: Value, items: Value | None = None) -> Shape | None:
     """The extents in an `element_shape` operand, -1 for unknown ones. The scalar -1 leaves the rank open.
 
@@ -172,7 +176,9 @@ def get_item(b: TfBuilder, items: Value, index: Value, element_shape: Value, *, 
 
 @lowers("TensorListSetItem")
 @shaped_by(of_ranks(0))
-def set_item(b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool) -> Value:
+def set_item(
+    b: TfBuilder, items: Value, index: Value, x: Value, *, resize_if_index_out_of_bounds: bool = False
+) -> Value:
     position = b.as_dim(index)
     if resize_if_index_out_of_bounds:
         items = resized(b, items, b.name_extent(dims.maximum(list_type(items).length, position + 1)))
@@ -207,7 +213,7 @@ def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
 
 
 @lowers("TensorListStack")
-def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Value:
+def stack(b: TfBuilder, items: Value, element_shape: Value, *, element_dtype: DType, num_elements: int = -1) -> Value:
     _require_dtype(items, element_dtype)
     stacked = _stacked(b, items, _asked_shape(b, element_shape, items))
     if num_elements < 0:

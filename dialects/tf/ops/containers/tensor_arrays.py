@@ -28,10 +28,6 @@ def _flow(b: TfBuilder) -> Value:
     return b.constant(0, F32)
 
 
-def _shape_operand(b: TfBuilder, shape: PartialShape) -> Value:
-    return b.dims(-1 if shape.dims is None else [-1 if extent is DYNAMIC else extent for extent in shape.dims])
-
-
 def _create(b: TfBuilder, items: Value, maker: Operation | None = None) -> Value:
     cell = Cell(b.op.attrs, depth=b.cells.depth, maker=maker)
     b.cells.write(cell, items)
@@ -40,7 +36,10 @@ def _create(b: TfBuilder, items: Value, maker: Operation | None = None) -> Value
 
 @lowers("TensorArrayV3")
 def create(b: TfBuilder, size: Value, *, dtype: DType, element_shape: PartialShape) -> list[Value]:
-    return [_create(b, lists.reserve(b, _shape_operand(b, element_shape), size, element_dtype=dtype), b.op), _flow(b)]
+    return [
+        _create(b, lists.reserve(b, lists.shape_operand(b, element_shape), size, element_dtype=dtype), b.op),
+        _flow(b),
+    ]
 
 
 @lowers("TensorArray", "TensorArrayV2")
@@ -152,7 +151,7 @@ def gather(
     b: TfBuilder, handle: Value, indices: Value, flow: Value, *, dtype: DType, element_shape: PartialShape
 ) -> Value:
     items = span_of(b, handle).own_items(b)
-    return lists.gather(b, items, indices, _shape_operand(b, element_shape), element_dtype=dtype)
+    return lists.gather(b, items, indices, lists.shape_operand(b, element_shape), element_dtype=dtype)
 
 
 @lowers("TensorArrayPack")

@@ -20,6 +20,12 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import BOOL, I32, I64, STRING, DType, TensorType
 
 
+def handle_type(b: TfBuilder) -> TensorType:
+    """A first-version handle is two strings, of which only the shape can matter."""
+    is_resource = dtypes.element_of(b.op.results[0].type) == dtypes.RESOURCE
+    return TensorType(() if is_resource else (2,), data_results(b.op)[0].dtype)
+
+
 @lowers(*QUEUES)
 def queue(b: TfBuilder, *, component_types: Sequence[DType], shapes: Sequence[PartialShape]) -> Value:
     attrs, kind = resolved_attrs(b.op), op_type_of(b.op).removesuffix("V2")
@@ -34,10 +40,7 @@ def queue(b: TfBuilder, *, component_types: Sequence[DType], shapes: Sequence[Pa
         types.insert(0, TensorType((), I64))
     options = {name: attrs[name] for name in ("capacity", "min_after_dequeue", "seed", "seed2") if name in attrs}
     name = attrs["container"], attrs["shared_name"] or b.location.node
-    # A first-version handle is two strings, of which only the shape can matter.
-    is_resource = dtypes.element_of(b.op.results[0].type) == dtypes.RESOURCE
-    handle = TensorType(() if is_resource else (2,), data_results(b.op)[0].dtype)
-    return b.host("queue.open", [], [handle], kind=kind, name=name, element_types=declare(types), **options)[0]
+    return b.host("queue.open", [], [handle_type(b)], kind=kind, name=name, element_types=declare(types), **options)[0]
 
 
 def _dequeued_types(op_type: str, operands: Sequence[Value], wanted: Sequence[DType]) -> list[TensorType]:
@@ -96,12 +99,13 @@ def reader(b: TfBuilder, *, container: str, shared_name: str) -> Value:
     )
     options = {name: value for name, value in resolved_attrs(b.op).items() if name in read}
     options |= {"kind": op_type_of(b.op).removesuffix("V2"), "name": (container, shared_name or b.location.node)}
-    return b.host("reader.open", [], [TensorType((), dtypes.RESOURCE)], **options)[0]
+    return b.host("reader.open", [], [handle_type(b)], **options)[0]
 
 
-@lowers("ReaderReadV2", handler="reader.read", gives=[TensorType((), STRING)] * 2)
-@lowers("ReaderReadUpToV2", handler="reader.read_up_to", gives=[TensorType((DYNAMIC,), STRING)] * 2)
-@lowers("ReaderNumRecordsProducedV2", handler="reader.produced", gives=[TensorType((), I64)])
-@lowers("ReaderResetV2", handler="reader.reset", gives=[])
+@lowers(*both_versions("ReaderRead"), handler="reader.read", gives=[TensorType((), STRING)] * 2)
+@lowers(*both_versions("ReaderReadUpTo"), handler="reader.read_up_to", gives=[TensorType((DYNAMIC,), STRING)] * 2)
+@lowers(*both_versions("ReaderNumWorkUnitsCompleted"), handler="reader.completed", gives=[TensorType((), I64)])
+@lowers(*both_versions("ReaderNumRecordsProduced"), handler="reader.produced", gives=[TensorType((), I64)])
+@lowers(*both_versions("ReaderReset"), handler="reader.reset", gives=[])
 def use_reader(b: TfBuilder, *operands: Value, handler: str, gives: Sequence[TensorType]) -> list[Value]:
     return b.host(handler, operands, gives)
