@@ -14,7 +14,7 @@ from graphkiln._options import Options
 from graphkiln.frontend.ports import parse_extents
 from graphkiln.frontend.selection import Selection
 from graphkiln.ir.errors import OpError
-from graphkiln.tools.plugins import load_custom_objects
+from graphkiln.tools.plugins import load_definitions
 from graphkiln.tools.readers.tensor_files import literal, read_archive
 
 Command: TypeAlias = Callable[..., None]
@@ -77,11 +77,19 @@ def source_options(command: Command) -> Command:
             "constants": {name: literal(text) for name, text in assignments(constant, "--constant").items()},
             "init": split_names(init),
             "weights": weights,
-            "custom_objects": load_custom_objects(custom_objects),
+            "custom_objects": load_definitions(custom_objects, "custom_objects"),
         }
         command(options={name: value for name, value in options.items() if value}, **rest)
 
     return wrapper
+
+
+py_funcs_option = click.option(
+    "--py-funcs",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="A Python file of functions, each named after the op type or the PyFunc token that it stands for.",
+)
 
 
 def amp_options(command: Command) -> Command:
@@ -150,13 +158,15 @@ def compile_options(command: Command) -> Command:
         "--numerics", type=click.Choice(["default", "strict"]), help="strict turns off rewrites that change rounding."
     )
     @click.option("--threads", type=click.IntRange(1), help="How many threads to use; all cores by default.")
+    @py_funcs_option
     @file_options
     @source_options
     @amp_options
     @functools.wraps(command)
     def wrapper(options: dict[str, Any], outputs: Iterable[str], files: dict[str, Any], **rest: Any) -> None:
         how = {name: rest.pop(name) for name in ("target", "arch", "tf32", "trust_ir", "amp", "numerics", "threads")}
-        more = {"outputs": split_names(outputs)} | how | files
+        py_funcs = load_definitions(rest.pop("py_funcs"), "py_funcs")
+        more = {"outputs": split_names(outputs), "py_funcs": py_funcs} | how | files
         command(options=options | {name: value for name, value in more.items() if value}, **rest)
 
     return wrapper

@@ -1,4 +1,4 @@
-"""Runs the Python files that a user names to a command, for their passes or their Keras layers."""
+"""Runs the Python files that a user names to a command, for their passes, Keras layers or stand-ins for ops."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def load_passes(files: Iterable[str] = ()) -> None:
         _run(file)
 
 
-def load_custom_objects(files: Iterable[str]) -> dict[str, Any]:
-    """The classes and functions that the files define, and the items of their dicts named `custom_objects`."""
+def load_definitions(files: Iterable[str], table: str) -> dict[str, Any]:
+    """The classes and functions that the files define, and the items of their dicts named `table`."""
     found: dict[str, Any] = {}
     for names in map(_run, files):
         found |= {name: x for name, x in names.items() if getattr(x, "__module__", None) == names["__name__"]}
-        found |= names.get("custom_objects", {})
+        found |= names.get(table, {})
     return found
 
 

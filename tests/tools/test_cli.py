@@ -5,13 +5,14 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from graphkiln.tools.cli import main
-from support.graph_builder import Graph
+from support.graph_builder import Graph, Tensor
 
 X, Y = [[1, 2], [3, 4]], [[10, -2], [30, -4]]
 
@@ -125,6 +126,26 @@ def test_inspect_gives_a_run_line_that_works():
         assert words in report
     line = report.splitlines()[-1].strip().removeprefix("graphkiln ")
     assert graphkiln(f"{line} --target reference").startswith("features:0  float32  [1,185,185,3]")
+
+
+def test_a_file_of_functions_stands_in_for_unsupported_ops():
+    g = Graph()
+    scaled = g.node("Scale", [g.placeholder("x", [2])], name="scaled")
+    g.node("Addons>Shift", [Tensor(scaled, None)], name="y")
+    save(g)
+    Path("mine.py").write_text("def Scale(x):\n    return x * 3\npy_funcs = {'Addons>Shift': lambda x: x + 1}\n")
+    assert "--py-funcs" in graphkiln("run m.pb --input x=[1,2]", status=1)
+    assert "[4., 7.]" in graphkiln("run m.pb --input x=[1,2] --py-funcs mine.py")
+    assert "Unsupported ops: none" in graphkiln("inspect m.pb --py-funcs mine.py")
+    assert "agrees" in graphkiln("verify m.pb --against reference --py-funcs mine.py")
+
+
+def test_ops_that_are_left_out_on_purpose_say_so():
+    g = Graph()
+    g.op("DebugNanCount", g.placeholder("x", [2]))
+    save(g)
+    assert "left out on purpose" in graphkiln("inspect m.pb")
+    assert "left out on purpose" in graphkiln("run m.pb --input x=[1,2]", status=1)
 
 
 def test_inspect_lists_unsupported_ops():

@@ -12,12 +12,13 @@ import click
 
 from graphkiln._amp import Amp
 from graphkiln.dialects.tf import dtypes
+from graphkiln.dialects.tf.left_out import reasons_for
 from graphkiln.frontend.keras.reading import KerasFile
 from graphkiln.frontend.ports import Port
 from graphkiln.ir.types import STRING, format_shape
 from graphkiln.tools.diagnostics import printable
-from graphkiln.tools.model_options import amp_options, source_options, split_names
-from graphkiln.tools.plugins import load_passes
+from graphkiln.tools.model_options import amp_options, py_funcs_option, source_options, split_names
+from graphkiln.tools.plugins import load_definitions, load_passes
 from graphkiln.tools.reports.picture import picture, to_dot, to_html
 from graphkiln.tools.reports.precision import convert, describe
 from graphkiln.tools.reports.survey import Survey, survey
@@ -30,6 +31,7 @@ from graphkiln.tools.streams import read_source, write_output
 @click.option("--output", "outputs", multiple=True, metavar="NAME,...", help="Tensors to compute; found if left out.")
 @click.option("--html", metavar="FILE", help="Write a page with the graph, its kernels and the IR after each pass.")
 @click.option("--dot", metavar="FILE", help="Write the graph for Graphviz.")
+@py_funcs_option
 @source_options
 @amp_options
 def command(
@@ -38,6 +40,7 @@ def command(
     outputs: Sequence[str],
     html: str | None,
     dot: str | None,
+    py_funcs: Sequence[str],
     options: dict[str, Any],
     amp: Amp | None,
 ) -> None:
@@ -45,6 +48,8 @@ def command(
     load_passes()
     names = {"inputs": split_names(inputs), "outputs": split_names(outputs)}
     found = survey(read_source(model), options | {role: given for role, given in names.items() if given})
+    for op_type in load_definitions(py_funcs, "py_funcs"):
+        found.unsupported.pop(op_type, None)
     report = list(_report(found, model))
     if amp is not None:
         report += describe(convert(found.module, amp))
@@ -83,7 +88,8 @@ def _report(found: Survey, model: str) -> Iterator[str]:
         yield "\nUnsupported ops:"
         for op_type, nodes in found.unsupported.items():
             yield f"  {op_type}  {nodes[0]}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
-        yield "Choose --output tensors before them, or feed --input tensors after them."
+        yield from reasons_for(found.unsupported)
+        yield "Choose --output tensors before them, feed --input tensors after them, or write them in --py-funcs FILE."
     elif found.problem is not None:
         yield f"\nIt cannot be compiled as it is: {found.problem.message}"
     else:
@@ -119,8 +125,9 @@ def _run_line(found: Survey, model: str) -> Iterator[str]:
     for option in ("signature", "weights"):
         if option in options:
             yield from (f"--{option}", options[option])
-    for file in click.get_current_context().params["custom_objects"]:
-        yield from ("--custom-objects", file)
+    for option, flag in (("custom_objects", "--custom-objects"), ("py_funcs", "--py-funcs")):
+        for file in click.get_current_context().params[option]:
+            yield from (flag, file)
     for option, flag in (("tags", "--tags"), ("outputs", "--output"), ("init", "--init")):
         if option in options:
             yield from (flag, ",".join(options[option]))

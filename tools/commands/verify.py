@@ -32,7 +32,7 @@ from graphkiln.tools.reports.divergence import PROBE, Tolerance, first_divergenc
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
 
-_PERMISSIONS = ("allow_read", "allow_write", "trust_ir")
+_PERMISSIONS = ("allow_read", "allow_write", "trust_ir", "py_funcs")
 _HOW = ("target", "arch", "tf32", "amp", "numerics", "threads")
 """The options that say how to compile. The others say what."""
 

@@ -19,6 +19,7 @@ from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.tf import ops
 from graphkiln.dialects.tf.dtypes import with_plain_integers
 from graphkiln.dialects.tf.kinds import TfOp, op_type_of, resolved_attrs
+from graphkiln.dialects.tf.left_out import reasons_for
 from graphkiln.dialects.tf.lowering.cells import Cells
 from graphkiln.dialects.tf.precision_lists import NODE_PRECISION, NODE_RANGES
 from graphkiln.ir.attributes import FunctionRef
@@ -156,7 +157,9 @@ def require_supported(module: Module) -> None:
 
     if missing := unsupported_ops(module):
         listed = ", ".join(describe(*item) for item in missing.items())
-        first = next(_without_lowering(module)).location
-        raise UnimplementedError(
-            f"the model uses ops that graphkiln does not support: {listed}", None if first.node else first
+        advice = "A Python function can stand in for an op: give it in py_funcs= or --py-funcs, under the op's type"
+        message = " ".join(
+            [f"the model uses ops that graphkiln does not support: {listed}.", *reasons_for(missing), advice]
         )
+        first = next(_without_lowering(module)).location
+        raise UnimplementedError(message, None if first.node else first)

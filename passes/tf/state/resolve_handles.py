@@ -19,7 +19,7 @@ from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.references import remove_unused_functions
 from graphkiln.ir.types import TensorType
 
-_READERS = {"ResourceGather": "GatherV2", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
+READS_FIRST = {"ResourceGather": "GatherV2", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
 
 
 @register_pass("resolve-handles")
@@ -28,7 +28,7 @@ def resolve_handles(module: Module) -> None:
 
     Ops that read a variable and compute from it become a `ReadVariableOp` and the plain op.
     """
-    for op in [op for op in module.walk() if op_type_of(op) in _READERS]:
+    for op in [op for op in module.walk() if op_type_of(op) in READS_FIRST]:
         _read_first(op)
     if any(op_type_of(op) == "VarHandleOp" for op in module.walk()):
         for function in list(module.functions.values()):
@@ -51,7 +51,7 @@ def _read_first(op: Operation) -> None:
     if op_type == "ResourceGather":
         attrs["batch_dims"] = op.attrs.get("batch_dims", 0)
         operands.append(op.parent.insert(constant_op(np.array(attrs["batch_dims"], np.int32)), op).result)
-    op.replace_with(b.create(tf_kind(_READERS[op_type]), operands, [op.result.type], attrs).results)
+    op.replace_with(b.create(tf_kind(READS_FIRST[op_type]), operands, [op.result.type], attrs).results)
 
 
 class _Resolver:
