@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim import lists, scalars
 from graphkiln.dialects.prim.builder import Operand, PrimBuilder
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
-from graphkiln.ir.types import I32, I64, DType
+from graphkiln.ir.types import I32, I64, DType, TensorType
 
 T = TypeVar("T")
 
@@ -96,6 +96,32 @@ def for_each(b: PrimBuilder, count: Dim, state: Sequence[Value], step: Callable[
     return b.while_loop([b.dims(0), *state], lambda carried: b.lt(carried[0], count), advance)[1:]
 
 
+def recurrence(
+    b: PrimBuilder, count: Dim, state: Sequence[Value], step: Callable[..., Sequence[Value]], *, backwards: bool = False
+) -> list[Value]:
+    """As `for_each`, with one more result in front: the first item of the state after each position, as rows."""
+    shape, dtype = state[0].shape, state[0].dtype
+
+    def advance(trip: Dim, history: Value, *carried: Value) -> list[Value]:
+        position = count - 1 - trip if backwards else trip
+        following = [b.require_shape(new, old.shape) for new, old in zip(step(position, *carried), carried)]
+        return [b.emit(lists.LIST_SET, history, following[0], index=position), *following]
+
+    empty = b.emit(lists.LIST_NEW, element=TensorType(shape, dtype), length=count)
+    history, *last = for_each(b, count, [empty, *state], advance)
+    return [b.emit(lists.LIST_STACK, history, shape=shape, dtype=dtype), *last]
+
+
+def fixed_point(b: PrimBuilder, start: Value, step: Callable[[Value], Value]) -> Value:
+    """The first of `start`, `step(start)`, ... that `step` leaves as it is. They hold no floats."""
+
+    def advance(carried: list[Value]) -> list[Value]:
+        following = b.require_shape(step(carried[1]), start.shape)
+        return [b.reduce(b.ne(following, carried[1]), range(start.rank), "or"), following]
+
+    return b.while_loop([b.constant(True), start], lambda carried: carried[0], advance)[1]
+
+
 def gather_or_fill(b: PrimBuilder, x: Value, indices: Value, valid: Value, fill: Operand = 0) -> Value:
     """The elements at `indices` of the last axis, which may be empty; `fill` where `valid` is false."""
     if not dims.known_le(1, x.shape[-1]):
@@ -109,6 +135,14 @@ def round_half_away(b: PrimBuilder, x: Value) -> Value:
     return b.select(
         b.eq(b.abs(b.sub(x, nearest)), 0.5), b.add(x, b.select(b.lt(x, 0), -0.5, b.constant(0.5, x.dtype))), nearest
     )
+
+
+def polynomial(b: PrimBuilder, x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    total = b.constant(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = b.add(b.mul(total, x), coefficient)
+    return total
 
 
 def adjoint(b: PrimBuilder, x: Value) -> Value:

@@ -31,6 +31,32 @@ def _svd(matrix: Array, *, full: bool, vectors: bool) -> Sequence[Array]:
     return [values, left, right.conj().T]
 
 
+def _eig(matrix: Array, *, vectors: bool) -> Sequence[Array]:
+    """In order of magnitude."""
+    matrix = matrix if matrix.imag.any() else matrix.real  # quicker, and its pairs are exact conjugates
+    parts = np.linalg.eig(matrix) if vectors else [np.linalg.eigvals(matrix)]
+    order = np.argsort(np.abs(parts[0]), kind="stable")
+    return [part[..., order].astype(complex) for part in parts]
+
+
+def _schur(matrix: Array) -> Sequence[Array]:
+    """NumPy has no Schur form, but orthogonalising the eigenvectors gives it.
+
+    Where they are nearly dependent, only the first columns come out triangular, and the rest goes round again.
+    """
+    size, done = len(matrix), 0
+    form, basis = matrix.copy(), np.eye(size, dtype=matrix.dtype)
+    rounding = 10 * np.finfo(matrix.dtype).eps * np.linalg.norm(matrix)
+    while done < size:
+        rest = form[done:, done:]
+        turn = np.linalg.qr(np.linalg.eig(rest if rest.imag.any() else rest.real)[1])[0]
+        form[done:] = turn.conj().T @ form[done:]
+        form[:, done:], basis[:, done:] = form[:, done:] @ turn, basis[:, done:] @ turn
+        is_left = np.abs(np.tril(form, -1)[:, done + 1 :]).max(0, initial=0) > rounding
+        done += 1 + int(np.append(is_left, True).argmax())
+    return [np.triu(form), basis]
+
+
 _BATCHED: dict[str, Callable[..., Sequence[Array]]] = {
     "determinant": lambda matrices: [np.linalg.det(matrices)],
     "log_determinant": np.linalg.slogdet,
@@ -40,9 +66,11 @@ _BATCHED: dict[str, Callable[..., Sequence[Array]]] = {
 # A matrix on which one of these fails gives NaN, and leaves the others of its batch alone.
 _ONE_BY_ONE: dict[str, Callable[..., Sequence[Array]]] = {
     "cholesky": lambda matrix: [np.linalg.cholesky(matrix)],
+    "eig": _eig,
     "eigh": np.linalg.eigh,
     "least_squares": lambda matrix, sides: np.linalg.lstsq(matrix, sides)[:1],
     "qr": lambda matrix, *, full: np.linalg.qr(matrix, "complete" if full else "reduced"),
+    "schur": _schur,
     "svd": _svd,
 }
 

@@ -217,6 +217,7 @@ CALLS = {
             *m.linalg.normalize(x, axis=1),
             m.linalg.lstsq(x, x[:, :1], 1.0),
             m.image.resize(x[..., None], [6, 4], preserve_aspect_ratio=True),
+            *(m.image.resize(x[..., None], [2, 5], method, antialias=True) for method in ("bicubic", "gaussian")),
             m.abs(m.signal.stft(x, m.cast(x[2, 0] * 8, np.int32), 1)),
         ),
         NUMBERS.astype(np.float32) / 8,

@@ -56,6 +56,9 @@ _RESIZERS = {
     "bicubic": "ResizeBicubic",
     "area": "ResizeArea",
 }
+_KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
+"""What antialiasing turns these methods into. The methods that have no op of their own are named for their kernels."""
+_METHODS = (*_RESIZERS, "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
 _LUMA = (0.2989, 0.5870, 0.1140)
 """The weights of red, green and blue in ITU-R BT.601, as TensorFlow rounds them."""
 _JUST_BELOW_ONE = 1 - 2.0**-23
@@ -68,7 +71,7 @@ flip_up_down = op(lambda image: reverse(image, [-3]))
 
 
 class ResizeMethod:
-    BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = _RESIZERS
+    BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA, LANCZOS3, LANCZOS5, GAUSSIAN, MITCHELLCUBIC = _METHODS
 
 
 def _batch_axes(x: Tensor) -> int:
@@ -165,16 +168,19 @@ def per_image_standardization(image: Tensor) -> Tensor:
 def resize(
     images: Tensor, size: Tensor, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
 ) -> Tensor:
-    if method not in _RESIZERS:
-        raise misuse(f"method must be one of {', '.join(_RESIZERS)}, got {method!r}")
-    if antialias and method in ("bilinear", "bicubic"):
-        raise misuse(f"the {method} method has no antialias here; 'area' always has")
+    if method not in _METHODS:
+        raise misuse(f"method must be one of {', '.join(_METHODS)}, got {method!r}")
     x = as_tensor(images)
     if preserve_aspect_ratio:
         own = cast(extents(x)[-3:-1], F32)
         size = cast(math.round(math.multiply(own, math.reduce_min(math.realdiv(cast(size, F32), own)))), np.int32)
     batch = apply("ExpandDims", x, 0) if rank_of(x) == 3 else x
-    resized = apply(_RESIZERS[method], batch, size, **({} if method == "area" else {"half_pixel_centers": True}))
+    if method not in _RESIZERS or (antialias and method in _KERNELS):
+        scales = math.realdiv(cast(size, F32), cast(extents(x)[-3:-1], F32))
+        options = {"kernel_type": _KERNELS.get(method, method), "antialias": bool(antialias)}
+        resized = apply("ScaleAndTranslate", batch, size, scales, [0.0, 0.0], **options)
+    else:
+        resized = apply(_RESIZERS[method], batch, size, **({} if method == "area" else {"half_pixel_centers": True}))
     return apply("Squeeze", resized, squeeze_dims=[0]) if rank_of(x) == 3 else resized
 
 

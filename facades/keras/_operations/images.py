@@ -10,15 +10,13 @@ import numpy as np
 from graphkiln import ops
 from graphkiln._tracing.errors import misuse
 from graphkiln._tracing.operands.common import extents, rank_of
-from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._core.policy import is_float
 from graphkiln.keras._operations.arranging import listed, saturate_cast
 from graphkiln.keras._operations.networks import channels_last
 from graphkiln.keras._operations.promotion import floating
 from graphkiln.keras._operations.table import define
 
-_INTERPOLATIONS = ("bilinear", "nearest", "bicubic", "area")
-_NEED_A_KERNEL = ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+_INTERPOLATIONS = ("bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
 
 
 def on_images(function: Callable[[Any], Any], images: Any, data_format: str | None) -> Any:
@@ -28,10 +26,7 @@ def on_images(function: Callable[[Any], Any], images: Any, data_format: str | No
     return channels_last(function, images, data_format, -3)
 
 
-def check_interpolation(interpolation: str, antialias: bool) -> None:
-    if interpolation in _NEED_A_KERNEL or (antialias and interpolation in ("bilinear", "bicubic")):
-        what = f"'{interpolation}'{' with antialias' * bool(antialias)}"
-        raise UnimplementedError(f"resizing by {what} needs the op ScaleAndTranslate, which is not supported")
+def check_interpolation(interpolation: str) -> None:
     if interpolation not in _INTERPOLATIONS:
         raise misuse(f"interpolation must be one of {', '.join(_INTERPOLATIONS)}, got {interpolation!r}")
 
@@ -62,7 +57,7 @@ def resize(
     fill_value: float = 0.0, data_format: str | None = None,
 ) -> Any:  # fmt: skip
     """The result has the dtype of the images."""
-    check_interpolation(interpolation, antialias)
+    check_interpolation(interpolation)
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise misuse("only one of crop_to_aspect_ratio and pad_to_aspect_ratio can be True")
     if fill_mode != "constant":
@@ -75,7 +70,7 @@ def resize(
         if pad_to_aspect_ratio:
             margins = [[_within(n - least, 0, n) // 2] * 2 for n, least in zip(_in_aspect(x, size), own)]
             x = _padded(x, margins, fill_value)
-        y = ops.image.resize(x, size, interpolation)
+        y = ops.image.resize(x, size, interpolation, antialias=antialias)
         return ops.cast(y, x.dtype) if is_float(x.dtype) else saturate_cast(ops.round(y), x.dtype)
 
     return on_images(resized, images, data_format)

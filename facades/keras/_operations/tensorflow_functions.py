@@ -21,7 +21,6 @@ from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._core import ragged
 from graphkiln.keras._core.structures import flat, is_composite
 from graphkiln.keras._operations.arranging import saturate_cast
-from graphkiln.keras._operations.images import check_interpolation
 
 _AT_THE_TOP = """
     argsort bitcast boolean_mask broadcast_dynamic_shape broadcast_to cast clip_by_norm clip_by_value concat
@@ -36,7 +35,7 @@ _OF_IMAGES = """
     adjust_contrast combined_non_max_suppression convert_image_dtype crop_and_resize crop_to_bounding_box
     extract_patches flip_left_right flip_up_down grayscale_to_rgb hsv_to_rgb non_max_suppression
     non_max_suppression_padded non_max_suppression_with_scores pad_to_bounding_box per_image_standardization
-    resize_with_crop_or_pad resize_with_pad rgb_to_grayscale rgb_to_hsv rot90 transpose
+    resize resize_with_crop_or_pad resize_with_pad rgb_to_grayscale rgb_to_hsv rot90 transpose
 """
 _AS_IN_VERSION_1 = """
     argmax argmin boolean_mask expand_dims gather gather_nd norm ones_like pad reduce_all reduce_any reduce_logsumexp
@@ -66,13 +65,6 @@ def as_index(slice_spec: Any) -> Any:
 
 def _equality(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, other: function(self, other)
-
-
-def _resize(
-    images: Any, size: Any, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
-) -> Any:
-    check_interpolation(method, antialias)
-    return ops.image.resize(images, size, method, preserve_aspect_ratio)
 
 
 def _resizer_of_version_1(op_type: str) -> Callable[..., Any]:
@@ -122,7 +114,6 @@ FUNCTIONS |= {
     "dtypes.complex": ops.complex,
     "dtypes.saturate_cast": lambda value, dtype: saturate_cast(value, dtype),
     "einsum": _einsum,
-    "image.resize": _resize,
     "keras.backend.batch_flatten": lambda x: ops.reshape(x, [-1, math.prod(extents(x)[1:])]),
     "linalg.einsum": _einsum,
     "random.categorical": ops.random.categorical,

@@ -7,7 +7,6 @@ from typing import Any
 
 from graphkiln import ops
 from graphkiln._tracing.operands.common import extents, moved, rank_of
-from graphkiln.ir.errors import UnimplementedError
 from graphkiln.keras._core.structures import only
 from graphkiln.keras.layers._base import Builtin, Spatial, listed
 
@@ -152,10 +151,6 @@ class UpSampling2D(UpSampling3D):
     def call(self, inputs: Any) -> Any:
         if self.interpolation == "nearest":
             return super().call(inputs)
-        if self.interpolation not in _INTERPOLATIONS[:4]:
-            raise UnimplementedError(
-                f"upsampling by '{self.interpolation}' needs the op ScaleAndTranslate, which is not supported"
-            )
         x = moved(inputs, [self._channel_axis], 3)
         size = [n * factor for n, factor in zip(extents(x)[1:], self.size)]
         if self._follows_rule_before(2, 4):  # which did not sample at the centres of pixels

@@ -46,7 +46,7 @@ def build(op_type, operands, attrs, knowledge):
         make(**dict(zip(inspect.signature(make).parameters, map(tensor, operands))), **attrs, name="op")
     outputs = [result.name for result in graph.get_operation_by_name("op").outputs]
     # The rest are scratch space, with whatever the memory held.
-    defined = 3 if op_type.startswith("FusedBatchNorm") else 1 if op_type in ("Svd", "SelfAdjointEigV2") else None
+    defined = 3 if op_type.startswith("FusedBatchNorm") else 1 if op_type in ("Svd", "SelfAdjointEigV2", "Eig") else None
     return graph, feeds, outputs[:defined]
 
 

@@ -132,7 +132,6 @@ def test_a_recurrent_layer_drops_the_same_features_at_every_step():
         (lambda: layers.RNN(layers.Dense(1)), (4, 3), "a layer with a `state_size`"),
         (lambda: layers.Add(), (3,), "a list of some tensors"),
         (lambda: layers.Dense(2, lora_rank=1), (3,), "cannot train LoRA"),
-        (lambda: layers.UpSampling2D(interpolation="lanczos3"), (2, 2, 1), "needs the op ScaleAndTranslate"),
         (lambda: layers.LocallyConnected1D(1, 2), (2_000_000_000, 1), "past the limit constant_bytes"),
     ],
 )

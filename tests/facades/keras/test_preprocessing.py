@@ -143,8 +143,6 @@ def test_augmentation_that_is_missing_does_not_pass_for_none():
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: layers.Resizing(4, 4, "lanczos3"), "ScaleAndTranslate"),
-        (lambda: layers.Resizing(4, 4, antialias=True), "ScaleAndTranslate"),
         (lambda: layers.Resizing(4, 4, "smooth"), "interpolation must be"),
         (lambda: layers.CenterCrop(0, 4), "height must be a whole number from 1"),
         (lambda: layers.Normalization(mean=1.0), "both mean and variance"),

@@ -51,7 +51,8 @@ def in_format(api, d):
 
 def resizing(api, d):
     x, options = in_format(api, d)
-    options |= drawn(d, interpolation=["bilinear", "nearest", "bicubic", *["area"] * (not is_3(api))])
+    options |= drawn(d, interpolation=["bilinear", "nearest", "bicubic", "lanczos5", *["area"] * (not is_3(api))])
+    options |= {"antialias": True} if is_3(api) and d.flag() else {}
     options |= d.pick(
         {}, {"crop_to_aspect_ratio": True}, *[{"pad_to_aspect_ratio": True, "fill_value": 9.0}] * is_3(api)
     )

@@ -104,7 +104,7 @@ def upsampling(d):
     rank = d.pick(1, 2, 2, 3)
     options = {"data_format": d.data_format()} if rank > 1 else {}
     if rank == 2:
-        options["interpolation"] = d.pick("nearest", "bilinear", "bicubic", *["area"] * (not d.is_training))
+        options["interpolation"] = d.pick("nearest", "bilinear", "bicubic", "lanczos3", *["area"] * (not d.is_training))
     size = d.size(1, 3) if rank == 1 or d.flag() else d.sizes(rank, 1, 3)
     x = d.image(options.get("data_format"), d.sizes(rank), 2, is_open=rank < 3)
     return getattr(d.layers, f"UpSampling{rank}D")(size, **options)(x)

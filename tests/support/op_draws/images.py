@@ -1,6 +1,6 @@
 import numpy as np
 
-from support.op_draws.dice import ANY, PRECISE, draws
+from support.op_draws.dice import ANY, INDICES, PRECISE, draws
 
 
 @draws("SpaceToBatchND BatchToSpaceND")
@@ -32,6 +32,38 @@ def resize(d):
     if d.op in ("ResizeBilinearGrad", "ResizeBicubicGrad"):
         return x, d.tensor([len(x), *size, x.shape[3]]), attrs
     return x, d.fixed(size), attrs
+
+
+@draws("ScaleAndTranslate ScaleAndTranslateGrad")
+def scaling(d):
+    x, size = d.tensor([2, *d.ints(2, 1, 14), 3], "float32", *["uint8"] * ("Grad" not in d.op)), d.ints(2, 1, 9)
+    kernel = d.pick("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic")
+    scales = d.pick(np.float32(size) / np.float32(x.shape[1:3]), d.tensor([2], low=0.2, high=2))
+    first = (d.tensor([2, *size, 3]), x) if "Grad" in d.op else (x, d.fixed(size))
+    return *first, scales, d.tensor([2]) * d.flag(), {"kernel_type": kernel, "antialias": d.flag()}
+
+
+@draws("ExtractGlimpse ExtractGlimpseV2")
+def glimpses(d):
+    attrs = {"centered": d.flag(), "normalized": d.flag(), "uniform_noise": False, "noise": "zero"}
+    offsets = d.tensor([3, 2]) / (3 if attrs["normalized"] else 1)
+    return d.tensor([3, *d.ints(2, 1, 7), 2]), d.fixed(d.ints(2, 1, 6)), offsets, attrs
+
+
+@draws("DrawBoundingBoxes DrawBoundingBoxesV2")
+def outlines(d):
+    boxes = np.sort(d.tensor([2, d.int(0, 13), 4], low=-0.3, high=1.3))[..., d.pick([0, 1, 2, 3], [1, 2, 3, 0])]
+    colors = [d.tensor([d.int(0, 3), 4])] * ("V2" in d.op)
+    return d.tensor([2, *d.ints(2, 1, 12), d.pick(1, 3, 4)]), boxes, *colors, {}
+
+
+@draws("SampleDistortedBoundingBox StatelessSampleDistortedBoundingBox")
+def random_crops(d):
+    size, boxes = d.tensor([3], *INDICES, low=1, high=300), np.sort(d.tensor([1, d.int(0, 3), 4], low=0, high=1))
+    attrs = {"use_image_if_no_bounding_boxes": d.flag(0.8), "area_range": [0.05, d.pick(0.3, 1)], "max_attempts": 20}
+    if "Stateless" in d.op:
+        return size, boxes, d.fixed(d.pick(0.1, 0.9), "float32"), d.tensor([2], "int64", high=99), attrs
+    return size, boxes, attrs | {"seed": d.int(1, 99), "min_object_covered": d.pick(0, 0.1, 0.9)}
 
 
 @draws("CropAndResize CropAndResizeGradImage CropAndResizeGradBoxes")

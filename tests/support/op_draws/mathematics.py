@@ -21,12 +21,31 @@ def special_unary(d):
     return d.tensor(d.shape(), *PRECISE, low=d.pick(-5, 0), high=d.pick(1, 60)), {}
 
 
+@draws("""BesselJ0 BesselJ1 BesselY0 BesselY1 BesselK0 BesselK0e BesselK1 BesselK1e Dawsn Expint FresnelCos FresnelSin
+    Spence""")
+def special_over_many_scales(d):
+    x = np.exp(d.tensor([60], *PRECISE, low=-5, high=4.4))
+    has_zero = (d.op, x.dtype) != ("BesselY1", "float32")  # where TensorFlow gives NaN for -inf
+    return np.append(x, x.dtype.type([1, -0.5, -7, *[0] * has_zero]) if d.flag() else x[:0]), {}
+
+
+@draws("NextAfter")
+def next_after(d):
+    return (x := d.tensor([40], *PRECISE, special=True)), d.like(x, special=True), {}
+
+
+@draws("IsotonicRegression")
+def isotonic(d):
+    x = d.tensor(d.shape(1, empty=0), *PRECISE).round(d.pick(0, 3))
+    return x, {"output_dtype": x.dtype}
+
+
 @draws("Erfinv Ndtri")
 def inverse_of_probability(d):
     return d.tensor(d.shape(), *PRECISE, low=0 if d.op == "Ndtri" else -1, high=1), {}
 
 
-@draws("Igamma Igammac Zeta Polygamma Betainc")
+@draws("Igamma Igammac IgammaGradA RandomGammaGrad Zeta Polygamma Betainc")
 def special_functions(d):
     x = d.tensor(d.shape(), *PRECISE, low=0.1, high=d.pick(2, 30))
     if d.op == "Betainc":
@@ -182,6 +201,27 @@ def square_matrices(d):
         return x[..., : d.int(1, size)], *sides, np.array(d.pick(0.0, 0.5)), {"fast": d.flag()}
     attrs = {"adjoint": d.flag()} if sides or "Inverse" in d.op else {}
     return x, *sides, attrs | ({"lower": d.flag()} if "Triangular" in d.op else {})
+
+
+@draws("TridiagonalSolve TridiagonalMatMul BandedTriangularSolve")
+def banded(d):
+    batch, size = d.shape(0, 2, empty=0), d.int(1, 7)
+    sides = d.tensor([*batch, size, d.int(1, 3)], "float64", "complex128")
+    if "MatMul" in d.op:
+        return *d.tensor([3, *batch, 1, size], sides.dtype), sides, {}
+    if "Tri" in d.op[:3]:
+        return d.tensor([*batch, 3, size], sides.dtype), sides, {"partial_pivoting": d.flag()}
+    bands = d.tensor([*d.broadcastable(batch), d.int(1, size), size], sides.dtype, low=1)
+    return bands, sides, {"lower": d.flag(), "adjoint": d.flag()}
+
+
+@draws("MatrixSquareRoot MatrixLogarithm Eig")
+def matrix_functions(d):
+    size = d.int(1, 5)
+    x = d.tensor([*d.shape(0, 1, empty=0), size, size], *COMPLEX, *PRECISE * ("Root" in d.op))
+    if d.op == "Eig":
+        return x.astype("complex128"), {"compute_v": False, "Tout": np.dtype("complex128")}
+    return x + 7 * np.eye(size, dtype=x.dtype), {}
 
 
 @draws("Svd SelfAdjointEigV2 Qr")

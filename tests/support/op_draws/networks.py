@@ -1,6 +1,8 @@
+from itertools import pairwise
+
 import numpy as np
 
-from support.op_draws.dice import FLOATS, PRECISE, draws
+from support.op_draws.dice import FLOATS, PRECISE, REALS, draws
 
 
 @draws("Softmax LogSoftmax")
@@ -78,6 +80,36 @@ def pooling(d):
     if "Avg" in d.op:
         return d.fixed(x.shape), dy, attrs
     return x, greatest_of_windows(x, path), d.like(x) if "GradGrad" in d.op else dy, attrs
+
+
+@draws("FractionalMaxPool FractionalAvgPool")
+def fractional_pooling(d):
+    attrs = {"pooling_ratio": [1, *d.rng.uniform(1, 3, 2).tolist(), 1], "deterministic": True, "seed": d.int(1, 99)}
+    return d.tensor([2, *d.ints(2, 3, 19), 3], *REALS), attrs | {"pseudo_random": d.flag(), "overlapping": d.flag()}
+
+
+@draws("FractionalMaxPoolGrad FractionalAvgPoolGrad")
+def fractional_pooling_gradients(d):
+    rows, columns = (np.cumsum([0, *d.ints(d.int(1, 4), 1, 3)]) for _ in range(2))
+    x, overlaps = d.tensor([2, rows[-1], columns[-1], 3], *REALS), d.flag()
+    cells = [[x[:, a : z + overlaps, c : e + overlaps] for c, e in pairwise(columns)] for a, z in pairwise(rows)]
+    y = np.moveaxis(np.array([[cell.max((1, 2)) for cell in row] for row in cells]), 2, 0)
+    first = [x, y] if "Max" in d.op else [d.fixed(x.shape, "int64")]
+    return *first, d.like(y), rows, columns, {"overlapping": overlaps}
+
+
+@draws("CTCGreedyDecoder CTCBeamSearchDecoder CTCLoss")
+def connectionist(d):
+    times, batch, classes = d.int(4, 24), d.int(1, 4), d.pick(3, 4, 12)
+    logits = d.tensor([times, batch, classes])  # for float64 too, TensorFlow adds chances in float32
+    lengths = d.tensor([batch], "int32", low=2, high=times)
+    if "Greedy" in d.op:
+        return logits, lengths, {"merge_repeated": d.flag(), "blank_index": d.int(-3, 2)}
+    if "Beam" in d.op:
+        return logits, lengths, {"beam_width": d.pick(2, 5, 30), "top_paths": 2, "merge_repeated": d.flag()}
+    places = np.argwhere(np.arange(6) < d.tensor([batch, 1], "int32", low=0, high=6))
+    flags = "preprocess_collapse_repeated", "ctc_merge_repeated", "ignore_longer_outputs_than_inputs"
+    return logits, places, d.indices([len(places)], classes - 1, "int32"), lengths, {name: d.flag() for name in flags}
 
 
 def greatest_of_windows(x, path):

@@ -126,3 +126,13 @@ def tile(b: TfBuilder, x: Value, multiples: Value) -> Value:
     spaced = b.reshape(x, (n for extent in x.shape for n in (1, extent)))
     repeated = b.broadcast(spaced, (n for pair in zip(counts, x.shape) for n in pair))
     return b.reshape(repeated, (count * extent for count, extent in zip(counts, x.shape)))
+
+
+@lowers("TileGrad")
+def tile_grad(b: TfBuilder, dy: Value, multiples: Value) -> Value:
+    counts = as_shape(b, multiples)
+    spaced = [
+        n for count, extent in zip(counts, b.require_rank(dy, len(counts)).shape) for n in (count, extent // count)
+    ]
+    whole = b.require_shape(dy, [count * extent for count, extent in zip(counts, spaced[1::2])])
+    return b.reduce(b.reshape(whole, spaced), range(0, len(spaced), 2))

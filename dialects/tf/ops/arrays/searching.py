@@ -195,6 +195,18 @@ def top_k(b: TfBuilder, x: Value, k: Value, *, index_type: DType) -> list[Value]
     return [b.gather(x, positions, last, last), b.cast(positions, index_type)]
 
 
+@lowers("ApproxTopK")
+def approximate_top_k(
+    b: TfBuilder, x: Value, *, k: int, reduction_dimension: int, is_max_k: bool, aggregate_to_topk: bool
+) -> list[Value]:
+    """The exact answer meets every target for recall."""
+    if not aggregate_to_topk:
+        raise UnimplementedError("aggregate_to_topk=False is not supported")
+    rows = b.move_axis(x, axis := normal_axis(reduction_dimension, x.rank), -1)
+    values, positions = top_k(b, rows if is_max_k else b.neg(rows), b.dims(k), index_type=I32)
+    return [b.move_axis(item, -1, axis) for item in (values if is_max_k else b.neg(values), positions)]
+
+
 @lowers("NthElement")
 def nth_element(b: TfBuilder, x: Value, n: Value, *, reverse: bool) -> Value:
     last, place = b.require_rank(x, at_least=1).rank - 1, b.as_dim(b.require_rank(n, 0, what="n"))

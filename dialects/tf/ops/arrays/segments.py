@@ -60,11 +60,11 @@ def _divisors(b: TfBuilder, ids: Value, count: Dim, like: Value, combine: str) -
 
 @lowers("SegmentSum", "SegmentSumV2", combine="add")
 @lowers("SegmentProd", "SegmentProdV2", combine="mul")
-@lowers("SegmentMax", combine="max")
-@lowers("SegmentMin", combine="min")
+@lowers("SegmentMax", "SegmentMaxV2", combine="max")
+@lowers("SegmentMin", "SegmentMinV2", combine="min")
 @lowers("SegmentMean", combine="mean")
 def sorted_segment(b: TfBuilder, data: Value, ids: Value, num_segments: Value | None = None, *, combine: str) -> Value:
-    """A segment without rows gives 0, or 1 for a product."""
+    """A segment without rows gives 0, or 1 for a product. The extremes of V2 give what the unsorted ones do."""
     ids = b.require_rank(ids, 1, what="segment_ids")
     b.check(b.le(0, ids), "segment ids must be >= 0")
     b.check(b.le(b.pad(ids, (1,), ids.shape), ids), "segment ids are not increasing")
@@ -74,7 +74,8 @@ def sorted_segment(b: TfBuilder, data: Value, ids: Value, num_segments: Value | 
     else:
         result = _combined(b, wide, ids, count, combine, COMBINERS[combine].identity(wide.dtype))
     if combine in ("max", "min"):
-        result = b.select(b.eq(_sizes(b, ids, count, data.rank), 0), 0, result)
+        vacant = 0 if num_segments is None else _initial(combine, data.dtype)
+        result = b.select(b.eq(_sizes(b, ids, count, data.rank), 0), vacant, result)
     return b.cast(result, data.dtype)
 
 

@@ -316,6 +316,23 @@ def reinterpret(b: TfBuilder, x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else b.emit(scalars.BITCAST, x, dtype=dtype)
 
 
+@lowers("NextAfter")
+def next_after(b: TfBuilder, x: Value, y: Value) -> Value:
+    """Floats of one sign are in the order of their bits."""
+    bits, goal = (reinterpret(b, value, UNSIGNED[x.dtype.size]) for value in (x, y))
+    sign = 1 << (8 * x.dtype.size - 1)
+    is_outwards = b.and_(b.lt(bits, goal), b.lt(b.apply(scalars.XOR, bits, goal), sign))
+    moved = b.select(is_outwards, b.add(bits, 1), b.sub(bits, 1))
+    moved = b.select(b.eq(b.and_(bits, sign - 1), 0), b.or_(b.and_(goal, sign), 1), moved)
+    stays = b.or_(b.eq(bits, goal), b.eq(b.and_(b.or_(bits, goal), sign - 1), 0))
+    return reinterpret(b, b.select(is_nan(b, x), bits, b.select(b.or_(stays, is_nan(b, y)), goal, moved)), x.dtype)
+
+
+@gradient_of("NextAfter")
+def _next_after_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    return [g.dy]
+
+
 @lowers("Bitcast")
 def bitcast(b: TfBuilder, x: Value, *, type: DType) -> Value:
     """A wider type takes in the last axis, and a narrower one adds an axis; the bytes are little-endian."""

@@ -11,6 +11,7 @@ from graphkiln.dialects.prim.fourier import Signal, allow_table, fitted, real_tr
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import like_first, of_extents, shaped_by, shapes_of
+from graphkiln.dialects.tf.ops.common import normal_axis
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
@@ -89,6 +90,25 @@ def irfft(b: TfBuilder, x: Value, fft_length: Value, *, count: int) -> Value:
     weights = np.where((terms == 0) | (2 * terms == last), 1, 2) / max(math.prod(lengths), 1)
     signal = fitted(b, signal.view(b.mul, b.constant(weights, signal.real.dtype)), -1, last)
     return _along(b, signal, -1, last, 1).real
+
+
+@lowers("FFTND", sign=-1, is_real=False)
+@lowers("IFFTND", sign=1, is_real=False)
+@lowers("RFFTND", sign=-1, is_real=True)
+@lowers("IRFFTND", sign=1, is_real=True)
+def over_axes(b: TfBuilder, x: Value, fft_length: Value, axes: Value, *, sign: int, is_real: bool) -> Value:
+    """The input is cut off or padded to what the lengths need."""
+    chosen, lengths = [normal_axis(axis, x.rank) for axis in b.as_ints(axes)], b.as_ints(fft_length)
+    fits = 0 < len(set(chosen)) == len(chosen) == len(lengths) and min(lengths) >= 0
+    require(fits, f"expected distinct axes and a length for each, got {chosen} and {lengths}")
+    order = [*(axis for axis in range(x.rank) if axis not in chosen), *chosen]
+    x, last = b.transpose(x, order), lengths[-1] // 2 + 1 if is_real and sign > 0 else lengths[-1]
+    x = b.pad(x, (0,) * x.rank, (*x.shape[: -len(chosen)], *lengths[:-1], last))
+    if is_real:
+        y = (rfft if sign < 0 else irfft)(b, x, fft_length, count=len(chosen))
+    else:
+        y = fft(b, x, count=len(chosen), sign=sign)
+    return b.transpose(y, map(order.index, range(x.rank)))
 
 
 @shapes_of("RFFT", "IRFFT")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from graphkiln.dialects.prim.idioms import adjoint as adjoint_of
 from graphkiln.dialects.prim.idioms import conjugated, expanded, first_extreme, for_each, widened
@@ -24,17 +26,17 @@ _GAP_GUARD = 1e-20
 """TensorFlow's guard against dividing by the gap between two equal eigenvalues."""
 
 
-def _square(b: TfBuilder, x: Value) -> Value:
+def square_matrices(b: TfBuilder, x: Value) -> Value:
     *batch, rows, columns = b.require_rank(x, at_least=2).shape
     size = b.require_equal(rows, columns, "Input matrices must be square, got ", rows, " != ", columns)
     return b.require_shape(x, (*batch, size, size))
 
 
-def _identity(b: TfBuilder, shape: Shape, dtype: DType) -> Value:
+def identity(b: TfBuilder, shape: Shape, dtype: DType) -> Value:
     return b.cast(b.eq(b.iota(shape, len(shape) - 2), b.iota(shape, len(shape) - 1)), dtype)
 
 
-def _lapack(
+def lapack(
     b: TfBuilder, routine: str, operands: Sequence[Value], shapes: Sequence[Shape], **options: bool
 ) -> list[Value]:
     """`shapes` are those of the results for one matrix."""
@@ -44,7 +46,7 @@ def _lapack(
     return [b.cast(result, operands[0].dtype) for result in results]
 
 
-def _triangle(b: GradientBuilder, x: Value, *, lower: bool = True, diagonal: float = 1) -> Value:
+def _triangle(b: TfBuilder, x: Value, *, lower: bool = True, diagonal: float = 1) -> Value:
     rows, columns = b.iota(x.shape[-2:], 0), b.iota(x.shape[-2:], 1)
     inside = b.lt(columns, rows) if lower else b.lt(rows, columns)
     return b.select(inside, x, b.select(b.eq(rows, columns), b.mul(x, diagonal), 0))
@@ -77,12 +79,12 @@ def _require_thin_and_real(g: Gradient) -> None:
 
 @lowers("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant(b: TfBuilder, x: Value) -> list[Value]:
-    return _lapack(b, "determinant", [_square(b, x)], [()])
+    return lapack(b, "determinant", [square_matrices(b, x)], [()])
 
 
 @lowers("LogMatrixDeterminant")
 def log_determinant(b: TfBuilder, x: Value) -> list[Value]:
-    return _lapack(b, "log_determinant", [_square(b, x)], [(), ()])
+    return lapack(b, "log_determinant", [square_matrices(b, x)], [(), ()])
 
 
 @gradient_of("MatrixDeterminant", "LogMatrixDeterminant")
@@ -95,15 +97,15 @@ def _determinant_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 @lowers("MatrixSolve", "BatchMatrixSolve")
 def solve(b: TfBuilder, x: Value, sides: Value, *, adjoint: bool) -> list[Value]:
-    x = _square(b, x)
+    x = square_matrices(b, x)
     sides = b.require_shape(sides, (*x.shape[:-1], DYNAMIC))
-    return _lapack(b, "solve", [adjoint_of(b, x) if adjoint else x, sides], [sides.shape[-2:]])
+    return lapack(b, "solve", [adjoint_of(b, x) if adjoint else x, sides], [sides.shape[-2:]])
 
 
 @lowers("MatrixInverse", "BatchMatrixInverse")
 def inverse(b: TfBuilder, x: Value, *, adjoint: bool) -> list[Value]:
-    x = _square(b, x)
-    return solve(b, x, _identity(b, x.shape, x.dtype), adjoint=adjoint)
+    x = square_matrices(b, x)
+    return solve(b, x, identity(b, x.shape, x.dtype), adjoint=adjoint)
 
 
 @gradient_of("MatrixInverse")
@@ -113,16 +115,16 @@ def _inverse_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     return [adjoint_of(b, dx) if g.options["adjoint"] else dx]
 
 
-@lowers("MatrixSolveLs")
+@lowers("MatrixSolveLs", "BatchMatrixSolveLs")
 def least_squares(b: TfBuilder, x: Value, sides: Value, penalty: Value, *, fast: bool) -> list[Value]:
     """A penalty on the solution's norm is the same as extra equations that ask for zero."""
     *batch, rows, columns = b.require_rank(x, at_least=2).shape
     sides = b.require_shape(sides, (*batch, rows, DYNAMIC))
     if fast:
         weight = b.cast(b.sqrt(b.require_rank(penalty, 0)), x.dtype)
-        x = b.concat([x, b.mul(_identity(b, (*batch, columns, columns), x.dtype), weight)], len(batch))
+        x = b.concat([x, b.mul(identity(b, (*batch, columns, columns), x.dtype), weight)], len(batch))
         sides = b.pad(sides, (0,) * x.rank, (*batch, rows + columns, sides.shape[-1]))
-    return _lapack(b, "least_squares", [x, sides], [(columns, sides.shape[-1])])
+    return lapack(b, "least_squares", [x, sides], [(columns, sides.shape[-1])])
 
 
 @gradient_of("MatrixSolveLs")
@@ -155,28 +157,34 @@ def _least_squares_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 @lowers("Cholesky", "BatchCholesky")
 def cholesky(b: TfBuilder, x: Value) -> Value:
-    x = _square(b, x)
+    x = square_matrices(b, x)
     is_lower = b.le(b.iota(x.shape[-2:], 1), b.iota(x.shape[-2:], 0))
-    return b.select(is_lower, _lapack(b, "cholesky", [x], [x.shape[-2:]])[0], 0)
+    return b.select(is_lower, lapack(b, "cholesky", [x], [x.shape[-2:]])[0], 0)
+
+
+def _through_cholesky(b: TfBuilder, factor: Value, dy: Value, solver: Callable[..., Value]) -> Value:
+    divided = partial(solver, factor, lower=True, adjoint=True)
+    middle = _triangle(b, b.matmul(adjoint_of(b, factor), dy), diagonal=0.5)
+    dx = divided(adjoint_of(b, divided(middle)))
+    return b.mul(b.add(dx, adjoint_of(b, dx)), 0.5)
+
+
+@lowers("CholeskyGrad", "BatchCholeskyGrad")
+def cholesky_grad(b: TfBuilder, factor: Value, dy: Value) -> Value:
+    factor, dy = (_triangle(b, x) for x in b.require_same_shape([square_matrices(b, factor), dy]))
+    return _through_cholesky(b, factor, dy, partial(triangular_solve, b))
 
 
 @gradient_of("Cholesky")
 def _cholesky_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
-    factor = g.outputs[0]
-
-    def divided(x: Value) -> Value:
-        return b.node("MatrixTriangularSolve", factor, x, lower=True, adjoint=True)
-
-    middle = _triangle(b, b.matmul(adjoint_of(b, factor), g.dy), diagonal=0.5)
-    dx = divided(adjoint_of(b, divided(middle)))
-    return [b.mul(b.add(dx, adjoint_of(b, dx)), 0.5)]
+    return [_through_cholesky(b, g.outputs[0], g.dy, partial(b.node, "MatrixTriangularSolve"))]
 
 
 @lowers("Qr")
 def qr(b: TfBuilder, x: Value, *, full_matrices: bool) -> list[Value]:
     rows, columns = b.require_rank(x, at_least=2).shape[-2:]
     inner = rows if full_matrices else dims.minimum(rows, columns)
-    return _lapack(b, "qr", [x], [(rows, inner), (inner, columns)], full=full_matrices)
+    return lapack(b, "qr", [x], [(rows, inner), (inner, columns)], full=full_matrices)
 
 
 @gradient_of("Qr")
@@ -202,7 +210,7 @@ def svd(b: TfBuilder, x: Value, *, compute_uv: bool, full_matrices: bool) -> lis
     extents = b.require_rank(x, at_least=2).shape[-2:]
     count = dims.minimum(*extents)
     vectors = [(extent, extent if full_matrices else count) for extent in extents] * compute_uv
-    results = _lapack(b, "svd", [x], [(count,), *vectors], full=full_matrices, vectors=compute_uv)
+    results = lapack(b, "svd", [x], [(count,), *vectors], full=full_matrices, vectors=compute_uv)
     return results if compute_uv else [*results, *[b.constant([], x.dtype)] * 2]
 
 
@@ -229,9 +237,23 @@ def _singular_values_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 @lowers("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def self_adjoint_eig(b: TfBuilder, x: Value, *, compute_v: bool) -> list[Value]:
-    x = _square(b, x)
-    values, vectors = _lapack(b, "eigh", [x], [x.shape[-1:], x.shape[-2:]])
+    x = square_matrices(b, x)
+    values, vectors = lapack(b, "eigh", [x], [x.shape[-1:], x.shape[-2:]])
     return [values, vectors if compute_v else b.constant([], x.dtype)]
+
+
+@lowers("SelfAdjointEig", "BatchSelfAdjointEig")
+def stacked_eig(b: TfBuilder, x: Value) -> Value:
+    values, vectors = self_adjoint_eig(b, x, compute_v=True)
+    return b.concat([expanded(b, values, -2), vectors], x.rank - 2)
+
+
+@lowers("Eig")
+def eig(b: TfBuilder, x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
+    x = b.cast(square_matrices(b, x), Tout)
+    b.check(b.lt(abs_(b, x), math.inf), "Eigen decomposition was not successful: the input has ", abs_(b, x))
+    found = lapack(b, "eig", [x], [x.shape[-1:], x.shape[-2:]][: 1 + compute_v], vectors=compute_v)
+    return found if compute_v else [*found, b.constant([], Tout)]
 
 
 @gradient_of("SelfAdjointEigV2")
@@ -248,7 +270,7 @@ def _eigenvalues_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 @lowers("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def triangular_solve(b: TfBuilder, x: Value, sides: Value, *, lower: bool, adjoint: bool) -> Value:
     """Each step finishes one row of the solution, and takes its share out of the rows still to come."""
-    x, sides = widened(b, _square(b, x)), b.require_rank(sides, at_least=2)
+    x, sides = widened(b, square_matrices(b, x)), b.require_rank(sides, at_least=2)
     x, forwards, size = adjoint_of(b, x) if adjoint else x, lower != adjoint, x.shape[-1]
     shape = (*b.broadcast_shapes(x.shape[:-2], sides.shape[:-2]), size, sides.shape[-1])
     start = b.broadcast(widened(b, b.require_shape(sides, (*sides.shape[:-2], *shape[-2:]))), shape)
@@ -276,7 +298,7 @@ def _solve_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 @lowers("Lu")
 def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
     """Gaussian elimination with partial pivoting, on the whole batch at once."""
-    x = widened(b, _square(b, matrices))
+    x = widened(b, square_matrices(b, matrices))
     size, axis = x.shape[-1], x.rank - 2
     rows, places = b.iota((size, 1)), b.iota(x.shape[:-1], axis)
 
@@ -297,6 +319,6 @@ def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
     return [b.cast(x, matrices.dtype), b.cast(order, output_idx_type)]
 
 
-@gradient_of("Lu")
+@gradient_of("Lu", "Eig", "MatrixLogarithm", "MatrixSquareRoot")
 def _undefined_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     raise NoDerivativeError("the op has no derivative; put it behind gk.stop_gradient, or in a gk.custom_gradient")

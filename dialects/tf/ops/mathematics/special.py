@@ -1,77 +1,32 @@
-"""Special functions, by series and continued fractions. They are computed in f64 and rounded once."""
+"""Special functions, other than Bessel's. They are computed in f64 and rounded once."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.idioms import expanded, widened
+from graphkiln.dialects.prim.idioms import polynomial, real_sign, widened
 from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, by_slope, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.mathematics.elementary import xlogy
+from graphkiln.dialects.tf.ops.mathematics.series import (
+    EPSILON,
+    continued_fraction,
+    converge,
+    gauss_rule,
+    in_double,
+    integral,
+)
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import F64
 
-_EPSILON = 2.0**-52
-_TINY = 1e-300
-_MOST_TERMS = 20_000
 _ASYMPTOTIC_FROM = 10
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)
 """B2, B4, ..."""
-
-
-def _in_double(function: Callable[..., Value]) -> Callable[..., Value]:
-    @functools.wraps(function)
-    def lowering(b: TfBuilder, *operands: Value, **options: object) -> Value:
-        wide = b.broadcast_all([b.cast(operand, F64) for operand in operands])
-        return b.cast(function(b, *wide, **options), operands[0].dtype)
-
-    return lowering
-
-
-def _converge(
-    b: TfBuilder, pending: Value, state: Sequence[Value], step: Callable[..., Sequence[Value]]
-) -> list[Value]:
-    """Run `step(n, *state)` for n = 1, 2, ... on the pending elements. It gives which still are, then their state."""
-
-    def has_more(carried: list[Value]) -> Value:
-        return b.and_(b.le(carried[0], _MOST_TERMS), b.reduce(carried[1], range(pending.rank), "or"))
-
-    def advance(carried: list[Value]) -> list[Value]:
-        n, active, *old = carried
-        goes_on, *new = step(n, *old)
-        return [b.add(n, 1), b.and_(active, goes_on), *(b.select(active, *pair) for pair in zip(new, old))]
-
-    start = [b.constant(1, F64), pending, *(b.broadcast(x, pending.shape) for x in state)]
-    return b.while_loop(start, has_more, advance)[2:]
-
-
-def _continued_fraction(
-    b: TfBuilder, pending: Value, first: Value, terms: Callable[[Value], tuple[Value, Value]]
-) -> Value:
-    """`first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `terms(n)` is `(an, bn)`."""
-
-    def nonzero(x: Value) -> Value:
-        return b.select(b.lt(b.abs(x), _TINY), _TINY, x)
-
-    def step(n: Value, value: Value, c: Value, d: Value) -> list[Value]:
-        numerator, denominator = terms(n)
-        d = b.div(1, nonzero(b.add(denominator, b.mul(numerator, d))))
-        c = nonzero(b.add(denominator, b.div(numerator, c)))
-        change = b.mul(c, d)
-        return [b.gt(b.abs(b.sub(change, 1)), 2 * _EPSILON), b.mul(value, change), c, d]
-
-    return _converge(b, pending, [nonzero(first), nonzero(first), b.constant(0, F64)], step)[0]
-
-
-def _polynomial(b: TfBuilder, x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
-    return functools.reduce(
-        lambda total, c: b.add(b.mul(total, x), c), coefficients[-2::-1], b.constant(coefficients[-1], F64)
-    )
 
 
 def _is_pole(b: TfBuilder, x: Value) -> Value:
@@ -79,13 +34,13 @@ def _is_pole(b: TfBuilder, x: Value) -> Value:
 
 
 @lowers("Digamma")
-@_in_double
+@in_double
 def digamma(b: TfBuilder, x: Value) -> Value:
     """Reflect to the positive side, climb by `psi(x) = psi(x+1) - 1/x`, then use the asymptotic series."""
     positive = b.select(b.le(x, 0), b.sub(1, x), x)
     climbed = functools.reduce(b.add, (b.div(1, b.add(positive, k)) for k in range(_ASYMPTOTIC_FROM)))
     far = b.add(positive, _ASYMPTOTIC_FROM)
-    series = _polynomial(b, b.div(1, b.mul(far, far)), [0, *(c / (2 * k) for k, c in enumerate(_BERNOULLI, 1))])
+    series = polynomial(b, b.div(1, b.mul(far, far)), [0, *(c / (2 * k) for k, c in enumerate(_BERNOULLI, 1))])
     value = b.sub(b.sub(b.sub(b.log(far), b.div(0.5, far)), series), climbed)
     turn = b.apply(scalars.TAN, b.mul(b.sub(x, b.apply(scalars.ROUND, x)), math.pi))
     return b.select(_is_pole(b, x), np.nan, b.select(b.le(x, 0), b.sub(value, b.div(math.pi, turn)), value))
@@ -97,7 +52,7 @@ by_slope(
 
 
 @lowers("Zeta")
-@_in_double
+@in_double
 def zeta(b: TfBuilder, s: Value, q: Value) -> Value:
     """The sum of `(q + k)^-s`: the first terms one by one, and the rest by the Euler-Maclaurin formula."""
 
@@ -105,7 +60,7 @@ def zeta(b: TfBuilder, s: Value, q: Value) -> Value:
         goes_on = b.or_(b.lt(n, _ASYMPTOTIC_FROM), b.lt(at, _ASYMPTOTIC_FROM))
         return [goes_on, b.add(total, b.apply(scalars.POW, at, b.neg(s))), b.add(at, 1)]
 
-    total, at = _converge(b, b.gt(s, 1), [b.constant(0, F64), q], step)
+    total, at = converge(b, b.gt(s, 1), [b.constant(0, F64), q], step)
     term = b.apply(scalars.POW, at, b.neg(s))
     rest = b.add(b.div(b.mul(term, at), b.sub(s, 1)), b.mul(term, 0.5))
     term = b.div(b.mul(term, s), at)
@@ -125,7 +80,7 @@ def _zeta_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 
 @lowers("Polygamma")
-@_in_double
+@in_double
 def polygamma(b: TfBuilder, n: Value, x: Value) -> Value:
     size = b.mul(b.exp(b.apply(scalars.LGAMMA, b.add(n, 1))), zeta(b, b.add(n, 1), x))
     value = b.select(b.eq(n, 0), digamma(b, x), b.select(b.eq(b.apply(scalars.REM, n, 2), 0), b.neg(size), size))
@@ -139,7 +94,7 @@ def _polygamma_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 @lowers("Igamma", upper=False)
 @lowers("Igammac", upper=True)
-@_in_double
+@in_double
 def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
     """A series gives the lower part for small `x`, and a continued fraction the upper part for large."""
     valid, is_large = b.and_(b.gt(a, 0), b.ge(x, 0)), b.and_(b.gt(x, 1), b.gt(x, a))
@@ -148,30 +103,63 @@ def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
 
     def step(n: Value, total: Value, term: Value) -> list[Value]:
         term = b.mul(term, b.div(x, b.add(a, n)))
-        return [b.gt(term, b.mul(total, _EPSILON)), b.add(total, term), term]
+        return [b.gt(term, b.mul(total, EPSILON)), b.add(total, term), term]
 
     def terms(n: Value) -> tuple[Value, Value]:
         return b.mul(n, b.sub(a, n)), b.add(b.sub(x, a), b.add(b.mul(n, 2), 1))
 
-    series = _converge(b, b.and_(valid, b.not_(is_large)), [b.constant(1, F64)] * 2, step)[0]
+    series = converge(b, b.and_(valid, b.not_(is_large)), [b.constant(1, F64)] * 2, step)[0]
     below = b.div(b.mul(scale, series), a)
-    above = b.div(scale, _continued_fraction(b, b.and_(valid, is_large), b.add(b.sub(x, a), 1), terms))
+    above = b.div(scale, continued_fraction(b, b.and_(valid, is_large), b.add(b.sub(x, a), 1), terms))
     above = b.select(b.eq(x, np.inf), 0, above)
     value = b.select(is_large, above, b.sub(1, below)) if upper else b.select(is_large, b.sub(1, above), below)
     value = b.select(valid, value, np.nan)
     return value if upper else b.select(b.eq(x, 0), 0, value)
 
 
-def gamma_slopes(b: GradientBuilder, a: Value, x: Value) -> tuple[Value, Value]:
-    """Those of the lower incomplete gamma function, in f64. That along `a` has no closed form."""
-    a, x = b.broadcast_all([b.cast(value, F64) for value in (a, x)])
+@lowers("RandomGammaGrad")
+@in_double
+def gamma_quantile_slope(b: TfBuilder, a: Value, x: Value) -> Value:
+    """How `x` must move with `a` to keep its quantile. It differentiates the two forms above term by term."""
+    valid, is_large = b.and_(b.gt(a, 0), b.gt(x, 0)), b.and_(b.gt(x, 1), b.gt(x, a))
+
+    def add_term(n: Value, total: Value, size: Value, term: Value, slope: Value) -> list[Value]:
+        term, slope = b.mul(term, b.div(x, b.add(a, n))), b.sub(slope, b.div(1, b.add(a, n)))
+        return [b.gt(term, b.mul(size, EPSILON)), b.add(total, b.mul(term, slope)), b.add(size, term), term, slope]
+
+    def deepen(n: Value, value: Value, slope: Value, *pairs: Value) -> list[Value]:
+        """Lentz's `c` and `1 / d` follow one rule. Each comes with the slope of its logarithm."""
+        following = []
+        for old, old_slope in zip(pairs[::2], pairs[1::2]):
+            new = b.add(b.add(b.sub(x, a), b.add(b.mul(n, 2), 1)), b.div(b.mul(n, b.sub(a, n)), old))
+            following += [new, b.div(b.sub(b.div(b.mul(n, b.sub(1, b.mul(b.sub(a, n), old_slope))), old), 1), new)]
+        change, turn = b.div(*following[::2]), b.sub(*following[1::2])
+        goes_on = b.gt(b.add(b.abs(b.sub(change, 1)), b.abs(turn)), 4 * EPSILON)
+        return [goes_on, b.mul(value, change), b.add(slope, turn), *following]
+
+    log_slope, one, first = b.sub(b.log(x), digamma(b, b.add(a, 1))), b.constant(1, F64), b.add(b.sub(x, a), 1)
+    below = converge(b, b.and_(valid, b.not_(is_large)), [log_slope, one, one, log_slope], add_term)[0]
+    start = [*[first, b.div(-1, first)] * 2, b.constant(np.inf, F64), b.constant(0, F64)]
+    fraction, slope, *_ = converge(b, b.and_(valid, is_large), start, deepen)
+    above = b.div(b.sub(b.add(log_slope, b.div(1, a)), slope), fraction)
+    return b.select(b.eq(x, 0), 0, b.select(valid, b.mul(x, b.select(is_large, above, b.div(below, b.neg(a)))), np.nan))
+
+
+def _gamma_density(b: TfBuilder, a: Value, x: Value) -> Value:
+    return b.exp(b.sub(b.sub(xlogy(b, b.sub(a, 1), x, scalar=scalars.LOG), x), b.apply(scalars.LGAMMA, a)))
+
+
+@lowers("IgammaGradA")
+@in_double
+def incomplete_gamma_slope(b: TfBuilder, a: Value, x: Value) -> Value:
     is_flat = b.or_(b.eq(x, 0), b.eq(x, math.inf))
-    # For a whole `a` the continued fraction ends before its derivative has, so that is taken just to either side.
-    beside = b.mul(expanded(b, a, -1), b.constant([1 - 1e-6, 1 + 1e-6], F64))
-    slopes = b.slope(lambda a: incomplete_gamma(b, a, expanded(b, b.select(is_flat, 1, x), -1), upper=False), beside)
-    along_a = b.mul(b.reduce(slopes, [a.rank]), 0.5)
-    density = b.exp(b.sub(b.sub(b.node("Xlogy", b.sub(a, 1), x), x), b.node("Lgamma", a)))
-    return b.select(is_flat, 0, along_a), density
+    return b.select(is_flat, 0, b.neg(b.mul(gamma_quantile_slope(b, a, x), _gamma_density(b, a, x))))
+
+
+def gamma_slopes(b: GradientBuilder, a: Value, x: Value) -> tuple[Value, Value]:
+    """Those of the lower incomplete gamma function, in f64."""
+    a, x = b.broadcast_all([b.cast(value, F64) for value in (a, x)])
+    return incomplete_gamma_slope(b, a, x), _gamma_density(b, a, x)
 
 
 @gradient_of("Igamma")
@@ -185,7 +173,7 @@ def _igammac_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
 
 
 @lowers("Betainc")
-@_in_double
+@in_double
 def incomplete_beta(b: TfBuilder, p: Value, q: Value, x: Value) -> Value:
     """The continued fraction converges quickly below the mean; above it, `I(x; p, q) = 1 - I(1 - x; q, p)`."""
     valid = b.and_(b.and_(b.gt(p, 0), b.gt(q, 0)), b.and_(b.ge(x, 0), b.le(x, 1)))
@@ -204,7 +192,7 @@ def incomplete_beta(b: TfBuilder, p: Value, q: Value, x: Value) -> Value:
         numerator = b.mul(b.select(b.eq(b.mul(m, 2), n), even, odd), x)
         return b.div(numerator, b.mul(b.add(p, b.sub(n, 1)), b.add(p, n))), b.constant(1, F64)
 
-    value = b.div(scale, b.mul(p, _continued_fraction(b, valid, b.constant(1, F64), terms)))
+    value = b.div(scale, b.mul(p, continued_fraction(b, valid, b.constant(1, F64), terms)))
     value = b.select(swaps, b.sub(1, value), value)
     for holds, limit in limits:  # the last that holds decides
         value = b.select(holds, limit, value)
@@ -234,7 +222,7 @@ def _inverse_erf(b: TfBuilder, y: Value, tail: Value) -> Value:
 
 
 @lowers("Erfinv")
-@_in_double
+@in_double
 def erfinv(b: TfBuilder, y: Value) -> Value:
     return _inverse_erf(b, y, b.sub(1, b.abs(y)))
 
@@ -243,7 +231,7 @@ by_slope("Erfinv", lambda b, x, y: b.mul(b.exp(b.mul(y, y)), math.sqrt(math.pi) 
 
 
 @lowers("Ndtri")
-@_in_double
+@in_double
 def ndtri(b: TfBuilder, p: Value) -> Value:
     return b.mul(_inverse_erf(b, b.sub(b.mul(p, 2), 1), b.mul(b.min(p, b.sub(1, p)), 2)), math.sqrt(2))
 
@@ -251,30 +239,68 @@ def ndtri(b: TfBuilder, p: Value) -> Value:
 by_slope("Ndtri", lambda b, x, y: b.mul(b.exp(b.mul(b.mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
 
 
-@lowers("BesselI0e", order=0, scaled=True)
-@lowers("BesselI1e", order=1, scaled=True)
-@lowers("BesselI0", order=0, scaled=False)
-@lowers("BesselI1", order=1, scaled=False)
-@_in_double
-def bessel_i(b: TfBuilder, x: Value, *, order: int, scaled: bool) -> Value:
-    """`I_n(x) = x^n / pi * integral of exp(x cos t) sin(t)^(2n) over [0, pi]`; for large `x`, the asymptotic series."""
-    size, angles = b.abs(x), (np.arange(32) + 0.5) * np.pi / 32
-    samples = b.exp(b.mul(expanded(b, size, -1), b.constant(np.cos(angles) - 1)))
-    near = b.reduce(b.mul(samples, b.constant(np.sin(angles) ** (2 * order) / len(angles))), [x.rank])
-    coefficients = np.cumprod([1, *(((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 14))])
-    far = b.div(_polynomial(b, b.div(1, size), coefficients.tolist()), b.sqrt(b.mul(size, 2 * math.pi)))
-    value = b.select(b.lt(size, 40), b.mul(near, size) if order else near, far)
-    value = b.select(b.lt(x, 0), b.neg(value), value) if order else value
-    return value if scaled else b.mul(value, b.exp(size))
+def _double_factorials(count: int) -> Array:
+    """1, 1, 3, 15, ...: the terms of the asymptotic series of integrals of `exp(c t^2)`."""
+    return np.cumprod([1.0, *range(1, 2 * count - 1, 2)])
 
 
-def _bessel_i1_slope(b: GradientBuilder, x: Value, y: Value, *, scaled: bool) -> Value:
-    is_tiny = b.lt(b.abs(x), 1e-7)
-    slope = b.sub(b.node("BesselI0e" if scaled else "BesselI0", x), b.div(y, b.select(is_tiny, 1, x)))
-    return b.select(is_tiny, 0.5, b.sub(slope, b.mul(b.node("Sign", x), y)) if scaled else slope)
+@lowers("Dawsn")
+@in_double
+def dawson(b: TfBuilder, x: Value) -> Value:
+    """`x` times the integral of `exp(x^2 (t^2 - 1))` over [0, 1]."""
+    square, (nodes, weights) = b.mul(x, x), gauss_rule(32)
+    far = b.div(polynomial(b, b.div(0.5, square), _double_factorials(24).tolist()), b.mul(x, 2))
+    return b.select(b.lt(square, 42), b.mul(x, integral(b, square, nodes**2 - 1, weights, b.exp)), far)
 
 
-by_slope("BesselI0", lambda b, x, y: b.node("BesselI1", x))
-by_slope("BesselI0e", lambda b, x, y: b.sub(b.node("BesselI1e", x), b.mul(b.node("Sign", x), y)))
-by_slope("BesselI1", lambda b, x, y: _bessel_i1_slope(b, x, y, scaled=False))
-by_slope("BesselI1e", lambda b, x, y: _bessel_i1_slope(b, x, y, scaled=True))
+by_slope("Dawsn", lambda b, x, y: b.sub(1, b.mul(b.mul(x, y), 2)))
+
+
+@lowers("Expint")
+@in_double
+def exponential_integral(b: TfBuilder, x: Value) -> Value:
+    """Euler's constant, `log x`, and the integral of `expm1(x t) / t` over [0, 1]."""
+    nodes, weights = gauss_rule(32)
+    near = integral(b, x, nodes, weights / nodes, functools.partial(b.apply, scalars.EXPM1))
+    far = b.mul(b.div(b.exp(x), x), polynomial(b, b.div(1, x), [math.factorial(k) for k in range(16)]))
+    return b.select(b.lt(x, 80), b.add(b.add(b.log(x), np.euler_gamma), near), far)
+
+
+by_slope("Expint", lambda b, x, y: b.div(b.exp(x), x))
+
+
+@lowers("FresnelCos", wave=scalars.COS)
+@lowers("FresnelSin", wave=scalars.SIN)
+@in_double
+def fresnel(b: TfBuilder, x: Value, *, wave: scalars.Scalar) -> Value:
+    """`x` times the integral of `wave(pi/2 x^2 t^2)` over [0, 1]. Far out, it spirals in on 1/2."""
+    angle, (nodes, weights) = b.mul(b.mul(x, x), math.pi / 2), gauss_rule(40)
+    near = b.mul(x, integral(b, angle, nodes**2, weights, functools.partial(b.apply, wave)))
+    small, terms = b.div(0.5, angle), _double_factorials(24)
+    even, odd = (polynomial(b, b.neg(b.mul(small, small)), terms[i::2].tolist()) for i in range(2))
+    sin, cos = b.apply(scalars.SIN, angle), b.apply(scalars.COS, angle)
+    ahead, behind = (sin, cos) if wave is scalars.COS else (b.neg(cos), sin)
+    spiral = b.div(b.sub(b.mul(even, ahead), b.mul(b.mul(odd, small), behind)), b.mul(x, math.pi))
+    far = b.add(b.mul(real_sign(b, x), 0.5), b.select(b.eq(angle, np.inf), 0, spiral))
+    return b.select(b.lt(b.abs(x), 5), near, far)
+
+
+by_slope("FresnelCos", lambda b, x, y: b.apply(scalars.COS, b.mul(b.mul(x, x), math.pi / 2)))
+by_slope("FresnelSin", lambda b, x, y: b.apply(scalars.SIN, b.mul(b.mul(x, x), math.pi / 2)))
+
+
+@lowers("Spence")
+@in_double
+def spence(b: TfBuilder, x: Value) -> Value:
+    """The dilogarithm of `1 - x`: Bernoulli's series in `-log x`, after `x -> 1/x` and `x -> 1 - x` bring it near 1."""
+    log, unit = b.log(x), b.select(b.gt(x, 1), b.div(1, x), x)
+    is_small = b.lt(unit, 0.5)
+    u = b.select(is_small, b.neg(b.apply(scalars.LOG1P, b.neg(unit))), b.abs(log))
+    terms = [1, *(c / math.factorial(2 * k + 1) for k, c in enumerate(_BERNOULLI, 1))]
+    value = b.mul(u, b.sub(polynomial(b, b.mul(u, u), terms), b.mul(u, 0.25)))
+    product = b.select(b.eq(u, 0), 0, b.mul(b.abs(log), u))
+    value = b.select(is_small, b.sub(b.sub(math.pi**2 / 6, product), value), value)
+    return b.select(b.gt(x, 1), b.sub(b.mul(b.mul(log, log), -0.5), value), value)
+
+
+by_slope("Spence", lambda b, x, y: b.select(b.eq(x, 1), -1, b.div(b.log(x), b.sub(1, x))))

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.prim.idioms import stack, take, widened
+import numpy as np
+
+from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.idioms import expanded, stack, take, widened
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.ir.core import Value
+from graphkiln.ir.types import F32
+
+_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+"""NTSC's luma and two chromas, from red, green and blue."""
 
 
 def _channels(b: TfBuilder, image: Value, least_rank: int) -> list[Value]:
@@ -65,6 +72,23 @@ def adjust_saturation(b: TfBuilder, image: Value, scale: Value) -> Value:
     hue, value, chroma = _hue(b, *_channels(b, image, 3))
     saturation = b.clamp(b.mul(_saturation(b, value, chroma), as_scalar(b, scale, "scale")), 0, 1)
     return b.cast(_from_hsv(b, hue, saturation, value), image.dtype)
+
+
+@lowers("AdjustHsvInYiq")
+def adjust_in_yiq(b: TfBuilder, image: Value, *changes: Value) -> Value:
+    """The chromas turn by an angle and stretch, and all three brighten: together, one matrix."""
+    turn, saturation, value = (as_scalar(b, change) for change in changes)
+    cos, sin = (b.mul(b.apply(wave, turn), saturation) for wave in (scalars.COS, scalars.SIN))
+    parts = np.diag([1, 0, 0]), np.diag([0, 1, 1]), np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    kept, straight, across = (b.constant(np.linalg.solve(_YIQ, part @ _YIQ), F32) for part in parts)
+    matrix = b.mul(b.add(kept, b.add(b.mul(straight, cos), b.mul(across, sin))), value)
+    pixels = b.cast(stack(b, _channels(b, image, 3), -1), F32)
+    return b.cast(b.reduce(b.mul(expanded(b, pixels, -2), matrix), [image.rank]), image.dtype)
+
+
+@lowers("AdjustContrast")
+def adjust_contrast_within(b: TfBuilder, image: Value, factor: Value, low: Value, high: Value) -> Value:
+    return b.clamp(adjust_contrast(b, b.cast(image, F32), factor), as_scalar(b, low), as_scalar(b, high))
 
 
 @lowers("AdjustContrastv2")

@@ -1,13 +1,15 @@
-"""Ops that sample images at positions which data decides: crops and projective transforms."""
+"""Ops that sample images at positions which data decides: crops, projective transforms and warps."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.dialects.prim import scalars
-from graphkiln.dialects.prim.idioms import along, expanded, round_half_away, stack, take, within
+from graphkiln.dialects.prim.builder import Operand
+from graphkiln.dialects.prim.idioms import along, expanded, round_half_away, stack, take, widened, within
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
@@ -150,16 +152,42 @@ def _brought_inside(b: TfBuilder, at: Value, extent: Dim, fill_mode: str) -> Val
     return b.clamp(at, 0, extent - 1)
 
 
-@lowers("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def _pixel_rows(b: TfBuilder, image: Shape, y: Value, x: Value) -> Value:
+    """The numbers of pixels among all of the batch, which is the first axis; one past the last for those outside."""
+    y, x = b.cast(y, I64), b.cast(x, I64)
+    rows = b.add(b.mul(b.add(b.mul(b.iota(y.shape), image[1]), y), image[2]), x)
+    return b.select(b.and_(within(b, y, image[1]), within(b, x, image[2])), rows, dims.product(image[:3]))
+
+
+def _reader(b: TfBuilder, image: Value, background: Operand) -> Callable[[Value, Value], Value]:
+    pixels = merged_rows(b, image, 3)
+    pixels = b.pad(pixels, (0, 0), (pixels.shape[0] + 1, pixels.shape[1]), background)
+    return lambda y, x: b.gather(pixels, _pixel_rows(b, image.shape, y, x))
+
+
+def _shares(b: TfBuilder, at: Value) -> Taps:
+    low = b.floor(at)
+    high = b.add(low, 1)
+    return [(low, expanded(b, b.sub(high, at), -1)), (high, expanded(b, b.sub(at, low), -1))]
+
+
+def _blend(b: TfBuilder, at: Value, read: Callable[[Value], Value]) -> Value:
+    return b.add(*(b.mul(share, b.cast(read(cell), at.dtype)) for cell, share in _shares(b, at)))
+
+
+@lowers("ImageProjectiveTransform", "ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
 def projective_transform(
-    b: TfBuilder, image: Value, transforms: Value, size: Value, fill: Value | None = None,
-    *, interpolation: str, fill_mode: str,
+    b: TfBuilder, image: Value, transforms: Value, size: Value | None = None, fill: Value | None = None,
+    *, interpolation: str, fill_mode: str = "CONSTANT",
 ) -> Value:  # fmt: skip
     """Each row of `transforms` is a 3x3 matrix, less its last 1, that takes an output pixel to its source."""
     require(interpolation in ("NEAREST", "BILINEAR"), f"Invalid interpolation {interpolation}")
     require(fill_mode in ("CONSTANT", "NEAREST", "REFLECT", "WRAP"), f"Invalid mode {fill_mode}")
     batch, height, width, channels = (image := b.require_rank(image, 4)).shape
-    transforms, grid = b.require_shape(transforms, (DYNAMIC, 8)), (batch, *image_size(b, size))
+    transforms, grid = (
+        b.require_shape(transforms, (DYNAMIC, 8)),
+        (batch, *(image_size(b, size) if size else (height, width))),
+    )
     b.require_zero(
         (transforms.shape[0] - 1) * (transforms.shape[0] - batch), "transforms must be num_images x 8 or 1 x 8"
     )
@@ -171,21 +199,37 @@ def projective_transform(
     )
     x, y = (_brought_inside(b, b.div(at, scale), extent, fill_mode) for at, extent in ((x, width), (y, height)))
     background = b.cast(b.constant(0, F32) if fill is None else b.require_rank(fill, 0), image.dtype)
-    pixels = b.pad(merged_rows(b, image, 3), (0, 0), (batch * height * width + 1, channels), background)
-
-    def read(y: Value, x: Value) -> Value:
-        y, x = b.cast(y, I64), b.cast(x, I64)
-        rows = b.add(b.mul(b.add(b.mul(b.iota(grid), height), y), width), x)
-        return b.gather(pixels, b.select(b.and_(within(b, y, height), within(b, x, width)), rows, pixels.shape[0] - 1))
-
-    def blend(at: Value, read_at: Callable[[Value], Value]) -> Value:
-        low = b.floor(at)
-        high = b.add(low, 1)
-        shares = ((b.sub(high, at), low), (b.sub(at, low), high))
-        return b.add(*(b.mul(expanded(b, share, 3), b.cast(read_at(cell), F32)) for share, cell in shares))
-
+    read = _reader(b, image, background)
     if interpolation == "NEAREST":
         sampled = read(round_half_away(b, y), round_half_away(b, x))
     else:
-        sampled = b.cast(blend(y, lambda line: blend(x, functools.partial(read, line))), image.dtype)
+        sampled = b.cast(_blend(b, y, lambda line: _blend(b, x, functools.partial(read, line))), image.dtype)
     return b.select(expanded(b, b.eq(scale, 0), 3), background, b.require_shape(sampled, (*grid, channels)))
+
+
+def _warped(b: TfBuilder, image: Value, warp: Value) -> tuple[Value, Value, Value]:
+    """The image, and the `y` and `x` of each point. One that touches no pixel, or is not a number, goes to -2."""
+    image, points = b.require_rank(image, 4, what="data"), b.require_rank(warp, at_least=2, what="warp").shape[1:-1]
+    warp = widened(b, b.require_shape(warp, (image.shape[0], *points, 2)))
+    warp = b.select(b.and_(b.gt(warp, -1), b.lt(warp, b.cast(b.dims(image.shape[2:0:-1]), warp.dtype))), warp, -2)
+    return image, take(b, warp, -1, 1), take(b, warp, -1, 0)
+
+
+@lowers("Resampler")
+def resample(b: TfBuilder, image: Value, warp: Value) -> Value:
+    image, y, x = _warped(b, image, warp)
+    read = _reader(b, image, 0)
+    return b.cast(_blend(b, y, lambda line: _blend(b, x, functools.partial(read, line))), image.dtype)
+
+
+@lowers("ResamplerGrad")
+def resample_grad(b: TfBuilder, image: Value, warp: Value, dy: Value) -> list[Value]:
+    image, y, x = _warped(b, widened(b, image), warp)
+    read, dy = _reader(b, image, 0), widened(b, b.require_shape(dy, (*y.shape, image.shape[3])))
+    total, rows, columns = b.full(merged_rows(b, image, 3).shape, 0, dy.dtype), _shares(b, y), _shares(b, x)
+    for (row, down), (column, across) in itertools.product(rows, columns):
+        total = scatter_rows(b, total, _pixel_rows(b, image.shape, row, column), b.mul(b.mul(dy, down), across), "add")
+    along_x = _blend(b, y, lambda row: b.sub(*(read(row, column) for column, _ in columns[::-1])))
+    along_y = _blend(b, x, lambda column: b.sub(*(read(row, column) for row, _ in rows[::-1])))
+    d_warp = stack(b, (b.reduce(b.mul(dy, slope), [y.rank]) for slope in (along_x, along_y)), -1)
+    return [b.cast(item, warp.dtype) for item in (b.reshape(total, image.shape), d_warp)]

@@ -127,6 +127,17 @@ def backprop_filter(b: TfBuilder, x: Value, sizes: Value, dy: Value, *, data_for
     return b.reshape(filter_gradient(b, x, dy, path, groups, kernel), declared)
 
 
+@lowers("Conv2DBackpropInputV2", "Conv3DBackpropInput", for_filter=False)
+@lowers("Conv2DBackpropFilterV2", "Conv3DBackpropFilter", for_filter=True)
+def backprop_by_example(
+    b: TfBuilder, x: Value, w: Value, dy: Value, *, for_filter: bool, data_format: str = "NDHWC"
+) -> Value:
+    """These take a tensor where the others take its shape."""
+    if for_filter:
+        return backprop_filter(b, x, b.dims(w.shape), dy, data_format=data_format, depthwise=False)
+    return backprop_input(b, b.dims(x.shape), w, dy, data_format=data_format, depthwise=False)
+
+
 @lowers("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(
     b: TfBuilder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], padding: str, rates: Sequence[int] = ()

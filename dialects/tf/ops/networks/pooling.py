@@ -89,7 +89,7 @@ def avg_pool_grad(b: TfBuilder, sizes: Value, dy: Value, *, data_format: str) ->
     return layout.leave(b, b.cast(b.reduce(covering, range(layout.rank, 2 * layout.rank)), dy.dtype))
 
 
-def _winners(b: TfBuilder, x: Value, path: Sweep) -> Value:
+def winners(b: TfBuilder, x: Value, path: Sweep) -> Value:
     """The flat position in `x` of the first greatest cell of each window."""
     cells = b.reshape(_windows(b, x, path, lowest(x.dtype)), (*path.size, dims.product(path.window)))
     tap = first_extreme(b, cells, x.rank, "max_number", I64)
@@ -103,7 +103,7 @@ def _winners(b: TfBuilder, x: Value, path: Sweep) -> Value:
     return position
 
 
-def _routed(b: TfBuilder, image: Shape, positions: Value, dy: Value) -> Value:
+def routed(b: TfBuilder, image: Shape, positions: Value, dy: Value) -> Value:
     """Zeros of shape `image`, with each gradient added at its flat position."""
     zeros = b.full((dims.product(image),), 0, dy.dtype)
     return b.reshape(b.scatter(zeros, flattened(b, positions), flattened(b, dy), "add"), image)
@@ -115,14 +115,14 @@ def max_pool_grad(b: TfBuilder, x: Value, y: Value, dy: Value, *fed: Value, data
     x = layout.enter(b, x)
     path = _pool_sweep(b, layout, x.shape, fed)
     b.require_shape(layout.enter(b, y), path.size)
-    return layout.leave(b, _routed(b, x.shape, _winners(b, x, path), b.require_shape(layout.enter(b, dy), path.size)))
+    return layout.leave(b, routed(b, x.shape, winners(b, x, path), b.require_shape(layout.enter(b, dy), path.size)))
 
 
 @lowers("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad")
 def max_pool_grad_grad(b: TfBuilder, x: Value, y: Value, ddx: Value, *fed: Value, data_format: str) -> Value:
     layout = Layout.of(data_format)
     x, ddx = b.require_same_shape([layout.enter(b, x), layout.enter(b, ddx)])
-    return layout.leave(b, b.gather(flattened(b, ddx), _winners(b, x, _pool_sweep(b, layout, x.shape, fed))))
+    return layout.leave(b, b.gather(flattened(b, ddx), winners(b, x, _pool_sweep(b, layout, x.shape, fed))))
 
 
 def _batch_offsets(b: TfBuilder, x: Value) -> Value:
@@ -133,21 +133,24 @@ def _batch_offsets(b: TfBuilder, x: Value) -> Value:
 def max_pool_with_argmax(b: TfBuilder, x: Value, *, Targmax: DType, include_batch_in_index: bool) -> list[Value]:
     x = b.require_rank(x, 4)
     path = _pool_sweep(b, Layout.of("NHWC"), x.shape)
-    positions = _winners(b, x, path)
+    positions = winners(b, x, path)
     positions = positions if include_batch_in_index else b.sub(positions, _batch_offsets(b, x))
     return [_greatest(b, x, path), b.cast(positions, Targmax)]
 
 
-@lowers("MaxPoolGradWithArgmax")
+@lowers("MaxPoolGradWithArgmax", is_second=False)
+@lowers("MaxPoolGradGradWithArgmax", is_second=True)
 def max_pool_grad_with_argmax(
-    b: TfBuilder, x: Value, dy: Value, argmax: Value, *, include_batch_in_index: bool
+    b: TfBuilder, x: Value, dy: Value, argmax: Value, *, include_batch_in_index: bool, is_second: bool
 ) -> Value:
     x = b.require_rank(x, 4)
     size = _pool_sweep(b, Layout.of("NHWC"), x.shape).size
     positions = b.cast(b.require_shape(argmax, size), I64)
     positions = positions if include_batch_in_index else b.add(positions, _batch_offsets(b, x))
     b.check(b.and_(b.le(0, positions), b.lt(positions, size_of(x))), "Invalid output gradient index: ", positions)
-    return _routed(b, x.shape, positions, b.require_shape(dy, size))
+    if is_second:
+        return b.gather(flattened(b, b.require_shape(dy, x.shape)), positions)
+    return routed(b, x.shape, positions, b.require_shape(dy, size))
 
 
 def _dilated(b: TfBuilder, x: Value, w: Value) -> tuple[Value, Value, Sweep, Value]:
@@ -180,4 +183,4 @@ def dilation_grad(b: TfBuilder, x: Value, w: Value, dy: Value, *, for_filter: bo
         cell = b.clamp(b.add(start, b.mul(offset, path.dilations[axis])), 0, x.shape[axis + 1] - 1)
         place = b.add(b.mul(place, x.shape[axis + 1]), cell)
     positions = b.add(b.mul(place, x.shape[3]), b.iota(tap.shape, 3))
-    return _routed(b, w.shape if for_filter else x.shape, positions, b.require_shape(dy, tap.shape))
+    return routed(b, w.shape if for_filter else x.shape, positions, b.require_shape(dy, tap.shape))

@@ -1,19 +1,20 @@
-"""The fused LSTM and GRU cells, and an LSTM over a whole sequence."""
+"""The fused LSTM and GRU cells, an LSTM over a whole sequence, and the paths of a decoder's beams."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from graphkiln.dialects.prim import lists, scalars
-from graphkiln.dialects.prim.idioms import expanded, for_each, take
+from graphkiln.dialects.prim.idioms import expanded, for_each, recurrence, take, within
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arrays.gathers import merged_rows
+from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.dialects.tf.ops.mathematics.elementary import sigmoid_grad, tanh_grad
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import I32, TensorType
 
 
 class _Step(NamedTuple):
@@ -28,7 +29,7 @@ class _Step(NamedTuple):
     h: Value
 
 
-def _columns(b: TfBuilder, x: Value, count: int) -> list[Value]:
+def gate_columns(b: TfBuilder, x: Value, count: int) -> list[Value]:
     width = x.shape[1] // count
     return [b.slice_axis(x, 1, part * width, width) for part in range(count)]
 
@@ -36,7 +37,7 @@ def _columns(b: TfBuilder, x: Value, count: int) -> list[Value]:
 def _dense(b: TfBuilder, x: Value, state: Value, w: Value, bias: Value, gates: int) -> list[Value]:
     width = gates * state.shape[1]
     w, bias = b.require_shape(w, (x.shape[1] + state.shape[1], width)), b.require_shape(bias, (width,))
-    return _columns(b, b.add(b.matmul(b.concat([x, state], 1), w), bias), gates)
+    return gate_columns(b, b.add(b.matmul(b.concat([x, state], 1), w), bias), gates)
 
 
 def _state(b: TfBuilder, state: Value, batch: Dim, cells: Dim = DYNAMIC) -> Value:
@@ -181,3 +182,21 @@ def gru_cell_grad(b: TfBuilder, x: Value, h: Value, w_ru: Value, w_c: Value, *re
     d_ru = b.concat([sigmoid_grad(b, r, b.mul(d_reset, h)), sigmoid_grad(b, u, b.mul(d_h, b.sub(h, c)))], 1)
     dx_by_ru, dh_by_ru = through(d_ru, w_ru)
     return [b.add(dx_by_ru, dx_by_c), b.add(b.add(dh_by_ru, b.mul(d_reset, r)), b.mul(d_h, u)), d_c, d_ru]
+
+
+@lowers("GatherTree")
+def gather_tree(b: TfBuilder, tokens: Value, parents: Value, lengths: Value, end: Value) -> Value:
+    """Follows each `[time, batch, beam]` of a search back from its last step. Only `end` comes after an `end`."""
+    tokens, parents = b.require_same_shape([b.require_rank(tokens, 3), parents])
+    times, batch, width = tokens.shape
+    is_live = b.lt(b.iota(tokens.shape, 0, I32), expanded(b, b.require_shape(lengths, (batch,)), 1))
+    own = b.iota((batch, width), 1, I32)
+    parents = b.select(is_live, parents, own)
+
+    def retreat(time: Dim, _: Value, beams: Value) -> list[Value]:
+        return [beams, b.gather(take(b, parents, 0, time), beams, 1, 1)]
+
+    beams = recurrence(b, times, [own, own], retreat, backwards=True)[0]
+    b.check(within(b, beams, width), "Saw invalid parent id ", beams)
+    tokens = b.select(is_live, b.gather(tokens, beams, 2, 2), end := as_scalar(b, end, "end_token"))
+    return b.select(b.gt(b.scan(b.cast(b.eq(tokens, end), I32), 0), 0), end, tokens)

@@ -60,12 +60,12 @@ class Resizing(ImageLayer):
 
     def _prepare(self) -> None:
         super()._prepare()
-        check_interpolation(self.interpolation, self.antialias)
+        check_interpolation(self.interpolation)
 
     def call(self, images: Any) -> Any:
-        options = self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.fill_mode, self.fill_value
+        options = self.antialias, self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.fill_mode, self.fill_value
         size = self.height, self.width
-        return self._on_images(lambda x: resize(x, size, self.interpolation, False, *options), images, casts=False)
+        return self._on_images(lambda x: resize(x, size, self.interpolation, *options), images, casts=False)
 
 
 def cropped_or_resized(x: Any, size: tuple[int, int], crop: Callable[[Any, Any], Any]) -> Any:
