@@ -129,6 +129,18 @@ _MESSAGES = {
     "ConvolutionDimensionNumbers": """input_batch:int64=1 input_feature:int64=2 input_spatial:*int64=3
         kernel_input_feature:int64=4 kernel_output_feature:int64=5 kernel_spatial:*int64=6
         output_batch:int64=7 output_feature:int64=8 output_spatial:*int64=9""",
+    # XLA's, with the names that StableHLO's bindings give the same fields.
+    "XlaDotDimensionNumbers": """lhs_contracting_dimensions:*int64=1 rhs_contracting_dimensions:*int64=2
+        lhs_batching_dimensions:*int64=3 rhs_batching_dimensions:*int64=4""",
+    "XlaConvolutionDimensionNumbers": """kernel_input_feature_dimension:int64=3 kernel_output_feature_dimension:int64=4
+        kernel_spatial_dimensions:*int64=6 input_batch_dimension:int64=7 input_feature_dimension:int64=8
+        output_batch_dimension:int64=9 output_feature_dimension:int64=10 input_spatial_dimensions:*int64=11
+        output_spatial_dimensions:*int64=12""",
+    "XlaGatherDimensionNumbers": """offset_dims:*int64=1 collapsed_slice_dims:*int64=2 start_index_map:*int64=3
+        index_vector_dim:int64=4 operand_batching_dims:*int64=5 start_indices_batching_dims:*int64=6""",
+    "XlaScatterDimensionNumbers": """update_window_dims:*int64=1 inserted_window_dims:*int64=2
+        scattered_dims_to_operand_dims:*int64=3 index_vector_dim:int64=4 input_batching_dims:*int64=5
+        scatter_indices_batching_dims:*int64=6""",
     "Summary": "value:*SummaryValue=1",
     "SummaryValue": """tag:bytes=1 simple_value:|float=2 histo:|HistogramProto=5
         node_name:bytes=7 tensor:|TensorProto=8 metadata:bytes=9""",

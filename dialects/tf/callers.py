@@ -36,8 +36,8 @@ class Caller(NamedTuple):
 
 
 _CALLERS = {
-    **dict.fromkeys(("While", "StatelessWhile"), Caller(("cond", "body"), is_loop=True)),
-    **dict.fromkeys(("If", "StatelessIf"), Caller(("then_branch", "else_branch"), 1)),
+    **dict.fromkeys(("While", "StatelessWhile", "XlaWhile"), Caller(("cond", "body"), is_loop=True)),
+    **dict.fromkeys(("If", "StatelessIf", "XlaIf"), Caller(("then_branch", "else_branch"), 1)),
     **dict.fromkeys(("Case", "StatelessCase"), Caller(("branches",), 1)),
     "batch.enqueue": Caller(("program",)),
     "gk.map": Caller(("body",)),

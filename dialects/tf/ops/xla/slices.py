@@ -13,19 +13,19 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
 
 
-def _fitting_starts(b: TfBuilder, shape: Shape, starts: Sequence[Dim], sizes: Sequence[Dim]) -> list[Dim]:
+def fitting_starts(b: TfBuilder, shape: Shape, starts: Sequence[Dim], sizes: Sequence[Dim]) -> list[Dim]:
     for size, extent in zip(sizes, shape, strict=True):
         b.require_le(size, extent, "a slice of shape ", tuple(sizes), " does not fit in ", shape)
     return [0 if n == size else dims.minimum(dims.maximum(a, 0), n - size) for a, size, n in zip(starts, sizes, shape)]
 
 
 def dynamic_slice(b: TfBuilder, x: Value, starts: Sequence[Value], sizes: Sequence[Dim]) -> Value:
-    return b.slice(x, _fitting_starts(b, x.shape, list(map(b.as_dim, starts)), sizes), sizes)
+    return b.slice(x, fitting_starts(b, x.shape, list(map(b.as_dim, starts)), sizes), sizes)
 
 
 def dynamic_update_slice(b: TfBuilder, x: Value, update: Value, starts: Sequence[Value]) -> Value:
     update = b.require_rank(update, x.rank, what="update")
-    return overwritten(b, x, update, _fitting_starts(b, x.shape, list(map(b.as_dim, starts)), update.shape))
+    return overwritten(b, x, update, fitting_starts(b, x.shape, list(map(b.as_dim, starts)), update.shape))
 
 
 def _one_for_each_axis(b: TfBuilder, starts: Value, rank: int) -> list[Value]:

@@ -1,0 +1,150 @@
+"""`XlaCallModule`, which holds a program in StableHLO, and the calls, branches and loops of that program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from graphkiln._formats.stablehlo import TOKEN, Block, Name, Op, read_functions
+from graphkiln.dialects.prim.folding import constant_value
+from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.lowering.shapes import shapes_of
+from graphkiln.dialects.tf.ops.control import loop_over
+from graphkiln.dialects.tf.ops.xla.rules import RULES, Computation, stablehlo
+from graphkiln.ir.attributes import PartialShape, text_to_bytes
+from graphkiln.ir.core import Value
+from graphkiln.ir.dims import DYNAMIC
+from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.types import DTYPES, I32
+
+
+@lowers("XlaCallModule")
+def call_module(
+    b: TfBuilder, operands: list[Value], *, module: str, platforms: Sequence[str], dim_args_spec: Sequence[str]
+) -> list[Value]:
+    """`main` may first take the platform's number and, in early versions, extents. TensorFlow passes no tokens."""
+    functions = read_functions(text_to_bytes(module))
+    require("main" in functions, "the StableHLO module has no function 'main'")
+    main = functions["main"]
+    leading = [b.dims(platforms.index("CPU") if "CPU" in platforms else 0)] if len(platforms) > 1 else []
+    for spec in dim_args_spec:
+        position, axis = map(int, spec.split("."))
+        leading.append(b.dims(operands[position].shape[axis]))
+    tensors = [name for name in main.arguments if name.element != TOKEN]
+    count = len(tensors) - len(leading)
+    require(count == len(operands), f"the StableHLO module takes {count} arguments, got {len(operands)}")
+    given = dict(zip(tensors, [*(b.cast(x, DTYPES[name.element]) for x, name in zip(leading, tensors)), *operands]))
+    results = _Program(b, functions).call("main", [given.get(name) or token(b) for name in main.arguments])
+    return [x for x, name in zip(results, main.results) if name.element != TOKEN]
+
+
+@shapes_of("XlaCallModule")
+def _declared_shapes(b: TfBuilder, operands: list[Value], *, Sout: Sequence[PartialShape]) -> Sequence[PartialShape]:
+    return Sout
+
+
+class _Program:
+    def __init__(self, b: TfBuilder, functions: Mapping[str, Block]) -> None:
+        self._b, self._functions = b, functions
+        self._active: list[str] = []
+
+    def call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
+        require(name in self._functions, f"the StableHLO module has no function '{name}'")
+        if name in self._active:
+            raise UnimplementedError(f"the function '{name}' calls itself; recursion is not supported")
+        self._active.append(name)
+        try:
+            return self._run(self._functions[name], {}, arguments)
+        finally:
+            self._active.pop()
+
+    def _run(self, block: Block, outer: dict[Name, Value], arguments: Sequence[Value]) -> list[Value]:
+        values = outer | dict(zip(block.arguments, map(self._as_declared, arguments, block.arguments)))
+        for op in block.ops:
+            results = self._lower(op, [values[name] for name in op.operands], values)
+            require(len(results) == len(op.results), f"{op.name} has {len(results)} results, not {len(op.results)}")
+            values.update(zip(op.results, map(self._as_declared, results, op.results)))
+        return [values[name] for name in block.results]
+
+    def _as_declared(self, x: Value, name: Name) -> Value:
+        require(name.element in (x.dtype.name, TOKEN), f"the StableHLO module expects {name.element}, got {x.dtype}")
+        if name.shape is None:
+            return x
+        return self._b.with_plain_shape(self._b.require_shape(x, [DYNAMIC if n is None else n for n in name.shape]))
+
+    def _lower(self, op: Op, operands: list[Value], values: dict[Name, Value]) -> list[Value]:
+        if _lacking(op):
+            found = {what for function in self._functions.values() for op in function.walk() for what in _lacking(op)}
+            raise UnimplementedError(
+                f"the model uses StableHLO that graphkiln does not support: {', '.join(sorted(found))}"
+            )
+        if callee := _callee(op):
+            return self.call(callee, operands)
+        regions = [partial(self._run, region, values) for region in op.regions]
+        regions += [partial(self.call, name) for name in op.attrs.get("called_computations", ())]
+        attrs = {**op.attrs, "regions": regions}
+        if op.results:
+            attrs |= {"dtype": DTYPES.get(op.results[-1].element), "shape": op.results[-1].shape}
+        if op.name == "while":
+            attrs["carried"] = [i for i in range(len(operands)) if self._source(op.regions[1], i) != i]
+        return RULES[op.name].apply(self._b, operands, attrs)
+
+    def _source(self, block: Block, result: int) -> int | None:
+        """Which argument of the block is always its result number `result`, if any is."""
+        name = block.results[result]
+        for op in reversed(block.ops):
+            if op.name == "while" and name in op.results:
+                position = op.results.index(name)
+                name = op.operands[position] if self._source(op.regions[1], position) == position else name
+        return block.arguments.index(name) if name in block.arguments else None
+
+
+def _callee(op: Op) -> str | None:
+    """A composite is a call of its decomposition, unless a primitive does the same for real numbers."""
+    is_known = op.name in RULES and not any(name.element.startswith("complex") for name in op.operands)
+    return op.attrs.get("callee", None if is_known else op.attrs.get("decomposition"))  # type: ignore[no-any-return]
+
+
+def _lacking(op: Op) -> list[str]:
+    types = [f"the type {name.element}" for name in op.results if name.element not in DTYPES and name.element != TOKEN]
+    return types if op.name in RULES or _callee(op) else [op.name]
+
+
+@stablehlo("create_token", "after_all")
+def token(b: TfBuilder, *earlier: Value) -> Value:
+    """Ops are built in their order, so a token need carry nothing."""
+    return b.constant(False)
+
+
+@stablehlo("while")
+def while_(b: TfBuilder, *initial: Value, regions: Sequence[Computation], carried: Sequence[int]) -> list[Value]:
+    return loop_over(b, initial, carried, *regions)
+
+
+@stablehlo("case")
+def case(b: TfBuilder, index: Value, *, regions: Sequence[Computation]) -> list[Value]:
+    if (known := constant_value(index)) is not None:  # as the platform is, whose rivals may have calls of their own
+        return regions[int(known) if 0 <= known < len(regions) else -1](())
+    return b.case(index, [partial(region, ()) for region in regions])
+
+
+@stablehlo("if")
+def if_(b: TfBuilder, condition: Value, *, regions: Sequence[Computation]) -> list[Value]:
+    return case(b, b.cast(condition, I32), regions=regions[::-1])
+
+
+@stablehlo("@shape_assertion")
+def shape_assertion(b: TfBuilder, holds: Value, *shown: Value, error_message: str) -> None:
+    """The message has `{0}` where it shows the first further operand."""
+    parts = re.split(r"\{(\d+)\}", error_message)
+    message = [b.as_dim(shown[int(part)]) if i % 2 else part for i, part in enumerate(parts)]
+    b.require_zero(1 - b.as_dim(holds), *message)
+
+
+@lowers("XlaSharding", "XlaOptimizationBarrier")
+@stablehlo("optimization_barrier", "@Sharding", "@LayoutConstraint", "@annotate_device_placement")
+@stablehlo("sdy.sharding_constraint", "sdy.reshard", "@xla.sdy.FuncResultSharding")
+def hint(b: TfBuilder, *operands: Value) -> Sequence[Value]:
+    return operands

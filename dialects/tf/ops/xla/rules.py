@@ -1,0 +1,65 @@
+"""The table of StableHLO's ops. Most rules also lower the `Xla*` op of the same meaning."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from google.protobuf.message import DecodeError
+
+from graphkiln._formats.schema import message_class
+from graphkiln.dialects.tf.lowering.registry import TfBuilder
+from graphkiln.ir.attributes import text_to_bytes
+from graphkiln.ir.core import Value
+from graphkiln.ir.errors import InvalidArgumentError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Computation: TypeAlias = Callable[[Sequence[Value]], list[Value]]
+"""Builds a region or a function in place, on these arguments."""
+Numbers: TypeAlias = Mapping[str, Any]
+"""Dimension numbers, by the names that StableHLO's bindings give them."""
+
+_STEPS = frozenset({"interior_padding", "window_strides", "base_dilations", "window_dilations"})
+"""The attributes that cannot be symbolic."""
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    attributes: frozenset[str]
+    fed: Sequence[str]
+    fixed: Mapping[str, Any]
+
+    def apply(self, b: TfBuilder, operands: Sequence[Value], attrs: Mapping[str, Any]) -> list[Value]:
+        count = len(operands) - len(self.fed)
+        fed = {name: (b.as_ints if name in _STEPS else b.as_dims)(x) for name, x in zip(self.fed, operands[count:])}
+        options = {name: value for name, value in attrs.items() if name in self.attributes} | fed | dict(self.fixed)
+        results = self.function(b, *operands[:count], **options)
+        return [results] if isinstance(results, Value) else list(results or ())
+
+
+RULES: dict[str, Rule] = {}
+
+
+def stablehlo(*names: str, fed: str = "", **fixed: Any) -> Callable[[F], F]:
+    """Like `lowers`. The last operands of a dynamic op stand for the attributes that `fed` names.
+
+    A rule may also ask for its op's `regions`, and for the declared `dtype` and `shape` of its last result.
+    """
+
+    def register(function: F) -> F:
+        parameters = inspect.signature(function).parameters.values()
+        attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        RULES.update(dict.fromkeys(names, Rule(function, attributes, fed.split(), fixed)))
+        return function
+
+    return register
+
+
+def numbers_in(serialized: str, message: str) -> Numbers:
+    """The `dimension_numbers` attribute of an `Xla*` op."""
+    try:
+        numbers = message_class(message).FromString(text_to_bytes(serialized))
+    except DecodeError:
+        raise InvalidArgumentError("dimension_numbers is not a serialised message of dimension numbers") from None
+    return {field.name: getattr(numbers, field.name) for field in numbers.DESCRIPTOR.fields}
