@@ -219,6 +219,9 @@ class _Translator:
         if callee.action == "store":
             b.store(b.trunc(arguments[1], type_), b.inttoptr(arguments[0], type_.as_pointer()), align=1)
             return _WORD(0)
+        if not callee.symbol:
+            target = b.inttoptr(arguments[0], ir.FunctionType(type_, [_WORD] * len(arguments[1:])).as_pointer())
+            return b.zext(b.call(target, arguments[1:]), _WORD)
         if callee.symbol not in b.module.globals:
             ir.Function(b.module, ir.FunctionType(type_, [_WORD] * len(arguments)), callee.symbol)
         result = b.call(b.module.globals[callee.symbol], arguments)

@@ -34,6 +34,11 @@ class Table:
     def __len__(self) -> int:
         return len(self._entries)
 
+    @property
+    def entries(self) -> dict[Hashable, Any]:
+        """For a kernel to read, which no other thread can interrupt."""
+        return self._entries
+
     def close(self) -> None:
         """No call ever waits for a table."""
 

@@ -21,7 +21,7 @@ from graphkiln.runtime.state.resources import Resources
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
-def _table_in(handle: Array) -> Table:
+def table_in(handle: Array) -> Table:
     table = handle.item() if handle.size == 1 else handle
     if not isinstance(table, Table):
         raise InvalidArgumentError(f"expected the handle of a table, got {type(table).__name__}")
@@ -69,34 +69,34 @@ def find_in_frozen(_: Resources, **contents: Any) -> Handler:
 
 @handles("tables.find")
 def find(handle: Array, keys: Array, default: Array) -> list[Array]:
-    return [_table_in(handle).find(keys, default)]
+    return [table_in(handle).find(keys, default)]
 
 
 @handles("tables.size")
 def size(handle: Array) -> list[Array]:
-    return [np.array(len(_table_in(handle)), np.int64)]
+    return [np.array(len(table_in(handle)), np.int64)]
 
 
 @handles("tables.export")
 def export(handle: Array) -> Sequence[Array]:
-    return _table_in(handle).export()
+    return table_in(handle).export()
 
 
 @handles("tables.insert")
 def insert(handle: Array, keys: Array, values: Array) -> list[Array]:
-    _table_in(handle).insert(keys, values)
+    table_in(handle).insert(keys, values)
     return []
 
 
 @handles("tables.remove")
 def remove(handle: Array, keys: Array) -> list[Array]:
-    _table_in(handle).remove(keys)
+    table_in(handle).remove(keys)
     return []
 
 
 @handles("tables.load")
 def load(handle: Array, keys: Array, values: Array) -> list[Array]:
-    _table_in(handle).load(keys, values)
+    table_in(handle).load(keys, values)
     return []
 
 
@@ -135,7 +135,7 @@ def load_text(resources: Resources, *, columns: Sequence[int], count: int, delim
         return numbers + offset if dtype == I32 else numbers  # as TensorFlow does, though not to int64
 
     def handler(handle: Array, filename: Array) -> list[Array]:
-        table = _table_in(handle)
+        table = table_in(handle)
         if not isinstance(table, FixedTable):
             raise InvalidArgumentError("only a HashTable can be initialised from a file")
         if not table.is_initialized:

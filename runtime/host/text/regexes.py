@@ -2,110 +2,82 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable
-from typing import Any
+
+import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.limits import get_limits
-from graphkiln.runtime.host.arrays import (
-    check_text,
-    items_of,
-    mapped,
-    only_item,
-    optional_library,
-    quoted,
-    text_bytes,
-)
+from graphkiln.runtime.host.arrays import check_text, mapped, only_item, quoted
 from graphkiln.runtime.host.dispatch import handles
+from graphkiln.runtime.host.kernels import matching, text
+from graphkiln.runtime.host.text.re2_binding import Regex, compiled
+from graphkiln.runtime.host.text.strings import check_tokens, pieces_of
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
-_ASCII_ESCAPE = rb"\\[ -/:-@\[-`{-~sdwtnr]"
-_ASCII_SET = re.compile(
-    rb"(?:\[\^?+(?:[ -Z^-~]|(?<!-)\[:[a-z]+:\]|%s)+\]|%s|\\[SDW])(\+?)" % (_ASCII_ESCAPE, _ASCII_ESCAPE)
-)
-"""One set of ASCII characters or its complement, or runs of that: how text is usually cleaned. Python's `re` then needs
-no call for each match, and cannot backtrack; RE2 still says what is in the set."""
-_BEYOND_ASCII = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
-"""What RE2 takes for a character in a set that holds all beyond ASCII, which includes overlong forms."""
-_ONE_CHARACTER = re.compile(
-    rb"[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
-    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}|.",
-    re.DOTALL,
-)
-
-
-@functools.lru_cache(256)
-def _compiled(pattern: bytes) -> Any:
-    re2 = optional_library("re2", "a regular expression", "google-re2")
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        reason = error.args[0] if isinstance(error.args[0], str) else quoted(error.args[0])
-        raise InvalidArgumentError(f"Invalid pattern: {quoted(pattern)}, error: {reason}") from None
+_GOOD_REWRITE = re.compile(rb"(?:[^\\]|\\[0-9\\])*")
 
 
 @handles("regexes.full_match")
 def full_match(strings: Array, pattern: Array) -> list[Array]:
-    matches = _compiled(only_item(pattern, "Pattern")).fullmatch
-    return [mapped(lambda string: matches(string) is not None, strings, bool)]
-
-
-def _pieces(rewrite: bytes) -> tuple[list[bytes | int], bool]:
-    """Text and the numbers of groups, up to the first bad escape; and whether there is none."""
-    pieces: list[bytes | int] = []
-    for position, part in enumerate(_ESCAPE.split(rewrite)):
-        if position % 2 and not (part.isdigit() or part == b"\\"):
-            return pieces, False
-        pieces.append(int(part) if position % 2 and part.isdigit() else part)
-    return pieces, True
+    flags = np.empty(strings.shape, bool)
+    compiled(only_item(pattern, "Pattern")).run(matching.match_whole, strings.ravel(), strings.size, flags)
+    return [flags]
 
 
 @functools.lru_cache(256)
-def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
-    """RE2's own Replace and GlobalReplace. The package's `sub` has Python's rules for escapes and empty matches."""
-    regex, (pieces, is_valid) = _compiled(pattern), _pieces(rewrite)
+def _read_rewrite(rewrite: bytes) -> tuple[Array, int]:
+    """Its bytes up to the first bad escape, and the highest group that it names."""
     highest = max((int(part) for part in _ESCAPE.findall(rewrite) if part.isdigit()), default=0)
-    if highest > regex.groups or not (is_valid or everywhere):
-        return lambda string: string
-    if (found := _ASCII_SET.fullmatch(pattern)) and all(isinstance(piece, bytes) for piece in pieces):
-        members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
-        literal = b"".join(piece for piece in pieces if isinstance(piece, bytes)).replace(b"\\", b"\\\\")
-        one = b"[%s]" % re.escape(members) if members else b"(?!)"
-        one = b"(?:%s|%s)" % (one, _BEYOND_ASCII) if regex.fullmatch("é".encode()) else one
-        return functools.partial(re.compile(one + found[1] * 2).sub, literal, count=not everywhere)
-    search = regex.search
-
-    def replace(string: bytes) -> bytes:
-        parts, position, last_end = [], 0, -1
-        while position <= len(string) and (found := search(string, position)):
-            start, end = found.span()
-            parts.append(string[position:start])
-            if start == end == last_end:  # an empty match may not touch the one before it
-                character = _ONE_CHARACTER.match(string, position)
-                parts.append(character[0] if character else b"")
-                position = character.end() if character else position + 1
-                continue
-            parts += [(found.group(piece) or b"") if isinstance(piece, int) else piece for piece in pieces]
-            position = last_end = end
-            if not everywhere:
-                break
-        return b"".join([*parts, string[position:]])
-
-    return replace
+    return np.frombuffer(_GOOD_REWRITE.findall(rewrite)[0], np.uint8), highest
 
 
 @handles("regexes.replace")
 def replace(strings: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> list[Array]:
-    old, new = only_item(pattern, "Pattern"), only_item(rewrite, "Rewrite")
-    if len(new) > 1:
-        size = text_bytes(strings)
-        kept, matches = size * (1 + new.count(b"\\")), strings.size + size * everywhere
-        if everywhere and kept + matches * len(new) > get_limits().allocation_bytes:
-            matches = sum(1 for string in items_of(strings) for _ in _compiled(old).finditer(string))
-        check_text(kept + matches * len(new))
-    return [mapped(_replacer(old, new, everywhere), strings)]
+    """RE2's Replace and GlobalReplace, with their ways of ignoring a bad rewrite."""
+    regex, (new, highest) = compiled(only_item(pattern, "Pattern")), _read_rewrite(only_item(rewrite, "Rewrite"))
+    flat, results = strings.ravel(), strings.copy()
+    if highest > regex.groups or not (everywhere or len(new) == len(rewrite.item())):
+        return [results]
+    arguments = (flat, flat.size, new, len(new), everywhere, np.empty((highest + 1, 2), np.int64), highest + 1, results)
+    check_text(size := text.total_size(flat, flat.size))
+    room, needed = -1, 2 * size + 1024
+    while needed > room:
+        room = needed
+        check_text(needed := regex.run(matching.replace_matches, *arguments, np.empty(room, np.uint8), room))
+    return [results]
+
+
+def spans_between(strings: Array, delimiter: Regex, kept: Regex, group: int = 0) -> tuple[Array, Array, Array]:
+    """The starts, ends and row splits of what is between the delimiters, and of those that are to be kept."""
+    check_tokens(size := text.total_size(strings, len(strings)))
+    spans, splits, groups = np.empty((size, 2), np.int64), np.zeros(len(strings) + 1, np.int64), np.empty(4, np.int64)
+    row = delimiter.run(matching.split_at_matches, kept.address, strings, len(strings), groups, group, splits, spans)
+    if row >= 0:
+        raise InvalidArgumentError(f"the delimiter matches an empty string in '{quoted(strings[row])}'")
+    return spans[: splits[-1], 0].copy(), spans[: splits[-1], 1].copy(), splits
+
+
+def tokens_at(strings: Array, starts: Array, ends: Array, splits: Array) -> Array:
+    return pieces_of(strings.repeat(splits[1:] - splits[:-1]), starts, ends)
+
+
+@functools.lru_cache(256)
+def _delimiter(pattern: bytes) -> tuple[Regex, int]:
+    """It is the first group. That is usually the whole pattern, and then RE2 need not look for it."""
+    if not compiled(pattern).groups:
+        return compiled(rb"[^\s\S]"), 0
+    with contextlib.suppress(InvalidArgumentError):
+        if pattern.startswith(b"(") and pattern.endswith(b")"):
+            return compiled(pattern[1:-1]), 0
+    return compiled(pattern), 1
+
+
+@handles("regexes.split")
+def split(strings: Array, pattern: Array, kept: Array) -> list[Array]:
+    delimiter, group = _delimiter(only_item(pattern, "Pattern"))
+    strings = mapped(lambda string: string.partition(b"\0")[0], strings.ravel())  # TF-Text reads C strings
+    starts, ends, splits = spans_between(strings, delimiter, compiled(only_item(kept, "Pattern")), group)
+    return [tokens_at(strings, starts, ends, splits), starts, ends, splits]

@@ -127,7 +127,7 @@ def _byte_set(members: bytes) -> Array:
     return flags
 
 
-def _check_tokens(count: int) -> None:
+def check_tokens(count: int) -> None:
     if count * _BYTES_A_TOKEN > NEVER_PAST_A_LIMIT:
         check_allocation(count * _BYTES_A_TOKEN, "the tokens")
 
@@ -135,7 +135,7 @@ def _check_tokens(count: int) -> None:
 def _split_at_bytes(strings: Array, delimiters: bytes, *, skip_empty: bool) -> list[Array]:
     lengths = np.empty(len(strings), np.int64)
     arguments = (strings.ravel(), len(strings), _byte_set(delimiters), skip_empty, lengths)
-    _check_tokens(count := text.split_at_bytes(*arguments, lengths, 0))
+    check_tokens(count := text.split_at_bytes(*arguments, lengths, 0))
     tokens = np.empty(count, object)
     text.split_at_bytes(*arguments, tokens, len(tokens))
     return _sparse_rows(lengths, tokens)
@@ -147,7 +147,7 @@ def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> list[
     if delimiters := only_item(delimiter, "delimiter"):
         return _split_at_bytes(strings, delimiters, skip_empty=skip_empty)
     items = strings.tolist()
-    _check_tokens(sum(map(len, items)))
+    check_tokens(sum(map(len, items)))
     tokens = _SINGLE_BYTES.take(np.frombuffer(b"".join(items), np.uint8))
     return _sparse_rows(np.fromiter(map(len, items), np.int64, len(items)), tokens)
 
@@ -171,7 +171,7 @@ def _count_tokens(strings: Array, between: bytes, most_splits: int) -> int:
 def split(strings: Array, separator: Array, *, most_splits: int) -> list[Array]:
     between, items = only_item(separator, "sep"), strings.tolist()
     if sum(map(len, items), len(items)) * _BYTES_A_TOKEN > get_limits().allocation_bytes:  # else not worth counting
-        _check_tokens(_count_tokens(strings, between, most_splits))
+        check_tokens(_count_tokens(strings, between, most_splits))
     if between:
         rows = [string.split(between, most_splits) for string in items]
     else:

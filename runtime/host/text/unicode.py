@@ -34,6 +34,8 @@ _BAD = "\ud800"
 """Stands for bytes that are no character. No codec gives a lone surrogate."""
 _LONGER_IN_UTF8 = (0x80, 0x800, 0x10000)
 _MARK_BAD = "graphkiln.mark"
+_KNOWN_SCRIPTS = np.zeros(0x110001, np.uint8)
+"""Two more than the script of each code point that has been met. The last stands for all numbers that are none."""
 
 
 def _mark(error: Any) -> tuple[str, int]:
@@ -152,7 +154,6 @@ def _any_script() -> Any:
     return re2.compile("|".join(rf"(\p{{{name}}})" for name in SCRIPT_CODES).encode())
 
 
-@functools.lru_cache(1 << 16)
 def _script_of(point: int) -> int:
     if not 0 <= point <= 0x10FFFF:
         return -1
@@ -162,4 +163,7 @@ def _script_of(point: int) -> int:
 
 @handles("unicode.script")
 def script(points: Array) -> list[Array]:
-    return [mapped(_script_of, points, np.int32)]
+    places = np.minimum(points.ravel().view(np.uint32), 0x110000)
+    for point in set(places[_KNOWN_SCRIPTS.take(places) == 0].tolist()):
+        _KNOWN_SCRIPTS[point] = _script_of(point) + 2
+    return [_KNOWN_SCRIPTS.take(places).reshape(points.shape) - np.int32(2)]

@@ -1,5 +1,6 @@
 """Strings, records and sparse indices, without TensorFlow. The known values are TensorFlow's."""
 
+import functools
 import io
 import re
 import subprocess
@@ -8,12 +9,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from google.protobuf import descriptor_pb2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphkiln as gk
 from graphkiln._formats.schema import message_class
 from graphkiln.ir.types import F32, I32, I64, STRING
+from graphkiln.runtime.host.text import re2_binding, regexes
 from support.graph_builder import Graph, shape_attr
 from support.op_draws.records import feature, feature_map
 from support.vector_models import compiled
@@ -240,9 +243,10 @@ def test_libraries_are_imported_only_for_ops_that_need_them():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize(
-    "pattern", ["[^a-z ]", "[^a]+", r"\W+", r"\S", r"[^\w\s]", "[[:punct:]]", "[^[:alpha:]]", "[^[:ascii:]]+", "[^^]"]
-)
+SETS = ["[^a-z ]", "[^a]+", r"\W+", r"\S", r"[^\w\s]", "[[:punct:]]", "[^[:alpha:]]", "[^[:ascii:]]+", "[^^]"]
+
+
+@pytest.mark.parametrize("pattern", [*SETS, r"\p{Cc}|\p{Cf}", r"a|[\w^]+", r"\^|\s+|.", r"([a ]+|\x00)"])
 def test_a_set_of_characters_is_replaced_as_re2_replaces_it(pattern):
     pieces = [b"a", b"^", b" ", b"\n", b"\0", *(bytes([x]) for x in b"\x80\x90\xbf\xc1\xc2\xe0\xed\xf0\xf4\xf5")]
     rng = np.random.default_rng(0)
@@ -254,6 +258,44 @@ def test_a_set_of_characters_is_replaced_as_re2_replaces_it(pattern):
         g.op("StaticRegexReplace", x, pattern=spelling, rewrite="_", name=name)
     quick, plain = gk.compile(g.proto, outputs=["quick", "plain"], target="reference")(lines)
     assert quick.tolist() == plain.tolist() != lines
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_groups_and_empty_matches_are_rewritten_as_re2_does(is_native, monkeypatch):
+    """Where the package hides RE2's own methods, the loops call back into Python."""
+    if not is_native:
+        monkeypatch.setattr(re2_binding, "_native_methods", tuple)
+    monkeypatch.setattr(regexes, "compiled", re2_binding.Regex)
+
+    def build(g, x):
+        rules = [(r"(a)|(b)", r"<\2\1>"), ("b*", "-"), (r"\w", r"\0" * 2000)]
+        replaced = [g.op("StaticRegexReplace", x, pattern=old, rewrite=new) for old, new in rules]
+        return [*replaced, g.op("StaticRegexFullMatch", x, pattern="a.*")]
+
+    results = compiled(build, target="reference")([b"", "abé".encode(), b"a\xe2\x82"])
+    assert [result.tolist() for result in results] == [
+        [b"", "<a><b>é".encode(), b"<a>\xe2\x82"],
+        [b"-", "-a-é-".encode(), b"-a-\xe2-\x82-"],
+        [b"", b"a" * 2000 + b"b" * 2000 + "é".encode(), b"a" * 2000 + b"\xe2\x82"],
+        [False, True, False],
+    ]
+
+
+def test_messages_are_described_by_tensorflow_or_by_a_file_that_may_be_read(tmp_path):
+    def decoded(g, x, **source):
+        return g.op("DecodeProtoV2", x, field_names=("value",), output_types=(I64,), **source)
+
+    numbers = message_class("Int64List")
+    records = [numbers(value=values).SerializeToString() for values in ([3, -4], [])]
+    files = descriptor_pb2.FileDescriptorSet()
+    numbers.DESCRIPTOR.file.CopyToProto(files.file.add())
+    (tmp_path / "described").write_bytes(files.SerializeToString())
+    in_file = {"message_type": numbers.DESCRIPTOR.full_name, "descriptor_source": str(tmp_path / "described")}
+    for source in ({"message_type": "tensorflow.Int64List"}, in_file):
+        model = compiled(functools.partial(decoded, **source), allow_read=tmp_path, target="reference")
+        assert [result.tolist() for result in model(records)] == [[[2], [0]], [[3, -4], [0, 0]]]
+    with pytest.raises(gk.errors.PermissionDeniedError):
+        compiled(functools.partial(decoded, **in_file), target="reference")(records)
 
 
 def test_the_characters_of_one_text_take_linear_memory():

@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from graphkiln.ir.attributes import bytes_to_text
 from support.graph_builder import element, shape_attr
 
 
 def _attribute(value):
     if isinstance(value, list):
         return tuple(shape_attr(item) if isinstance(item, list) else _attribute(item) for item in value)
+    if isinstance(value, bytes):
+        return bytes_to_text(value)
     return element(value) if isinstance(value, np.dtype) else value
 
 

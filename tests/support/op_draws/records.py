@@ -4,6 +4,7 @@ import math
 import struct
 
 import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from support.op_draws.dice import INDICES, Fixed, draws
 from support.op_draws.text import array_of, scalar, string, strings
@@ -119,3 +120,67 @@ def parse_sequence_example(d):
         return records, NO_NAMES, *context.vectors(), *lists.vectors(), Fixed(flags), context.defaults(), attrs
     attrs |= {"Ncontext_dense": len(context.shapes), "feature_list_dense_missing_assumed_empty": optional}
     return records, NO_NAMES, context.defaults(), attrs
+
+
+_FIELD_DTYPES = {
+    "double": ["float64"], "float": ["float32", "float64"], "int64": ["int64"], "uint64": ["uint64"],
+    "int32": ["int32", "int64"], "fixed64": ["uint64"], "fixed32": ["uint32", "uint64"], "bool": ["bool"],
+    "string": [object], "bytes": [object], "uint32": ["uint32", "uint64"], "sfixed32": ["int32"],
+    "sfixed64": ["int64"], "sint32": ["int32", "int64"], "sint64": ["int64"], "message": [object], "enum": ["int32"],
+}  # fmt: skip
+
+
+def random_message_type(d):
+    """The attributes that describe it, its class, and the values that each field may have."""
+    file = descriptor_pb2.FileDescriptorProto(name="drawn.proto", package="drawn", syntax=d.pick("proto2", "proto3"))
+    file.enum_type.add(name="Enum", value=[{"name": "A", "number": 0}, {"name": "B", "number": 1}])
+    file.message_type.add(name="Inner", field=[{"name": "n", "number": 1, "type": "TYPE_INT32"}])
+    message, choices = file.message_type.add(name="Outer"), {}
+    for number in {d.int(1, 20) for _ in range(4)}:
+        kind, label = d.pick(*_FIELD_DTYPES), d.pick("LABEL_OPTIONAL", "LABEL_REPEATED")
+        field = message.field.add(name=f"x{number}", number=number, type=f"TYPE_{kind.upper()}", label=label)
+        if kind in ("message", "enum"):
+            field.type_name = ".drawn.Enum" if kind == "enum" else ".drawn.Inner"
+        elif file.syntax == "proto2" and label == "LABEL_OPTIONAL" and d.flag():
+            field.default_value = "true" if kind == "bool" else "7"
+        dtype = np.dtype(d.pick(*_FIELD_DTYPES[kind]))
+        values = [b"", b"\x08\x01", b"\x08\x7f"] if dtype.kind == "O" else [0, 1, 1 << 30, -5 * (dtype.kind != "u")]
+        choices[field.name] = np.array(values[:2] if kind == "enum" else values, dtype)
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    source = b"bytes://" + descriptor_pb2.FileDescriptorSet(file=[file]).SerializeToString()
+    attrs = {"message_type": "drawn.Outer", "descriptor_source": source, "field_names": list(choices)}
+    return attrs, message_factory.GetMessageClass(pool.FindMessageTypeByName("drawn.Outer")), choices
+
+
+@draws("EncodeProto")
+def encode_proto(d):
+    (attrs, outer, choices), shape = random_message_type(d), d.shape(1, 2, empty=0)
+    most = [3 if isinstance(field.default_value, list) else 1 for field in outer.DESCRIPTOR.fields]
+    sizes = np.stack([d.tensor(shape, "int32", low=0, high=count) for count in most], -1)
+    return (
+        sizes,
+        [values[d.tensor((*shape, 3), "int32", low=0, high=len(values) - 1)] for values in choices.values()],
+        attrs,
+    )
+
+
+@draws("DecodeProtoV2")
+def decode_proto(d):
+    (attrs, outer, choices), is_text = random_message_type(d), d.flag(0.2)
+
+    def record():
+        message = outer()
+        for field, values in zip(outer.DESCRIPTOR.fields, choices.values()):
+            drawn = [d.pick(*values.tolist()) for _ in range(d.int(0, 3))]
+            if field.message_type:
+                drawn = list(map(message_factory.GetMessageClass(field.message_type).FromString, drawn))
+            if drawn:
+                message.MergeFrom(outer(**{field.name: drawn if isinstance(field.default_value, list) else drawn[0]}))
+        return str(message).encode() if is_text else message.SerializeToString()
+
+    def merged():
+        return record() + d.pick(b"", record()) + b"\n" * d.flag(0.02)
+
+    records = array_of(d.shape(0, 2, empty=0), record if is_text else merged)
+    options = {"message_format": "text" if is_text else "binary", "sanitize": d.flag(0.3)}
+    return records, attrs | options | {"output_types": [values.dtype for values in choices.values()]}
