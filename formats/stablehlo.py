@@ -21,7 +21,7 @@ from graphkiln.ir.types import DTYPES
 
 TOKEN = "!stablehlo.token"
 _DIALECTS = ("stablehlo.", "chlo.", "mhlo.", "func.")
-_NESTED_ATTRIBUTES = ("composite_attributes", "mhlo.attributes", "mhlo.backend_config", "tf.backend_config")
+_NESTED_ATTRIBUTES = ("composite_attributes", "mhlo.attributes", "mhlo.backend_config")
 
 
 class Name(NamedTuple):
@@ -78,7 +78,7 @@ class _Reader:
         self._hlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
         self._names: dict[Any, Name] = {}
         kinds = ("DimensionNumbers", "ComparisonDirectionAttr", "ComparisonTypeAttr", "FftTypeAttr", "RngAlgorithmAttr")
-        self._records = [kind for name, kind in vars(self._hlo).items() if name.endswith((*kinds, "TransposeAttr"))]
+        self._records = [kind for name, kind in vars(self._hlo).items() if name.endswith(kinds)]
 
     def functions(self, data: bytes) -> dict[str, Block]:
         with self._ir.Context() as context:
@@ -110,7 +110,7 @@ class _Reader:
             return Op("constant", [], results, {"value": self._constant(op, results[0].element)}, [])
         attrs = {key: self._attribute(op.attributes[key]) for key in op.attributes}
         for key in _NESTED_ATTRIBUTES:
-            attrs |= attrs.pop(key, {})
+            attrs |= attrs[key] if isinstance(attrs.get(key), dict) else {}
         if name == "stablehlo.custom_call":
             name = target if (target := attrs["call_target_name"]).startswith(_DIALECTS) else f"@{target}"
             operands = [x for i, x in enumerate(operands) if i not in attrs.get("indices_of_shape_operands", ())]

@@ -32,6 +32,7 @@ register_pipeline(
         "inline",
         "lower-ref-variables",
         "resolve-handles",
+        "drop-write-backs",
         "fold-dilations",
         "attach-derivatives",
     ],

@@ -30,6 +30,9 @@ def hoist_projections(module: Module) -> None:
         trips = {
             op.binds[0] for op in body if op.kind is sources.READ_DIM and _is_among(op.operands[0], body, counters)
         }
+        for op in body:
+            if op.kind is views.SLICE:
+                _drop_clamps(op, set(trips), limits)
         for dot in [op for op in body if op.kind is contractions.DOT] if limits else []:
             if (row := _row_read(dot, loop, set(trips))) is not None:
                 _hoist(dot, row, loop, limits, set(trips))
@@ -69,6 +72,16 @@ def _trip_limits(loop: Operation, counters: set[int]) -> list[Dim]:
             return []
         limits.append(limit)
     return limits
+
+
+def _drop_clamps(row: Operation, trips: set[Dim], limits: list[Dim]) -> None:
+    """XLA's slices keep their start inside the tensor, which the loop's limit may do already."""
+
+    def plain(start: Dim, extent: Dim) -> Dim:
+        is_inside = any(dims.known_le(limit, extent) for limit in limits)
+        return next((t for t in trips if is_inside and start == dims.minimum(dims.maximum(t, 0), extent - 1)), start)
+
+    row.attrs["start"] = tuple(map(plain, row.attrs["start"], row.operands[0].shape))
 
 
 def _row_read(dot: Operation, loop: Operation, trips: set[Dim]) -> Operation | None:

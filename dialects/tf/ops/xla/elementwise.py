@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from graphkiln.dialects.prim import scalars
@@ -14,28 +12,30 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.mathematics import arithmetic, elementary
 from graphkiln.dialects.tf.ops.mathematics.arithmetic import UNSIGNED, reinterpret
+from graphkiln.dialects.tf.ops.xla.layouts import before_unit_axes, with_unit_axes_of
 from graphkiln.dialects.tf.ops.xla.rules import stablehlo
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, DTYPES, U8, DType
 
-_SAME_NAME = "add and or xor not floor ceil sqrt log tanh tan atan2 complex erf erfc lgamma"
-_SAME_NAME += " asin acos atan sinh cosh asinh acosh atanh"
-_RENAMED = {
-    **{"subtract": "sub", "multiply": "mul", "negate": "neg", "maximum": "max", "minimum": "min", "sine": "sin"},
-    **{"cosine": "cos", "exponential": "exp", "exponential_minus_one": "expm1", "log_plus_one": "log1p"},
-    **{"logistic": "sigmoid", "round_nearest_even": "round"},
-}
+_PRIMITIVES = """add and or xor not floor ceil sqrt log tanh tan atan2 complex erf erfc lgamma asin acos atan sinh cosh
+    asinh acosh atanh subtract=sub multiply=mul negate=neg maximum=max minimum=min sine=sin cosine=cos exponential=exp
+    exponential_minus_one=expm1 log_plus_one=log1p logistic=sigmoid round_nearest_even=round select"""
+"""Each op, and its primitive if that has another name."""
 _ON_FLAGS = {scalars.ADD: scalars.OR, scalars.MAX: scalars.OR, scalars.MUL: scalars.AND, scalars.MIN: scalars.AND}
 
 
 def elementwise(b: TfBuilder, *operands: Value, scalar: scalars.Scalar) -> Value:
+    """Only the condition of a `select` may be a scalar beside tensors."""
     scalar = _ON_FLAGS.get(scalar, scalar) if operands[0].dtype == BOOL else scalar
-    return b.apply(scalar, *b.require_same_shape(operands))
+    same = b.broadcast_all(_with_scalars(b, *operands))
+    if lean := next(filter(None, map(before_unit_axes, same)), None):
+        return b.reshape(b.apply(scalar, *(with_unit_axes_of(b, x, lean.shape) for x in same)), same[0].shape)
+    return b.apply(scalar, *same)
 
 
-for _name in (*_SAME_NAME.split(), *_RENAMED):
-    stablehlo(_name, scalar=getattr(scalars, _RENAMED.get(_name, _name).upper()))(elementwise)
+for _names in (entry.split("=") for entry in _PRIMITIVES.split()):
+    stablehlo(_names[0], scalar=getattr(scalars, _names[-1].upper()))(elementwise)
 
 stablehlo("abs")(arithmetic.abs_)
 stablehlo("rsqrt")(elementary.rsqrt)
@@ -51,11 +51,6 @@ def _with_scalars(b: TfBuilder, *operands: Value) -> list[Value]:
     """With one shape, but for those of rank 0."""
     shaped = iter(b.require_same_shape([x for x in operands if x.rank] or operands))
     return [next(shaped) if x.rank else x for x in operands]
-
-
-@stablehlo("select")
-def select(b: TfBuilder, *operands: Value) -> Value:
-    return b.select(*_with_scalars(b, *operands))
 
 
 @stablehlo("clamp")
@@ -87,7 +82,7 @@ def divide(b: TfBuilder, x: Value, y: Value, *, scalar: scalars.Scalar, on_sizes
     """An integer divided by zero has all bits set, and is its own remainder."""
     x, y = b.require_same_shape([x, y])
     if not x.dtype.is_integer:
-        return b.apply(scalar, x, y)
+        return elementwise(b, x, y, scalar=scalar)
     sizes, divisors = symbolic_value(x), symbolic_value(y)
     if sizes is not None and divisors is not None and all(dims.known_le(1, n) for n in divisors.flat):
         return b.mul(real_sign(b, x), b.apply(on_sizes, b.abs(x), y))  # the form that stays symbolic
@@ -139,8 +134,7 @@ def compare(b: TfBuilder, x: Value, y: Value, *, comparison_direction: str, comp
     x, y = b.require_same_shape([x, y])
     if compare_type == "TOTALORDER" or (x.dtype == BOOL and comparison_direction not in ("EQ", "NE")):
         x, y = total_order(b, x), total_order(b, y)
-    comparison: Callable[[Value, Value], Value] = getattr(b, comparison_direction.lower())
-    return comparison(x, y)
+    return {"EQ": b.eq, "NE": b.ne, "LT": b.lt, "LE": b.le, "GT": b.gt, "GE": b.ge}[comparison_direction](x, y)
 
 
 @stablehlo("convert")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from graphkiln.dialects.prim.idioms import flipped, replaced, size_of
 from graphkiln.dialects.prim.primitive import require
+from graphkiln.dialects.prim.scalars import ADD, MAX, MIN
+from graphkiln.dialects.prim.views import BROADCAST, RESHAPE
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.dialects.tf.ops.xla import slices
@@ -44,7 +46,7 @@ def reshape(b: TfBuilder, x: Value, *, shape: Shape) -> Value:
 
 @stablehlo("transpose")
 def transpose(b: TfBuilder, x: Value, *, permutation: Sequence[int]) -> Value:
-    return b.transpose(x, permutation)
+    return arranged(b, x, range(x.rank), permutation)
 
 
 @stablehlo("reverse")
@@ -57,8 +59,27 @@ def arranged(b: TfBuilder, x: Value, labels: Sequence[object], wanted: Sequence[
     require(len(set(labels)) == len(labels) == x.rank, f"the dimension numbers do not fit a tensor of rank {x.rank}")
     x = b.require_shape(x, [DYNAMIC if label in wanted else 1 for label in labels])
     extents, kept = dict(zip(labels, x.shape)), [label for label in labels if label in wanted]
-    x = b.transpose(b.reshape(x, (extents[label] for label in kept)), (kept.index(w) for w in wanted if w in kept))
+    order = [label for label in wanted if label in kept]
+    if [label for label in order if extents[label] != 1] != [label for label in kept if extents[label] != 1]:
+        x = b.transpose(b.reshape(x, (extents[label] for label in kept)), map(kept.index, order))
     return b.reshape(x, (extents.get(label, 1) for label in wanted))
+
+
+def before_unit_axes(x: Value) -> Value | None:
+    """The batch of matrices to which `x` only adds axes of extent 1.
+
+    `jax.nn.dot_product_attention` adds them around its softmax, which must do without them to be recognised.
+    """
+    source = view.operands[0] if (view := x.defined_by(RESHAPE)) else x
+    is_alike = [n for n in source.shape if n != 1] == [n for n in x.shape if n != 1]
+    return source if is_alike and 2 < source.rank < x.rank else None
+
+
+def with_unit_axes_of(b: TfBuilder, x: Value, shape: Shape) -> Value:
+    """`x` in a shape that differs only by axes of extent 1. A broadcast stays one."""
+    source = view.operands[0] if (view := x.defined_by(BROADCAST)) else x
+    extents = (old for old, new in zip((1,) * (x.rank - source.rank) + source.shape, x.shape) if new != 1)
+    return b.broadcast(b.reshape(source, [1 if n == 1 else next(extents) for n in shape]), shape)
 
 
 @stablehlo("broadcast_in_dim")
@@ -84,15 +105,27 @@ def concatenate(b: TfBuilder, *parts: Value, dimension: int) -> Value:
 
 
 @stablehlo("slice")
-@stablehlo("real_dynamic_slice", fed="start_indices limit_indices strides")
-def slice_(b: TfBuilder, x: Value, *, start_indices: Shape, limit_indices: Shape, strides: Shape) -> Value:
-    """JAX also spells a dynamic slice of symbolic size in this way, and counts on its start being moved to fit."""
+def slice_(
+    b: TfBuilder, x: Value, *, start_indices: Sequence[Dim], limit_indices: Sequence[Dim], strides: Shape
+) -> Value:
     spans = [b.require_extent(limit - start) for start, limit in zip(start_indices, limit_indices)]
     for stride in strides:
         b.require_le(1, stride, "a stride must be positive, got ", stride)
-    return b.slice(
-        x, slices.fitting_starts(b, x.shape, start_indices, spans), map(dims.ceildiv, spans, strides), strides
-    )
+    starts = slices.fitting_starts(b, x.shape, start_indices, spans)
+    return b.slice(x, starts, map(dims.ceildiv, spans, strides), strides)
+
+
+@stablehlo("real_dynamic_slice")
+def real_dynamic_slice(b: TfBuilder, x: Value, starts: Value, limits: Value, strides: Value) -> Value:
+    """JAX also spells a dynamic slice of symbolic size in this way, as `start = clamp(...)` and `start + size`."""
+    total, steps = limits.defined_by(ADD), tuple(b.as_dims(strides))
+    if total is None or total.operands[0] is not starts or set(steps) != {1}:
+        return slice_(b, x, start_indices=b.as_dims(starts), limit_indices=b.as_dims(limits), strides=steps)
+    sizes = [b.require_extent(size) for size in b.as_dims(total.operands[1])]
+    room = b.sub(b.dims(x.shape, starts.dtype), total.operands[1])
+    if (high := starts.defined_by(MIN)) and high.operands[1] is room and (low := high.operands[0].defined_by(MAX)):
+        starts = low.operands[0] if low.operands[1] is b.constant([0] * x.rank, starts.dtype) else starts
+    return b.slice(x, slices.fitting_starts(b, x.shape, b.as_dims(starts), sizes), sizes)
 
 
 @stablehlo("dynamic_slice")

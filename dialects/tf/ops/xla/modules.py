@@ -14,10 +14,16 @@ from graphkiln.dialects.tf.lowering.shapes import shapes_of
 from graphkiln.dialects.tf.ops.control import loop_over
 from graphkiln.dialects.tf.ops.xla.rules import RULES, Computation, stablehlo
 from graphkiln.ir.attributes import PartialShape, text_to_bytes
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import DTYPES, I32
+
+
+def _functions_in(module: str) -> dict[str, Block]:
+    functions = read_functions(text_to_bytes(module))
+    require("main" in functions, "the StableHLO module has no function 'main'")
+    return functions
 
 
 @lowers("XlaCallModule")
@@ -25,8 +31,7 @@ def call_module(
     b: TfBuilder, operands: list[Value], *, module: str, platforms: Sequence[str], dim_args_spec: Sequence[str]
 ) -> list[Value]:
     """`main` may first take the platform's number and, in early versions, extents. TensorFlow passes no tokens."""
-    functions = read_functions(text_to_bytes(module))
-    require("main" in functions, "the StableHLO module has no function 'main'")
+    functions = _functions_in(module)
     main = functions["main"]
     leading = [b.dims(platforms.index("CPU") if "CPU" in platforms else 0)] if len(platforms) > 1 else []
     for spec in dim_args_spec:
@@ -88,23 +93,36 @@ class _Program:
         if op.results:
             attrs |= {"dtype": DTYPES.get(op.results[-1].element), "shape": op.results[-1].shape}
         if op.name == "while":
-            attrs["carried"] = [i for i in range(len(operands)) if self._source(op.regions[1], i) != i]
+            attrs["carried"] = [i for i, j in enumerate(_sources(self._functions, op.regions[1])) if i != j]
         return RULES[op.name].apply(self._b, operands, attrs)
 
-    def _source(self, block: Block, result: int) -> int | None:
-        """Which argument of the block is always its result number `result`, if any is."""
-        name = block.results[result]
-        for op in reversed(block.ops):
-            if op.name == "while" and name in op.results:
-                position = op.results.index(name)
-                name = op.operands[position] if self._source(op.regions[1], position) == position else name
-        return block.arguments.index(name) if name in block.arguments else None
+
+def _sources(functions: Mapping[str, Block], block: Block) -> list[int | None]:
+    """For each result of the block, the argument that it always is, if any."""
+    known: dict[Name, int | None] = {name: i for i, name in enumerate(block.arguments)}
+    for op in block.ops:
+        inner: list[int | None] = []
+        if op.name == "while":
+            inner = [j if i == j else None for i, j in enumerate(_sources(functions, op.regions[1]))]
+        elif (callee := op.attrs.get("callee", "")) in functions:
+            inner = _sources({name: f for name, f in functions.items() if name != callee}, functions[callee])
+        known |= {name: known.get(op.operands[j]) for name, j in zip(op.results, inner) if j is not None}
+    return [known.get(name) for name in block.results]
+
+
+def forwarded_operand(call: Operation, result: int) -> int | None:
+    """Which operand of an `XlaCallModule` is always its result number `result`, if any is."""
+    main = (functions := _functions_in(call.attrs["module"]))["main"]
+    tensors = [i for i, name in enumerate(main.arguments) if name.element != TOKEN]
+    positions: dict[int | None, int] = dict(zip(reversed(tensors), reversed(range(len(call.operands)))))
+    sources = [i for i, name in zip(_sources(functions, main), main.results) if name.element != TOKEN]
+    return positions.get(sources[result]) if result < len(sources) else None
 
 
 def _callee(op: Op) -> str | None:
     """A composite is a call of its decomposition, unless a primitive does the same for real numbers."""
     is_known = op.name in RULES and not any(name.element.startswith("complex") for name in op.operands)
-    return op.attrs.get("callee", None if is_known else op.attrs.get("decomposition"))  # type: ignore[no-any-return]
+    return op.attrs.get("callee", None if is_known else op.attrs.get("decomposition"))
 
 
 def _lacking(op: Op) -> list[str]:

@@ -14,7 +14,7 @@ from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.networks.pooling import routed, winners
 from graphkiln.dialects.tf.ops.xla.combining import ScalarFunction, traced
-from graphkiln.dialects.tf.ops.xla.layouts import spread_extent
+from graphkiln.dialects.tf.ops.xla.layouts import before_unit_axes, spread_extent
 from graphkiln.dialects.tf.ops.xla.products import sweep
 from graphkiln.dialects.tf.ops.xla.rules import Computation, stablehlo
 from graphkiln.ir import dims
@@ -39,16 +39,20 @@ def reduce(b: TfBuilder, *operands: Value, dimensions: Sequence[int], regions: S
     inputs, starts = _halves(b, operands)
     x, axes = inputs[0], sorted(dimensions)
     require(axes == sorted({*axes} & {*range(x.rank)}), f"cannot reduce the axes {axes} of a tensor of rank {x.rank}")
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    shape = [x.shape[axis] for axis in kept]
     with traced(b, regions[0], operands, len(inputs)) as f:
         if combine := f.combiner():
-            total = b.reduce(x, axes, combine)
+            if lean := before_unit_axes(x):
+                pairs = zip(*([axis for axis, n in enumerate(y.shape) if n != 1] for y in (x, lean)))
+                x, axes = lean, [new for old, new in pairs if old in axes]
+            total = b.reshape(b.reduce(x, axes, combine), shape)
             return [total] if _is_identity(starts[0], combine) else f(starts[0], total)
         if combine := _extreme_sought_by(b, f):
             is_best = b.or_(b.eq(x, b.reduce(x, axes, combine, keep_dims=True)), b.ne(x, x))
             first = b.reduce(b.select(is_best, inputs[1], highest(inputs[1].dtype)), axes, "min")
             return f(*starts, b.reduce(x, axes, combine), first)
-        kept = [axis for axis in range(x.rank) if axis not in axes]
-        count, shape = dims.product(x.shape[axis] for axis in axes), [x.shape[axis] for axis in kept]
+        count = dims.product(x.shape[axis] for axis in axes)
         rows = [b.reshape(b.transpose(y, axes + kept), (count, *shape)) for y in inputs]
         totals = [b.broadcast(start, shape) for start in starts]
         return for_each(b, count, totals, lambda i, *totals: f(*totals, *(take(b, y, 0, i) for y in rows)))
@@ -100,8 +104,8 @@ def reduce_window(
 
 @lowers("XlaReduceWindow")
 def xla_reduce_window(
-    b: TfBuilder, x: Value, start: Value, window: Value, strides: Value, spread: Value, dilations: Value, padding: Value,
-    *, computation: FunctionRef,
+    b: TfBuilder, x: Value, start: Value, window: Value, strides: Value, spread: Value, dilations: Value,
+    padding: Value, *, computation: FunctionRef,
 ) -> list[Value]:  # fmt: skip
     return reduce_window(
         b, x, start, regions=[partial(b.call, computation)], window_dimensions=b.as_dims(window),
