@@ -32,7 +32,7 @@ does at an ASCII byte does not depend on what is around, so RE2 is asked once.""
 
 @functools.cache
 def _native_methods() -> tuple[Any, ...]:
-    """None where the package is built so that it hides them."""
+    """Empty where the package is built so that it hides them."""
     library = ctypes.PyDLL(optional_library("re2._re2", "a regular expression", "google-re2").__file__)
     return tuple(library[name] for name in _METHODS) if all(hasattr(library, name) for name in _METHODS) else ()
 

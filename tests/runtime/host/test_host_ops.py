@@ -263,6 +263,7 @@ def test_a_set_of_characters_is_replaced_as_re2_replaces_it(pattern):
 @pytest.mark.parametrize("is_native", [True, False])
 def test_groups_and_empty_matches_are_rewritten_as_re2_does(is_native, monkeypatch):
     """Where the package hides RE2's own methods, the loops call back into Python."""
+    assert re2_binding._native_methods() or sys.platform != "linux"
     if not is_native:
         monkeypatch.setattr(re2_binding, "_native_methods", tuple)
     monkeypatch.setattr(regexes, "compiled", re2_binding.Regex)

@@ -9,7 +9,9 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import graphkiln as gk
+from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.ir.attributes import bytes_to_text
+from graphkiln.ir.text.parser import parse_module
 from graphkiln.ir.types import I32, I64, STRING
 from support.graph_builder import Graph
 from support.vector_models import compiled
@@ -135,10 +137,10 @@ def test_a_tokenizer_is_stored_as_machine_code(name, tmp_path):
     assert answer(gk.load(tmp_path / "model.kiln")) == recorded(name)
 
 
-def test_the_name_of_an_op_of_tf_text_is_printed_and_parsed(tmp_path):
+def test_the_name_of_an_op_of_tf_text_is_printed_parsed_and_exported():
     graph, outputs, _ = graph_of("spaces")
-    (tmp_path / "model.mlir").write_text(gk.compile(graph, ["x"], outputs, target="reference").ir("tf"))
-    assert answer(gk.compile(tmp_path / "model.mlir", target="reference")) == recorded("spaces")
+    exported = export_graph_def(parse_module(gk.import_graphdef(graph, pass_pipeline="", show_debug_info=True)))
+    assert answer(gk.compile(exported, ["x"], outputs, target="reference")) == recorded("spaces")
 
 
 def test_sampled_pieces_vary_and_spell_the_text():
