@@ -29,6 +29,7 @@ from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.text.side_file import SideFileWriter
 from graphkiln.ir.types import dtype_of, fits
 from graphkiln.passes.tf.state.freeze_tables import freeze_tables
+from graphkiln.passes.tf.state.freeze_trees import freeze_trees
 from graphkiln.passes.tf.state.freeze_variables import (
     distrust_shapes,
     freeze_variables,
@@ -64,6 +65,7 @@ class Settling:
         if saved and saved.variables:
             _restore(module, store, saved.variables)
         freeze_tables(module, resources)
+        freeze_trees(module, resources)
         handles = handles_by_variable(module)
         constant = (key for key, ops in handles.items() if is_read_only(ops) and key not in store.captured)
         frozen = {key: value for key in constant if (value := store.read(key).value) is not None}

@@ -26,7 +26,10 @@ LIBRARIES = {
     "text": "import tensorflow_text",
 }
 # Importing any of tf.contrib registers much of it.
-WANTED = {"contrib": "AdjustHsvInYiq|GatherTree|Image.*|Resampler.*"}
+WANTED = {
+    "contrib": "AdjustHsvInYiq|GatherTree|Image.*|Resampler.*",
+    "decision_forests": "SimpleML(CreateModel|Inference|LoadModel).*",
+}
 LIST_OPS = """
 import sys, tensorflow
 from tensorflow.python.framework.c_api_util import c_api

@@ -72,8 +72,8 @@ _declare("accumulators", "accumulators.count", Effect.READS)
 _declare("accumulators", "apply set_step take", Effect.WRITES, prefix="accumulators.")
 
 _declare("trees", "open summarize", prefix="trees.")
-_declare("trees", "exists explain read resume serialize states", Effect.READS, prefix="trees.")
-_declare("trees", "center_bias create deserialize grow load_forest", Effect.WRITES, prefix="trees.")
+_declare("trees", "exists read resume serialize states", Effect.READS, prefix="trees.")
+_declare("trees", "center_bias create_ensemble deserialize grow load_forest", Effect.WRITES, prefix="trees.")
 _declare("trees", "add_summaries create_streams flush flush_summaries set_boundaries", Effect.WRITES, prefix="trees.")
 
 _declare("io", "MatchingFiles Timestamp", Effect.READS, prefix="io.")

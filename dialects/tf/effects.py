@@ -22,7 +22,9 @@ _OF_STATEFUL = {
     ),
     Effect.READS: (
         "HashTable* LookupTableExport* LookupTableFind* LookupTableSize* Mutable* SentencepieceDetokenizeOp "
-        "SentencepieceIdToStringOp SentencepieceOp SentencepieceStringToIdOp SentencepieceVocabSizeOp Wordpiece*"
+        "SentencepieceIdToStringOp SentencepieceOp SentencepieceStringToIdOp SentencepieceVocabSizeOp Wordpiece* "
+        "BoostedTreesEnsembleResourceHandleOp BoostedTreesPredict BoostedTreesQuantileStreamResourceGet* "
+        "BoostedTreesQuantileStreamResourceHandleOp SimpleMLCreateModelResource SimpleMLInference*"
     ),
     Effect.RANDOM: (
         "Multinomial NonDeterministicInts ParameterizedTruncatedNormal RandomGamma RandomPoisson* RandomShuffle "

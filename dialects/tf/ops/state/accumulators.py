@@ -1,0 +1,70 @@
+"""Conditional accumulators, which sum the gradients that are not stale until enough have come."""
+
+from __future__ import annotations
+
+from graphkiln.dialects.host.calls import calls
+from graphkiln.dialects.prim.control import HOST_CALL
+from graphkiln.dialects.tf.declared_types import declare, types_of
+from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
+from graphkiln.dialects.tf.ops.common import as_scalar
+from graphkiln.dialects.tf.ops.host_calls import vector_type
+from graphkiln.dialects.tf.ops.state.queues import handle_type
+from graphkiln.ir.attributes import PartialShape
+from graphkiln.ir.core import Value
+from graphkiln.ir.types import I32, I64, DType, TensorType
+
+
+@lowers("ConditionalAccumulator", "ResourceConditionalAccumulator", is_sparse=False)
+@lowers("SparseConditionalAccumulator", is_sparse=True)
+def accumulator(
+    b: TfBuilder,
+    *,
+    dtype: DType,
+    shape: PartialShape,
+    container: str,
+    shared_name: str,
+    reduction_type: str,
+    is_sparse: bool,
+) -> list[Value]:
+    attrs = {
+        "name": (container, shared_name or b.location.node),
+        "element_types": declare([TensorType(shape.dims, dtype)]),
+    }
+    return b.host(
+        "accumulators.open", [], [handle_type(b)], is_sparse=is_sparse, averages=reduction_type == "MEAN", **attrs
+    )
+
+
+@lowers("AccumulatorNumAccumulated", "ResourceAccumulatorNumAccumulated")
+def count(b: TfBuilder, handle: Value) -> list[Value]:
+    return b.host("accumulators.count", [handle], [TensorType((), I32)])
+
+
+@lowers("AccumulatorSetGlobalStep", "ResourceAccumulatorSetGlobalStep")
+def set_step(b: TfBuilder, handle: Value, step: Value) -> None:
+    b.host("accumulators.set_step", [handle, b.require_rank(step, 0, what="new_global_step")], [])
+
+
+@lowers("AccumulatorApplyGradient", "ResourceAccumulatorApplyGradient")
+def apply(b: TfBuilder, handle: Value, step: Value, gradient: Value) -> None:
+    b.host("accumulators.apply", [handle, b.require_rank(step, 0, what="local_step"), gradient], [])
+
+
+@lowers("SparseAccumulatorApplyGradient")
+def apply_sparse(
+    b: TfBuilder, handle: Value, step: Value, indices: Value, values: Value, shape: Value, *, has_known_shape: bool
+) -> None:
+    step, indices = b.require_rank(step, 0, what="local_step"), b.require_rank(indices, 1, what="indices")
+    b.host("accumulators.apply", [handle, step, values, indices, *[shape] * has_known_shape], [])
+
+
+@lowers("AccumulatorTakeGradient", "ResourceAccumulatorTakeGradient", is_sparse=False)
+@lowers("SparseAccumulatorTakeGradient", is_sparse=True)
+def take(b: TfBuilder, handle: Value, count: Value, *, dtype: DType, is_sparse: bool) -> list[Value]:
+    opened = handle.defined_by(HOST_CALL)
+    is_known = opened is not None and calls(opened, "accumulators.open") and not is_sparse
+    sums = TensorType(types_of(opened.attrs["element_types"])[0].shape if opened and is_known else None, dtype)
+    types = [vector_type(I64), sums, vector_type(I64)] if is_sparse else [sums]
+    return b.host(
+        "accumulators.take", [handle, as_scalar(b, count, "num_required")], types, dtype=dtype, is_sparse=is_sparse
+    )

@@ -1,0 +1,1 @@
+"""The trees and quantile streams that the host keeps for compiled code."""
