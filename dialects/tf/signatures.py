@@ -20,6 +20,7 @@ from graphkiln.ir.types import DType
 LEGACY_CALL = "LegacyCall"
 """Stands for a node whose op is the name of a library function, as in TensorFlow's own dialect."""
 _TABLES = resources.files("graphkiln.dialects.tf") / "registry"
+_KEPT_BY_ADDONS = ("AdjustHsvInYiq", "GatherTree", "ImageConnectedComponents", "Resampler", "ResamplerGrad")
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +153,8 @@ class Signature:
 
 @functools.cache
 def _lines() -> dict[str, str]:
-    return {line.split('"', 4)[3]: line for table in _TABLES.iterdir() for line in table.read_text().splitlines()}
+    lines = {line.split('"', 4)[3]: line for table in _TABLES.iterdir() for line in table.read_text().splitlines()}
+    return lines | {f"Addons>{name}": lines[name] for name in _KEPT_BY_ADDONS}
 
 
 def is_registered(op_type: str) -> bool:

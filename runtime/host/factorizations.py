@@ -31,11 +31,11 @@ def _svd(matrix: Array, *, full: bool, vectors: bool) -> Sequence[Array]:
     return [values, left, right.conj().T]
 
 
-def _eig(matrix: Array, *, vectors: bool) -> Sequence[Array]:
-    """In order of magnitude."""
-    matrix = matrix if matrix.imag.any() else matrix.real  # quicker, and its pairs are exact conjugates
+def _eig(matrix: Array, *, vectors: bool, real: bool) -> Sequence[Array]:
+    """Like TensorFlow, this puts only a complex matrix's values in order of magnitude."""
+    matrix = matrix.real if real else matrix
     parts = np.linalg.eig(matrix) if vectors else [np.linalg.eigvals(matrix)]
-    order = np.argsort(np.abs(parts[0]), kind="stable")
+    order = slice(None) if real else np.argsort(np.abs(parts[0]), kind="stable")
     return [part[..., order].astype(complex) for part in parts]
 
 

@@ -22,9 +22,15 @@ UP_TO_SIGN = {"Svd", "SelfAdjointEigV2", "Qr"}
 # TensorFlow's gradient is not the derivative. docs/gradients.md lists these.
 NOT_AS_IN_TENSORFLOW = {"ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "SparseSoftmax", "BlockLSTMV2"}
 NOT_AS_IN_TENSORFLOW |= {"MatrixDiagV2", "MatrixDiagPartV2", "MatrixSetDiagV2", "FusedBatchNormGradV3"}
-NOT_FOR_COMPLEX_NUMBERS = {"EuclideanNorm", "MatrixSolveLs", "SquaredDifference"}
+NOT_FOR_COMPLEX_NUMBERS = {
+    "EuclideanNorm",
+    "MatrixSolveLs",
+    "MatrixSquareRoot",
+    "SquaredDifference",
+    "TridiagonalSolve",
+}
 # TensorFlow passes no gradient from the other results.
-DIFFERENTIATED = {"FusedBatchNorm": [0], "SoftmaxCrossEntropyWithLogits": [0], "BlockLSTM": [1, 6]}
+DIFFERENTIATED = {"FusedBatchNorm": [0], "SoftmaxCrossEntropyWithLogits": [0], "BlockLSTM": [1, 6], "Eig": [0]}
 
 
 def has_gradient(op_type):

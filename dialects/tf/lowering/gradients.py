@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from graphkiln.dialects.gk import CUSTOM_GRADIENT, GRADIENTS, WATCH, is_differentiable
+from graphkiln.dialects.gk import CUSTOM_GRADIENT, is_differentiable
 from graphkiln.dialects.prim.rules.registry import RuleBuilder, registrar
 from graphkiln.dialects.tf.assembly import Input, new_op
 from graphkiln.dialects.tf.kinds import data_operands, data_results, op_type_of, resolved_attrs
@@ -60,13 +60,6 @@ class GradientBuilder(Lowerer, RuleBuilder):
 
     def node(self, op_type: str, *inputs: Input, **attrs: Any) -> Value:
         return self.nodes(op_type, *inputs, **attrs)[0]
-
-    def slope(self, function: Callable[[Value], Value], x: Value) -> Value:
-        """The derivative of an elementwise function, from its primitives. Only the rule of an op may ask for one."""
-        watched = self.create(WATCH, [x], [x.type]).result
-        y = function(watched)
-        operands = [y, self.full(y.shape, 1, y.dtype), watched, watched]
-        return self.create(GRADIENTS, operands, [x.type], {"ys": 1, "variables": ("",)}).result
 
 
 Gradients: TypeAlias = Sequence[Value | None]

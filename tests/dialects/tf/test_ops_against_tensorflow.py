@@ -13,6 +13,7 @@ import pytest
 import graphkiln as gk
 from support.op_draws import DRAWS, Dice, Fixed
 from support.op_draws.compare import QUANTIZED, comparison_for
+from support.op_draws.dice import SLOW_TO_COMPILE
 from support.shapes import compare_shapes
 from support.stock_tensorflow import stock_answer
 
@@ -46,7 +47,9 @@ def build(op_type, operands, attrs, knowledge):
         make(**dict(zip(inspect.signature(make).parameters, map(tensor, operands))), **attrs, name="op")
     outputs = [result.name for result in graph.get_operation_by_name("op").outputs]
     # The rest are scratch space, with whatever the memory held.
-    defined = 3 if op_type.startswith("FusedBatchNorm") else 1 if op_type in ("Svd", "SelfAdjointEigV2", "Eig") else None
+    defined = (
+        3 if op_type.startswith("FusedBatchNorm") else 1 if op_type in ("Svd", "SelfAdjointEigV2", "Eig") else None
+    )
     return graph, feeds, outputs[:defined]
 
 
@@ -75,7 +78,7 @@ def check_draw(op_type, seed, knowledge):
         want = tensorflow_answer(graph, feeds, outputs) if outputs else None
     if want is None or isinstance(want, NO_KERNEL) or re.search("No OpKernel|only supports? NHWC", str(want)):
         return False
-    for target in TARGETS:
+    for target in TARGETS[:1] if op_type in SLOW_TO_COMPILE and ROUNDS == 1 else TARGETS:
         if isinstance(want, Exception):
             with pytest.raises(getattr(gk.errors, type(want).__name__), match="'op'"):
                 gk.compile(graph, inputs=list(feeds), outputs=outputs, target=target).run(feeds)

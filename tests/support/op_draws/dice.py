@@ -13,10 +13,13 @@ REALS = (*PRECISE, *INDICES)
 ANY = (*REALS, "bool", "uint8", "float16", "complex64")
 
 DRAWS = {}
+SLOW_TO_COMPILE = set()
+"""A short run compares only `reference` with TensorFlow for these, and compiles them once, against `reference`."""
 
 
-def draws(op_types):
+def draws(op_types, *, slow=False):
     def register(function):
+        SLOW_TO_COMPILE.update(op_types.split() * slow)
         DRAWS.update(dict.fromkeys(op_types.split(), function))
         return function
 

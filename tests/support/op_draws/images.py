@@ -34,7 +34,7 @@ def resize(d):
     return x, d.fixed(size), attrs
 
 
-@draws("ScaleAndTranslate ScaleAndTranslateGrad")
+@draws("ScaleAndTranslate ScaleAndTranslateGrad", slow=True)
 def scaling(d):
     x, size = d.tensor([2, *d.ints(2, 1, 14), 3], "float32", *["uint8"] * ("Grad" not in d.op)), d.ints(2, 1, 9)
     kernel = d.pick("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic")
@@ -57,13 +57,13 @@ def outlines(d):
     return d.tensor([2, *d.ints(2, 1, 12), d.pick(1, 3, 4)]), boxes, *colors, {}
 
 
-@draws("SampleDistortedBoundingBox StatelessSampleDistortedBoundingBox")
+@draws("SampleDistortedBoundingBox StatelessSampleDistortedBoundingBox", slow=True)
 def random_crops(d):
     size, boxes = d.tensor([3], *INDICES, low=1, high=300), np.sort(d.tensor([1, d.int(0, 3), 4], low=0, high=1))
-    attrs = {"use_image_if_no_bounding_boxes": d.flag(0.8), "area_range": [0.05, d.pick(0.3, 1)], "max_attempts": 20}
+    attrs = {"use_image_if_no_bounding_boxes": d.flag(0.8), "area_range": [0.05, d.pick(0.3, 1.0)], "max_attempts": 20}
     if "Stateless" in d.op:
         return size, boxes, d.fixed(d.pick(0.1, 0.9), "float32"), d.tensor([2], "int64", high=99), attrs
-    return size, boxes, attrs | {"seed": d.int(1, 99), "min_object_covered": d.pick(0, 0.1, 0.9)}
+    return size, boxes, attrs | {"seed": d.int(1, 99), "min_object_covered": d.pick(0.0, 0.1, 0.9)}
 
 
 @draws("CropAndResize CropAndResizeGradImage CropAndResizeGradBoxes")

@@ -21,8 +21,8 @@ def special_unary(d):
     return d.tensor(d.shape(), *PRECISE, low=d.pick(-5, 0), high=d.pick(1, 60)), {}
 
 
-@draws("""BesselJ0 BesselJ1 BesselY0 BesselY1 BesselK0 BesselK0e BesselK1 BesselK1e Dawsn Expint FresnelCos FresnelSin
-    Spence""")
+@draws("BesselJ0 BesselJ1 BesselY0 BesselY1 BesselK0 BesselK0e BesselK1 BesselK1e", slow=True)
+@draws("Dawsn Expint FresnelCos FresnelSin Spence", slow=True)
 def special_over_many_scales(d):
     x = np.exp(d.tensor([60], *PRECISE, low=-5, high=4.4))
     has_zero = (d.op, x.dtype) != ("BesselY1", "float32")  # where TensorFlow gives NaN for -inf
@@ -34,9 +34,9 @@ def next_after(d):
     return (x := d.tensor([40], *PRECISE, special=True)), d.like(x, special=True), {}
 
 
-@draws("IsotonicRegression")
+@draws("IsotonicRegression", slow=True)
 def isotonic(d):
-    x = d.tensor(d.shape(1, empty=0), *PRECISE).round(d.pick(0, 3))
+    x = d.tensor(d.shape(2, 2, empty=0), *PRECISE).round(d.pick(0, 3))
     return x, {"output_dtype": x.dtype}
 
 
@@ -45,7 +45,8 @@ def inverse_of_probability(d):
     return d.tensor(d.shape(), *PRECISE, low=0 if d.op == "Ndtri" else -1, high=1), {}
 
 
-@draws("Igamma Igammac IgammaGradA RandomGammaGrad Zeta Polygamma Betainc")
+@draws("IgammaGradA RandomGammaGrad", slow=True)
+@draws("Igamma Igammac Zeta Polygamma Betainc")
 def special_functions(d):
     x = d.tensor(d.shape(), *PRECISE, low=0.1, high=d.pick(2, 30))
     if d.op == "Betainc":
@@ -203,19 +204,19 @@ def square_matrices(d):
     return x, *sides, attrs | ({"lower": d.flag()} if "Triangular" in d.op else {})
 
 
-@draws("TridiagonalSolve TridiagonalMatMul BandedTriangularSolve")
+@draws("TridiagonalSolve TridiagonalMatMul BandedTriangularSolve", slow=True)
 def banded(d):
-    batch, size = d.shape(0, 2, empty=0), d.int(1, 7)
+    batch, size = d.shape(1, 2, empty=0), d.int(1 if d.op.startswith("Tri") else 2, 7)
     sides = d.tensor([*batch, size, d.int(1, 3)], "float64", "complex128")
     if "MatMul" in d.op:
         return *d.tensor([3, *batch, 1, size], sides.dtype), sides, {}
-    if "Tri" in d.op[:3]:
+    if d.op == "TridiagonalSolve":
         return d.tensor([*batch, 3, size], sides.dtype), sides, {"partial_pivoting": d.flag()}
-    bands = d.tensor([*d.broadcastable(batch), d.int(1, size), size], sides.dtype, low=1)
+    bands = d.tensor([*(d.pick(1, n) for n in batch), d.int(2, size), size], sides.dtype, low=1)
     return bands, sides, {"lower": d.flag(), "adjoint": d.flag()}
 
 
-@draws("MatrixSquareRoot MatrixLogarithm Eig")
+@draws("MatrixSquareRoot MatrixLogarithm Eig", slow=True)
 def matrix_functions(d):
     size = d.int(1, 5)
     x = d.tensor([*d.shape(0, 1, empty=0), size, size], *COMPLEX, *PRECISE * ("Root" in d.op))

@@ -82,13 +82,13 @@ def pooling(d):
     return x, greatest_of_windows(x, path), d.like(x) if "GradGrad" in d.op else dy, attrs
 
 
-@draws("FractionalMaxPool FractionalAvgPool")
+@draws("FractionalMaxPool FractionalAvgPool", slow=True)
 def fractional_pooling(d):
-    attrs = {"pooling_ratio": [1, *d.rng.uniform(1, 3, 2).tolist(), 1], "deterministic": True, "seed": d.int(1, 99)}
+    attrs = {"pooling_ratio": [1.0, *d.rng.uniform(1, 3, 2), 1.0], "deterministic": True, "seed": d.int(1, 99)}
     return d.tensor([2, *d.ints(2, 3, 19), 3], *REALS), attrs | {"pseudo_random": d.flag(), "overlapping": d.flag()}
 
 
-@draws("FractionalMaxPoolGrad FractionalAvgPoolGrad")
+@draws("FractionalMaxPoolGrad FractionalAvgPoolGrad", slow=True)
 def fractional_pooling_gradients(d):
     rows, columns = (np.cumsum([0, *d.ints(d.int(1, 4), 1, 3)]) for _ in range(2))
     x, overlaps = d.tensor([2, rows[-1], columns[-1], 3], *REALS), d.flag()
@@ -98,7 +98,7 @@ def fractional_pooling_gradients(d):
     return *first, d.like(y), rows, columns, {"overlapping": overlaps}
 
 
-@draws("CTCGreedyDecoder CTCBeamSearchDecoder CTCLoss")
+@draws("CTCGreedyDecoder CTCBeamSearchDecoder CTCLoss", slow=True)
 def connectionist(d):
     times, batch, classes = d.int(4, 24), d.int(1, 4), d.pick(3, 4, 12)
     logits = d.tensor([times, batch, classes])  # for float64 too, TensorFlow adds chances in float32

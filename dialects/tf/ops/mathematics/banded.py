@@ -44,6 +44,7 @@ def banded_solve(b: TfBuilder, x: Value, sides: Value, *, lower: bool, adjoint: 
     shape = b.broadcast_shapes(x.shape[:-2], tuple(batch))
     sides = b.broadcast(widened(b, b.require_shape(sides, (*batch, size, width))), (*shape, size, width))
     bands = b.move_axis(x if lower else flipped(b, x, [x.rank - 2]), -1, -2)
+    b.check(b.ne(take(b, bands, -1, 0), 0), "Input matrix is not invertible.")
     distances, rows = b.iota((size, count), 1), b.iota((size, count), 0)
     sources = (b.sub if lower != adjoint else b.add)(rows, distances)
     if adjoint:

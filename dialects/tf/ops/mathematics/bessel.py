@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.idioms import polynomial
 from graphkiln.dialects.tf.lowering.gradients import GradientBuilder, by_slope
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.mathematics.series import in_double, integral
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 
 _SERIES_BELOW, _TERMS = 4, 17
-_STEP, _NODES = 0.33, 20
-"""From x = 4 on, Hankel's integrand is analytic within 2 of the axis, so the midpoint rule errs by e^(-4 pi / step)."""
 
 
 def _near_zero(b: TfBuilder, x: Value, order: int, sign: int) -> tuple[Value, Value]:
@@ -30,11 +29,16 @@ def _near_zero(b: TfBuilder, x: Value, order: int, sign: int) -> tuple[Value, Va
     return first, b.sub(b.mul(b.log(half), first), other)
 
 
-def _hankel(b: TfBuilder, x: Value, order: int, integrand: Callable[[Value], Value]) -> Value:
-    """The mean of `integrand(t^2 / 2x)` under the weight `exp(-t^2) t^(2 order)`."""
-    squares = ((np.arange(_NODES) + 0.5) * _STEP) ** 2
-    weights = np.exp(-squares) * squares**order
-    return integral(b, b.div(0.5, x), squares, weights / weights.sum(), integrand)
+def _hankel(b: TfBuilder, x: Value, order: int, unit: complex, part: Callable[[Array], Array] = np.real) -> Value:
+    """The mean of `(1 + unit t^2 / 2x)^(order - 1/2)` under the weight `exp(-t^2) t^(2 order)`, where the series ends.
+
+    The midpoint rule gives it here, at Chebyshev's points of `1/x`. The program has only the polynomial through those.
+    """
+    squares, points = np.arange(0.05, 7, 0.1) ** 2, chebyshev.chebpts1(_TERMS + 1)
+    samples = (1 + unit * np.outer((points + 1) / (4 * _SERIES_BELOW), squares)) ** (order - 0.5)
+    means = part(np.average(samples, 1, np.exp(-squares) * squares**order))
+    terms = chebyshev.cheb2poly(chebyshev.chebfit(points, means, _TERMS))
+    return polynomial(b, b.sub(b.div(2 * _SERIES_BELOW, x), 1), terms.tolist())
 
 
 @lowers("BesselJ0", order=0, is_second=False)
@@ -44,15 +48,8 @@ def _hankel(b: TfBuilder, x: Value, order: int, integrand: Callable[[Value], Val
 @in_double
 def bessel_wave(b: TfBuilder, x: Value, *, order: int, is_second: bool) -> Value:
     """`J + iY` is `sqrt(2 / pi x) exp(i (x - order pi/2 - pi/4))` times Hankel's mean of `(1 + i s)^(order - 1/2)`."""
-
-    def part(s: Value, *, imaginary: bool) -> Value:
-        length = b.sqrt(b.add(b.mul(s, s), 1))
-        real = b.sqrt(b.mul(b.add(length, 1), 0.5))
-        value = b.div(b.mul(s, order - 0.5), real) if imaginary else real
-        return value if order else b.div(value, length)
-
     size = b.abs(x)
-    p, q = (_hankel(b, size, order, functools.partial(part, imaginary=flag)) for flag in (False, True))
+    p, q = (_hankel(b, size, order, 1j, part) for part in (np.real, np.imag))
     sin, cos = b.apply(scalars.SIN, size), b.apply(scalars.COS, size)
     cos, sin = b.add(cos, sin), b.sub(sin, cos)
     for _ in range(order + is_second):  # a quarter of a turn back
@@ -79,8 +76,7 @@ by_slope("BesselY1", lambda b, x, y: b.sub(b.node("BesselY0", x), b.div(y, x)))
 @in_double
 def bessel_k(b: TfBuilder, x: Value, *, order: int, scaled: bool) -> Value:
     """`sqrt(pi / 2x) exp(-x)` times Hankel's mean of `(1 + s)^(order - 1/2)`."""
-    mean = _hankel(b, x, order, lambda s: b.sqrt(b.add(s, 1) if order else b.div(1, b.add(s, 1))))
-    far, logarithmic = b.mul(mean, b.sqrt(b.div(math.pi / 2, x))), _near_zero(b, x, order, 1)[1]
+    far, logarithmic = b.mul(_hankel(b, x, order, 1), b.sqrt(b.div(math.pi / 2, x))), _near_zero(b, x, order, 1)[1]
     near = b.add(logarithmic, b.div(1, x)) if order else b.neg(logarithmic)
     near, far = (b.mul(near, b.exp(x)), far) if scaled else (near, b.mul(far, b.exp(b.neg(x))))
     return b.select(b.le(x, 0), np.inf, b.select(b.lt(x, _SERIES_BELOW), near, far))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.idioms import adjoint as adjoint_of
 from graphkiln.dialects.prim.idioms import conjugated, expanded, first_extreme, for_each, widened
 from graphkiln.dialects.tf.lowering.gradients import (
@@ -250,10 +251,22 @@ def stacked_eig(b: TfBuilder, x: Value) -> Value:
 
 @lowers("Eig")
 def eig(b: TfBuilder, x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
-    x = b.cast(square_matrices(b, x), Tout)
+    x, is_real = b.cast(square_matrices(b, x), Tout), x.dtype.is_float
     b.check(b.lt(abs_(b, x), math.inf), "Eigen decomposition was not successful: the input has ", abs_(b, x))
-    found = lapack(b, "eig", [x], [x.shape[-1:], x.shape[-2:]][: 1 + compute_v], vectors=compute_v)
+    found = lapack(b, "eig", [x], [x.shape[-1:], x.shape[-2:]][: 1 + compute_v], vectors=compute_v, real=is_real)
     return found if compute_v else [*found, b.constant([], Tout)]
+
+
+@gradient_of("Eig")
+def _eig_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """The vectors keep their length. What is done with them must not depend on their phases."""
+    values, vectors = g.outputs if g.options["compute_v"] else b.nodes("Eig", g.inputs[0], Tout=g.options["Tout"])
+    middle, across = _diagonal_matrix(b, _zero_filled(b, g)[0]), adjoint_of(b, vectors)
+    if g.options["compute_v"] and (dv := g.dys[1]) is not None:
+        stretch = b.apply(scalars.REAL, b.reduce(b.mul(conjugated(b, vectors), dv), [dv.rank - 2], keep_dims=True))
+        turns = b.matmul(across, b.sub(dv, b.mul(vectors, b.cast(stretch, dv.dtype))))
+        middle = b.add(middle, b.mul(conjugated(b, _inverse_gaps(b, values)), turns))
+    return [b.cast(b.node("MatrixSolve", across, b.matmul(middle, across)), g.inputs[0].dtype)]
 
 
 @gradient_of("SelfAdjointEigV2")
@@ -319,6 +332,6 @@ def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
     return [b.cast(x, matrices.dtype), b.cast(order, output_idx_type)]
 
 
-@gradient_of("Lu", "Eig", "MatrixLogarithm", "MatrixSquareRoot")
+@gradient_of("Lu", "MatrixLogarithm")
 def _undefined_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     raise NoDerivativeError("the op has no derivative; put it behind gk.stop_gradient, or in a gk.custom_gradient")

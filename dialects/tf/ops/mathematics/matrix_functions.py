@@ -7,6 +7,7 @@ import math
 from graphkiln.dialects.prim import scalars
 from graphkiln.dialects.prim.idioms import adjoint, along, expanded, for_each
 from graphkiln.dialects.prim.numerics import float_limits
+from graphkiln.dialects.tf.lowering.gradients import Gradient, GradientBuilder, Gradients, gradient_of
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.mathematics.arithmetic import abs_
 from graphkiln.dialects.tf.ops.mathematics.linear_algebra import identity, lapack, square_matrices, triangular_solve
@@ -70,6 +71,15 @@ def square_root(b: TfBuilder, matrices: Value) -> Value:
         rounding = 10 * math.sqrt(float_limits(matrices.dtype).eps)
         y = b.select(b.gt(_norm(b, b.apply(scalars.IMAG, y)), b.mul(_norm(b, y), rounding)), math.nan, y)
     return b.cast(y, matrices.dtype)
+
+
+@gradient_of("MatrixSquareRoot")
+def _square_root_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
+    """A function of `[[a, e], [0, a]]` has its derivative along `e` in the place of `e`."""
+    x, last = adjoint(b, square_matrices(b, g.inputs[0])), g.dy.rank - 1
+    rows = [b.concat(pair, last) for pair in ([x, b.require_shape(g.dy, x.shape)], [b.full(x.shape, 0, x.dtype), x])]
+    root = b.node("MatrixSquareRoot", b.concat(rows, last - 1))
+    return [b.slice(root, (*[0] * last, x.shape[last]), x.shape)]
 
 
 @lowers("MatrixLogarithm")

@@ -74,7 +74,7 @@ def adjust_saturation(b: TfBuilder, image: Value, scale: Value) -> Value:
     return b.cast(_from_hsv(b, hue, saturation, value), image.dtype)
 
 
-@lowers("AdjustHsvInYiq")
+@lowers("AdjustHsvInYiq", "Addons>AdjustHsvInYiq")
 def adjust_in_yiq(b: TfBuilder, image: Value, *changes: Value) -> Value:
     """The chromas turn by an angle and stretch, and all three brighten: together, one matrix."""
     turn, saturation, value = (as_scalar(b, change) for change in changes)

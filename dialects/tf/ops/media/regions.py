@@ -12,6 +12,7 @@ from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.kinds import resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.ops.arrays.gathers import merged_rows
+from graphkiln.dialects.tf.ops.arrays.scatters import scatter_rows
 from graphkiln.dialects.tf.ops.arrays.searching import sortable
 from graphkiln.dialects.tf.ops.common import zeros_like
 from graphkiln.dialects.tf.ops.media.resizing import image_size, lerp
@@ -80,16 +81,22 @@ def draw_boxes(b: TfBuilder, image: Value, boxes: Value, colors: Value | None = 
         b.require_le(depth, channels, "colors must have equal or more channels than the image provided")
         palette = b.concat([b.slice_axis(colors, 1, 0, depth), palette], 0)
         count = b.select(b.eq(b.dims(offered), 0), count, offered)
-    grid, is_within, is_edge = (batch, height, width, boxes.shape[1]), b.constant(True), b.constant(False)
-    for axis in (1, 2):
-        corners = b.cast(b.mul(b.cast(boxes, F32), grid[axis] - 1), I64)
-        low, high = (b.reshape(take(b, corners, 2, axis + side), (batch, 1, 1, grid[3])) for side in (-1, 1))
-        at = b.iota(grid, axis)
-        is_within = b.and_(is_within, b.and_(b.le(low, at), b.le(at, high)))
-        is_edge = b.or_(is_edge, b.or_(b.eq(at, low), b.eq(at, high)))
-    last = b.reduce(b.select(b.and_(is_within, is_edge), b.iota(grid, 3), -1), [3], "max")
-    painted = b.cast(b.gather(palette, b.apply(scalars.REM, last, count)), image.dtype)
-    return b.select(expanded(b, b.ge(last, 0), 3), painted, image)
+    sides, number = (height, width), boxes.shape[1]
+    scaled = b.mul(
+        b.cast(b.reshape(boxes, (batch, number, 2, 2, 1)), F32), b.cast(b.dims([[height - 1], [width - 1]]), F32)
+    )
+    ends = [take(b, b.cast(scaled, I64), 3, axis) for axis in range(2)]
+    lows, highs = ([b.slice_axis(pair, 2, side, 1) for pair in ends] for side in range(2))
+    is_upright, last = b.and_(*map(b.le, lows, highs)), b.full((batch * height * width,), -1, I64)
+    for axis, other in ((0, 1), (1, 0)):  # the two edges that run along `axis`
+        at = b.iota((batch, number, 2, sides[axis]), 3)
+        y, x = (ends[0], at) if axis else (at, ends[1])
+        is_drawn = b.and_(b.and_(b.le(lows[axis], at), b.le(at, highs[axis])), within(b, ends[other], sides[other]))
+        pixels = b.add(b.mul(b.add(b.mul(b.iota(at.shape), height), y), width), x)
+        last = scatter_rows(b, last, b.select(b.and_(is_drawn, is_upright), pixels, -1), b.iota(at.shape, 1), "max")
+    inks = b.cast(b.gather(palette, b.apply(scalars.REM, b.iota((number + 1,)), count)), image.dtype)
+    last = b.reshape(last, image.shape[:3])
+    return b.select(expanded(b, b.ge(last, 0), 3), b.gather(inks, last), image)
 
 
 def _try_crop(b: TfBuilder, words: Value, cursor: Value, sides: Value) -> list[Value]:
@@ -167,7 +174,7 @@ def sample_crop(
     ]
 
 
-@lowers("ImageConnectedComponents")
+@lowers("ImageConnectedComponents", "Addons>ImageConnectedComponents")
 def connected_components(b: TfBuilder, image: Value) -> Value:
     """Equal neighbours get one more than the least position among them, and zeros get 0.
 

@@ -215,14 +215,14 @@ def _warped(b: TfBuilder, image: Value, warp: Value) -> tuple[Value, Value, Valu
     return image, take(b, warp, -1, 1), take(b, warp, -1, 0)
 
 
-@lowers("Resampler")
+@lowers("Resampler", "Addons>Resampler")
 def resample(b: TfBuilder, image: Value, warp: Value) -> Value:
     image, y, x = _warped(b, image, warp)
     read = _reader(b, image, 0)
     return b.cast(_blend(b, y, lambda line: _blend(b, x, functools.partial(read, line))), image.dtype)
 
 
-@lowers("ResamplerGrad")
+@lowers("ResamplerGrad", "Addons>ResamplerGrad")
 def resample_grad(b: TfBuilder, image: Value, warp: Value, dy: Value) -> list[Value]:
     image, y, x = _warped(b, widened(b, image), warp)
     read, dy = _reader(b, image, 0), widened(b, b.require_shape(dy, (*y.shape, image.shape[3])))

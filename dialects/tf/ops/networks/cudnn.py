@@ -62,7 +62,7 @@ class _Network(NamedTuple):
         return dims.total(dims.product(shape) for shapes in self.shapes(by_gate=False) for shape in shapes)
 
     def split(self, b: TfBuilder, params: Value, *, by_gate: bool) -> tuple[list[Value], list[Value]]:
-        params, (matrices, biases) = flattened(b, params), self.shapes(by_gate=by_gate)
+        params, (matrices, biases) = b.require_rank(params, 1, what="params"), self.shapes(by_gate=by_gate)
         b.require_equal(size_of(params), self.size(), "params has ", size_of(params), " elements, not ", self.size())
         sizes = [dims.product(shape) for shape in matrices + biases]
         parts = [b.slice_axis(params, 0, start, size) for start, size in zip(b.offsets(sizes), sizes)]

@@ -184,7 +184,7 @@ def gru_cell_grad(b: TfBuilder, x: Value, h: Value, w_ru: Value, w_c: Value, *re
     return [b.add(dx_by_ru, dx_by_c), b.add(b.add(dh_by_ru, b.mul(d_reset, r)), b.mul(d_h, u)), d_c, d_ru]
 
 
-@lowers("GatherTree")
+@lowers("GatherTree", "Addons>GatherTree")
 def gather_tree(b: TfBuilder, tokens: Value, parents: Value, lengths: Value, end: Value) -> Value:
     """Follows each `[time, batch, beam]` of a search back from its last step. Only `end` comes after an `end`."""
     tokens, parents = b.require_same_shape([b.require_rank(tokens, 3), parents])
