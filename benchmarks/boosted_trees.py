@@ -1,6 +1,6 @@
 """Races an Estimator's export of 500 boosted trees against TensorFlow 2.8, the last release that can run it.
 
-    python benchmarks/boosted_trees.py FOLDER --peer-python PYTHON [--batches 1,64,1024,16384]
+    python benchmarks/boosted_trees.py FOLDER --peer-python PYTHON [--batches 1,64,1024]
 
 The peer trains the model into FOLDER, unless it is there. The engines take turns, and each one's median is reported.
 """
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument(
         "--peer-python", help="an interpreter with TensorFlow 2.8; without it, this process is the peer"
     )
-    parser.add_argument("--batches", default="1,64,1024,16384")
+    parser.add_argument("--batches", default="1,64,1024")
     options = parser.parse_args()
     if options.peer_python:
         _race(options.folder, options.peer_python, [int(size) for size in options.batches.split(",")])

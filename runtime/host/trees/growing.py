@@ -56,11 +56,8 @@ def center_bias(ensemble: Ensemble, change: Array) -> list[Array]:
 
 
 def _winners(columns: Sequence[Array]) -> list[_Candidate]:
-    best, each, lists = (
-        dict[int, _Candidate](),
-        len(_Candidate._fields),
-        [x.tolist() if x.ndim == 1 else x for x in columns],
-    )
+    best: dict[int, _Candidate] = {}
+    each, lists = len(_Candidate._fields), [x.tolist() if x.ndim == 1 else x for x in columns]
     for new in (_Candidate(*row) for start in range(0, len(lists), each) for row in zip(*lists[start : start + each])):
         lead = new.gain - (old := best.setdefault(new.node, new)).gain
         if lead >= _SAME_GAIN or (abs(lead) < _SAME_GAIN and new.feature < old.feature):
