@@ -53,7 +53,7 @@ class Block(NamedTuple):
                 yield from region.walk()
 
 
-@functools.lru_cache(maxsize=2)  # a module is lowered once for its shapes and once for its code
+@functools.lru_cache(maxsize=2)  # several passes ask for the same module
 def read_functions(module: bytes) -> dict[str, Block]:
     if importlib.util.find_spec("jaxlib") is None:
         raise UnimplementedError("a model that JAX exported needs jaxlib to compile: pip install 'graphkiln[jax]'")

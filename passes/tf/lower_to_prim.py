@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphkiln._formats.stablehlo import read_functions
 from graphkiln.dialects.tf.lowering.driver import lower_function
 from graphkiln.dialects.tf.lowering.registry import require_supported
 from graphkiln.ir.core import Module
@@ -18,6 +19,7 @@ def lower_to_prim(module: Module) -> None:
     """
     require_supported(module)
     bodies = {function: lower_function(module, function) for function in module.entry_points()}
+    read_functions.cache_clear()  # those modules may hold weights
     for function, body in bodies.items():
         function.body.clear()
         function.body = body

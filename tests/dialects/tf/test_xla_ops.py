@@ -128,6 +128,15 @@ def precision(g, x):
         return [(y, (X * np.float32(20001.7)).astype(np.float16))]
 
 
+@case
+def control_flow(g, x):
+    double = g.function("double", ["float32"], lambda f, a: f.op("AddV2", a, a))
+    negate = g.function("negate", ["float32"], lambda f, a: f.op("Neg", a))
+    small = g.function("small", ["float32"], lambda f, a: f.op("Less", f.op("Max", a, *ints(f, [0, 1, 2])), f.const(9)))
+    y = g.op("XlaIf", g.const(False, bool), [x], then_branch=double, else_branch=negate, Tout=(x.dtype,))
+    return [(y, -X), (g.op("XlaWhile", [x], cond=small, body=double), 4 * X)]
+
+
 def run(g, outputs, target="reference"):
     return gk.compile(g.proto, inputs=["x"], outputs=[y.name for y in outputs], target=target).run({"x": X})
 

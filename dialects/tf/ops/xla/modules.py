@@ -65,8 +65,8 @@ class _Program:
         finally:
             self._active.pop()
 
-    def _run(self, block: Block, outer: dict[Name, Value], arguments: Sequence[Value]) -> list[Value]:
-        values = outer | dict(zip(block.arguments, map(self._as_declared, arguments, block.arguments)))
+    def _run(self, block: Block, values: dict[Name, Value], arguments: Sequence[Value]) -> list[Value]:
+        values.update(zip(block.arguments, map(self._as_declared, arguments, block.arguments)))
         for op in block.ops:
             results = self._lower(op, [values[name] for name in op.operands], values)
             require(len(results) == len(op.results), f"{op.name} has {len(results)} results, not {len(op.results)}")
@@ -143,7 +143,7 @@ def while_(b: TfBuilder, *initial: Value, regions: Sequence[Computation], carrie
 
 @stablehlo("case")
 def case(b: TfBuilder, index: Value, *, regions: Sequence[Computation]) -> list[Value]:
-    if (known := constant_value(index)) is not None:  # as the platform is, whose rivals may have calls of their own
+    if (known := constant_value(index)) is not None:  # other platforms may use calls that we lack
         return regions[int(known) if 0 <= known < len(regions) else -1](())
     return b.case(index, [partial(region, ()) for region in regions])
 
