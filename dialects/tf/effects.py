@@ -28,7 +28,7 @@ _OF_STATEFUL = {
     ),
     Effect.RANDOM: (
         "Multinomial NonDeterministicInts ParameterizedTruncatedNormal RandomGamma RandomPoisson* RandomShuffle "
-        "RandomStandardNormal RandomUniform* SentencepieceTokenize* TruncatedNormal"
+        "RandomStandardNormal RandomUniform* SampleDistorted* SentencepieceTokenize* TruncatedNormal"
     ),
     Effect.CHECKS: "Assert CheckNumerics*",
     Effect.LOCAL: "Stack* TensorArray*",
