@@ -21,7 +21,8 @@ class _Accumulator(Queue):
     def __init__(self, label: str, type_: TensorType, is_sparse: bool, averages: bool) -> None:
         super().__init__(label, [type_], -1)
         self.is_sparse, self._averages, self.step, self.count = is_sparse, averages, 0, 0
-        self._rows = self._sums = self._counts = np.zeros(0, np.int64)
+        nothing: Array = np.zeros(0, np.int64)
+        self._rows = self._sums = self._counts = nothing
 
     def require(self, dtype: DType, is_sparse: bool) -> None:
         if (dtype, is_sparse) != (self.types[0].dtype, self.is_sparse):
@@ -71,12 +72,10 @@ class _Accumulator(Queue):
 
     def _result(self) -> Element:
         sums, counts = self._sums, self._counts.reshape(-1, *[1] * (self._sums.ndim - 1))
-        if self._averages:  # integers are rounded towards zero
-            sums = (
-                (sums - np.fmod(sums, counts)) // counts
-                if sums.dtype.kind in "iu"
-                else sums / counts.astype(sums.dtype)
-            )
+        if self._averages and sums.dtype.kind in "iu":
+            sums = (sums - np.fmod(sums, counts)) // counts  # towards zero
+        elif self._averages:
+            sums = sums / counts.astype(sums.dtype)
         sums = sums.astype(self._sums.dtype, copy=False)
         length = next(iter(self.types[0].dims()), None)
         shape = np.array([length if isinstance(length, int) else -1, *sums.shape[1:]], np.int64)

@@ -108,7 +108,7 @@ def _quantiles(summary: Array, count: int) -> Array:
     doubled = 2 * (np.arange(steps + 1, dtype=np.float32) * summary[-1, 3] / np.float32(steps))
     lower = np.searchsorted(summary[1:, 2] + summary[1:, 3], doubled, "right")
     upper = np.minimum(lower + 1, len(summary) - 1)
-    return summary[np.where(doubled < through[lower] + before[upper], lower, upper), 0]
+    return np.where(doubled < through[lower] + before[upper], summary[lower, 0], summary[upper, 0])
 
 
 class Streams:
@@ -127,7 +127,7 @@ class Streams:
         return self._streams
 
     def arrays(self) -> list[Array]:
-        return self._boundaries
+        return [boundaries.copy() for boundaries in self._boundaries]
 
     def set_boundaries(self, *boundaries: Array) -> None:
         self._exactly(len(boundaries))

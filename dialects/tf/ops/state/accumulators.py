@@ -17,22 +17,11 @@ from graphkiln.ir.types import I32, I64, DType, TensorType
 @lowers("ConditionalAccumulator", "ResourceConditionalAccumulator", is_sparse=False)
 @lowers("SparseConditionalAccumulator", is_sparse=True)
 def accumulator(
-    b: TfBuilder,
-    *,
-    dtype: DType,
-    shape: PartialShape,
-    container: str,
-    shared_name: str,
-    reduction_type: str,
-    is_sparse: bool,
+    b: TfBuilder, *, dtype: DType, shape: PartialShape, reduction_type: str, is_sparse: bool
 ) -> list[Value]:
-    attrs = {
-        "name": (container, shared_name or b.location.node),
-        "element_types": declare([TensorType(shape.dims, dtype)]),
-    }
-    return b.host(
-        "accumulators.open", [], [handle_type(b)], is_sparse=is_sparse, averages=reduction_type == "MEAN", **attrs
-    )
+    name = b.op.attrs.get("container", ""), b.op.attrs.get("shared_name") or b.location.node
+    attrs = {"element_types": declare([TensorType(shape.dims, dtype)]), "averages": reduction_type == "MEAN"}
+    return b.host("accumulators.open", [], [handle_type(b)], name=name, is_sparse=is_sparse, **attrs)
 
 
 @lowers("AccumulatorNumAccumulated", "ResourceAccumulatorNumAccumulated")
@@ -65,6 +54,5 @@ def take(b: TfBuilder, handle: Value, count: Value, *, dtype: DType, is_sparse: 
     is_known = opened is not None and calls(opened, "accumulators.open") and not is_sparse
     sums = TensorType(types_of(opened.attrs["element_types"])[0].shape if opened and is_known else None, dtype)
     types = [vector_type(I64), sums, vector_type(I64)] if is_sparse else [sums]
-    return b.host(
-        "accumulators.take", [handle, as_scalar(b, count, "num_required")], types, dtype=dtype, is_sparse=is_sparse
-    )
+    count = as_scalar(b, count, "num_required")
+    return b.host("accumulators.take", [handle, count], types, dtype=dtype, is_sparse=is_sparse)

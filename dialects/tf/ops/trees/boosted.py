@@ -77,9 +77,10 @@ def bucketize(b: TfBuilder, features: list[Value], boundaries: list[Value]) -> l
     """The first boundary that a value does not exceed, or else the last."""
 
     def buckets(x: Value, edges: Value) -> Value:
-        x = b.slice_axis(flattened(b, x), 0, 0, b.require_rank(x, at_least=1).shape[0])
-        count = b.name_extent(b.require_rank(edges, 1, what="bucket_boundaries").shape[0] - 1)
-        edges = expanded(b, b.slice_axis(b.require_rank(edges, 1), 0, 0, count), 0)
+        x = b.require_shape(flattened(b, x), x.shape[:1] or (1,), "a feature must have one value for each row")
+        edges = b.require_rank(edges, 1, what="bucket_boundaries")
+        count = b.name_extent(edges.shape[0] - 1)
+        edges = expanded(b, b.slice_axis(edges, 0, 0, count), 0)
         if dims.known_le(count, _MOST_BOUNDARIES_TO_COUNT):
             return b.reduce(b.cast(b.lt(edges, expanded(b, x, 1)), I32), [1])
         return b.cast(flattened(b, search_sorted(b, edges, expanded(b, x, 0), after_equals=False)), I32)

@@ -45,9 +45,7 @@ def predict(
     known = b.select(b.and_(b.le(0, categorical), b.lt(categorical, categories)), categorical, 0)
     codes = b.select(b.eq(categorical, -1), categories, known)  # a missing value comes after the last category
     sums = sum_of_leaves(b, Forest(*forest), [*_in_order(b, numerical), *_in_order(b, boolean), codes])
-    b.require_equal(
-        labels.shape[0], dense_output_dim, "the model has ", labels.shape[0], f" outputs, not {dense_output_dim}"
-    )
+    labels = b.require_shape(labels, (dense_output_dim,), "dense_output_dim is not the model's ", labels.shape[0])
     scores = b.add(b.div(sums, divisor), b.require_shape(bias, sums.shape[1:]))
     scores = b.pad(scores, (0, 0), (rows, dense_output_dim))
     positive = b.apply(scalars.SIGMOID, b.slice_axis(scores, 1, 0, 1))
@@ -58,4 +56,4 @@ def predict(
     }
     for kind, predictions in linked.items():
         scores = b.select(b.eq(link, int(kind)), predictions, scores)
-    return [scores, b.require_shape(labels, (dense_output_dim,))]
+    return [scores, labels]

@@ -94,7 +94,7 @@ def _best_of_node(b: TfBuilder, stats: Value, by_equality: Value, options: list[
     both = b.add(b.slice_axis(gains, 0, 0, count), b.slice_axis(gains, 0, count, count))
     both = b.select(b.gt(both, _NO_GAIN), both, _NO_GAIN)  # a NaN never wins
     best, gain = first_extreme(b, both, 0, "max", I32), b.reduce(both, [0], "max")
-    line, pair = b.div(best, b.tensor(dims.maximum(2 * buckets, 1), I32)), b.div(best, 2)
+    line, pair = b.div(best, b.tensor(2 * buckets, I32)), b.div(best, 2)
     kind = b.select(b.gather(b.reshape(by_equality, (lines,)), line), 2, b.and_(best, 1))
     h = b.slice_axis(whole, 0, logits, width - logits)
     weight = take(b, h, 0, 0) if logits == 1 else b.sqrt(b.reduce(b.mul(h, h), [0]))
@@ -109,8 +109,8 @@ def _best_of_node(b: TfBuilder, stats: Value, by_equality: Value, options: list[
 
 
 def _best(
-    b: TfBuilder, node_range: Value, stats: Value, by_equality: Value, options: tuple[Value, ...], logits: int,
-) -> tuple[Value, _Splits]:  # fmt: skip
+    b: TfBuilder, node_range: Value, stats: Value, by_equality: Value, options: tuple[Value, ...], logits: int
+) -> tuple[Value, _Splits]:
     """The nodes in the range that have a split, and those splits. Nodes go one by one, which bounds the memory."""
     width = 2 if logits == 1 else stats.shape[3] if isinstance(stats.shape[3], int) else b.static_shape(stats)[3]
     require(width - logits in (logits, logits * logits), f"{logits} logits cannot have {width - logits} hessians")
@@ -120,9 +120,7 @@ def _best(
     b.check(b.and_(b.ge(l1, 0), b.ge(l2, 0)), "l1 = ", l1, " and l2 = ", l2, ", but they should be >= 0")
     b.check(b.or_(b.eq(l1, 0), logits == 1), "l1 != 0 is not yet supported for multi-class regularization")
     first, end = as_shape(b, b.require_shape(node_range, (2,), "node_id_range must have shape [2]"))
-    b.require_le(
-        end, stats.shape[0], "node_id_range ends at ", end, ", but there are stats for ", stats.shape[0], " nodes"
-    )
+    b.require_le(end, stats.shape[0], "node_id_range ends at ", end, ", past the stats of ", stats.shape[0], " nodes")
     count = b.name_extent(end - first)
 
     def visit(position: Dim, *found: Value) -> list[Value]:
@@ -155,9 +153,8 @@ def best_of_feature(
     b: TfBuilder, node_range: Value, stats: Value, *options: Value, logits_dimension: int, split_type: str
 ) -> list[Value]:
     stats = b.require_rank(stats, 4, what="stats_summary")
-    nodes, splits = _best(
-        b, node_range, stats, b.full(stats.shape[1:2], split_type == "equality", BOOL), options, logits_dimension
-    )
+    by_equality = b.full(stats.shape[1:2], split_type == "equality", BOOL)
+    nodes, splits = _best(b, node_range, stats, by_equality, options, logits_dimension)
     return [nodes, *_with_names(b, splits)]
 
 

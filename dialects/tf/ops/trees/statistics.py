@@ -25,15 +25,9 @@ def _sums(b: TfBuilder, nodes: Value, parts: list[Value], features: Value, split
 
 @lowers("BoostedTreesMakeStatsSummary")
 def summarize(
-    b: TfBuilder,
-    nodes: Value,
-    gradients: Value,
-    hessians: Value,
-    features: list[Value],
-    *,
-    max_splits: int,
-    num_buckets: int,
-) -> Value:
+    b: TfBuilder, nodes: Value, gradients: Value, hessians: Value, features: list[Value],
+    *, max_splits: int, num_buckets: int,
+) -> Value:  # fmt: skip
     matrix = stack(b, b.require_same_shape([b.require_rank(x, 1) for x in features]), 1)
     parts = [b.require_shape(x, (DYNAMIC, 1)) for x in (gradients, hessians)]
     return b.move_axis(_sums(b, nodes, parts, matrix, max_splits, num_buckets), 1, 0)

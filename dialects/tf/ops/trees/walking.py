@@ -50,11 +50,11 @@ def _packed(b: TfBuilder, tables: Sequence[Value]) -> list[Callable[[Value], Val
     """How to read each table. Gathers are most of the work, so small constants share a word for as long as they fit."""
     readers, word, places, used = [_field(b, table) for table in tables], np.zeros((), np.int32), {}, 0
     for position, array in enumerate(map(constant_value, tables)):
-        if array is not None and not array.any():
+        if array is None or array.min() < 0:
+            continue
+        if not (bits := int(array.max()).bit_length()):
             readers[position] = lambda _: b.constant(0, I32)
-        elif (
-            array is not None and array.min() >= 0 and used + (bits := int(array.max()).bit_length()) <= _BITS_IN_A_WORD
-        ):
+        elif used + bits <= _BITS_IN_A_WORD:
             word, places[position], used = word | array << used, (used, bits), used + bits
     return [_field(b, b.constant(word), *places[i]) if i in places else reader for i, reader in enumerate(readers)]
 
