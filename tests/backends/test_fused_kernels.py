@@ -216,3 +216,9 @@ backend.compile(module, no_host).run(x)
     for setting, status in (("", 0), (side, -signal.SIGSEGV)):
         ran = subprocess.run([sys.executable, "-c", script], env=environment | {GUARD_SETTING: setting})
         assert ran.returncode == status
+
+
+@pytest.mark.parametrize(("dtype", "low", "width"), [("float64", 5, 10), ("float64", 4, 8), ("float32", 9, 16)])
+def test_padding_that_fills_a_whole_register_of_a_step(dtype, low, width):
+    x = np.arange(1, 1 + 20 * (width - low), dtype=dtype).reshape(4, 5, -1)
+    assert_agrees(build(lambda b, x: b.pad(x, (0, 3, low), (4, 8, width)), type_of(x)), [x])

@@ -158,6 +158,7 @@ class Evaluator:
         stride = lane_stride(offset, loop, width)
         if guard is not None and (guard.lanes > 1 or is_scattered(stride) or not isinstance(stride, int)):
             mask, guard = (guard if mask is None else guard & mask).splat(width), None
+            mask = _hidden(mask) if width * bits_of(element) > 8 * self.vector_bytes else mask
         elif stride == 0:
             return first().load(element)
         if stride == 1:
@@ -249,7 +250,11 @@ class Evaluator:
 
 
 def _hidden(mask: Val) -> Val:
-    """Where LLVM 22 finds one true lane in a store that truncates, it stores that lane untruncated, over the next."""
+    """The same mask, of which LLVM 22 can tell nothing. It goes wrong on two kinds that it sees into.
+
+    With one true lane in a store that truncates, it stores that lane untruncated, over the next. With a whole register
+    of false lanes in a load of several, it may load them all.
+    """
     return mask.convert("sext", "i32").bitcast("float").intrinsic("arithmetic.fence").bitcast("i32") < 0
 
 
