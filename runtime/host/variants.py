@@ -155,6 +155,12 @@ def stack_wrapped(wrappers: Array, asked: Array, *, dtype: DType) -> list[Array]
     return [stacked]
 
 
+@handles("variants.pick")
+def pick(items: Sequence[Array | None], indices: Array, *, dtype: DType) -> list[Array]:
+    wrappers = (0 if items[index] is None else (items[index],) for index in indices.flat)
+    return stack_wrapped(objects(wrappers, indices.shape), np.array(-1), dtype=dtype)
+
+
 @handles("variants.concatenate")
 def concatenate(items: Sequence[Array | None], lengths: Array, rest: Array) -> list[Array]:
     """The elements of a list, which have these `lengths` and further extents, along their first axis."""

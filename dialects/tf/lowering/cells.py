@@ -17,6 +17,7 @@ from graphkiln.dialects.prim import lists
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Operation, Value
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.types import BOOL, TensorType
 
@@ -42,6 +43,8 @@ class Cell:
     """Of an archive; see `ops/archives.py`."""
     pushed: tuple[Cell, Cell] | None = None
     """Of a stack of handles: the cell that they name, and the stack of their numbers."""
+    parts: Dim | None = None
+    """Of a TensorArray: how many elements a split gave it. Its gradient joins just those."""
 
     @property
     def root(self) -> Cell:

@@ -146,3 +146,15 @@ def test_what_grappler_makes_of_a_network(graph):
     feed = weights(2, 6, 6, 4)
     (found,) = gk.compile(optimized, inputs=["x"], outputs=["y"]).run({"x": feed})
     np.testing.assert_allclose(found, v1.Session().run(y, {x: feed}), atol=2e-4)
+
+
+def test_lists_with_unset_elements_or_mixed_ranks():
+    kind, empty = (
+        {"element_dtype": tf.float32},
+        raw.TensorListReserve(element_shape=-1, num_elements=3, element_dtype=tf.float32),
+    )
+    one = raw.TensorListSetItem(input_handle=empty, index=1, item=tf.ones([3, 2]))
+    joined = raw.TensorListConcatV2(input_handle=one, element_shape=[-1, 2], leading_dims=[2, 3, 4], **kind)
+    mixed = raw.TensorListSetItem(input_handle=one, index=0, item=5.0)
+    reads = [raw.TensorListGetItem(input_handle=mixed, index=i, element_shape=-1, **kind) for i in (0, 1)]
+    runs(list(joined), reads, raw.TensorListStack(input_handle=mixed, element_shape=-1, **kind))

@@ -75,6 +75,15 @@ def split_and_rejoin(x):
     return array.concat() * tf.reduce_sum(array.read(0))
 
 
+def split_and_grow(x):
+    array = tf.TensorArray(x.dtype, 2, dynamic_size=True, infer_shape=False).split(x, [1, tf.shape(x)[0] - 1])
+    return array.write(2, x[:1] * 2).concat()
+
+
+def split_and_use_one_part(x):
+    return tf.TensorArray(x.dtype, 3, infer_shape=False).split(x, [1, 2, tf.shape(x)[0] - 3]).read(1)
+
+
 def scatter_and_gather(x):
     return tf.TensorArray(x.dtype, 6, element_shape=[3]).scatter([4, 0, 5, 2], x).gather([5, 1, 4])
 
@@ -122,6 +131,8 @@ def control_flow(request):
     [
         rows_of_growing_length,
         split_and_rejoin,
+        split_and_grow,
+        split_and_use_one_part,
         scatter_and_gather,
         map_with_a_branch,
         branch,

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from graphkiln.dialects.prim import folding, lists
-from graphkiln.dialects.prim.idioms import for_each, take, within
+from graphkiln.dialects.prim.idioms import for_each, gather_or_fill, take, within
 from graphkiln.dialects.prim.lists import Box, list_type
 from graphkiln.dialects.prim.numerics import compact
 from graphkiln.dialects.prim.primitive import require
@@ -162,6 +162,8 @@ def _get(b: TfBuilder, items: Value, index: Dim, asked: Shape | None) -> Value:
     if loose_lists.is_loose(items):
         wrapper = b.emit(lists.LIST_GET, items, index=index, shape=(), dtype=list_type(items).element.dtype)
         return loose_lists.unwrapped(b, items, wrapper, asked)
+    if asked is None and loose_lists.mixes_ranks(items):
+        return loose_lists.picked(b, items, b.dims(index))
     shape = _element_shape(b, items, asked, index)
     if split := items.defined_by(lists.LIST_SPLIT):
         return unboxed(b, take(b, split.operands[0], 0, index))
@@ -206,6 +208,8 @@ def _stacked(b: TfBuilder, items: Value, asked: Shape | None) -> Value:
     if loose_lists.is_loose(items):
         wrappers = b.emit(lists.LIST_STACK, items, shape=(), dtype=list_type(items).element.dtype)
         return loose_lists.unwrapped(b, items, wrappers, asked)
+    if asked is None and loose_lists.mixes_ranks(items):
+        return loose_lists.picked(b, items, b.iota((list_type(items).length,)))
     shape = _element_shape(b, items, asked, 0)
     if split := items.defined_by(lists.LIST_SPLIT):
         return split.operands[0]
@@ -247,6 +251,8 @@ def gather(b: TfBuilder, items: Value, indices: Value, element_shape: Value, *, 
     if loose_lists.is_loose(items):
         wrappers = b.emit(lists.LIST_STACK, items, shape=(), dtype=list_type(items).element.dtype)
         return loose_lists.unwrapped(b, items, b.gather(wrappers, indices), asked)
+    if asked is None and loose_lists.mixes_ranks(items):
+        return loose_lists.picked(b, items, indices)
     if shape is not None and DYNAMIC not in shape:
         return b.gather(_stacked(b, items, asked), indices)
 
@@ -300,26 +306,36 @@ def split(b: TfBuilder, x: Value, element_shape: Value, lengths: Value) -> Value
     return for_each(b, lengths.shape[0], [parts], store)[0]
 
 
-def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value]:
-    """The elements joined along their first axis, and the extent of each along it."""
+def _concatenated(b: TfBuilder, items: Value, asked: Shape | None, unset_rows: Value | None = None) -> list[Value]:
+    """The elements joined along their first axis, and the extent of each along it. `unset_rows` has one for each."""
     type_ = list_type(items)
     if loose_lists.is_loose(items):
         raise UnimplementedError("concatenating a list needs the rank of its elements; give it an element_shape")
     shape = type_.element.shape if type_.element.shape is not None else asked
     require(shape is not None and len(shape) > 0, "Concat requires elements to be at least vectors, of known rank")
-    if type_.element.shape and type_.element.shape[0] is not DYNAMIC:
+    said = unset_rows or b.constant([], I64)
+    has_usual_rows = bool(type_.element.shape) and type_.element.dims()[0] is not DYNAMIC
+    if has_usual_rows and said.shape == (0,):
         stacked = _stacked(b, items, asked)
         count, rows, *rest = stacked.shape
         return [b.reshape(stacked, (count * rows, *rest)), b.broadcast(b.dims(rows), (count,))]
     first, *others = asked or (-1,) * len(shape or ())
-    rest = list(_element_shape(b, items, (0, *others), 0)[1:])
+    rest = list(_element_shape(b, items, (-1 if has_usual_rows else 0, *others), 0)[1:])
 
     def measure(position: Dim, lengths: Value) -> list[Value]:
-        rows = _element_shape(b, items, (first, *rest), position)[0]
-        return [b.scatter(lengths, b.dims([position]), b.dims([rows]))]
+        at = b.dims([position])
+        own, rows = (
+            b.slice_axis(b.emit(lists.LIST_SHAPE, items, index=position, rank=len(rest) + 1, **how), 0, 0, 1)
+            for how in ({"exact": True}, {})
+        )
+        for better in (gather_or_fill(b, said, at, b.lt(at, said.shape[0]), -1), own, b.dims([first])):
+            rows = b.select(b.ge(better, 0), better, rows)
+        b.check(b.ge(rows, 0), "Trying to concat a list with only uninitialized tensors, and no shape for them")
+        return [b.scatter(lengths, at, rows)]
 
     def place(position: Dim, joined: Value, start: Value) -> list[Value]:
-        item = b.require_shape(_get(b, items, position, (first, *rest)), (DYNAMIC, *rest))
+        shape = (b.as_extent(take(b, lengths, 0, position)), *rest)
+        item = b.emit(lists.LIST_GET, items, index=position, shape=shape, dtype=type_.element.dtype)
         return [b.scatter(joined, b.add(b.iota(item.shape[:1]), start), item), b.add(start, item.shape[0])]
 
     (lengths,) = for_each(b, type_.length, [b.full((type_.length,), 0, I64)], measure)
@@ -331,13 +347,12 @@ def _concatenated(b: TfBuilder, items: Value, asked: Shape | None) -> list[Value
 
 @lowers("TensorListConcatV2")
 def concat_v2(b: TfBuilder, items: Value, element_shape: Value, leading_dims: Value) -> list[Value]:
-    return _concatenated(b, items, _asked_shape(b, element_shape, items))
+    return _concatenated(b, items, _asked_shape(b, element_shape, items), b.require_rank(leading_dims, 1))
 
 
 @lowers("TensorListConcat")
-def concat(b: TfBuilder, items: Value, *, element_shape: PartialShape) -> list[Value]:
-    shape = element_shape.dims
-    return _concatenated(b, items, None if shape is None else tuple(-1 if n is DYNAMIC else n for n in shape))
+def concat(b: TfBuilder, items: Value, unset_rows: Value | None = None, *, element_shape: PartialShape) -> list[Value]:
+    return _concatenated(b, items, _asked_shape(b, shape_operand(b, element_shape)), unset_rows)
 
 
 def _is_set(b: TfBuilder, items: Value, index: Dim) -> Dim:

@@ -33,6 +33,17 @@ def must_be_loose(items: Value, x: Value) -> bool:
     return is_loose(items) or (is_unranked and type_.vacant and type_.element.shape is None)
 
 
+def mixes_ranks(items: Value) -> bool:
+    """Whether elements of different ranks were put in."""
+    return list_type(items).element.shape is None and not list_type(items).vacant
+
+
+def picked(b: TfBuilder, items: Value, indices: Value) -> Value:
+    """The elements at these indices of a list that mixes ranks. They must have one shape."""
+    dtype = list_type(items).element.dtype
+    return pure_call(b, "variants.pick", [items, indices], [TensorType(None, dtype)], dtype=dtype)[0]
+
+
 def set_item(b: TfBuilder, items: Value, x: Value, index: Dim) -> Value:
     element = TensorType((), DType(_OPEN + x.dtype.name + _CLOSE))
     if not is_loose(items):

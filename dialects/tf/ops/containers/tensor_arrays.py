@@ -82,8 +82,9 @@ def _place(b: TfBuilder, span: Span, index: Value, verb: str) -> Value:
 def read(b: TfBuilder, handle: Value, index: Value, flow: Value, *, dtype: DType) -> Value:
     span, shape = span_of(b, handle), b.dims(-1)
     index = _place(b, span, index, "access")
-    if span.cell.forward is not None:  # an element that has no gradient reads as zeros like the forward one
-        shape = b.dims(lists.get_item(b, b.cells.read(span.cell.root), index, shape, element_dtype=dtype).shape)
+    # An element that has no gradient reads as zeros like the forward one.
+    if span.cell.forward is not None and not list_type(forward := b.cells.read(span.cell.root)).vacant:
+        shape = b.dims(lists.get_item(b, forward, index, shape, element_dtype=dtype).shape)
     return lists.get_item(b, span.items, index, shape, element_dtype=dtype)
 
 
@@ -143,6 +144,8 @@ def split(b: TfBuilder, handle: Value, x: Value, lengths: Value, flow: Value) ->
         return [_written(b, span, items, index, lists.get_item(b, parts, index, unknown, element_dtype=x.dtype))]
 
     b.cells.write(span.cell, for_each(b, count, [span.items], store)[0])
+    if span.cell.depth == b.cells.depth or isinstance(count, int):  # else the count is out of scope later
+        span.cell.parts = count
     return _flow(b)
 
 
@@ -162,8 +165,15 @@ def pack(b: TfBuilder, handle: Value, flow: Value, *, dtype: DType, element_shap
 
 @lowers(*_versions("Concat"))
 def concat(b: TfBuilder, handle: Value, flow: Value, *, element_shape_except0: PartialShape) -> list[Value]:
-    rest, items = element_shape_except0.dims, span_of(b, handle).own_items(b)
-    return lists.concat(b, items, element_shape=PartialShape(None if rest is None else (DYNAMIC, *rest)))
+    rest, span = element_shape_except0.dims, span_of(b, handle)
+    items, shape = span.own_items(b), PartialShape(None if rest is None else (DYNAMIC, *rest))
+    if span.cell.forward is None:
+        return lists.concat(b, items, element_shape=shape)
+    # The gradient of a split. A part that has none is zeros like the forward one.
+    forward = span._replace(items=b.cells.read(span.cell.root)).own_items(b)
+    if span.cell.root.parts is not None and not span.is_archived:
+        items, forward = (lists.resized(b, each, span.cell.root.parts) for each in (items, forward))
+    return lists.concat(b, items, lists.concat(b, forward, element_shape=shape)[1], element_shape=shape)
 
 
 @lowers(*both_versions("Stack"))

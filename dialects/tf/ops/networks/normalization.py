@@ -128,6 +128,20 @@ def batch_norm_with_global_normalization(
     return _affine(b, x, b.mul(factor, scale) if scale_after_normalization else factor, mean, offset)
 
 
+@lowers("BatchNormWithGlobalNormalizationGrad")
+def batch_norm_with_global_normalization_grad(
+    b: TfBuilder, x: Value, mean: Value, variance: Value, scale: Value, dy: Value,
+    *, variance_epsilon: float, scale_after_normalization: bool,
+) -> list[Value]:  # fmt: skip
+    x, mean, variance, scale = _per_channel(b, b.require_rank(x, 4), -1, [mean, variance, scale], "statistics")
+    dy, inverse = b.require_shape(dy, x.shape), _inverse_deviation(b, variance, variance_epsilon)
+    factor = b.mul(inverse, scale) if scale_after_normalization else inverse
+    d_offset, moment = b.reduce(dy, range(3)), b.reduce(b.mul(dy, b.sub(x, mean)), range(3))
+    d_variance = b.mul(b.mul(moment, factor), b.mul(b.mul(inverse, inverse), -0.5))
+    d_scale = b.mul(moment, inverse) if scale_after_normalization else b.full(scale.shape, 0, scale.dtype)
+    return [b.mul(dy, factor), b.neg(b.mul(d_offset, factor)), d_variance, d_offset, d_scale]
+
+
 def _neighbourhood_sums(b: TfBuilder, x: Value, radius: int) -> Value:
     ones: tuple[Dim, ...] = (1,) * 4
     cells = b.windows(x, (1, 1, 1, 2 * radius + 1), ones, ones, (0, 0, 0, radius), x.shape)
