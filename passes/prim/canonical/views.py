@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from graphkiln.dialects.prim import lists, movement, views
 from graphkiln.dialects.prim.builder import PrimBuilder
+from graphkiln.dialects.prim.idioms import expanded, inserted, replaced
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation, Value
-from graphkiln.ir.dims import Dim
+from graphkiln.ir.dims import Shape
 from graphkiln.passes.prim.canonical.rules import canonical
 
 _MOST_SEARCHED = 256
@@ -55,17 +56,56 @@ def merge_slices(b: PrimBuilder, op: Operation) -> Value | None:
 
 @canonical.on(views.SLICE)
 def slice_one_part_of_concat(b: PrimBuilder, op: Operation) -> Value | None:
-    concat = op.operands[0].defined_by(movement.CONCAT)
-    if concat is None or op.attrs["step"][axis := concat.attrs["axis"]] != 1 or len(concat.operands) > _MOST_SEARCHED:
+    found = _part_holding(op.operands[0], op.attrs["start"], op.result.shape, op.attrs["step"])
+    return found and b.slice(*found, op.result.shape, op.attrs["step"])
+
+
+def _part_holding(x: Value, start: Shape, shape: Shape, step: Shape) -> tuple[Value, Shape] | None:
+    """If `x` is a concatenation: the one part that has all of the slice, and where it starts there."""
+    concat = x.defined_by(movement.CONCAT)
+    if concat is None or step[axis := concat.attrs["axis"]] != 1 or len(concat.operands) > _MOST_SEARCHED:
         return None
-    start: list[Dim] = list(op.attrs["start"])
+    first = start[axis]
     for part in concat.operands:
-        if not dims.known_le(0, start[axis]):
+        if not dims.known_le(0, first):
             break
-        if dims.known_le(start[axis] + op.result.shape[axis], part.shape[axis]):
-            return b.slice(part, start, op.result.shape, op.attrs["step"])
-        start[axis] -= part.shape[axis]
+        if dims.known_le(first + shape[axis], part.shape[axis]):
+            return part, replaced(start, axis, first)
+        first -= part.shape[axis]
     return None
+
+
+@canonical.on(views.SLICE)
+def slice_stacked_concats(b: PrimBuilder, op: Operation) -> Value | None:
+    """A decoder appends a step to its keys and to its values, stacks the two, and then cuts the step off again."""
+    stack = op.operands[0].defined_by(movement.CONCAT)
+    if stack is None or op.result.shape[axis := stack.attrs["axis"]] != stack.result.shape[axis]:
+        return None
+    start, shape, step = (replaced(op.attrs[name], axis) for name in ("start", "shape", "step"))
+    sources = []
+    for layer in stack.operands:
+        expansion = layer.defined_by(views.RESHAPE)
+        if expansion is None or inserted(expansion.operands[0].shape, axis, 1) != layer.shape:
+            return None
+        if op.attrs["step"][axis] != 1 or not (found := _part_holding(expansion.operands[0], start, shape, step)):
+            return None
+        sources.append(found)
+    return b.concat([expanded(b, b.slice(*source, shape, step), axis) for source in sources], axis)
+
+
+@canonical.on(movement.CONCAT)
+def rejoin_slices(b: PrimBuilder, op: Operation) -> Value | None:
+    """All the parts of a tensor, in their order, are that tensor."""
+    first, axis = op.operands[0].defined_by(views.SLICE), op.attrs["axis"]
+    if first is None or (whole := first.operands[0]).type != op.result.type:
+        return None
+    start: Shape = (0,) * whole.rank
+    for part in op.operands:
+        cut = part.defined_by(views.SLICE)
+        if cut is None or (cut.operands[0], cut.attrs["start"], set(cut.attrs["step"])) != (whole, start, {1}):
+            return None
+        start = replaced(start, axis, start[axis] + part.shape[axis])
+    return whole
 
 
 @canonical.on(movement.CONCAT)

@@ -267,3 +267,28 @@ func.func @dropped_pixels_are_not_convolved(%x: tensor<1x8x8x2xf32>, %w: tensor<
   %1 = "prim.slice"(%0) {shape = [1, 5, 4, 4], start = [0, 0, 0, 0], step = [1, 1, 1, 1]} : (tensor<1x6x6x4xf32>) -> tensor<1x5x4x4xf32>
   return %1 : tensor<1x5x4x4xf32>
 }
+
+// CHECK-LABEL: func.func @a_step_appended_to_a_cache_and_cut_off_again(
+// CHECK-NEXT: return %arg0 :
+func.func @a_step_appended_to_a_cache_and_cut_off_again(%cache: tensor<2x5xf32>, %step: tensor<1xf32>) -> tensor<2x5xf32> {
+  %k0 = "prim.slice"(%cache) {start = [0, 0], step = [1, 1], shape = [1, 5]} : (tensor<2x5xf32>) -> tensor<1x5xf32>
+  %v0 = "prim.slice"(%cache) {start = [1, 0], step = [1, 1], shape = [1, 5]} : (tensor<2x5xf32>) -> tensor<1x5xf32>
+  %k1 = "prim.reshape"(%k0) {shape = [5]} : (tensor<1x5xf32>) -> tensor<5xf32>
+  %v1 = "prim.reshape"(%v0) {shape = [5]} : (tensor<1x5xf32>) -> tensor<5xf32>
+  %k2 = "prim.concat"(%k1, %step) {axis = 0} : (tensor<5xf32>, tensor<1xf32>) -> tensor<6xf32>
+  %v2 = "prim.concat"(%v1, %step) {axis = 0} : (tensor<5xf32>, tensor<1xf32>) -> tensor<6xf32>
+  %k3 = "prim.reshape"(%k2) {shape = [1, 6]} : (tensor<6xf32>) -> tensor<1x6xf32>
+  %v3 = "prim.reshape"(%v2) {shape = [1, 6]} : (tensor<6xf32>) -> tensor<1x6xf32>
+  %both = "prim.concat"(%k3, %v3) {axis = 0} : (tensor<1x6xf32>, tensor<1x6xf32>) -> tensor<2x6xf32>
+  %old = "prim.slice"(%both) {start = [0, 0], step = [1, 1], shape = [2, 5]} : (tensor<2x6xf32>) -> tensor<2x5xf32>
+  return %old : tensor<2x5xf32>
+}
+
+// CHECK-LABEL: func.func @slices_joined_in_another_order(
+// CHECK: "prim.concat"
+func.func @slices_joined_in_another_order(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %a = "prim.slice"(%x) {start = [0], step = [1], shape = [1]} : (tensor<2xf32>) -> tensor<1xf32>
+  %b = "prim.slice"(%x) {start = [1], step = [1], shape = [1]} : (tensor<2xf32>) -> tensor<1xf32>
+  %swapped = "prim.concat"(%b, %a) {axis = 0} : (tensor<1xf32>, tensor<1xf32>) -> tensor<2xf32>
+  return %swapped : tensor<2xf32>
+}
