@@ -1,4 +1,4 @@
-"""Races an Estimator's export of 500 boosted trees against TensorFlow 2.8, the last release that can run it.
+"""Races an Estimator's export of 500 boosted trees against TensorFlow 2.8.
 
     python benchmarks/boosted_trees.py FOLDER --peer-python PYTHON [--batches 1,64,1024]
 

@@ -108,7 +108,8 @@ def _quantiles(summary: Array, count: int) -> Array:
     doubled = 2 * (np.arange(steps + 1, dtype=np.float32) * summary[-1, 3] / np.float32(steps))
     lower = np.searchsorted(summary[1:, 2] + summary[1:, 3], doubled, "right")
     upper = np.minimum(lower + 1, len(summary) - 1)
-    return np.where(doubled < through[lower] + before[upper], summary[lower, 0], summary[upper, 0])
+    nearest: Array = summary[np.where(doubled < through[lower] + before[upper], lower, upper), 0]
+    return nearest
 
 
 class Streams:
