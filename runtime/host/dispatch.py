@@ -31,6 +31,7 @@ FAMILIES = {
     "dispatch": "host.dispatch",
     "examples": "host.parsing.examples",
     "factorizations": "host.factorizations",
+    "fast_ops": "host.text.fast_ops",
     "formatting": "host.text.formatting",
     "hashing": "host.text.hashing",
     "images": "host.media.images",

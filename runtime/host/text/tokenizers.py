@@ -15,14 +15,14 @@ from graphkiln.runtime.host.text.re2_binding import Regex, compiled
 from graphkiln.runtime.host.text.regexes import spans_between, tokens_at
 from graphkiln.runtime.host.text.unicode import script
 
-_SPACES = np.array([point for point in range(0x3001) if chr(point).isspace() and not 0x1C <= point <= 0x1F])
+SPACES = np.array([point for point in range(0x3001) if chr(point).isspace() and not 0x1C <= point <= 0x1F])
 
 
 @handles("tokenizers.split_points")
 def split_points(points: Array, splits: Array, *, by_script: bool, keeps_spaces: bool) -> list[Array]:
     """A token is a run of code points of one kind. Spaces inside a run of one script are left out of it."""
     rows, columns = positions_in_rows(np.diff(checked_splits(splits, len(points), "input_splits")))
-    is_space = np.isin(points, _SPACES, kind="table")
+    is_space = np.isin(points, SPACES, kind="table")
     kinds = 2 * script(points)[0] + (is_space & keeps_spaces) if by_script else is_space
     kept = np.flatnonzero(~is_space | keeps_spaces)
     runs = np.cumsum((kinds != np.roll(kinds, 1)) | (columns == 0))[kept]
@@ -32,10 +32,14 @@ def split_points(points: Array, splits: Array, *, by_script: bool, keeps_spaces:
     return [points[kept], inner.astype(splits.dtype), columns[firsts], columns[lasts] + 1, outer.astype(splits.dtype)]
 
 
+def any_of(points: Array) -> bytes:
+    return b"[%s]" % b"".join(rb"\x{%x}" % point for point in points) if len(points) else rb"[^\s\S]"
+
+
 @functools.lru_cache(16)
 def _runs_of(flags: bytes) -> Regex:
     points = np.flatnonzero(np.unpackbits(np.frombuffer(flags, np.uint8), bitorder="little"))
-    return compiled(b"[%s]+" % (b"".join(rb"\x{%x}" % point for point in points.tolist()) or rb"^\s\S"))
+    return compiled(any_of(points) + b"+")
 
 
 @handles("tokenizers.split_at_spaces")
@@ -50,20 +54,29 @@ def split_at_spaces(strings: Array, spaces: Array) -> list[Array]:
     return [tokens_at(strings, starts, ends, splits), splits, starts.astype(np.int32), ends.astype(np.int32)]
 
 
+def cut(
+    words: Array, vocabulary: object, mark: bytes, unknown: bytes | None, most_bytes: int, *options: int
+) -> list[Array]:
+    """Pieces, ids, starts, ends and row splits. `mark` begins a piece that does not begin its word."""
+    check_text((room := text.total_size(words, len(words)) + 1) * (32 + len(mark)))
+    results = [np.empty(room, object), *np.empty((3, room), np.int64)]
+    splits = np.zeros(len(words) + 1, np.int64)
+    wordpieces.cut_words(words, len(words), objects([vocabulary, mark]), most_bytes, *options, *results, splits)
+    pieces, ids, starts, ends = (result[: splits[-1]].copy() for result in results)
+    if unknown is not None and len(places := np.flatnonzero(ids == wordpieces.UNKNOWN)):
+        pieces[places] = objects([unknown, mark + unknown])[np.sign(starts[places])]
+    return [pieces, ids, starts, ends, splits]
+
+
 @handles("tokenizers.wordpieces", as_bytes=["mark", "unknown"])
 def cut_words(
     words: Array, handle: Array, *, mark: bytes, unknown: bytes, uses_unknown: bool, most_bytes: int,
     most_characters: int, splits_unknown: bool, gives_lengths: bool,
 ) -> list[Array]:  # fmt: skip
-    """`mark` begins a piece that does not begin its word."""
-    table, words, splits = table_in(handle), words.ravel(), np.zeros(words.size + 1, np.int64)
-    table.find(words[:0], np.array(wordpieces.UNKNOWN))  # it must be ready, and from strings to int64
-    check_text((room := text.total_size(words, len(words))) * (32 + len(mark)))
-    results = [np.empty(room, object), *np.empty((3, room), np.int64)]
-    options = (objects([table.entries, mark]), most_bytes, most_characters, splits_unknown)
-    wordpieces.cut_words(words, len(words), *options, *results, splits)
-    pieces, ids, starts, ends = (result[: splits[-1]].copy() for result in results)
-    if uses_unknown and len(places := np.flatnonzero(ids == wordpieces.UNKNOWN)):
-        pieces[places] = objects([unknown, mark + unknown])[np.sign(starts[places])]
+    table = table_in(handle)
+    table.find(objects([]), np.array(wordpieces.UNKNOWN))  # it must be ready, and from strings to int64
+    options = (unknown if uses_unknown else None, most_bytes, most_characters, splits_unknown)
+    pieces, _, starts, ends, splits = cut(words.ravel(), table.entries, mark, *options)
+    if uses_unknown:
         ends[ends > most_bytes] = len(unknown)  # as TF-Text has it
     return [pieces, np.diff(splits) if gives_lengths else splits, starts, ends]

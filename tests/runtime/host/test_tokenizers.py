@@ -1,6 +1,7 @@
 """The ops of TF-Text, against its recorded answers. Run as a program where it is installed, this records them."""
 
 import ast
+import lzma
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from support.graph_builder import Graph
 from support.vector_models import compiled
 
 ANSWERS = Path(__file__).with_name("tokenizer_answers.txt")
+FAST_MODEL = ANSWERS.with_name("fast_wordpieces.xz")
 TEXTS = [
     b"",
     "Unable, ab\xadle\xa0ﬁß".encode(),
@@ -76,6 +78,15 @@ def trimmed(g, x, op_type):
     return g.op(op_type, g.const(7, np.int32), [g.op("StringLength", second), first], [second_splits, first_splits])
 
 
+def fast_wordpieces(g, x):
+    model = g.const(np.frombuffer(lzma.decompress(FAST_MODEL.read_bytes()), np.uint8), np.uint8)
+    results = g.op("FastWordpieceTokenizeWithOffsets", words(g, x)[0], model)
+    return [
+        *results,
+        g.op("TFText>FastWordpieceDetokenize", g.op("Cast", results[1], DstT=I32), results[2], model, name="op"),
+    ]
+
+
 CASES = {
     "folded": lambda g, x: [g.op("CaseFoldUTF8", x), g.op("NormalizeUTF8", x, normalization_form="nfkd")],
     "composed": lambda g, x: source_offsets(g, x, "NFKC"),
@@ -92,6 +103,7 @@ CASES = {
     "unknown characters": lambda g, x: wordpieces(
         g, x, split_unknown_characters=True, max_chars_per_token=2, output_row_partition_type="row_splits"
     ),
+    "fast wordpieces": fast_wordpieces,
     "unknown words": lambda g, x: wordpieces(g, x, use_unknown_token=False),
     "sentencepieces": sentencepieces,
     "reversed pieces": lambda g, x: sentencepieces(
@@ -183,4 +195,8 @@ def record(name):
 
 
 if __name__ == "__main__":
+    from tensorflow_text import FastWordpieceTokenizer
+
+    tokenizer = FastWordpieceTokenizer([*VOCABULARY, "[UNK]"], no_pretokenization=True, support_detokenization=True)
+    FAST_MODEL.write_bytes(lzma.compress(tokenizer._model.numpy()))
     ANSWERS.write_text("{\n" + "".join(f"{name!r}: {record(name)},\n" for name in CASES) + "}\n")

@@ -14,6 +14,7 @@ from graphkiln.dialects.tf.ops.common import as_scalar
 from graphkiln.dialects.tf.ops.host_calls import each_element, pure_call, vector_type
 from graphkiln.dialects.tf.ops.sparse.coordinates import checked_splits, lengths_of, rows_and_columns, splits_of
 from graphkiln.ir.core import Value
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import I32, I64, STRING, DType, TensorType
 
 
@@ -24,6 +25,10 @@ def _splits_for(x: Value, dtype: DType = I64, extra: int = 1) -> TensorType:
 
 def _vectors(b: TfBuilder, *operands: Value) -> list[Value]:
     return [b.require_rank(operand, 1) for operand in operands]
+
+
+def _row_count(b: TfBuilder, splits: Value) -> Dim:
+    return b.require_extent(size_of(splits) - 1, "row splits must not be empty")
 
 
 @lowers("CaseFoldUTF8")
@@ -120,7 +125,7 @@ def encode_sentencepieces(
 @lowers("SentencepieceDetokenizeOp")
 def decode_sentencepieces(b: TfBuilder, handle: Value, x: Value, splits: Value, *flags: Value) -> Value:
     """The marks of a row's ends have no text, so only the last flag matters."""
-    types = [vector_type(STRING, b.require_extent(size_of(splits) - 1, "input_splits must not be empty"))]
+    types = [vector_type(STRING, _row_count(b, splits))]
     return pure_call(b, "sentencepieces.decode", [handle, x, splits, as_scalar(b, flags[-1])], types)[0]
 
 
@@ -145,3 +150,21 @@ def round_robin_trim(b: TfBuilder, most: Value, segments: list[Value], partition
     values = [b.gather(x, true_positions(b, mask)) for x, mask in zip(_vectors(b, *segments), masks)]
     kept = (splits_of(b, b.cast(mask, partitions[0].dtype)) for mask in masks)
     return [*values, *(b.gather(counts, splits) for counts, splits in zip(kept, _vectors(b, *partitions)))]
+
+
+@lowers("FastBertNormalize")
+def normalize_by_model(b: TfBuilder, x: Value, model: Value, *, get_offsets: bool) -> list[Value]:
+    types = [(x := b.require_rank(x, 1)).tensor_type, vector_type(I64), _splits_for(x)]
+    return pure_call(b, "fast_ops.normalize", [x], types, model=b.as_array(model), with_offsets=get_offsets)
+
+
+@lowers("FastWordpieceTokenizeWithOffsets")
+def fast_wordpieces(b: TfBuilder, x: Value, model: Value) -> list[Value]:
+    types = [vector_type(STRING), vector_type(I64), _splits_for(x), vector_type(I64), vector_type(I64)]
+    return pure_call(b, "fast_ops.wordpieces", [x], types, model=b.as_array(model))
+
+
+@lowers("TFText>FastWordpieceDetokenize")
+def join_wordpieces(b: TfBuilder, ids: Value, splits: Value, model: Value) -> Value:
+    types = [vector_type(STRING, _row_count(b, splits))]
+    return pure_call(b, "fast_ops.join_wordpieces", _vectors(b, ids, splits), types, model=b.as_array(model))[0]
