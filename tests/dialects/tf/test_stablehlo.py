@@ -157,3 +157,18 @@ def test_what_is_not_supported_is_listed_at_once():
         compiled(module, ["float32"])
     with pytest.raises(gk.errors.InvalidArgumentError, match="the StableHLO module is damaged"):
         compiled(module[:-20], ["float32"])
+
+
+def test_lapack_calls_factorise_and_solve():
+    square, x = "tensor<3x3xf32>", np.array([[1, 2, 0], [4, 1, 1], [2, 8, 3]], np.float32)
+    module = program("%x: $R", f"{square}, tensor<3xi32>, {square}", f"""
+      %a = $s.convert %x : ($R) -> {square}
+      %lu:3 = $s.custom_call @lapack_sgetrf_ffi(%a) : ({square}) -> ({square}, tensor<3xi32>, $I)
+      %y = $s.custom_call @lapack_strsm_ffi(%lu#0, %a) {{mhlo.backend_config = {{
+        diag = 85 : ui8, side = 82 : ui8, trans_x = 78 : ui8, uplo = 76 : ui8}}}} : ({square}, {square}) -> {square}
+      return %lu#0, %lu#1, %y""")  # fmt: skip
+    factors, swaps, y = compiled(module, ["float32", "int32", "float32"])(x)
+    lower = np.tril(factors, -1) + np.eye(3)
+    assert swaps.tolist() == [2, 3, 3]
+    np.testing.assert_allclose(lower @ np.triu(factors), x[[1, 2, 0]], atol=1e-5)
+    np.testing.assert_allclose(y @ lower, x, atol=1e-5)
