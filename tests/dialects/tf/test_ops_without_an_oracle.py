@@ -93,6 +93,15 @@ def test_a_singular_tridiagonal_system():
     assert_close(x / x[0], np.float64([[1], [-1]]))
 
 
+def test_the_second_derivative_of_igamma_at_whole_numbers():
+    def slope(function):
+        return lambda a: gk.gradients([function(a)], [a])[0]
+
+    a, first = np.float64([0.5, 3, 3, 2]), slope(lambda a: gk.ops.raw.Igamma(a, np.float64([0.2, 7, 2, 0])))
+    first, second = (gk.function(function, target="reference") for function in (first, slope(first)))
+    np.testing.assert_allclose(second(a), (first(a + 1e-5) - first(a - 1e-5)) / 2e-5, rtol=1e-6)
+
+
 X, Z = D.tensor([4, 6, 2]), D.tensor([3, 5, 4], "complex64")
 SIZES = D.fixed([6, 2]), D.fixed([2, 0])
 MEAN, RED = X.mean((0, 1)), np.float32([[[1, 0, 0]]])

@@ -51,9 +51,8 @@ def banded_solve(b: TfBuilder, x: Value, sides: Value, *, lower: bool, adjoint: 
         flat = b.reshape(conjugated(b, bands), (*x.shape[:-2], size * count))
         bands = b.gather(flat, b.add(b.mul(sources, count), distances), x.rank - 2)
     bands = b.broadcast(b.select(within(b, sources, size), bands, 0), (*shape, size, count))
-    return b.cast(
-        _substitute(b, b.move_axis(bands, -2, 0), b.move_axis(sides, -2, 0), backwards=lower == adjoint), dtype
-    )
+    bands, sides = (b.move_axis(item, -2, 0) for item in (bands, sides))
+    return b.cast(_substitute(b, bands, sides, backwards=lower == adjoint), dtype)
 
 
 @lowers("TridiagonalMatMul")
@@ -69,9 +68,7 @@ def tridiagonal_solve(
     b: TfBuilder, diagonals: Value, sides: Value, *, partial_pivoting: bool, perturb_singular: bool
 ) -> Value:
     """Elimination on rows of three coefficients and the right-hand sides. A singular matrix gives NaN."""
-    require(
-        partial_pivoting or not perturb_singular, "Setting perturb_singular requires also setting partial_pivoting."
-    )
+    require(partial_pivoting or not perturb_singular, "perturb_singular requires partial_pivoting")
     *batch, size, width = b.require_rank(sides, at_least=2).shape
     bands = flipped(b, b.move_axis(b.require_shape(diagonals, (*batch, 3, size)), -1, -2), [sides.rank - 1])
     is_inside = within(b, b.add(b.iota((size, 3), 0), b.sub(b.iota((size, 3), 1), 1)), size)

@@ -42,7 +42,7 @@ def digamma(b: TfBuilder, x: Value) -> Value:
     far = b.add(positive, _ASYMPTOTIC_FROM)
     series = polynomial(b, b.div(1, b.mul(far, far)), [0, *(c / (2 * k) for k, c in enumerate(_BERNOULLI, 1))])
     value = b.sub(b.sub(b.sub(b.log(far), b.div(0.5, far)), series), climbed)
-    turn = b.apply(scalars.TAN, b.mul(b.sub(x, b.apply(scalars.ROUND, x)), math.pi))
+    turn = b.select(b.le(x, 0), b.apply(scalars.TAN, b.mul(b.sub(x, b.apply(scalars.ROUND, x)), math.pi)), 1)
     return b.select(_is_pole(b, x), np.nan, b.select(b.le(x, 0), b.sub(value, b.div(math.pi, turn)), value))
 
 
@@ -122,6 +122,7 @@ def incomplete_gamma(b: TfBuilder, a: Value, x: Value, *, upper: bool) -> Value:
 def gamma_quantile_slope(b: TfBuilder, a: Value, x: Value) -> Value:
     """How `x` must move with `a` to keep its quantile. It differentiates the two forms above term by term."""
     valid, is_large = b.and_(b.gt(a, 0), b.gt(x, 0)), b.and_(b.gt(x, 1), b.gt(x, a))
+    gap = b.select(is_large, b.add(b.sub(x, a), 1), 1e6)  # an unused pole would spoil the next derivative
 
     def add_term(n: Value, total: Value, size: Value, term: Value, slope: Value) -> list[Value]:
         term, slope = b.mul(term, b.div(x, b.add(a, n))), b.sub(slope, b.div(1, b.add(a, n)))
@@ -131,15 +132,15 @@ def gamma_quantile_slope(b: TfBuilder, a: Value, x: Value) -> Value:
         """Lentz's `c` and `1 / d` follow one rule. Each comes with the slope of its logarithm."""
         following = []
         for old, old_slope in zip(pairs[::2], pairs[1::2]):
-            new = b.add(b.add(b.sub(x, a), b.add(b.mul(n, 2), 1)), b.div(b.mul(n, b.sub(a, n)), old))
+            new = b.add(b.add(gap, b.mul(n, 2)), b.div(b.mul(n, b.sub(a, n)), old))
             following += [new, b.div(b.sub(b.div(b.mul(n, b.sub(1, b.mul(b.sub(a, n), old_slope))), old), 1), new)]
         change, turn = b.div(*following[::2]), b.sub(*following[1::2])
         goes_on = b.gt(b.add(b.abs(b.sub(change, 1)), b.abs(turn)), 4 * EPSILON)
         return [goes_on, b.mul(value, change), b.add(slope, turn), *following]
 
-    log_slope, one, first = b.sub(b.log(x), digamma(b, b.add(a, 1))), b.constant(1, F64), b.add(b.sub(x, a), 1)
+    log_slope, one = b.sub(b.log(x), digamma(b, b.add(a, 1))), b.constant(1, F64)
     below = converge(b, b.and_(valid, b.not_(is_large)), [log_slope, one, one, log_slope], add_term)[0]
-    start = [*[first, b.div(-1, first)] * 2, b.constant(np.inf, F64), b.constant(0, F64)]
+    start = [*[gap, b.div(-1, gap)] * 2, b.constant(1e100, F64), b.constant(0, F64)]
     fraction, slope, *_ = converge(b, b.and_(valid, is_large), start, deepen)
     above = b.div(b.sub(b.add(log_slope, b.div(1, a)), slope), fraction)
     return b.select(b.eq(x, 0), 0, b.select(valid, b.mul(x, b.select(is_large, above, b.div(below, b.neg(a)))), np.nan))
@@ -153,6 +154,7 @@ def _gamma_density(b: TfBuilder, a: Value, x: Value) -> Value:
 @in_double
 def incomplete_gamma_slope(b: TfBuilder, a: Value, x: Value) -> Value:
     is_flat = b.or_(b.eq(x, 0), b.eq(x, math.inf))
+    x = b.select(is_flat, 1, x)
     return b.select(is_flat, 0, b.neg(b.mul(gamma_quantile_slope(b, a, x), _gamma_density(b, a, x))))
 
 

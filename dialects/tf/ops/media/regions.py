@@ -63,9 +63,8 @@ def glimpse(
         seen = b.gather(seen, cells, axis, 1)
         fits = b.reshape(within(b, cells, extent), [n if i in (0, axis) else 1 for i, n in enumerate(seen.shape)])
         is_inside = b.and_(is_inside, fits)
-    return b.select(
-        is_inside, seen, _noise(b, image, seen.shape, noise or ("uniform" if uniform_noise else "gaussian"))
-    )
+    noise = noise or ("uniform" if uniform_noise else "gaussian")
+    return b.select(is_inside, seen, _noise(b, image, seen.shape, noise))
 
 
 @lowers("DrawBoundingBoxes", "DrawBoundingBoxesV2")
@@ -82,9 +81,8 @@ def draw_boxes(b: TfBuilder, image: Value, boxes: Value, colors: Value | None = 
         palette = b.concat([b.slice_axis(colors, 1, 0, depth), palette], 0)
         count = b.select(b.eq(b.dims(offered), 0), count, offered)
     sides, number = (height, width), boxes.shape[1]
-    scaled = b.mul(
-        b.cast(b.reshape(boxes, (batch, number, 2, 2, 1)), F32), b.cast(b.dims([[height - 1], [width - 1]]), F32)
-    )
+    corners = b.cast(b.reshape(boxes, (batch, number, 2, 2, 1)), F32)
+    scaled = b.mul(corners, b.cast(b.dims([[height - 1], [width - 1]]), F32))
     ends = [take(b, b.cast(scaled, I64), 3, axis) for axis in range(2)]
     lows, highs = ([b.slice_axis(pair, 2, side, 1) for pair in ends] for side in range(2))
     is_upright, last = b.and_(*map(b.le, lows, highs)), b.full((batch * height * width,), -1, I64)
@@ -138,12 +136,9 @@ def sample_crop(
     use_image_if_no_bounding_boxes: bool, min_object_covered: float = 0,
 ) -> list[Value]:  # fmt: skip
     """The first random crop that covers enough of some box, or else the whole image."""
-    require(
-        len(aspect_ratio_range) == 2 and min(aspect_ratio_range) > 0, "Aspect ratio range must be 2 positive numbers"
-    )
-    require(
-        len(area_range) == 2 and 0 < min(area_range) <= max(area_range) <= 1, "Area range must be 2 numbers in (0, 1]"
-    )
+    require(len(aspect_ratio_range) == len(area_range) == 2, "aspect_ratio_range and area_range must have 2 numbers")
+    require(min(aspect_ratio_range) > 0, "Aspect ratio range must be positive")
+    require(0 < min(area_range) <= max(area_range) <= 1, "Area range must be within (0, 1]")
     require(max_attempts > 0, f"Max attempts must be positive: {max_attempts}")
     share = b.require_rank(share, 0, what="min_object_covered") if share else b.constant(min_object_covered, F32)
     b.check(b.ge(share, 0), "Min object covered must be non-negative: ", share)
@@ -168,10 +163,8 @@ def sample_crop(
     start = [b.dims(max_attempts), b.dims(0), b.full((2,), 0, F32), sides]
     corner, size = b.while_loop(start, lambda carried: b.gt(carried[0], 0), attempt)[2:]
     box = b.reshape(b.div(stack(b, [corner, b.add(corner, size)], 0), sides), (1, 1, 4))
-    return [
-        *(b.cast(b.pad(b.cast(x, I32), (0,), (3,), last), sizes.dtype) for x, last in ((corner, 0), (size, -1))),
-        box,
-    ]
+    corner, size = (b.pad(b.cast(x, I32), (0,), (3,), last) for x, last in ((corner, 0), (size, -1)))
+    return [b.cast(corner, sizes.dtype), b.cast(size, sizes.dtype), box]
 
 
 @lowers("ImageConnectedComponents", "Addons>ImageConnectedComponents")
