@@ -1,7 +1,8 @@
 """Races exports of Hugging Face's `generate()` with TensorFlow under XLA: generation.py FOLDER [MODEL ...]
 
 It needs the peers beside graphkiln, with transformers 4.48. Each model is downloaded, and exported into FOLDER once.
-The exit status is 1 if the tokens differ, or if a call leaves compiled code.
+The exit status is 1 if the tokens differ, or if a call leaves compiled code. Sampled tokens do differ, since XLA has
+random numbers of its own.
 """
 
 from __future__ import annotations
@@ -89,10 +90,10 @@ def race(folder: Path, searches: list[str], rounds: int) -> bool:
                     taken.append(1e3 * (time.perf_counter() - start))
             own, xla = map(statistics.median, times)
             same = np.array_equal(ours, theirs)
-            passed &= same and not host_calls
+            passed &= (same or search == "sampling") and not host_calls
             print(
                 f"{folder.name} {search}, batch {batch}: {own:.0f} ms, XLA {xla:.0f} ms, {xla / own:.2f}x; "
-                f"{'the same' if same else 'OTHER'} tokens; compiled in {seconds:.1f} s",
+                f"{'the same' if same else 'other'} tokens; compiled in {seconds:.1f} s",
                 *sorted(host_calls),
                 flush=True,
             )

@@ -173,3 +173,14 @@ def test_each_processor_gets_its_instruction(target, types, instruction):
     listing = listing_for(target, build(lambda b, x: narrow_product(b, x, b.constant(w)), x), "asm")
     assert instruction in listing and "vpmaddubsw" not in listing
     assert ("vpmaddwd" in listing) == (instruction == "vpmaddwd")
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "stored"), [(2.0**-40, 1, "bf16"), (1.125 + 2**-10, 3, "f16"), (0.1, 1, "f32"), (0, 40, "f32")]
+)
+def test_weights_for_few_rows_are_stored_in_the_16_bits_that_hold_them_all(last, rows, stored, monkeypatch):
+    use_isa(monkeypatch, "avx2")
+    w = np.float32(np.random.default_rng(0).integers(-8, 9, (129, 130)) / 4)
+    w[-1, -1], x = last, np.eye(129, dtype=np.float32)[-rows:]
+    program = assert_agrees(build(lambda b, x: b.matmul(x, b.constant(w)), type_of(x)), [x], tolerance=0.0)
+    assert re.search(rf"loop.matmul.*, tensor<[\dx]+{stored}>\) ->", program.text("loop"))

@@ -17,7 +17,7 @@ from graphkiln.dialects.prim.precisions import GREATEST_PAIR, pair_sums
 from graphkiln.dialects.prim.scalars import BITCAST, OR, SHIFT_LEFT, XOR
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import I8, I16, I32, U8, DType, dtype_of
+from graphkiln.ir.types import BF16, F16, F32, I8, I16, I32, U8, DType, dtype_of
 from graphkiln.passes.loop.cpu import tuning
 
 
@@ -37,6 +37,19 @@ def packing_of(x: Value, packed: Value, target: CpuTarget) -> dict[str, Any]:
     packing = next(name for name, packing in PACKINGS.items() if types in packing.types)
     is_paired = packing == I8_QUADS and not target.has_int8_dot
     return {"packing": I8_PAIRED_QUADS if is_paired else packing, "accumulate": types[-1]}
+
+
+def narrowest_exact(b: PrimBuilder, w: Value, target: CpuTarget) -> Value:
+    """Weights that were trained in 16 bits often come as float32. In 16 bits again, they take half as long to read."""
+    array = constant_value(w)
+    if array is None or w.dtype != F32 or array.size < tuning.FEWEST_WEIGHTS_WORTH_NARROWING:
+        return w
+    for dtype in (BF16,) if target.arch == "baseline" else (BF16, F16):  # which has no instruction to widen a half
+        with np.errstate(over="ignore"):
+            # A first look at a few spares the usual weights a pass over them all.
+            if all(np.array_equal(part.astype(dtype.numpy), part) for part in (array.flat[:256], array)):
+                return b.cast(w, dtype)
+    return w
 
 
 def left_dtype(x: Value, w: Value, target: CpuTarget) -> DType:

@@ -24,14 +24,15 @@ from graphkiln.dialects.loop.target import CPU_ARCHS, CpuTarget, record_target, 
 from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.dialects.prim.builder import PrimBuilder
 from graphkiln.dialects.prim.contractions import CONV, DOT
+from graphkiln.dialects.prim.control import WHILE
 from graphkiln.dialects.prim.convolving import padded_out, unpadded_axes
 from graphkiln.dialects.prim.folding import constant_value
 from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import own_attrs, require
 from graphkiln.dialects.prim.scalars import CAST
 from graphkiln.ir import dims
-from graphkiln.ir.core import Module, Operation, Value
-from graphkiln.ir.dims import Dim, Shape, Symbol
+from graphkiln.ir.core import Module, Operation, Region, Value
+from graphkiln.ir.dims import Atom, Dim, Shape
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
 from graphkiln.ir.types import BF16, F32, I16, I32, DType
@@ -41,6 +42,7 @@ from graphkiln.passes.loop.cpu.operands import (
     converted,
     grouped_rows,
     left_dtype,
+    narrowest_exact,
     offset_in,
     packing_of,
     rows_in_an_element,
@@ -58,8 +60,9 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
 
     Constant weights are packed at once; others are packed at each call. Contractions of complex numbers or of
     plain integers, and long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's
-    method if that pays and the numerics policy allows. An option of 0 is the target's own figure. A module with no
-    target gets the one that the options describe, by default `avx2`.
+    method if that pays and the numerics policy allows. Weights for a few rows are stored in 16 bits if that changes
+    none of them. An option of 0 is the target's own figure. A module with no target
+    gets the one that the options describe, by default `avx2`.
     """
     if target_of(module) is None:
         record_target(module, described := _described_target(vector_bytes or 32, panel_vectors))
@@ -129,7 +132,10 @@ class _Packer:
         if dims.known_le(columns + 1, tuning.NARROWEST_PACKED) and not dims.known_le(w.shape[-2], tuning.SHORT_ROW):
             return dot_as_reduction(b, x, w, sum_dtype(x))
         x, w = with_whole_elements(b, x, w)
-        packed = self._pack(b, x, w, rows=dims.product(x.shape[w.rank - 2 : -1]), may_pair=True)
+        few_rows = _few_rows(dims.product(x.shape[w.rank - 2 : -1]), b.region)
+        if few_rows is not None and x.dtype == F32:
+            w = narrowest_exact(b, w, self.target)
+        packed = self._pack(b, x, w, few_rows=few_rows, may_pair=True)
         return b.emit(MATMUL, x, packed, columns=columns, **packing_of(x, packed, self.target))
 
     def _conv(self, b: PrimBuilder, x: Value, w: Value, may_round: bool, *, groups: int, **attrs: Any) -> Value:
@@ -230,13 +236,14 @@ class _Packer:
         products = b.move_axis(self._dot(b, b.move_axis(patches, 1, 0), weights), 0, 1)
         return b.emit(WINOGRAD_OUTPUT, x, packed, products, **attrs)
 
-    def _pack(self, b: PrimBuilder, x: Value, w: Value, *, rows: Dim | None = None, may_pair: bool = False) -> Value:
-        """`rows` are those of the left side, `x`."""
+    def _pack(
+        self, b: PrimBuilder, x: Value, w: Value, *, few_rows: int | None = None, may_pair: bool = False
+    ) -> Value:
+        """`few_rows` are those of the left side, `x`, if one tile can hold them."""
         most = self.panel_vectors
-        rows = tuning.MOST_TILE_ROWS if isinstance(rows, Symbol) else rows  # a batch of single rows is often small
-        if isinstance(rows, int) and rows <= tuning.MOST_TILE_ROWS and _bytes_exceed(w, self.target.l2_bytes):
+        if few_rows is not None and _bytes_exceed(w, self.target.l2_bytes):
             # Memory bounds it, and a second tile would leave the memory idle.
-            most = next((n for n in range(most, 1, -1) if tile_rows(n, self.target) >= rows), most)
+            most = next((n for n in range(most, 1, -1) if tile_rows(n, self.target) >= few_rows), most)
         if (together := 2 if may_pair and self._pays_in_pairs(w, most) else rows_in_an_element(x)) > 1:
             w = grouped_rows(b, w, together)
         *outer, columns = w.shape
@@ -257,6 +264,15 @@ class _Packer:
         fills_epilogue = paired % 2 == 0 or columns <= paired * lanes // 2
         cost = step_cost(columns, lanes // 2, paired) * (depth / 2 + tuning.FOLDING_STEPS)
         return fills_epilogue and cost < step_cost(columns, lanes, plain) * depth
+
+
+def _few_rows(rows: Dim, region: Region) -> int | None:
+    """How many rows to plan for, if one tile holds them. A batch of single rows, as in a loop, is often small."""
+    if isinstance(rows, int):
+        return rows if rows <= tuning.MOST_TILE_ROWS else None
+    is_step = region.parent is not None and region.parent.kind is WHILE
+    is_single = isinstance(rows, Atom) or (is_step and set(dims.terms_of(rows).values()) == {1})
+    return tuning.MOST_TILE_ROWS if is_single else None
 
 
 def _bytes_exceed(w: Value, size: int) -> bool:

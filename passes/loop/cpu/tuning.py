@@ -64,6 +64,8 @@ WEIGHT_CYCLES = 0.4
 
 MOST_TILE_ROWS = 8
 """Each row of a register tile takes a general register for its pointer."""
+FEWEST_WEIGHTS_WORTH_NARROWING = 1 << 14
+"""Fewer stay in the first-level cache, where widening them would only cost."""
 DEPTH_UNROLL = 4
 """The steps of a sum in one trip, which share its counter, branch and prefetch."""
 SUMS_IN_FLIGHT = 8
