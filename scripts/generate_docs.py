@@ -77,7 +77,7 @@ def ops_page() -> Iterator[str]:
     yield "\nThese run because a [pass](passes.md) rewrites them first.\n\n| Pass | Ops |\n|---|---|"
     for step, names in rewritten_ops().items():
         yield f"| `{step}` | {code(sorted(names - lowerings().keys()))} |"
-    yield "\nA [Python function](../sessions.md#custom-ops) can stand in for any other op.\n"
+    yield "\nA [Python function](sessions.md#custom-ops) can stand in for any other op.\n"
     yield from (f"- {reason}." for reason in LEFT_OUT)
     kinds = [kind for kind in registered_kinds() if not isinstance(kind, TfOp)]
     yield "\n## Scalar primitives\n\nEach applies to every element of operands that have one shape.\n"

@@ -1,4 +1,4 @@
-"""The signatures of TensorFlow's ops, and of its libraries', from the tables that `scripts/generate_op_table.py` writes."""
+"""The signatures of the ops of TensorFlow and its libraries, from tables that `scripts/generate_op_table.py` writes."""
 
 from __future__ import annotations
 

@@ -14,7 +14,8 @@ from graphkiln.runtime.host.dispatch import prepares
 from graphkiln.runtime.host.kernels import wordpieces
 from graphkiln.runtime.host.text.fast_models import reading
 from graphkiln.runtime.host.text.normalization import as_bytes, as_text
-from graphkiln.runtime.host.text.regexes import compiled, spans_between, tokens_at
+from graphkiln.runtime.host.text.re2_binding import compiled
+from graphkiln.runtime.host.text.regexes import spans_between, tokens_at
 from graphkiln.runtime.host.text.tokenizers import SPACES, any_of, cut
 from graphkiln.runtime.state.resources import Resources
 

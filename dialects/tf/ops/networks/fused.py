@@ -28,7 +28,7 @@ _UNARY = frozenset(
 
 def _gelu_by_tanh(b: TfBuilder, x: Value) -> Value:
     inner = b.mul(b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi))
-    return b.mul(b.mul(x, 0.5), b.add(_unary(b, inner, name="Tanh"), 1))
+    return b.mul(b.mul(x, 0.5), b.add(_unary(b, inner, "Tanh"), 1))
 
 
 _COMPOUND: dict[str, Callable[[TfBuilder, Value], Value]] = {
@@ -36,15 +36,12 @@ _COMPOUND: dict[str, Callable[[TfBuilder, Value], Value]] = {
     "GeluExact": lambda b, x: b.mul(b.mul(x, 0.5), b.add(b.apply(scalars.ERF, b.mul(x, math.sqrt(0.5))), 1)),
     "LeakyRelu": lambda b, x: leaky_relu(b, x, alpha=resolved_attrs(b.op).get("leakyrelu_alpha", 0.2)),
     "_FusedHardSwish": lambda b, x: b.mul(b.mul(x, b.clamp(b.add(x, 3), 0, 6)), 1 / 6),
-    "_MklFusedMish": lambda b, x: b.mul(x, _unary(b, _unary(b, x, name="Softplus"), name="Tanh")),
-    "_MklSwish": lambda b, x: b.mul(x, _unary(b, x, name="Sigmoid")),
+    "_MklFusedMish": lambda b, x: b.mul(x, _unary(b, _unary(b, x, "Softplus"), "Tanh")),
+    "_MklSwish": lambda b, x: b.mul(x, _unary(b, x, "Sigmoid")),
 }
 
 
-@lowers("_MklFusedMish", name="_MklFusedMish")
-@lowers("_MklSwish", name="_MklSwish")
-@shaped_by(like_first)
-def _unary(b: TfBuilder, x: Value, *, name: str) -> Value:
+def _unary(b: TfBuilder, x: Value, name: str) -> Value:
     if name in _COMPOUND:
         return b.cast(_COMPOUND[name](b, widened(b, x)), x.dtype)
     if name not in _UNARY:
@@ -55,10 +52,12 @@ def _unary(b: TfBuilder, x: Value, *, name: str) -> Value:
 
 
 @lowers("_UnaryOpsComposition")
+@lowers("_MklFusedMish", op_names=["_MklFusedMish"])
+@lowers("_MklSwish", op_names=["_MklSwish"])
 @shaped_by(like_first)
 def composition(b: TfBuilder, x: Value, *, op_names: Sequence[str]) -> Value:
     for name in op_names:
-        x = _unary(b, x, name=name)
+        x = _unary(b, x, name)
     return x
 
 
@@ -76,7 +75,7 @@ def _finished(b: TfBuilder, y: Value, arguments: list[Value]) -> Value:
             fixed: dict[str, Any] = {"exponential_avg_factor": 1, "is_training": False, "has_workspace": False}
             y = fused_batch_norm(b, y, *own, epsilon=attrs["epsilon"], data_format=layout, **fixed)[0]
         else:
-            y = b.apply(scalars.ADD if name == "Add" else scalars.MUL, y, *own) if own else _unary(b, y, name=name)
+            y = b.apply(scalars.ADD if name == "Add" else scalars.MUL, y, *own) if own else _unary(b, y, name)
     return y
 
 
@@ -111,7 +110,7 @@ def batch_norm_and_activation(
     y, *statistics = lowerings()["FusedBatchNormV3"].apply(b, b.op, [x, scale, offset, mean, variance])
     for side in sides:
         y = b.add(y, b.require_shape(side, y.shape))
-    return [_unary(b, y, name=activation_mode), *statistics]
+    return [_unary(b, y, activation_mode), *statistics]
 
 
 @lowers("_MklLayerNorm")
