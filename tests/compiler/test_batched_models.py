@@ -209,3 +209,11 @@ def test_batching_survives_pickling_and_saving(tmp_path, monkeypatch):
 def test_bad_options(make, message):
     with pytest.raises(gk.errors.InvalidArgumentError, match=message):
         make()
+
+
+def test_an_update_of_some_columns_keeps_the_rows_apart():
+    g = Graph()
+    bounds = [g.const(items, np.int32) for items in ([0, 1], [0, 3], [1, 1])]
+    x, new = g.placeholder("x", [None, 4]), g.placeholder("new", [None, 2])
+    g.op("TensorStridedSliceUpdate", x, *bounds, new, begin_mask=1, end_mask=1, name="y")
+    assert gk.compile(g.proto, batching=gk.Batching(), target="reference").why_unbatched is None

@@ -136,11 +136,17 @@ def overwritten(b: TfBuilder, x: Value, part: Value, start: Sequence[Dim], step:
     return b.reshape(b.scatter(table, flattened(b, rows), updates), x.shape)
 
 
-@lowers("TensorStridedSliceUpdate")
-def strided_slice_update(b: TfBuilder, x: Value, begin: Value, end: Value, strides: Value, new: Value) -> Value:
+@lowers("TensorStridedSliceUpdate", in_place=False)
+def strided_slice_update(
+    b: TfBuilder, x: Value, begin: Value, end: Value, strides: Value, new: Value, *, in_place: bool = True
+) -> Value:
+    """A selection touches all of `x`, but unlike a scatter it fuses, fills vectors and keeps a batch's rows apart."""
     stride = resolve_stride(b, x.shape, begin, end, strides)
     new = b.require_shape(b.broadcast(new, b.broadcast_shapes(new.shape, tuple(stride.shape))), stride.shape)
-    return overwritten(b, x, b.reshape(new, stride.counts), stride.start, stride.step)
+    if in_place:
+        return overwritten(b, x, b.reshape(new, stride.counts), stride.start, stride.step)
+    covered = _spread(b, b.broadcast(b.constant(True), stride.shape), stride, x.shape)
+    return b.select(covered, _spread(b, new, stride, x.shape), x)
 
 
 def _pieces(b: TfBuilder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
