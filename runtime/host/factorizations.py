@@ -31,6 +31,11 @@ def _svd(matrix: Array, *, full: bool, vectors: bool) -> Sequence[Array]:
     return [values, left, right.conj().T]
 
 
+def _reflectors(matrices: Array) -> Sequence[Array]:
+    transposed, scales = np.linalg.qr(matrices, "raw")
+    return [transposed.swapaxes(-1, -2), scales]
+
+
 def _eig(matrix: Array, *, vectors: bool, real: bool) -> Sequence[Array]:
     """Like TensorFlow, this puts only a complex matrix's values in order of magnitude."""
     matrix = matrix.real if real else matrix
@@ -60,6 +65,7 @@ def _schur(matrix: Array) -> Sequence[Array]:
 _BATCHED: dict[str, Callable[..., Sequence[Array]]] = {
     "determinant": lambda matrices: [np.linalg.det(matrices)],
     "log_determinant": np.linalg.slogdet,
+    "reflectors": _reflectors,
     "solve": _solve,
 }
 

@@ -172,3 +172,21 @@ def test_lapack_calls_factorise_and_solve():
     assert swaps.tolist() == [2, 3, 3]
     np.testing.assert_allclose(lower @ np.triu(factors), x[[1, 2, 0]], atol=1e-5)
     np.testing.assert_allclose(y @ lower, x, atol=1e-5)
+
+
+def test_lapack_calls_take_a_matrix_that_is_singular_and_not_square():
+    wide, thin, pair = "tensor<2x3xf32>", "tensor<2x2xf32>", "tensor<2xf32>"
+    module = program("%x: $R", f"{wide}, {wide}, {thin}, {pair}", f"""
+      %a = $s.convert %x : ($R) -> {wide}
+      %lu:3 = $s.custom_call @lapack_sgetrf_ffi(%a) : ({wide}) -> ({wide}, tensor<2xi32>, $I)
+      %qr:2 = $s.custom_call @lapack_sgeqrf_ffi(%a) : ({wide}) -> ({wide}, {pair})
+      %v = $s.slice %qr#0 [0:2, 0:2] : ({wide}) -> {thin}
+      %q = $s.custom_call @lapack_sorgqr_ffi(%v, %qr#1) : ({thin}, {pair}) -> {thin}
+      %svd:5 = $s.custom_call @lapack_sgesdd_ffi(%a) {{mhlo.backend_config = {{mode = 78 : ui8}}}}
+          : ({wide}) -> ({wide}, {pair}, {thin}, {wide}, $I)
+      return %lu#0, %qr#0, %q, %svd#1""")  # fmt: skip
+    x = np.array([[1, 2, 3], [2, 4, 8]], np.float32)
+    factors, r, q, values = compiled(module, ["float32"] * 4, target="reference")(x)
+    assert factors.tolist() == [[2, 4, 8], [0.5, 0, -1]]
+    np.testing.assert_allclose(np.hstack([q @ np.triu(r), q @ q.T]), np.hstack([x, np.eye(2)]), atol=1e-5)
+    np.testing.assert_allclose(values, np.linalg.svdvals(x), rtol=1e-5)

@@ -21,7 +21,7 @@ from graphkiln.dialects.tf.ops.mathematics.arithmetic import abs_
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape
-from graphkiln.ir.types import I32, I64, DType, TensorType
+from graphkiln.ir.types import BOOL, I32, I64, DType, TensorType
 
 _GAP_GUARD = 1e-20
 """TensorFlow's guard against dividing by the gap between two equal eigenvalues."""
@@ -308,12 +308,10 @@ def _solve_gradient(b: GradientBuilder, g: Gradient) -> Gradients:
     return [_triangle(b, dx, **shape) if shape else dx, d_sides]
 
 
-@lowers("Lu")
-def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
-    """Gaussian elimination with partial pivoting, on the whole batch at once."""
-    x = widened(b, square_matrices(b, matrices))
-    size, axis = x.shape[-1], x.rank - 2
-    rows, places = b.iota((size, 1)), b.iota(x.shape[:-1], axis)
+def eliminated(b: TfBuilder, x: Value) -> list[Value]:
+    """Gaussian elimination with partial pivoting, on the whole batch at once: the factors and the order of the rows."""
+    axis = x.rank - 2
+    rows, columns, places = b.iota((x.shape[-2], 1)), b.iota(x.shape[-1:]), b.iota(x.shape[:-1], axis)
 
     def eliminate(at: Dim, x: Value, order: Value) -> list[Value]:
         heights = b.select(b.ge(rows, at), abs_(b, b.slice_axis(x, -1, at, 1)), -1)
@@ -323,12 +321,17 @@ def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
         x, order = b.gather(x, swap, axis, axis), b.gather(order, swap, axis, axis)
         row = b.slice_axis(x, -2, at, 1)
         pivot = b.slice_axis(row, -1, at, 1)
-        b.check(b.ne(pivot, 0), "Input is not invertible.")
-        factors, columns = b.div(b.slice_axis(x, -1, at, 1), pivot), b.iota((size,))
+        factors = b.div(b.slice_axis(x, -1, at, 1), b.select(b.eq(pivot, 0), 1, pivot))
         below = b.select(b.eq(columns, at), factors, b.sub(x, b.mul(factors, row)))
         return [b.select(b.and_(b.gt(rows, at), b.ge(columns, at)), below, x), order]
 
-    x, order = for_each(b, size, [x, places], eliminate)
+    return for_each(b, dims.minimum(*x.shape[-2:]), [x, places], eliminate)
+
+
+@lowers("Lu")
+def lu(b: TfBuilder, matrices: Value, *, output_idx_type: DType) -> list[Value]:
+    x, order = eliminated(b, widened(b, square_matrices(b, matrices)))
+    b.check(b.or_(b.ne(x, 0), b.not_(identity(b, x.shape[-2:], BOOL))), "Input is not invertible.")
     return [b.cast(x, matrices.dtype), b.cast(order, output_idx_type)]
 
 

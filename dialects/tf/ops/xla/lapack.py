@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from graphkiln.dialects.prim.idioms import adjoint, conjugated, for_each
+from collections.abc import Sequence
+
+from graphkiln.dialects.prim.idioms import adjoint, conjugated, expanded, for_each
 from graphkiln.dialects.prim.scalars import REAL
 from graphkiln.dialects.tf.lowering.registry import TfBuilder
 from graphkiln.dialects.tf.ops.mathematics import linear_algebra
 from graphkiln.dialects.tf.ops.xla.elementwise import part
 from graphkiln.dialects.tf.ops.xla.rules import stablehlo
+from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import I32
@@ -19,7 +22,7 @@ def _lapack(*routines: str) -> list[str]:
 
 
 def _success(b: TfBuilder, x: Value) -> Value:
-    """LAPACK's `info`. A failure is an error here, as in TensorFlow."""
+    """LAPACK's `info`. A failure leaves NaN in the factors, as JAX would then put there."""
     return b.full(x.shape[:-2], 0, I32)
 
 
@@ -36,9 +39,32 @@ def eigenvectors(b: TfBuilder, x: Value, *, uplo: int) -> list[Value]:
 
 
 @stablehlo(*_lapack("gesdd"))
-def singular_values(b: TfBuilder, x: Value, *, mode: int) -> list[Value]:
-    values, left, right = linear_algebra.svd(b, x, compute_uv=True, full_matrices=chr(mode) != "S")
-    return [x, part(b, values, scalar=REAL), left, adjoint(b, right), _success(b, x)]
+def singular_values(b: TfBuilder, x: Value, *, mode: int, shapes: Sequence[Sequence[int | None]]) -> list[Value]:
+    """In mode N the vectors are declared, thin or full, but never read."""
+    values, left, right = linear_algebra.svd(b, x, compute_uv=chr(mode) != "N", full_matrices=chr(mode) != "S")
+    unread = (b.full((n or 0 for n in shape), 0, x.dtype) for shape in shapes[2:4])
+    vectors = unread if chr(mode) == "N" else (left, adjoint(b, right))
+    return [x, part(b, values, scalar=REAL), *vectors, _success(b, x)]
+
+
+@stablehlo(*_lapack("geqrf"))
+def reflectors(b: TfBuilder, x: Value) -> list[Value]:
+    """QR as Householder's reflections: their vectors lie under `r`, and their scales come apart."""
+    return linear_algebra.lapack(b, "reflectors", [x], [x.shape[-2:], (dims.minimum(*x.shape[-2:]),)])
+
+
+@stablehlo(*_lapack("orgqr", "ungqr"))
+def reflected(b: TfBuilder, x: Value, scales: Value) -> Value:
+    """The first columns of the product of the reflections `1 - scale v v^H`."""
+    rows, count = b.iota((x.shape[-2], 1)), scales.shape[-1]
+
+    def reflect(step: Dim, q: Value) -> list[Value]:
+        at = count - 1 - step
+        v = b.select(b.gt(rows, at), b.slice_axis(x, -1, at, 1), b.cast(b.eq(rows, at), x.dtype))
+        shares = b.reduce(b.mul(conjugated(b, v), q), [x.rank - 2], keep_dims=True)
+        return [b.sub(q, b.mul(b.mul(v, expanded(b, b.slice_axis(scales, -1, at, 1), -1)), shares))]
+
+    return for_each(b, count, [linear_algebra.identity(b, x.shape, x.dtype)], reflect)[0]
 
 
 @stablehlo(*_lapack("trsm"))
@@ -58,10 +84,12 @@ def triangular_solve(
 @stablehlo(*_lapack("getrf"))
 def lu(b: TfBuilder, x: Value) -> list[Value]:
     """LAPACK tells the order of the rows as swaps: for each row, the place from 1 where it was at its turn."""
-    factors, order = linear_algebra.lu(b, x, output_idx_type=I32)
+    factors, order = linear_algebra.eliminated(b, x)
+    count = dims.minimum(*x.shape[-2:])
 
     def swap(at: Dim, places: Value) -> list[Value]:
         is_moved = b.and_(b.gt(b.iota(places.shape[-1:]), at), b.eq(places, at))
         return [b.select(is_moved, b.slice_axis(places, -1, at, 1), places)]
 
-    return [factors, b.add(for_each(b, order.shape[-1], [order], swap)[0], 1), _success(b, x)]
+    swaps = b.slice_axis(for_each(b, count, [order], swap)[0], -1, 0, count)
+    return [factors, b.cast(b.add(swaps, 1), I32), _success(b, x)]

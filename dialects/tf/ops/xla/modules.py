@@ -89,7 +89,7 @@ class _Program:
             return self.call(callee, operands)
         regions = [partial(self._run, region, values) for region in op.regions]
         regions += [partial(self.call, name) for name in op.attrs.get("called_computations", ())]
-        attrs = {**op.attrs, "regions": regions}
+        attrs = {**op.attrs, "regions": regions, "shapes": [name.shape for name in op.results]}
         if op.results:
             attrs |= {"dtype": DTYPES.get(op.results[-1].element), "shape": op.results[-1].shape}
         if op.name == "while":

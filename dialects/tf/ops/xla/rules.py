@@ -44,7 +44,7 @@ RULES: dict[str, Rule] = {}
 def stablehlo(*names: str, fed: str = "", **fixed: Any) -> Callable[[F], F]:
     """Like `lowers`. The last operands of a dynamic op stand for the attributes that `fed` names.
 
-    A rule may also ask for its op's `regions`, and for the declared `dtype` and `shape` of its last result.
+    A rule may also ask for its op's `regions`, its results' declared `shapes`, and the last one's `dtype` and `shape`.
     """
 
     def register(function: F) -> F:
