@@ -69,7 +69,7 @@ _declare("readers", "reader.produced reader.completed", Effect.READS)
 _declare("readers", "reader.read reader.read_up_to reader.reset", Effect.WRITES)
 _declare("accumulators", "accumulators.open")
 _declare("accumulators", "accumulators.count", Effect.READS)
-_declare("accumulators", "apply set_step take", Effect.WRITES, prefix="accumulators.")
+_declare("accumulators", "apply set_step", Effect.WRITES, prefix="accumulators.")
 
 _declare("trees", "open summarize", prefix="trees.")
 _declare("trees", "exists read resume serialize states", Effect.READS, prefix="trees.")

@@ -14,7 +14,9 @@ QUEUES = both_versions("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "P
 READERS = both_versions(
     "TextLineReader", "TFRecordReader", "FixedLengthRecordReader", "WholeFileReader", "IdentityReader"
 )
-BLOCKING = both_versions(
+TAKES = ["AccumulatorTakeGradient", "ResourceAccumulatorTakeGradient", "SparseAccumulatorTakeGradient"]
+"""An accumulator is a queue whose one element is there when enough gradients have come."""
+BLOCKING = TAKES + both_versions(
     "QueueEnqueue", "QueueEnqueueMany", "QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo", "QueueClose"
 )
 

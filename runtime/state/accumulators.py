@@ -7,7 +7,7 @@ import numpy as np
 from graphkiln.dialects.tf.declared_types import types_of
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import Shape
-from graphkiln.ir.errors import CancelledError, InvalidArgumentError
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import DType, TensorType, dtype_of, fits, format_shape
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.host.dispatch import Host, binds, handles
@@ -15,7 +15,7 @@ from graphkiln.runtime.state.elements import Element, handle_of, named_by
 from graphkiln.runtime.state.queues import Attempt, Queue
 
 
-class _Accumulator(Queue):
+class Accumulator(Queue):
     """A dense gradient is held as a sparse one of a single row."""
 
     def __init__(self, label: str, type_: TensorType, is_sparse: bool, averages: bool) -> None:
@@ -87,16 +87,16 @@ def _require_fit(shape: tuple[int, ...], wanted: Shape | None) -> None:
         raise InvalidArgumentError(f"Shape mismatch: expected {format_shape(wanted)}, got {format_shape(shape)}")
 
 
-def _accumulator_in(handle: Array) -> _Accumulator:
-    return named_by(handle, _Accumulator, "an accumulator")
+def _accumulator_in(handle: Array) -> Accumulator:
+    return named_by(handle, Accumulator, "an accumulator")
 
 
 @binds("accumulators.open")
 def _bind_open(call: HostCall, host: Host) -> Handler:
     name, (type_,), options = call.attrs["name"], types_of(call.attrs["element_types"]), call.attrs
 
-    def make() -> _Accumulator:
-        return _Accumulator(f"the accumulator '{name[1]}'", type_, options["is_sparse"], options["averages"])
+    def make() -> Accumulator:
+        return Accumulator(f"the accumulator '{name[1]}'", type_, options["is_sparse"], options["averages"])
 
     def open_() -> list[Array]:
         if (accumulator := host.resources.shared(("accumulator", *name), make)).types != [type_]:
@@ -123,16 +123,3 @@ def apply(
 ) -> list[Array]:
     _accumulator_in(handle).apply(int(step), values, rows, shape)
     return []
-
-
-@handles("accumulators.take")
-def take(handle: Array, required: Array, *, dtype: DType, is_sparse: bool) -> Element:
-    if required < 1:
-        raise InvalidArgumentError(f"Argument num_required must be positive, but was {required}")
-    (accumulator := _accumulator_in(handle)).require(dtype, is_sparse)
-    accumulator.submit(attempt := Attempt(wanted=int(required)))
-    try:
-        result: Element = attempt.ticket.results()[0]
-    finally:
-        accumulator.withdraw(attempt, CancelledError("TakeGrad operation was cancelled"))
-    return result

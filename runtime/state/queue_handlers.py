@@ -11,6 +11,7 @@ import numpy as np
 
 from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import types_of
+from graphkiln.dialects.tf.queues import TAKES
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import CancelledError, DeadlineExceededError, InvalidArgumentError, OpError
 from graphkiln.ir.types import STRING, DType, TensorType, fits, format_shape
@@ -18,6 +19,7 @@ from graphkiln.runtime.deadlines import deadline_in, seconds_left
 from graphkiln.runtime.executable import Executable, Handler, HostCall
 from graphkiln.runtime.host.arrays import only_item
 from graphkiln.runtime.host.dispatch import Host, binds, handles
+from graphkiln.runtime.state.accumulators import Accumulator
 from graphkiln.runtime.state.elements import Element, handle_of, held_by, named_by, padded, rows_of, scalar_of, stacked
 from graphkiln.runtime.state.philox import chosen_seeds, random_words
 from graphkiln.runtime.state.queues import Attempt, PriorityQueue, Queue, ShuffleQueue
@@ -207,6 +209,15 @@ def _batch(column: Sequence[Array], type_: TensorType) -> Array:
     return padded(column, [extent if isinstance(extent, int) else -1 for extent in type_.dims()], filler)
 
 
+def _take_gradient(call: HostCall, queue: Queue, n: Array) -> _Waiting:
+    if not isinstance(queue, Accumulator):
+        raise InvalidArgumentError(f"{queue.label} is not an accumulator")
+    queue.require(call.attrs["component_types"][0], call.attrs["op_type"].startswith("Sparse"))
+    if (count := only_item(n, "num_required")) < 1:
+        raise InvalidArgumentError(f"Argument num_required must be positive, but was {count}")
+    return _submit(call, queue, Attempt(wanted=count), lambda elements: elements[0])
+
+
 def _close(call: HostCall, queue: Queue) -> _Waiting | Ticket:
     if not call.attrs["cancel_pending_enqueues"]:
         return _submit(call, queue, Attempt(closes=True))
@@ -221,4 +232,5 @@ _BEGINNINGS: dict[str, Callable[..., _Waiting | Ticket]] = {
     "QueueDequeueMany": _dequeue_many,
     "QueueDequeueUpTo": _dequeue_many,
     "QueueClose": _close,
+    **dict.fromkeys(TAKES, _take_gradient),
 }

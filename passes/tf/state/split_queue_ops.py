@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.dialects import batch
 from graphkiln.dialects.tf.kinds import Effects, data_operands, data_results, op_type_of, resolved_attrs
-from graphkiln.dialects.tf.queues import BLOCKING, START
+from graphkiln.dialects.tf.queues import BLOCKING, START, TAKES
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.core import Module, Operation, Region
 from graphkiln.ir.pass_manager import register_pass
@@ -16,9 +16,10 @@ def split_queue_ops(module: Module) -> None:
     """Where one run has several queue ops that may block, turn each into a start and an await.
 
     TensorFlow runs them side by side, so a dequeue may wait for an enqueue of its own run, whichever comes first.
+    An accumulator's take may wait for an apply in the same way, so it is split even if it is alone.
     Run it before `flatten-graph`: control edges tell which may not.
     """
-    if len(_blocking_ops(module)) < 2:
+    if len(blocking := _blocking_ops(module)) < 2 and not any(op_type_of(op) in TAKES for op in blocking):
         return
     expose_waits(module, BLOCKING)
     regions: dict[Region, None] = {}

@@ -32,6 +32,16 @@ def test_fresh_gradients_are_summed_until_enough_have_come(engine, prefix, reduc
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+def test_a_take_gets_what_its_own_run_applies_later(engine):
+    g, dtype = Graph(), element(np.float32)
+    handle = g.op("ConditionalAccumulator", dtype=dtype, shape=shape_attr([]))
+    take = g.op("AccumulatorTakeGradient", handle, g.const(1, np.int32), dtype=dtype)
+    apply = g.op("AccumulatorApplyGradient", handle, g.const(0, np.int64), g.const(2))
+    with session_on(engine, g) as session:
+        assert session.run([take, apply], timeout=10)[0] == 2
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_each_sparse_row_has_its_own_mean(engine):
     g, dtype = Graph(), element(np.float32)
     handle = g.op("SparseConditionalAccumulator", dtype=dtype, shape=shape_attr([5, 1]))

@@ -1,17 +1,16 @@
-"""Conditional accumulators, which sum the gradients that are not stale until enough have come."""
+"""Conditional accumulators, which sum the gradients that are not stale until enough have come.
+
+To take the sum is to dequeue, so that is lowered with the queues.
+"""
 
 from __future__ import annotations
 
-from graphkiln.dialects.host.calls import calls
-from graphkiln.dialects.prim.control import HOST_CALL
-from graphkiln.dialects.tf.declared_types import declare, types_of
+from graphkiln.dialects.tf.declared_types import declare
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.ops.common import as_scalar
-from graphkiln.dialects.tf.ops.host_calls import vector_type
 from graphkiln.dialects.tf.ops.state.queues import handle_type
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
-from graphkiln.ir.types import I32, I64, DType, TensorType
+from graphkiln.ir.types import I32, DType, TensorType
 
 
 @lowers("ConditionalAccumulator", "ResourceConditionalAccumulator", is_sparse=False)
@@ -45,14 +44,3 @@ def apply_sparse(
 ) -> None:
     step, indices = b.require_rank(step, 0, what="local_step"), b.require_rank(indices, 1, what="indices")
     b.host("accumulators.apply", [handle, step, values, indices, *[shape] * has_known_shape], [])
-
-
-@lowers("AccumulatorTakeGradient", "ResourceAccumulatorTakeGradient", is_sparse=False)
-@lowers("SparseAccumulatorTakeGradient", is_sparse=True)
-def take(b: TfBuilder, handle: Value, count: Value, *, dtype: DType, is_sparse: bool) -> list[Value]:
-    opened = handle.defined_by(HOST_CALL)
-    is_known = opened is not None and calls(opened, "accumulators.open") and not is_sparse
-    sums = TensorType(types_of(opened.attrs["element_types"])[0].shape if opened and is_known else None, dtype)
-    types = [vector_type(I64), sums, vector_type(I64)] if is_sparse else [sums]
-    count = as_scalar(b, count, "num_required")
-    return b.host("accumulators.take", [handle, count], types, dtype=dtype, is_sparse=is_sparse)

@@ -12,7 +12,8 @@ from graphkiln.dialects.tf import dtypes
 from graphkiln.dialects.tf.declared_types import declare, types_of
 from graphkiln.dialects.tf.kinds import data_results, op_type_of, resolved_attrs
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
-from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, READERS, START, both_versions
+from graphkiln.dialects.tf.ops.host_calls import vector_type
+from graphkiln.dialects.tf.queues import BLOCKING, QUEUES, READERS, START, TAKES, both_versions
 from graphkiln.ir.attributes import PartialShape
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
@@ -44,12 +45,15 @@ def queue(b: TfBuilder, *, component_types: Sequence[DType], shapes: Sequence[Pa
 
 
 def _dequeued_types(op_type: str, operands: Sequence[Value], wanted: Sequence[DType]) -> list[TensorType]:
+    if op_type == "SparseAccumulatorTakeGradient":
+        return [vector_type(I64), TensorType(None, wanted[0]), vector_type(I64)]
     opened = operands[0].defined_by(HOST_CALL)
-    declared = types_of(opened.attrs["element_types"]) if opened and opened.attrs["handler"] == "queue.open" else ()
+    is_known = opened and opened.attrs["handler"] in ("queue.open", "accumulators.open")
+    declared = types_of(opened.attrs["element_types"]) if opened and is_known else ()
     if [type_.dtype for type_ in declared] != list(wanted):
         return [TensorType(None, dtype) for dtype in wanted]
     rows: list[Dim] = []
-    if op_type != "QueueDequeue":
+    if op_type in ("QueueDequeueMany", "QueueDequeueUpTo"):
         count = folding.constant_value(operands[1]) if op_type == "QueueDequeueMany" else None
         rows = [int(count) if count is not None and not count.ndim and count >= 0 else DYNAMIC]
     return [TensorType(None if t.shape is None else (*rows, *t.shape), t.dtype) for t in declared]
@@ -59,7 +63,7 @@ def _attempt(
     op_type: str, operands: Sequence[Value], attrs: Mapping[str, Any]
 ) -> tuple[list[TensorType], dict[str, Any]]:
     """The types of the op's results, and the attributes of its host call."""
-    op_type = op_type.removesuffix("V2")
+    op_type, attrs = op_type.removesuffix("V2"), {"component_types": (attrs["dtype"],)} if op_type in TAKES else attrs
     types = _dequeued_types(op_type, operands, attrs["component_types"]) if "component_types" in attrs else []
     options = {
         name: attrs[name] for name in ("timeout_ms", "cancel_pending_enqueues", "component_types") if name in attrs
