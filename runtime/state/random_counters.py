@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from graphkiln.ir.attributes import Array
+from graphkiln.ir.limits import check_allocation
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.host.dispatch import Host, binds
 from graphkiln.runtime.locks import freed_in_child
@@ -65,6 +66,7 @@ def _bind(call: HostCall, host: Host) -> Handler:
 
 class _ClassCounts:
     def __init__(self, classes: int) -> None:
+        check_allocation(8 * classes, "the sampler's counts")
         self._counts = np.ones(classes, np.int64)
         self._lock = freed_in_child(threading.Lock())
 
@@ -81,5 +83,5 @@ class _ClassCounts:
 
 @binds("class_counts")
 def _bind_counts(call: HostCall, host: Host) -> Handler:
-    (classes,) = call.result_types[0].dims()
-    return host.resources.shared(("classes", call.attrs["node"]), lambda: _ClassCounts(cast(int, classes))).add
+    classes = cast(int, call.result_types[0].dims()[0])
+    return host.resources.shared(("classes", call.attrs["node"], classes), lambda: _ClassCounts(classes)).add

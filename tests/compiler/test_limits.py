@@ -128,7 +128,16 @@ def looked_up(g):
     return g.op("LookupTableFindV2", g.op("MutableHashTableOfTensorsV2", **kinds), keys, default)
 
 
+def sampled(g, op_type, **attrs):
+    return g.op(op_type, g.const([[1]], np.int64), num_true=1, num_sampled=1, unique=False, range_max=10**9, **attrs)[0]
+
+
 GRAPHS = {
+    "counted": ("allocation_bytes", lambda g: sampled(g, "LearnedUnigramCandidateSampler")),
+    "reserved": (
+        "constant_bytes",
+        lambda g: sampled(g, "FixedUnigramCandidateSampler", num_reserved_ids=10**9 - 1, unigrams=(1.0,)),
+    ),
     "defaults": ("allocation_bytes", lambda g: parsed(g, 10**4, 1, 10**4)),
     "features": ("allocation_bytes", lambda g: parsed(g, 10**6, 30, 1)),
     "looked_up": ("allocation_bytes", looked_up),

@@ -19,6 +19,7 @@ from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import DYNAMIC, Dim
 from graphkiln.ir.errors import UnimplementedError
+from graphkiln.ir.limits import make_constant
 from graphkiln.ir.types import F32, F64, I32, I64, U32, U64, TensorType
 
 
@@ -101,7 +102,9 @@ def fixed_candidates(
     if vocab_file:
         raise UnimplementedError("a sampler's vocab_file is not supported; give its counts as unigrams")
     require(0 <= num_reserved_ids <= range_max * num_shards, "num_reserved_ids is out of range")
-    weights = np.pad(np.array(unigrams, np.float32) ** distortion, (num_reserved_ids, 0))[shard::num_shards]
+    make_constant(4 * num_reserved_ids, "the weights of the reserved ids")
+    with np.errstate(all="ignore"):
+        weights = np.pad(np.array(unigrams, np.float32) ** distortion, (num_reserved_ids, 0))[shard::num_shards]
     require(len(weights) == range_max, f"range is {range_max} must be equal to weights size {len(weights)}")
     require(bool(np.isfinite(weights).all() and weights.min() >= 0 < weights.max()), "the unigrams must be counts")
     kept, others = map(b.constant, _alias_table(weights))
