@@ -16,6 +16,7 @@ from graphkiln.ir.limits import check_allocation
 
 _LONGEST_QUOTED = 80
 NEVER_PAST_A_LIMIT = 1 << 16
+NOT_STRINGS = "expected strings, got a tensor that holds a handle or a variant"
 
 
 def items_of(array: Array) -> list[Any]:
@@ -36,7 +37,7 @@ def text_bytes(strings: Array) -> int:
     try:
         return sum(map(len, strings.ravel().tolist()))
     except TypeError:
-        raise InvalidArgumentError("expected strings, got a tensor that holds a handle or a variant") from None
+        raise InvalidArgumentError(NOT_STRINGS) from None
 
 
 def check_text(size: int) -> None:

@@ -18,7 +18,8 @@ from typing import Any, get_type_hints
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from graphkiln.ir.errors import InternalError
+from graphkiln.ir.errors import InternalError, InvalidArgumentError
+from graphkiln.runtime.host.arrays import NOT_STRINGS
 from graphkiln.runtime.host.kernels.machine import Address, Builtin
 from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import freed_in_child
@@ -46,7 +47,10 @@ class Kernel:
         self._run: Callable[..., int] = self._compile_and_run
 
     def __call__(self, *arguments: Any) -> int:
-        return self._run(*arguments)
+        try:
+            return self._run(*arguments)
+        except TypeError:  # from `size_of`
+            raise InvalidArgumentError(NOT_STRINGS) from None
 
     def _compile_and_run(self, *arguments: Any) -> int:
         with keeping_interrupts(), _COMPILING:

@@ -86,7 +86,7 @@ def decode(
                 message = text_format.Parse(record, declared()) if is_text else declared.FromString(record)
                 record = message.SerializePartialToString()
             return plain.FromString(record)
-        except (DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
+        except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
             raise DataLossError(f"Unable to parse record {position} as {name}: {error}") from None
 
     def handler(records: Array) -> list[Array]:

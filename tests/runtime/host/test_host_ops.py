@@ -299,6 +299,23 @@ def test_messages_are_described_by_tensorflow_or_by_a_file_that_may_be_read(tmp_
         compiled(functools.partial(decoded, **in_file), target="reference")(records)
 
 
+def test_a_text_message_that_is_nested_too_deeply_is_damaged():
+    attrs = {"message_type": "tensorflow.AttrValue", "field_names": ("i",), "output_types": (I64,)}
+    model = compiled(lambda g, x: g.op("DecodeProtoV2", x, message_format="text", **attrs), target="reference")
+    with pytest.raises(gk.errors.DataLossError, match="Unable to parse record 0"):
+        model([b"func { attr { value {" * 2000])
+
+
+@pytest.mark.parametrize("op_type", ["StaticRegexFullMatch", "StaticRegexReplace"])
+def test_a_handle_is_no_text_for_a_native_loop(op_type):
+    attrs = {"rewrite": ""} if op_type == "StaticRegexReplace" else {}
+    model = compiled(
+        lambda g, _: g.op(op_type, g.op("FIFOQueue", component_types=(F32,)), pattern="a*", **attrs), target="reference"
+    )
+    with pytest.raises(gk.errors.InvalidArgumentError, match="holds a handle"):
+        model([])
+
+
 def test_the_characters_of_one_text_take_linear_memory():
     text = "aé😀" * 500
     g = Graph()
