@@ -11,6 +11,7 @@ from graphkiln.dialects.tf.ops.common import as_shape
 from graphkiln.ir import dims
 from graphkiln.ir.core import Value
 from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.types import U64
 
 
 def fitting_starts(b: TfBuilder, shape: Shape, starts: Sequence[Dim], sizes: Sequence[Dim]) -> list[Dim]:
@@ -19,13 +20,17 @@ def fitting_starts(b: TfBuilder, shape: Shape, starts: Sequence[Dim], sizes: Seq
     return [0 if n == size else dims.minimum(dims.maximum(a, 0), n - size) for a, size, n in zip(starts, sizes, shape)]
 
 
+def _as_starts(b: TfBuilder, starts: Sequence[Value]) -> list[Dim]:
+    return [b.as_dim(b.min(start, 1 << 62) if start.dtype == U64 else start) for start in starts]
+
+
 def dynamic_slice(b: TfBuilder, x: Value, starts: Sequence[Value], sizes: Sequence[Dim]) -> Value:
-    return b.slice(x, fitting_starts(b, x.shape, list(map(b.as_dim, starts)), sizes), sizes)
+    return b.slice(x, fitting_starts(b, x.shape, _as_starts(b, starts), sizes), sizes)
 
 
 def dynamic_update_slice(b: TfBuilder, x: Value, update: Value, starts: Sequence[Value]) -> Value:
     update = b.require_rank(update, x.rank, what="update")
-    return overwritten(b, x, update, fitting_starts(b, x.shape, list(map(b.as_dim, starts)), update.shape))
+    return overwritten(b, x, update, fitting_starts(b, x.shape, _as_starts(b, starts), update.shape))
 
 
 def _one_for_each_axis(b: TfBuilder, starts: Value, rank: int) -> list[Value]:
