@@ -190,3 +190,30 @@ def test_lapack_calls_take_a_matrix_that_is_singular_and_not_square():
     assert factors.tolist() == [[2, 4, 8], [0.5, 0, -1]]
     np.testing.assert_allclose(np.hstack([q @ np.triu(r), q @ q.T]), np.hstack([x, np.eye(2)]), atol=1e-5)
     np.testing.assert_allclose(values, np.linalg.svdvals(x), rtol=1e-5)
+
+
+def test_calls_cannot_expand_without_bound():
+    twice = "func.func private @f{0}(%x: $R) -> $R {{ %0 = call @f{1}(%x) : ($R) -> $R\n"
+    twice += "%1 = call @f{1}(%0) : ($R) -> $R\nreturn %1 : $R }}\n"
+    functions = "".join(twice.format(i, i + 1) for i in range(30))
+    functions += "func.func private @f30(%x: $R) -> $R { return %x : $R }"
+    with pytest.raises(gk.errors.ResourceExhaustedError, match="past the limit nodes"):
+        compiled(program("%x: $R", "$R", "%0 = call @f0(%x) : ($R) -> $R\nreturn %0", functions), ["float32"])
+
+
+def test_what_does_not_fit_a_module_is_named():
+    module = program("%x: $R", "$R", "%0 = $s.custom_call @lapack_spotrf_ffi(%x) : ($R) -> $R\nreturn %0")
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"malformed op: .*'uplo'"):
+        compiled(module, ["float32"])
+    with pytest.raises(gk.errors.InvalidArgumentError, match=r"'0\.2', which is no axis"):
+        compiled(module, ["float32"], {"dim_args_spec": ("0.2",)})
+    with pytest.raises(gk.errors.InvalidArgumentError, match="gives f32, which Tout does not say"):
+        compiled(program("%x: $R", "$R", "return %x"), ["int32"])
+
+
+def test_an_unsigned_start_is_never_negative():
+    g, x = Graph(), np.float32([1, 2, 3])
+    body = "%0 = $s.dynamic_slice %x, %at, sizes = [1] : (tensor<3xf32>, tensor<ui64>) -> tensor<1xf32>\nreturn %0"
+    module = program("%x: tensor<3xf32>, %at: tensor<ui64>", "tensor<1xf32>", body)
+    y = call(g, module, [g.const(x), g.placeholder("at", [], np.uint64)], ["float32"])
+    assert gk.compile(g.proto, outputs=[y.name], target="reference")(np.uint64(2**64 - 1)) == 3

@@ -13,36 +13,63 @@ from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import shapes_of
 from graphkiln.dialects.tf.ops.control import loop_over
 from graphkiln.dialects.tf.ops.xla.rules import RULES, Computation, stablehlo
+from graphkiln.ir import limits
 from graphkiln.ir.attributes import PartialShape, text_to_bytes
 from graphkiln.ir.core import Operation, Value
 from graphkiln.ir.dims import DYNAMIC
 from graphkiln.ir.errors import UnimplementedError
-from graphkiln.ir.types import DTYPES, I32
+from graphkiln.ir.types import DTYPES, I32, DType
 
 
 def _functions_in(module: str) -> dict[str, Block]:
-    functions = read_functions(text_to_bytes(module))
-    require("main" in functions, "the StableHLO module has no function 'main'")
+    """With their calls checked, so that following those is sure to end."""
+    functions, known = read_functions(text_to_bytes(module)), dict[str, tuple[int, int]]()
+
+    def measure_function(name: str, path: tuple[str, ...]) -> tuple[int, int]:
+        require(name in functions, f"the StableHLO module has no function '{name}'")
+        if name in path:
+            raise UnimplementedError(f"the function '{name}' calls itself; recursion is not supported")
+        return known.get(name) or known.setdefault(name, measure(functions[name], (*path, name)))
+
+    def measure(block: Block, path: tuple[str, ...]) -> tuple[int, int]:
+        """Its ops with the calls expanded, and how deep those go."""
+        limits.check("nesting", len(path), "calls, loops and branches are {} deep")
+        nodes, depth = len(block.ops), 0
+        for op in block.ops:
+            called = filter(None, [_callee(op), *op.attrs.get("called_computations", ())])
+            inner = [measure_function(name, path) for name in called] + [measure(x, (*path, "")) for x in op.regions]
+            nodes += sum(count for count, _ in inner) * (2 if op.name == "while" else 1)
+            depth = max([depth, *(levels for _, levels in inner)])
+        limits.check("nesting", depth + 1, "calls, loops and branches are {} deep")
+        limits.check("nodes", nodes, "with its calls expanded, the StableHLO module has at least {} ops")
+        return nodes, depth + 1
+
+    measure_function("main", ())
     return functions
 
 
 @lowers("XlaCallModule")
 def call_module(
-    b: TfBuilder, operands: list[Value], *, module: str, platforms: Sequence[str], dim_args_spec: Sequence[str]
-) -> list[Value]:
+    b: TfBuilder, operands: list[Value],
+    *, module: str, platforms: Sequence[str], dim_args_spec: Sequence[str], Tout: Sequence[DType],
+) -> list[Value]:  # fmt: skip
     """`main` may first take the platform's number and, in early versions, extents. TensorFlow passes no tokens."""
     functions = _functions_in(module)
     main = functions["main"]
     leading = [b.dims(platforms.index("CPU") if "CPU" in platforms else 0)] if len(platforms) > 1 else []
     for spec in dim_args_spec:
-        position, axis = map(int, spec.split("."))
-        leading.append(b.dims(operands[position].shape[axis]))
+        extents = {f"{i}.{axis}": extent for i, x in enumerate(operands) for axis, extent in enumerate(x.shape)}
+        require(spec in extents, f"dim_args_spec has '{spec}', which is no axis of an argument")
+        leading.append(b.dims(extents[spec]))
     tensors = [name for name in main.arguments if name.element != TOKEN]
     count = len(tensors) - len(leading)
     require(count == len(operands), f"the StableHLO module takes {count} arguments, got {len(operands)}")
-    given = dict(zip(tensors, [*(b.cast(x, DTYPES[name.element]) for x, name in zip(leading, tensors)), *operands]))
+    given = dict(zip(tensors, [*(b.cast(x, DTYPES.get(n.element, I32)) for x, n in zip(leading, tensors)), *operands]))
     results = _Program(b, functions).call("main", [given.get(name) or token(b) for name in main.arguments])
-    return [x for x, name in zip(results, main.results) if name.element != TOKEN]
+    results = [x for x, name in zip(results, main.results) if name.element != TOKEN]
+    found = ", ".join(x.dtype.name for x in results)
+    require([x.dtype for x in results] == list(Tout), f"the StableHLO module gives {found}, which Tout does not say")
+    return results
 
 
 @shapes_of("XlaCallModule")
@@ -53,17 +80,9 @@ def _declared_shapes(b: TfBuilder, operands: list[Value], *, Sout: Sequence[Part
 class _Program:
     def __init__(self, b: TfBuilder, functions: Mapping[str, Block]) -> None:
         self._b, self._functions = b, functions
-        self._active: list[str] = []
 
     def call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
-        require(name in self._functions, f"the StableHLO module has no function '{name}'")
-        if name in self._active:
-            raise UnimplementedError(f"the function '{name}' calls itself; recursion is not supported")
-        self._active.append(name)
-        try:
-            return self._run(self._functions[name], {}, arguments)
-        finally:
-            self._active.pop()
+        return self._run(self._functions[name], {}, arguments)
 
     def _run(self, block: Block, values: dict[Name, Value], arguments: Sequence[Value]) -> list[Value]:
         values.update(zip(block.arguments, map(self._as_declared, arguments, block.arguments)))
@@ -104,8 +123,8 @@ def _sources(functions: Mapping[str, Block], block: Block) -> list[int | None]:
         inner: list[int | None] = []
         if op.name == "while":
             inner = [j if i == j else None for i, j in enumerate(_sources(functions, op.regions[1]))]
-        elif (callee := op.attrs.get("callee", "")) in functions:
-            inner = _sources({name: f for name, f in functions.items() if name != callee}, functions[callee])
+        elif callee := op.attrs.get("callee"):
+            inner = _sources(functions, functions[callee])
         known |= {name: known.get(op.operands[j]) for name, j in zip(op.results, inner) if j is not None}
     return [known.get(name) for name in block.results]
 
@@ -156,8 +175,8 @@ def if_(b: TfBuilder, condition: Value, *, regions: Sequence[Computation]) -> li
 @stablehlo("@shape_assertion")
 def shape_assertion(b: TfBuilder, holds: Value, *shown: Value, error_message: str) -> None:
     """The message has `{0}` where it shows the first further operand."""
-    parts = re.split(r"\{(\d+)\}", error_message)
-    message = [b.as_dim(shown[int(part)]) if i % 2 else part for i, part in enumerate(parts)]
+    parts = re.split(r"\{(\d\d?)\}", error_message)
+    message = [b.as_dim(shown[int(x)]) if i % 2 and int(x) < len(shown) else x for i, x in enumerate(parts)]
     b.require_zero(1 - b.as_dim(holds), *message)
 
 

@@ -26,14 +26,19 @@ _STEPS = frozenset({"interior_padding", "window_strides", "base_dilations", "win
 
 class Rule(NamedTuple):
     function: Callable[..., Any]
-    attributes: frozenset[str]
+    signature: inspect.Signature
     fed: Sequence[str]
     fixed: Mapping[str, Any]
 
     def apply(self, b: TfBuilder, operands: Sequence[Value], attrs: Mapping[str, Any]) -> list[Value]:
         count = len(operands) - len(self.fed)
         fed = {name: (b.as_ints if name in _STEPS else b.as_dims)(x) for name, x in zip(self.fed, operands[count:])}
-        options = {name: value for name, value in attrs.items() if name in self.attributes} | fed | dict(self.fixed)
+        wanted = (p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
+        options = {name: attrs[name] for name in wanted if name in attrs} | fed | dict(self.fixed)
+        try:  # MLIR verifies nothing of a custom call
+            self.signature.bind(b, *operands[:count], **options)
+        except TypeError as error:
+            raise InvalidArgumentError(f"the StableHLO module has a malformed op: {error}") from None
         results = self.function(b, *operands[:count], **options)
         return [results] if isinstance(results, Value) else list(results or ())
 
@@ -48,9 +53,7 @@ def stablehlo(*names: str, fed: str = "", **fixed: Any) -> Callable[[F], F]:
     """
 
     def register(function: F) -> F:
-        parameters = inspect.signature(function).parameters.values()
-        attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        RULES.update(dict.fromkeys(names, Rule(function, attributes, fed.split(), fixed)))
+        RULES.update(dict.fromkeys(names, Rule(function, inspect.signature(function), fed.split(), fixed)))
         return function
 
     return register
