@@ -140,7 +140,11 @@ class ReferenceExecutable:
         frame = _Frame(self._weight_bytes)
         frame.count_as_given(arguments)
         frame.define(declared, arguments, self._argument_symbols)
-        return [item.copy() if isinstance(item, np.ndarray) else item for item in self._run_region(self._body, frame)]
+        try:
+            results = self._run_region(self._body, frame)
+        finally:
+            frame.values.clear()  # an error's traceback would keep them, and with them any lock
+        return [item.copy() if isinstance(item, np.ndarray) else item for item in results]
 
     def _run_region(self, region: Region, frame: _Frame) -> list[Any]:
         values = frame.values

@@ -85,7 +85,8 @@ def test_maps_are_values_and_have_gradients():
     runs([y, facts, tf.gradients(y, x), maps.tensor_map_stack_keys(one, tf.string)], missing, feeds={x: [2, 3]})
 
 
-def test_a_critical_section_keeps_threads_apart_and_outlives_a_failure():
+@pytest.mark.parametrize("target", BOTH)
+def test_a_critical_section_keeps_threads_apart_and_outlives_a_failure(target):
     count, works, section = tf.Variable(0), v1.placeholder("bool", []), tf.CriticalSection()
 
     def increment():
@@ -93,15 +94,16 @@ def test_a_critical_section_keeps_threads_apart_and_outlives_a_failure():
             return count.assign(count + 1)
 
     step = section.execute(increment)
-    with gk.Session() as session:
+    with gk.Session(target=target) as session:
         session.run(count.initializer)
-        assert outcome(session, step, {works: False}) == "InvalidArgumentError"
+        with pytest.raises(gk.errors.InvalidArgumentError) as kept:
+            session.run(step, {works: False})
         threads = [
             threading.Thread(target=lambda: [session.run(step, {works: True}) for _ in range(200)]) for _ in "abc"
         ]
         for act in (threading.Thread.start, threading.Thread.join):
             list(map(act, threads))
-        assert session.run(count.read_value()) == 600
+        assert session.run(count.read_value()) == 600 and "assertion failed" in kept.value.message
 
 
 def test_ops_that_call_functions():

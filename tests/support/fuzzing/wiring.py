@@ -124,14 +124,14 @@ class _Wiring:
         if spec.name == "output_shapes":
             return ELEMENTS[spec.name] * len(_first_match(_COMPONENTS, self.op_type, (I64,)))
         if spec.name in ("ksize", "strides"):
-            return (1,) * spec.minimum
+            return (1,) * (spec.minimum or 4)
         if spec.name in self.signature.defaults and "Queue" not in self.op_type:
             return self.signature.defaults[spec.name]
         if spec.allowed:
             is_index = re.search("ind|shape|seed|pad|arg|num|split|^S$", spec.name, re.IGNORECASE)
             chosen = next((item for item in (I64 if is_index else F32, I32) if item in spec.allowed), spec.allowed[0])
             return (chosen,) if spec.type.startswith("list") else chosen
-        is_captured = re.search("args$|arguments|captured", spec.name)
+        is_captured = spec.type.startswith("list") and re.search("args$|arguments|captured", spec.name)
         return () if is_captured else self.signature.defaults.get(spec.name) or _ATTRIBUTES[spec.type]
 
     def add(self):
