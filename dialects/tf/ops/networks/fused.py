@@ -105,9 +105,12 @@ def fused_batch_mat_mul(b: TfBuilder, x: Value, y: Value, arguments: list[Value]
 @lowers("_FusedBatchNormEx")
 def batch_norm_and_activation(
     b: TfBuilder, x: Value, scale: Value, offset: Value, mean: Value, variance: Value, sides: list[Value],
-    *, activation_mode: str,
+    *, activation_mode: str, epsilon: float, exponential_avg_factor: float, data_format: str, is_training: bool,
 ) -> list[Value]:  # fmt: skip
-    y, *statistics = lowerings()["FusedBatchNormV3"].apply(b, b.op, [x, scale, offset, mean, variance])
+    y, *statistics = fused_batch_norm(
+        b, x, scale, offset, mean, variance, epsilon=epsilon, exponential_avg_factor=exponential_avg_factor,
+        data_format=data_format, is_training=is_training, has_workspace=True,
+    )  # fmt: skip
     for side in sides:
         y = b.add(y, b.require_shape(side, y.shape))
     return [_unary(b, y, activation_mode), *statistics]
