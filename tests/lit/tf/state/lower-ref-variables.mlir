@@ -20,8 +20,8 @@ func.func @a_reference_is_read_where_it_is_used(%x: tensor<2xf32>) -> (tensor<*x
 
 func.func @no_twin() -> tensor<*xf32> {
   %v = "tf.VariableV2"() <{shape = #tf_type.shape<2>}> : () -> tensor<*xf32> loc("v")
-  // expected-error@+1 {{DestroyTemporaryVariable on a reference variable is not supported}}
-  %0 = "tf.DestroyTemporaryVariable"(%v) <{var_name = "v"}> : (tensor<*xf32>) -> tensor<*xf32>
+  // expected-error@+1 {{DebugGradientRefIdentity on a reference variable is not supported}}
+  %0 = "tf.DebugGradientRefIdentity"(%v) : (tensor<*xf32>) -> tensor<*xf32>
   return %0 : tensor<*xf32>
 }
 
