@@ -38,7 +38,7 @@ def test_a_take_gets_what_its_own_run_applies_later(engine):
     take = g.op("AccumulatorTakeGradient", handle, g.const(1, np.int32), dtype=dtype)
     apply = g.op("AccumulatorApplyGradient", handle, g.const(0, np.int64), g.const(2))
     with session_on(engine, g) as session:
-        assert session.run([take, apply], timeout=10)[0] == 2
+        assert together(lambda: session.run([take, apply])[0]) == [2]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
