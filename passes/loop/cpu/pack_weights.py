@@ -61,8 +61,8 @@ def pack_weights(module: Module, *, vector_bytes: int = 0, panel_vectors: int = 
     Constant weights are packed at once; others are packed at each call. Contractions of complex numbers or of
     plain integers, and long products with one or two columns, become reductions. A 3x3 convolution uses Winograd's
     method if that pays and the numerics policy allows. Weights for a few rows are stored in 16 bits if that changes
-    none of them. An option of 0 is the target's own figure. A module with no target
-    gets the one that the options describe, by default `avx2`.
+    none of them. An option of 0 is the target's own figure. A module with no target gets the one that the options
+    describe, by default `avx2`.
     """
     if target_of(module) is None:
         record_target(module, described := _described_target(vector_bytes or 32, panel_vectors))
