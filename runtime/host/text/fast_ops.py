@@ -6,14 +6,13 @@ import itertools
 
 import numpy as np
 
-from graphkiln.ir.attributes import Array
+from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import FailedPreconditionError, OutOfRangeError
 from graphkiln.runtime.executable import Handler
 from graphkiln.runtime.host.arrays import check_text, checked_splits, mapped, objects, splits_of
 from graphkiln.runtime.host.dispatch import prepares
 from graphkiln.runtime.host.kernels import wordpieces
 from graphkiln.runtime.host.text.fast_models import reading
-from graphkiln.runtime.host.text.normalization import as_bytes, as_text
 from graphkiln.runtime.host.text.re2_binding import compiled
 from graphkiln.runtime.host.text.regexes import spans_between, tokens_at
 from graphkiln.runtime.host.text.tokenizers import SPACES, any_of, cut
@@ -82,15 +81,17 @@ def normalize(_: Resources, *, model: Array, with_offsets: bool) -> Handler:
     with reading(model) as fields:
         pool, values = fields.vector(3).tobytes(), {b"\0": fields.number(2), **fields.trie(1)}
         spans = {
-            ord(as_text(key)): divmod(value ^ _IS_REPLACED, 64) for key, value in values.items() if value & _IS_REPLACED
+            ord(bytes_to_text(key)): divmod(value ^ _IS_REPLACED, 64)
+            for key, value in values.items()
+            if value & _IS_REPLACED
         }
     table = {point: chr(point) for point in range(128)}  # a miss costs `translate` an exception
-    table |= {point: as_text(pool[start : start + size]) for point, (start, size) in spans.items()}
+    table |= {point: bytes_to_text(pool[start : start + size]) for point, (start, size) in spans.items()}
 
     def offsets_in(string: bytes) -> list[int]:
         offsets, start = list[int](), 0
-        for character in as_text(string):
-            old, new = as_bytes(character), as_bytes(character.translate(table))
+        for character in bytes_to_text(string):
+            old, new = text_to_bytes(character), text_to_bytes(character.translate(table))
             offsets += range(start, start + len(old)) if old == new else [start] * len(new)
             start += len(old)
         return [*offsets, start]
@@ -98,7 +99,7 @@ def normalize(_: Resources, *, model: Array, with_offsets: bool) -> Handler:
     def handler(strings: Array) -> list[Array]:
         rows = mapped(offsets_in, strings) if with_offsets else strings[:0]
         lengths = mapped(len, rows, np.int64) if with_offsets else np.zeros(len(strings), np.int64)
-        normal = mapped(lambda string: as_bytes(as_text(string).translate(table)), strings)
+        normal = mapped(lambda string: text_to_bytes(bytes_to_text(string).translate(table)), strings)
         return [normal, np.fromiter(itertools.chain.from_iterable(rows), np.int64), splits_of(lengths)]
 
     return handler

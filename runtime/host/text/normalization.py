@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.ir.attributes import Array
+from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped
 from graphkiln.runtime.host.dispatch import handles
@@ -22,13 +22,16 @@ _IGNORABLE = re.compile(
 )
 """Default_Ignorable_Code_Point, the one property here that `unicodedata` lacks."""
 _BEYOND_ASCII = re.compile("[^\0-\x7f]")
-as_text = functools.partial(bytes.decode, errors="surrogateescape")
-as_bytes = functools.partial(str.encode, errors="surrogateescape")
 
 
 @handles("normalization.normalize")
 def normalize(strings: Array, *, form: Any) -> list[Array]:
-    return [mapped(lambda raw: raw if raw.isascii() else as_bytes(unicodedata.normalize(form, as_text(raw))), strings)]
+    return [
+        mapped(
+            lambda raw: raw if raw.isascii() else text_to_bytes(unicodedata.normalize(form, bytes_to_text(raw))),
+            strings,
+        )
+    ]
 
 
 @functools.lru_cache(1 << 16)
@@ -43,7 +46,9 @@ def _folded(character: str) -> str:
 @handles("normalization.fold_case")
 def fold_case(strings: Array) -> list[Array]:
     def fold(raw: bytes) -> bytes:
-        return as_bytes(unicodedata.normalize("NFC", _BEYOND_ASCII.sub(lambda found: _folded(found[0]), as_text(raw))))
+        return text_to_bytes(
+            unicodedata.normalize("NFC", _BEYOND_ASCII.sub(lambda found: _folded(found[0]), bytes_to_text(raw)))
+        )
 
     return [mapped(lambda raw: raw.lower() if raw.isascii() else fold(raw.lower()), strings)]
 
@@ -64,7 +69,11 @@ class _Source(NamedTuple):
 
     def _stretches(self, normal: Callable[[str], str]) -> Iterator[str]:
         """Those that ICU normalises each by itself. Neighbours are in one if each could combine on that side."""
-        (leads, follows), text, start = _composing() if self.form.endswith("C") else ("", ""), as_text(self.string), 0
+        (leads, follows), text, start = (
+            _composing() if self.form.endswith("C") else ("", ""),
+            bytes_to_text(self.string),
+            0,
+        )
         for end, (before, after) in enumerate(itertools.pairwise(map(normal, text)), 1):
             last_class = unicodedata.combining(unicodedata.normalize("NFD", before)[-1])
             is_open = last_class > 1 or before[-1] in leads or before[-1] in follows
@@ -76,8 +85,8 @@ class _Source(NamedTuple):
     def offsets(self) -> list[int]:
         """For each byte of the result, and for its end. Inside a stretch that changed, that is where it ended."""
         normal, offsets, start = functools.partial(unicodedata.normalize, self.form), list[int](), 0
-        for stretch in [as_text(self.string)] if self.string.isascii() else self._stretches(normal):
-            old, new = as_bytes(stretch), as_bytes(normal(stretch))
+        for stretch in [bytes_to_text(self.string)] if self.string.isascii() else self._stretches(normal):
+            old, new = text_to_bytes(stretch), text_to_bytes(normal(stretch))
             offsets += range(start, start + len(old)) if old == new else [start] + [start + len(old)] * (len(new) - 1)
             start += len(old)
         return [*offsets, start]

@@ -7,7 +7,15 @@ import functools
 import numpy as np
 
 from graphkiln.ir.attributes import Array
-from graphkiln.runtime.host.arrays import check_text, checked_splits, mapped, objects, only_item, positions_in_rows
+from graphkiln.runtime.host.arrays import (
+    check_text,
+    checked_splits,
+    mapped,
+    objects,
+    only_item,
+    positions_in_rows,
+    splits_of,
+)
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels import text, wordpieces
 from graphkiln.runtime.host.lookup.tables import table_in
@@ -48,8 +56,7 @@ def split_at_spaces(strings: Array, spaces: Array) -> list[Array]:
     strings = strings.ravel()
     starts, ends, splits = spans_between(strings, _runs_of(only_item(spaces, "input_config")), compiled(b""))
     # TF-Text drops only the last byte of the space that ends a token, and models were trained so.
-    sizes = mapped(len, strings, np.int64) + 1
-    firsts = (sizes.cumsum() - sizes).repeat(splits[1:] - splits[:-1])
+    firsts = splits_of(mapped(len, strings, np.int64) + 1)[:-1].repeat(splits[1:] - splits[:-1])
     ends += np.digitize(np.frombuffer(b"\0".join([*strings, b""]), np.uint8)[firsts + ends], (0xC0, 0xE0, 0xF0))
     return [tokens_at(strings, starts, ends, splits), splits, starts.astype(np.int32), ends.astype(np.int32)]
 

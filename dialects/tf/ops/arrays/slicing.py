@@ -9,6 +9,7 @@ from graphkiln.dialects.prim.idioms import flattened, flipped, replaced, take
 from graphkiln.dialects.prim.primitive import require
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import like_first, of_first_rank, of_rank, shaped_by, shapes_of, sized_by
+from graphkiln.dialects.tf.ops.arrays.gathers import merged_rows
 from graphkiln.dialects.tf.ops.common import as_axis, as_shape, normal_axis
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import PartialShape
@@ -129,11 +130,10 @@ def overwritten(b: TfBuilder, x: Value, part: Value, start: Sequence[Dim], step:
     depth = max((axis + 1 for axis in range(x.rank) if part.shape[axis] != x.shape[axis] or step[axis] != 1), default=0)
     if not depth:
         return part
-    outer, inner, rows = part.shape[:depth], x.shape[depth:], b.dims(0)
+    outer, rows = part.shape[:depth], b.dims(0)
     for axis in range(depth):
         rows = b.add(b.mul(rows, x.shape[axis]), b.add(b.mul(b.iota(outer, axis), step[axis]), start[axis]))
-    table, updates = (b.reshape(y, (dims.product(y.shape[:depth]), *inner)) for y in (x, part))
-    return b.reshape(b.scatter(table, flattened(b, rows), updates), x.shape)
+    return b.reshape(b.scatter(merged_rows(b, x, depth), flattened(b, rows), merged_rows(b, part, depth)), x.shape)
 
 
 @lowers("TensorStridedSliceUpdate", in_place=False)

@@ -14,6 +14,7 @@ from graphkiln.dialects.tf.lowering.cells import Cell
 from graphkiln.dialects.tf.lowering.registry import TfBuilder, lowers
 from graphkiln.dialects.tf.lowering.shapes import is_ranked, of_extents, of_ranks, shapes_of
 from graphkiln.dialects.tf.ops.arrays.gathers import element_name, flat_rows, merged_rows
+from graphkiln.dialects.tf.ops.arrays.scatters import scatter_rows
 from graphkiln.dialects.tf.ops.arrays.slicing import strided_slice_update
 from graphkiln.dialects.tf.ops.common import unknown_extents
 from graphkiln.dialects.tf.variables import IS_LOCAL, MAY_RESHAPE, key_of
@@ -151,13 +152,10 @@ def count_up_to(b: TfBuilder, handle: Value, *, limit: int, T: DType) -> list[Va
     return update_variables(b, [handle], T, 0, compute, [TensorType((), T)])
 
 
-def _scatter_rows(b: TfBuilder, table: Value, rows: Value, updates: Value, combine: str) -> Value:
-    if combine == "sub":
-        updates, combine = b.neg(updates), "add"
+def _divided_rows(b: TfBuilder, table: Value, rows: Value, updates: Value) -> Value:
+    """One row at a time, since no scatter divides."""
     flat = flattened(b, rows)
     updates = b.reshape(updates, (*flat.shape, *table.shape[1:]))
-    if combine != "div":
-        return b.scatter(table, flat, updates, combine)
     if updates.dtype.is_integer:
         b.check(b.ne(updates, 0), "updates must not contain 0")
 
@@ -191,7 +189,9 @@ def scatter(b: TfBuilder, handle: Value, indices: Value, updates: Value, *, comb
         rows = b.require_shape(updates, shape, rule, updates.shape) if updates.rank else b.broadcast(updates, shape)
         name = element_name(b, "indices", indices.shape)
         b.check(within(b, indices, table.shape[0]), *name, " = ", indices, " is not in [0, ", table.shape[0], ")")
-        return [_scatter_rows(b, table, indices, rows, combine)]
+        if combine == "div":
+            return [_divided_rows(b, table, indices, rows)]
+        return [scatter_rows(b, table, indices, rows, combine)]
 
     rank = updates.rank - indices.rank + 1
     update_variables(b, [handle], updates.dtype, _rank_to_update(b, handle, rank if updates.rank else None), compute)
@@ -218,7 +218,7 @@ def scatter_nd(
         checked = b.require_shape(updates, (*indices.shape[:-1], *value.shape[depth:]))
         if dims.product(value.shape) == 0:
             return [value]
-        return [b.reshape(_scatter_rows(b, merged_rows(b, value, depth), rows, checked, combine), value.shape)]
+        return [b.reshape(scatter_rows(b, merged_rows(b, value, depth), rows, checked, combine), value.shape)]
 
     update_variables(b, [handle], updates.dtype, updates.rank - indices.rank + 1 + depth, compute)
 
