@@ -92,10 +92,11 @@ class SimulatedBackend(GpuBackend):
 
 def target_on(device: Device, options: BackendOptions) -> GpuTarget:
     if options.arch is None:
-        return GpuTarget(f"sm_{device.capability}", device.shared_bytes, bool(options.tf32))
+        return GpuTarget(f"sm_{device.capability}", device.shared_bytes, bool(options.tf32), device.multiprocessors)
     asked = GpuTarget.named(options.arch, tf32=bool(options.tf32))
     if asked.capability > device.capability:
         raise InvalidArgumentError(
             f"arch is {asked.arch}, but the {device.name} runs only up to sm_{device.capability}"
         )
-    return replace(asked, shared_bytes=min(asked.shared_bytes, device.shared_bytes))
+    shared_bytes = min(asked.shared_bytes, device.shared_bytes)
+    return replace(asked, shared_bytes=shared_bytes, multiprocessors=device.multiprocessors)

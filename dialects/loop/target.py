@@ -19,6 +19,9 @@ CPU_ARCHS = {"avx512": (64, 32), "avx2": (32, 16), "baseline": (16, 16), "neon":
 _INT8_DOT_NAMES = {"avx512": "vnni", "avx2": "vnni", "neon": "dotprod"}
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}
 _USUAL_SHARED_KIB = 99
+_MULTIPROCESSORS = {75: 40, 80: 108, 86: 72, 87: 16, 89: 58, 90: 132, 100: 148}
+"""Of the T4, A100, A10, Orin, L4, H100 and B200."""
+_USUAL_MULTIPROCESSORS = 84
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class GpuTarget:
     """The most shared memory that one block can ask for."""
     tf32: bool = False
     """Whether f32 products may run on tensor cores, which keep 10 bits of each operand's fraction."""
+    multiprocessors: int = _USUAL_MULTIPROCESSORS
+    """Tiles and splits are chosen to fill so many. The code runs on any number."""
 
     @staticmethod
     def named(arch: str, *, tf32: bool = False) -> GpuTarget:
@@ -93,7 +98,9 @@ class GpuTarget:
         capability = int(match[1] + match[2])
         if capability < OLDEST_CAPABILITY:
             raise InvalidArgumentError(f"sm_{capability} is too old; the oldest supported is sm_{OLDEST_CAPABILITY}")
-        return GpuTarget(f"sm_{capability}", _SHARED_KIB.get(capability, _USUAL_SHARED_KIB) << 10, tf32)
+        shared_bytes = _SHARED_KIB.get(capability, _USUAL_SHARED_KIB) << 10
+        multiprocessors = _MULTIPROCESSORS.get(capability, _USUAL_MULTIPROCESSORS)
+        return GpuTarget(f"sm_{capability}", shared_bytes, tf32, multiprocessors)
 
     def __str__(self) -> str:
         return f"{self.arch} with {self.shared_bytes >> 10} KiB of shared memory"
@@ -132,7 +139,8 @@ def target_of(module: Module) -> Target | None:
     usual = GpuTarget.named(arch) if names_gpu(arch) else CpuTarget.named(arch)
     fields = asdict(usual)
     for name, value in given.items():
-        if type(value) is not type(fields.get(name)) or (type(value) is int and value < 1024):
+        least = 1024 if name.endswith("_bytes") else 1
+        if type(value) is not type(fields.get(name)) or (type(value) is int and value < least):
             raise InvalidArgumentError(f"{TARGET} cannot have {name} = {value!r}; for {arch} it is like {fields}")
     return replace(usual, **{name: value for name, value in given.items() if name != "arch"})
 
