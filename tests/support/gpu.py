@@ -17,6 +17,7 @@ from graphkiln.ir.errors import OpError
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.nvidia import open_device
 from support.programs import assert_same, no_host, planned_for
+from support.sass import Code, kernels_in
 
 
 def real_device():
@@ -50,30 +51,38 @@ def kernels_of(executable):
     return [re.sub(r"^k\d+(_\d+)?_", "", step.kernel) for step in steps_of(executable, plan.Launch)]
 
 
-def find_ptxas():
+def find_tool(name):
     wheels = importlib.util.find_spec("nvidia")
     folders = wheels.submodule_search_locations if wheels else ()
-    found = (path for folder in folders for path in Path(folder).glob("*/bin/ptxas"))
-    return shutil.which("ptxas") or next(found, None) or pytest.skip("NVIDIA ships no ptxas for this platform")
+    found = (path for folder in folders for path in Path(folder).glob(f"*/bin/{name}"))
+    return shutil.which(name) or next(found, None) or pytest.skip(f"NVIDIA ships no {name} for this platform")
+
+
+def find_ptxas():
+    return find_tool("ptxas")
 
 
 class Usage(NamedTuple):
     registers: int
     local_bytes: int
     """Of stack frame and spills."""
+    sass: Code | None = None
 
 
-def assemble(ptx, arch):
+def assemble(ptx, arch, *, disassemble=False):
     """What ptxas says of each kernel, by name."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.ptx").write_text(ptx)
         command = [find_ptxas(), "-v", f"-arch={arch}", "model.ptx", "-o", "model.cubin"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stderr
+        command = [find_tool("nvdisasm"), "--print-code", "model.cubin"] if disassemble else None
+        code = kernels_in(subprocess.check_output(command, cwd=folder, text=True)) if command else {}
     usage = {}
     for report in done.stderr.split("Compiling entry function '")[1:]:
         name = report.partition("'")[0]
         sizes = re.search(rf"for {name}\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores", report)
-        usage[name] = Usage(int(re.search(r"Used (\d+) registers", report)[1]), int(sizes[1]) + int(sizes[2]))
+        registers = int(re.search(r"Used (\d+) registers", report)[1])
+        usage[name] = Usage(registers, int(sizes[1]) + int(sizes[2]), code.get(name))
     assert usage.keys() == set(re.findall(r"^\.visible \.entry (\w+)", ptx, re.MULTILINE))
     return usage

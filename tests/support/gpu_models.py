@@ -73,6 +73,18 @@ def _on_rows(layer):
 gelu = _on_rows(lambda net, x, _: net.gelu(x))
 softmax = _on_rows(lambda net, x, _: net.op("Softmax", x))
 layer_norm = _on_rows(_Net.layer_norm)
+swish = _on_rows(lambda net, x, _: net.op("Mul", x, net.op("Sigmoid", x)))
+transpose = _on_rows(lambda net, x, _: net.op("Transpose", x, net.ints(1, 0)))
+row_sums = _on_rows(lambda net, x, _: net.op("Sum", x, net.ints(1)))
+running_sums = _on_rows(lambda net, x, _: net.op("Cumsum", x, net.const(1, np.int32)))
+ranking = _on_rows(lambda net, x, width: net.op("TopKV2", x, net.const(width, np.int32))[0])
+
+
+def attention(dtype, heads, length, width):
+    net = _Net(dtype)
+    x, feeds = net.feed("x", heads, length, width)
+    scores = net.op("Mul", net.op("BatchMatMulV2", x, x, adj_y=True), net.const(width**-0.5, dtype))
+    return net.finish(net.op("BatchMatMulV2", net.op("Softmax", scores), x), feeds)
 
 
 def mlp(dtype=np.float32):
