@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkiln.backends.ptx.kernels.library import KernelLibrary
+from graphkiln.backends.ptx.kernels.services import MOST_WORDS
 from graphkiln.dialects.loop.kernels import ALIAS, ARENA, BUFFERS, COPY, ITERATION, KERNEL, SLOTS
 from graphkiln.dialects.prim import folding
 from graphkiln.dialects.prim.checks import CHECK, CHECK_DIMS
@@ -140,7 +141,9 @@ class _Planner:
         if all(map(_only_reads_on_the_host, op.result.users)):
             return
         place = self._reserve(self._places[op.result], op.result)
-        self._steps.append(self._kernels.store_dims(place, op.attrs["values"], op.result.dtype, op.location))
+        for start in range(0, len(op.attrs["values"]), MOST_WORDS):
+            extents = (start, *op.attrs["values"][start : start + MOST_WORDS])
+            self._steps.append(self._kernels.store_dims(place, extents, op.result.dtype, op.location))
 
     def _check_dims(self, op: Operation) -> None:
         self._steps.append(
@@ -159,10 +162,14 @@ class _Planner:
         words = (Word(position, detail.dtype.kind) for position, detail in enumerate(details))
         message = tuple(next(words) if part is None else map_exprs(part, send) for part in op.attrs["message"])
         self._checks.append(Check(op.attrs["error"], message, op.location))
-        self._status_words = max(self._status_words, 1 + len(details) + len(sent))
-        buffers = [STATUS, *(self._places[operand] for operand in op.operands)]
-        extents = (_size(holds), len(self._checks), *sent)
-        self._steps.append(self._kernels.check(buffers, [detail.dtype for detail in details], extents, op.location))
+        count = len(details) + len(sent)
+        self._status_words = max(self._status_words, 1 + count)
+        for start in range(0, max(count, 1), MOST_WORDS):
+            end = start + MOST_WORDS
+            tensors, more = details[start:end], sent[max(start - len(details), 0) : max(end - len(details), 0)]
+            buffers = [STATUS, *(self._places[operand] for operand in (holds, *tensors))]
+            extents = (_size(holds), len(self._checks) if end >= count else 0, 1 + start, *more)
+            self._steps.append(self._kernels.check(buffers, [x.dtype for x in tensors], extents, op.location))
 
     def _host(self, op: Operation) -> None:
         handler = op.attrs["handler"] if op.kind is HOST_CALL else op.name

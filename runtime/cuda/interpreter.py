@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from graphkiln.dialects.loop.target import LARGEST_GRID
 from graphkiln.dialects.prim.checks import join_message
 from graphkiln.ir.attributes import exprs_in, map_exprs
 from graphkiln.ir.errors import ERRORS_BY_NAME, OpError, ResourceExhaustedError
@@ -22,7 +23,6 @@ from graphkiln.runtime.executable import HostBinder
 
 Action: TypeAlias = Callable[[Workspace], None]
 
-_MOST_BLOCKS = 2**31 - 1
 _FEWEST_LAUNCHES_IN_A_GRAPH = 2
 
 
@@ -138,7 +138,7 @@ class _Stretch:
 
     def _launch(self, step: plan.Launch, space: Workspace) -> None:
         blocks = space.resolve(step.blocks)
-        if blocks > _MOST_BLOCKS:
+        if blocks > LARGEST_GRID[0]:
             raise ResourceExhaustedError(f"{blocks} blocks of threads are more than a GPU can launch", step.location)
         if blocks > 0:
             arguments = [*map(space.address, step.buffers), *map(space.resolve, step.extents)]

@@ -7,6 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphkiln.dialects.loop.target import (
+    LARGEST_BLOCK,
+    LARGEST_GRID,
+    MOST_BLOCK_THREADS,
+    MOST_PARAMETER_BYTES,
+    UNASKED_SHARED_BYTES,
+)
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.ptx_sim.control_flow import Code, decode_routine
 from graphkiln.runtime.ptx_sim.counters import LaunchCounts
@@ -19,9 +26,6 @@ from graphkiln.runtime.ptx_sim.wave import Launch, Layout, Wave
 
 Extents = tuple[int, int, int]
 
-_MOST_BLOCK_THREADS = 1024
-_LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
-_MOST_STATIC_SHARED_BYTES = 48 << 10
 # Enough threads to hide Python's cost for each instruction, and few enough that their registers stay in the cache.
 _WAVE_THREADS = 16384
 _WAVE_BYTES = 4 << 20
@@ -34,7 +38,9 @@ class Module:
         self.memory = memory
         self._source = source
         self._codes: dict[str, Code | None] = {}
-        for name in source.routines:
+        for name, routine in source.routines.items():
+            if routine.is_entry and (size := sum(p.size for p in routine.parameters)) > MOST_PARAMETER_BYTES:
+                raise InternalError(f"{name} has {size:,} bytes of parameters; the limit is {MOST_PARAMETER_BYTES:,}")
             self.code(name)
         tables = [variable for variable in source.variables if variable.space in ("global", "const")]
         contents = [_initial_bytes(variable) for variable in tables]
@@ -80,24 +86,28 @@ class Kernel:
         self._local = Layout((v for v in variables if v.space == "local"), 16)
         self._granule = min(c.needs.narrowest_shared_access for c in reached)
         self._syncs_warps = any(c.needs.syncs_warps for c in reached)
-        static = self._shared.static_bytes
-        if static > _MOST_STATIC_SHARED_BYTES or static + dynamic_bytes > most_shared_bytes:
+        self.static_bytes = static = self._shared.static_bytes
+        if static > UNASKED_SHARED_BYTES or static + dynamic_bytes > most_shared_bytes:
             raise InternalError(
                 f"{name} wants {static:,} bytes of static shared memory and {dynamic_bytes:,} of dynamic; a block can "
-                f"have {_MOST_STATIC_SHARED_BYTES:,} of static, and {most_shared_bytes:,} in all"
+                f"have {UNASKED_SHARED_BYTES:,} of static, and {most_shared_bytes:,} in all"
             )
 
     def check(self, grid: Extents, block: Extents, arguments: Sequence[int]) -> None:
         """Refuse the launches that a driver would."""
         routine, threads = self._code.routine, math.prod(block)
-        most = min(math.prod(routine.tuning.get("maxntid", (_MOST_BLOCK_THREADS,))), _MOST_BLOCK_THREADS)
+        most = min(math.prod(routine.tuning.get("maxntid", (MOST_BLOCK_THREADS,))), MOST_BLOCK_THREADS)
         required = (*routine.tuning["reqntid"], 1, 1)[:3] if "reqntid" in routine.tuning else block
-        fits = all(0 < n <= limit for n, limit in zip((*grid, *block), _LARGEST_GRID + _LARGEST_BLOCK, strict=True))
+        fits = all(0 < n <= limit for n, limit in zip((*grid, *block), LARGEST_GRID + LARGEST_BLOCK, strict=True))
         if not fits or threads > most or required != block:
             raise InternalError(f"{self.name} cannot be launched with the grid {grid} and the block {block}")
         if [parameter.size for parameter in routine.parameters] != [8] * len(arguments):
             sizes = [parameter.size for parameter in routine.parameters]
             raise InternalError(f"{self.name} has parameters of {sizes} bytes, but got {len(arguments)} of 8 bytes")
+        for parameter, argument in zip(routine.parameters, arguments):
+            # Only `.ptr .align` asks for more than a word's own alignment. The assembler may widen accesses by it.
+            if parameter.alignment > parameter.size and argument % parameter.alignment:
+                raise InternalError(f"{self.name} takes a pointer aligned to {parameter.alignment}, got {argument:#x}")
         if not self._module.is_loaded:
             raise InternalError(f"the module of {self.name} has been unloaded")
 

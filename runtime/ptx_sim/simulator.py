@@ -5,21 +5,32 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InternalError, InvalidArgumentError
+from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.cuda.driver import Device, Extents
 from graphkiln.runtime.ptx_sim.counters import LaunchCounts
 from graphkiln.runtime.ptx_sim.memory import WRITTEN, GlobalMemory
 from graphkiln.runtime.ptx_sim.modules import Kernel, Module
 from graphkiln.runtime.ptx_sim.syntax import parse
 
-Graph = list[Callable[[], None]]
+_DEFAULT_STREAMS = 3
+"""They are 0, 1 and 2."""
 
-# Multiprocessors, and the KiB of shared memory that a block can have, for a T4, A100, A10, L4 and H100.
-_CARDS = {75: (40, 64), 80: (108, 163), 86: (72, 99), 89: (58, 99), 90: (132, 227)}
+
+@dataclass
+class Graph:
+    work: list[Callable[[], None]] = field(default_factory=list)
+    is_valid: bool = True
+    """False once its capture has been broken, or it has been destroyed."""
+
+
+class BrokenCapture(InternalError):
+    """Something waited for work that was being captured."""
 
 
 class Simulator:
@@ -29,16 +40,16 @@ class Simulator:
     """
 
     def __init__(self, capability: int = 90, *, memory_bytes: int = 2 << 30, counting: bool = False) -> None:
-        if capability not in _CARDS:
-            raise InvalidArgumentError(f"the simulator models sm_{', sm_'.join(map(str, _CARDS))}, not sm_{capability}")
-        multiprocessors, shared_kib = _CARDS[capability]
-        self.device = Device(f"simulated sm_{capability}", capability, multiprocessors, shared_kib << 10, memory_bytes)
+        card = GpuTarget.named(f"sm_{capability}")
+        self.device = Device(
+            f"simulated {card.arch}", capability, card.multiprocessors, card.shared_bytes, memory_bytes
+        )
         self.counting = counting
         self.launches: list[LaunchCounts] = []
         self._memory = GlobalMemory(memory_bytes)
         self._lock = threading.RLock()
-        self._stream_numbers = itertools.count(3)  # 0, 1 and 2 name the default streams
-        self._captures: dict[int, Graph | None] = dict.fromkeys(range(3))
+        self._stream_numbers = itertools.count(_DEFAULT_STREAMS)
+        self._captures: dict[int, Graph | None] = dict.fromkeys(range(_DEFAULT_STREAMS))
 
     @property
     def allocated_bytes(self) -> int:
@@ -81,7 +92,7 @@ class Simulator:
 
     def _queue(self, stream: int, work: Callable[[], None]) -> None:
         if (graph := self._capture_of(stream)) is not None:
-            graph.append(work)
+            _unbroken(graph).work.append(work)
             return
         with self._lock:
             work()
@@ -130,34 +141,57 @@ class Simulator:
         self._queue(stream, work)
 
     def capture(self, stream: int, work: Callable[[], None]) -> Graph:
-        self.synchronize(stream)
-        graph: Graph = []
-        self._captures[stream] = graph
+        self.begin_capture(stream)
         try:
             work()
-        finally:
+        except BaseException:
             self._captures[stream] = None
-        return graph
+            raise
+        return self.end_capture(stream)
+
+    def begin_capture(self, stream: int) -> None:
+        if stream < _DEFAULT_STREAMS or self._capture_of(stream) is not None:
+            raise InternalError("a default stream cannot be captured, nor can one that is being captured")
+        self._captures[stream] = Graph()
+
+    def end_capture(self, stream: int) -> Graph:
+        graph, self._captures[stream] = self._capture_of(stream), None
+        if graph is None:
+            raise InternalError(f"stream {stream} is not being captured")
+        return _unbroken(graph)
 
     def replay(self, stream: int, graph: Graph) -> None:
         self.synchronize(stream)
-        for work in graph:
+        if not graph.is_valid:
+            raise InternalError("a graph is replayed after it was destroyed")
+        for work in graph.work:
             self._queue(stream, work)
 
     def destroy_graph(self, graph: Graph) -> None:
-        graph[:] = [_replay_destroyed]
+        graph.is_valid = False
 
     def wait_for(self, stream: int, other: int) -> None:
         """`other` may belong to another library, so it is not looked up."""
         self.synchronize(stream)
 
     def synchronize(self, stream: int) -> None:
-        if self._capture_of(stream) is not None:
-            raise InternalError("a stream that is being captured takes only launches, device copies and fills")
+        _break([self._capture_of(stream)])
+
+    def wait_for_device(self) -> None:
+        _break(list(self._captures.values()))
 
 
-def _replay_destroyed() -> None:
-    raise InternalError("a graph is replayed after it was destroyed")
+def _break(captures: Sequence[Graph | None]) -> None:
+    for graph in filter(None, captures):
+        graph.is_valid = False
+    if any(captures):
+        raise BrokenCapture("a stream that is being captured takes only launches, device copies and fills")
+
+
+def _unbroken(graph: Graph) -> Graph:
+    if not graph.is_valid:
+        raise BrokenCapture("the capture was broken by a wait for its stream, or for the whole device")
+    return graph
 
 
 def _bytes_of(array: Array) -> Array:

@@ -4,16 +4,23 @@ The C signatures and the numbers are those of cuda.h, and the rules that it enfo
 documentation. Once it is installed, its process can never reach a real driver.
 """
 
+import collections
+import contextlib
 import ctypes
 import itertools
+import math
 import subprocess
 import threading
 from ctypes import c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 
 import numpy as np
+import pytest
 
 from graphkiln import errors
+from graphkiln.dialects.loop.target import MOST_BLOCK_REGISTERS, UNASKED_SHARED_BYTES
 from graphkiln.runtime.ptx_sim import Simulator
+from graphkiln.runtime.ptx_sim.simulator import BrokenCapture
+from support.gpu import assemble
 
 _SHIM = """
 void *(*resolve)(const char *);
@@ -21,8 +28,10 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
   return (*function = resolve(name)) ? 0 : 500;
 }
 """
-INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX, CAPTURE_UNSUPPORTED = 1, 2, 100, 201, 218, 900
-_CONTEXT, _DEFAULT_SHARED_LIMIT = 0xC0, 48 << 10
+INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX = 1, 2, 100, 201, 218
+OUT_OF_RESOURCES, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 701, 900, 901
+GLOBAL_MODE, RELAXED_MODE = 0, 2
+_CONTEXT = 0xC0
 _INT, _WORD, _HANDLE = ctypes.POINTER(c_int), ctypes.POINTER(c_uint64), c_uint64
 _ERROR_TEXT = ctypes.create_string_buffer(b"words from the driver")
 
@@ -31,9 +40,11 @@ class Refusal(Exception):
     """Its argument is a CUresult."""
 
 
-def entry(*argument_types, needs_context=True):
+def entry(*argument_types, needs_context=True, is_unsafe=False):
+    """An unsafe call breaks any capture in the global mode, unless the calling thread is in the relaxed one."""
+
     def mark(method):
-        method.signature = ctypes.CFUNCTYPE(c_int, *argument_types), needs_context
+        method.signature = ctypes.CFUNCTYPE(c_int, *argument_types), needs_context, is_unsafe
         return method
 
     return mark
@@ -43,17 +54,25 @@ def _host(address, size):
     return np.ctypeslib.as_array((c_ubyte * size).from_address(address))
 
 
+def _registers(ptx, capability):
+    """Of each kernel, if ptxas is here to say."""
+    try:
+        return {name: usage.registers for name, usage in assemble(ptx, f"sm_{capability}").items()}
+    except pytest.skip.Exception:
+        return {}
+
+
 class _Thread(threading.local):
     def __init__(self):
-        self.contexts = []
+        self.contexts, self.mode = [], GLOBAL_MODE
 
 
 class FakeCuda:
-    def __init__(self, folder):
-        self.simulator = Simulator(80, memory_bytes=64 << 20)
-        self.init_status, self.device_count, self.capability = 0, 1, 80
-        self.thread, self.crashes = _Thread(), []
-        self.objects, self._numbers, self._captures, self._callbacks = {}, itertools.count(0x1000), {}, []
+    def __init__(self, folder, capability=80, memory_bytes=64 << 20):
+        self.simulator = Simulator(capability, memory_bytes=memory_bytes)
+        self.init_status, self.device_count, self.capability = 0, 1, capability
+        self.thread, self.crashes, self.calls = _Thread(), [], collections.Counter()
+        self.objects, self._numbers, self._capture_modes, self._callbacks = {}, itertools.count(1 << 32), {}, []
         path = folder / "libcuda.so.1"
         command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-o", path]
         subprocess.run(command, input=_SHIM.encode(), check=True)
@@ -64,13 +83,18 @@ class FakeCuda:
         method = getattr(self, name.decode(), None)
         if method is None:
             return None
-        prototype, needs_context = method.signature
+        prototype, needs_context, is_unsafe = method.signature
 
         def serve(*arguments):
+            self.calls[name.decode()] += 1
             try:
                 if needs_context and self.thread.contexts[-1:] != [_CONTEXT]:
                     return INVALID_CONTEXT
+                if is_unsafe and self.thread.mode == GLOBAL_MODE:
+                    self._wait(*(stream for stream, mode in self._capture_modes.items() if mode == GLOBAL_MODE))
                 return method(*arguments) or 0
+            except BrokenCapture:
+                return CAPTURE_INVALIDATED
             except Refusal as refusal:
                 return refusal.args[0]
             except errors.ResourceExhaustedError:
@@ -86,8 +110,12 @@ class FakeCuda:
         out[0] = number = next(self._numbers)
         self.objects[number] = item
 
-    def _queue(self, stream, work):
-        self._captures[stream].append(work) if stream in self._captures else work()
+    def _wait(self, *streams):
+        for stream in streams:
+            with contextlib.suppress(BrokenCapture):
+                self.simulator.synchronize(stream)
+        if self._capture_modes.keys() & streams:
+            raise Refusal(CAPTURE_UNSUPPORTED)
 
     @entry(c_uint, needs_context=False)
     def cuInit(self, flags):
@@ -111,7 +139,8 @@ class FakeCuda:
 
     @entry(_INT, c_int, c_int, needs_context=False)
     def cuDeviceGetAttribute(self, out, attribute, device):
-        out[0] = {16: 108, 75: self.capability // 10, 76: self.capability % 10, 97: 163 << 10}[attribute]
+        card, (major, minor) = self.simulator.device, divmod(self.capability, 10)
+        out[0] = {16: card.multiprocessors, 75: major, 76: minor, 97: card.shared_bytes}[attribute]
 
     @entry(_WORD, c_int, needs_context=False)
     def cuDeviceTotalMem(self, out, device):
@@ -131,37 +160,46 @@ class FakeCuda:
 
     @entry()
     def cuCtxSynchronize(self):
-        return CAPTURE_UNSUPPORTED if self._captures else 0
+        self._wait(*self._capture_modes)
 
-    @entry(_WORD, c_char_p, c_uint, _INT, _WORD)
+    @entry(_INT, needs_context=False)
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        mode[0], self.thread.mode = self.thread.mode, mode[0]
+
+    @entry(_WORD, c_char_p, c_uint, _INT, _WORD, is_unsafe=True)
     def cuModuleLoadDataEx(self, out, image, count, options, values):
         given = dict(zip(options[:count], values[:count]))
         try:
-            self._new(out, (self.simulator.load_module(image.decode()), {}))
-        except errors.UnimplementedError as error:
+            registers = _registers(image.decode(), self.capability)
+            self._new(out, (self.simulator.load_module(image.decode()), {}, registers))
+        except (errors.UnimplementedError, errors.InternalError, AssertionError) as error:
             log = str(error).encode()[: given[6] % 2**32 - 1] + b"\0"
             ctypes.memmove(given[5], log, len(log))
             raise Refusal(INVALID_PTX) from None
 
-    @entry(_HANDLE)
+    @entry(_HANDLE, is_unsafe=True)
     def cuModuleUnload(self, handle):
-        module, functions = self.objects.pop(handle)
+        module, functions, _ = self.objects.pop(handle)
         self.simulator.unload_module(module)
         for function in functions.values():
             del self.objects[function]
 
     @entry(_WORD, _HANDLE, c_char_p)
     def cuModuleGetFunction(self, out, handle, name):
-        module, functions = self.objects[handle]
+        (module, functions, registers), name = self.objects[handle], name.decode()
         if name not in functions:
-            self._new(out, {"module": module, "name": name.decode(), "limit": _DEFAULT_SHARED_LIMIT})
+            static = self.simulator.kernel(module, name, 0).static_bytes
+            facts = {"static": static, "limit": UNASKED_SHARED_BYTES - static, "registers": registers.get(name, 0)}
+            self._new(out, {"module": module, "name": name, **facts})
         out[0] = functions.setdefault(name, out[0])
 
     @entry(_HANDLE, c_int, c_int)
     def cuFuncSetAttribute(self, function, attribute, value):
+        if value + self.objects[function]["static"] > self.simulator.device.shared_bytes:
+            raise Refusal(INVALID_VALUE)
         self.objects[function][{8: "limit"}[attribute]] = value
 
-    @entry(_WORD, c_size_t)
+    @entry(_WORD, c_size_t, is_unsafe=True)
     def cuMemAlloc(self, out, size):
         out[0] = self.simulator.allocate(size)
 
@@ -170,67 +208,75 @@ class FakeCuda:
         total[0] = self.simulator.device.memory_bytes
         free[0] = total[0] - self.simulator.allocated_bytes
 
-    @entry(_HANDLE)
+    @entry(_HANDLE, is_unsafe=True)
     def cuMemFree(self, address):
         self.simulator.free(address)
 
     @entry(_WORD, c_uint)
     def cuStreamCreate(self, out, flags):
-        self._new(out, {1: "non-blocking stream"}[flags])
+        out[0] = self.simulator.create_stream()
+        self.objects[out[0]] = {1: "non-blocking stream"}[flags]
 
     @entry(_HANDLE)
     def cuStreamDestroy(self, stream):
+        self.simulator.destroy_stream(stream)
         del self.objects[stream]
 
-    @entry(_HANDLE)
+    @entry(_HANDLE, is_unsafe=True)
     def cuStreamSynchronize(self, stream):
-        return CAPTURE_UNSUPPORTED if stream in self._captures else 0
+        self._wait(stream)
 
     @entry(_HANDLE, c_void_p, c_size_t, _HANDLE)
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        self._queue(stream, lambda: self.simulator.upload(0, target, _host(source, size)))
+        self.simulator.upload(stream, target, _host(source, size))
 
     @entry(c_void_p, _HANDLE, c_size_t, _HANDLE)
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
-        self._queue(stream, lambda: self.simulator.download(0, _host(target, size), source))
+        self.simulator.download(stream, _host(target, size), source)
 
     @entry(_HANDLE, _HANDLE, c_size_t, _HANDLE)
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
-        self._queue(stream, lambda: self.simulator.copy(0, target, source, size))
+        self.simulator.copy(stream, target, source, size)
 
     @entry(_HANDLE, c_ubyte, c_size_t, _HANDLE)
     def cuMemsetD8Async(self, target, byte, size, stream):
-        self._queue(stream, lambda: self.simulator.fill(0, target, byte, size))
+        self.simulator.fill(stream, target, byte, size)
 
     @entry(_HANDLE, *[c_uint] * 7, _HANDLE, ctypes.POINTER(_WORD), c_void_p)
     def cuLaunchKernel(self, handle, *rest):
         function, (shared_bytes, stream, parameters, extra) = self.objects[handle], rest[6:]
         if shared_bytes > function["limit"] or extra:
             raise Refusal(INVALID_VALUE)
+        # Registers go to warps in units of 256, and the warps are spread over four schedulers.
+        warps = 4 * math.ceil(math.prod(rest[3:6]) / 128)
+        if warps * 256 * math.ceil(function["registers"] / 8) > MOST_BLOCK_REGISTERS:
+            raise Refusal(OUT_OF_RESOURCES)
         kernel = self.simulator.kernel(function["module"], function["name"], shared_bytes)
         count = len(function["module"].code(function["name"]).routine.parameters)
-        arguments = [parameters[position][0] for position in range(count)]
-        self._queue(stream, lambda: self.simulator.launch(0, kernel, rest[:3], rest[3:6], arguments))
+        self.simulator.launch(stream, kernel, rest[:3], rest[3:6], [parameters[n][0] for n in range(count)])
 
     @entry(_HANDLE, c_int)
     def cuStreamBeginCapture(self, stream, mode):
-        if stream in self._captures or stream not in self.objects:
-            raise Refusal(CAPTURE_UNSUPPORTED)
-        self._captures[stream] = []
+        self.simulator.begin_capture(stream)
+        self._capture_modes[stream] = mode
 
     @entry(_HANDLE, _WORD)
     def cuStreamEndCapture(self, stream, out):
-        self._new(out, self._captures.pop(stream))
+        del self._capture_modes[stream]
+        self._new(out, self.simulator.end_capture(stream))
 
     @entry(_WORD, _HANDLE, c_uint64)
     def cuGraphInstantiateWithFlags(self, out, graph, flags):
-        self._new(out, tuple(self.objects[graph]))
+        self._new(out, ("executable", self.objects[graph]))
 
     @entry(_HANDLE, _HANDLE)
-    def cuGraphLaunch(self, graph, stream):
-        assert isinstance(self.objects[graph], tuple), "only an instantiated graph can be launched"
-        for work in self.objects[graph]:
-            work()
+    def cuGraphLaunch(self, executable, stream):
+        _, graph = self.objects[executable]
+        self.simulator.replay(stream, graph)
+
+    @entry(_HANDLE)
+    def cuGraphDestroy(self, handle):
+        del self.objects[handle]
 
     @entry(_WORD, c_uint)
     def cuEventCreate(self, out, flags):
@@ -244,4 +290,4 @@ class FakeCuda:
     def cuStreamWaitEvent(self, stream, event, flags):
         self.last_wait = stream, *self.objects[event]
 
-    cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy = cuStreamDestroy
+    cuGraphExecDestroy = cuEventDestroy = cuGraphDestroy

@@ -68,6 +68,18 @@ def test_the_first_failure_is_raised_with_its_details_and_the_next_call_is_clean
         assert not executable.run(good, fine)[0].any()
 
 
+def test_more_extents_than_a_kernel_takes_parameters(driver):
+    def body(b, x):
+        extents = [x.shape[0] + n for n in range(520)]
+        b.check(b.lt(x, 5), x, " of ", tuple(extents))
+        return b.dims(extents, I32)
+
+    x = np.arange(3, dtype=np.int32)
+    executable = assert_agrees(driver, build(body, type_of(x, [0])), [x])
+    with pytest.raises(errors.InvalidArgumentError, match=rf"^6 of \[{','.join(map(str, range(3, 523)))}\]"):
+        executable.run(x * 3)
+
+
 def test_a_callback_has_explicit_transfers_and_never_runs_after_a_failure(target):
     g, seen = Graph(), []
     picked = g.op("GatherV2", g.const([1, 2, 3]), g.placeholder("i", [2], np.int32), g.const(0, np.int32))

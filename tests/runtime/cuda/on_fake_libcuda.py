@@ -11,6 +11,7 @@ from graphkiln import errors
 from graphkiln.runtime.cuda import nvidia
 from graphkiln.runtime.cuda.driver import Device
 from support.fake_libcuda import NO_DEVICE, FakeCuda
+from support.gpu import find_ptxas
 from support.graph_builder import Graph
 from support.ptx import kernel_text, launch
 
@@ -32,6 +33,7 @@ def library(tmp_path_factory):
 def fake(library):
     nvidia._open.cache_clear()
     library.objects.clear()
+    library.calls.clear()
     yield library
     assert (library.crashes, library.thread.contexts) == ([], [])
 
@@ -95,6 +97,24 @@ def test_a_smaller_request_for_shared_memory_leaves_a_larger_one_standing(gpu):
     assert set(values) == {2}
 
 
+def test_shared_memory_needs_an_opt_in_that_the_card_can_meet(gpu):
+    module = gpu.load_module(ADD)
+    with pytest.raises(errors.InternalError, match=r"cuLaunchKernel .*INVALID_VALUE"):
+        gpu.launch(0, gpu.kernel(module, "k", 0)._replace(shared_bytes=49 << 10), ONE, WARP, [0, 0])
+    with pytest.raises(errors.InternalError, match=r"cuFuncSetAttribute .*INVALID_VALUE"):
+        gpu.kernel(module, "k", 164 << 10)
+
+
+def test_a_block_cannot_have_more_registers_than_a_multiprocessor(gpu):
+    find_ptxas()
+    loads = [f"ld.volatile.u32 %v{n}, [%rd0];" for n in range(80)]
+    stores = [f"st.volatile.u32 [%rd0], %v{n};" for n in range(80)]
+    module = gpu.load_module(kernel_text("".join([".reg .b32 %v<80>;", *loads, *stores]), target=80))
+    launch(gpu, module, "k", [np.zeros(1)], block=512)
+    with pytest.raises(errors.InternalError, match="LAUNCH_OUT_OF_RESOURCES"):
+        gpu.launch(0, gpu.kernel(module, "k", 0), ONE, (1024, 1, 1), [0])
+
+
 def test_graphs_copies_and_events_leave_nothing_behind(fake, gpu):
     stream, module, values = gpu.create_stream(), gpu.load_module(ADD), np.arange(32)
     kernel, (a, b, garbage) = gpu.kernel(module, "k", 0), (gpu.allocate(256) for _ in range(3))
@@ -130,7 +150,7 @@ def test_a_whole_model(fake):
         assert np.array_equal(model(ids), weights[ids])
     with pytest.raises(errors.InvalidArgumentError, match=r"indices\[1\] = 3 is not in"):
         model([0, 3])
-    assert any(isinstance(item, tuple) and callable(item[0]) for item in fake.objects.values())
+    assert fake.calls["cuGraphLaunch"]
     del model
     gc.collect()
     assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)

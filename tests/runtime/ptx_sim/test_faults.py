@@ -137,8 +137,31 @@ def test_a_graph_runs_only_when_it_is_replayed():
         gpu.download(stream, count, address)
         assert count == 5 * replays
         gpu.replay(stream, graph)
+
+
+@pytest.mark.parametrize("wait", ["synchronize", "download", "upload", "wait_for_device"])
+def test_a_wait_breaks_a_capture_for_good(wait):
+    gpu, host = Simulator(), np.zeros(4, np.uint8)
+    stream, address = gpu.create_stream(), gpu.allocate(4)
+    operands = {"synchronize": [stream], "download": [stream, host, address], "upload": [stream, address, host]}
+    gpu.begin_capture(stream)
     with pytest.raises(InternalError, match="being captured"):
-        gpu.capture(stream, lambda: gpu.download(stream, count, address))
+        getattr(gpu, wait)(*operands.get(wait, ()))
+    for later in (lambda: gpu.fill(stream, address, 0, 4), lambda: gpu.end_capture(stream)):
+        with pytest.raises(InternalError, match="capture was broken"):
+            later()
+    gpu.upload(stream, address, host)
+
+
+def test_the_limits_on_parameters():
+    gpu, one = Simulator(), (1, 1, 1)
+    gpu.load_module(kernel_text("").replace("arg0)", "arg0, .param .b8 more[4088])"))
+    with pytest.raises(InternalError, match="4,097 bytes of parameters"):
+        gpu.load_module(kernel_text("").replace("arg0)", "arg0, .param .b8 more[4089])"))
+    kernel = gpu.kernel(gpu.load_module(kernel_text("").replace(".u64 arg0", ".u64 .ptr .align 16 arg0")), "k", 0)
+    gpu.launch(0, kernel, one, one, [32])
+    with pytest.raises(InternalError, match="aligned to 16, got 0x28"):
+        gpu.launch(0, kernel, one, one, [40])
 
 
 def test_launches_that_a_driver_would_refuse():
