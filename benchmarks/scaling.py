@@ -22,7 +22,7 @@ import numpy as np
 from scaling_families import FAMILIES
 
 import graphkiln as gk
-from graphkiln.runtime.native.memory import return_freed_pages
+from graphkiln._formats.system import return_freed_pages
 
 SCALE, MOST_GROWTH = 10, 15
 ROUNDS = 20

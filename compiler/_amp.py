@@ -91,4 +91,4 @@ def warn_if_no_faster(options: Options) -> None:
         advice = "; bfloat16 would be" if has_bf16 else ""
         warnings.warn(f"float16 is no faster than float32 on a CPU{advice}", stacklevel=3)
     elif options.amp.dtype == "bfloat16" and not has_bf16:
-        warnings.warn("bfloat16 saves memory here but is no faster: this CPU lacks AVX512-BF16", stacklevel=3)
+        warnings.warn("bfloat16 saves memory here but is no faster: this CPU has no fast bf16 products", stacklevel=3)

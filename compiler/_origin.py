@@ -153,6 +153,6 @@ def _asset_names(module: Module) -> Iterator[str]:
         if (
             is_text
             and isinstance(name := np.asarray(value).item(), bytes)
-            and re.fullmatch(rb"/[^\0]*/assets/[^\0]+", name)
+            and re.fullmatch(rb"(?:[A-Za-z]:)?[/\\][^\0]*[/\\]assets[/\\][^\0]+", name)
         ):
             yield os.fsdecode(name)

@@ -1,4 +1,4 @@
-"""The bytes of files: protobuf schemas, framing, checksums, compression and text.
+"""The bytes of files: protobuf schemas, framing, checksums, compression and text; and the system's calls.
 
 Private: nothing in this package is part of the public interface.
 """

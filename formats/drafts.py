@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from graphkiln._formats import system
+
 _DRAFT = re.compile(r"\.graphkiln-[0-9a-f]{12}")
 _ABANDONED_AFTER_SECONDS = 3600
 """Where there are no locks, a draft that has not grown for this long is taken for a killed writer's."""
@@ -36,6 +38,8 @@ def replacing(path: str, *, private: bool = False) -> Iterator[BinaryIO]:
         if not private:
             with contextlib.suppress(FileNotFoundError):
                 os.chmod(draft.name, stat.S_IMODE(os.stat(target).st_mode))
+        if not system.REPLACES_OPEN_FILES:
+            draft.close()
         os.replace(draft.name, target)
 
 
@@ -70,16 +74,21 @@ def _sweep(folder: str) -> None:
 
 def remove_if_abandoned(path: str) -> None:
     """It is opened for writing because NFS gives an exclusive lock to no reader."""
-    with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as draft:
+    flags = os.O_RDWR | system.NO_WAIT | system.NO_FOLLOW
+    with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as draft:
         try:
             is_abandoned = _lock(draft, blocking=False)
         except OSError:
             is_abandoned = time.time() - os.fstat(draft.fileno()).st_mtime > _ABANDONED_AFTER_SECONDS
         if is_abandoned:
+            if not system.REPLACES_OPEN_FILES:
+                draft.close()
             os.unlink(path)
 
 
 def _lock(file: BinaryIO, *, blocking: bool) -> bool:
+    if not system.REPLACES_OPEN_FILES:
+        raise OSError("a lock would end before the draft is renamed")
     from filelock import lock_descriptor  # only now, since it is slow to import and most processes write nothing
 
     return lock_descriptor(file.fileno(), blocking=blocking)

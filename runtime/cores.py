@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from graphkiln._formats import system
 from graphkiln.ir.errors import InvalidArgumentError
 
 
@@ -22,9 +23,8 @@ def checked_threads(threads: Any) -> int | None:
 
 def usable_cores() -> int:
     """Those that it may run on, or fewer if a container's quota would throttle that many."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Workers spin, so one more than the quota covers would get them all throttled.
-    return max(math.floor(min(allowed, _own_quota())), 1)
+    return max(math.floor(min(system.allowed_cores(), _own_quota())), 1)
 
 
 @functools.cache
@@ -39,10 +39,13 @@ def quota(membership: Path, root: Path) -> float:
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
+        # The kernel may say `cpuacct,cpu` where the folder is `cpu,cpuacct`. Most systems also link `cpu` to it.
+        folders = [controllers, ",".join(sorted(controllers.split(","))), "cpu"] if controllers else [""]
+        top = next((root / name for name in folders if os.path.isdir(root / name)), root)
         # A container may see its own group as the root, under which the named path does not exist.
         for part in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
             names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_read(root / controllers / part / name) for name in names).split():
+            match " ".join(_read(top / part / name) for name in names).split():
                 case [share, period] if share.isdecimal() and period.isdecimal() and int(period):
                     least = min(least, int(share) / int(period))
     return least

@@ -7,11 +7,11 @@ frees them instead.
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from graphkiln._formats import system
 from graphkiln.runtime.private_apis import force_release, llvm_lock
 
 L = TypeVar("L")
@@ -47,4 +47,4 @@ def _start_child() -> None:
     _release()
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_start_child)
+system.at_fork(before=_hold, after_in_parent=_release, after_in_child=_start_child)

@@ -1,15 +1,16 @@
-"""What this machine's processor can run. On Linux it is found out without LLVM, which a saved model does not load."""
+"""What this machine's processor can run. It is found out without LLVM, which a saved model does not load."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graphkiln._formats import system
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.runtime.native import cpuid
 
@@ -24,8 +25,22 @@ _X86_FEATURES = {
     "baseline": set(),
 }
 INT8_DOT_FEATURES = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
+BF16_FEATURES = {"avx512": "avx512bf16", "neon": "bf16"}
 """By LLVM's names."""
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+ARM_FEATURES = {
+    "lse": (8, "LSE"),
+    "fullfp16": (9, "FP16"),
+    "rdm": (12, "RDM"),
+    "rcpc": (15, "LRCPC"),
+    "sha3": (17, "SHA3"),
+    "dotprod": (20, "DotProd"),
+    "fp16fml": (23, "FHM"),
+    "i8mm": (64 + 13, "I8MM"),
+    "bf16": (64 + 14, "BF16"),
+    "sve": (22, "SVE"),
+    "sve2": (64 + 1, "SVE2"),
+}
+"""By LLVM's name: the bit of Linux's capabilities, and macOS's name. None comes before one that it implies."""
 
 
 def default_arch() -> str | None:
@@ -37,53 +52,56 @@ def host_target(arch: str | None) -> CpuTarget:
     """This processor, or the narrower level `arch` of it."""
     from graphkiln.dialects.loop.target import USUAL_L2_BYTES, CpuTarget
 
-    level, features = _level(arch), _described()[1]
-    has_bf16 = arch is None and level == "avx512" and "avx512bf16" in features
-    has_dot = INT8_DOT_FEATURES.get(level) in features
-    wants_dot = has_dot if arch is None else CpuTarget.named(arch).has_int8_dot
-    if wants_dot and not has_dot:
+    level, features = _level(arch), host_features()
+    # Apple's `bfdot` has half the rate of f32 arithmetic (cpufp on an M2 Max), where a Neoverse V1's has twice.
+    has_bf16 = BF16_FEATURES.get(level) in features and system.NAME != "macos"
+    found = CpuTarget(level, USUAL_L2_BYTES, has_bf16, INT8_DOT_FEATURES.get(level) in features)
+    wanted = found if arch is None else CpuTarget.named(arch)
+    if not found.runs(wanted):
         raise InvalidArgumentError(f"arch or {SETTING} is '{arch}', but this processor lacks that extension")
-    return CpuTarget(level, _l2_bytes() or USUAL_L2_BYTES, has_bf16, wants_dot)
+    return replace(wanted, l2_bytes=system.l2_bytes() or USUAL_L2_BYTES)
+
+
+def host_features() -> frozenset[str]:
+    """Those that choose a level or an extension, and on Arm those of `ARM_FEATURES`."""
+    return _described()[1]
 
 
 def host_identity(arch: str | None) -> str:
     """A text that is the same wherever the code that is compiled here for `arch` can run."""
     level = _level(arch)
-    return f"{sys.platform} {level}" + (f" {_described()[0]}" if arch is None or "+" in arch or level == "neon" else "")
+    return f"{sys.platform} {level}" + (f" {_described()[0]}" if arch is None or "+" in arch else "")
 
 
 def _level(arch: str | None) -> str:
-    if (machine := os.uname().machine) in ("aarch64", "arm64"):
+    if system.MACHINE == "aarch64":
         usable = ["neon"]
-    elif machine in ("x86_64", "amd64"):
-        usable = [name for name, needs in _X86_FEATURES.items() if needs <= _described()[1]]
+    elif system.MACHINE == "x86_64":
+        usable = [name for name, needs in _X86_FEATURES.items() if needs <= host_features()]
     else:
-        raise UnimplementedError(f"the cpu target needs x86-64 or AArch64, but this machine is {machine}")
+        raise UnimplementedError(f"the cpu target needs x86-64 or AArch64, but this machine is {system.MACHINE}")
     if arch is None or arch in usable:
         return arch or usable[0]
     from graphkiln.dialects.loop.target import CpuTarget
 
-    if (wanted := CpuTarget.named(arch).arch) not in usable:
+    if (wanted := CpuTarget.named(arch)).system != system.NAME:
+        raise InvalidArgumentError(f"arch or {SETTING} is '{arch}', but this system is {system.NAME}")
+    if wanted.arch not in usable:
         raise InvalidArgumentError(f"arch or {SETTING} is '{arch}', but this processor runs only {', '.join(usable)}")
-    return wanted
+    return wanted.arch
 
 
 @functools.cache
 def _described() -> tuple[str, frozenset[str]]:
-    """The model with all its features, and the features that choose a level."""
-    if sys.platform == "linux" and os.uname().machine == "x86_64":
+    """The model with all its features, and `host_features`."""
+    if system.MACHINE == "x86_64":
         return cpuid.describe()
-    if sys.platform == "linux" and os.uname().machine == "aarch64":
-        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-        capabilities = getauxval(_AT_HWCAP)  # which an emulator gets right, unlike `/proc/cpuinfo`
-        extras = frozenset(["dotprod"] if capabilities & _HWCAP_ASIMDDP else [])
-        return f"{arm_cores(Path('/proc/cpuinfo'))} {capabilities:x}", extras
-    import llvmlite.binding as llvm
-
-    found = llvm.get_host_cpu_features() if os.uname().machine in ("x86_64", "amd64") else {}
-    features = sorted(filter(found.get, found))
-    is_apple = (sys.platform, os.uname().machine) == ("darwin", "arm64")  # which have all had `sdot`
-    return " ".join([llvm.get_host_cpu_name(), *features]), frozenset(features + ["dotprod"] * is_apple)
+    if system.NAME == "macos":
+        found = [name for name, (_, own) in ARM_FEATURES.items() if system.sysctl(f"hw.optional.arm.FEAT_{own}")]
+        return " ".join([f"{system.sysctl('hw.cpufamily'):x}", *found]), frozenset(found)
+    capabilities = system.hardware_capabilities()
+    found = [name for name, (bit, _) in ARM_FEATURES.items() if capabilities >> bit & 1]
+    return f"{arm_cores(Path('/proc/cpuinfo'))} {capabilities:x}", frozenset(found)
 
 
 def arm_cores(cpuinfo: Path) -> str:
@@ -95,10 +113,3 @@ def arm_cores(cpuinfo: Path) -> str:
     except (OSError, ValueError):
         return ""
     return " ".join(value for _, value in sorted(set(lines)))
-
-
-def _l2_bytes() -> int | None:
-    try:
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K")) << 10
-    except (OSError, ValueError):
-        return None

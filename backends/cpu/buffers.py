@@ -8,15 +8,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from graphkiln.backends.cpu.systems import system_of
 from graphkiln.backends.llvm.code import Function
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.runtime.native.abi import ALIGNMENT, BUFFER_WORDS, MAX_RANK, Buffer
 
 _BUFFER_BYTES = 8 * BUFFER_WORDS
-_PAGE = 1 << 16
-"""The largest small page of any system."""
-_LEAST_ON_HUGE_PAGES = 4 << 20
-_MADV_HUGEPAGE = 14
 
 
 def _routine(returns: str, *parameters: str) -> Callable[[Callable[..., None]], Callable[..., Val]]:
@@ -44,14 +41,12 @@ def reserve(f: Function, buffer: Val, size: Val) -> None:
     buffer.set_word(Buffer.SIZE, size)
     wanted = size.intrinsic("umax", ALIGNMENT)
     with f.when(wanted.compare("ugt", buffer.word(Buffer.CAPACITY))):
-        f.call("free", "void", buffer.word(Buffer.DATA, "ptr"))
+        system_of(f).free(buffer.word(Buffer.DATA, "ptr"))
         f.zero(buffer, 8 * Buffer.SIZE)
-        with f.when(f.call("posix_memalign", "i32", buffer, ALIGNMENT, wanted).ne(0)):
+        with f.when(system_of(f).allocate(buffer, wanted)):
             f.ret(1)
         buffer.set_word(Buffer.CAPACITY, wanted)
-        with f.when(wanted >= _LEAST_ON_HUGE_PAGES):  # faulting in small pages can cost more than the kernel does
-            start = (buffer.word(Buffer.DATA) + _PAGE - 1) & -_PAGE
-            f.call("madvise", "i32", start.convert("inttoptr", "ptr"), wanted - _PAGE, f.const(_MADV_HUGEPAGE, "i32"))
+        system_of(f).prefer_huge_pages(buffer, wanted)
     f.ret(0)
 
 
@@ -70,7 +65,7 @@ def resize_list(f: Function, items: Val, kept: Val, length: Val) -> None:
     capacity = items.word(Buffer.CAPACITY)
     with f.when(length * _BUFFER_BYTES > capacity):
         grown = (length * _BUFFER_BYTES).max(capacity * 2)
-        memory = f.call("realloc", "ptr", items.word(Buffer.DATA, "ptr"), grown)
+        memory = system_of(f).reallocate(items.word(Buffer.DATA, "ptr"), grown)
         with f.when(memory.eq(0)):
             f.ret(1)
         f.zero(memory.at(capacity), grown - capacity)

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
-from graphkiln.backends.cpu.isa import Isa
-from graphkiln.backends.cpu.pool import CORE_MASK_BYTES
-from graphkiln.backends.llvm.code import Function, Module, Variable
+from graphkiln.backends.cpu.systems import system_of
+from graphkiln.backends.llvm.code import Function, Module
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.ir.errors import ERRORS_BY_NAME, CancelledError, InvalidArgumentError, ResourceExhaustedError
 from graphkiln.ir.types import TensorType, format_shape
@@ -34,8 +33,8 @@ class _Tensor(IntEnum):
 class CEntry:
     """A context is one allocation: the fields of `Context`, what they point to, and last the error's text."""
 
-    def __init__(self, module: Module, isa: Isa, program: Program, name: str) -> None:
-        self._module, self._isa, self._program, self._name = module, isa, program, name
+    def __init__(self, module: Module, program: Program, name: str) -> None:
+        self._module, self._program, self._name = module, program, name
         words = {
             Context.WEIGHTS: len(program.weights),
             Context.SLOTS: BUFFER_WORDS * len(program.slots),
@@ -68,12 +67,12 @@ class CEntry:
         offsets = ", ".join(f"i64 {offset}" for offset in weight_offsets)
         module.globals["gk.offsets"] = f"internal constant [{len(weight_offsets)} x i64] [{offsets}]"
         f = self._export("create", "ptr", "i32")
-        null, threads = f.const(0, "ptr"), f.arguments[0].convert("sext", "i64")
+        system, threads = system_of(f), f.arguments[0].convert("sext", "i64")
         context = f.call("calloc", "ptr", 8 * self._message_start + _MESSAGE_BYTES, 1)
         with f.when(context.eq(0)):
             f.ret(0)
         arena = context.at(Context.ARENA, "i64")
-        with f.when(f.call("posix_memalign", "i32", arena, ALIGNMENT, self._program.arena_bytes + ALIGNMENT).ne(0)):
+        with f.when(system.allocate(arena, self._program.arena_bytes + ALIGNMENT)):
             f.call("free", "void", context)
             f.ret(0)
         for field, start in self._starts.items():
@@ -84,19 +83,10 @@ class CEntry:
         context.set_word(Context.MOST_BYTES, -1)
         context.set_word(Context.PARALLEL, f.symbol("gk_parallel"))
         context.set_word(Context.HOST, f.symbol("gk.nothing_to_poll"))
-        context.set_word(Context.THREADS, (threads > 0).select(threads, self._cores(f)))
+        context.set_word(Context.THREADS, (threads > 0).select(threads, system.cores(f).max(1)))
         with f.when(f.symbol("gk.watches_forks").atomic_replace(0, 1)):
-            f.call("pthread_atfork", "i32", null, null, f.symbol("gk_forget_workers"))
+            system.call_in_forked_child(f.symbol("gk_forget_workers"))
         f.ret(context)
-
-    def _cores(self, f: Function) -> Val:
-        mask, count = f.stack("i8", CORE_MASK_BYTES), Variable(f.const(0))
-        f.zero(mask, CORE_MASK_BYTES)
-        if self._isa.is_linux:
-            f.call("sched_getaffinity", "i32", f.const(0, "i32"), CORE_MASK_BYTES, mask)
-        with f.loop(0, CORE_MASK_BYTES // 8) as word:
-            count.set(count.get() + mask.word(word).intrinsic("ctpop"))
-        return count.get().max(1)
 
     def _emit_destroy(self) -> None:
         f = self._export("destroy", "void", "ptr")
@@ -107,11 +97,11 @@ class CEntry:
         for number in (number for number, kind in enumerate(self._program.slots) if kind == "list"):
             items = _buffer(context, Context.SLOTS, number)
             with f.loop(0, items.word(Buffer.CAPACITY) // (8 * BUFFER_WORDS)) as index:
-                f.call("free", "void", items.word(Buffer.DATA, "ptr").word(index * BUFFER_WORDS, "ptr"))
+                system_of(f).free(items.word(Buffer.DATA, "ptr").word(index * BUFFER_WORDS, "ptr"))
         for field, count in ((Context.SLOTS, len(self._program.slots)), (Context.RESULTS, len(self._program.results))):
             with f.loop(0, count) as position:
-                f.call("free", "void", _buffer(context, field, position).word(Buffer.DATA, "ptr"))
-        f.call("free", "void", context.word(Context.ARENA, "ptr"))
+                system_of(f).free(_buffer(context, field, position).word(Buffer.DATA, "ptr"))
+        system_of(f).free(context.word(Context.ARENA, "ptr"))
         f.call("free", "void", context)
 
     def _emit_run(self, input_names: Sequence[str]) -> None:
@@ -130,7 +120,7 @@ class CEntry:
         fed_back = self._detach_fed_results(context)
         status = f.call(ENTRY, "i64", context, *buffers)
         with f.loop(0, len(self._program.results)) as number:
-            f.call("free", "void", fed_back.word(number, "ptr"))
+            system_of(f).free(fed_back.word(number, "ptr"))
         self._explain(status)
         for position, port in enumerate(self._program.results):
             tensor, buffer = outputs.at(position * _TENSOR_WORDS, "i64"), _buffer(context, Context.RESULTS, position)

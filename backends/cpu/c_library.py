@@ -16,6 +16,7 @@ from graphkiln.backends.cpu.c_entry import EXPORTED, WEIGHTS, CEntry
 from graphkiln.backends.cpu.compile import CpuBackend, describe_program
 from graphkiln.backends.cpu.isa import Isa
 from graphkiln.backends.cpu.pool import emit_pool
+from graphkiln.backends.cpu.systems import SYSTEMS
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
@@ -75,9 +76,9 @@ def build_library(
     contents = f'<{{{zeros}, {end}}}> <{{{zeros} zeroinitializer, {end} c"{mark.decode()}"}}>'
     module.globals[WEIGHTS] = f"internal constant {contents}, align {ALIGNMENT}"
     emit_pool(module, isa)
-    CEntry(module, isa, program, name).emit(np.cumsum([0, *sizes])[:-1].tolist(), inputs)
+    CEntry(module, program, name).emit(np.cumsum([0, *sizes])[:-1].tolist(), inputs)
     module.export_only(f"{name}_{verb}" for verb in EXPORTED)
-    code = isa.machine.object_code(module.text())
+    code = isa.machine.for_a_linker().object_code(module.text())
     marked = code.index(mark)
     after = memoryview(bytes(len(mark)) + code[marked + len(mark) :])  # the same model gives the same file
     header = _header(program, isa, name, inputs, outputs)
@@ -98,11 +99,12 @@ def _require_numeric(program: Program, names: Sequence[str]) -> None:
 
 
 def _header(program: Program, isa: Isa, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    template = string.Template(resources.files(__package__).joinpath("library.h").read_text())
+    template = string.Template(resources.files(__package__).joinpath("library.h").read_text("utf-8"))
     return template.substitute(
         name=name,
         NAME=name.upper(),
-        machine=f"{isa.machine.triple}, {isa.machine.cpu}",
+        machine=f"{isa.machine.for_a_linker().triple}, {isa.machine.cpu}",
+        libraries=SYSTEMS[isa.system].link_advice,
         max_rank=MAX_RANK,
         inputs=_table(program.arguments, inputs),
         outputs=_table(program.results, outputs),

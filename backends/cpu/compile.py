@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphkiln._formats import system
 from graphkiln.backends.backend import BackendOptions, claim
 from graphkiln.backends.cpu.assembler import Assembler
 from graphkiln.backends.cpu.entry import EntryWriter
-from graphkiln.backends.cpu.isa import Isa, host_machine, isa_of, linux_machine
+from graphkiln.backends.cpu.isa import Isa, host_machine, isa_of, machine_for
 from graphkiln.backends.cpu.support import begin_support_code, support_code
 from graphkiln.backends.llvm import code
 from graphkiln.backends.llvm.parts import PartedModule
@@ -60,7 +61,7 @@ class CpuBackend:
     def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
         self._options = options
         self.target = elsewhere or host_target(options.arch)
-        self._machine = linux_machine(elsewhere) if isinstance(elsewhere, CpuTarget) else host_machine(options.arch)
+        self._machine = machine_for(elsewhere) if isinstance(elsewhere, CpuTarget) else host_machine(options.arch)
         if elsewhere is None:
             begin_support_code(isa_of(host_target(options.arch), self._machine))
 
@@ -70,7 +71,7 @@ class CpuBackend:
         assembler = Assembler(isa.machine, min(self._options.threads or usable_cores(), usable_cores()))
 
         def hand_over() -> None:
-            if isa.is_linux and (part := llvm.take_part(_LINES_IN_A_PART, unfinished=entry)):
+            if isa.machine.writes_elf and (part := llvm.take_part(_LINES_IN_A_PART, unfinished=entry)):
                 assembler.add(part)
 
         with COMPILING, assembler.working():
@@ -81,7 +82,7 @@ class CpuBackend:
             text, machine = llvm.text(), host_identity(self._options.arch)
             program = replace(program, code=assembler.finish(), support=support_code(isa), machine=machine)
         if program.arena_bytes > _MOST_BYTES_HELD_TWICE:
-            memory.return_freed_pages()  # the first call is about to need some
+            system.return_freed_pages()  # the first call is about to need some
         return CpuExecutable(program, bind_host, self._options.threads, module, text, isa)
 
     def listing(self, module: Module, stage: str) -> str:
@@ -146,6 +147,6 @@ def _place_weights(constants: Sequence[Operation]) -> tuple[Array, ...]:
         untrimmed += size
         if untrimmed > _MOST_BYTES_HELD_TWICE:
             del source
-            memory.return_freed_pages()
+            system.return_freed_pages()
             untrimmed = 0
     return tuple(op.attrs["value"] for op in constants)

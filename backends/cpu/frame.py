@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from graphkiln.backends.cpu import buffers
 from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.systems import system_of
 from graphkiln.backends.llvm.code import Module, Variable
 from graphkiln.backends.llvm.dims import emit_size
 from graphkiln.backends.llvm.steps import Steps
@@ -236,7 +237,7 @@ class Frame:
             self.leave(Status.CANCELLED, self.context.at(Context.CANCELLED, "i64").atomic_load().ne(0))
             trips.set(trips.get() + 1)
             with f.when((trips.get() & skipped.get()).eq(0)):  # reading the clock costs as much as a small body
-                now = self.isa.nanoseconds(f)
+                now = system_of(f).nanoseconds(f)
                 is_quick = now - looked_at.get() < _POLL_NS // _MOST_TRIPS_UNWATCHED
                 skipped.set(is_quick.select((skipped.get() * 2 + 1) & (_MOST_TRIPS_UNWATCHED - 1), 0))
                 looked_at.set(now)

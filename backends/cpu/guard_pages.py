@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import sys
 from collections.abc import Iterator, Sequence
 
 from graphkiln.backends.cpu.frame import Frame
 from graphkiln.backends.llvm.values import Val
+from graphkiln.ir.errors import UnimplementedError
 
 
 @contextlib.contextmanager
 def guarded(frame: Frame, side: str, pointers: Sequence[Val], sizes: Sequence[Val]) -> Iterator[list[Val]]:
     """Gives the copies. The first is the result, which is copied back."""
     f, page = frame.f, mmap.PAGESIZE
+    if sys.platform == "win32":
+        raise UnimplementedError("guard pages need Linux or macOS")
     copies, mappings = [], []
     for number, (pointer, size) in enumerate(zip(pointers, sizes)):
         inner = size.ceildiv(page) * page

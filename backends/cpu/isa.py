@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import llvmlite.binding as llvm
 
+from graphkiln.backends.cpu.systems import SYSTEMS
 from graphkiln.backends.llvm.code import Function
 from graphkiln.backends.llvm.parts import PartedModule
 from graphkiln.backends.llvm.values import Val
 from graphkiln.dialects.loop.target import CpuTarget
-from graphkiln.runtime.native.toolchain import Machine
-from graphkiln.runtime.processor import INT8_DOT_FEATURES, host_target
+from graphkiln.runtime.native.toolchain import Machine, host_triple
+from graphkiln.runtime.processor import ARM_FEATURES, BF16_FEATURES, INT8_DOT_FEATURES, host_features, host_target
 
-_X86_CPUS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "baseline": "x86-64"}
+_CPUS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "baseline": "x86-64", "neon": "generic"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Isa(CpuTarget):
         return self.arch != "neon"
 
     def new_module(self) -> PartedModule:
-        bits = 8 * self.vector_bytes
-        attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "probe-stack"="inline-asm"'
-        is_modern = self.arch != "baseline"
-        return PartedModule(attributes, native_half=is_modern, native_bfloat=self.has_bf16, native_fma=is_modern)
+        bits, system, is_modern = 8 * self.vector_bytes, SYSTEMS[self.system], self.arch != "baseline"
+        attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" {system.attributes}'
+        bfloat_lanes = (8 if self.is_x86 else 4) * self.has_bf16
+        module = PartedModule(attributes, native_half=is_modern, bfloat_lanes=bfloat_lanes, native_fma=is_modern)
+        module.system, module.c_names = self.system, system.c_names
+        return module
 
     def float_mode(self, f: Function) -> Val:
         if not self.is_x86:
@@ -50,16 +53,6 @@ class Isa(CpuTarget):
         """`mode` with denormals read and written as zero."""
         return mode | (0x8040 if self.is_x86 else 1 << 24)
 
-    @property
-    def is_linux(self) -> bool:
-        return "linux" in self.machine.triple
-
-    def nanoseconds(self, f: Function) -> Val:
-        """By the system's monotonic clock."""
-        time, monotonic = f.stack("i64", 2), 1 if self.is_linux else 6
-        f.call("clock_gettime", "i32", f.const(monotonic, "i32"), time)
-        return time.word(0) * 1_000_000_000 + time.word(1)
-
     def pause(self, f: Function) -> None:
         if self.is_x86:
             f.call("llvm.x86.sse2.pause", "void")
@@ -70,24 +63,25 @@ class Isa(CpuTarget):
 @functools.cache
 def host_machine(arch: str | None) -> Machine:
     """This processor with all its features, or with only those of the level `arch`."""
-    triple, cpu, level = llvm.get_process_triple(), llvm.get_host_cpu_name(), host_target(arch).arch
-    extras = _extras(host_target(arch))
-    if level == "neon":
-        return Machine(triple, cpu, ",".join(["+neon", *extras]))
+    target = host_target(arch)
     if arch:
-        return Machine(triple, _X86_CPUS[level], ",".join(extras))
-    return Machine(triple, cpu, ",".join([llvm.get_host_cpu_features().flatten(), *extras]))
+        return replace(machine_for(target), triple=host_triple())
+    if target.arch == "neon":  # a core's name implies features, such as SVE, that a virtual machine may have turned off
+        features = ["+neon", *("-+"[name in host_features()] + name for name in ARM_FEATURES)]
+    else:
+        features = [llvm.get_host_cpu_features().flatten(), *_extras(target)]
+    return Machine(host_triple(), llvm.get_host_cpu_name(), ",".join(features))
 
 
-def linux_machine(target: CpuTarget) -> Machine:
-    """For a processor that need not be this one."""
-    if target.arch == "neon":
-        return Machine("aarch64-unknown-linux-gnu", "generic", ",".join(["+neon", *_extras(target)]))
-    return Machine("x86_64-unknown-linux-gnu", _X86_CPUS[target.arch], ",".join(_extras(target)))
+def machine_for(target: CpuTarget) -> Machine:
+    """For a processor and a system that need not be these."""
+    is_arm = target.arch == "neon"
+    features = ",".join(["+neon"] * is_arm + _extras(target))
+    return Machine(SYSTEMS[target.system].triples[is_arm], _CPUS[target.arch], features)
 
 
 def _extras(target: CpuTarget) -> list[str]:
-    features = ["+avx512bf16"] if target.has_bf16 else []
+    features = [f"+{BF16_FEATURES[target.arch]}"] if target.has_bf16 and target.arch in BF16_FEATURES else []
     if target.has_int8_dot and target.arch in INT8_DOT_FEATURES:
         # Without the second, LLVM splits `vpdpwssd` in two to shorten a chain, which a tile has many of.
         features += [f"+{INT8_DOT_FEATURES[target.arch]}", *["+fast-dpwssd"] * (target.arch != "neon")]

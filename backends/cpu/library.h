@@ -1,5 +1,5 @@
 /* The model "${name}", compiled by graphkiln for ${machine}.
- * Link its object file with -lm -pthread.
+ * Link its object file with ${libraries}.
  *
  * Inputs, with ? for an extent that each call chooses:
 ${inputs}
@@ -10,6 +10,10 @@ ${outputs}
 #define GRAPHKILN_MODEL_${name}_H
 
 #include <stdint.h>
+
+#ifdef _MSC_VER
+#pragma comment(lib, "legacy_stdio_definitions") /* for snprintf */
+#endif
 
 #ifdef __cplusplus
 extern "C" {

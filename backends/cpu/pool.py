@@ -1,4 +1,4 @@
-"""The thread pool, written in LLVM IR over pthreads so that installing needs no C compiler.
+"""The thread pool, written in LLVM IR over the system's threads so that installing needs no C compiler.
 
 Each thread starts on its own range of the items, which keeps the same data in the same core's cache from call to call,
 and then takes from the others' ranges. The caller never waits for a worker that has not started, and leaves out one
@@ -10,13 +10,13 @@ from __future__ import annotations
 from enum import IntEnum
 
 from graphkiln.backends.cpu.isa import Isa
+from graphkiln.backends.cpu.systems import CORE_MASK_BYTES, system_of
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Operand, Val
 from graphkiln.passes.loop.cpu import tuning
 
 MOST_THREADS = 256
 _RECORD_WORDS = 64
-CORE_MASK_BYTES = 128
 
 
 class _Pool(IntEnum):
@@ -101,27 +101,26 @@ def _emit_worker(module: Module, isa: Isa) -> None:
             f.ret(0)
         _spin(isa, spins)
         with f.when(spins.get() > tuning.SPINS_BEFORE_SLEEP):
-            f.call("pthread_mutex_lock", "i32", mutex)
+            system_of(f).lock(mutex)
             asleep.atomic_store(1)
             # Any wake-up starts a new spell of spinning: the job may be gone, but more are likely to follow.
             with f.when(state.atomic_load().eq(_State.IDLE)):
-                f.call("pthread_cond_wait", "i32", _field(f, me, _Thread.WAKE), mutex)
+                system_of(f).wait(_field(f, me, _Thread.WAKE), mutex)
             asleep.atomic_store(0)
-            f.call("pthread_mutex_unlock", "i32", mutex)
+            system_of(f).unlock(mutex)
             spins.set(0)
 
 
 def _start_workers(f: Function, wanted: Val) -> Val:
     """Returns the threads that there are to use, which are fewer if the system refuses more."""
-    started, null = f.symbol("pool").at(_Pool.STARTED, "i64"), f.const(0, "ptr")
+    started = f.symbol("pool").at(_Pool.STARTED, "i64")
     with f.forever() as enough:
         number = started.load("i64") + 1
         f.jump(enough, number >= wanted)
-        f.call("pthread_mutex_init", "i32", _field(f, number, _Thread.MUTEX), null)
-        f.call("pthread_cond_init", "i32", _field(f, number, _Thread.WAKE), null)
+        system_of(f).initialize(_field(f, number, _Thread.MUTEX), _field(f, number, _Thread.WAKE))
         argument = number.convert("inttoptr", "ptr")
         handle = _field(f, number, _Thread.HANDLE)
-        f.jump(enough, f.call("pthread_create", "i32", handle, null, f.symbol("worker"), argument).ne(0))
+        f.jump(enough, system_of(f).start_thread(handle, f.symbol("worker"), argument))
         started.store(number)
         f.symbol("pool").set_word(_Pool.CALLERS_CORE, 0)
     return wanted.min(started.load("i64") + 1)
@@ -144,14 +143,14 @@ def _await_worker(f: Function, isa: Isa, thread: Val, started: Val) -> None:
     """A worker that loses its core in the middle of a piece holds up the call. One that keeps doing so is rested."""
     state, spins = _field(f, thread, _Thread.STATE), Variable(f.const(0))
     with f.when(state.atomic_load().ne(_State.IDLE)), f.when(~state.atomic_replace(_State.POSTED, _State.IDLE)):
-        waiting = isa.nanoseconds(f)
+        waiting = system_of(f).nanoseconds(f)
         with f.forever() as finished:
             f.jump(finished, state.atomic_load().eq(_State.IDLE))
             _spin(isa, spins)
             with f.when(spins.get() > tuning.SPINS_BEFORE_YIELDING):
-                f.call("sched_yield", "i32")
+                system_of(f).yield_core(f)
         with f.when(spins.get() > tuning.SPINS_BEFORE_SLEEP // 8):
-            now, rests_until = isa.nanoseconds(f), _field(f, thread, _Thread.RESTS_UNTIL)
+            now, rests_until = system_of(f).nanoseconds(f), _field(f, thread, _Thread.RESTS_UNTIL)
             with f.when(now - waiting > (waiting - started).max(tuning.SHORTEST_STALL_NS)):
                 rest = ((now - waiting) * tuning.REST_FOR_EACH_STALL).min(tuning.LONGEST_REST_NS)
                 again = now < rests_until.load("i64") + rest // 2
@@ -162,9 +161,9 @@ def _tell(f: Function, thread: Val, state: _State) -> None:
     _field(f, thread, _Thread.STATE).atomic_store(state)
     asleep = _field(f, thread, _Thread.ASLEEP)
     with f.when(asleep.atomic_load().ne(0)), f.when(asleep.atomic_replace(1, 0)):
-        f.call("pthread_mutex_lock", "i32", _field(f, thread, _Thread.MUTEX))
-        f.call("pthread_mutex_unlock", "i32", _field(f, thread, _Thread.MUTEX))
-        f.call("pthread_cond_signal", "i32", _field(f, thread, _Thread.WAKE))
+        system_of(f).lock(_field(f, thread, _Thread.MUTEX))
+        system_of(f).unlock(_field(f, thread, _Thread.MUTEX))
+        system_of(f).wake(_field(f, thread, _Thread.WAKE))
 
 
 def _emit_stop(module: Module) -> None:
@@ -174,7 +173,7 @@ def _emit_stop(module: Module) -> None:
     with f.when(pool.at(_Pool.BUSY, "i64").atomic_replace(0, 1)):
         with f.loop(1, pool.word(_Pool.STARTED) + 1) as thread:
             _tell(f, thread, _State.DISMISSED)
-            f.call("pthread_join", "i32", _field(f, thread, _Thread.HANDLE).load("i64"), f.const(0, "ptr"))
+            system_of(f).join_thread(_field(f, thread, _Thread.HANDLE))
             f.zero(_field(f, thread, _Thread.STATE), 8 * _RECORD_WORDS)
         pool.set_word(_Pool.STARTED, 0)
         pool.at(_Pool.BUSY, "i64").atomic_store(0, "release")
@@ -188,14 +187,14 @@ def _emit_parallel(module: Module, isa: Isa) -> None:
         f.call(task, "void", parameters, 0, items, 0)
         f.ret()
     threads = _start_workers(f, allowed.min(items // grain).min(MOST_THREADS))
-    if isa.is_linux:
+    if isa.system == "linux":
         _keep_workers_off_this_core(f)
     piece = grain.max(items // (threads * tuning.PIECES_FOR_EACH_THREAD))
     with f.loop(0, threads) as thread:
         _field(f, thread, _Thread.NEXT).store(items * thread // threads)
         _field(f, thread, _Thread.END).store(items * (thread + 1) // threads)
     job = {_Thread.TASK: task, _Thread.PARAMETERS: parameters, _Thread.PIECE: piece, _Thread.THREADS: threads}
-    started = isa.nanoseconds(f)
+    started = system_of(f).nanoseconds(f)
     with f.loop(1, threads) as thread, f.when(started >= _field(f, thread, _Thread.RESTS_UNTIL).load("i64")):
         for field, value in job.items():
             _field(f, thread, field).store(value)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from enum import IntEnum
 
+from graphkiln.backends.cpu.systems import system_of
 from graphkiln.backends.llvm.code import Function, Module, Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Binding, Buffer, Callback, Context, Status
@@ -50,7 +51,7 @@ def _emit_end_loan(module: Module) -> None:
         with f.when(buffer.word(Buffer.CAPACITY).eq(0)):
             f.copy(buffer, loan, 8 * Buffer.SIZE)
             loan.set_word(_Loan.DATA, 0)
-    f.call("free", "void", loan.word(_Loan.DATA, "ptr"))
+    system_of(f).free(loan.word(_Loan.DATA, "ptr"))
     f.call("free", "void", loan)
     f.call("Py_DecRef", "void", holder)
 

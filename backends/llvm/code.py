@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,6 +114,7 @@ class Function:
         result = type_text(returns, lanes)
         parameters = [value.type for value in values] + ["..."] * (variadic is not None)
         if isinstance(callee, str):
+            callee = self.module.c_names.get(callee, callee)
             self.module.declare(callee, result, parameters)
             callee = self.symbol(callee)
         if variadic is not None:
@@ -140,6 +141,18 @@ class Function:
 
     def narrow_half(self, x: Val) -> Val:
         return x.convert("fptrunc", "half").bitcast("i16")
+
+    def narrow_bfloat(self, x: Val) -> Val | None:
+        """The bits of a bf16, if the target converts so many lanes in hardware."""
+        return x.convert("fptrunc", "bfloat").bitcast("i16") if self.module.native_bfloat and x.lanes >= 8 else None
+
+    def reciprocal(self, x: Val) -> Val:
+        """For an elementary function, which can bear an error in the last place. Powers of two are exact."""
+        return 1.0 / x
+
+    def quotient(self, x: Val, divisor: Val) -> Val:
+        """For an elementary function, whose operands are far from the ends of their range."""
+        return x / divisor
 
     def label(self) -> str:
         self.name_count += 1
@@ -207,13 +220,18 @@ class Function:
 class Module:
     """`attributes` go on every function. The flags say what the target has in hardware."""
 
+    system = ""
+    c_names: Mapping[str, str] = {}
+    """The functions that the system's C library has under another name."""
+
     def __init__(
-        self, attributes: str = "", *, native_half: bool = False, native_bfloat: bool = False, native_fma: bool = True
+        self, attributes: str = "", *, native_half: bool = False, bfloat_lanes: int = 0, native_fma: bool = True
     ) -> None:
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}
         self.native_half = native_half
-        self.native_bfloat = native_bfloat
+        self.bfloat_lanes = bfloat_lanes
+        """The fewest that it rounds to bf16 at once, or 0 if it cannot."""
         self.native_fma = native_fma
         self._attributes = attributes
         self._declarations: dict[str, str] = {}

@@ -41,7 +41,7 @@ def from_memory(x: Val, dtype: DType) -> Val:
 def to_memory(x: Val, dtype: DType) -> Val:
     if dtype == BOOL:
         return x.convert("zext", "i8")
-    if dtype == BF16 and x.f.module.native_bfloat and x.lanes >= 8:
+    if dtype == BF16 and 0 < x.f.module.bfloat_lanes <= x.lanes:
         return x.convert("fptrunc", "bfloat").bitcast("i16")
     if dtype == BF16:
         bits = x.bitcast("i32")

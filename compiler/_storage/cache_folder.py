@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import platformdirs
 
 from graphkiln._formats.drafts import remove_if_abandoned, replacing
+from graphkiln._formats.system import is_private
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.runtime.native.container import Container, write_container
 
@@ -24,13 +24,10 @@ _OLD_DRAFT = ".kiln-partial"
 """An earlier release's name for an entry that is being written."""
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Entries are machine code, so nobody else may have been able to write them."""
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 @dataclass(frozen=True)
 class CacheFolder:
+    """Entries are machine code, so nobody else may have been able to write them."""
+
     path: Path
     most_bytes: int
 
@@ -51,10 +48,10 @@ class CacheFolder:
     def read(self, key: str) -> Container | None:
         try:
             with open(self.path / (key + _ENTRY), "rb") as file:
-                if not (_is_private(os.fstat(file.fileno())) and _is_private(self.path.stat())):
+                if not (is_private(os.fstat(file.fileno())) and is_private(self.path.stat())):
                     return None
                 with contextlib.suppress(OSError):  # the folder may be read-only
-                    os.utime(file.fileno())
+                    os.utime(file.name)
                 return Container.read(file, file.name)
         except (OSError, DataLossError, InvalidArgumentError):
             return None
@@ -63,13 +60,16 @@ class CacheFolder:
         """Readers see a whole entry or none, because it gets its name only when it is complete."""
         with contextlib.suppress(OSError, UnimplementedError):
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            if not _is_private(self.path.stat()):
+            if not is_private(self.path.stat()):
                 return
             for draft in self.path.glob("*" + _OLD_DRAFT):
                 remove_if_abandoned(os.fspath(draft))
             with replacing(os.fspath(self.path / (key + _ENTRY)), private=True) as file:
                 write_container(file, contents, may_seek=True)
             self._evict()
+
+    def remove(self, key: str) -> None:
+        (self.path / (key + _ENTRY)).unlink(missing_ok=True)
 
     def _evict(self) -> None:
         """Keep the most recently used entries that fit. Files that are not ours are left alone."""

@@ -16,6 +16,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from graphkiln._formats import system
 from graphkiln._storage.release import source_digest
 from graphkiln.ir.limits import get_limits
 from graphkiln.runtime.cores import usable_cores
@@ -122,6 +123,5 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _toolchain() -> object:
-    caches = [size.read_text() for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("*/size"))]
     versions = sys.version, llvmlite.__version__, np.__version__
-    return source_digest(), host_identity(None), caches, versions
+    return source_digest(), host_identity(None), system.l2_bytes(), versions

@@ -6,6 +6,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, TypeAlias, TypeVar
 
+from graphkiln._formats.system import NAME as HOST_SYSTEM
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import InvalidArgumentError
 
@@ -25,7 +26,7 @@ UNASKED_SHARED_BYTES = 48 << 10
 
 CPU_ARCHS = {"avx512": (64, 32), "avx2": (32, 16), "baseline": (16, 16), "neon": (16, 32)}
 """The bytes in a vector register, and how many such registers there are."""
-_INT8_DOT_NAMES = {"avx512": "vnni", "avx2": "vnni", "neon": "dotprod"}
+_EXTENSIONS = {"avx512": {"vnni", "bf16"}, "avx2": {"vnni"}, "baseline": set(), "neon": {"dotprod", "bf16"}}
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}
 _USUAL_SHARED_KIB = 99
 _MULTIPROCESSORS = {75: 40, 80: 108, 86: 72, 87: 16, 89: 58, 90: 132, 100: 148}
@@ -40,23 +41,33 @@ class CpuTarget:
     arch: str
     l2_bytes: int = USUAL_L2_BYTES
     has_bf16: bool = False
-    """Whether it has AVX512-BF16."""
+    """Whether one instruction adds two products of bf16 to a sum: `vdpbf16ps`, or Arm's `bfdot`."""
     has_int8_dot: bool = False
     """Whether one instruction adds four products of bytes to a sum: VNNI's `vpdpbusd`, or Arm's `sdot`."""
+    system: str = HOST_SYSTEM
+    """`linux`, `macos` or `windows`."""
 
     @staticmethod
     def named(arch: str) -> CpuTarget:
-        level, plus, extra = arch.strip().lower().replace("-", "").partition("+")
+        """As in `avx2`, `aarch64+dotprod+bf16` or `avx2+vnni-windows`. The system is by default this one."""
+        processor, *suffix = re.split(r"-(linux|macos|windows)$", arch.strip().lower())
+        level, *extras = processor.replace("-", "").split("+")
         level = "neon" if level in ("aarch64", "arm64") else level
         if level not in CPU_ARCHS:
-            raise InvalidArgumentError(f"a processor is one of avx512, avx2, baseline or aarch64; got {arch!r}")
-        if plus and extra != _INT8_DOT_NAMES.get(level):
-            raise InvalidArgumentError(f"the extensions are avx512+vnni, avx2+vnni and aarch64+dotprod; got {arch!r}")
-        return CpuTarget(level, has_int8_dot=bool(plus))
+            raise InvalidArgumentError(
+                f"a processor is one of avx512, avx2, baseline or aarch64; got {arch!r} "
+                "(it may end in -linux, -macos or -windows)"
+            )
+        if not _EXTENSIONS[level].issuperset(extras):
+            known = "avx512+vnni, avx512+bf16, avx2+vnni, aarch64+dotprod and aarch64+bf16"
+            raise InvalidArgumentError(f"the extensions are {known}; got {arch!r}")
+        has_int8_dot = "vnni" in extras or "dotprod" in extras
+        return CpuTarget(level, USUAL_L2_BYTES, "bf16" in extras, has_int8_dot, *suffix[:1])
 
     def __str__(self) -> str:
         extras = " and ".join(["bf16"] * self.has_bf16 + ["int8 dot products"] * self.has_int8_dot)
-        return f"{self.arch} with {extras}" if extras else self.arch
+        name = self.arch if self.system == HOST_SYSTEM else f"{self.arch}-{self.system}"
+        return f"{name} with {extras}" if extras else name
 
     @property
     def vector_bytes(self) -> int:
@@ -82,7 +93,7 @@ class CpuTarget:
         return (self.registers - 1) // 2
 
     def runs(self, other: Target) -> bool:
-        if not isinstance(other, CpuTarget) or other.arch != self.arch:
+        if not isinstance(other, CpuTarget) or (other.arch, other.system) != (self.arch, self.system):
             return False
         return other.has_bf16 <= self.has_bf16 and other.has_int8_dot <= self.has_int8_dot
 

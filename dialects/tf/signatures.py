@@ -153,7 +153,9 @@ class Signature:
 
 @functools.cache
 def _lines() -> dict[str, str]:
-    lines = {line.split('"', 4)[3]: line for table in _TABLES.iterdir() for line in table.read_text().splitlines()}
+    lines = {
+        line.split('"', 4)[3]: line for table in _TABLES.iterdir() for line in table.read_text("utf-8").splitlines()
+    }
     return lines | {f"Addons>{name}": lines[name] for name in _KEPT_BY_ADDONS}
 
 

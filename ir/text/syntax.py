@@ -329,7 +329,7 @@ _reading = threading.Lock()
 
 @functools.cache
 def _parser() -> lark.Lark:
-    grammar = resources.files("graphkiln.ir.text").joinpath("grammar.lark").read_text()
+    grammar = resources.files("graphkiln.ir.text").joinpath("grammar.lark").read_text("utf-8")
     return lark.Lark(grammar, parser="lalr", transformer=_reader)
 
 

@@ -9,8 +9,10 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any, BinaryIO, TypeAlias
 
+from graphkiln._formats import system
 from graphkiln._formats.drafts import replacing
 from graphkiln.ir import errors
 
@@ -88,9 +90,11 @@ class FileAccess:
 
     def matching(self, pattern: PathName) -> list[bytes]:
         """The sorted paths that match. Links that lead out of the allowed folders are neither entered nor listed."""
-        parts = _local(pattern).split("/")
+        parts = _local(pattern).replace(os.sep, "/").split("/")  # so on Windows a backslash escapes nothing
         fixed = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
-        start = "/".join(parts[:fixed]) or ("/" if fixed and len(parts) > 1 else "")
+        start = os.sep.join(parts[:fixed])
+        if 0 < fixed < len(parts) and not os.path.splitdrive(start)[1]:  # the root, or that of a drive
+            start += os.sep
         if not pattern:
             return []
         self.readable_path(start or ".")
@@ -127,7 +131,7 @@ def reporting(name: PathName) -> Iterator[None]:
 
 
 def _open_no_link(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
+    return os.open(path, flags | system.NO_FOLLOW, 0o666)
 
 
 def _shown(name: PathName) -> str:
@@ -146,7 +150,7 @@ def _local(name: PathName) -> str:
 
 
 def _is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(os.path.commonpath([path, folder]) == folder for folder in folders)
+    return any(PurePath(path).is_relative_to(folder) for folder in folders)
 
 
 def _listing(folder: str) -> list[str]:

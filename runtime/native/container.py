@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from graphkiln._formats import system
 from graphkiln.ir.attributes import Array, PartialShape, bytes_to_text, text_to_bytes
 from graphkiln.ir.dims import DYNAMIC, Expr
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
@@ -175,7 +176,7 @@ def _checksum(part: Array, pages: mmap.mmap | None) -> int:
     for start in range(0, len(part), _CHECKED_AT_ONCE):
         checksum = zlib.crc32(part[start : start + _CHECKED_AT_ONCE].data, checksum)
         if pages is not None:
-            pages.madvise(mmap.MADV_DONTNEED)
+            system.advise(pages, "MADV_DONTNEED")
     return checksum
 
 
@@ -217,9 +218,11 @@ class Container:
 
     @staticmethod
     def map(stream: BufferedIOBase, label: str) -> Container:
-        """Processes that map one file share its pages."""
+        """Processes that map one file share its pages. It is copied where a mapping would keep it from being replaced."""
         if not os.fstat(stream.fileno()).st_size:  # empty, or a pipe
             return Container.read(io.BytesIO(stream.read()), label)
+        if not system.REPLACES_OPEN_FILES:
+            return Container.read(stream, label)
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         return Container(np.frombuffer(pages, np.uint8), label, pages)
 

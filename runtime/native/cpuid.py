@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 import mmap
 
+from graphkiln._formats import system
 from graphkiln.runtime.native.image import Image
 from graphkiln.runtime.native.linking import Library
 
+_TAKE_ARGUMENTS = "89c8 89d1" if system.NAME == "windows" else "4989d0 89f8 89f1"
+"""Moves the three to %eax, %ecx and %r8: on Windows from %ecx, %edx and %r8, and elsewhere from %edi, %esi and %rdx."""
 _CPUID = bytes.fromhex(  # void (leaf, subleaf, uint32_t registers[4])
-    "53 4989d0 89f8 89f1 0fa2"  # push %rbx; mov %rdx, %r8; mov %edi, %eax; mov %esi, %ecx; cpuid
+    f"53 {_TAKE_ARGUMENTS} 0fa2"  # push %rbx; ...; cpuid
     "418900 41895804 41894808 4189500c"  # store %eax, %ebx, %ecx and %edx at (%r8)
     "5b c3"  # pop %rbx; ret
 )

@@ -74,8 +74,8 @@ _X86_64 = _Architecture(
     4 << 10,
     {
         1: _Relocation(None),  # 64
-        2: _Relocation(_distance),  # PC32
-        4: _Relocation(_distance, "stub"),  # PLT32
+        # PC32 and PLT32. Code for Windows has no table, and takes a function's address by the first.
+        **dict.fromkeys((2, 4), _Relocation(_distance, "stub")),
         **dict.fromkeys((9, 41, 42), _Relocation(_distance, "table")),  # GOTPCREL, and its relaxable forms
     },
     bytes.fromhex("ff25 00000000 cccc"),  # jmp *word(%rip)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import mmap
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from graphkiln._formats import system
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import ResourceExhaustedError, UnimplementedError
 from graphkiln.ir.types import DType
@@ -28,12 +27,6 @@ _DATA, _CAPACITY, _SIZE, _AXES = (
     field - _ORIGIN // 8 for field in (Buffer.DATA, Buffer.CAPACITY, Buffer.SIZE, Buffer.AXES)
 )
 
-_libc = ctypes.CDLL(None)
-_libc.realloc.restype = ctypes.c_void_p
-_libc.realloc.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-_libc.free.argtypes = (ctypes.c_void_p,)
-_libc.free.restype = None
-
 
 def allocate(size: int) -> Array:
     """Aligned bytes. A large block is on huge pages where the system has them, which spares the TLB."""
@@ -42,20 +35,13 @@ def allocate(size: int) -> Array:
         block = np.zeros(size + alignment, np.uint8)
     else:
         try:
-            pages = mmap.mmap(-1, size + 2 * alignment, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            pages = system.anonymous_pages(size + 2 * alignment)
         except (OSError, OverflowError):
             raise ResourceExhaustedError(f"cannot allocate {size:,} bytes") from None
-        with contextlib.suppress(OSError, AttributeError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
+        system.advise(pages, "MADV_HUGEPAGE")
         block = np.frombuffer(pages, np.uint8)
     start = -address_of(block) % alignment
     return block[start : start + size]
-
-
-def return_freed_pages() -> None:
-    """glibc keeps freed arrays that lie below a live one in its heap. Other C libraries have no such call."""
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(0)
 
 
 def address_of(array: Array) -> int:
@@ -132,7 +118,7 @@ def _detach(buffer: Array) -> tuple[int, int]:
 def _reserve(buffer: Array, size: int) -> None:
     if size > buffer[Buffer.CAPACITY]:
         old = _detach(buffer)
-        address = _libc.realloc(old[0], size)
+        address = system.reallocate(old[0], size, ALIGNMENT)
         buffer[Buffer.DATA], buffer[Buffer.CAPACITY] = (address, size) if address else old
         if not address:
             raise ResourceExhaustedError(f"cannot allocate {size:,} bytes")
@@ -143,5 +129,5 @@ def release(buffer: Array, *, is_list: bool = False) -> None:
     if capacity:
         for element in buffers_at(address, capacity // _BUFFER_BYTES) if is_list else ():
             release(element)
-        _libc.free(address)
+        system.free(address)
     buffer[:] = 0

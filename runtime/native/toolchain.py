@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import llvmlite.binding as llvm
 
 import graphkiln.runtime.locks  # noqa: F401 - makes a fork wait for LLVM
+from graphkiln._formats import system
 from graphkiln.ir.errors import InternalError
 from graphkiln.runtime.interrupts import deferring_interrupts
 from graphkiln.runtime.native import elf
@@ -18,10 +19,15 @@ from graphkiln.runtime.native.image import Code
 from graphkiln.runtime.private_apis import emitting_unlocked, free_pass_manager
 
 
+def host_triple() -> str:
+    """Code for this process follows Windows's conventions in an ELF object too, which `elf` can then link."""
+    return str(llvm.get_process_triple()) + "-elf" * (system.NAME == "windows")
+
+
 @functools.cache
 def _initialize(triple: str) -> None:
     """Each target that is set up brings some of LLVM's code into memory."""
-    if triple == llvm.get_process_triple():
+    if triple == host_triple():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
@@ -44,6 +50,14 @@ class Machine:
     features: str
     inlines: bool = False
     """Whether the code has functions that are marked `alwaysinline`."""
+
+    @property
+    def writes_elf(self) -> bool:
+        return "linux" in self.triple or self.triple.endswith("-elf")
+
+    def for_a_linker(self) -> Machine:
+        """The same, with the system's own format of objects."""
+        return replace(self, triple=self.triple.removesuffix("-elf"))
 
     def loadable_code(self, text: str) -> Code:
         return linked([self.object_code(text)])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphkiln._formats import system
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InternalError, ResourceExhaustedError
 from graphkiln.runtime.ptx_sim.frames import JUNK_BYTE, Fault
@@ -60,7 +61,7 @@ class GlobalMemory(Space):
         self.capacity, self.used = capacity, 0
         span = -(-2 * capacity // _GUARD_BYTES) * _GUARD_BYTES + 1024 * _GUARD_BYTES
         # Pages that are never touched cost nothing.
-        self._maps = [mmap.mmap(-1, span, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) for _ in range(2)]
+        self._maps = [system.anonymous_pages(span) for _ in range(2)]
         super().__init__(*(np.frombuffer(pages, np.uint8) for pages in self._maps))
         self.base: int = self.data.__array_interface__["data"][0]
         self._starts: list[int] = []
@@ -97,7 +98,7 @@ class GlobalMemory(Space):
         self.used -= (size := self._sizes.pop(start))
         self.shadow[start : start + size] = 0
         for pages in self._maps:
-            pages.madvise(mmap.MADV_DONTNEED, start, _reserved(size))
+            system.advise(pages, "MADV_DONTNEED", start, _reserved(size))
 
     def _nearest(self, address: int) -> tuple[int, int]:
         """The offset of `address` in the allocation at or below it, and that allocation's size."""

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from graphkiln._formats.system import APART_FROM_CTRL_C, return_freed_pages
 from graphkiln.ir.errors import DeadlineExceededError, InternalError, OpError, ResourceExhaustedError
-from graphkiln.runtime.native.memory import return_freed_pages
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class CodecProcess:
             # In a session of its own, so that Ctrl-C leaves it to finish the requests that are draining.
             command = [sys.executable, "-P", "-m", __name__]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **APART_FROM_CTRL_C
             )
         process: Any = self._process
         try:

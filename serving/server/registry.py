@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from graphkiln._formats.system import return_freed_pages
 from graphkiln._serving.server.config import ModelConfig
 from graphkiln._serving.server.servable import Servable
 from graphkiln._serving.server.versions import find_versions, stamp_of
@@ -25,7 +26,6 @@ from graphkiln.ir.errors import (
     OpError,
     UnavailableError,
 )
-from graphkiln.runtime.native.memory import return_freed_pages
 
 log = logging.getLogger(__package__)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graphkiln._formats import system
 from graphkiln._formats.schema import Proto
 from graphkiln._serving.server.calls import Calls
 from graphkiln._serving.server.config import METRICS_PATH, ModelConfig, read_models
@@ -27,8 +28,6 @@ from graphkiln._serving.server.warmup import warm_up
 from graphkiln.ir.errors import InternalError, NotFoundError, OpError, UnavailableError
 
 log = logging.getLogger(__package__)
-
-_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +81,7 @@ def _exiting_on_signals() -> Iterator[None]:
     The defaults would not do: a container's first process ignores SIGTERM, and a KeyboardInterrupt that lands in one of
     the compiler's many finalizers is dropped.
     """
-    before = {number: signal.signal(number, lambda *_: os._exit(0)) for number in _STOP_SIGNALS}
+    before = {number: signal.signal(number, lambda *_: os._exit(0)) for number in system.STOP_SIGNALS}
     try:
         yield
     finally:
@@ -124,8 +123,8 @@ def _load(
 
 async def _listen(settings: Settings, calls: Calls, service: PredictionService) -> None:
     stop = asyncio.Event()
-    for number in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    for number in system.STOP_SIGNALS:
+        system.on_signal(asyncio.get_running_loop(), number, stop.set)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     grpc_api = GrpcApi(calls, service, settings.reload_folder, settings.tls, settings.channel_arguments)
     rest = RestApi(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln._formats import system
 from graphkiln.runtime.native import memory
 from graphkiln.runtime.native.abi import BUFFER_WORDS, Buffer
 from support.graph_builder import endless_loop
@@ -41,10 +42,11 @@ for model, times in ((gk.compile(endless_loop().proto), 1), (gk.compile(g.proto,
 
 
 @pytest.mark.parametrize(
-    ("call", "change"), [("free", memory.release), ("realloc", lambda buffer: memory.write_list(buffer, [None] * 99))]
+    ("call", "change"),
+    [("free", memory.release), ("reallocate", lambda buffer: memory.write_list(buffer, [None] * 99))],
 )
 def test_ctrl_c_just_after_memory_is_given_back_leaves_no_pointer_to_it(call, change, monkeypatch):
-    buffer, real = np.zeros(BUFFER_WORDS, np.int64), getattr(memory._libc, call)
+    buffer, real = np.zeros(BUFFER_WORDS, np.int64), getattr(system, call)
     memory.write_list(buffer, [None])
 
     def interrupted(*arguments):
@@ -52,7 +54,7 @@ def test_ctrl_c_just_after_memory_is_given_back_leaves_no_pointer_to_it(call, ch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(memory._libc, call, interrupted)
+        patch.setattr(system, call, interrupted)
         change(buffer)
     assert buffer[Buffer.DATA] == buffer[Buffer.CAPACITY] == 0
 

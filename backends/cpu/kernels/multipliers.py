@@ -106,6 +106,7 @@ _vpdpwssd = functools.partial(_dot, "llvm.x86.avx512.vpdpwssd.{bits}", "i16", 2)
 _VPDPBUSD = Multiplier("u8", "i32", "i32", functools.partial(_dot, "llvm.x86.avx512.vpdpbusd.{bits}", "i8", 4))
 _SDOT = Multiplier("i8", "i32", "i32", functools.partial(_dot, "llvm.aarch64.neon.sdot.v4i32.v16i8", "i8", 4))
 _BF16_DOT = Multiplier("dot", "float", "float", _dot_bf16, latency=2)
+_BFDOT = _BF16_DOT._replace(multiply_add=functools.partial(_dot, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", "bfloat", 2))
 _BF16_HALVES = Multiplier("widen", "float", "float", factors=((_low_half, _low_half), (_high_half, _high_half)))
 _F32_PAIRS = Multiplier("fold", "i64", "i64", factors=((_as_floats, _as_floats),), sums_in_a_lane=2)
 BY_WEIGHTS = {
@@ -123,7 +124,7 @@ def multiplier_of(op: Operation, isa: Isa) -> Multiplier:
         return BY_WEIGHTS[op.operands[1].dtype]
     return {
         F32_PAIRS: _F32_PAIRS,
-        BF16_PAIRS: _BF16_DOT if isa.has_bf16 else _BF16_HALVES,
+        BF16_PAIRS: (_BF16_DOT if isa.is_x86 else _BFDOT) if isa.has_bf16 else _BF16_HALVES,
         I8_QUADS: _VPDPBUSD if isa.is_x86 else _SDOT,
         I8_PAIRED_QUADS: Multiplier("u8.pairs", "i32", "i32", _pmaddubsw),
         I8_PAIRS: Multiplier("i16.i8", "i32", "i16", pairs_of_i16(isa), ((_whole, _bytes_as_i16),)),

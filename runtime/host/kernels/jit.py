@@ -15,7 +15,6 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, get_type_hints
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from graphkiln.ir.errors import InternalError, InvalidArgumentError
@@ -25,7 +24,7 @@ from graphkiln.runtime.interrupts import keeping_interrupts
 from graphkiln.runtime.locks import freed_in_child
 from graphkiln.runtime.native.image import Code
 from graphkiln.runtime.native.linking import Library
-from graphkiln.runtime.native.toolchain import Machine
+from graphkiln.runtime.native.toolchain import Machine, host_triple
 
 _WORD = ir.IntType(64)
 _ENTRY = "gk_kernel"
@@ -73,7 +72,7 @@ def _machine_code(function: Callable[..., Any], takes_array: Sequence[bool]) -> 
     ]
     b.ret(b.call(_defined(module, function), arguments))
     text = "\n".join(map(str, module.globals.values()))  # without a target, which the machine adds
-    return Machine(llvm.get_process_triple(), "", "", inlines=True).loadable_code(text)
+    return Machine(host_triple(), "", "", inlines=True).loadable_code(text)
 
 
 def _load(b: Any, address: Any, bits: int) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import graphkiln as gk
-from graphkiln.backends.cpu.isa import linux_machine
+from graphkiln.backends.cpu.isa import machine_for
 from graphkiln.dialects.loop.target import CpuTarget
 from graphkiln.runtime.native import elf
 from graphkiln.runtime.native.linking import Library
@@ -66,7 +66,7 @@ WANTED = [math.cos(math.sin(y)) + 3 * count for count, y in enumerate([math.cos(
 
 
 def objects_for(target, *texts):
-    return [linux_machine(target).object_code(text) for text in texts]
+    return [machine_for(target).object_code(text) for text in texts]
 
 
 def loaded():
