@@ -13,6 +13,9 @@ Handle: TypeAlias = Any
 
 Extents: TypeAlias = tuple[int, int, int]
 
+DEFAULT_STREAM, THREADS_STREAM = 1, 2
+"""The legacy default stream and the calling thread's own, as CUDA and DLPack both number them."""
+
 
 @dataclass(frozen=True)
 class Device:
@@ -30,7 +33,8 @@ class Driver(Protocol):
     """One device. Any thread may call it, though each stream is used by one thread at a time.
 
     Addresses and streams are integers, as DLPack passes them. Work on one stream runs in order, and may still be
-    running when the call that queued it returns. Every failure is an `OpError`.
+    running when the call that queued it returns. Every failure is an `OpError`. What frees, unloads or destroys
+    may be called by a finalizer, and so breaks no capture.
     """
 
     @property
@@ -69,7 +73,10 @@ class Driver(Protocol):
         """Each argument is one 64-bit parameter: an address, or an integer that may be negative."""
 
     def capture(self, stream: int, work: Callable[[], None]) -> Handle:
-        """A graph of the launches, copies and fills that `work` queues on `stream`. None of them runs now."""
+        """A graph of the launches, copies and fills that `work` queues on `stream`. None of them runs now.
+
+        It raises `InternalError` if any thread waits for the whole device meanwhile. The stream then works as before.
+        """
 
     def replay(self, stream: int, graph: Handle) -> None: ...
 
@@ -79,3 +86,6 @@ class Driver(Protocol):
         """Hold the later work of `stream` until what is now queued on `other` is done. The host does not wait."""
 
     def synchronize(self, stream: int) -> None: ...
+
+    def wait_for_device(self) -> None:
+        """Wait for every library's work. If another library is capturing, this and that capture both fail."""

@@ -82,12 +82,11 @@ class PlanExecutable:
             space.raise_if_failed()  # a check that the device has yet to report came first
             raise
         space.raise_if_failed()
-        results = [
+        self.driver.synchronize(space.stream)
+        return [
             _leave_resident(space, ref) if keep_on_device and _is_dense(ref) else transfers.receive(space, ref)
             for ref in self.plan.results
         ]
-        self.driver.synchronize(space.stream)
-        return results
 
 
 def _is_dense(ref: Ref) -> bool:

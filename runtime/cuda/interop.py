@@ -13,7 +13,7 @@ import numpy as np
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import BF16, DTYPES, DType, dtype_of
-from graphkiln.runtime.cuda.driver import Driver
+from graphkiln.runtime.cuda.driver import DEFAULT_STREAM, Driver
 from graphkiln.runtime.cuda.memory import Loan
 
 _CUDA, _CUDA_MANAGED = 2, 13
@@ -73,7 +73,7 @@ class DeviceArray:
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a graphkiln result is exported in place; numpy.asarray copies it to the host")
-        self._memory.withdraw()
+        self._memory.share_with(stream)
         # NumPy makes the capsule, with a deleter that is safe on any thread. It never reads the memory.
         dtype = dtype_of(self.dtype)
         layout = {"shape": self.shape, "typestr": "<u2" if dtype == BF16 else self.dtype.str, "version": 3}
@@ -89,7 +89,7 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if dtype_of(self.dtype) == BF16:
             raise AttributeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack")
-        self._memory.withdraw()
+        self._memory.share_with(None)
         address = self._memory.address if math.prod(self.shape) else 0
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, False), "version": 3}
 
@@ -133,7 +133,12 @@ def borrow(value: Any, driver: Driver, stream: int) -> Borrowed:
         return _from_interface(value, driver, stream)
     if (ordinal := value.__dlpack_device__()[1]) != driver.device.ordinal:
         raise InvalidArgumentError(f"the array is on GPU {ordinal}, but the model is on GPU {driver.device.ordinal}")
-    capsule = value.__dlpack__(stream=stream)  # it is left unconsumed, so it calls the deleter when it is dropped
+    try:
+        capsule = value.__dlpack__(stream=stream)  # it is left unconsumed, so it calls the deleter when it is dropped
+    except (RuntimeError, TypeError):
+        # Without one, the array is made ready for the default stream. TensorFlow takes none, and waits for its device.
+        capsule = value.__dlpack__()
+        driver.wait_for(stream, DEFAULT_STREAM)
     tensor = _tensor_in(capsule)
     described = (tensor.code, tensor.bits, tensor.lanes)
     dtype = next((t for t in DTYPES.values() if t.is_numeric and (_type_code(t), 8 * t.size, 1) == described), None)

@@ -110,16 +110,15 @@ class _Stretch:
         self._is_worth_a_graph = len(launches) >= _FEWEST_LAUNCHES_IN_A_GRAPH
 
     def __call__(self, space: Workspace) -> None:
-        if not self._is_worth_a_graph:
-            self._queue(space)
-        elif (key := self._key(space)) not in space.graphs:
-            self._queue(space)  # buffers may grow, which cannot be recorded
-            space.remember(self._key(space), None)
-        else:
-            if space.graphs[key] is None:
-                space.remember(key, space.driver.capture(space.stream, lambda: self._queue(space)))
-            space.driver.replay(space.stream, space.graphs[key])
+        recording = space.recordings.get(self._key(space)) if self._is_worth_a_graph else None
+        graph = recording and recording.graph_by(lambda: space.driver.capture(space.stream, lambda: self._queue(space)))
+        if graph is not None:
+            space.driver.replay(space.stream, graph)
             space.is_unchecked |= self._has_checks
+        else:
+            self._queue(space)
+            if self._is_worth_a_graph:
+                space.remember(self._key(space))
 
     def _key(self, space: Workspace) -> tuple[object, ...]:
         return (self, *map(space.resolve, self._symbols), *map(space.address, self._movable))

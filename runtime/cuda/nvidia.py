@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +16,19 @@ from graphkiln.dialects.loop.target import OLDEST_CAPABILITY
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InternalError, InvalidArgumentError, ResourceExhaustedError
 from graphkiln.runtime.cuda.driver import Device, Driver, Extents
+from graphkiln.runtime.locks import freed_in_child
 
 _LOG_BYTES = 8192
 _WORD = (1 << 64) - 1
 _NO_DRIVER = "the target 'cuda' needs NVIDIA's driver, and"
 _NO_DEVICE = "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
 
-_opening = threading.Lock()
+_FORKED = (
+    "a forked child cannot use the GPU that its parent has opened; start the process with multiprocessing's 'spawn' "
+    "or 'forkserver', or fork before the first GPU model is compiled or loaded"
+)
+
+_opening = freed_in_child(threading.Lock())
 
 
 def open_device(ordinal: int = 0) -> Driver:
@@ -86,7 +93,7 @@ def _describe(api: Any, status: Any) -> str:
 def _checked(api: Any, function: Any, *arguments: Any) -> Any:
     """The call's result, or a tuple of several. Each function of the bindings gives a status first."""
     status, *results = function(*arguments)
-    if not status.value:
+    if not status:
         return results[0] if len(results) == 1 else tuple(results)
     reason = f"{function.__name__} failed: {_describe(api, status)}"
     match status.name.removeprefix("CUDA_ERROR_"):
@@ -110,36 +117,46 @@ class _Kernel(NamedTuple):
     shared_bytes: int
 
 
+class _Context:
+    """Current inside `with`. The thread's own context is put back afterwards."""
+
+    def __init__(self, api: Any, handle: Any) -> None:
+        self.handle, self.process = handle, os.getpid()
+        self._api = api
+
+    def __enter__(self) -> None:
+        if os.getpid() != self.process:
+            raise FailedPreconditionError(_FORKED)
+        _checked(self._api, self._api.cuCtxPushCurrent, self.handle)
+
+    def __exit__(self, *_: object) -> None:
+        self._api.cuCtxPopCurrent()
+
+
 class _NvidiaDriver:
     """Works in the device's primary context, which PyTorch and JAX use too, so that arrays can pass between them."""
 
     def __init__(self, api: Any, device: Device, context: Any) -> None:
         self.device = device
-        self._api, self._context = api, context
-        self._capturing = threading.RLock()
-        self._deferred: list[Callable[[], None]] | None = None
+        self._api, self._context = api, _Context(api, context)
+        # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
+        self._relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._capturing = freed_in_child(threading.RLock())
+        self._events: dict[int, Any] = {}
+        """By the stream that waits for each."""
 
     def _call(self, function: Any, *arguments: Any) -> Any:
-        """The thread's own current context is put back afterwards."""
-        api = self._api
-        _checked(api, api.cuCtxPushCurrent, self._context)
-        try:
-            return _checked(api, function, *arguments)
-        finally:
-            api.cuCtxPopCurrent()
+        with self._context:
+            return _checked(self._api, function, *arguments)
 
-    def _when_idle(self, function: Any, handle: Any) -> None:
-        """Wait for the whole device, then release something.
-
-        That wait would break any capture under way. So it comes after another thread's capture, and is put off if this
-        thread is capturing, as when a finalizer runs.
-        """
-        with self._capturing:
-            if self._deferred is not None:
-                self._deferred.append(functools.partial(self._when_idle, function, handle))
-                return
-            self._call(self._api.cuCtxSynchronize)
-            self._call(function, handle)
+    def _release(self, function: Any, handle: Any) -> None:
+        """In a thread's usual mode, freeing would break a capture by PyTorch, whichever thread had begun it."""
+        if os.getpid() == self._context.process:  # a child's finalizers have nothing of its own to release
+            mode = self._call(self._api.cuThreadExchangeStreamCaptureMode, self._relaxed)
+            try:
+                self._call(function, handle)
+            finally:
+                self._call(self._api.cuThreadExchangeStreamCaptureMode, mode)
 
     def load_module(self, ptx: str) -> _Module:
         jit, log = self._api.CUjit_option, bytearray(_LOG_BYTES)
@@ -151,7 +168,7 @@ class _NvidiaDriver:
             raise type(error)(f"{error.reason}\n{_text(log)}".strip()) from None
 
     def unload_module(self, module: _Module) -> None:
-        self._when_idle(self._api.cuModuleUnload, module.handle)
+        self._release(self._api.cuModuleUnload, module.handle)
 
     def kernel(self, module: _Module, name: str, shared_bytes: int) -> _Kernel:
         function = self._call(self._api.cuModuleGetFunction, module.handle, name.encode())
@@ -175,13 +192,15 @@ class _NvidiaDriver:
         )
 
     def free(self, address: int) -> None:
-        self._when_idle(self._api.cuMemFree, address)
+        self._release(self._api.cuMemFree, address)
 
     def create_stream(self) -> int:
         return int(self._call(self._api.cuStreamCreate, self._api.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
 
     def destroy_stream(self, stream: int) -> None:
-        self._call(self._api.cuStreamDestroy, stream)
+        if stream in self._events:
+            self._release(self._api.cuEventDestroy, self._events.pop(stream))
+        self._release(self._api.cuStreamDestroy, stream)
 
     def upload(self, stream: int, target: int, source: Array) -> None:
         if source.nbytes:
@@ -207,49 +226,42 @@ class _NvidiaDriver:
 
     def capture(self, stream: int, work: Callable[[], None]) -> Any:
         with self._capturing:
-            deferred: list[Callable[[], None]] = []
-            outer, self._deferred = self._deferred, deferred
+            self._call(self._api.cuStreamBeginCapture, stream, self._relaxed)
             try:
-                graph = self._record(stream, work)
-            finally:
-                self._deferred = outer
-                for release in deferred:
-                    release()
+                work()
+            except BaseException:
+                # The stream is unusable until its capture ends. If that fails too, the first error is reported.
+                with contextlib.suppress(InternalError):
+                    self._call(self._api.cuGraphDestroy, self._call(self._api.cuStreamEndCapture, stream))
+                raise
+            return self._instantiate(self._call(self._api.cuStreamEndCapture, stream))
+
+    def _instantiate(self, graph: Any) -> Any:
         try:
             return self._call(self._api.cuGraphInstantiate, graph, 0)
         finally:
             self._call(self._api.cuGraphDestroy, graph)
 
-    def _record(self, stream: int, work: Callable[[], None]) -> Any:
-        api = self._api
-        # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
-        self._call(api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
-            work()
-        except BaseException:
-            # The stream is unusable until its capture ends. If that fails too, the first error is the one to report.
-            with contextlib.suppress(InternalError):
-                self._call(api.cuGraphDestroy, self._call(api.cuStreamEndCapture, stream))
-            raise
-        return self._call(api.cuStreamEndCapture, stream)
-
     def replay(self, stream: int, graph: Any) -> None:
         self._call(self._api.cuGraphLaunch, graph, stream)
 
     def destroy_graph(self, graph: Any) -> None:
-        self._call(self._api.cuGraphExecDestroy, graph)
+        self._release(self._api.cuGraphExecDestroy, graph)
 
     def wait_for(self, stream: int, other: int) -> None:
         api = self._api
-        event = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        try:
-            self._call(api.cuEventRecord, event, other)
-            self._call(api.cuStreamWaitEvent, stream, event, 0)
-        finally:
-            self._call(api.cuEventDestroy, event)  # the driver keeps it until it has completed
+        if stream not in self._events:
+            self._events[stream] = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        with self._context:  # a wait is for the event as it is now, so the event can be recorded again
+            _checked(api, api.cuEventRecord, self._events[stream], other)
+            _checked(api, api.cuStreamWaitEvent, stream, self._events[stream], 0)
 
     def synchronize(self, stream: int) -> None:
         self._call(self._api.cuStreamSynchronize, stream)
+
+    def wait_for_device(self) -> None:
+        with self._capturing:
+            self._call(self._api.cuCtxSynchronize)
 
 
 def _address_of(array: Array) -> int:

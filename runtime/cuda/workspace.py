@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from graphkiln.ir import dims
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import Atom, Dim, Symbol
+from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.cuda.driver import Driver, Handle
 from graphkiln.runtime.cuda.memory import Allocation, Loan, Pool, when_dropped
@@ -19,12 +22,30 @@ from graphkiln.runtime.native.host_bridge import failure
 _MOST_GRAPHS = 1024
 
 
+@dataclass
+class Recording:
+    """Work that has been queued before with the same sizes and addresses."""
+
+    graph: Handle | None = None
+    repeats: int = 0
+
+    def graph_by(self, capture: Callable[[], Handle]) -> Handle | None:
+        """None if the work must be queued plainly, which also raises any error that is not the capture's own."""
+        if self.graph is None:
+            self.repeats += 1
+            if self.repeats.bit_count() == 1:  # ever more seldom, since what broke a capture may go on
+                with contextlib.suppress(OpError):
+                    self.graph = capture()
+        return self.graph
+
+
 class Workspace:
     def __init__(self, driver: Driver, plan: Plan, weights: Allocation) -> None:
         self.driver = driver
-        self.pool = Pool(driver)
-        self.graphs: dict[Hashable, Handle | None] = {}
-        """By what they were recorded for. None marks work that has been seen only once."""
+        self.stream = driver.create_stream()
+        self.recordings: dict[Hashable, Recording] = {}
+        when_dropped(self, _release, driver, self.stream, self.recordings)
+        self.pool = Pool(driver, self.stream)
         self.objects: dict[Place, Any] = {}
         """Lists and host values."""
         self.borrowed: dict[Place, int] = {}
@@ -40,8 +61,6 @@ class Workspace:
         self._growable: dict[Place, Loan] = {}
         self._symbols: dict[Atom, Dim] = {}
         self._with_calls: dict[Atom, Dim] = {}
-        self.stream = driver.create_stream()
-        when_dropped(self, _release, driver, self.stream, self.graphs)
         self.clear_status()
 
     def bind(self, symbol: Symbol, value: int) -> None:
@@ -70,13 +89,13 @@ class Workspace:
         if place.kind not in self._fixed and (place not in self._growable or self._growable[place].size < size):
             if place in self._growable:
                 self._growable.pop(place).withdraw()
-                self.forget_graphs()  # they hold an address that is no longer ours
-            self._growable[place] = self.pool.borrow(size)
+                _destroy_graphs(self.driver, self.recordings)  # they hold an address that is no longer ours
+            self._growable[place] = self.pool.borrow(size, place)
         return self.address(place)
 
     def give_away(self, place: Place) -> Loan:
         memory = self._growable[place]
-        self._growable[place] = self.pool.borrow(memory.size)
+        self._growable[place] = self.pool.borrow_from(memory.shelf)
         return memory
 
     def copy(self, target: int, source: int, size: int) -> None:
@@ -110,21 +129,20 @@ class Workspace:
         self.is_unchecked = False
         self.driver.fill(self.stream, self.address(STATUS), 0, 8 * self._plan.status_words)
 
-    def remember(self, key: Hashable, graph: Handle | None) -> None:
-        self.graphs[key] = graph
-        if len(self.graphs) > _MOST_GRAPHS and (oldest := self.graphs.pop(next(iter(self.graphs)))) is not None:
-            self.driver.destroy_graph(oldest)
+    def remember(self, key: Hashable) -> None:
+        """Call it once the work has been queued whole, since buffers that grow cannot be captured."""
+        self.recordings.setdefault(key, Recording())
+        if len(self.recordings) > _MOST_GRAPHS:
+            oldest = next(iter(self.recordings))
+            _destroy_graphs(self.driver, {oldest: self.recordings.pop(oldest)})
 
-    def forget_graphs(self) -> None:
-        _destroy_graphs(self.driver, self.graphs)
 
-
-def _destroy_graphs(driver: Driver, graphs: dict[Hashable, Handle | None]) -> None:
-    while graphs:
-        if (graph := graphs.popitem()[1]) is not None:
+def _destroy_graphs(driver: Driver, recordings: dict[Hashable, Recording]) -> None:
+    while recordings:
+        if (graph := recordings.popitem()[1].graph) is not None:
             driver.destroy_graph(graph)
 
 
-def _release(driver: Driver, stream: int, graphs: dict[Hashable, Handle | None]) -> None:
-    _destroy_graphs(driver, graphs)
+def _release(driver: Driver, stream: int, recordings: dict[Hashable, Recording]) -> None:
+    _destroy_graphs(driver, recordings)
     driver.destroy_stream(stream)

@@ -61,10 +61,45 @@ def test_results_feed_later_calls_and_are_not_overwritten(target, options):
         np.testing.assert_array_equal(np.asarray(result), X + steps)
 
 
+def test_a_producer_that_takes_no_stream_is_waited_for(target, monkeypatch):
+    def as_tensorflow(*, stream=None):
+        if stream is not None:
+            raise RuntimeError("tf.Tensor does not support DLPack export with a non-None stream")
+        return first.__dlpack__()
+
+    model, awaited = adder(target), []
+    first = model(on_device(model, X), Y)
+    monkeypatch.setattr(model._executable.driver, "wait_for", lambda stream, other: awaited.append(other))
+    result = model(SimpleNamespace(__dlpack__=as_tensorflow, __dlpack_device__=first.__dlpack_device__), Y)
+    np.testing.assert_array_equal(np.asarray(result), X + 2)
+    assert awaited == [1]
+
+
+@pytest.mark.parametrize(("stream", "wait"), [(1, "wait_for"), (None, "wait_for_device"), (77, "wait_for_device")])
+def test_exported_memory_is_reused_but_only_after_a_wait_for_its_consumer(target, stream, wait, monkeypatch):
+    model, calls, in_use = adder(target), [], set()
+    x, driver = model(on_device(model, X), Y), model._executable.driver
+    for name in ("allocate", "free", "capture", "wait_for", "wait_for_device"):
+        method = getattr(driver, name)
+        monkeypatch.setattr(driver, name, lambda *arguments, n=name, m=method: calls.append(n) or m(*arguments))
+    for number in range(60):
+        calls[:] = calls if number != 36 else []
+        before, result = len(calls), model(x, Y)
+        assert result._memory.address not in in_use
+        if wait in calls[before:]:
+            in_use.clear()
+        in_use.add(result._memory.address)
+        result.__dlpack__(stream=stream)
+        del result
+    assert set(calls) == {wait}
+    assert stream == 1 or len(calls) == 3
+
+
 def test_a_capsule_keeps_the_memory_alive_until_it_is_dropped():
     model = adder("ptx-sim")
     simulator = model._executable.driver
     capsule = model(on_device(model, X), Y).__dlpack__()
+    del model
     gc.collect()
     held = simulator.allocated_bytes
     del capsule

@@ -112,7 +112,7 @@ def test_a_repeated_call_is_one_upload_one_graph_and_one_download(driver):
     executable = assert_agrees(recorder, build(two_kernels, type_of(calls[0][0], [0])), *calls, tolerance=1e-6)
     recorder.calls.clear()
     executable.run(*calls[0])
-    assert recorder.calls == ["upload", "replay", "download", "synchronize"]
+    assert recorder.calls == ["upload", "replay", "synchronize", "download"]
 
 
 def test_a_loop_with_a_counter_never_waits_for_the_device(driver):

@@ -1,16 +1,18 @@
 """Our calls, through NVIDIA's real bindings, into a stand-in for libcuda. test_nvidia_driver.py runs these."""
 
 import gc
+import os
 import threading
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 import graphkiln as gk
 from graphkiln import errors
 from graphkiln.runtime.cuda import nvidia
 from graphkiln.runtime.cuda.driver import Device
-from support.fake_libcuda import NO_DEVICE, FakeCuda
+from support.fake_libcuda import CAPTURE_INVALIDATED, GLOBAL_MODE, NO_DEVICE, FakeCuda
 from support.gpu import find_ptxas
 from support.graph_builder import Graph
 from support.ptx import kernel_text, launch
@@ -35,7 +37,8 @@ def fake(library):
     library.objects.clear()
     library.calls.clear()
     yield library
-    assert (library.crashes, library.thread.contexts) == ([], [])
+    gc.collect()
+    assert (library.crashes, library.thread.contexts, library.thread.mode) == ([], [], GLOBAL_MODE)
 
 
 @pytest.fixture
@@ -142,10 +145,14 @@ def test_graphs_copies_and_events_leave_nothing_behind(fake, gpu):
     assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
 
 
-def test_a_whole_model(fake):
+def lookup_model():
     g, weights = Graph(), np.arange(12, dtype=np.float32).reshape(3, 4)
     rows = g.op("GatherV2", g.const(np.eye(3)), g.placeholder("ids", [None], np.int32), g.const(0, np.int32))
-    model = gk.compile(g.proto, outputs=[g.op("MatMul", rows, g.const(weights))], target="cuda")
+    return gk.compile(g.proto, outputs=[g.op("MatMul", rows, g.const(weights))], target="cuda"), weights
+
+
+def test_a_whole_model(fake):
+    model, weights = lookup_model()
     for ids in ([2, 0], [1, 1], [0, 1], [2]):  # the same shape again is replayed as a graph
         assert np.array_equal(model(ids), weights[ids])
     with pytest.raises(errors.InvalidArgumentError, match=r"indices\[1\] = 3 is not in"):
@@ -154,3 +161,47 @@ def test_a_whole_model(fake):
     del model
     gc.collect()
     assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
+
+
+def test_another_librarys_wait_for_the_device_costs_only_the_capture(fake, monkeypatch):
+    (model, weights), launch_kernel = lookup_model(), fake.simulator.launch
+
+    def launch_and_wait(*arguments):
+        launch_kernel(*arguments)
+        driver.cuCtxSynchronize()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fake.simulator, "launch", launch_and_wait)
+        assert all(np.array_equal(model([2, 0]), weights[[2, 0]]) for _ in range(8))
+    assert (fake.calls["cuStreamBeginCapture"], fake.calls["cuGraphLaunch"]) == (3, 0)
+    assert np.array_equal(model([1, 0]), weights[[1, 0]]) and fake.calls["cuGraphLaunch"] == 1
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_dropping_a_model_breaks_no_capture_where_a_plain_free_would(fake, gpu, is_ours):
+    stream, address, (model, _) = gpu.create_stream(), gpu.allocate(8), lookup_model()
+    for _ in range(2):
+        model([0])
+    gpu._call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    del model
+    gc.collect()
+    with gpu._context:
+        gpu.free(address) if is_ours else driver.cuMemFree(address)
+        assert driver.cuStreamEndCapture(stream)[0] == (0 if is_ours else CAPTURE_INVALIDATED)
+    assert fake.calls["cuModuleUnload"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_why_it_cannot_use_the_gpu(fake):
+    model, _ = lookup_model()
+    if not (child := os.fork()):
+        try:
+            fake.calls.clear()
+            with pytest.raises(errors.FailedPreconditionError, match=r"forked child .* 'spawn'"):
+                model([0])
+            del model
+            gc.collect()
+            os._exit(len(fake.calls))
+        finally:
+            os._exit(99)
+    assert os.waitpid(child, 0)[1] == 0
