@@ -144,7 +144,7 @@ class Function:
 
     def narrow_bfloat(self, x: Val) -> Val | None:
         """The bits of a bf16, if the target converts so many lanes in hardware."""
-        return x.convert("fptrunc", "bfloat").bitcast("i16") if self.module.native_bfloat and x.lanes >= 8 else None
+        return x.convert("fptrunc", "bfloat").bitcast("i16") if 0 < self.module.bfloat_lanes <= x.lanes else None
 
     def reciprocal(self, x: Val) -> Val:
         """For an elementary function, which can bear an error in the last place. Powers of two are exact."""
