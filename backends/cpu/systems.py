@@ -18,8 +18,6 @@ _PAGE = 1 << 16
 """The largest small page of any system."""
 _LEAST_ON_HUGE_PAGES = 4 << 20
 _MADV_HUGEPAGE = 14
-_WORKER_STACK_BYTES = 8 << 20
-"""As on Linux. Kernels keep their tiles on the stack."""
 
 
 class System(abc.ABC):
@@ -119,18 +117,12 @@ class _MacOs(System):
             f.call("sysctlbyname", "i32", f.symbol(f.module.string(name)), count, size, f.const(0, "ptr"), 0)
         return count.load("i32").convert("zext", "i64")
 
-    def start_thread(self, handle: Val, body: Val, argument: Val) -> Val:
-        f, settings = handle.f, handle.f.stack("i64", 8)
-        f.call("pthread_attr_init", "i32", settings)
-        f.call("pthread_attr_setstacksize", "i32", settings, _WORKER_STACK_BYTES)
-        return f.call("pthread_create", "i32", handle, settings, body, argument).ne(0)
-
 
 class _Windows(System):
     triples = "x86_64-pc-windows-msvc", "aarch64-pc-windows-msvc"
     attributes = ""  # LLVM always probes the stack there, with `__chkstk`
     c_names: ClassVar[Mapping[str, str]] = {"hypotf": "_hypotf"}
-    link_advice = "the C runtime"
+    link_advice = "the C runtime; MinGW also needs -Wl,--defsym=__chkstk=___chkstk_ms"
 
     def allocate(self, cell: Val, size: Operand) -> Val:
         cell.store(block := cell.f.call("_aligned_malloc", "ptr", size, ALIGNMENT))
@@ -156,8 +148,7 @@ class _Windows(System):
         return masks.word(0).intrinsic("ctpop")
 
     def start_thread(self, handle: Val, body: Val, argument: Val) -> Val:
-        f, only_reserve = handle.f, handle.f.const(0x10000, "i32")
-        handle.store(thread := f.call("CreateThread", "i64", 0, _WORKER_STACK_BYTES, body, argument, only_reserve, 0))
+        handle.store(thread := handle.f.call("CreateThread", "i64", 0, 0, body, argument, handle.f.const(0, "i32"), 0))
         return thread.eq(0)
 
     def join_thread(self, handle: Val) -> None:

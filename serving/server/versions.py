@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from pathlib import Path
 
 from graphkiln.frontend.keras.reading import KerasFile, is_keras_config
@@ -20,9 +21,9 @@ _KINDS = (_MODEL_SUFFIXES, (".keras",), (".json",), (".h5", ".hdf5"))
 def find_versions(base_path: Path) -> dict[int, Path]:
     """The numbered folders in `base_path`, or `base_path` itself if it is a model."""
     try:
+        if not stat.S_ISDIR(base_path.stat().st_mode):
+            return {LONE_VERSION: base_path}
         names = sorted(os.listdir(base_path))
-    except NotADirectoryError:
-        return {LONE_VERSION: base_path}
     except OSError as error:
         raise NotFoundError(f"Could not find base path {base_path}: {error.strerror}") from None
     numbered = (name for name in names if name.isascii() and name.isdecimal() and int(name) < 1 << 63)
