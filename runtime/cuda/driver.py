@@ -53,6 +53,11 @@ class Driver(Protocol):
     def free(self, address: int) -> None:
         """Waits for any work that may still use the memory."""
 
+    def allocate_mapped(self, size: int) -> int:
+        """Zeroed host memory that kernels reach at the same address. Their writes are there after `synchronize`."""
+
+    def free_mapped(self, address: int) -> None: ...
+
     def create_stream(self) -> int:
         """A stream that does not wait for the default one."""
 
@@ -79,6 +84,9 @@ class Driver(Protocol):
         """
 
     def replay(self, stream: int, graph: Handle) -> None: ...
+
+    def run(self, stream: int, graph: Handle) -> None:
+        """`replay` and then `synchronize`, in less of the host's time."""
 
     def destroy_graph(self, graph: Handle) -> None: ...
 

@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.dialects.tf import dtypes
+from graphkiln.ir.dims import Symbol
 from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import TensorType, fits, format_shape, holds_host_values
 from graphkiln.runtime.cuda import transfers
-from graphkiln.runtime.cuda.driver import Driver
-from graphkiln.runtime.cuda.interop import Borrowed, DeviceArray, borrow, is_on_device
+from graphkiln.runtime.cuda.driver import Driver, Handle
+from graphkiln.runtime.cuda.interop import DeviceArray, Layout, borrow, is_on_device
 from graphkiln.runtime.cuda.interpreter import Interpreter
 from graphkiln.runtime.cuda.memory import Allocation, when_dropped
-from graphkiln.runtime.cuda.plan import Plan, Ref
+from graphkiln.runtime.cuda.plan import Place, Plan, Queued, Ref
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 
 _ARGUMENT_ALIGNMENT = 16
+
+
+class _Call(NamedTuple):
+    """What is left to do in a call that is one graph, once its arguments and its results' addresses have recurred."""
+
+    uploads: list[tuple[int, int]]
+    """The position of each argument that is on the host, and its address on the device."""
+    graph: Handle
+    results: list[tuple[Place, tuple[int, ...], np.dtype[Any], bool]]
+    """Each with whether it stays on the device."""
 
 
 class PlanExecutable:
@@ -38,7 +50,10 @@ class PlanExecutable:
         if plan.ptx:
             module = driver.load_module(plan.ptx)
             when_dropped(self, driver.unload_module, module)
-        self._run_steps = Interpreter(driver, module, bind_host).prepare(plan.steps)
+        is_dense = all(map(_is_dense, plan.arguments + plan.results))
+        self._is_one_graph = is_dense and all(isinstance(step, Queued) for step in plan.steps)
+        self._result_places = [ref.place for ref in plan.results]
+        self._run_steps = Interpreter(driver, module, bind_host).prepare(plan.steps, is_whole=self._is_one_graph)
         self._weights = Allocation(driver, plan.weight_bytes)
         space = Workspace(driver, self.plan, self._weights)
         for offset, array in plan.weights.items():
@@ -47,76 +62,106 @@ class PlanExecutable:
         self._idle = [space]
 
     def run(self, *arguments: Any) -> list[Any]:
-        refs, resident = self.plan.arguments, [is_on_device(argument) for argument in arguments]
-        if len(arguments) != len(refs) or not all(
-            r or conforms(a, x.type) for r, a, x in zip(resident, arguments, refs)
-        ):
+        refs = self.plan.arguments
+        if len(arguments) != len(refs):
             raise ArgumentMismatch
         try:
             space = self._idle.pop()
         except IndexError:
             space = Workspace(self.driver, self.plan, self._weights)
-        held: list[Borrowed] = []
         try:
-            for ref, argument, is_resident in zip(refs, arguments, resident):
-                if is_resident:
-                    held.append(borrow(argument, self.driver, space.stream))
-                    _take_resident(space, ref, held[-1])
+            layouts: list[Layout | None] = []
+            key: list[object] = []
+            for ref, argument in zip(refs, arguments):
+                if is_on_device(argument):
+                    layout, space.held[ref.place] = borrow(argument, self.driver, space.stream)
+                elif conforms(argument, ref.type):
+                    layout = None
+                else:
+                    raise ArgumentMismatch
+                layouts.append(layout)
+                key.append(layout or (self._is_one_graph and argument.shape))
+            for place in self._result_places:
+                key.append(space.address(place))
+            if call := space.calls.get(frozen := tuple(key)):
+                return self._repeat(space, call, arguments)
+            return self._interpret(space, arguments, layouts, frozen)
+        except ArgumentMismatch:
+            raise
+        except BaseException:
+            space.recover()
+            raise
+        finally:
+            space.held.clear()
+            self._idle.append(space)
+
+    def _repeat(self, space: Workspace, call: _Call, arguments: Sequence[Any]) -> list[Any]:
+        for position, address in call.uploads:
+            space.upload(address, arguments[position])
+        self.driver.run(space.stream, call.graph)
+        space.raise_status()
+        results: list[Any] = []
+        for place, shape, dtype, stays in call.results:  # quicker than a comprehension before Python 3.12
+            if stays:
+                results.append(DeviceArray(self.driver, space.give_away(place), shape, dtype))
+            else:
+                results.append(space.download(space.address(place), shape, dtype))
+        return results
+
+    def _interpret(
+        self, space: Workspace, arguments: Sequence[Any], layouts: Sequence[Layout | None], key: tuple[object, ...]
+    ) -> list[Any]:
+        refs, results, space.replayed = self.plan.arguments, self.plan.results, None
+        try:
+            for ref, argument, layout in zip(refs, arguments, layouts):
+                if layout:
+                    _take_resident(space, ref, *layout)
                 else:
                     transfers.bind_extents(space, ref.type, argument)
                     transfers.send(space, ref, argument)
-            return self._finish(space, keep_on_device=bool(held))
-        except BaseException:
-            self.driver.synchronize(space.stream)
-            space.clear_status()
-            raise
+            try:
+                self._run_steps(space)
+            except OpError:
+                space.raise_if_failed()  # a check that the device has yet to report came first
+                raise
+            space.synchronize()
+            staying = [any(layouts) and _is_dense(ref) for ref in results]
+            if self._is_one_graph and space.replayed is not None and len(space.borrowed) == sum(map(bool, layouts)):
+                uploads = [(n, space.address(ref.place)) for n, ref in enumerate(refs) if not layouts[n]]
+                forms = [(ref.place, *space.form_of(ref), stays) for ref, stays in zip(results, staying)]
+                space.remember_call(key, _Call(uploads, space.replayed, forms))
+            return [
+                DeviceArray(self.driver, space.give_away(ref.place), *space.form_of(ref))
+                if stays
+                else transfers.receive(space, ref)
+                for ref, stays in zip(results, staying)
+            ]
         finally:
             space.objects.clear()
             space.borrowed.clear()
-            self._idle.append(space)
-
-    def _finish(self, space: Workspace, *, keep_on_device: bool) -> list[Any]:
-        try:
-            self._run_steps(space)
-        except OpError:
-            space.raise_if_failed()  # a check that the device has yet to report came first
-            raise
-        space.raise_if_failed()
-        self.driver.synchronize(space.stream)
-        return [
-            _leave_resident(space, ref) if keep_on_device and _is_dense(ref) else transfers.receive(space, ref)
-            for ref in self.plan.results
-        ]
 
 
 def _is_dense(ref: Ref) -> bool:
     return isinstance(ref.type, TensorType) and not holds_host_values(ref.type)
 
 
-def _take_resident(space: Workspace, ref: Ref, array: Borrowed) -> None:
+def _take_resident(space: Workspace, ref: Ref, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     type_ = ref.type
-    if (
-        not isinstance(type_, TensorType)
-        or array.dtype != type_.dtype.numpy
-        or not fits(tuple(array.shape), type_.shape)
-    ):
+    if not isinstance(type_, TensorType) or dtype != type_.dtype.numpy or not fits(shape, type_.shape):
         wanted = "a host value"
         if isinstance(type_, TensorType):
             wanted = f"dtype {dtypes.python_name(type_.dtype)} and shape {format_shape(type_.shape)}"
         raise InvalidArgumentError(
-            f"input {ref.place.number} must have {wanted}, got a GPU array of {array.dtype.name} and shape "
-            f"{format_shape(array.shape)}; GPU arrays are not converted"
+            f"input {ref.place.number} must have {wanted}, got a GPU array of {dtype.name} and shape "
+            f"{format_shape(shape)}; GPU arrays are not converted"
         )
-    transfers.bind_extents(space, type_, array)
-    size = math.prod(array.shape) * array.dtype.itemsize
+    for extent, found in zip(type_.dims(), shape):
+        if isinstance(extent, Symbol):
+            space.bind(extent, found)
+    size = math.prod(shape) * dtype.itemsize
     if holds_host_values(type_):
-        space.objects[ref.place] = space.download(array.address, array.shape, array.dtype)
-    elif size and array.address % _ARGUMENT_ALIGNMENT == 0:
-        space.borrowed[ref.place] = array.address
+        space.objects[ref.place] = space.download(address, shape, dtype)
+    elif size and address % _ARGUMENT_ALIGNMENT == 0:
+        space.borrowed[ref.place] = address
     else:
-        space.copy(space.reserve(ref.place, size), array.address, size)
-
-
-def _leave_resident(space: Workspace, ref: Ref) -> DeviceArray:
-    assert isinstance(ref.type, TensorType)
-    return DeviceArray(space.driver, space.give_away(ref.place), space.shape_of(ref), np.dtype(ref.type.dtype.numpy))
+        space.copy(space.reserve(ref.place, size), address, size)

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
-from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.ir.types import BF16, DTYPES, DType, dtype_of
+from graphkiln.ir.types import BF16, DTYPES
 from graphkiln.runtime.cuda.driver import DEFAULT_STREAM, Driver
 from graphkiln.runtime.cuda.memory import Loan
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _BFLOAT_CODE = 4
+_CODES = {t.numpy: _BFLOAT_CODE if t == BF16 else _TYPE_CODES[t.kind] for t in DTYPES.values() if t.is_numeric}
+_NUMPY_TYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
 _VERSIONED_HEADER_BYTES = 32
 
 
@@ -49,10 +51,6 @@ def _tensor_in(capsule: object) -> _DLTensor:
     return _DLTensor.from_address(_capsule_pointer(capsule, name) + header)
 
 
-def _type_code(dtype: DType) -> int:
-    return _BFLOAT_CODE if dtype == BF16 else _TYPE_CODES[dtype.kind]
-
-
 class DeviceArray:
     """A finished result in GPU memory. `numpy.asarray` copies it to the host."""
 
@@ -75,19 +73,19 @@ class DeviceArray:
             raise BufferError("a graphkiln result is exported in place; numpy.asarray copies it to the host")
         self._memory.share_with(stream)
         # NumPy makes the capsule, with a deleter that is safe on any thread. It never reads the memory.
-        dtype = dtype_of(self.dtype)
-        layout = {"shape": self.shape, "typestr": "<u2" if dtype == BF16 else self.dtype.str, "version": 3}
-        holder = SimpleNamespace(__array_interface__=layout | {"data": (self._memory.address, False)}, owner=self)
+        typestr = "<u2" if (code := _CODES[self.dtype]) == _BFLOAT_CODE else self.dtype.str
+        interface = {"shape": self.shape, "typestr": typestr, "data": (self._memory.address, False), "version": 3}
+        holder = SimpleNamespace(__array_interface__=interface, owner=self)
         options: dict[str, Any] = {"max_version": max_version} if max_version else {}
         capsule = np.asarray(holder).__dlpack__(**options)
         tensor = _tensor_in(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = _type_code(dtype)
+        tensor.code = code
         return capsule
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if dtype_of(self.dtype) == BF16:
+        if self.dtype == BF16.numpy:
             raise AttributeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack")
         self._memory.share_with(None)
         address = self._memory.address if math.prod(self.shape) else 0
@@ -108,29 +106,24 @@ class DeviceArray:
         return f"<graphkiln array on the {self._driver.device.name}: {self.dtype.name}{list(self.shape)}>"
 
 
-class Borrowed(NamedTuple):
-    """A caller's dense array on the device. It is valid for as long as `owner` is held."""
-
-    address: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    owner: object
+Layout: TypeAlias = tuple[int, tuple[int, ...], np.dtype[Any]]
+"""The address, shape and type of a dense array on the device."""
 
 
 def is_on_device(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return False
+    if isinstance(value, (DeviceArray, np.ndarray)):
+        return isinstance(value, DeviceArray)
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in (_CUDA, _CUDA_MANAGED)
     return hasattr(value, "__cuda_array_interface__")
 
 
-def borrow(value: Any, driver: Driver, stream: int) -> Borrowed:
-    """Later work on `stream` sees what the array's library has queued for it."""
+def borrow(value: Any, driver: Driver, stream: int) -> tuple[Layout, object]:
+    """The layout, and what must be held while it is used. Later work on `stream` sees what has been queued for it."""
     if isinstance(value, DeviceArray) and value._driver is driver:
-        return Borrowed(value._memory.address, value.shape, value.dtype, value)
+        return (value._memory.address, value.shape, value.dtype), value
     if not hasattr(value, "__dlpack__"):
-        return _from_interface(value, driver, stream)
+        return _from_interface(value, driver, stream), value
     if (ordinal := value.__dlpack_device__()[1]) != driver.device.ordinal:
         raise InvalidArgumentError(f"the array is on GPU {ordinal}, but the model is on GPU {driver.device.ordinal}")
     try:
@@ -140,28 +133,29 @@ def borrow(value: Any, driver: Driver, stream: int) -> Borrowed:
         capsule = value.__dlpack__()
         driver.wait_for(stream, DEFAULT_STREAM)
     tensor = _tensor_in(capsule)
-    described = (tensor.code, tensor.bits, tensor.lanes)
-    dtype = next((t for t in DTYPES.values() if t.is_numeric and (_type_code(t), 8 * t.size, 1) == described), None)
-    if dtype is None:
+    if (dtype := _NUMPY_TYPES.get((tensor.code, tensor.bits, tensor.lanes))) is None:
         raise InvalidArgumentError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
     shape = tuple(tensor.shape[: tensor.ndim])
-    _require_dense(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
-    return Borrowed(tensor.data + tensor.byte_offset, shape, dtype.numpy, capsule)
+    if strides := tensor.strides:
+        _require_dense(shape, tuple(strides[: len(shape)]), 1)
+    return (tensor.data + tensor.byte_offset, shape, dtype), capsule
 
 
-def _from_interface(value: Any, driver: Driver, stream: int) -> Borrowed:
+def _from_interface(value: Any, driver: Driver, stream: int) -> Layout:
     interface = value.__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     if interface.get("mask") is not None:
         raise InvalidArgumentError("a masked GPU array cannot be fed")
-    _require_dense(shape, interface.get("strides"), dtype.itemsize)
+    if strides := interface.get("strides"):
+        _require_dense(shape, tuple(strides), dtype.itemsize)
     if interface.get("stream") is not None:
         driver.wait_for(stream, interface["stream"])
-    return Borrowed(interface["data"][0], shape, dtype, value)
+    return interface["data"][0], shape, dtype
 
 
-def _require_dense(shape: Sequence[int], strides: Sequence[int] | None, unit: int) -> None:
-    if strides is None or 0 in shape:
+@functools.lru_cache(256)
+def _require_dense(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> None:
+    if 0 in shape:
         return
     for axis, stride in enumerate(strides):
         if shape[axis] != 1 and stride != unit * math.prod(shape[axis + 1 :]):

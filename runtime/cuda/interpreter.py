@@ -33,11 +33,13 @@ class Interpreter:
         self._kernel = functools.cache(functools.partial(driver.kernel, module))
         self._bind_host = bind_host
 
-    def prepare(self, steps: Sequence[Step]) -> Action:
+    def prepare(self, steps: Sequence[Step], *, is_whole: bool = False) -> Action:
+        """If the steps are a whole call, even one launch is worth a graph, by which the call is then remembered."""
         actions: list[Action] = []
         for is_queued, group in itertools.groupby(steps, lambda step: isinstance(step, Queued)):
             if is_queued:
-                actions.append(_Stretch([step for step in group if isinstance(step, Queued)], self._kernel))
+                queued = [step for step in group if isinstance(step, Queued)]
+                actions.append(_Stretch(queued, self._kernel, is_whole))
             else:
                 actions += map(self._action, group)
 
@@ -98,7 +100,7 @@ def _located(action: Action, location: Location) -> Action:
 class _Stretch:
     """Steps that are only queued. Their symbols and their buffers' addresses decide all that they do."""
 
-    def __init__(self, steps: Sequence[Queued], find_kernel: Callable[[str, int], Handle]) -> None:
+    def __init__(self, steps: Sequence[Queued], find_kernel: Callable[[str, int], Handle], is_whole: bool) -> None:
         launches = [step for step in steps if isinstance(step, plan.Launch)]
         places = [place for launch in launches for place in launch.buffers]
         places += [field for step in steps for field in step if isinstance(field, Place)]
@@ -107,13 +109,14 @@ class _Stretch:
         self._symbols = tuple({symbol for expr in exprs_in(tuple(steps)) for symbol in expr.symbols})
         self._movable = tuple({place for place in places if place.kind in ("argument", "slot", "result")})
         self._has_checks = STATUS in places
-        self._is_worth_a_graph = len(launches) >= _FEWEST_LAUNCHES_IN_A_GRAPH
+        self._is_worth_a_graph = is_whole or len(launches) >= _FEWEST_LAUNCHES_IN_A_GRAPH
 
     def __call__(self, space: Workspace) -> None:
         recording = space.recordings.get(self._key(space)) if self._is_worth_a_graph else None
         graph = recording and recording.graph_by(lambda: space.driver.capture(space.stream, lambda: self._queue(space)))
         if graph is not None:
             space.driver.replay(space.stream, graph)
+            space.replayed = graph
             space.is_unchecked |= self._has_checks
         else:
             self._queue(space)

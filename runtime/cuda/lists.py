@@ -75,9 +75,8 @@ def use_list(space: Workspace, step: UseList) -> None:
 
 def _keep(space: Workspace, tensor: Ref) -> Element:
     """A copy, since the tensor's own place will be used again."""
-    assert isinstance(tensor.type, TensorType)
-    shape = space.shape_of(tensor)
-    size = math.prod(shape) * tensor.type.dtype.size
+    shape, dtype = space.form_of(tensor)
+    size = math.prod(shape) * dtype.itemsize
     memory = space.pool.borrow(size)
     space.copy(memory.address, space.address(tensor.place), size)
     return Element(memory, memory.address, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -31,6 +32,15 @@ class Allocation:
         self.size = max(size, 1)
         self.address = driver.allocate(self.size)
         when_dropped(self, driver.free, self.address)
+
+
+class MappedWords:
+    """In host memory, so reading them takes no copy. Kernels reach them slowly, and should do so seldom."""
+
+    def __init__(self, driver: Driver, count: int) -> None:
+        self.address = driver.allocate_mapped(8 * count)
+        self.words = (ctypes.c_int64 * count).from_address(self.address)
+        when_dropped(self, driver.free_mapped, self.address)
 
 
 @dataclass

@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.target import OLDEST_CAPABILITY
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import FailedPreconditionError, InternalError, InvalidArgumentError, ResourceExhaustedError
+from graphkiln.ir.errors import (
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+    ResourceExhaustedError,
+)
 from graphkiln.runtime.cuda.driver import Device, Driver, Extents
 from graphkiln.runtime.locks import freed_in_child
 
@@ -95,15 +101,19 @@ def _checked(api: Any, function: Any, *arguments: Any) -> Any:
     status, *results = function(*arguments)
     if not status:
         return results[0] if len(results) == 1 else tuple(results)
-    reason = f"{function.__name__} failed: {_describe(api, status)}"
+    raise _failure(api, function.__name__, status)
+
+
+def _failure(api: Any, what: str, status: Any) -> OpError:
+    reason = f"{what} failed: {_describe(api, status)}"
     match status.name.removeprefix("CUDA_ERROR_"):
         case "OUT_OF_MEMORY":
-            raise ResourceExhaustedError(f"the GPU has too little free memory; {reason}")
+            return ResourceExhaustedError(f"the GPU has too little free memory; {reason}")
         case "UNSUPPORTED_PTX_VERSION" | "JIT_COMPILER_NOT_FOUND":
-            raise FailedPreconditionError(f"NVIDIA's driver is too old, or incomplete; {reason}")
+            return FailedPreconditionError(f"NVIDIA's driver is too old, or incomplete; {reason}")
         case "DEVICE_UNAVAILABLE":
-            raise FailedPreconditionError(f"another process holds the GPU exclusively; {reason}")
-    raise InternalError(reason)
+            return FailedPreconditionError(f"another process holds the GPU exclusively; {reason}")
+    return InternalError(reason)
 
 
 @dataclass
@@ -117,41 +127,45 @@ class _Kernel(NamedTuple):
     shared_bytes: int
 
 
-class _Context:
-    """Current inside `with`. The thread's own context is put back afterwards."""
-
-    def __init__(self, api: Any, handle: Any) -> None:
-        self.handle, self.process = handle, os.getpid()
-        self._api = api
-
-    def __enter__(self) -> None:
-        if os.getpid() != self.process:
-            raise FailedPreconditionError(_FORKED)
-        _checked(self._api, self._api.cuCtxPushCurrent, self.handle)
-
-    def __exit__(self, *_: object) -> None:
-        self._api.cuCtxPopCurrent()
-
-
 class _NvidiaDriver:
     """Works in the device's primary context, which PyTorch and JAX use too, so that arrays can pass between them."""
 
     def __init__(self, api: Any, device: Device, context: Any) -> None:
         self.device = device
-        self._api, self._context = api, _Context(api, context)
+        self._api, self._context, self._process = api, context, os.getpid()
         # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
         self._relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._capturing = freed_in_child(threading.RLock())
         self._events: dict[int, Any] = {}
         """By the stream that waits for each."""
 
+    def _push_context(self) -> None:
+        """Popping it puts the thread's own context back."""
+        if os.getpid() != self._process:
+            raise FailedPreconditionError(_FORKED)
+        if status := self._api.cuCtxPushCurrent(self._context)[0]:
+            raise _failure(self._api, "cuCtxPushCurrent", status)
+
     def _call(self, function: Any, *arguments: Any) -> Any:
-        with self._context:
+        self._push_context()
+        try:
             return _checked(self._api, function, *arguments)
+        finally:
+            self._api.cuCtxPopCurrent()
+
+    def _call_and_wait(self, function: Any, arguments: tuple[Any, ...], stream: int) -> None:
+        """Nearly all that a repeated call asks of the driver, so it is written for speed."""
+        api = self._api
+        self._push_context()
+        try:
+            if status := function(*arguments)[0] or api.cuStreamSynchronize(stream)[0]:
+                raise _failure(api, f"{function.__name__}, or the work before it,", status)
+        finally:
+            api.cuCtxPopCurrent()
 
     def _release(self, function: Any, handle: Any) -> None:
         """In a thread's usual mode, freeing would break a capture by PyTorch, whichever thread had begun it."""
-        if os.getpid() == self._context.process:  # a child's finalizers have nothing of its own to release
+        if os.getpid() == self._process:  # a child's finalizers have nothing of its own to release
             mode = self._call(self._api.cuThreadExchangeStreamCaptureMode, self._relaxed)
             try:
                 self._call(function, handle)
@@ -194,6 +208,15 @@ class _NvidiaDriver:
     def free(self, address: int) -> None:
         self._release(self._api.cuMemFree, address)
 
+    def allocate_mapped(self, size: int) -> int:
+        # Addressing is unified in every 64-bit process, so the device needs no pointer of its own.
+        address = int(self._call(self._api.cuMemHostAlloc, size, self._api.CU_MEMHOSTALLOC_DEVICEMAP))
+        ctypes.memset(address, 0, size)
+        return address
+
+    def free_mapped(self, address: int) -> None:
+        self._release(self._api.cuMemFreeHost, address)
+
     def create_stream(self) -> int:
         return int(self._call(self._api.cuStreamCreate, self._api.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
 
@@ -203,14 +226,13 @@ class _NvidiaDriver:
         self._release(self._api.cuStreamDestroy, stream)
 
     def upload(self, stream: int, target: int, source: Array) -> None:
-        if source.nbytes:
-            self._call(self._api.cuMemcpyHtoDAsync, target, _address_of(source), source.nbytes, stream)
-            self.synchronize(stream)  # from pinned memory, which an array may be, the copy would still be under way
+        # From pinned memory, which an array may be, the copy would still be under way without the wait.
+        if size := source.nbytes:
+            self._call_and_wait(self._api.cuMemcpyHtoDAsync, (target, _as_buffer(source), size, stream), stream)
 
     def download(self, stream: int, target: Array, source: int) -> None:
-        if target.nbytes:
-            self._call(self._api.cuMemcpyDtoHAsync, _address_of(target), source, target.nbytes, stream)
-        self.synchronize(stream)
+        if size := target.nbytes:
+            self._call_and_wait(self._api.cuMemcpyDtoHAsync, (_as_buffer(target), source, size, stream), stream)
 
     def copy(self, stream: int, target: int, source: int, size: int) -> None:
         if size:
@@ -245,6 +267,9 @@ class _NvidiaDriver:
     def replay(self, stream: int, graph: Any) -> None:
         self._call(self._api.cuGraphLaunch, graph, stream)
 
+    def run(self, stream: int, graph: Any) -> None:
+        self._call_and_wait(self._api.cuGraphLaunch, (graph, stream), stream)
+
     def destroy_graph(self, graph: Any) -> None:
         self._release(self._api.cuGraphExecDestroy, graph)
 
@@ -252,9 +277,9 @@ class _NvidiaDriver:
         api = self._api
         if stream not in self._events:
             self._events[stream] = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        with self._context:  # a wait is for the event as it is now, so the event can be recorded again
-            _checked(api, api.cuEventRecord, self._events[stream], other)
-            _checked(api, api.cuStreamWaitEvent, stream, self._events[stream], 0)
+        # A wait is for the event as it is now, so the event can be recorded again.
+        self._call(api.cuEventRecord, self._events[stream], other)
+        self._call(api.cuStreamWaitEvent, stream, self._events[stream], 0)
 
     def synchronize(self, stream: int) -> None:
         self._call(self._api.cuStreamSynchronize, stream)
@@ -264,8 +289,7 @@ class _NvidiaDriver:
             self._call(self._api.cuCtxSynchronize)
 
 
-def _address_of(array: Array) -> int:
+def _as_buffer(array: Array) -> Array:
     if not array.flags.c_contiguous:
         raise InternalError("only a C-contiguous array can be copied to or from the device")
-    address: int = array.__array_interface__["data"][0]
-    return address
+    return array if array.dtype.isbuiltin == 1 else array.reshape(-1).view("u1")  # bfloat16 is no buffer

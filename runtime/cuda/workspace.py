@@ -15,7 +15,7 @@ from graphkiln.ir.dims import Atom, Dim, Symbol
 from graphkiln.ir.errors import OpError
 from graphkiln.ir.types import TensorType
 from graphkiln.runtime.cuda.driver import Driver, Handle
-from graphkiln.runtime.cuda.memory import Allocation, Loan, Pool, when_dropped
+from graphkiln.runtime.cuda.memory import Allocation, Loan, MappedWords, Pool, when_dropped
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref
 from graphkiln.runtime.native.host_bridge import failure
 
@@ -45,23 +45,28 @@ class Workspace:
         self.stream = driver.create_stream()
         self.recordings: dict[Hashable, Recording] = {}
         when_dropped(self, _release, driver, self.stream, self.recordings)
+        self.replayed: Handle | None = None
+        """The graph that was last replayed."""
+        self.calls: dict[Hashable, Any] = {}
+        """Whole calls that are one of those graphs, by their arguments and their results' addresses."""
         self.pool = Pool(driver, self.stream)
         self.objects: dict[Place, Any] = {}
         """Lists and host values."""
         self.borrowed: dict[Place, int] = {}
         """The addresses of arguments that are on the device already."""
+        self.held: dict[Hashable, object] = {}
+        """The owners of memory that queued work reads."""
         self.is_unchecked = False
         """Whether a check has been queued since the status was last read."""
-        self._plan = plan
-        self._fixed = {
+        self._checks, self._status = plan.checks, MappedWords(driver, plan.status_words)
+        self._fixed: dict[str, Allocation | MappedWords] = {
             "weights": weights,
             "arena": Allocation(driver, plan.arena_bytes),
-            STATUS.kind: Allocation(driver, 8 * plan.status_words),
+            STATUS.kind: self._status,
         }
         self._growable: dict[Place, Loan] = {}
         self._symbols: dict[Atom, Dim] = {}
         self._with_calls: dict[Atom, Dim] = {}
-        self.clear_status()
 
     def bind(self, symbol: Symbol, value: int) -> None:
         if self._symbols.get(symbol, value) != value:  # what was derived from it is stale
@@ -73,8 +78,9 @@ class Workspace:
         assert isinstance(value, int), f"{dim} has no value"
         return value
 
-    def shape_of(self, ref: Ref) -> tuple[int, ...]:
-        return tuple(map(self.resolve, ref.type.dims()))
+    def form_of(self, ref: Ref) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        assert isinstance(ref.type, TensorType)
+        return tuple(map(self.resolve, ref.type.dims())), ref.type.dtype.numpy
 
     def address(self, place: Place) -> int:
         """0 for a buffer that has not been reserved."""
@@ -89,7 +95,7 @@ class Workspace:
         if place.kind not in self._fixed and (place not in self._growable or self._growable[place].size < size):
             if place in self._growable:
                 self._growable.pop(place).withdraw()
-                _destroy_graphs(self.driver, self.recordings)  # they hold an address that is no longer ours
+                self._forget(self.recordings)  # they hold an address that is no longer ours
             self._growable[place] = self.pool.borrow(size, place)
         return self.address(place)
 
@@ -115,26 +121,43 @@ class Workspace:
         return array
 
     def read(self, ref: Ref) -> Array:
-        assert isinstance(ref.type, TensorType)
-        return self.download(self.address(ref.place), self.shape_of(ref), ref.type.dtype.numpy)
+        return self.download(self.address(ref.place), *self.form_of(ref))
 
     def raise_if_failed(self) -> None:
         if self.is_unchecked:
-            self.is_unchecked = False
-            failed, *words = self.download(self.address(STATUS), [self._plan.status_words], np.dtype("i8")).tolist()
-            if failed:
-                raise failure(self._plan.checks[failed - 1], words)
+            self.synchronize()
 
-    def clear_status(self) -> None:
+    def synchronize(self) -> None:
+        """Wait for the stream, and raise if a check has failed."""
         self.is_unchecked = False
-        self.driver.fill(self.stream, self.address(STATUS), 0, 8 * self._plan.status_words)
+        self.driver.synchronize(self.stream)
+        self.raise_status()
+
+    def raise_status(self) -> None:
+        """The stream must be idle."""
+        if failed := self._status.words[0]:
+            raise failure(self._checks[failed - 1], self._status.words[1:])
+
+    def recover(self) -> None:
+        """After a call that failed."""
+        self.driver.synchronize(self.stream)
+        self.is_unchecked, self._status.words[0] = False, 0
 
     def remember(self, key: Hashable) -> None:
         """Call it once the work has been queued whole, since buffers that grow cannot be captured."""
         self.recordings.setdefault(key, Recording())
         if len(self.recordings) > _MOST_GRAPHS:
             oldest = next(iter(self.recordings))
-            _destroy_graphs(self.driver, {oldest: self.recordings.pop(oldest)})
+            self._forget({oldest: self.recordings.pop(oldest)})
+
+    def remember_call(self, key: Hashable, call: Any) -> None:
+        if len(self.calls) >= _MOST_GRAPHS:
+            self.calls.clear()
+        self.calls[key] = call
+
+    def _forget(self, recordings: dict[Hashable, Recording]) -> None:
+        self.calls.clear()
+        _destroy_graphs(self.driver, recordings)
 
 
 def _destroy_graphs(driver: Driver, recordings: dict[Hashable, Recording]) -> None:

@@ -77,6 +77,12 @@ class Simulator:
         with self._lock:
             self._memory.free(address)
 
+    def allocate_mapped(self, size: int) -> int:
+        self.fill(0, address := self.allocate(size), 0, size)
+        return address
+
+    free_mapped = free
+
     def create_stream(self) -> int:
         self._captures[stream := next(self._stream_numbers)] = None
         return stream
@@ -166,6 +172,8 @@ class Simulator:
             raise InternalError("a graph is replayed after it was destroyed")
         for work in graph.work:
             self._queue(stream, work)
+
+    run = replay
 
     def destroy_graph(self, graph: Graph) -> None:
         graph.is_valid = False

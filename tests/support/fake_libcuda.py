@@ -212,6 +212,13 @@ class FakeCuda:
     def cuMemFree(self, address):
         self.simulator.free(address)
 
+    @entry(_WORD, c_size_t, c_uint, is_unsafe=True)
+    def cuMemHostAlloc(self, out, size, flags):
+        out[0] = self.simulator.allocate_mapped(size)
+        ctypes.memset(out[0], 0xA5, size)
+
+    cuMemFreeHost = cuMemFree
+
     @entry(_WORD, c_uint)
     def cuStreamCreate(self, out, flags):
         out[0] = self.simulator.create_stream()

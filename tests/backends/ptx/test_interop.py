@@ -61,6 +61,22 @@ def test_results_feed_later_calls_and_are_not_overwritten(target, options):
         np.testing.assert_array_equal(np.asarray(result), X + steps)
 
 
+def test_a_remembered_call_follows_addresses_shapes_and_types(target, monkeypatch):
+    model, ran = adder(target), []
+    driver, run = model._executable.driver, model._executable.driver.run
+    monkeypatch.setattr(driver, "run", lambda *arguments: ran.append(run(*arguments)))
+    large = np.tile(X, (20, 1))  # its result outgrows the buffer that the others' graphs write
+    first, y = on_device(model, X), on_device(model, Y)
+    shorter = SimpleNamespace(__cuda_array_interface__=first.__cuda_array_interface__ | {"shape": (2, 4)})
+    feeds = [(first, X), (shorter, X[:2]), (on_device(model, -X), -X), (on_device(model, X, 4), X), (2 * X, 2 * X)]
+    for x, values in [*feeds * 7, (on_device(model, large), large), *feeds * 7]:
+        np.testing.assert_array_equal(np.asarray(model(x, y)), values + 1)
+    assert len(ran) >= 16
+    first.__cuda_array_interface__["typestr"] = "<i4"
+    with pytest.raises(errors.InvalidArgumentError, match="got a GPU array of int32"):
+        model(first, y)
+
+
 def test_a_producer_that_takes_no_stream_is_waited_for(target, monkeypatch):
     def as_tensorflow(*, stream=None):
         if stream is not None:

@@ -111,8 +111,8 @@ def test_a_repeated_call_is_one_upload_one_graph_and_one_download(driver):
     )
     executable = assert_agrees(recorder, build(two_kernels, type_of(calls[0][0], [0])), *calls, tolerance=1e-6)
     recorder.calls.clear()
-    executable.run(*calls[0])
-    assert recorder.calls == ["upload", "replay", "synchronize", "download"]
+    np.testing.assert_allclose(executable.run(calls[0][0] * 0)[0], np.arange(1, 5)[:, None] * np.full(8, 1 / 8))
+    assert recorder.calls == ["upload", "run", "download"]
 
 
 def test_a_loop_with_a_counter_never_waits_for_the_device(driver):

@@ -1,5 +1,6 @@
 """Our calls, through NVIDIA's real bindings, into a stand-in for libcuda. test_nvidia_driver.py runs these."""
 
+import contextlib
 import gc
 import os
 import threading
@@ -10,9 +11,10 @@ from cuda.bindings import driver
 
 import graphkiln as gk
 from graphkiln import errors
+from graphkiln.ir.types import BF16
 from graphkiln.runtime.cuda import nvidia
 from graphkiln.runtime.cuda.driver import Device
-from support.fake_libcuda import CAPTURE_INVALIDATED, GLOBAL_MODE, NO_DEVICE, FakeCuda
+from support.fake_libcuda import GLOBAL_MODE, NO_DEVICE, FakeCuda
 from support.gpu import find_ptxas
 from support.graph_builder import Graph
 from support.ptx import kernel_text, launch
@@ -100,6 +102,15 @@ def test_a_smaller_request_for_shared_memory_leaves_a_larger_one_standing(gpu):
     assert set(values) == {2}
 
 
+@pytest.mark.parametrize("array", [np.array(7), np.array(1.5, BF16.numpy), np.frombuffer(b"read-only!", np.float16)])
+def test_any_array_travels_both_ways(gpu, array):
+    found, address = np.empty_like(array), gpu.allocate(array.nbytes)
+    gpu.upload(0, address, array)
+    gpu.download(0, found, address)
+    gpu.free(address)
+    assert found.tobytes() == array.tobytes()
+
+
 def test_shared_memory_needs_an_opt_in_that_the_card_can_meet(gpu):
     module = gpu.load_module(ADD)
     with pytest.raises(errors.InternalError, match=r"cuLaunchKernel .*INVALID_VALUE"):
@@ -185,9 +196,10 @@ def test_dropping_a_model_breaks_no_capture_where_a_plain_free_would(fake, gpu, 
     gpu._call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
     del model
     gc.collect()
-    with gpu._context:
-        gpu.free(address) if is_ours else driver.cuMemFree(address)
-        assert driver.cuStreamEndCapture(stream)[0] == (0 if is_ours else CAPTURE_INVALIDATED)
+    with contextlib.nullcontext() if is_ours else pytest.raises(errors.InternalError, match="CAPTURE_UNSUPPORTED"):
+        gpu.free(address) if is_ours else gpu._call(driver.cuMemFree, address)
+    with contextlib.nullcontext() if is_ours else pytest.raises(errors.InternalError, match="CAPTURE_INVALIDATED"):
+        gpu._call(driver.cuStreamEndCapture, stream)
     assert fake.calls["cuModuleUnload"] == 1
 
 
