@@ -289,7 +289,8 @@ class _NvidiaDriver:
             self._call(self._api.cuCtxSynchronize)
 
 
-def _as_buffer(array: Array) -> Array:
+def _as_buffer(array: Array) -> memoryview:
+    """The bindings would take an array that is one integer for an address."""
     if not array.flags.c_contiguous:
         raise InternalError("only a C-contiguous array can be copied to or from the device")
-    return array if array.dtype.isbuiltin == 1 else array.reshape(-1).view("u1")  # bfloat16 is no buffer
+    return (array if array.dtype.isbuiltin == 1 else array.reshape(-1).view("u1")).data  # bfloat16 is no buffer

@@ -102,7 +102,9 @@ def test_a_smaller_request_for_shared_memory_leaves_a_larger_one_standing(gpu):
     assert set(values) == {2}
 
 
-@pytest.mark.parametrize("array", [np.array(7), np.array(1.5, BF16.numpy), np.frombuffer(b"read-only!", np.float16)])
+@pytest.mark.parametrize(
+    "array", [np.array(7), np.array([7]), np.array(1.5, BF16.numpy), np.frombuffer(b"read-only!", np.float16)]
+)
 def test_any_array_travels_both_ways(gpu, array):
     found, address = np.empty_like(array), gpu.allocate(array.nbytes)
     gpu.upload(0, address, array)
