@@ -15,6 +15,8 @@ from graphkiln.runtime.cores import quota
             {"cpu,cpuacct/cpu.cfs_quota_us": "50", "cpu,cpuacct/cpu.cfs_period_us": "25"},
             2,
         ),
+        ("3:cpuacct,cpu:/\n", {"cpu,cpuacct/cpu.cfs_quota_us": "75", "cpu,cpuacct/cpu.cfs_period_us": "25"}, 3),
+        ("3:cpuacct,cpu:/\n", {"cpu/cpu.cfs_quota_us": "75", "cpu/cpu.cfs_period_us": "25"}, 3),
         ("4:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, float("inf")),
         ("", {}, float("inf")),
     ],

@@ -1,23 +1,21 @@
 """The processor is known without LLVM."""
 
-import platform
-import sys
-
 import llvmlite.binding as llvm
 import pytest
 
+from graphkiln._formats import system
 from graphkiln.runtime import processor
 from graphkiln.runtime.native import cpuid
 
-ON_X86_LINUX = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it needs CPUID")
+ON_X86 = pytest.mark.skipif(system.MACHINE != "x86_64", reason="it needs CPUID")
 
 
-@ON_X86_LINUX
+@ON_X86
 def test_the_features_are_those_that_llvm_finds():
     assert cpuid.describe()[1] == set(filter(llvm.get_host_cpu_features().get, cpuid._FEATURES))
 
 
-@ON_X86_LINUX
+@ON_X86
 def test_code_for_a_level_suits_any_processor_that_has_the_level(monkeypatch):
     own, level = processor.host_identity(None), processor.host_identity("baseline")
     features = cpuid.describe()[1]
