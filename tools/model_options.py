@@ -150,7 +150,9 @@ def compile_options(command: Command) -> Command:
     )
     @click.option("--target", metavar="T", help="cpu (the default), cuda, ptx-sim or reference.")
     @click.option(
-        "--arch", metavar="NAME", help="avx512, avx2, baseline or aarch64, or a GPU such as sm_80; by default this one."
+        "--arch",
+        metavar="NAME",
+        help="avx512, avx2, baseline or aarch64, as in avx2-windows, or a GPU such as sm_80; by default this one.",
     )
     @click.option("--tf32", is_flag=True, help="Let a GPU's tensor cores multiply float32.")
     @click.option("--trust-ir", is_flag=True, help="Run MLIR text below the tf dialect, as one would a program.")
