@@ -21,6 +21,7 @@ _BACKENDS = {
     "reference": "graphkiln.backends.reference:ReferenceBackend",
 }
 TARGETS = tuple(_BACKENDS)
+GPU_TARGETS = ("cuda", "ptx-sim")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class Backend(Protocol):
     """The levels below `prim` that it can show."""
 
     def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
-        """With `elsewhere` it needs no device, and gives only listings."""
+        """With `elsewhere` it needs no device, and gives only listings, or for a GPU code to be stored."""
 
     @property
     def target(self) -> Target | None:

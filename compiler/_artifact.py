@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 from graphkiln._model import Model
 from graphkiln._options import Options
 from graphkiln._storage.release import runs_on
-from graphkiln._storage.stored import Deferred, revive
+from graphkiln._storage.stored import Deferred, machine_wanted, revive
 from graphkiln.frontend.saved import Saved
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import Folders, reporting
 from graphkiln.runtime.native.container import Container, not_kiln
-from graphkiln.runtime.processor import host_identity
 
 if TYPE_CHECKING:
     from graphkiln._batching import Batching
@@ -36,8 +35,8 @@ def load(
 ) -> Model:
     """The model in a .kiln file, or in its bytes. The options are those of `graphkiln.compile`.
 
-    This runs the file's machine code, so trust it as you would a program. `graphkiln.compile` reads only its IR, and
-    so does this on another processor or release. A model that was saved with `batching` keeps it, unless it is given.
+    This runs the file's machine code or PTX, so trust it as you would a program. `graphkiln.compile` reads only its
+    IR, and so does this where that code cannot run. A model saved with `batching` keeps it, unless it is given.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         container = Container.read(io.BytesIO(source), "<bytes>")
@@ -65,20 +64,21 @@ def load(
 
         return build_model(MlirFile(label, None, saved.text, saved), Selection(), options, files=files)
 
-    def revived() -> Model:
+    def revived() -> Model | None:
+        if container.data("runs_on") != runs_on(machine_wanted(options)):
+            return None
         files.embedded = saved.files
-        origin = Deferred(compile_again, {"threads": options.threads, **files.options}, saved)
-        return Model(*revive(container.code("compiled"), options.threads, files), origin)
+        parts = revive(container, options, files)
+        return parts and Model(*parts, Deferred(compile_again, options, files, saved))
 
-    has_code = target == "cpu" and container.data("runs_on") == runs_on(host_identity(options.arch))
     if batching is None and container.data("batching") is None:
-        return revived() if has_code else compile_again()
+        return revived() or compile_again()
     from graphkiln._batching import BatchedModel, as_saved, checked_batching
 
     saved_batching, rows = as_saved(container)
     batching = checked_batching(saved_batching if batching is None else batching)
-    if has_code and rows is not None:
-        return BatchedModel(revived(), batching, rows)
+    if rows is not None and (model := revived()):
+        return BatchedModel(model, batching, rows)
     return BatchedModel(compile_again(), batching)
 
 

@@ -17,7 +17,7 @@ from graphkiln._precision.trials import Trial
 from graphkiln._storage.cache import CacheEntry
 from graphkiln._tuning.request import Tuning
 from graphkiln.backends.backend import Backend
-from graphkiln.dialects.loop.target import Target
+from graphkiln.dialects.loop.target import GpuTarget, Target
 from graphkiln.frontend.readers import load_model, read_model
 from graphkiln.frontend.selection import LoadedModel, Permissions, Selection
 from graphkiln.ir.core import Module
@@ -41,9 +41,10 @@ def build_model(
     files: FileAccess | None = None,
     entry: CacheEntry | None = None,
     tuning: Tuning | None = None,
+    elsewhere: GpuTarget | None = None,
 ) -> Model:
-    """The result is stored in `entry`, if it follows from the key alone."""
-    compiler = Compiler(options, Resources(files or options.file_access(source)))
+    """The result is stored in `entry`, if it follows from the key alone. One for `elsewhere` can only be saved."""
+    compiler = Compiler(options, Resources(files or options.file_access(source)), elsewhere)
     watcher.begin("reading the model")
     file = read_model(source, split_weights=True)
     path = file.path.absolute() if file.path and file.path.is_file() else None  # a pipe cannot be read twice

@@ -105,7 +105,7 @@ def compile(
         return model
 
     entry = CacheEntry.of(source, selection, options, cache)
-    if winners := entry and Winners(entry, options.threads):
+    if winners := Winners(entry, options.threads) if entry and target == "cpu" else None:
         options = replace(options, tuned=winners.tuned)
         tuning = None if tuning and winners.answer(tuning) else tuning
     if batching is not None:  # the proof needs the IR, which the cache does not keep

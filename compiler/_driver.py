@@ -78,6 +78,7 @@ class Compiler:
 
     A module goes through `rewrite`, whose result is still a TensorFlow graph and is what a model saves, and then
     through `compile`. With `elsewhere`, it is for a processor that need not be here, and stops at `plan`.
+    For a GPU it may go on to code that can be stored, and what has to run meanwhile runs on this CPU.
     """
 
     def __init__(self, options: Options, resources: Resources, elsewhere: Target | None = None) -> None:
@@ -85,18 +86,22 @@ class Compiler:
         self.resources = resources
         self.py_funcs = dict(options.py_funcs)
         self.backend = open_backend(self.options, elsewhere)
+        self._is_for_elsewhere = elsewhere is not None
         for pipeline in options.passes.values():
             parse_pipeline(pipeline)
 
     def apart(self, **changes: Any) -> Compiler:
         """One with state of its own, for a trial or a copy."""
-        options = replace(self.options, py_funcs=self.py_funcs, profile=False, **changes)
+        options = replace(self._running().options, py_funcs=self.py_funcs, profile=False, **changes)
         return Compiler(options, Resources(self.resources.files))
 
     def on_cpu(self) -> Compiler:
         """One with the same state."""
         arch = self.options.arch if self.options.target == "cpu" else None
         return Compiler(replace(self.options, target="cpu", arch=arch, py_funcs=self.py_funcs), self.resources)
+
+    def _running(self) -> Compiler:
+        return self.on_cpu() if self._is_for_elsewhere else self
 
     def add_tuned(self, tuned: Mapping[str, Any]) -> None:
         self.options = replace(self.options, tuned={**self.options.tuned, **tuned})
@@ -180,7 +185,7 @@ class Compiler:
             return
         init = extract(module, "init")
         keep_only_main(module)
-        self.build(init).executable.run()
+        self._running().build(init).executable.run()
 
     def text(self, stage: str, prepared: Callable[[], Module], executable: Compiled) -> str:
         """One stage of a function that this has compiled. `prepared` gives a new copy of it, after `prepare`."""

@@ -76,6 +76,15 @@ class Options(BackendOptions):
             guard_pages=self.guard_pages or _setting(GUARD_SETTING, "before", "after"),
         )
 
+    def for_loading(self, files: FileAccess) -> dict[str, Any]:
+        """The keywords of `graphkiln.load` that give the same model again, but for its callbacks."""
+        return {
+            "target": self.target,
+            "threads": self.threads,
+            **({"tf32": True} if self.tf32 else {}),
+            **files.options,
+        }
+
     def file_access(self, source: object) -> FileAccess:
         return FileAccess.for_model(source, self.allow_read, self.allow_write)
 

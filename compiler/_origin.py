@@ -101,9 +101,8 @@ class Source:
 
     @property
     def options(self) -> dict[str, Any]:
-        options = self.compiler.options
-        chosen = {"target": options.target, "py_funcs": self.compiler.py_funcs, "threads": options.threads}
-        return chosen | ({"tf32": True} if options.tf32 else {}) | self.compiler.resources.files.options
+        compiler = self.compiler
+        return compiler.options.for_loading(compiler.resources.files) | {"py_funcs": compiler.py_funcs}
 
     def prepared(self) -> Module:
         with COMPILING:

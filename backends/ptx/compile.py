@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphkiln.backends.backend import BackendOptions, claim
 from graphkiln.backends.ptx.kernels.library import KernelLibrary
+from graphkiln.backends.ptx.loading import LoadedPlan, UnloadedPlan, driver_of, target_on
 from graphkiln.backends.ptx.planner import write_plan
 from graphkiln.dialects.loop.kernels import LARGEST_PRINTED_CONSTANT
 from graphkiln.dialects.loop.target import GpuTarget, Target, required_target
 from graphkiln.dialects.loop.verifier.buffers import require_whole_plan
 from graphkiln.dialects.prim.sources import CONSTANT
 from graphkiln.ir.core import Module
-from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.text.printer import print_module
-from graphkiln.runtime.cuda.driver import Device, Driver
-from graphkiln.runtime.cuda.executable import PlanExecutable
+from graphkiln.runtime.cuda.driver import Driver
 from graphkiln.runtime.cuda.plan import Plan
 from graphkiln.runtime.cuda.plan_text import format_plan
 from graphkiln.runtime.executable import HostBinder
@@ -36,11 +34,11 @@ class GpuCode:
         return format_plan(self.plan) if stage == "plan" else self.plan.ptx if stage == "ptx" else self.llvm
 
 
-class GpuExecutable(PlanExecutable):
+class GpuExecutable(LoadedPlan):
     """A plan that was compiled in this process, and so can show its stages."""
 
     def __init__(self, code: GpuCode, driver: Driver, bind_host: HostBinder) -> None:
-        super().__init__(code.plan, driver, bind_host)
+        super().__init__(code.plan, required_target(code.planned, GpuTarget), driver, bind_host)
         self._code = replace(code, plan=self.plan)
 
     def text(self, stage: str) -> str:
@@ -50,19 +48,17 @@ class GpuExecutable(PlanExecutable):
 class GpuBackend:
     pipeline = "gpu-kernels"
     stages: tuple[str, ...] = ("loop", "llvm", "ptx", "plan")
+    _device = "cuda"
 
     def __init__(self, options: BackendOptions, elsewhere: Target | None = None) -> None:
-        self.target = elsewhere or target_on(self._driver().device, options)
+        self.target = elsewhere or target_on(driver_of(self._device).device, options)
+        self._is_here = elsewhere is None
 
-    @staticmethod
-    @functools.cache
-    def _driver() -> Driver:
-        from graphkiln.runtime.cuda.nvidia import open_device
-
-        return open_device()
-
-    def compile(self, module: Module, bind_host: HostBinder) -> GpuExecutable:
-        return GpuExecutable(self.generate(module), self._driver(), bind_host)
+    def compile(self, module: Module, bind_host: HostBinder) -> GpuExecutable | UnloadedPlan:
+        code = self.generate(module)
+        if self._is_here:
+            return GpuExecutable(code, driver_of(self._device), bind_host)
+        return UnloadedPlan(code.plan, required_target(module, GpuTarget))
 
     def listing(self, module: Module, stage: str) -> str:
         require_whole_plan(module.main)
@@ -82,21 +78,4 @@ class GpuBackend:
 
 
 class SimulatedBackend(GpuBackend):
-    @staticmethod
-    @functools.cache
-    def _driver() -> Driver:
-        from graphkiln.runtime.ptx_sim import Simulator
-
-        return Simulator()
-
-
-def target_on(device: Device, options: BackendOptions) -> GpuTarget:
-    if options.arch is None:
-        return GpuTarget(f"sm_{device.capability}", device.shared_bytes, bool(options.tf32), device.multiprocessors)
-    asked = GpuTarget.named(options.arch, tf32=bool(options.tf32))
-    if asked.capability > device.capability:
-        raise InvalidArgumentError(
-            f"arch is {asked.arch}, but the {device.name} runs only up to sm_{device.capability}"
-        )
-    shared_bytes = min(asked.shared_bytes, device.shared_bytes)
-    return replace(asked, shared_bytes=shared_bytes, multiprocessors=device.multiprocessors)
+    _device = "ptx-sim"

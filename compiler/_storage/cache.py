@@ -11,6 +11,7 @@ from graphkiln._options import Options
 from graphkiln._storage.cache_folder import CacheFolder
 from graphkiln._storage.cache_key import CacheKey, key_of
 from graphkiln._storage.stored import Deferred, revive, stored_form
+from graphkiln.backends.backend import GPU_TARGETS
 from graphkiln.frontend.keras import custom_objects
 from graphkiln.frontend.ports import Port
 from graphkiln.frontend.selection import Selection
@@ -29,7 +30,7 @@ class CacheEntry:
     @staticmethod
     def of(source: object, selection: Selection, options: Options, cache: object) -> CacheEntry | None:
         """None if the cache is off, or the user's own code or nodes have a part in the result."""
-        if options.target != "cpu" or selection.init is not None or options.py_funcs or options.passes:
+        if options.target == "reference" or selection.init is not None or options.py_funcs or options.passes:
             return None
         if custom_objects.in_force():
             return None
@@ -40,8 +41,7 @@ class CacheEntry:
     def load(self, options: Options, files: FileAccess, compile_afresh: Callable[[], Model]) -> Model | None:
         """`compile_afresh` serves `Model.ir` and `Model.save`, since an entry holds only the final stage."""
         container = self.folder.read(self.key.digest)
-        stored = container and container.code("compiled")
-        if not container or not stored or container.data("tuned") != options.tuned:
+        if not container or container.data("tuned") != options.tuned:
             return None
 
         def compile_again() -> Model:
@@ -51,14 +51,14 @@ class CacheEntry:
                 )
             return compile_afresh()
 
-        origin = Deferred(compile_again, {"threads": options.threads, **files.options})
-        return Model(*revive(stored, options.threads, files), origin)
+        parts = revive(container, options, files)
+        return parts and Model(*parts, Deferred(compile_again, options, files))
 
     def store(
         self, executable: Executable, inputs: Sequence[Port], outputs: Sequence[Port], tuned: Mapping[str, Any]
     ) -> None:
-        stored = stored_form(executable, inputs, outputs) if self.key.is_current() else None
-        if stored and sum(weight.nbytes for weight in stored["program"].weights) <= self.folder.most_bytes:
+        stored = stored_form(executable, inputs, outputs, self.folder.most_bytes) if self.key.is_current() else None
+        if stored:
             self.folder.write(self.key.digest, {"compiled": stored, "tuned": tuned})
 
 
@@ -69,4 +69,8 @@ def _facts(selection: Selection, options: Options) -> dict[str, Any]:
         from graphkiln._amp import cache_facts
 
         facts["amp"] = cache_facts(options.amp)
+    if options.target in GPU_TARGETS:
+        from graphkiln.backends.ptx.loading import target_here
+
+        facts["gpu"] = vars(target_here(options))
     return facts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from graphkiln._formats.drafts import replacing
 from graphkiln._storage.release import runs_on
-from graphkiln._storage.stored import stored_form
+from graphkiln._storage.stored import machine_of, stored_form
 from graphkiln.frontend.saved import ENTRY
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.runtime.files.access import reporting
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def save(model: Model, file: str | os.PathLike[str] | BinaryIO) -> None:
     contents: dict[str, Any] = {ENTRY: model._origin.saved().as_entry()}
     if stored := stored_form(model._executable, model._ports, model._output_ports):
-        contents |= {"runs_on": runs_on(stored["program"].machine), "compiled": stored}
+        contents |= {"runs_on": runs_on(machine_of(stored)), "compiled": stored}
     if model.batching is not None:
         contents |= cast("BatchedModel", model)._batching_entries()
     if isinstance(file, str | os.PathLike):

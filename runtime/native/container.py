@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import importlib
 import io
 import json
 import mmap
@@ -23,7 +24,7 @@ import numpy as np
 
 from graphkiln._formats import system
 from graphkiln.ir.attributes import Array, PartialShape, bytes_to_text, text_to_bytes
-from graphkiln.ir.dims import DYNAMIC, Expr
+from graphkiln.ir.dims import DYNAMIC, FUNCTIONS, Atom, Call, Expr, Symbol, product, total
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import DType, ListType, OpaqueType, TensorType, dtype_named, dtype_of
@@ -58,6 +59,15 @@ _RECORDS: dict[str, Any] = {
 }
 """By the tag that files hold, which stays when a class is renamed."""
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}
+_PLAN_MODULE, _PLAN_TAG = "graphkiln.runtime.cuda.plan", "plan."
+"""Each record that it defines can be stored too. Only a GPU's program imports it."""
+
+
+def _plan_record(name: str) -> Any:
+    kind = vars(importlib.import_module(_PLAN_MODULE))[name]
+    if not isinstance(kind, type) or kind.__module__ != _PLAN_MODULE:
+        raise LookupError(name)
+    return kind
 
 
 def _rounded_up(size: int, multiple: int) -> int:
@@ -70,23 +80,42 @@ class _Encoder:
     def __init__(self) -> None:
         self.pieces: list[memoryview] = []
         self.size = 0
+        self._atoms: dict[Atom, int] = {}
 
     def _place(self, raw: memoryview) -> int:
         start, self.size = self.size, _rounded_up(self.size + len(raw), ALIGNMENT)
         self.pieces += [raw, memoryview(bytes(self.size - start - len(raw)))]
         return start
 
-    def encode(self, value: Any) -> Any:
-        if tag := _TAGS.get(type(value)):
+    def _atom(self, atom: Atom) -> Any:
+        """Atoms are compared by identity, so each is spelled out once and goes by its number after that."""
+        if atom in self._atoms:
+            return ["atom", self._atoms[atom]]
+        if isinstance(atom, Call):
+            spelled = ["call", atom.function, self.encode((atom.arguments, atom.bounds), keeps_dims=True)]
+        else:
+            spelled = ["symbol", repr(atom), atom.bounds[0] < 0]
+        self._atoms[atom] = len(self._atoms)
+        return spelled
+
+    def encode(self, value: Any, keeps_dims: bool = False) -> Any:
+        """A plan computes with its dims. Machine code has already made what use it can of which extents are equal."""
+        is_of_plan = type(value).__module__ == _PLAN_MODULE
+        inner = functools.partial(self.encode, keeps_dims=keeps_dims or is_of_plan)
+        if tag := _PLAN_TAG + type(value).__name__ if is_of_plan else _TAGS.get(type(value)):
             fields = value if isinstance(value, tuple) else [getattr(value, f.name) for f in dataclasses.fields(value)]
-            return [tag, *map(self.encode, fields)]
+            return [tag, *map(inner, fields)]
         match value:
             case np.generic():
-                return ["scalar", self.encode(np.asarray(value))]
+                return ["scalar", inner(np.asarray(value))]
             case None | bool() | int() | float() | str():
                 return value
-            case Expr():  # compiled code has already made what use it can of which extents are equal
+            case Expr() if value is DYNAMIC or not keeps_dims:
                 return ["unknown"]
+            case Atom():
+                return self._atom(value)
+            case Expr():
+                return ["sum", *(inner((factor, *atoms)) for atoms, factor in value.terms.items())]
             case DType():
                 return ["dtype", value.name]
             case bytes():
@@ -97,15 +126,20 @@ class _Encoder:
                 raw = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
                 return ["array", value.shape, dtype_of(value.dtype).name, self._place(raw.data)]
             case tuple() if type(value) is tuple:
-                return ["tuple", *map(self.encode, value)]
+                return ["tuple", *map(inner, value)]
+            case list() if keeps_dims:
+                return ["list", *map(inner, value)]
+            case Mapping() if not keeps_dims:
+                return ["dict", {key: inner(item) for key, item in value.items()}]
             case Mapping():
-                return ["dict", {key: self.encode(item) for key, item in value.items()}]
+                return ["pairs", *map(inner, value.items())]
         raise UnimplementedError(f"a program that holds a {type(value).__name__} cannot be stored")
 
 
 class _Decoder:
     def __init__(self, data: Array, records: Mapping[str, Any]) -> None:
         self._data, self._records, self._unused = data, records, len(data)
+        self._atoms: list[Atom] = []
 
     def _use(self, size: int) -> None:
         """Each byte is stored for one value. Values that shared them could fill any memory with copies."""
@@ -134,9 +168,31 @@ class _Decoder:
                 return tuple(map(self.decode, items))
             case ["dict", entries]:
                 return {key: self.decode(inner) for key, inner in entries.items()}
-            case [name, *fields]:
-                return self._records[name](*map(self.decode, fields))
+            case [_, *_] if self._records:
+                return self._part_of_program(item)
+            case [name, *_]:
+                raise LookupError(name)
         return item
+
+    def _part_of_program(self, item: list[Any]) -> Any:
+        match item:
+            case ["list", *items]:
+                return list(map(self.decode, items))
+            case ["pairs", *pairs]:
+                return dict(map(self.decode, pairs))
+            case ["sum", *terms]:
+                return total(product(self.decode(term)) for term in terms)
+            case ["atom", int(number)]:
+                return self._atoms[number]
+            case ["symbol", str(name), bool(signed)]:
+                self._atoms.append(Symbol(name, signed=signed))
+            case ["call", function, fields] if function in FUNCTIONS:
+                self._atoms.append(Call(function, *self.decode(fields)))
+            case [name, *fields]:
+                is_of_plan = name.startswith(_PLAN_TAG)
+                kind = _plan_record(name.removeprefix(_PLAN_TAG)) if is_of_plan else self._records[name]
+                return kind(*map(self.decode, fields))
+        return self._atoms[-1]
 
 
 def can_store(value: Any) -> bool:
@@ -148,7 +204,7 @@ def can_store(value: Any) -> bool:
 
 
 def write_container(file: BinaryIO, contents: Mapping[str, Any], *, may_seek: bool = False) -> None:
-    """Store programs, types, arrays, and tuples and dicts of them. Symbolic extents are read back as `?`.
+    """Store programs, types, arrays, and tuples and dicts of them. Outside a GPU's plan, symbols become `?`.
 
     With `may_seek` the file must be new. The checksum is then made during the writing, and the header comes last.
     """
@@ -218,7 +274,7 @@ class Container:
 
     @staticmethod
     def map(stream: BufferedIOBase, label: str) -> Container:
-        """Processes that map one file share its pages. It is copied where a mapping would keep it from being replaced."""
+        """Processes that map one file share its pages. It is copied where a mapped file cannot be replaced."""
         if not os.fstat(stream.fileno()).st_size:  # empty, or a pipe
             return Container.read(io.BytesIO(stream.read()), label)
         if not system.REPLACES_OPEN_FILES:

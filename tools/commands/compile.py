@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
-from graphkiln._build import Planned, plan_model
+from graphkiln._build import Planned, build_model, plan_model
 from graphkiln._driver import compilation
+from graphkiln._model import Model
 from graphkiln._options import Watcher
-from graphkiln.backends.backend import require_stage
+from graphkiln.backends.backend import GPU_TARGETS, require_stage
 from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target, names_gpu
 from graphkiln.ir.limits import WEIGHT_BYTES
 from graphkiln.passes.loop.choose_target import DEFAULT_GPU
@@ -19,7 +21,6 @@ from graphkiln.tools.loading import as_source, compile_model, showing_progress
 from graphkiln.tools.model_options import compile_options, split_names, what_and_how
 from graphkiln.tools.streams import output_file, write_output
 
-_GPU_TARGETS = ("cuda", "ptx-sim")
 _EMITTED_BY_SUFFIX = {".kiln": "kiln", ".o": "object", ".ll": "llvm", ".s": "asm", ".ptx": "ptx"}
 
 
@@ -45,26 +46,30 @@ def command(
     """Compile MODEL to a .kiln file, to an object file with a C header beside it, or to code for reading.
 
     Object files and code for reading may be for any --arch, whether or not this machine runs it; PTX is for sm_80
-    by default.
+    by default. A .kiln file may be for any GPU's --arch.
     """
     emit = emit or _EMITTED_BY_SUFFIX.get(Path(destination).suffix.lower())
     if emit is None:
         raise click.UsageError(f"give --emit, or end -o with one of {', '.join(_EMITTED_BY_SUFFIX)}")
     arch, names = options.get("arch"), split_names(inputs) or None
-    is_for_gpu = emit == "ptx" or names_gpu(arch or "") or options.get("target") in _GPU_TARGETS
+    is_for_gpu = emit == "ptx" or names_gpu(arch or "") or options.get("target") in GPU_TARGETS
     _check_usage(emit, arch, name, options.get("target"), is_for_gpu)
     if destination != "-" and Path(destination).resolve() == Path(model).resolve():
         raise click.UsageError("-o names the model itself, which would be lost")
-    if emit == "kiln":
-        compiled = compile_model(model, names, options)
-        with output_file(destination) as stream:
-            compiled.save(stream)
+    if emit == "kiln" and arch is None:
+        _save(compile_model(model, names, options), destination)
         return
     header = _header_beside(destination) if emit == "object" else None
     selection, how = what_and_how(options | {"inputs": names})
     elsewhere: Target | None = CpuTarget.named(arch) if arch and not is_for_gpu else None
     if is_for_gpu:
         elsewhere = GpuTarget.named(arch or DEFAULT_GPU, tf32=bool(how.with_defaults().tf32))
+        if emit == "kiln":
+            with showing_progress() as report:
+                how = replace(how, target="cuda")
+                compiled = build_model(as_source(model), selection, how, Watcher(report), elsewhere=elsewhere)
+            _save(compiled, destination)
+            return
     with showing_progress() as report:
         watcher = Watcher(report)
         planned = plan_model(as_source(model), selection, how, watcher, elsewhere)
@@ -76,6 +81,11 @@ def command(
             require_stage(planned.backend, emit)
             text = planned.backend.listing(planned.module, emit)
     write_output(destination, text)
+
+
+def _save(model: Model, destination: str) -> None:
+    with output_file(destination) as stream:
+        model.save(stream)
 
 
 def _write_library(planned: Planned, name: str, destination: str, header: Path) -> None:
@@ -92,14 +102,13 @@ def _write_library(planned: Planned, name: str, destination: str, header: Path) 
 def _check_usage(emit: str, arch: str | None, name: str | None, target: str | None, is_for_gpu: bool) -> None:
     if name is not None and emit != "object":
         raise click.UsageError("--name is for --emit object")
-    if emit == "kiln":
-        if arch is not None:
-            raise click.UsageError("a .kiln file takes no --arch: on another processor it is compiled as it loads")
-    elif is_for_gpu and target not in (None, *_GPU_TARGETS):
+    if emit == "kiln" and arch is not None and not is_for_gpu:
+        raise click.UsageError("a .kiln file takes no --arch but a GPU's: on another CPU it is compiled as it loads")
+    if is_for_gpu and target not in (None, *GPU_TARGETS):
         raise click.UsageError("--emit ptx and a GPU's --arch are for --target cuda")
-    elif is_for_gpu and emit in ("asm", "object"):
+    if is_for_gpu and emit in ("asm", "object"):
         raise click.UsageError("the driver makes a GPU's machine code; use --emit ptx")
-    elif target == "reference" and (arch or emit == "object"):
+    if target == "reference" and (arch or emit == "object"):
         raise click.UsageError("the target 'reference' has no machine code")
 
 
