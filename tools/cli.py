@@ -17,7 +17,7 @@ from graphkiln.runtime.interrupts import terminating_gently
 from graphkiln.tools.diagnostics import format_error
 
 # Each is `command` in the module of its name, imported on use so that a command pays only for what it needs.
-_COMMANDS = ("run", "inspect", "bench", "tune", "verify", "compile", "serve", "translate", "opt")
+_COMMANDS = ("run", "inspect", "bench", "tune", "verify", "doctor", "compile", "serve", "translate", "opt")
 
 
 def _set_limits(context: click.Context, option: click.Parameter, given: Sequence[str]) -> None:
