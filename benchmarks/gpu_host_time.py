@@ -42,7 +42,7 @@ static const struct { const char *name; void *function; } entries[] = {
   {"cuDeviceTotalMem", fresh}, {"cuMemAlloc", fresh}, {"cuStreamCreate", fresh},
 };
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, void *found) {
-  *function = nothing;
+  *function = strcmp(name, "cuGetProcAddress") ? (void *)nothing : (void *)cuGetProcAddress_v2;
   for (size_t n = 0; n < sizeof entries / sizeof *entries; n++)
     if (!strcmp(name, entries[n].name)) *function = entries[n].function;
   return 0;

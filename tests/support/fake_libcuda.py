@@ -25,7 +25,8 @@ from support.gpu import assemble
 _SHIM = """
 void *(*resolve)(const char *);
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, void *status) {
-  return (*function = resolve(name)) ? 0 : 500;
+  *function = __builtin_strcmp(name, "cuGetProcAddress") ? resolve(name) : (void *)cuGetProcAddress_v2;
+  return *function ? 0 : 500;
 }
 """
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX = 1, 2, 100, 201, 218
