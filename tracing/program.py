@@ -28,6 +28,7 @@ from graphkiln.ir.core import Module
 from graphkiln.passes.tf.state.freeze_variables import freeze_variables, handles_by_variable, is_read_only
 from graphkiln.passes.tf.state.promote_variables import promote_variables
 from graphkiln.runtime.locks import COMPILING, freed_in_child
+from graphkiln.runtime.state.variables import OnDevice
 
 
 class _Calls(threading.local):
@@ -82,7 +83,10 @@ class CompiledTrace:
         self._executable = compiler.compile(module, self._promote).executable
         self.run: Callable[..., list[Any]] = self._executable.run
         if self._promoted.read:
-            self.run = _with_variables(self.run, *self._promoted)
+            # A GPU's executable takes and gives their values where they are.
+            if keep_on_device := getattr(self._executable, "keep_on_device", None):
+                keep_on_device(*map(len, self._promoted))
+            self.run = _with_variables(self.run, VARIABLES.peek if keep_on_device else VARIABLES.read, *self._promoted)
         if traced.callbacks:
             self.run = _with_tapes(self.run, self._is_differentiated)
 
@@ -119,10 +123,10 @@ def _with_tapes(run: Callable[..., list[Any]], keeps: bool) -> Callable[..., lis
 
 
 def _with_variables(
-    run: Callable[..., list[Any]], read: Sequence[Any], written: Sequence[Any]
+    run: Callable[..., list[Any]], snapshot_of: Callable[[Any], Any], read: Sequence[Any], written: Sequence[Any]
 ) -> Callable[..., list[Any]]:
     """A call that assigns takes effect as a whole. It runs again if another has assigned meanwhile."""
-    snapshot_of, lock, count = VARIABLES.read, freed_in_child(threading.RLock()), len(written)
+    lock, count = freed_in_child(threading.RLock()), len(written)
     positions = [read.index(key) for key in written]
 
     def only_read(*arrays: Array) -> list[Any]:
@@ -134,7 +138,8 @@ def _with_variables(
                 snapshots = [snapshot_of(key) for key in read]
                 results = run(*arrays, *[snapshot[0] for snapshot in snapshots])
                 for value in (values := results[-count:]):
-                    value.setflags(write=False)
+                    if not isinstance(value, OnDevice):
+                        value.setflags(write=False)
                 if VARIABLES.write(dict(zip(written, values)), if_versions=[snapshots[i][1] for i in positions]):
                     return results[:-count]
 

@@ -19,12 +19,19 @@ from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import Dim, Symbol
 from graphkiln.ir.errors import UnimplementedError
 from graphkiln.ir.kinds import OpKind, Trait
-from graphkiln.ir.types import ListType, erased, holds_host_values
+from graphkiln.ir.types import ListType, TensorType, erased, holds_host_values
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.memory import ALIGNMENT
 from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref, Step
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.program import Check, Word, extents_of
+
+_VARIABLE_CALLS = {
+    "read_variable": "reads",
+    "begin_update": "reads",
+    "assign_variable": "writes",
+    "commit_update": "writes",
+}
 
 
 def write_plan(function: Function, kernels: KernelLibrary) -> Plan:
@@ -44,6 +51,18 @@ def _only_reads_on_the_host(op: Operation) -> bool:
     return op.kind in (READ_DIM, CASE) or (owner is not None and owner.kind is WHILE and op is owner.regions[0].last)
 
 
+def _commits(op: Operation | None) -> bool:
+    return op is not None and op.kind is HOST_CALL and op.attrs["handler"] == "commit_update"
+
+
+def _is_update(loop: Operation) -> bool:
+    """Whether it is the loop of `update_variables`, which carries first whether its commit has succeeded."""
+    body = loop.regions[1]
+    if not loop.results or loop.results[0].users or body.arguments[0].users:
+        return False
+    return _commits(body.terminator.operands[0].op)
+
+
 def _keywords(op: Operation) -> dict[str, Any]:
     return {name: value for name, value in own_attrs(op).items() if name not in ("binds", "handler")}
 
@@ -55,6 +74,8 @@ class _Planner:
         self._places = {argument: Place("argument", argument.index) for argument in function.arguments}
         self._scratch = Place("slot", len(function.attrs[SLOTS]))
         self._steps: list[Step] = []
+        self._on_host: set[Value] = set()
+        """The bookkeeping of variables' updates, which no kernel reads."""
         self._weights: dict[int, Array] = {}
         self._weight_bytes = 0
         self._checks: list[Check] = []
@@ -68,7 +89,7 @@ class _Planner:
             READ_DIM: lambda op: self._read(op.operands[0], op.binds[0]),
             CHECK_DIMS: self._check_dims,
             CHECK: self._check,
-            WHILE: self._while,
+            WHILE: lambda op: self._update(op) if _is_update(op) else self._while(op),
             CASE: self._case,
             HOST_CALL: self._host,
         }
@@ -92,7 +113,8 @@ class _Planner:
         )
 
     def _ref(self, value: Value) -> Ref:
-        return Ref(self._places[value], value.type)
+        # The host keeps any tensor of unknown rank.
+        return Ref(self._places[value], TensorType(None, value.dtype) if value in self._on_host else value.type)
 
     def _refs(self, values: Sequence[Value]) -> tuple[Ref, ...]:
         return tuple(map(self._ref, values))
@@ -173,9 +195,11 @@ class _Planner:
 
     def _host(self, op: Operation) -> None:
         handler = op.attrs["handler"] if op.kind is HOST_CALL else op.name
+        if handler == "begin_update" and all(map(_commits, op.results[-1].users)):
+            self._on_host.add(op.results[-1])  # the versions
         call = HostCall(
             handler,
-            _keywords(op),
+            _keywords(op) | ({"on_device": _VARIABLE_CALLS[handler]} if handler in _VARIABLE_CALLS else {}),
             tuple(erased(x.type) for x in op.operands),
             tuple(erased(x.type) for x in op.results),
             op.location,
@@ -183,10 +207,10 @@ class _Planner:
         operands, results = self._refs(op.operands), self._refs(op.results)
         self._steps.append(plan.CallHost(call, op.kind is not HOST_CALL, operands, results, op.binds))
 
-    def _flow(self, op: Operation, sources: Sequence[Value], *receivers: Sequence[Value]) -> None:
+    def _flow(self, op: Operation, sources: Sequence[Value], *receivers: Sequence[Value], skip: int = 0) -> None:
         """Put values where `op` keeps its results, and give their extents to the symbols that the receivers bind."""
         bound: dict[Symbol, Dim] = {}
-        for position, (source, result) in enumerate(zip(sources, op.results)):
+        for position, (source, result) in list(enumerate(zip(sources, op.results)))[skip:]:
             self._move(source, self._places[result])
             for values in receivers:
                 self._places[values[position]] = self._places[result]
@@ -214,6 +238,18 @@ class _Planner:
         self._flow(op, body.terminator.operands, *receivers)
         self._steps += [plan.Bind((iteration,), (iteration + 1,))] if iteration else []
         self._steps = [*outside, plan.While(testing, test, self._steps)]
+
+    def _update(self, op: Operation) -> None:
+        """The host knows whether a commit has succeeded, so the device has no part in this loop's test."""
+        body, is_done, test = op.regions[1], Symbol(), Symbol()
+        self._on_host.add(succeeded := body.terminator.operands[0])
+        self._flow(op, op.operands, body.arguments, op.results, skip=1)
+        outside, self._steps = self._steps, []
+        self._region(body)
+        self._read(succeeded, is_done)
+        self._flow(op, body.terminator.operands, body.arguments, op.results, skip=1)
+        loop = plan.While([plan.Bind((test,), (1 - is_done,))], test, self._steps)
+        self._steps = [*outside, plan.Bind((is_done,), (0,)), loop]
 
     def _case(self, op: Operation) -> None:
         self._read(op.operands[0], number := Symbol(signed=True))

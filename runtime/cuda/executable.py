@@ -19,6 +19,7 @@ from graphkiln.runtime.cuda.interop import DeviceArray, Layout, borrow, is_on_de
 from graphkiln.runtime.cuda.interpreter import Interpreter
 from graphkiln.runtime.cuda.memory import Allocation, when_dropped
 from graphkiln.runtime.cuda.plan import Place, Plan, Queued, Ref
+from graphkiln.runtime.cuda.variables import resident
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.executable import ArgumentMismatch, HostBinder, conforms
 
@@ -50,8 +51,9 @@ class PlanExecutable:
         if plan.ptx:
             module = driver.load_module(plan.ptx)
             when_dropped(self, driver.unload_module, module)
-        is_dense = all(map(_is_dense, plan.arguments + plan.results))
+        is_dense = all(ref.is_dense for ref in plan.arguments + plan.results)
         self._is_one_graph = is_dense and all(isinstance(step, Queued) for step in plan.steps)
+        self._own_arguments, self._own_results = len(plan.arguments), len(plan.results)
         self._result_places = [ref.place for ref in plan.results]
         self._run_steps = Interpreter(driver, module, bind_host).prepare(plan.steps, is_whole=self._is_one_graph)
         self._weights = Allocation(driver, plan.weight_bytes)
@@ -60,6 +62,10 @@ class PlanExecutable:
             space.upload(self._weights.address + offset, array)
         driver.synchronize(space.stream)
         self._idle = [space]
+
+    def keep_on_device(self, read: int, written: int) -> None:
+        """So many of the last arguments and results are variables' values, which stay wherever the others are."""
+        self._own_arguments, self._own_results = len(self.plan.arguments) - read, len(self.plan.results) - written
 
     def run(self, *arguments: Any) -> list[Any]:
         refs = self.plan.arguments
@@ -73,6 +79,8 @@ class PlanExecutable:
             layouts: list[Layout | None] = []
             key: list[object] = []
             for ref, argument in zip(refs, arguments):
+                if len(layouts) >= self._own_arguments:
+                    argument = resident(space, argument)
                 if is_on_device(argument):
                     layout, space.held[ref.place] = borrow(argument, self.driver, space.stream)
                 elif conforms(argument, ref.type):
@@ -125,7 +133,8 @@ class PlanExecutable:
                 space.raise_if_failed()  # a check that the device has yet to report came first
                 raise
             space.synchronize()
-            staying = [any(layouts) and _is_dense(ref) for ref in results]
+            is_fed_resident = any(layouts[: self._own_arguments])
+            staying = [ref.is_dense and (is_fed_resident or n >= self._own_results) for n, ref in enumerate(results)]
             if self._is_one_graph and space.replayed is not None and len(space.borrowed) == sum(map(bool, layouts)):
                 uploads = [(n, space.address(ref.place)) for n, ref in enumerate(refs) if not layouts[n]]
                 forms = [(ref.place, *space.form_of(ref), stays) for ref, stays in zip(results, staying)]
@@ -139,10 +148,6 @@ class PlanExecutable:
         finally:
             space.objects.clear()
             space.borrowed.clear()
-
-
-def _is_dense(ref: Ref) -> bool:
-    return isinstance(ref.type, TensorType) and not holds_host_values(ref.type)
 
 
 def _take_resident(space: Workspace, ref: Ref, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

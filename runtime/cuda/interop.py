@@ -15,6 +15,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import BF16, DTYPES
 from graphkiln.runtime.cuda.driver import DEFAULT_STREAM, Driver
 from graphkiln.runtime.cuda.memory import Loan
+from graphkiln.runtime.state.variables import OnDevice
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -51,7 +52,7 @@ def _tensor_in(capsule: object) -> _DLTensor:
     return _DLTensor.from_address(_capsule_pointer(capsule, name) + header)
 
 
-class DeviceArray:
+class DeviceArray(OnDevice):
     """A finished result in GPU memory. `numpy.asarray` copies it to the host."""
 
     def __init__(self, driver: Driver, memory: Loan, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -16,7 +16,8 @@ from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.driver import Driver, Handle
 from graphkiln.runtime.cuda.lists import use_list
 from graphkiln.runtime.cuda.plan import STATUS, Place, Queued, Step
-from graphkiln.runtime.cuda.transfers import call_host
+from graphkiln.runtime.cuda.transfers import call_host, receive
+from graphkiln.runtime.cuda.variables import use_variables
 from graphkiln.runtime.cuda.workspace import Workspace
 from graphkiln.runtime.deadlines import check_deadline
 from graphkiln.runtime.executable import HostBinder
@@ -56,7 +57,11 @@ class Interpreter:
             case plan.Bind():
                 return functools.partial(_bind, step)
             case plan.ReadScalar(symbol, source):
-                return lambda space: space.bind(symbol, int(space.read(source)))
+                return lambda space: space.bind(symbol, int(receive(space, source)))
+            case plan.CallHost(call) if "on_device" in call.attrs:
+                return _located(
+                    functools.partial(use_variables, step=step, handler=self._bind_host(call)), call.location
+                )
             case plan.CallHost():
                 handler = None if step.is_primitive else self._bind_host(step.call)
                 return _located(functools.partial(call_host, step=step, handler=handler), step.call.location)

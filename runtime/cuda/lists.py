@@ -74,12 +74,8 @@ def use_list(space: Workspace, step: UseList) -> None:
 
 
 def _keep(space: Workspace, tensor: Ref) -> Element:
-    """A copy, since the tensor's own place will be used again."""
-    shape, dtype = space.form_of(tensor)
-    size = math.prod(shape) * dtype.itemsize
-    memory = space.pool.borrow(size)
-    space.copy(memory.address, space.address(tensor.place), size)
-    return Element(memory, memory.address, shape)
+    memory = space.copy_of(tensor)
+    return Element(memory, memory.address, space.form_of(tensor)[0])
 
 
 def _read(space: Workspace, target: int, size: int, item: Element | None, shape: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.dims import Dim, Shape, Symbol
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import Type
+from graphkiln.ir.types import TensorType, Type, holds_host_values
 from graphkiln.runtime.executable import HostCall
 from graphkiln.runtime.native.program import Check
 
@@ -28,6 +28,11 @@ STATUS = Place("status", 0)
 class Ref(NamedTuple):
     place: Place
     type: Type
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is a buffer on the device. The host keeps any other value, under its place."""
+        return isinstance(self.type, TensorType) and not holds_host_values(self.type)
 
 
 class Reserve(NamedTuple):
@@ -73,7 +78,7 @@ class Bind(NamedTuple):
 
 
 class ReadScalar(NamedTuple):
-    """Bring one integer to the host, which needs it for an extent or a branch."""
+    """Bring one integer to the host, unless it is there, for an extent or a branch."""
 
     symbol: Symbol
     source: Ref
@@ -82,7 +87,8 @@ class ReadScalar(NamedTuple):
 class CallHost(NamedTuple):
     """Bring the operands to the host, call Python, and send the results back. This gives `binds` their values.
 
-    Python is a handler, or for strings the evaluator of the primitive that `call.handler` names.
+    Python is a handler, or for strings the evaluator of the primitive that `call.handler` names. A call about
+    variables has the attribute `on_device`, "reads" or "writes", and its dense values stay on the device.
     """
 
     call: HostCall

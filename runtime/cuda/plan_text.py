@@ -79,8 +79,15 @@ class _Writer:
                 yield _noted(f"raise {check.error} unless {self.dim(fault)} is 0", check.location)
             case plan.Bind(symbols, values):
                 yield f"set {self._dims(symbols)} = {self._dims(values)}"
+            case plan.ReadScalar(symbol, source) if not source.is_dense:
+                yield f"set {self.dim(symbol)} = {_place(source.place)}"
             case plan.ReadScalar(symbol, source):
                 yield f"download {self.ref(source)} as {self.dim(symbol)}"
+            case plan.CallHost(call, _, operands, results, _) if "on_device" in call.attrs:
+                given, taken = (
+                    ", ".join(self.ref(ref) for ref in refs if ref.is_dense) for refs in (operands, results)
+                )
+                yield _noted(f"{call.handler}({given})" + (taken and f" to {taken}"), call.location)
             case plan.CallHost(call, _, operands, results, _):
                 yield from (f"download {self.ref(ref)}" for ref in operands if not holds_host_values(ref.type))
                 yield _noted(f"host {call.handler}", call.location)

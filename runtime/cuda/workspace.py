@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,8 +55,10 @@ class Workspace:
         """Lists and host values."""
         self.borrowed: dict[Place, int] = {}
         """The addresses of arguments that are on the device already."""
-        self.held: dict[Hashable, object] = {}
-        """The owners of memory that queued work reads."""
+        self.held: dict[Place, object] = {}
+        """The owners of the arguments that are on the device."""
+        self.being_read: set[object] = set()
+        """Variables' values that queued copies read. Another stream could reuse their memory if they were dropped."""
         self.is_unchecked = False
         """Whether a check has been queued since the status was last read."""
         self._checks, self._status = plan.checks, MappedWords(driver, plan.status_words)
@@ -108,6 +111,13 @@ class Workspace:
         if size:
             self.driver.copy(self.stream, target, source, size)
 
+    def copy_of(self, ref: Ref) -> Loan:
+        """For a value that must outlast its place, which will be used again."""
+        shape, dtype = self.form_of(ref)
+        memory = self.pool.borrow(size := math.prod(shape) * dtype.itemsize)
+        self.copy(memory.address, self.address(ref.place), size)
+        return memory
+
     def upload(self, address: int, array: Array) -> None:
         if array.size:
             self.driver.upload(self.stream, address, np.ascontiguousarray(array))
@@ -131,6 +141,7 @@ class Workspace:
         """Wait for the stream, and raise if a check has failed."""
         self.is_unchecked = False
         self.driver.synchronize(self.stream)
+        self.being_read.clear()
         self.raise_status()
 
     def raise_status(self) -> None:
@@ -141,6 +152,7 @@ class Workspace:
     def recover(self) -> None:
         """After a call that failed."""
         self.driver.synchronize(self.stream)
+        self.being_read.clear()
         self.is_unchecked, self._status.words[0] = False, 0
 
     def remember(self, key: Hashable) -> None:

@@ -1,4 +1,4 @@
-"""The host calls that read and write variables."""
+"""The host calls that read and write variables. A GPU's have `on_device`, and pass values that may stay there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, N
 from graphkiln.ir.types import TensorType, Type, dtype_of, fits, format_shape, lives_on_host
 from graphkiln.runtime.executable import Handler, HostCall
 from graphkiln.runtime.host.dispatch import Host, binds
-from graphkiln.runtime.state.variables import Snapshot, VariableStore
+from graphkiln.runtime.state.variables import DeviceSnapshot, OnDevice, Snapshot, VariableStore
 
 Access: TypeAlias = Callable[[HostCall, VariableStore, Sequence[VariableKey], Sequence[Array]], Sequence[Any]]
 
@@ -26,7 +26,7 @@ def _as_key(handle: Any) -> VariableKey:
     return key
 
 
-def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
+def _value_of(snapshot: Snapshot | DeviceSnapshot, key: VariableKey, type_: Type) -> Array | OnDevice:
     value = snapshot.value
     if value is None:
         if key.is_ref:
@@ -43,11 +43,13 @@ def _value_of(snapshot: Snapshot, key: VariableKey, type_: Type) -> Array:
         if not fits(value.shape, type_.shape):
             shapes = f"{format_shape(value.shape)}, but it is used as one of shape {format_shape(type_.shape)}"
             raise InvalidArgumentError(f"the variable {key.name} holds a value of shape {shapes}")
-    return value.copy() if lives_on_host(type_) else value
+    return np.array(value, order="C") if lives_on_host(type_) else value
 
 
-def _kept(value: Array, type_: Type) -> Array:
+def _kept(value: Array | OnDevice, type_: Type) -> Array | OnDevice:
     """Compiled code copies only what it holds itself, and gives a commit only a view."""
+    if isinstance(value, OnDevice):
+        return value
     kept = value if not lives_on_host(type_) and value.flags.owndata else np.array(value, order="C")
     kept.flags.writeable = False
     return kept
@@ -59,17 +61,18 @@ def _handle(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _
     return [handle]
 
 
-def _read(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Array]:
-    return [_value_of(store.read(keys[0]), keys[0], call.result_types[0])]
+def _read(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Any]:
+    read = store.peek if "on_device" in call.attrs else store.read
+    return [_value_of(read(keys[0]), keys[0], call.result_types[0])]
 
 
 def _is_set(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Array]:
-    return [np.array(store.read(keys[0]).value is not None)]
+    return [np.array(store.peek(keys[0]).value is not None)]
 
 
 def _assign(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], values: Sequence[Array]) -> list[Array]:
     (key,), value = keys, _kept(values[0], call.operand_types[-1])
-    old, declared = store.read(key).value, call.attrs["shape"].dims
+    old, declared = store.peek(key).value, call.attrs["shape"].dims
     if old is not None and old.dtype != value.dtype:
         expected, found = (dtypes.tf_name(dtype_of(array.dtype)) for array in (old, value))
         raise InvalidArgumentError(f"Trying to assign variable with wrong dtype. Expected {expected} got {found}")
@@ -85,7 +88,7 @@ def _assign(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], v
 
 
 def _destroy(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Array]:
-    if call.attrs["must_exist"] and store.read(keys[0]).value is None:
+    if call.attrs["must_exist"] and store.peek(keys[0]).value is None:
         raise NotFoundError(f"Resource {keys[0].name} does not exist.")
     store.write({keys[0]: None})
     return []
@@ -101,13 +104,14 @@ def _destroy_any(call: HostCall, store: VariableStore, handle: Any) -> list[Arra
     return []
 
 
-def _begin(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Array]:
+def _begin(call: HostCall, store: VariableStore, keys: Sequence[VariableKey], _: Sequence[Array]) -> list[Any]:
     if len(set(keys)) < len(keys):
         raise InvalidArgumentError("one update names the same variable twice")
     if call.attrs.get("is_lent"):
         for key, type_ in zip(keys, call.result_types):  # first, so that no error holds on to a loan
             _value_of(store.read(key), key, type_)
-    snapshots = store.lend(keys) if call.attrs.get("is_lent") else [store.read(key) for key in keys]
+    read = store.peek if "on_device" in call.attrs else store.read
+    snapshots = store.lend(keys) if call.attrs.get("is_lent") else [read(key) for key in keys]
     versions = np.array([snapshot.version for snapshot in snapshots], np.int64)
     return [*map(_value_of, snapshots, keys, call.result_types), versions]
 

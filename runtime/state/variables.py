@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,20 @@ class Snapshot(NamedTuple):
     """A variable's value, which is None before it is initialised, and the number of writes that led to it."""
 
     value: Array | None
+    version: int
+
+
+class OnDevice:
+    """Base of the values that a GPU holds. `numpy.asarray` copies one to the host."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class DeviceSnapshot(NamedTuple):
+    """Stands in for a snapshot from when a GPU writes the value until the host reads it."""
+
+    value: OnDevice
     version: int
 
 
@@ -55,7 +69,7 @@ class VariableStore:
     """
 
     def __init__(self) -> None:
-        self._held: dict[VariableKey, Snapshot | _Loan] = {}
+        self._held: dict[VariableKey, Snapshot | DeviceSnapshot | _Loan] = {}
         self._private: dict[VariableKey, tuple[Array, weakref.ref[_Handle]]] = {}
         """The memory that only this store refers to directly, and the handle of the views that it has given out."""
         self._lock = freed_in_child(threading.RLock())
@@ -68,6 +82,20 @@ class VariableStore:
         """The variables that a dataset's function may use at any time, whichever function made the dataset."""
 
     def read(self, key: VariableKey) -> Snapshot:
+        """A value on a GPU moves to the host, and the GPU's memory is let go."""
+        held = self._held.get(key, _UNINITIALISED)
+        if isinstance(held, Snapshot) or isinstance(held := self.peek(key), Snapshot):
+            return held
+        value = np.asarray(held.value)
+        value.flags.writeable = False
+        snapshot = Snapshot(value, held.version)
+        with self._lock:
+            if self._held.get(key) is held:
+                self._held[key] = snapshot
+        return snapshot
+
+    def peek(self, key: VariableKey) -> Snapshot | DeviceSnapshot:
+        """As `read`, but the value stays where it is."""
         held = self._held.get(key, _UNINITIALISED)
         if isinstance(held, _Loan):
             with self._lock:
@@ -76,7 +104,7 @@ class VariableStore:
                 return Snapshot(held.value.copy(), held.version) if isinstance(held, _Loan) else held
         return held
 
-    def write(self, values: Mapping[VariableKey, Array | None], *, if_versions: Sequence[int] = ()) -> bool:
+    def write(self, values: Mapping[VariableKey, Array | OnDevice | None], *, if_versions: Sequence[int] = ()) -> bool:
         """Store `values`, which the caller gives up, unless one has been written since it had its `if_versions`.
 
         That ends their loans. A value may be the memory that was lent for it.
@@ -97,20 +125,20 @@ class VariableStore:
             self._await_loans(keys)
             return [self._lend(key) for key in keys]
 
-    def is_lent_as(self, key: VariableKey, value: Array) -> bool:
+    def is_lent_as(self, key: VariableKey, value: Array | OnDevice) -> bool:
         held = self._held.get(key)
-        return isinstance(held, _Loan) and (address_of(held.value), held.value.shape) == (
-            address_of(value),
-            value.shape,
-        )
+        if not isinstance(held, _Loan) or isinstance(value, OnDevice):
+            return False
+        return (address_of(held.value), held.value.shape) == (address_of(value), value.shape)
 
     def _lend(self, key: VariableKey) -> Snapshot:
-        value, version = self._held.get(key, _UNINITIALISED)[:2]
+        held = self._held.get(key, _UNINITIALISED)
+        value, version = self.read(key) if isinstance(held, DeviceSnapshot) else held[:2]
         if value is None:
             return Snapshot(None, version)
         borrower = (version, os.getpid(), threading.get_ident())
         memory, handle = self._private.pop(key, (value, None))
-        del value
+        del value, held
         self._held[key] = loan = _Loan(memory, *borrower)  # from now on, no reader can get a view
         if handle is None or handle() is not None:
             self._held[key] = loan = _Loan(memory.copy(), *borrower)
@@ -127,9 +155,11 @@ class VariableStore:
                 self.writes += 1
                 self._returned.notify_all()
 
-    def _next_snapshot(self, key: VariableKey, value: Array | None) -> Snapshot:
+    def _next_snapshot(self, key: VariableKey, value: Array | OnDevice | None) -> Snapshot | DeviceSnapshot:
         held = self._held.get(key, _UNINITIALISED)
         self._private.pop(key, None)
+        if isinstance(value, OnDevice):
+            return DeviceSnapshot(value, held.version + 1)
         if value is not None and isinstance(held, _Loan) and self.is_lent_as(key, value):
             handle = _Handle(held.value)
             self._private[key], value = (held.value, weakref.ref(handle)), handle.view()

@@ -1,6 +1,7 @@
 """The host's side of a GPU run: control flow, errors, host calls, memory, graphs and threads."""
 
 import gc
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphkiln.dialects.prim import scalars
 from graphkiln.ir.types import I32
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.ptx_sim import Simulator
+from support.engines import together
 from support.gpu import assert_agrees, on_gpu, steps_of
 from support.gpu_programs import normal, softmax
 from support.graph_builder import Graph
@@ -95,13 +97,53 @@ def test_a_callback_has_explicit_transfers_and_never_runs_after_a_failure(target
     assert "host py_func  # node 'double' (PyFunc)" in model.ir("plan")
 
 
-def test_variables_keep_their_state(target):
+def transfers_of(driver, monkeypatch):
+    """The sizes of the arrays that any driver of this kind uploads or downloads from now on."""
+    sizes, upload, download = [], type(driver).upload, type(driver).download
+    monkeypatch.setattr(type(driver), "upload", lambda *given: sizes.append(given[3].size) or upload(*given))
+    monkeypatch.setattr(type(driver), "download", lambda *given: sizes.append(given[2].size) or download(*given))
+    return sizes
+
+
+def test_variables_stay_on_the_device_until_the_host_reads_them(target, monkeypatch):
     g = Graph()
-    counter = g.resource_variable("v", [1.0, 2.0])
-    g.op("AssignAddVariableOp", counter, g.placeholder("x", [2]), name="add")
-    g.op("Square", g.read(counter, after=["add"]), name="out")
+    v = g.resource_variable("v", np.zeros(5))
+    g.op("ResourceScatterAdd", v, g.placeholder("at", [2], np.int32), g.const(1), name="add")
+    g.op("Sum", g.read(v, after=["add"]), g.const(0, np.int32), name="out")
     model = gk.compile(g.proto, outputs=["out"], init=["v/init"], target=target)
-    assert [model([1, 1]).tolist() for _ in range(2)] == [[4, 9], [9, 16]]
+    sizes = transfers_of(model._executable.driver, monkeypatch)
+    assert [model([1, 4]) for _ in range(3)] == [2, 4, 6]
+    with pytest.raises(errors.InvalidArgumentError, match=r"indices\[1\] = 5 is not in"):
+        model([0, 5])
+    assert sizes == [2, 1] * 3 + [2]
+    copy = pickle.loads(pickle.dumps(model))
+    assert (copy([0, 0]), model([0, 0]), model([2, 2])) == (8, 8, 10)
+
+
+def test_a_sessions_functions_and_threads_share_variables_on_the_device(target):
+    g = Graph()
+    v = g.resource_variable("v", np.zeros(3), shape=[None])
+    add, value = g.op("AssignAddVariableOp", v, g.const(np.ones(3))), g.read(v)
+    with gk.Session(g.proto, target=target) as session:
+        with pytest.raises(errors.FailedPreconditionError, match="Could not find variable v"):
+            session.run(add)
+        session.run("v/init")
+        calls = [lambda fetch=fetch: [session.run(fetch) for _ in range(10)] for fetch in (add, add, add, value)]
+        assert all(seen.min() == seen.max() for seen in together(*calls)[-1])
+        assert session.run(value).tolist() == [30] * 3
+
+
+def test_a_traced_step_shares_its_variables_with_python_and_the_cpu(target, driver, monkeypatch):
+    total, rate = gk.Variable(np.zeros(5, np.float32)), gk.Variable(np.ones(5, np.float32))
+    step, on_cpu = (gk.function(lambda x: total.assign_add(rate * x)[0], target=where) for where in (target, "cpu"))
+    x = np.array(1, np.float32)
+    step(x)
+    sizes = transfers_of(driver, monkeypatch)
+    assert [step(x) for _ in range(9)] == list(range(2, 11))
+    assert sizes == [1] * 18
+    before = total.numpy()
+    rate.assign(np.full(5, 2, np.float32))
+    assert (step(x), on_cpu(x), step(x), before.tolist()) == (12, 14, 16, [10] * 5)
 
 
 def test_a_repeated_call_is_one_upload_one_graph_and_one_download(driver):
