@@ -40,6 +40,10 @@ class Driver(Protocol):
     @property
     def device(self) -> Device: ...
 
+    @property
+    def has_loops(self) -> bool:
+        """Whether it has `capture_loop`."""
+
     def load_module(self, ptx: str) -> Handle: ...
 
     def unload_module(self, module: Handle) -> None: ...
@@ -81,6 +85,12 @@ class Driver(Protocol):
         """A graph of the launches, copies and fills that `work` queues on `stream`. None of them runs now.
 
         It raises `InternalError` if any thread waits for the whole device meanwhile. The stream then works as before.
+        """
+
+    def capture_loop(self, stream: int, trip: Callable[[int], None]) -> Handle:
+        """As `capture`, but the work repeats until a kernel of it calls `cudaGraphSetConditional(handle, 0)`.
+
+        `trip` is given the handle.
         """
 
     def replay(self, stream: int, graph: Handle) -> None: ...

@@ -25,6 +25,8 @@ from graphkiln.runtime.cuda.driver import Device, Driver, Extents
 from graphkiln.runtime.locks import freed_in_child
 
 _LOG_BYTES = 8192
+_FIRST_VERSION_WITH_LOOPS = 12040
+"""Conditional nodes came in CUDA 12.3. NVIDIA's Warp and PyTorch use them from 12.4 on."""
 _WORD = (1 << 64) - 1
 _NO_DRIVER = "the target 'cuda' needs NVIDIA's driver, and"
 _NO_DEVICE = "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -132,6 +134,7 @@ class _NvidiaDriver:
 
     def __init__(self, api: Any, device: Device, context: Any) -> None:
         self.device = device
+        self.has_loops: bool = _checked(api, api.cuDriverGetVersion) >= _FIRST_VERSION_WITH_LOOPS
         self._api, self._context, self._process = api, context, os.getpid()
         # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
         self._relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
@@ -257,6 +260,26 @@ class _NvidiaDriver:
                     self._call(self._api.cuGraphDestroy, self._call(self._api.cuStreamEndCapture, stream))
                 raise
             return self._instantiate(self._call(self._api.cuStreamEndCapture, stream))
+
+    def capture_loop(self, stream: int, trip: Callable[[int], None]) -> Any:
+        api = self._api
+        graph, node = self._call(api.cuGraphCreate, 0), api.CUgraphNodeParams()
+        handle = self._call(
+            api.cuGraphConditionalHandleCreate, graph, self._context, 1, api.CU_GRAPH_COND_ASSIGN_DEFAULT
+        )
+        node.type, loop = api.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL, node.conditional
+        loop.type = api.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
+        loop.handle, loop.size, loop.ctx = handle, 1, self._context
+        add_node = getattr(api, "cuGraphAddNode_v2", api.cuGraphAddNode)  # CUDA 13 gives the old name to the new one
+        self._call(add_node, graph, None, None, 0, node)
+        # If this fails the graph is left alone: nothing says whether a broken capture has destroyed the body in it.
+        with self._capturing:
+            self._call(api.cuStreamBeginCaptureToGraph, stream, loop.phGraph_out[0], None, None, 0, self._relaxed)
+            try:
+                trip(int(handle))
+            finally:
+                self._call(api.cuStreamEndCapture, stream)
+        return self._instantiate(graph)
 
     def _instantiate(self, graph: Any) -> Any:
         try:

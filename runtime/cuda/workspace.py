@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -29,12 +30,15 @@ class Recording:
 
     graph: Handle | None = None
     repeats: int = 0
+    trips: int = 1
+    """For a loop, how many it may make before the host looks again."""
 
-    def graph_by(self, capture: Callable[[], Handle]) -> Handle | None:
+    def graph_by(self, capture: Callable[[], Handle], fewest_repeats: int = 1) -> Handle | None:
         """None if the work must be queued plainly, which also raises any error that is not the capture's own."""
         if self.graph is None:
             self.repeats += 1
-            if self.repeats.bit_count() == 1:  # ever more seldom, since what broke a capture may go on
+            # Ever more seldom, since what broke a capture may go on.
+            if self.repeats >= fewest_repeats and self.repeats.bit_count() == 1:
                 with contextlib.suppress(OpError):
                     self.graph = capture()
         return self.graph
@@ -70,6 +74,10 @@ class Workspace:
         self._growable: dict[Place, Loan] = {}
         self._symbols: dict[Atom, Dim] = {}
         self._with_calls: dict[Atom, Dim] = {}
+
+    @functools.cached_property
+    def loop_state(self) -> MappedWords:
+        return MappedWords(self.driver, 2)
 
     def bind(self, symbol: Symbol, value: int) -> None:
         if self._symbols.get(symbol, value) != value:  # what was derived from it is stale

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,16 @@ from graphkiln.runtime.ptx_sim.syntax import parse
 
 _DEFAULT_STREAMS = 3
 """They are 0, 1 and 2."""
+# Here the handle of a condition is the address of its value, so one that is stale or made up is out of bounds.
+_DRIVERS_ROUTINES = """
+.version 7.0
+.target sm_75
+.address_size 64
+.func cudaGraphSetConditional(.param .b64 handle, .param .b32 value) {
+  .reg .b64 %handle; .reg .b32 %value;
+  ld.param.b64 %handle, [handle]; ld.param.b32 %value, [value]; st.global.b32 [%handle], %value; ret;
+}
+"""
 
 
 @dataclass
@@ -27,6 +37,8 @@ class Graph:
     work: list[Callable[[], None]] = field(default_factory=list)
     is_valid: bool = True
     """False once its capture has been broken, or it has been destroyed."""
+    condition: int | None = None
+    """The handle that says whether to do the work again."""
 
 
 class BrokenCapture(InternalError):
@@ -45,6 +57,7 @@ class Simulator:
             f"simulated {card.arch}", capability, card.multiprocessors, card.shared_bytes, memory_bytes
         )
         self.counting = counting
+        self.has_loops = True
         self.launches: list[LaunchCounts] = []
         self._memory = GlobalMemory(memory_bytes)
         self._lock = threading.RLock()
@@ -57,6 +70,8 @@ class Simulator:
 
     def load_module(self, ptx: str) -> Module:
         source = parse(ptx)
+        if self.has_loops and "cudaGraphSetConditional" in ptx:
+            source.routines |= parse(_DRIVERS_ROUTINES).routines
         if source.capability > self.device.capability:
             raise InternalError(f"PTX for sm_{source.capability} cannot run on a {self.device.name}")
         with self._lock:
@@ -155,6 +170,14 @@ class Simulator:
             raise
         return self.end_capture(stream)
 
+    def capture_loop(self, stream: int, trip: Callable[[int], None]) -> Graph:
+        handle = self.allocate(4)
+        try:
+            return replace(self.capture(stream, lambda: trip(handle)), condition=handle)
+        except BaseException:
+            self.free(handle)
+            raise
+
     def begin_capture(self, stream: int) -> None:
         if stream < _DEFAULT_STREAMS or self._capture_of(stream) is not None:
             raise InternalError("a default stream cannot be captured, nor can one that is being captured")
@@ -170,13 +193,22 @@ class Simulator:
         self.synchronize(stream)
         if not graph.is_valid:
             raise InternalError("a graph is replayed after it was destroyed")
-        for work in graph.work:
-            self._queue(stream, work)
+        goes_on = np.ones(1, np.uint32)
+        if graph.condition is not None:
+            self.upload(stream, graph.condition, goes_on)
+        while goes_on[0]:
+            for work in graph.work:
+                self._queue(stream, work)
+            if graph.condition is None:
+                return
+            self.download(stream, goes_on, graph.condition)
 
     run = replay
 
     def destroy_graph(self, graph: Graph) -> None:
         graph.is_valid = False
+        if graph.condition is not None:
+            self.free(graph.condition)
 
     def wait_for(self, stream: int, other: int) -> None:
         """`other` may belong to another library, so it is not looked up."""

@@ -19,7 +19,7 @@ import pytest
 from graphkiln import errors
 from graphkiln.dialects.loop.target import MOST_BLOCK_REGISTERS, UNASKED_SHARED_BYTES
 from graphkiln.runtime.ptx_sim import Simulator
-from graphkiln.runtime.ptx_sim.simulator import BrokenCapture
+from graphkiln.runtime.ptx_sim.simulator import BrokenCapture, Graph
 from support.gpu import assemble
 
 _SHIM = """
@@ -32,7 +32,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX = 1, 2, 100, 201, 218
 OUT_OF_RESOURCES, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 701, 900, 901
 GLOBAL_MODE, RELAXED_MODE = 0, 2
-_CONTEXT = 0xC0
+_CONTEXT, _BODY = 0xC0, 1 << 40
 _INT, _WORD, _HANDLE = ctypes.POINTER(c_int), ctypes.POINTER(c_uint64), c_uint64
 _ERROR_TEXT = ctypes.create_string_buffer(b"words from the driver")
 
@@ -63,6 +63,11 @@ def _registers(ptx, capability):
         return {}
 
 
+class _ConditionalNode(ctypes.Structure):
+    _fields_ = (("type", c_int), ("reserved", c_int * 3), ("handle", c_uint64), ("kind", c_int), ("size", c_uint),
+                ("bodies", _WORD), ("context", c_uint64))  # fmt: skip
+
+
 class _Thread(threading.local):
     def __init__(self):
         self.contexts, self.mode = [], GLOBAL_MODE
@@ -72,6 +77,7 @@ class FakeCuda:
     def __init__(self, folder, capability=80, memory_bytes=64 << 20):
         self.simulator = Simulator(capability, memory_bytes=memory_bytes)
         self.init_status, self.device_count, self.capability = 0, 1, capability
+        self.version, self._bodies = 12090, {}
         self.thread, self.crashes, self.calls = _Thread(), [], collections.Counter()
         self.objects, self._numbers, self._capture_modes, self._callbacks = {}, itertools.count(1 << 32), {}, []
         path = folder / "libcuda.so.1"
@@ -125,6 +131,10 @@ class FakeCuda:
     @entry(c_int, ctypes.POINTER(c_void_p), needs_context=False)
     def cuGetErrorString(self, status, out):
         out[0] = ctypes.addressof(_ERROR_TEXT)
+
+    @entry(_INT, needs_context=False)
+    def cuDriverGetVersion(self, out):
+        out[0] = self.version
 
     @entry(_INT, needs_context=False)
     def cuDeviceGetCount(self, out):
@@ -271,7 +281,31 @@ class FakeCuda:
     @entry(_HANDLE, _WORD)
     def cuStreamEndCapture(self, stream, out):
         del self._capture_modes[stream]
-        self._new(out, self.simulator.end_capture(stream))
+        if (body := self._bodies.pop(stream, None)) is None:
+            self._new(out, self.simulator.end_capture(stream))
+        else:
+            self.objects[body - _BODY].work, out[0] = self.simulator.end_capture(stream).work, body
+
+    @entry(_WORD, c_uint)
+    def cuGraphCreate(self, out, flags):
+        self._new(out, Graph())
+
+    @entry(_WORD, _HANDLE, _HANDLE, c_uint, c_uint)
+    def cuGraphConditionalHandleCreate(self, out, graph, context, default, flags):
+        assert self.version >= 12030 and (context, default, flags) == (_CONTEXT, 1, 1), "it starts each launch as 1"
+        out[0] = self.objects[graph].condition = self.simulator.allocate(4)
+
+    @entry(_WORD, _HANDLE, c_void_p, c_void_p, c_size_t, ctypes.POINTER(_ConditionalNode))
+    def cuGraphAddNode(self, out, graph, dependencies, edges, count, parameters):
+        """Only as the one node of a graph, which is a WHILE."""
+        node, handle = parameters[0], self.objects[graph].condition
+        assert (count, node.type, node.kind, node.size, node.context, node.handle) == (0, 13, 1, 1, _CONTEXT, handle)
+        node.bodies = self.objects[graph].bodies = (c_uint64 * 1)(graph + _BODY)
+
+    @entry(_HANDLE, _HANDLE, c_void_p, c_void_p, c_size_t, c_int)
+    def cuStreamBeginCaptureToGraph(self, stream, body, dependencies, edges, count, mode):
+        self.cuStreamBeginCapture(stream, mode)
+        self._bodies[stream] = body
 
     @entry(_WORD, _HANDLE, c_uint64)
     def cuGraphInstantiateWithFlags(self, out, graph, flags):
@@ -281,6 +315,10 @@ class FakeCuda:
     def cuGraphLaunch(self, executable, stream):
         _, graph = self.objects[executable]
         self.simulator.replay(stream, graph)
+
+    @entry(_HANDLE)
+    def cuGraphExecDestroy(self, executable):
+        self.simulator.destroy_graph(self.objects.pop(executable)[1])
 
     @entry(_HANDLE)
     def cuGraphDestroy(self, handle):
@@ -298,4 +336,4 @@ class FakeCuda:
     def cuStreamWaitEvent(self, stream, event, flags):
         self.last_wait = stream, *self.objects[event]
 
-    cuGraphExecDestroy = cuEventDestroy = cuGraphDestroy
+    cuEventDestroy = cuGraphDestroy

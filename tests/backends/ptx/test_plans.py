@@ -11,7 +11,8 @@ import graphkiln as gk
 from graphkiln import errors
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir.types import I32
-from graphkiln.runtime.cuda import plan
+from graphkiln.runtime.cuda import loops, plan
+from graphkiln.runtime.deadlines import deadline_in
 from graphkiln.runtime.ptx_sim import Simulator
 from support.engines import together
 from support.gpu import assert_agrees, on_gpu, steps_of
@@ -169,6 +170,39 @@ def test_a_loop_with_a_counter_never_waits_for_the_device(driver):
     calls = [normal((rows, 8)) for rows in (5, 0, 2)]
     executable = assert_agrees(driver, build(body, type_of(calls[0][0], [0])), *calls)
     assert not steps_of(executable, plan.ReadScalar)
+
+
+def counting_up(b, x, limit, is_count_used=False):
+    """It gives the count of its trips, fails at 100, and never ends if x is very negative."""
+
+    def step(carried):
+        count, x = carried
+        b.check(b.lt(x, 100), "reached ", x)
+        return [b.add(count, 1), b.add(x, b.cast(count, x.dtype) if is_count_used else 1)]
+
+    return b.while_loop([b.constant(0, I32), x], lambda carried: b.lt(carried[1], limit), step)
+
+
+@pytest.mark.parametrize("is_count_used", [False, True])
+def test_a_loop_that_tests_data_waits_once_for_all_its_trips(driver, is_count_used, monkeypatch):
+    monkeypatch.setattr(loops, "_SECONDS_IN_A_RUN", 1e3)
+    calls = [[np.array(x, np.float32), np.array(20, np.float32)] for x in (0, 20, 19, -5, 3.5)]
+    function, recorder = build(lambda b, *given: counting_up(b, *given, is_count_used), *calls[0]), Recorder(driver)
+    executable = assert_agrees(recorder, function, *calls)
+    recorder.calls.clear()
+    count, _ = executable.run(*calls[0])
+    if driver.has_loops and not is_count_used:
+        assert (count, recorder.calls.count("run"), recorder.calls.count("download")) == (20, 1, 3)
+
+
+def test_a_failed_check_or_a_deadline_ends_a_loop_on_the_device(driver):
+    zero, endless = np.array(0, np.float32), np.array(np.inf, np.float32)
+    executable = on_gpu(build(counting_up, zero, zero), driver)
+    with pytest.raises(errors.InvalidArgumentError, match="reached 100"):
+        executable.run(np.array(80, np.float32), endless)
+    with pytest.raises(errors.DeadlineExceededError), deadline_in(0.1):
+        executable.run(np.array(-np.inf, np.float32), endless)
+    assert executable.run(zero, np.array(9, np.float32)) == [9, 9]
 
 
 def test_threads_share_one_model(driver):

@@ -15,8 +15,9 @@ from graphkiln.ir.types import BF16
 from graphkiln.runtime.cuda import nvidia
 from graphkiln.runtime.cuda.driver import Device
 from support.fake_libcuda import GLOBAL_MODE, NO_DEVICE, FakeCuda
-from support.gpu import find_ptxas
+from support.gpu import find_ptxas, on_gpu
 from support.graph_builder import Graph
+from support.programs import build
 from support.ptx import kernel_text, launch
 
 ADD = kernel_text(
@@ -174,6 +175,22 @@ def test_a_whole_model(fake):
     del model
     gc.collect()
     assert (fake.objects, fake.simulator.allocated_bytes) == ({}, 0)
+
+
+@pytest.mark.parametrize(
+    ("version", "links", "is_on_device"), [(12040, True, True), (12020, False, False), (13000, False, False)]
+)
+def test_a_loop_is_a_conditional_node_if_the_driver_allows(fake, monkeypatch, version, links, is_on_device):
+    def halve(b, x):
+        return b.while_loop([x], lambda carried: b.gt(carried[0], 1), lambda carried: [b.mul(carried[0], 0.5)])
+
+    monkeypatch.setattr(fake, "version", version)
+    monkeypatch.setattr(fake.simulator, "has_loops", links)
+    x, held = np.array(3 * 2**20, np.float32), fake.simulator.allocated_bytes
+    assert on_gpu(build(halve, x), nvidia.open_device()).run(x) == [0.75]
+    assert (fake.calls["cuMemcpyDtoHAsync"], fake.calls["cuGraphAddNode"]) == ((6, 1) if is_on_device else (24, 0))
+    gc.collect()
+    assert (fake.objects, fake.simulator.allocated_bytes) == ({}, held)
 
 
 def test_another_librarys_wait_for_the_device_costs_only_the_capture(fake, monkeypatch):
