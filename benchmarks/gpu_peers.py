@@ -43,6 +43,22 @@ def layer_norm(rows: int, width: int) -> Work:
     return lambda: layer(x)
 
 
+def scan(rows: int, width: int) -> Work:
+    x = torch.randn(rows, width)
+    return lambda: x.cumsum(-1)
+
+
+def sort(rows: int, width: int) -> Work:
+    x = torch.randn(rows, width)
+    return lambda: x.sort(descending=True).values
+
+
+def mlp() -> Work:
+    layers = nn.Linear(64, 128), nn.ReLU(True), nn.Linear(128, 128), nn.ReLU(True), nn.Linear(128, 10), nn.Softmax(-1)
+    x, model = torch.randn(1, 64), nn.Sequential(*layers)
+    return lambda: model(x)
+
+
 class _Bottleneck(nn.Module):
     def __init__(self, channels: int, inner: int, stride: int, projects: bool) -> None:
         super().__init__()
@@ -80,10 +96,8 @@ def bert(length: int = 128, width: int = 768, heads: int = 12, depth: int = 6, v
     return forward
 
 
-def prepare(family: str, dtype: str, device: str, sizes: dict[str, Any]) -> Callable[[], None] | None:
-    """A call that does the work and waits for it, or None if PyTorch has no such device."""
-    if device == "cuda" and not torch.cuda.is_available():
-        return None
+def prepare(family: str, dtype: str, device: str, sizes: dict[str, Any]) -> Callable[[], None]:
+    """A call that does the work and waits for it."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # graphkiln's f32 is f32 too
     torch.set_grad_enabled(False)

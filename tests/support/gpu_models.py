@@ -73,6 +73,8 @@ def _on_rows(layer):
 gelu = _on_rows(lambda net, x, _: net.gelu(x))
 softmax = _on_rows(lambda net, x, _: net.op("Softmax", x))
 layer_norm = _on_rows(_Net.layer_norm)
+scan = _on_rows(lambda net, x, _: net.op("Cumsum", x, net.const(1, np.int32)))
+sort = _on_rows(lambda net, x, width: net.op("TopKV2", x, net.const(width, np.int32))[0])
 swish = _on_rows(lambda net, x, _: net.op("Mul", x, net.op("Sigmoid", x)))
 transpose = _on_rows(lambda net, x, _: net.op("Transpose", x, net.ints(1, 0)))
 row_sums = _on_rows(lambda net, x, _: net.op("Sum", x, net.ints(1)))

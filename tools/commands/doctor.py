@@ -87,6 +87,8 @@ def _usable(examiner: _Examiner, targets: Sequence[str], is_asked_for: bool) -> 
         is_there, said = examiner.ask(_FACTS + "card", target)
         is_excused = not is_there and not is_asked_for and any(sign in said for sign in _NO_GPU)
         examiner.show(target, is_there or is_excused, f"not checked:{said.partition(':')[2]}" if is_excused else said)
+        if target == "cuda" and not any(sign in said for sign in _NO_GPU):
+            examiner.show("driver", *examiner.ask(_FACTS + "driver"))
         usable += [target] * is_there
     return usable
 

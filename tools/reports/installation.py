@@ -55,11 +55,12 @@ def cache() -> str:
 
 def card(target: str) -> str:
     device = driver_of(target).device
-    line = (
+    return (
         f"{device.name}, sm_{device.capability}, {device.multiprocessors} multiprocessors, "
         f"{device.memory_bytes >> 20} MiB, {device.shared_bytes >> 10} KiB shared"
     )
-    if target == "cuda":
-        _, version = importlib.import_module("cuda.bindings.driver").cuDriverGetVersion()
-        line += f"; the driver is for CUDA {version // 1000}.{version % 1000 // 10}"
-    return line
+
+
+def driver() -> str:
+    _, version = importlib.import_module("cuda.bindings.driver").cuDriverGetVersion()
+    return f"for CUDA {version // 1000}.{version % 1000 // 10}"
