@@ -18,7 +18,7 @@ _SIZE_CLASSES_IN_AN_OCTAVE = 8
 _MOST_SUSPECTS, _MOST_SUSPECT_BYTES = 8, 256 << 20
 
 
-def when_dropped(owner: object, release: Callable[..., None], *arguments: Any) -> weakref.finalize[..., object]:
+def when_dropped(owner: object, release: Callable[..., object], *arguments: Any) -> weakref.finalize[..., object]:
     finalizer = weakref.finalize(owner, release, *arguments)
     finalizer.atexit = False  # the driver frees everything then, and may be gone already
     return finalizer

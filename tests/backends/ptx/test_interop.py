@@ -95,11 +95,12 @@ def test_a_producer_that_takes_no_stream_is_waited_for(target, monkeypatch):
 def test_exported_memory_is_reused_but_only_after_a_wait_for_its_consumer(target, stream, wait, monkeypatch):
     model, calls, in_use = adder(target), [], set()
     x, driver = model(on_device(model, X), Y), model._executable.driver
-    for name in ("allocate", "free", "capture", "wait_for", "wait_for_device"):
+    for name in ("allocate", "free", "capture", "launch", "wait_for", "wait_for_device"):
         method = getattr(driver, name)
         monkeypatch.setattr(driver, name, lambda *arguments, n=name, m=method: calls.append(n) or m(*arguments))
     for number in range(60):
-        calls[:] = calls if number != 36 else []
+        if number == 36:  # by now each buffer has its graph
+            calls.clear()
         before, result = len(calls), model(x, Y)
         assert result._memory.address not in in_use
         if wait in calls[before:]:
