@@ -35,8 +35,8 @@ def _function(name: str, returns: Any, *parameters: Any) -> Any:
 
 def address_of_symbol(name: str) -> int:
     """In the C library, the system's or Python's. It is 0, which ctypes must not call, if they have no such name."""
-    found = (library[name] for library in _LIBRARIES if hasattr(library, name))
-    return ctypes.cast(next(found, None), _POINTER).value or 0
+    found = (ctypes.cast(library[name], _POINTER).value or 0 for library in _LIBRARIES if hasattr(library, name))
+    return next(found, 0)
 
 
 if sys.platform == "win32":
@@ -159,8 +159,9 @@ def hardware_capabilities() -> int:
 
 def advise(pages: mmap.mmap, advice: str, *span: int) -> None:
     """`advice` names one of `mmap`'s constants. It does nothing where the system has no such advice."""
-    with contextlib.suppress(OSError, AttributeError):
-        pages.madvise(getattr(mmap, advice), *span)
+    if sys.platform != "win32" and hasattr(mmap, advice):
+        with contextlib.suppress(OSError):
+            pages.madvise(getattr(mmap, advice), *span)
 
 
 def return_freed_pages() -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -71,3 +73,5 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.version_option(VERSION, prog_name="graphkiln")
 def main() -> None:
     """Compile TensorFlow graphs to fast native code."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows a pipe has a code page, which lacks most letters

@@ -27,8 +27,10 @@ class FileAccess:
     """A path is judged by where it leads once links and `..` are followed. What may be written may also be read."""
 
     def __init__(self, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> None:
+        readable, writable = list(readable), list(writable)
         self._writable = tuple(map(os.path.realpath, writable))
         self._readable = (*map(os.path.realpath, readable), *self._writable)
+        self._drives = set(map(_drive, (*readable, *writable, *self._readable)))
         self.was_used = False
         self.keyed: frozenset[str] = frozenset()
         """Paths whose contents the compile cache's key covers, so that reading them does not count as a use."""
@@ -50,6 +52,7 @@ class FileAccess:
 
     def allow_reading(self, folder: str) -> None:
         self._readable = tuple(dict.fromkeys([*self._readable, os.path.realpath(folder)]))
+        self._drives |= {_drive(folder), _drive(os.path.realpath(folder))}
 
     def readable_path(self, name: PathName) -> str:
         """The real path of a file or folder that the model may read, whether or not it exists."""
@@ -106,7 +109,9 @@ class FileAccess:
         return sorted(map(os.fsencode, found))
 
     def _allowed(self, name: PathName, folders: tuple[str, ...], verb: str) -> str:
-        path = os.path.realpath(_local(name))
+        path = _local(name)
+        # To follow links on another of Windows's drives could be to log in to a server that the model has chosen.
+        path = os.path.realpath(path) if _drive(path) in self._drives else os.path.abspath(path)
         self.was_used |= verb != "read" or path not in self.keyed
         if not _is_within(path, folders):
             allowed = f"only in {', '.join(map(_shown, folders))}" if folders else "no files"
@@ -147,6 +152,10 @@ def _local(name: PathName) -> str:
             f"File system scheme '{scheme[0][:-3]}' not implemented (file: '{_shown(name)}')"
         )
     return path
+
+
+def _drive(path: str) -> str:
+    return os.path.splitdrive(os.path.abspath(path))[0].lower()
 
 
 def _is_within(path: str, folders: Iterable[str]) -> bool:

@@ -199,3 +199,11 @@ def test_a_table_that_begins_like_a_bitmap_is_a_table(tmp_path):
     (tmp_path / "plain.csv").write_text("1,2\n3,4\n")
     (tmp_path / "titled.csv").write_text("BMI,age\n1,2\n3,4\n")
     assert graphkiln("run m.pb --input x=titled.csv") == graphkiln("run m.pb --input x=plain.csv")
+
+
+def test_a_name_outside_the_code_page_is_escaped(tmp_path):
+    g = Graph()
+    g.op("Neg", g.placeholder("x", [2], np.float32), name="结果")
+    (tmp_path / "m.pb").write_bytes(g.proto.SerializeToString())
+    result = CliRunner(charset="cp1252").invoke(main, ["inspect", str(tmp_path / "m.pb")], catch_exceptions=False)
+    assert result.exit_code == 0 and r"\u7ed3\u679c" in result.stdout

@@ -1,12 +1,16 @@
 """A model reads only in its own folder and those that are allowed, and writes only in those that are."""
 
+import ntpath
 import os
+from pathlib import PureWindowsPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import graphkiln as gk
+from graphkiln.runtime.files import access
 from graphkiln.runtime.files.access import FileAccess
 from graphkiln.runtime.files.checkpoints.writing import write_checkpoint
 from graphkiln.tools.cli import main
@@ -120,3 +124,16 @@ def test_the_commands_take_the_folders(command):
 def test_a_folder_must_be_named(given):
     with pytest.raises(gk.errors.InvalidArgumentError, match="allow_read must be a folder"):
         gk.compile(saved(written), allow_read=given)
+
+
+def test_a_share_that_is_not_allowed_is_never_looked_up(monkeypatch):
+    looked_up = []
+    paths = SimpleNamespace(**vars(ntpath) | {"realpath": lambda path: looked_up.append(path) or path})
+    monkeypatch.setattr(access, "os", SimpleNamespace(**vars(os) | {"path": paths}))
+    monkeypatch.setattr(access, "PurePath", PureWindowsPath)
+    files = access.FileAccess([r"C:\model"])
+    assert files.readable_path(r"c:\Model\text") == r"c:\Model\text"
+    for name in (r"\\server\share\text", r"D:\model\text"):
+        with pytest.raises(DENIED):
+            files.readable_path(name)
+    assert looked_up == [r"C:\model", r"c:\Model\text"]
