@@ -1,4 +1,4 @@
-"""Assembles every kernel of some models with NVIDIA's ptxas, for sm_80 and sm_90. It needs no GPU.
+"""Assembles every kernel of some models with NVIDIA's ptxas, for four architectures. It needs no GPU.
 
 Exits 1 if a module does not assemble, or if a matmul, convolution or attention kernel uses local memory.
 
@@ -20,19 +20,20 @@ from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.frontend.selection import Selection
 from support.gpu import assemble
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--amp", choices=["float16", "bfloat16", "int8", "int16"])
+    parser.add_argument("--arch", action="append", help=f"in place of {', '.join(ARCHITECTURES)}")
     options, counts = parser.parse_args(), Counter[str]()
     how = Options(amp=options.amp)
     for file in sorted(file for folder in options.folders for file in folder.rglob("case.json")):
         case = json.loads(file.read_text())
         selection = {key: case[key] for key in ("inputs", "outputs", "signature", "tags", "init") if key in case}
-        for arch in ARCHITECTURES:
+        for arch in options.arch or ARCHITECTURES:
             try:
                 planned = plan_model(
                     file.parent / case["model"], Selection(**selection), how, elsewhere=GpuTarget.named(arch)

@@ -12,9 +12,8 @@ each     instructions for each element of the result, where the kernel has no lo
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -36,16 +35,15 @@ MOST_WARPS = {75: 32, 80: 64, 90: 64, 100: 64}
 USUAL_MOST_WARPS = 48
 
 
-def families() -> Iterator[tuple[Callable[..., Any], type, tuple[int, ...]]]:
-    for dtype in (np.float16, np.float32):
-        for rows in (4096, 512, 16):
-            yield gpu_models.matmul, dtype, (rows, 4096, 4096)
-        yield from ((gpu_models.convolution, dtype, sizes) for sizes in [(64, 28, 128), (1, 14, 256)])
-        yield gpu_models.attention, dtype, (96, 512, 64)
-        for layer in (gpu_models.gelu, gpu_models.swish, gpu_models.softmax, gpu_models.layer_norm):
-            yield layer, dtype, (1024, 4096)
-        yield from ((layer, dtype, (1024, 4096)) for layer in (gpu_models.transpose, gpu_models.row_sums))
-    yield from ((layer, np.float32, (1, 1 << 20)) for layer in (gpu_models.running_sums, gpu_models.ranking))
+def families() -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    """A function of `gpu_models`, and its arguments."""
+    for dtype in ("float16", "float32"):
+        yield from (("matmul", dtype, (rows, 4096, 4096)) for rows in (4096, 512, 16))
+        yield from (("convolution", dtype, sizes) for sizes in [(64, 28, 128), (64, 14, 256), (1, 14, 256)])
+        yield "attention", dtype, (96, 512, 64)
+        for family in ("gelu", "swish", "softmax", "layer_norm", "transpose", "row_sums"):
+            yield family, dtype, (1024, 4096)
+    yield from ((family, "float32", (1, 1 << 20)) for family in ("running_sums", "ranking"))
 
 
 def resident_blocks(launch: Launch, usage: Usage, target: GpuTarget) -> int:
@@ -60,13 +58,14 @@ def resident_blocks(launch: Launch, usage: Usage, target: GpuTarget) -> int:
 
 def row(launch: Launch, usage: Usage, target: GpuTarget, elements: int) -> str:
     blocks, loop = resident_blocks(launch, usage, target), usage.sass.main_loop()
-    text = f"  {launch.kernel.split('_', 1)[1]:28} {usage.registers:4}{'!' if usage.local_bytes else ' '}"
+    text = f"  {launch.kernel.lstrip('k_0123456789'):28} {usage.registers:4}{'!' if usage.local_bytes else ' '}"
     text += f" {blocks * launch.threads // WARP:5} {launch.blocks / blocks / target.multiprocessors:6.2f} {len(loop):5}"
     text += "".join(f" {loop.mix()[kind]:7}" for kind in CLASSES)
     if loop is not usage.sass:
         traffic = loop.bytes_moved("LDG", "LDGSTS"), loop.bytes_moved("LDS", "LDSM")
         return text + "".join(f" {1000 * size / loop.flops():6.1f}" for size in traffic)
-    return text if loop.loops else text + f" {len(loop) * launch.threads * launch.blocks / elements:20.1f}"
+    threads = launch.threads * launch.blocks
+    return text if loop.loops or threads > elements else text + f" {len(loop) * threads / elements:20.1f}"
 
 
 def main() -> None:
@@ -79,9 +78,10 @@ def main() -> None:
         f"{target.arch:30}  regs warps  waves  loop {' '.join(f'{kind:>7}' for kind in CLASSES)}       B/kFLOP   each"
     )
     for family, dtype, sizes in families():
-        name = f"{family.__name__} {np.dtype(dtype).name} {'x'.join(map(str, sizes))}"
+        name = f"{family} {dtype} {'x'.join(map(str, sizes))}"
         if all(word in name for word in options.words):
-            planned = plan_model(family(dtype, *sizes)[0], Selection(outputs=["out"]), Options(), elsewhere=target)
+            graph, _ = getattr(gpu_models, family)(np.dtype(dtype), *sizes)
+            planned = plan_model(graph, Selection(outputs=["out"]), Options(), elsewhere=target)
             plan = planned.backend.generate(planned.module).plan
             usage, elements = (
                 assemble(plan.ptx, target.arch, disassemble=True),

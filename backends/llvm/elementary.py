@@ -103,7 +103,7 @@ def log1p(x: Val, log: Callable[[Val], Val] = log) -> Val:
 
 def sigmoid(x: Val) -> Val:
     mantissa, exponent = _reduce_exp(x.max(-89.0).min(-EXP_UNDERFLOW), -1)  # at -89 the power is infinite
-    return 1.0 / mantissa.fma(_power_of_two(exponent), 1.0)
+    return x.f.reciprocal(mantissa.fma(_power_of_two(exponent), 1.0))
 
 
 def _expm1_slope(half: float) -> float:
@@ -116,7 +116,7 @@ def tanh(x: Val) -> Val:
     n, exponent = _nearest(size, 1 / _HALF_LN2)
     r, power = n.fma(-_HALF_LN2, size), _power_of_two(exponent)
     e = (polynomial(r, fit(_expm1_slope, -_HALF_LN2 / 2, _HALF_LN2 / 2, 5)) * r).fma(power, power - 1.0)
-    return (e / (e + 2.0)).intrinsic("copysign", x)
+    return x.f.quotient(e, e + 2.0).intrinsic("copysign", x)
 
 
 def _scaled_erfc(u: float) -> float:
@@ -127,7 +127,7 @@ def _scaled_erfc(u: float) -> float:
 
 def _erfc_nonnegative(a: Val) -> Val:
     a = a.min(_ERFC_UNDERFLOW)
-    t = 2.0 / (a + 2.0)
+    t = a.f.quotient(a.like(2.0), a + 2.0)
     scaled = polynomial(1.0 - t, fit(_scaled_erfc, 0.0, _ERFC_UNDERFLOW / (2 + _ERFC_UNDERFLOW), 10)) * t
     square = a * a
     lost = (-a).fma(a, square)  # exp would magnify the rounding of the square

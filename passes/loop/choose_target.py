@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from graphkiln.dialects.loop.target import CpuTarget, GpuTarget, Target, record_target, required_target, target_of
 from graphkiln.dialects.loop.verifier.kernels import require_all_for_target
 from graphkiln.ir.core import Module
@@ -25,13 +27,15 @@ def target_cpu(module: Module, *, arch: str = "") -> None:
 
 
 @register_pass("target-gpu")
-def target_gpu(module: Module, *, arch: str = "", tf32: bool = False) -> None:
+def target_gpu(module: Module, *, arch: str = "", tf32: bool = False, multiprocessors: int = 0) -> None:
     """Record the GPU that the kernels are for, by default `sm_80`, and whether f32 products may use TF32.
 
-    A module keeps the target that it has, and it is an error to ask for another.
+    `multiprocessors` is by default that of the architecture's usual card. A module keeps the target that it has, and
+    it is an error to ask for another.
     """
     if target_of(module) is None:
-        record_target(module, GpuTarget.named(arch or DEFAULT_GPU, tf32=tf32))
+        usual = GpuTarget.named(arch or DEFAULT_GPU, tf32=tf32)
+        record_target(module, replace(usual, multiprocessors=multiprocessors or usual.multiprocessors))
     _require_suited(module, required_target(module, GpuTarget), arch and GpuTarget.named(arch).arch)
 
 

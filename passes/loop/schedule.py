@@ -15,7 +15,7 @@ from graphkiln.ir.pass_manager import register_pass
 from graphkiln.passes.analysis.ownership import kernels_in
 from graphkiln.passes.loop.cpu import schedule as cpu
 from graphkiln.passes.loop.gpu import schedule as gpu
-from graphkiln.passes.loop.sharing import Generaliser
+from graphkiln.passes.loop.sharing import Generaliser, Piece
 from graphkiln.passes.loop.tuned import apply_tuned, set_schedules
 
 
@@ -47,14 +47,14 @@ def _schedule_kernels(function: Function, target: Target) -> None:
         try:
             for piece in pieces:
                 if piece.key not in chosen:
-                    chosen[piece.key] = [_choose(nest, target).attribute() for nest in piece.code().nests]
+                    chosen[piece.key] = [_choose(piece, nest, target).attribute() for nest in piece.code().nests]
         except OpError as error:
             error.location = error.location or kernel.location
             raise
         set_schedules(kernel, [attribute for piece in pieces for attribute in chosen[piece.key]])
 
 
-def _choose(nest: Nest, target: Target) -> Schedule:
+def _choose(piece: Piece, nest: Nest, target: Target) -> Schedule:
     if nest.is_empty:
         return Empty()
-    return cpu.choose(nest, target) if isinstance(target, CpuTarget) else gpu.choose(nest, target)
+    return cpu.choose(nest, target) if isinstance(target, CpuTarget) else gpu.choose(piece, nest, target)

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphkiln.dialects.loop.contractions import ANCHORS, MATMUL
+from graphkiln.dialects.loop.indexing import nests_of
 from graphkiln.dialects.loop.kernels import KERNEL, STAGE, stages_in
 from graphkiln.dialects.loop.nests import Nest, nests_in, values_behind
 from graphkiln.dialects.loop.schedules import cpu
 from graphkiln.dialects.loop.schedules.records import read_schedule, schedules_of
+from graphkiln.dialects.loop.staging import WIDEST_ACCESS
+from graphkiln.dialects.loop.strides import dividing
 from graphkiln.dialects.loop.target import CpuTarget, Target
 from graphkiln.dialects.prim.control import YIELD
 from graphkiln.dialects.prim.movement import CONCAT, GATHER, PAD
@@ -82,6 +85,15 @@ class Code(NamedTuple):
     nests: list[Nest]
 
 
+class _Joined(NamedTuple):
+    """Where a part of a concatenation goes. What is unknown of that makes the last parameters."""
+
+    axis: int
+    total: int | None
+    step: int | None = None
+    """On a GPU, which needs to know its alignment, the start is a parameter too. It and the total count such steps."""
+
+
 class Piece(NamedTuple):
     """A kernel, or a part of one. Pieces with one `key` are the same code, which takes `extents` as its parameters."""
 
@@ -95,27 +107,54 @@ class Piece(NamedTuple):
     """The attribute of each of its nests, once the kernel has them."""
     channels: _Channels = _NO_CHANNELS
     """If they are a parameter, after the literals."""
-    joined: tuple[int, int | None] | None = None
-    """For a part of a concatenation, the axis and the total extent. An unknown one is the last parameter."""
+    joined: _Joined | None = None
     is_stage: bool = False
+    multiple: int = 1
+    """Each of `row_lengths` is a positive multiple of this, if it is not 1."""
+
+    @property
+    def row_lengths(self) -> list[Atom]:
+        """The atoms that decide whether the rows of its tensors start on aligned addresses."""
+        arguments, _, result = self.computation
+        shapes = [shape for x in (*arguments, result) if (shape := [extent for extent in x.shape if extent != 1])]
+        # A lone row counts only if it is broadcast against the others.
+        symbols = {symbol for shape in shapes if len(shape) > 1 for symbol in dims.symbols_of(shape[-1])}
+        found = {atom for shape in shapes for atom in dims.atoms_of(shape[-1]) if atom.symbols <= symbols}
+        return [atom for atom in self.atoms if atom in found]
+
+    def aligned(self, multiple: int) -> tuple[Piece, Dim]:
+        """The piece for rows whose lengths are positive multiples, and 1 or 0 for whether they are."""
+        lengths = self.row_lengths
+        extents = [atom // multiple - 1 if atom in lengths else atom for atom in self.atoms]
+        faults = dims.total(dims.nonzero(length % multiple) + dims.is_negative(length - 1) for length in lengths)
+        extents += self.extents[len(extents) :]
+        return self._replace(key=(self.key, multiple), extents=extents, multiple=multiple), 1 - dims.nonzero(faults)
 
     def code(self) -> Code:
         body, parameters = self._copy()
         if self.joined is None:
             return Code(body, parameters, nests_in(body, is_stage=self.is_stage))
-        (value,), (axis, known) = body.terminator.operands, self.joined
-        total = Symbol("total") if known is None else known
-        nest = Nest(value, (0,) * value.rank, (*value.shape[:axis], total, *value.shape[axis + 1 :]))
-        return Code(body, [*parameters, total] if isinstance(total, Symbol) else parameters, [nest])
+        (value,), (axis, known, step) = body.terminator.operands, self.joined
+        start, shape = list[Dim]([0] * value.rank), list(value.shape)
+        if known is None:
+            parameters.append(Symbol("total"))
+        shape[axis] = parameters[-1] * (step or 1) if known is None else known
+        if step:
+            parameters.append(Symbol("start"))
+            start[axis] = parameters[-1] * step
+        return Code(body, parameters, [Nest(value, tuple(start), tuple(shape))])
 
     def _copy(self) -> tuple[Region, list[Symbol]]:
         renamed = {atom: Symbol(f"p{number}", signed=atom.bounds[0] < 0) for atom, number in self.atoms.items()}
         lifted = {number: Symbol(f"k{number}", signed=True) for number in sorted(self.lifted)}
         body, values, numbers = Region(), dict[Value, Value](), itertools.count()
-        channels = Symbol("channels")
+        channels, meanings = Symbol("channels"), dict[Atom, Dim](renamed)
+        if self.multiple > 1:
+            renamed |= {atom: Symbol(renamed[atom].name) for atom in self.row_lengths}
+            meanings |= {atom: (renamed[atom] + 1) * self.multiple for atom in self.row_lengths}
 
         def rename(dim: Dim) -> Dim:
-            return dims.substitute(dim, dict(renamed))
+            return dims.substitute(dim, dict(meanings))
 
         def shape_of(value: Value) -> Shape:
             return tuple(map(rename, self.channels.shape_of(value, dims.minimum(channels, self.channels.bound))))
@@ -179,18 +218,21 @@ class Generaliser:
         return True
 
     def pieces(self, kernel: Operation, schedules: Sequence[Any] = (), *, keeps_channels: bool = False) -> list[Piece]:
-        """The whole kernel or, on a CPU, each stage or each part of a concatenation."""
+        """The whole kernel, or each stage, or each part of a concatenation."""
         if stages := stages_in(kernel.regions[0]):
             return [self._stage(stage, schedules[i : i + 1]) for i, stage in enumerate(stages)]
         whole = Computation.of_kernel(kernel.regions[0])
-        if not isinstance(self._target, CpuTarget):
-            return [self._piece(whole, schedules, keeps_channels=True)]
-        self._survey(kernel.parent)
+        if is_for_cpu := isinstance(self._target, CpuTarget):
+            self._survey(kernel.parent)
+        keeps_channels |= not is_for_cpu
         if (concat := whole.result.defined_by(CONCAT)) is None:
             # In the order of use, since like kernels list a constant that they share in different places.
             return [self._piece(Computation.of_part(whole.result), schedules, keeps_channels)]
         parts = enumerate(map(Computation.of_part, concat.operands))
-        return [self._joined(concat, self._piece(part, schedules[i : i + 1], keeps_channels)) for i, part in parts]
+        pieces = [self._piece(part, schedules[i : i + 1], keeps_channels) for i, part in parts]
+        if is_for_cpu:
+            return [self._joined(concat, piece) for piece in pieces]
+        return [_placed(concat, piece, start) for piece, (_, start) in zip(pieces, nests_of(whole.result))]
 
     def _joined(self, concat: Operation, piece: Piece) -> Piece:
         """All that a part knows of the others is their total extent, which spaces its rows."""
@@ -199,7 +241,8 @@ class Generaliser:
         is_known = isinstance(total, int) and not piece.channels.extent
         if is_known and _is_tuned(piece.computation):  # long code, which gains nothing by knowing it
             is_known = self._totals.setdefault(piece.key, total) == total
-        joined, more = ((axis, total), []) if is_known and isinstance(total, int) else ((axis, None), [total])
+        joined = _Joined(axis, total if is_known and isinstance(total, int) else None)
+        more = [total] if joined.total is None else []
         return piece._replace(key=(piece.key, joined), extents=piece.extents + more, joined=joined)
 
     def _stage(self, stage: Operation, schedules: Sequence[Any]) -> Piece:
@@ -249,6 +292,16 @@ class Generaliser:
         channels = _channels_of(computation)
         varies = channels.extent and len(self._channels[_sketch(computation, channels)]) > tuning.MOST_VARIANTS
         return channels if varies else _NO_CHANNELS
+
+
+def _placed(concat: Operation, piece: Piece, start: Shape) -> Piece:
+    """A part that is told where it starts, so that like parts are one kernel with few parameters."""
+    axis, shape = concat.attrs["axis"], concat.result.shape
+    total = 0 if dims.product(shape[:axis]) == 1 else shape[axis]  # it only spaces the rows
+    step = min(dividing(WIDEST_ACCESS, extent) for extent in (start[axis], total))
+    joined = _Joined(axis, total if isinstance(total, int) else None, step)
+    more = [total // step] if joined.total is None else []
+    return piece._replace(key=(piece.key, joined), extents=[*piece.extents, *more, start[axis] // step], joined=joined)
 
 
 def _sketch(computation: Computation, channels: _Channels) -> Hashable:

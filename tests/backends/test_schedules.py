@@ -127,7 +127,8 @@ ON_GPU = {
 
 
 def chosen_kinds(module):
-    return {schedule["kind"] for op in module.walk() if op.kind is KERNEL for schedule in schedules_of(op)}
+    schedules = (schedule for op in module.walk() if op.kind is KERNEL for schedule in schedules_of(op))
+    return {schedule.get("wide", schedule)["kind"] for schedule in schedules}
 
 
 def check_random_schedules(family, seed, pipeline, kinds, **options):
@@ -167,7 +168,7 @@ def test_random_schedules_on_the_simulator(name, seed):
     check_random_schedules(ON_GPU[name], seed, pipeline, gpu.KINDS, target="ptx-sim", arch=arch)
 
 
-@pytest.mark.parametrize(("families", "kinds"), [(ON_CPU, cpu.KINDS), (ON_GPU, gpu.KINDS)], ids=["cpu", "gpu"])
+@pytest.mark.parametrize(("families", "kinds"), [(ON_CPU, cpu.KINDS), (ON_GPU, gpu.PLAIN_KINDS)], ids=["cpu", "gpu"])
 def test_each_kind_of_schedule_has_a_family_here(families, kinds):
     assert {family.kind for family in families.values()} == {kind.kind for kind in kinds}
 

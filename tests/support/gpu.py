@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.ir.errors import OpError
 from graphkiln.runtime.cuda import plan
 from graphkiln.runtime.cuda.nvidia import open_device
+from graphkiln.runtime.ptx_sim import Simulator
 from support.programs import assert_same, no_host, planned_for
 from support.sass import Code, kernels_in
 
@@ -27,15 +29,16 @@ def real_device():
         pytest.skip(str(error))
 
 
-def on_gpu(function, driver, bind_host=no_host):
+def on_gpu(function, driver, bind_host=no_host, **target):
+    """With few `multiprocessors` in the target, a small problem gets the schedule of a large one."""
     options = Options(target="cuda").with_defaults()
-    backend = GpuBackend(options, target_on(driver.device, options))
+    backend = GpuBackend(options, replace(target_on(driver.device, options), **target))
     return GpuExecutable(backend.generate(planned_for(backend, function)), driver, bind_host)
 
 
-def assert_agrees(driver, function, *calls, tolerance=0.0, bind_host=no_host):
+def assert_agrees(driver, function, *calls, tolerance=0.0, bind_host=no_host, **target):
     """Each of `calls` is a list of arguments for the one compilation."""
-    reference, executable = ReferenceExecutable(function, bind_host), on_gpu(function, driver, bind_host)
+    reference, executable = ReferenceExecutable(function, bind_host), on_gpu(function, driver, bind_host, **target)
     for arguments in calls:
         for got, want in zip(executable.run(*arguments), reference.run(*arguments), strict=True):
             assert_same(got, want, tolerance)
@@ -48,7 +51,18 @@ def steps_of(executable, kind):
 
 def kernels_of(executable):
     """What each launch is for, such as `rows` or `gemm_f16_64x64_mma`."""
-    return [re.sub(r"^k\d+(_\d+)?_", "", step.kernel) for step in steps_of(executable, plan.Launch)]
+    return [_purpose(step.kernel) for step in steps_of(executable, plan.Launch)]
+
+
+def launched(function, *calls, tolerance=0.0, **target):
+    """Checks the calls on the simulator, and gives what each kernel that really ran is for."""
+    simulator = Simulator(counting=True)
+    assert_agrees(simulator, function, *calls, tolerance=tolerance, **target)
+    return [_purpose(launch.kernel) for launch in simulator.launches]
+
+
+def _purpose(kernel):
+    return re.sub(r"^k\d+(_\d+)?_", "", kernel)
 
 
 def find_tool(name):

@@ -5,6 +5,7 @@ from types import UnionType
 
 from graphkiln.dialects.loop.kernels import KERNEL
 from graphkiln.dialects.loop.nests import nests_in
+from graphkiln.dialects.loop.schedules.gpu import Aligned
 from graphkiln.dialects.loop.schedules.records import SCHEDULE, field_types, kinds_for, read_schedule, schedules_of
 from graphkiln.dialects.loop.target import target_of
 from graphkiln.ir.errors import InvalidArgumentError
@@ -25,7 +26,10 @@ def reschedule(module, kinds, rng):
 
 def _wander(attribute, nest, kinds, target, rng):
     """Few schedules that are drawn whole are valid, so most steps change one field."""
-    fitting = kinds_for(nest, kinds)
+    if attribute["kind"] == Aligned.kind:
+        versions = {name: _wander(attribute[name], nest, kinds, target, rng) for name in ("wide", "narrow")}
+        return attribute | versions | {"multiple": rng.choice([2, 4])}
+    fitting = {name: kind for name, kind in kinds_for(nest, kinds).items() if kind is not Aligned}
     for _ in range(150):
         kind = rng.choice(list(fitting))
         fresh = _draw(fitting[kind], len(nest.reduces), rng)

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.values import Val, bits_of, type_text
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.staging import WIDEST_ACCESS
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim
+from graphkiln.ir.types import DType
 
 
 class Access(NamedTuple):
@@ -83,3 +85,12 @@ def pack(items: Sequence[Val]) -> Val:
     for lane, item in enumerate(items):
         vector = vector.f.emit(f"insertelement {vector}, {item}, i32 {lane}", vector.element, vector.lanes)
     return vector
+
+
+def get(f: Kernel, pointer: Val, offset: Dim, dtype: DType, guard: Val | None = None) -> Val:
+    (stored,) = read(f, pointer, formats.memory_type(dtype), [Access(offset, guard)])
+    return formats.from_memory(stored, dtype)
+
+
+def put(f: Kernel, pointer: Val, offset: Dim, dtype: DType, value: Val, guard: Val | None = None) -> None:
+    write(f, pointer, [Access(offset, guard)], [formats.to_memory(value, dtype)])

@@ -14,8 +14,9 @@ from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.kernels.accesses import Access, write
+from graphkiln.backends.ptx.kernels.approximations import exp
 from graphkiln.backends.ptx.kernels.evaluator import Evaluator
-from graphkiln.backends.ptx.kernels.gemm import Result
+from graphkiln.backends.ptx.kernels.gemm import result_of
 from graphkiln.backends.ptx.kernels.launches import Launcher
 from graphkiln.backends.ptx.kernels.multipliers import MULTIPLIERS, Multiplier
 from graphkiln.backends.ptx.kernels.points import Point, Step, Team, steps_from
@@ -32,18 +33,13 @@ def emit_attention(launcher: Launcher, nest: Nest, schedule: Attention) -> None:
     _Attention(launcher, nest, schedule).emit()
 
 
-def _exp(x: Val) -> Val:
-    """The hardware's exponential. Its error grows with `-x`, where the weight no longer counts."""
-    return x.f.call("llvm.nvvm.ex2.approx.ftz.f32", "float", x * math.log2(math.e))
-
-
 class _Attention:
     def __init__(self, launcher: Launcher, nest: Nest, schedule: Attention) -> None:
         op, sides = nest.main, sides_of_attention(nest.main)
         self.queries, self.keys, self.values = sides.operands
-        (batch, query, column), self.key, dtype = sides.loops, self.keys.free, op.result.dtype
+        self.key, dtype = self.keys.free, op.result.dtype
         self.product, self.score = score_of(op, sides)
-        self.result = Result(nest, batch, query, column, sides.element, schedule.epilogue_width)
+        self.result = result_of(nest, sides, schedule.epilogue_width)
         self.kind, self.layouts, self.span = MULTIPLIERS[schedule.multiplier], schedule.layouts(op), schedule.keys
         self.height, self.width = self.layouts[0].free, self.layouts[-1].free
         self.grid = self.result.blocks(self.height, self.width)[:2]
@@ -81,7 +77,8 @@ class _Attention:
         has_keys = f.dim(self.key.count) > 0
         scales = [has_keys.select(1.0 / peers.total(total.get(), Val.__add__), 0.0) for total in totals]
         sums = [[total.get() * scale for total in row] for row, scale in zip(output.sums, scales)]
-        self.result.finish(output, sums, (self.height, self.width), (batch, top, 0))
+        for corner, run in self.result.rows_of_tile(output, sums, (self.height, self.width), (batch, top, 0)):
+            self.result.store(f, corner, run)
 
     def _scores(self, products: Multiplier, outer: Point, top: Dim, first: Dim) -> list[list[Val]]:
         """This thread's scores, by row. A key past the end scores minus infinity."""
@@ -104,7 +101,7 @@ class _Attention:
         after = peers.total(functools.reduce(Val.max, scores, before), Val.max)
         greatest.set(after)
         shift = after.eq(-math.inf).select(0.0, after)  # keys that are all masked so far weigh 0, not NaN
-        weights, scale = [_exp(score - shift) for score in scores], _exp(before - shift)
+        weights, scale = [exp(score - shift) for score in scores], exp(before - shift)
         total.set(functools.reduce(Val.__add__, weights, total.get() * scale))
         for item in sums:
             item.set(item.get() * scale)

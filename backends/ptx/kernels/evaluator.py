@@ -15,6 +15,7 @@ from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.kernels.accesses import Access, read, write
+from graphkiln.backends.ptx.kernels.approximations import FOR_16_BITS
 from graphkiln.backends.ptx.kernels.points import Point, Team
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop import formulas
@@ -27,7 +28,7 @@ from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Atom, Dim, Symbol
-from graphkiln.ir.types import F32, F64
+from graphkiln.ir.types import BF16, F16, F32, F64
 
 _ROUNDS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
@@ -37,10 +38,16 @@ _Values = dict[Formula, list[Val]]
 
 
 class Evaluator:
-    """`steps` has, for the source of each reduction, the terms to take at once and the most to write out."""
+    """`steps` has, for the source of each reduction, the terms to take at once and the most to write out.
 
-    def __init__(self, f: Kernel, steps: Mapping[Operation | None, tuple[int, int]] | None = None) -> None:
+    `counter` is that of a hot loop around the code.
+    """
+
+    def __init__(
+        self, f: Kernel, steps: Mapping[Operation | None, tuple[int, int]] | None = None, counter: Symbol | None = None
+    ) -> None:
         self.f = f
+        self._counter = counter
         self._steps = steps or {}
         self._picks: dict[Hashable, Symbol] = {}
 
@@ -76,6 +83,10 @@ class Evaluator:
         return found
 
     def _compute(self, formula: Formula, points: Sequence[Point], found: _Values) -> list[Val]:
+        match formula, self._counter:
+            case Apply(scalar=scalars.LE, operands=(Position(dim=0), Position() as margin)), Symbol() as counter:
+                margins = (self._offset(margin, points, number, found) for number in range(len(points)))
+                return [self.f.is_natural(margin, counter) for margin in margins]
         if isinstance(formula, Apply):
             return [self._apply(formula, operands) for operands in zip(*(found[x] for x in formula.operands))]
         if isinstance(formula, Literal):
@@ -91,7 +102,9 @@ class Evaluator:
         source = formula.operands[-1].dtype
         dtype = formula.dtype if formula.rounds else compute_dtype(formula.dtype)
         key = (formula.scalar, source, dtype, *(operand.ref for operand in operands))
-        if key not in self.f.known:
+        if key not in self.f.known and formula.dtype in (F16, BF16) and formula.scalar in FOR_16_BITS:
+            self.f.known[key] = formats.rounded(FOR_16_BITS[formula.scalar](*operands), dtype)
+        elif key not in self.f.known:
             prepare = (lambda x: x) if formula.scalar in _MOVES else self._flushed
             result = apply_scalar(formula.scalar.mnemonic, [prepare(x) for x in operands], source, dtype)
             self.f.known[key] = prepare(result)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from graphkiln.backends.ptx.kernels import ordered, services
+from graphkiln.backends.ptx.kernels import ordered, services, sorting
 from graphkiln.backends.ptx.kernels.attention import emit_attention
 from graphkiln.backends.ptx.kernels.gemm import emit_gemm
 from graphkiln.backends.ptx.kernels.launches import Launcher
@@ -22,10 +23,10 @@ from graphkiln.dialects.loop.schedules.records import Empty, Schedule, read_sche
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
-from graphkiln.ir.dims import Atom, Dim, Shape
+from graphkiln.ir.dims import Dim, Shape
 from graphkiln.ir.location import Location
-from graphkiln.ir.types import DType
-from graphkiln.passes.loop.sharing import Generaliser
+from graphkiln.ir.types import I64, DType
+from graphkiln.passes.loop.sharing import Generaliser, Piece
 from graphkiln.runtime.cuda.plan import Launch, Place, Reserve
 from graphkiln.runtime.cuda.plan_text import node_names
 
@@ -37,40 +38,63 @@ _EMITTERS: dict[type[Schedule], Callable[[Launcher, Nest, Any], None]] = {
     gpu.Gemm: emit_gemm,
     gpu.Attention: emit_attention,
     gpu.Scan: ordered.emit_scan,
-    gpu.Sort: ordered.emit_argsort,
+    gpu.Sort: sorting.emit_argsort,
     gpu.Scatter: ordered.emit_scatter,
 }
 _MOST_LINES_IN_A_LABEL = 24
+
+
+def _versions(piece: Piece) -> list[tuple[Piece, Dim]]:
+    """Each piece of code that may serve, with 1 or 0 for whether it is the one to launch."""
+    if piece.schedules[0]["kind"] != gpu.Aligned.kind:
+        return [(piece, 1)]
+    schedule = gpu.Aligned.read(piece.schedules[0])
+    aligned, is_aligned = piece.aligned(schedule.multiple)
+    return [
+        (aligned._replace(schedules=[schedule.wide]), is_aligned),
+        (piece._replace(schedules=[schedule.narrow]), 1 - is_aligned),
+    ]
 
 
 class KernelLibrary:
     """Each method gives the steps that launch some code. `buffers` start with the one that is written."""
 
     def __init__(self, target: GpuTarget) -> None:
-        self._module = new_module()
+        self._module = new_module(target)
         self._target = target
         self._generaliser = Generaliser(target)
         self._launchers: dict[Hashable, Launcher] = {}
-        self._parameters: dict[Hashable, list[dims.Symbol]] = {}
         self._users: dict[str, list[Location]] = defaultdict(list)
 
     def fused(self, kernel: Operation, buffers: Sequence[Place], scratch: Place) -> list[Launch | Reserve]:
-        (piece,) = self._generaliser.scheduled_pieces(kernel)
-        key, extents = piece.key, tuple(piece.extents)
-        if key not in self._launchers:
-            body, self._parameters[key], nests = piece.code()
-            launcher = self._new(key, len(body.arguments), self._parameters[key])
-            for nest, attribute in zip(nests, piece.schedules):
-                schedule = read_schedule(attribute, nest, gpu.KINDS, self._target)
-                _EMITTERS[type(schedule)](launcher, nest, schedule)
-        launcher, steps = self._launchers[key], list[Launch | Reserve]()
-        own: dict[Atom, Dim] = dict(zip(self._parameters[key], extents))
-        if launcher.scratch_bytes != 0:
-            steps.append(Reserve(scratch, dims.substitute(launcher.scratch_bytes, own)))
-            buffers = [buffers[0], scratch, *buffers[1:]]
-        for code, blocks in launcher.launches:
-            steps.append(self._launch(code, dims.substitute(blocks, own), buffers, extents, kernel.location))
+        steps: list[Launch | Reserve] = []
+        for whole in self._generaliser.scheduled_pieces(kernel):
+            own = [buffers[0], *(buffers[1 + argument.index] for argument in whole.computation.arguments)]
+            for piece, is_chosen in _versions(whole):
+                steps += self._piece(piece, is_chosen, own, scratch, kernel.location)
         return steps
+
+    def _piece(
+        self, piece: Piece, is_chosen: Dim, buffers: Sequence[Place], scratch: Place, location: Location
+    ) -> Iterator[Launch | Reserve]:
+        if piece.key not in self._launchers:
+            body, parameters, (nest,) = piece.code()
+            schedule = read_schedule(piece.schedules[0], nest, gpu.PLAIN_KINDS, self._target)
+            _EMITTERS[type(schedule)](self._new(piece.key, len(body.arguments), parameters), nest, schedule)
+        launcher = self._launchers[piece.key]
+        own = functools.partial(dims.substitute, values=dict(zip(launcher.extents, piece.extents)))
+        if launcher.scratch_bytes != 0:
+            yield Reserve(scratch, own(launcher.scratch_bytes) * is_chosen)
+            buffers = [buffers[0], scratch, *buffers[1:]]
+        extents = tuple(piece.extents)
+        if launcher.has_table:
+            table = scratch._replace(number=scratch.number + 1)
+            yield Reserve(table, len(extents) * I64.size)
+            for start in range(0, len(extents), services.MOST_WORDS):
+                yield self.store_dims(table, (start, *extents[start : start + services.MOST_WORDS]), I64, location)
+            buffers, extents = [*buffers, table], ()
+        for code, blocks, given in launcher.launches:
+            yield self._launch(code, own(blocks) * is_chosen, buffers, (*extents, *map(own, given)), location)
 
     def store_dims(self, buffer: Place, values: Shape, dtype: DType, location: Location) -> Launch:
         key = (services.emit_store_dims, len(values), dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from graphkiln.backends.llvm import formats
 from graphkiln.backends.llvm.code import Variable
@@ -40,6 +40,13 @@ class Multiplier(ABC):
 
     @abstractmethod
     def add_product(self, left: Tile, right: Tile) -> None: ...
+
+    def begin_product(self, left: Tile, right: Tile) -> None:
+        """As `add_product`, but it may hold some operands back in registers, for the next call or for `finish`."""
+        self.add_product(left, right)
+
+    def finish(self) -> list[list[Val]]:
+        return [[total.get() for total in row] for row in self.sums]
 
     @abstractmethod
     def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]: ...
@@ -88,28 +95,56 @@ class _TensorCores(Multiplier):
 
     lanes_in_a_row = 4
 
+    def __init__(self, f: Kernel, left: Layout, right: Layout, warps_across: int) -> None:
+        super().__init__(f, left, right, warps_across)
+        self._dtype = left.dtype
+        self._held = [Variable(f.const(0, "i32")) for _ in range((self.height + self.width) // 4)]
+
     def _positions(self, left: Layout, right: Layout) -> tuple[list[Dim], list[Dim]]:
         rows = [self.top + start + self.lane_row for start in range(0, self.height, 8)]
         return rows, [self.side + start + 2 * self.lane_column + i for start in range(0, self.width, 8) for i in (0, 1)]
 
     def add_product(self, left: Tile, right: Tile) -> None:
-        dtype = left.layout.dtype
-        for k in range(0, left.layout.depth, 2 * WIDEST_ACCESS // dtype.size):
-            lefts = [self._squares(left, self.top + start, k) for start in range(0, self.height, 16)]
-            for start in range(0, self.width, 16):
-                squares = self._squares(right, self.side + start, k)
-                for half in (0, 1):
-                    column = start // 4 + 2 * half
-                    for block, a in enumerate(lefts):
-                        totals = [self.sums[2 * block + i][column + j] for i in (0, 1) for j in (0, 1)]
-                        for total, value in zip(
-                            totals, self._mma(dtype, a, squares[half::2], [t.get() for t in totals])
-                        ):
-                            total.set(value)
+        for fragments in self._slices(left, right):
+            self._multiply(fragments)
+
+    def begin_product(self, left: Tile, right: Tile) -> None:
+        """Each slice is read while the one before is multiplied, so the last one covers the wait after a barrier."""
+        before = [cell.get() for cell in self._held]
+        for fragments in self._slices(left, right):
+            self._multiply(before)
+            before = fragments
+        for cell, square in zip(self._held, before):
+            cell.set(square)
+
+    def finish(self) -> list[list[Val]]:
+        self._multiply([cell.get() for cell in self._held])
+        return super().finish()
+
+    def _slices(self, left: Tile, right: Tile) -> Iterator[list[Val]]:
+        """For each 32 bytes of the sum, the four squares of each 16 rows, and then those of each 16 columns."""
+        corners = [(left, self.top + start, False) for start in range(0, self.height, 16)]
+        corners += [(right, self.side + start, True) for start in range(0, self.width, 16)]
+        for k in range(0, left.layout.depth, 2 * WIDEST_ACCESS // self._dtype.size):
+            yield [
+                square for tile, free, is_right in corners for square in self._squares(tile, free, k, is_right=is_right)
+            ]
+
+    def _multiply(self, fragments: list[Val]) -> None:
+        lefts, rights = fragments[: self.height // 4], fragments[self.height // 4 :]
+        for column in range(0, len(rights), 2):
+            for row in range(0, len(self.rows), 2):
+                a, b = lefts[2 * row : 2 * row + 4], rights[column : column + 2]
+                totals = [self.sums[row + i][column + j] for i in (0, 1) for j in (0, 1)]
+                for total, value in zip(totals, self._mma(self._dtype, a, b, [total.get() for total in totals])):
+                    total.set(value)
 
     @abstractmethod
-    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
-        """Two squares along `free`, and then the two that follow them along the sum."""
+    def _squares(self, tile: Tile, free: Dim, k: int, *, is_right: bool) -> list[Val]:
+        """Two by two squares, in the order in which `mma.sync` takes them from adjacent registers.
+
+        The left side's go first along `free`, and the right side's first along the sum.
+        """
 
     @abstractmethod
     def _mma(self, dtype: DType, a: list[Val], b: list[Val], sums: list[Val]) -> list[Val]: ...
@@ -118,10 +153,11 @@ class _TensorCores(Multiplier):
 class _NarrowTensorCores(_TensorCores):
     """For 16-bit floats, and for bytes. `ldmatrix` takes those as pairs, and so cannot transpose them."""
 
-    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
+    def _squares(self, tile: Tile, free: Dim, k: int, *, is_right: bool) -> list[Val]:
         f, layout = self.f, tile.layout
         # Lanes 8i to 8i + 7 point to the lines of square i.
-        _, later, further, line = f.split(f.thread, (f.threads // WARP, 2, 2, 8))
+        _, high, low, line = f.split(f.thread, (f.threads // WARP, 2, 2, 8))
+        further, later = (high, low) if is_right else (low, high)
         corner = layout.offset(free + further * 8, k + later * (WIDEST_ACCESS // layout.dtype.size))
         pointer = f.in_space(address(f, tile.pointer, corner + line * layout.pitch, tile.element), 3)
         name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'' if layout.along_sum else '.trans'}.b16.p3"
@@ -154,8 +190,9 @@ class _NarrowTensorCores(_TensorCores):
 
 
 class _Tf32TensorCores(_TensorCores):
-    def _squares(self, tile: Tile, free: Dim, k: int) -> list[Val]:
-        corners = [(free + further, k + later) for later in (0, 4) for further in (0, 8)]
+    def _squares(self, tile: Tile, free: Dim, k: int, *, is_right: bool) -> list[Val]:
+        steps = [(high, low) if is_right else (low, high) for high in (0, 1) for low in (0, 1)]
+        corners = [(free + 8 * further, k + 4 * later) for further, later in steps]
         places = [Access(tile.layout.offset(i + self.lane_row, j + self.lane_column)) for i, j in corners]
         return [self.f.call("llvm.nvvm.f2tf32.rna", "i32", x) for x in read(self.f, tile.pointer, "float", places)]
 

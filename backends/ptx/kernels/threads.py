@@ -13,13 +13,17 @@ from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim, Shape, Symbol
 
+_FAR = 1 << 30
 
-def new_module() -> Module:
-    return Module('"denormal-fp-math-f32"="preserve-sign"', native_half=True)
+
+def new_module(target: GpuTarget) -> Module:
+    return Module(
+        '"denormal-fp-math-f32"="preserve-sign"', native_half=True, bfloat_lanes=int(target.is_ampere_or_later)
+    )
 
 
 class Kernel(Function):
-    """Takes pointers to write, pointers to read, and then the values of `extents`. Its grid is one-dimensional."""
+    """Takes pointers to write, pointers to read, the values of `extents`, and `given` more. Its grid is a line."""
 
     def __init__(
         self,
@@ -30,10 +34,11 @@ class Kernel(Function):
         written: int,
         read: int,
         extents: Sequence[Dim],
+        given: int = 0,
     ) -> None:
         # What is written is not `noalias`, or LLVM could keep it in registers across a barrier.
         pointer = f"ptr align {WIDEST_ACCESS}"
-        declared = [pointer] * written + [f"{pointer} noalias readonly"] * read + ["i64"] * len(extents)
+        declared = [pointer] * written + [f"{pointer} noalias readonly"] * read + ["i64"] * (len(extents) + given)
         signature = ", ".join(f"{type_} %a{position}" for position, type_ in enumerate(declared))
         header = f'ptx_kernel void @{name}({signature}) #0 convergent "nvvm.maxntid"="{threads}"'
         super().__init__(module, name, "void", [type_.split()[0] for type_ in declared], header)
@@ -44,6 +49,7 @@ class Kernel(Function):
         self._halves: dict[str, Val] = {}
         self.outputs, self.inputs = self.arguments[:written], self.arguments[written : written + read]
         self.known.update(zip(extents, self.arguments[written + read :]))
+        self.given = self.arguments[len(declared) - given :]
         self.thread, self.block = (
             self.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", "i32").convert("zext", "i64")
             for register in ("tid", "ctaid")
@@ -86,6 +92,22 @@ class Kernel(Function):
             self.known[key] = self.dim(position) < self.dim(limit)
         return self.known[key]
 
+    def is_natural(self, margin: Dim, counter: Symbol) -> Val:
+        """Whether `margin >= 0`. In the loop of `counter` that is one 32-bit comparison, if its terms are small."""
+        terms = dims.terms_of(margin).items()
+        moving = dims.from_terms({term: k for term, k in terms if any(counter in atom.symbols for atom in term)})
+        if moving == 0 or max(map(abs, dims.bounds(moving))) >= _FAR:
+            return self.dim(margin) >= 0
+        if (key := ("natural", margin)) not in self.known:
+            sides = self.dim(moving), self.dim(moving - margin).max(-_FAR).min(_FAR)
+            value, least = (self.opaque(side.resize("i32", signed=True)) for side in sides)
+            self.known[key] = value >= least
+        return self.known[key]
+
+    def opaque(self, x: Val) -> Val:
+        """The same value, which LLVM does not take apart."""
+        return self.emit(f'call {x.type} asm "", "=r,0"({x}) memory(none) willreturn', x.element)
+
     def all_of(self, *conditions: Val | None) -> Val | None:
         """Their conjunction, which is the same `Val` for the same conditions. None stands for true."""
         present = {condition.ref: condition for condition in conditions if condition is not None}
@@ -105,6 +127,13 @@ class Kernel(Function):
             with self.when(condition):
                 yield
 
+    def cases(self, flag: Dim) -> Iterator[bool]:
+        """Emit the block for a flag of 0 and for a flag of 1, or for the one that it is known to be."""
+        for case in (False, True):
+            if flag != int(not case):
+                with self.only_if(None if flag == int(case) else self.dim(flag).eq(int(case))):
+                    yield case
+
     def widen_half(self, bits: Val) -> Val:
         # Were LLVM to see f16 values, it would compute on them with instructions that flush f16's own denormals.
         x = self.emit(f'call float asm "cvt.f32.f16 $0, $1;", "=f,h"({bits}) memory(none) willreturn', "float")
@@ -114,6 +143,15 @@ class Kernel(Function):
     def narrow_half(self, x: Val) -> Val:
         convert = f'call i16 asm "cvt.rn.f16.f32 $0, $1;", "=h,f"({x}) memory(none) willreturn'
         return self._halves.get(x.ref) or self.emit(convert, "i16")
+
+    def reciprocal(self, x: Val) -> Val:
+        return self.call("llvm.nvvm.rcp.approx.ftz.f", "float", x)
+
+    def quotient(self, x: Val, divisor: Val) -> Val:
+        """An exact division would also test for extreme operands, and branch."""
+        inverse = self.reciprocal(divisor)
+        guess = x * inverse
+        return (-guess).fma(divisor, x).fma(inverse, guess)  # the correction keeps `x / x` at 1
 
     def multiply_add(self, x: Val, y: Val, total: Val) -> Val:
         if total.is_float:
@@ -167,7 +205,9 @@ class Kernel(Function):
         if guard is None:
             self.call(name, "void", *pointers)
         else:
-            self.call(f"{name}.s", "void", *pointers, guard.select(self.const(WIDEST_ACCESS, "i32"), 0))
+            # LLVM would make its own select on a conjunction into a chain of them.
+            size = f'call i32 asm "selp.b32 $0, {WIDEST_ACCESS}, 0, $1;", "=r,b"({guard}) memory(none) willreturn'
+            self.call(f"{name}.s", "void", *pointers, self.emit(size, "i32"))
 
     def commit_copies(self) -> None:
         """Make one group of the copies begun since the last."""

@@ -15,6 +15,7 @@ from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.formulas import Load
 from graphkiln.dialects.loop.sides import Operand
 from graphkiln.dialects.loop.staging import WIDEST_ACCESS, Layout
+from graphkiln.ir import dims
 from graphkiln.ir.dims import Dim
 
 
@@ -35,15 +36,18 @@ class Tile:
 def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: Dim) -> Callable[[], None]:
     """Begin to fill the tile with the elements from (`free`, `k`) on; those past an end are zeros.
 
-    Call the result after some other work, to finish. Copies that go around the registers need only be awaited.
+    Call the result after some other work, to finish. Copies that go around the registers start only then, since
+    reads of shared memory cannot pass them, and must be awaited.
     """
-    layout, evaluator, dtype = tile.layout, Evaluator(f), operand.element.dtype
+    counter = next(iter(dims.symbols_of(k)), None)
+    layout, evaluator, dtype = tile.layout, Evaluator(f, counter=counter), operand.element.dtype
     width, load = WIDEST_ACCESS // layout.dtype.size, operand.plain_load
     may_copy = f.target.is_ampere_or_later and dtype == layout.dtype
     sides = ((operand.free, free), (operand.summed, k))
     (line_loop, first_line), (chunk_loop, first_element) = sides if layout.along_sum else sides[::-1]
     places: list[Access] = []
     values: list[Val] = []
+    copies: list[tuple[Access, Val, Val | None]] = []
     for line, chunk, exists in _chunks(f, layout):
         (line_step,) = steps_from(f, line_loop, first_line + line)
         steps = steps_from(f, chunk_loop, first_element + chunk * width, width)
@@ -51,11 +55,8 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
         offset = line * layout.pitch + chunk * width
         accesses = _accesses(evaluator, load, points) if load else []
         if load and may_copy and (run := _as_one_run(accesses, dtype.size)):
-            source, (start, guard) = f.inputs[load.argument], run.first
-            with f.only_if(exists):
-                f.start_copy(
-                    address(f, tile.pointer, offset, tile.element), address(f, source, start, tile.element), guard
-                )
+            source = address(f, f.inputs[load.argument], run.first.offset, tile.element)
+            copies.append((Access(offset, exists), source, run.first.guard))
             continue
         places += [Access(offset + lane, exists) for lane in range(width)]
         if load:  # its guards give the zeros, so a vector need not be taken apart
@@ -68,7 +69,14 @@ def fetch(f: Kernel, operand: Operand, tile: Tile, outer: Point, free: Dim, k: D
     def widened(x: Val) -> Val:
         return x if dtype == layout.dtype else cast(formats.from_memory(x, dtype), dtype, layout.dtype)
 
-    return lambda: write(f, tile.pointer, places, [widened(x) for x in values]) if places else None
+    def finish() -> None:
+        for (offset, exists), source, guard in copies:
+            with f.only_if(exists):
+                f.start_copy(address(f, tile.pointer, offset, tile.element), source, guard)
+        if places:
+            write(f, tile.pointer, places, [widened(x) for x in values])
+
+    return finish
 
 
 def _chunks(f: Kernel, layout: Layout) -> Iterator[tuple[Dim, Dim, Val | None]]:

@@ -7,7 +7,15 @@ from typing import Annotated, TypeAlias
 
 from graphkiln.dialects.loop import staging
 from graphkiln.dialects.loop.nests import Nest
-from graphkiln.dialects.loop.schedules.records import Axis, Count, Record, Schedule, require_one_for_each_reduction
+from graphkiln.dialects.loop.schedules.records import (
+    Axis,
+    Count,
+    Nested,
+    Record,
+    Schedule,
+    read_schedule,
+    require_one_for_each_reduction,
+)
 from graphkiln.dialects.loop.staging import WARP, WIDEST_ACCESS, Layout
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.dialects.loop.tiled import ATTENTION, TILED_DOT
@@ -80,6 +88,18 @@ class Transpose(Schedule):
         nest.require_transposable(self.axis)
 
 
+class Split(Record):
+    """Too few blocks share out the sum or the line that each would take alone. The launch knows how many they are."""
+
+    blocks: Count
+    """The most that there are afterwards."""
+    shortest: Count
+    """The fewest elements in a part."""
+
+    def parts(self, blocks: Dim, length: Dim) -> Dim:
+        return dims.maximum(dims.minimum(self.blocks // dims.maximum(blocks, 1), length // self.shortest), 1)
+
+
 class SmallTile(Record):
     """It is launched instead where the rows fit in it, or where large tiles would be at most `most_blocks`."""
 
@@ -112,6 +132,8 @@ class Gemm(Schedule):
     """The neighbouring results that a thread takes through the epilogue at once."""
     small: SmallTile | None
     """A second kernel, for sizes that only the launch knows."""
+    split: Split | None
+    """Split-K, for the smallest tile. One more kernel then adds the parts and applies the epilogue."""
 
     def layouts(self, op: Operation, tile: tuple[int, int]) -> list[Layout]:
         """Narrow weights are widened on their way into the tile, so that it is done once and not by each reader."""
@@ -121,6 +143,10 @@ class Gemm(Schedule):
             staging.operand_layout(self.multiplier, dtype, free, depth, along)
             for dtype, free, along in zip(dtypes, tile, self.along_sum)
         ]
+
+    def shared_bytes(self, op: Operation, tile: tuple[int, int]) -> int:
+        staged = self.stages * sum(layout.size for layout in self.layouts(op, tile))
+        return max(staged, tile[0] * (tile[1] * op.attrs["accumulate"].size + staging.RESULT_PADDING))
 
     def check(self, nest: Nest, target: GpuTarget) -> None:
         dtype, sum_size = nest.main.operands[0].dtype, nest.main.attrs["accumulate"].size
@@ -135,8 +161,7 @@ class Gemm(Schedule):
             fits = rows * columns * sum_size <= threads * _MOST_BYTES_OF_SUMS
             require(fits, f"the sums of a {rows}x{columns} tile do not fit in the registers of {threads} threads")
             _check_lines(layouts, threads)
-            staged = self.stages * sum(layout.size for layout in layouts)
-            _check_shared(max(staged, rows * (columns * sum_size + staging.RESULT_PADDING)), target)
+            _check_shared(self.shared_bytes(nest.main, tiling.tile), target)
 
 
 class Attention(Schedule):
@@ -183,6 +208,8 @@ class Scan(Schedule):
     threads: Threads
     line_for: Annotated[str, ("thread", "block")]
     """Who takes each line. A block scans by shuffles."""
+    split: Split | None
+    """A first kernel then finds the total of each part of a line."""
 
     def check(self, nest: Nest, target: GpuTarget) -> None:
         is_last = dims.product(nest.value.shape[nest.main.attrs["axis"] + 1 :]) == 1
@@ -190,12 +217,15 @@ class Scan(Schedule):
 
 
 class Sort(Schedule):
-    """A block sorts each row by a bitonic network."""
+    """A block sorts each run of a row by a bitonic network, and further launches merge the runs."""
 
     kind = "sort"
     heads = (ARGSORT,)
 
     threads: Threads
+    run: Annotated[int, tuple(1 << bit for bit in range(1, 21))]
+    ways: Annotated[int, (2, 4, 8)]
+    """The runs that one launch merges into one."""
 
 
 class Scatter(Schedule):
@@ -210,7 +240,23 @@ class Scatter(Schedule):
     """It brings each row's updates together. With none, a thread goes through all of them for its column."""
 
 
-KINDS = (Elements, Rows, Transpose, Gemm, Attention, Scan, Sort, Scatter)
+class Aligned(Schedule):
+    """Two kernels, of which the launch takes `wide` if the unknown lengths of rows are multiples of `multiple`."""
+
+    kind = "aligned"
+    heads = (None, TILED_DOT)
+
+    multiple: Annotated[int, (2, 4, 8, 16)]
+    wide: Nested
+    narrow: Nested
+
+    def check(self, nest: Nest, target: GpuTarget) -> None:
+        for attribute in (self.wide, self.narrow):
+            read_schedule(attribute, nest, PLAIN_KINDS, target)
+
+
+PLAIN_KINDS = (Elements, Rows, Transpose, Gemm, Attention, Scan, Sort, Scatter)
+KINDS = (*PLAIN_KINDS, Aligned)
 
 
 def multipliers_for(dtype: DType, target: GpuTarget) -> list[str]:

@@ -24,6 +24,8 @@ TUNED = "loop.tuned"
 
 Count: TypeAlias = Annotated[int, range(1, 1 << 30)]
 Axis: TypeAlias = Annotated[int, range(1 << 10)]
+Nested: TypeAlias = dict[str, Any]
+"""The attribute of another schedule, which its owner's `check` reads."""
 Heads: TypeAlias = tuple[OpKind | None, ...]
 
 _R = TypeVar("_R", bound="Record")
@@ -132,7 +134,7 @@ def _read(value: Any, type_: Any, what: str) -> Any:
         return tuple(_read(item, item_type, f"an entry of {what}") for item, item_type in zip(value, items))
     elif type_ is bool:
         require(isinstance(value, bool), f"{what} must be true or false")
-    else:
+    elif origin is not dict:
         return type_.read(value, what)
     return value
 

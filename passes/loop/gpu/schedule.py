@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from graphkiln.dialects.loop import formulas, staging
-from graphkiln.dialects.loop.formulas import Formula, Indexed, Load, Reduction
+from graphkiln.dialects.loop.formulas import Formula, Indexed, Reduction
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Loops, Nest, Store
 from graphkiln.dialects.loop.schedules import gpu
@@ -28,11 +30,27 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Dim
 from graphkiln.ir.kinds import OpKind
-from graphkiln.ir.types import F64
-from graphkiln.passes.loop.gpu import tuning
+from graphkiln.passes.loop.gpu import tiles, tuning
+from graphkiln.passes.loop.sharing import Piece
 
 
-def choose(nest: Nest, target: GpuTarget) -> Schedule:
+def choose(piece: Piece, nest: Nest, target: GpuTarget) -> Schedule:
+    """Rows of unknown length get a second schedule, if a better one would suit them once they are aligned."""
+    narrow = _choose(nest, target)
+    if not piece.row_lengths or (nest.head and nest.head.kind) not in gpu.Aligned.heads:
+        return narrow
+
+    @functools.cache
+    def wide(multiple: int) -> dict[str, Any]:
+        return _choose(piece.aligned(multiple)[0].code().nests[0], target).attribute()
+
+    if wide(WIDEST_ACCESS) == narrow.attribute():
+        return narrow
+    multiple = next(multiple for multiple in (2, 4, 8, WIDEST_ACCESS) if wide(multiple) == wide(WIDEST_ACCESS))
+    return gpu.Aligned(multiple, wide(multiple), narrow.attribute())
+
+
+def _choose(nest: Nest, target: GpuTarget) -> Schedule:
     if nest.head is not None:
         return _BY_HEAD[nest.head.kind](nest, nest.head, target)
     plain = nest.plain
@@ -164,25 +182,17 @@ def _epilogue_width(nest: Nest, op: Operation, sides: Sides) -> int:
 
 
 def _gemm(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
-    batch, (left, right), _ = sides = sides_of_dot(op)
-    dtype, rows, columns = op.operands[0].dtype, left.free.count, right.free.count
+    _, (left, right), _ = sides = sides_of_dot(op)
+    dtype, multiplier = op.operands[0].dtype, gpu.multipliers_for(op.operands[0].dtype, target)[0]
     along_sum = (True, True) if dtype.size == 1 else (_lies_along_sum(left), _lies_along_sum(right))
-    multiplier, small = gpu.multipliers_for(dtype, target)[0], None
-    if not all(_is_aligned(x, along, WIDEST_ACCESS // dtype.size) for x, along in zip((left, right), along_sum)):
-        tiling = tuning.UNALIGNED_TILE
-    else:
-        fits_large = target.is_ampere_or_later and not dims.known_le(columns, tuning.NARROW_TILE[0][1])
-        has_registers = multiplier == "mma" and isinstance(left.element, Load) and isinstance(right.element, Load)
-        large = tuning.LARGE_TILE_FOR_TENSOR_CORES if has_registers else tuning.LARGE_TILE
-        tiling = large if fits_large else tuning.NARROW_TILE
-        small = gpu.SmallTile(*tuning.SMALL_TILE, tuning.BLOCKS_THAT_FILL_THE_GPU)
-        is_used = 1 if dtype == F64 else small.is_used(batch.count, rows, columns, tiling[0])
-        if isinstance(is_used, int):
-            tiling, small = tuning.SMALL_TILE if is_used else tiling, None
     steps = dims.ceildiv(left.summed.count, staging.NARROWEST_LINE // dtype.size)
     stages = tuning.STAGES if target.is_ampere_or_later else 2
     stages = min(stages, max(steps, 1) + 1) if isinstance(steps, int) else stages
-    return gpu.Gemm(*tiling, stages, multiplier, along_sum, _epilogue_width(nest, op, sides), small)
+    width = _epilogue_width(nest, op, sides)
+    schedule = gpu.Gemm(*tuning.UNALIGNED_TILE, stages, multiplier, along_sum, width, None, None)
+    if all(_is_aligned(x, along, WIDEST_ACCESS // dtype.size) for x, along in zip((left, right), along_sum)):
+        schedule = tiles.with_best_tiles(schedule, op, sides, steps, target)
+    return tiles.with_split(schedule, sides, target)
 
 
 def _attention(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
@@ -197,13 +207,14 @@ def _scan(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:
     shape, axis = op.result.shape, op.attrs["axis"]
     lines, columns = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
     if columns == 1 and not dims.known_le(shape[axis], tuning.SHORTEST_SHARED_SCAN):
-        return gpu.Scan(_threads_for(shape[axis]), "block")
-    return gpu.Scan(_threads_for(lines * columns), "thread")
+        split = gpu.Split(tuning.SCANS_ON_A_MULTIPROCESSOR * target.multiprocessors, tuning.SHORTEST_SCANNED_PART)
+        return gpu.Scan(_threads_for(shape[axis]), "block", None if split.parts(lines, shape[axis]) == 1 else split)
+    return gpu.Scan(_threads_for(lines * columns), "thread", None)
 
 
 def _sort(count: Dim) -> gpu.Sort:
     most = tuning.MOST_SORT_THREADS if isinstance(count, int) else tuning.BLOCK_THREADS
-    return gpu.Sort(_threads_for(dims.ceildiv(count, 2), most))
+    return gpu.Sort(_threads_for(dims.ceildiv(count, 2), most), tuning.SORTED_RUN, tuning.MERGED_RUNS)
 
 
 def _scatter(nest: Nest, op: Operation, target: GpuTarget) -> Schedule:

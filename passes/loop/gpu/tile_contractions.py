@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphkiln.dialects.loop.staging import NARROWEST_LINE
 from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.loop.tiled import TILED_DOT
 from graphkiln.dialects.prim.builder import PrimBuilder
@@ -24,16 +23,16 @@ from graphkiln.passes.loop.reducing import dot_as_reduction, empty_contraction, 
 _LONGEST_CHAIN = 1 << 15
 """A thread adds a tile's terms one by one, and past this many they are lost against the total."""
 _BLOCK_OF_A_LONG_SUM = 1 << 12
+_TERMS_IN_A_STEP = 32
 
 
 @register_pass("tile-contractions")
 def tile_contractions(module: Module) -> None:
     """Make each dot and convolution a `loop.tiled_dot` of views, for the GPU.
 
-    A convolution's left side is the windows of its input, which are never stored. A long sum with few tiles is cut
-    into parts that run side by side, and one of floats that may be very long into blocks, for accuracy. Thin
-    products, depthwise convolutions and those of integers with no `accumulate` become reductions. Narrow weights
-    stay narrow in memory.
+    A convolution's left side is the windows of its input, which are never stored. A sum of floats that may be very
+    long is cut into blocks, for accuracy. Thin products, depthwise convolutions and those of integers with no
+    `accumulate` become reductions. Narrow weights stay narrow in memory.
     """
     refuse_other_targets(module, GpuTarget)
     patterns = PatternSet(PrimBuilder)
@@ -58,17 +57,14 @@ def _dot(b: PrimBuilder, x: Value, w: Value, accumulate: DType | None) -> Value:
     rows, dtype = dims.product(x.shape[len(batch) : -1]), accumulate or x.dtype
     if not (dtype.is_float or accumulate) or _is_thin(rows, columns, depth):
         return b.cast(dot_as_reduction(b, x, w, accumulate), dtype)
-    (height, width), _ = tuning.SMALL_TILE
-    parts = _parts(dims.product(batch) * dims.ceildiv(rows, height) * dims.ceildiv(columns, width), depth, x.dtype)
-    length, wide = depth // parts, compute_dtype(dtype)
-    if dtype.is_float and dtype != F64 and _may_be_too_long(length, rows):
-        parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
-        length = dims.minimum(dims.ceildiv(depth, tuning.PART_ALIGNMENT), _BLOCK_OF_A_LONG_SUM // tuning.PART_ALIGNMENT)
-        length *= tuning.PART_ALIGNMENT
-        x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
-        w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
-    elif parts == 1:
+    wide = compute_dtype(dtype)
+    if not dtype.is_float or dtype == F64 or not _may_be_too_long(depth, rows):
         return _tiled(b, x, w, wide, dtype)
+    parts = dims.ceildiv(depth, _BLOCK_OF_A_LONG_SUM)
+    length = dims.minimum(dims.ceildiv(depth, _TERMS_IN_A_STEP), _BLOCK_OF_A_LONG_SUM // _TERMS_IN_A_STEP)
+    length *= _TERMS_IN_A_STEP
+    x = b.pad(x, (0,) * x.rank, (*x.shape[:-1], parts * length))
+    w = b.pad(w, (0,) * w.rank, (*batch, parts * length, columns))
     left = b.move_axis(b.reshape(x, (*batch, rows, parts, length)), -2, -3)
     sums = _tiled(b, left, b.reshape(w, (*batch, parts, length, columns)), wide, wide)
     return b.reshape(b.cast(b.reduce(sums, [len(batch)]), dtype), (*x.shape[:-1], columns))
@@ -85,14 +81,6 @@ def _tiled(b: PrimBuilder, x: Value, w: Value, accumulate: DType, dtype: DType) 
 def _may_be_too_long(depth: dims.Dim, rows: dims.Dim) -> bool:
     """Not if the rows grow with it, as in attention: memory would run out first."""
     return not dims.known_le(depth, _LONGEST_CHAIN) and dims.symbols_of(depth).isdisjoint(dims.symbols_of(rows))
-
-
-def _parts(tiles: dims.Dim, depth: dims.Dim, dtype: DType) -> dims.Dim:
-    if not isinstance(tiles, int) or not isinstance(depth, int):
-        return 1
-    most = min(tuning.TILES_THAT_FILL_THE_GPU // tiles, depth // tuning.SHORTEST_PART)
-    step = max(tuning.PART_ALIGNMENT, NARROWEST_LINE // dtype.size)
-    return max((parts for parts in range(2, most + 1) if depth % (parts * step) == 0), default=1)
 
 
 def _conv(b: PrimBuilder, x: Value, w: Value, *, groups: int, accumulate: DType | None = None, **attrs: Any) -> Value:

@@ -4,12 +4,6 @@
 
 THINNEST_TILED = 3
 """With fewer rows, columns or terms than this, a tile would be nearly all padding."""
-TILES_THAT_FILL_THE_GPU = 128
-"""About one for each multiprocessor of a large card. A product with fewer uses split-K."""
-SHORTEST_PART = 256
-"""The terms in one part of split-K, so that it is worth the trip of its sums through memory."""
-PART_ALIGNMENT = 32
-"""A part is a whole number of a tile's steps along the sum."""
 THREADS_THAT_FILL_THE_GPU = 1 << 16
 """A reduction that would start fewer is split in two kernels."""
 FEWEST_TERMS_FOR_A_THREAD = 32
@@ -25,18 +19,36 @@ LONGEST_NESTED = 32
 
 # Matmul, convolution and attention
 
+TILES_FOR_TENSOR_CORES = (
+    ((128, 256), (2, 4)),
+    ((256, 128), (4, 2)),
+    ((128, 128), (2, 2)),
+    ((128, 64), (4, 1)),
+    ((64, 64), (2, 2)),
+    ((32, 64), (2, 2)),
+)
+"""Each with its warps. In the first three a warp has 64 x 64 sums, which is all that its registers hold."""
+TILES = (((128, 128), (4, 2)), *TILES_FOR_TENSOR_CORES[3:])
+"""For multiply-adds, TF32 and intricate padding, which take more registers."""
+MOST_MARGINS = 4
+"""Of padding beside 64 x 64 sums. Each takes a register for every line that a thread fetches, and more would spill."""
 SMALL_TILE = ((64, 64), (2, 2))
-"""A tile and its warps, for products with too few large tiles to fill the GPU, and for f64."""
+"""Launched where sizes that are unknown turn out small. It is the largest for f64."""
+LARGEST_TILE_WITHOUT_COPIES = 128 * 64
+"""On sm_75 the next tile waits in registers."""
 UNALIGNED_TILE = ((64, 64), (4, 2))
 """Each element that a thread fetches alone needs an address, so more threads share the tile. Fewer would spill."""
-NARROW_TILE = ((128, 64), (4, 1))
-"""For few columns, and for sm_75, which has less shared memory."""
-LARGE_TILE = ((128, 128), (4, 2))
-"""A larger tile fetches less for each product."""
-LARGE_TILE_FOR_TENSOR_CORES = ((128, 128), (2, 2))
-"""A warp then has 64 x 64 sums, and reads each operand from shared memory half as often."""
-BLOCKS_THAT_FILL_THE_GPU = 96
-"""With no more large tiles than this, some multiprocessors would be idle, so small ones are used."""
+LARGEST_SHARING_TILE = 128 * 128
+SHORTEST_LONE_SUM = 32
+"""In steps. A larger tile has a multiprocessor to itself, so nothing hides its epilogue after a shorter sum."""
+COST_OF_A_FETCH = {"mma": 32, "tf32": 16, "fma": 8}
+"""Of an element of an operand, in multiply-adds. So a larger tile is cheaper for each result."""
+UNKNOWN_EXTENT = 1 << 20
+"""What an unknown count is taken for when the large tile is chosen. With so many, the last round does not matter."""
+SHORTEST_PART = 256
+"""The terms in one part of split-K, so that it is worth the trip of its sums through memory."""
+LONG_SUM = 2048
+"""From here split-K starts two blocks on each multiprocessor, which keeps enough loads under way to saturate memory."""
 STAGES = 4
 """With `cp.async`, three copies are under way while one tile is multiplied. Without it, there are two stages."""
 ATTENTION_TILES = ((4, 64), (4, 32), (2, 32))
@@ -70,5 +82,12 @@ MOST_UNSORTED_UPDATES = 32
 """A scatter with no more than this goes through them in order, which saves the launch of a sort."""
 SHORTEST_SHARED_SCAN = 16
 """A line no longer than this would leave half of a warp idle, so one thread scans it."""
+SCANS_ON_A_MULTIPROCESSOR = 8
+"""Blocks, each of which waits for one load at a time."""
+SHORTEST_SCANNED_PART = 2048
+"""One block scans this in about the time of the launch that splitting needs."""
 MOST_SORT_THREADS = 1024
-"""One block sorts a row, so a row that is known to be long gets the largest block."""
+SORTED_RUN = 2 * MOST_SORT_THREADS
+"""Each thread then has one comparator in each step."""
+MERGED_RUNS = 8
+"""A million items then take three merges."""

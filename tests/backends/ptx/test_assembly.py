@@ -20,6 +20,7 @@ from support.gpu_programs import (
     max_pool,
     narrow_convolution,
     narrow_product,
+    product,
     softmax,
     whole_range,
 )
@@ -36,12 +37,19 @@ def contractions(dtype):
 
 @pytest.mark.parametrize(
     ("arch", "dtype", "tf32"),
-    [("sm_75", F16, 0), ("sm_80", F16, 0), ("sm_80", F32, 0), ("sm_80", F32, 1), ("sm_90", BF16, 0), ("sm_90", F32, 0)],
+    [
+        ("sm_75", F16, 0),
+        ("sm_80", F16, 0),
+        ("sm_80", F32, 0),
+        ("sm_80", F32, 1),
+        ("sm_90", BF16, 0),
+        ("sm_120", F16, 0),
+    ],
     ids=str,
 )
 def test_contractions_do_not_spill(arch, dtype, tf32):
     usage = assemble(listing_for(GpuTarget.named(arch, tf32=bool(tf32)), contractions(dtype), "ptx"), arch)
-    assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    assert len(usage) == 5 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
 
 
 @pytest.mark.parametrize(
@@ -57,7 +65,29 @@ def test_narrow_products_do_not_spill(arch, left, right):
 
     inputs = TensorType((Symbol(), 768), left), TensorType((8, 224, 224, 3), left), TensorType((256,), F32)
     usage = assemble(listing_for(GpuTarget.named(arch), build(body, *inputs), "ptx"), arch)
-    assert len(usage) == 3 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+
+
+def sass_of(body, *shapes):
+    ptx = listing_for(GpuTarget.named("sm_90"), build(body, *(TensorType(shape, F16) for shape in shapes)), "ptx")
+    (usage,) = assemble(ptx, "sm_90", disassemble=True).values()
+    return usage.sass
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes"), [(product(), [(4096, 4096)] * 2), (convolution(), [(64, 28, 28, 128), (3, 3, 128, 128)])]
+)
+def test_tensor_cores_take_their_operands_where_they_were_loaded(body, shapes):
+    mix = sass_of(body, *shapes).main_loop().mix()
+    assert mix["mma"] == 64 and mix["move"] <= 4
+
+
+def test_gelu_in_f16_keeps_up_with_an_h100s_memory():
+    def gelu(b, x):
+        return b.mul(b.mul(x, 0.5), b.add(b.apply(scalars.ERF, b.mul(x, 0.5**0.5)), 1))
+
+    code = sass_of(gelu, (4096, 4096))
+    assert len(code) / (code.bytes_moved("STG") // F16.size) <= 42
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
@@ -89,7 +119,7 @@ def row_norms(b, x, bias):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("body", "instruction"), [(gated, "rcp.rn"), (row_norms, "sqrt.rn")])
+@pytest.mark.parametrize(("body", "instruction"), [(gated, "rcp.approx"), (row_norms, "sqrt.rn")])
 def test_fused_kernels_assemble_for_a_gpu(body, instruction, arch, tmp_path):
     x = np.ones((4, 100), np.float32)
     ptx = listing_for(GpuTarget.named(arch), build(body, type_of(x, [0]), x[0]), "ptx")

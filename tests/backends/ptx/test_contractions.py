@@ -6,16 +6,16 @@ import pytest
 from graphkiln._options import TF32_SETTING
 from graphkiln.ir.types import BF16, F16, F32, F64
 from graphkiln.runtime.ptx_sim import Simulator
-from support.gpu import assert_agrees, kernels_of, on_gpu
+from support.gpu import assert_agrees, kernels_of, launched, on_gpu
 from support.gpu_programs import TOLERANCE, attention, convolution, dense, normal, product, softmax
 from support.programs import build, type_of
 
 FLOATS = pytest.mark.parametrize("dtype", [F16, BF16, F32, F64], ids=str)
 
 
-def check(driver, body, shapes, dtype, tolerance=None):
+def check(driver, body, shapes, dtype, **target):
     arrays = normal(*shapes, dtype=dtype)
-    return assert_agrees(driver, build(body, *arrays), arrays, tolerance=tolerance or TOLERANCE[dtype])
+    return assert_agrees(driver, build(body, *arrays), arrays, tolerance=TOLERANCE[dtype], **target)
 
 
 @FLOATS
@@ -33,19 +33,25 @@ def test_transposed_operands_are_read_in_place(driver, transposed, dtype):
     assert len(kernels_of(executable)) == 1
 
 
-@pytest.mark.parametrize("dtype", [F16, F32], ids=str)
-@pytest.mark.parametrize(("columns", "tile"), [(72, "128x128"), (16, "128x64")])
-def test_large_tiles(driver, columns, tile, dtype):
-    (kernel,) = kernels_of(check(driver, product(), [(49, 130, 40), (49, 40, columns)], dtype))
-    assert tile in kernel or driver.device.capability < 80
+@pytest.mark.parametrize(
+    ("dtype", "m", "k", "n", "tile"),
+    [
+        *((dtype, 250, 40, n, f"128x{n + 8}") for dtype in (F16, F32) for n in (120, 56)),
+        (F16, 120, 1032, 248, "128x256"),
+        (BF16, 250, 1032, 120, "256x128"),
+    ],
+    ids=str,
+)
+def test_large_tiles(driver, dtype, m, k, n, tile):
+    (kernel,) = kernels_of(check(driver, dense, [(m, k), (k, n), (n,)], dtype, multiprocessors=1))
+    assert tile in kernel or driver.device.shared_bytes < 160 << 10
 
 
-def test_symbolic_sizes_choose_a_tiling_at_launch():
-    sizes = [0, 1, 65, 128 * 97]
-    calls = [normal((m, 4), (4, 8)) for m in sizes]
-    simulator = Simulator(counting=True)
-    assert_agrees(simulator, build(product(), type_of(calls[0][0], [0]), calls[0][1]), *calls, tolerance=1e-5)
-    assert [launch.kernel.split("_")[-2] for launch in simulator.launches] == ["64x64"] * 2 + ["128x64"]
+def test_symbolic_sizes_choose_the_tile_and_the_split_at_launch():
+    calls = [normal((m, 800), (800, 8), dtype=F16) for m in (0, 1, 130, 600)]
+    function = build(product(), type_of(calls[0][0], [0]), calls[0][1])
+    small, large = "gemm_f16_64x64_mma", "gemm_f16_128x64_mma"
+    assert launched(function, *calls, tolerance=2e-3, multiprocessors=4) == [small, "parts", small, large]
 
 
 def test_a_product_of_any_size(driver):
@@ -54,11 +60,17 @@ def test_a_product_of_any_size(driver):
 
 
 @pytest.mark.parametrize("dtype", [F16, F32], ids=str)
-def test_a_long_sum_with_few_tiles_is_cut_into_parts(driver, dtype):
-    assert [name[:4] for name in kernels_of(check(driver, dense, [(9, 1024), (1024, 16), (16,)], dtype))] == [
-        "gemm",
-        "redu",
-    ]
+@pytest.mark.parametrize(("k", "n"), [(1024, 16), (2000, 72), (801, 5)])
+def test_a_long_sum_with_few_tiles_is_cut_into_parts(driver, dtype, k, n):
+    assert kernels_of(check(driver, dense, [(9, k), (k, n), (n,)], dtype))[1:] == ["parts"]
+
+
+def test_rows_of_unknown_length_are_copied_whole_when_they_are_aligned():
+    calls = [normal((9, 16), (16, n), dtype=F16) for n in (24, 20, 8)]
+    simulator = Simulator(counting=True)
+    assert_agrees(simulator, build(product(), calls[0][0], type_of(calls[0][1], [1])), *calls, tolerance=2e-3)
+    wide, narrow, again = (launch.kernel for launch in simulator.launches)
+    assert again == wide != narrow
 
 
 @FLOATS
@@ -143,7 +155,7 @@ def test_weights_that_are_also_a_result_are_not_fused(driver):
 def test_older_and_smaller_cards(capability, dtype):
     simulator = Simulator(capability)
     check(simulator, convolution(), [(1, 9, 9, 16), (3, 3, 16, 8)], dtype)
-    check(simulator, product(False, True), [(49, 130, 8), (49, 72, 8)], dtype)
+    check(simulator, product(False, True), [(250, 8), (120, 8)], dtype, multiprocessors=1)
     arrays = heads(40, 40, 128, dtype, values=127)
     assert_agrees(simulator, build(attention, *arrays), arrays, tolerance=TOLERANCE[dtype])
 

@@ -1,10 +1,14 @@
 """Elementwise, reduction, scan, sort and scatter kernels against the reference backend."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from graphkiln.ir.types import BF16, BOOL, C64, C128, F16, F32, F64, I8, I32, I64, U8
-from support.gpu import assert_agrees, kernels_of
+from graphkiln.passes.loop.gpu import tuning
+from graphkiln.runtime.ptx_sim import Simulator
+from support.gpu import assert_agrees, kernels_of, launched
 from support.gpu_programs import TOLERANCE, layer_norm, max_pool, normal, softmax, swish
 from support.programs import build, type_of
 
@@ -32,7 +36,16 @@ def test_softmax_and_layer_norm_are_one_kernel_each(driver, shape, unknown):
     function = build(
         lambda b, x, scale: [softmax(b, x), layer_norm(b, x, b.reshape(scale, x.shape[1:]))], type_of(x, unknown), scale
     )
-    assert len(kernels_of(assert_agrees(driver, function, [x, scale], tolerance=1e-5))) == 2
+    versions = 2 if unknown else 1  # for aligned rows, and for any
+    assert len(kernels_of(assert_agrees(driver, function, [x, scale], tolerance=1e-5))) == 2 * versions
+
+
+@pytest.mark.parametrize("body", [swish, lambda b, x, _: softmax(b, x)], ids=["elementwise", "softmax"])
+def test_rows_of_unknown_length_are_stored_16_bytes_at_a_time_when_they_are_aligned(body):
+    calls, simulator = [normal((4, length), (length,)) for length in (128, 127, 1)], Simulator(counting=True)
+    x, bias = calls[0]
+    assert_agrees(simulator, build(body, type_of(x, [0, 1]), type_of(bias, [0])), *calls, tolerance=1e-5)
+    assert [launch.global_stores.requests for launch in simulator.launches][:2] == [4, 16]
 
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1), (1, 2), (0, 2), (0, 1, 2)], ids=str)
@@ -76,11 +89,39 @@ def test_gather_pad_concat_and_pooling(driver):
     assert_agrees(driver, build(body, table, picks, image), [table, picks, image])
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 5), 1), ((4, 40, 3), 1), ((2, 31), 1), ((2, 1000), 1)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_hundreds_of_concatenated_inputs_share_a_few_small_kernels(driver, axis):
+    arrays = [np.full((3 if axis else part % 4, 2), part, np.float32) for part in range(600 if axis else 300)]
+    types = [type_of(arrays[0], [0])] * len(arrays) if axis else [type_of(x, [0]) for x in arrays]
+    function = build(lambda b, *parts: b.concat(parts, axis), *types)
+    assert assert_agrees(driver, function, arrays).plan.ptx.count(".entry") <= 5
+
+
+def test_extents_that_are_too_many_for_parameters_go_through_memory(driver):
+    arrays = normal(*((*[1] * 15, 2 + part % 3) for part in range(40)))
+
+    def body(b, *parts):
+        return functools.reduce(
+            b.add, (b.slice(x, [extent - 1 for extent in x.shape], (1,) * 16, (1,) * 16) for x in parts)
+        )
+
+    function = build(body, *(type_of(x, range(16)) for x in arrays))
+    assert "dims" in kernels_of(assert_agrees(driver, function, arrays, tolerance=1e-6))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 5), 1), ((4, 40, 3), 1), ((2, 31), 1), ((2, 1000), 1), ((2, 6200), 1)], ids=str
+)
 @pytest.mark.parametrize(("dtype", "combine"), [(I64, "add"), (F32, "max"), (F16, "add"), (BOOL, "or")], ids=str)
 def test_scans(driver, shape, axis, dtype, combine):
     x = integers(shape, dtype) if dtype != BOOL else integers(shape, I32, 0, 40) == 0
     assert_agrees(driver, build(lambda b, x: b.scan(x, axis, combine), x), [x])
+
+
+def test_only_few_long_lines_are_scanned_in_parts():
+    calls = [[integers(shape, I32)] for shape in [(1, 100), (1, 9001), (5, 4100), (0, 9001)]]
+    function = build(lambda b, x: b.scan(x, 1), type_of(calls[0][0], [0, 1]))
+    assert launched(function, *calls, multiprocessors=1) == ["scan", "totals", "scan", "scan"]
 
 
 @pytest.mark.parametrize("descending", [False, True])
@@ -90,6 +131,24 @@ def test_sorts_are_stable_and_put_nan_last(driver, descending):
         row[:, 3::5] = np.nan
     function = build(lambda b, x: b.argsort(x, descending=descending), type_of(rows[0], [1]))
     assert_agrees(driver, function, *([row] for row in rows))
+
+
+@pytest.mark.parametrize("unknown", [(), (0, 1)], ids=["static", "symbolic"])
+@pytest.mark.parametrize("length", [4, 5, 32, 33, 300])
+def test_long_rows_are_sorted_in_runs_and_merged(driver, monkeypatch, length, unknown):
+    monkeypatch.setattr(tuning, "SORTED_RUN", 4)
+    x, rows = integers((2, length), F32), integers((length,), I32, 0, 3)
+    x[:, 3::5] = np.nan
+
+    def body(b, x, rows):
+        return [
+            b.argsort(x, descending=True),
+            b.scatter(b.full((3,), 0, I32), rows, b.iota(rows.shape, 0, I32), "assign"),
+        ]
+
+    assert (
+        "merge" in kernels_of(assert_agrees(driver, build(body, type_of(x, unknown), rows), [x, rows])) or length == 4
+    )
 
 
 @pytest.mark.parametrize("combine", ["assign", "add", "max"])

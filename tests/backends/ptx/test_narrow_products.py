@@ -65,7 +65,7 @@ def test_a_sum_of_bytes_wraps(driver):
 @ALL_TYPES
 def test_a_long_sum_with_few_tiles_is_cut_into_parts(driver, types):
     first, second = check(driver, narrow_product, [(9, 1024), (1024, 16)], types)
-    assert is_tiled(first, types) and second == "reduce"
+    assert is_tiled(first, types) and second == "parts"
 
 
 @ALL_TYPES
@@ -76,9 +76,9 @@ def test_a_thin_product_is_a_reduction(driver, m, k, n, types):
 
 @pytest.mark.parametrize("types", [(U8, I8), (I16, I16), (F32, I8)], ids=str)
 def test_large_tiles(driver, types):
-    x, w = whole_range((49, 130, 16), types[0]), whole_range((49, 16, 72), types[1])
+    x, w = whole_range((250, 16), types[0]), whole_range((16, 120), types[1])
     function = build(lambda b, x: narrow_product(b, x, b.constant(w)), x)
-    (kernel,) = kernels_of(assert_agrees(driver, function, [x], tolerance=1e-5))
+    (kernel,) = kernels_of(assert_agrees(driver, function, [x], tolerance=1e-5, multiprocessors=1))
     assert "128x128" in kernel or driver.device.capability < 80
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from graphkiln.backends.ptx.kernels.approximations import FOR_16_BITS
 from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.prim import scalars
-from graphkiln.ir.types import F32, F64
+from graphkiln.ir.types import BF16, F16, F32, F64
 from support.gpu import assert_agrees, on_gpu
 from support.programs import build
 from support.scalars import NUMERIC, SCALARS, arity, awkward
@@ -60,6 +61,23 @@ def test_f64_functions_are_within_8_units_in_the_last_place(driver, name):
     scalar, operands = getattr(scalars, name.upper()), DOMAINS[name]
     (got,) = on_gpu(build(lambda b, *xs: b.apply(scalar, *xs), *operands), driver).run(*operands)
     np.testing.assert_array_max_ulp(got, scalar.evaluate(*operands), 0 if name == "rem" else 8)
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("scalar", FOR_16_BITS, ids=lambda scalar: scalar.mnemonic)
+def test_activations_of_every_16_bit_float_are_nearly_always_rounded_right(driver, scalar, dtype):
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy)
+    function = build(lambda b, x: b.apply(scalar, x), x)
+    (got,), (want,) = on_gpu(function, driver).run(x), ReferenceExecutable(function, None).run(x)
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+    apart = np.abs(got.view(np.int16).astype(int) - want.view(np.int16))[~np.isnan(want)]
+    assert apart.max() <= 1 and apart.mean() < 1e-3
+
+
+def test_activations_reach_their_limits_exactly(driver):
+    x = np.concatenate([np.linspace(17.5, 100, 500), [np.inf]]).astype(np.float32)
+    function = build(lambda b, x: [b.apply(s, x) for s in (scalars.TANH, scalars.SIGMOID, scalars.ERF)], x)
+    np.testing.assert_array_equal(on_gpu(function, driver).run(x), 1)
 
 
 def test_lgamma_keeps_its_precision_near_its_zeros(driver):

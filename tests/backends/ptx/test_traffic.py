@@ -40,7 +40,7 @@ STREAMING = {
 TILED = {
     "dense": (dense, (64, 64), (64, 64), (64,)),
     "both transposed": (product(True, True), (64, 64), (64, 64)),
-    "large tiles": (product(), (49, 144, 32), (49, 32, 80)),
+    "large tiles": (product(), (256, 32), (32, 128)),
     "convolution": (convolution(), (1, 8, 8, 32), (3, 3, 32, 64)),
     "attention": (attention, *[(1, 64, 2, 64)] * 3),
 }
@@ -48,7 +48,7 @@ TILED = {
 
 def launches(body, shapes, dtype):
     simulator, arrays = Simulator(counting=True), normal(*shapes, dtype=dtype)
-    on_gpu(build(body, *arrays), simulator).run(*arrays)
+    on_gpu(build(body, *arrays), simulator, multiprocessors=1).run(*arrays)
     return simulator.launches
 
 

@@ -1,4 +1,4 @@
-// RUN: graphkiln opt %s -p 'tf-to-prim,target-gpu{arch=sm_80},gpu-kernels' -o %t
+// RUN: graphkiln opt %s -p 'tf-to-prim,target-gpu{arch=sm_80 multiprocessors=2},gpu-kernels' -o %t
 // RUN: graphkiln opt %t --emit ptx | filecheck %s --check-prefix=CHOSEN
 // RUN: sed 's/tile = \[64, 64\]/tile = [32, 64]/' %t | graphkiln opt --emit ptx | filecheck %s --check-prefix=SHORTER
 // RUN: sed 's/stages = 4/stages = 3/' %t | graphkiln opt --emit ptx | filecheck %s --check-prefix=STAGES

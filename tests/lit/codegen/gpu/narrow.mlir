@@ -1,5 +1,5 @@
-// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_80},gpu-kernels' --emit ptx | filecheck %s --check-prefixes=CHECK,SM80
-// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_75},gpu-kernels' --emit ptx | filecheck %s --check-prefixes=CHECK,SM75
+// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_80 multiprocessors=1},gpu-kernels' --emit ptx | filecheck %s --check-prefixes=CHECK,SM80
+// RUN: graphkiln opt %s --split-input-file -p 'target-gpu{arch=sm_75 multiprocessors=1},gpu-kernels' --emit ptx | filecheck %s --check-prefixes=CHECK,SM75
 
 // CHECK-LABEL: .entry k0_gemm_ui8xi8_64x64_mma(
 // SM80-NOT: ld.global

@@ -1,5 +1,5 @@
-// RUN: graphkiln opt %s -p 'target-gpu{arch=sm_80 tf32},gpu-kernels' --emit ptx | filecheck %s --check-prefix=SM80
-// RUN: graphkiln opt %s -p 'target-gpu{arch=sm_75 tf32},gpu-kernels' --emit ptx | filecheck %s --check-prefix=SM75
+// RUN: graphkiln opt %s -p 'target-gpu{arch=sm_80 multiprocessors=1 tf32},gpu-kernels' --emit ptx | filecheck %s --check-prefix=SM80
+// RUN: graphkiln opt %s -p 'target-gpu{arch=sm_75 multiprocessors=1 tf32},gpu-kernels' --emit ptx | filecheck %s --check-prefix=SM75
 
 // SM80: .entry k0_gemm_f32_64x64_tf32(
 // SM80: cvt.rna.tf32.f32

@@ -2,8 +2,27 @@
 
 // CHECK-LABEL: func.func @many_tiles_are_large
 // CHECK: loop.schedule = {along_sum = [true, false], epilogue_width = 4 : i64, kind = "gemm", multiplier = "mma"
-// CHECK-SAME: stages = 3 : i64, tile = [128, 128], warps = [2, 2]}
-func.func @many_tiles_are_large(%arg0: tensor<2048x64xf16>, %arg1: tensor<64x2048xf16>) -> tensor<2048x2048xf16> {
+// CHECK-SAME: stages = 4 : i64, tile = [128, 256], warps = [2, 4]}
+func.func @many_tiles_are_large(%arg0: tensor<4096x4096xf16>, %arg1: tensor<4096x4096xf16>) -> tensor<4096x4096xf16> {
+  %0 = "prim.dot"(%arg0, %arg1) : (tensor<4096x4096xf16>, tensor<4096x4096xf16>) -> tensor<4096x4096xf16>
+  return %0 : tensor<4096x4096xf16>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_short_sum_shares_its_multiprocessor
+// CHECK: loop.schedule = {{.*}}stages = 3 : i64, tile = [128, 128], warps = [2, 2]}
+func.func @a_short_sum_shares_its_multiprocessor(%arg0: tensor<4096x64xf16>, %arg1: tensor<64x4096xf16>) -> tensor<4096x4096xf16> {
+  %0 = "prim.dot"(%arg0, %arg1) : (tensor<4096x64xf16>, tensor<64x4096xf16>) -> tensor<4096x4096xf16>
+  return %0 : tensor<4096x4096xf16>
+}
+
+// -----
+
+// 256 tiles of 128 x 128 would leave most of the 108 multiprocessors idle in their third round.
+// CHECK-LABEL: func.func @tiles_come_out_even
+// CHECK: loop.schedule = {{.*}}tile = [128, 64], warps = [4, 1]}
+func.func @tiles_come_out_even(%arg0: tensor<2048x64xf16>, %arg1: tensor<64x2048xf16>) -> tensor<2048x2048xf16> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<2048x64xf16>, tensor<64x2048xf16>) -> tensor<2048x2048xf16>
   return %0 : tensor<2048x2048xf16>
 }
@@ -11,7 +30,7 @@ func.func @many_tiles_are_large(%arg0: tensor<2048x64xf16>, %arg1: tensor<64x204
 // -----
 
 // CHECK-LABEL: func.func @few_tiles_are_small
-// CHECK: loop.schedule = {{.*}}multiplier = "fma", stages = 4 : i64, tile = [64, 64], warps = [2, 2]}
+// CHECK: loop.schedule = {{.*}}multiplier = "fma", stages = 4 : i64, tile = [32, 64], warps = [2, 2]}
 func.func @few_tiles_are_small(%arg0: tensor<256x128xf32>, %arg1: tensor<128x256xf32>) -> tensor<256x256xf32> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<256x128xf32>, tensor<128x256xf32>) -> tensor<256x256xf32>
   return %0 : tensor<256x256xf32>
@@ -19,8 +38,17 @@ func.func @few_tiles_are_small(%arg0: tensor<256x128xf32>, %arg1: tensor<128x256
 
 // -----
 
+// CHECK-LABEL: func.func @a_skinny_product_is_split
+// CHECK: loop.schedule = {{.*}}split = {blocks = 216 : i64, shortest = 256 : i64}
+func.func @a_skinny_product_is_split(%arg0: tensor<8x4096xf16>, %arg1: tensor<4096x4096xf16>) -> tensor<8x4096xf16> {
+  %0 = "prim.dot"(%arg0, %arg1) : (tensor<8x4096xf16>, tensor<4096x4096xf16>) -> tensor<8x4096xf16>
+  return %0 : tensor<8x4096xf16>
+}
+
+// -----
+
 // CHECK-LABEL: func.func @unknown_rows_choose_at_launch
-// CHECK: loop.schedule = {{.*}}small = {most_blocks = 96 : i64, tile = [64, 64], warps = [2, 2]}
+// CHECK: loop.schedule = {{.*}}small = {most_blocks = 97 : i64, tile = [64, 64], warps = [2, 2]}
 // CHECK-SAME: tile = [128, 128], warps = [4, 2]}
 func.func @unknown_rows_choose_at_launch(%arg0: tensor<?x128xf32, #gk.dims<[s0, 128]>>, %arg1: tensor<128x256xf32>) -> tensor<?x256xf32, #gk.dims<[s0, 256]>> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<?x128xf32, #gk.dims<[s0, 128]>>, tensor<128x256xf32>) -> tensor<?x256xf32, #gk.dims<[s0, 256]>>
@@ -73,6 +101,16 @@ func.func @attention_takes_the_largest_tile_that_fits(%arg0: tensor<64x32xf32>, 
 func.func @a_thread_takes_16_bytes(%arg0: tensor<4096xf16>) -> tensor<4096xf16> {
   %0 = "prim.abs"(%arg0) : (tensor<4096xf16>) -> tensor<4096xf16>
   return %0 : tensor<4096xf16>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @rows_of_unknown_length_are_wide_when_aligned
+// CHECK: loop.schedule = {kind = "aligned", multiple = 4 : i64, narrow = {kind = "rows"{{.*}}reduction_width = [1]
+// CHECK-SAME: wide = {kind = "rows"{{.*}}reduction_width = [4]
+func.func @rows_of_unknown_length_are_wide_when_aligned(%arg0: tensor<4096x?xf32, #gk.dims<[4096, s0]>>) -> tensor<4096xf32> {
+  %0 = "prim.reduce"(%arg0) {axes = [1], combine = "add"} : (tensor<4096x?xf32, #gk.dims<[4096, s0]>>) -> tensor<4096xf32>
+  return %0 : tensor<4096xf32>
 }
 
 // -----
@@ -148,7 +186,7 @@ func.func @a_thread_scans_a_column(%arg0: tensor<100x2xf32>) -> tensor<100x2xf32
 // -----
 
 // CHECK-LABEL: func.func @many_updates_are_sorted
-// CHECK: loop.schedule = {{.*}}kind = "scatter", sort = {kind = "sort", threads = 128 : i64}
+// CHECK: loop.schedule = {{.*}}kind = "scatter", sort = {kind = "sort", run = 2048 : i64, threads = 128 : i64, ways = 8 : i64}
 func.func @many_updates_are_sorted(%arg0: tensor<8x4xf32>, %arg1: tensor<200xi32>, %arg2: tensor<200x4xf32>) -> tensor<8x4xf32> {
   %0 = "prim.scatter"(%arg0, %arg1, %arg2) {combine = "add"} : (tensor<8x4xf32>, tensor<200xi32>, tensor<200x4xf32>) -> tensor<8x4xf32>
   return %0 : tensor<8x4xf32>

@@ -16,25 +16,12 @@ func.func @a_convolution_reads_its_windows_in_place(%arg0: tensor<1x8x8x4xf16>, 
 
 // -----
 
-// CHECK-LABEL: func.func @parts_of_a_long_sum_stay_in_f32
-// CHECK-NEXT: [[PARTS:%[a-z0-9]+]] = "loop.kernel"
-// CHECK: "loop.tiled_dot"{{.*}}{accumulate = f32, dtype = f32} : (tensor<4x8x256xf16>, tensor<4x256x8xf16>)
-// CHECK: "loop.kernel"([[PARTS]])
-// CHECK: [[SUM:%[a-z0-9]+]] = "prim.reduce"{{.*}}axes = [0]
-// CHECK-NEXT: "prim.cast"([[SUM]]) {dtype = f16}
-func.func @parts_of_a_long_sum_stay_in_f32(%arg0: tensor<8x1024xf16>, %arg1: tensor<1024x8xf16>) -> tensor<8x8xf16> {
-  %0 = "prim.dot"(%arg0, %arg1) : (tensor<8x1024xf16>, tensor<1024x8xf16>) -> tensor<8x8xf16>
-  return %0 : tensor<8x8xf16>
-}
-
-// -----
-
-// CHECK-LABEL: func.func @enough_tiles_need_no_split_k
+// CHECK-LABEL: func.func @a_product_is_one_kernel
 // CHECK-NEXT: [[K:%[a-z0-9]+]] = "loop.kernel"(%arg0, %arg1)
 // CHECK-NEXT: ^bb0
 // CHECK-NEXT: "loop.tiled_dot"(%arg2, %arg3) {accumulate = f32, dtype = f32}
 // CHECK: return [[K]]
-func.func @enough_tiles_need_no_split_k(%arg0: tensor<1024x1024xf32>, %arg1: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
+func.func @a_product_is_one_kernel(%arg0: tensor<1024x1024xf32>, %arg1: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
   %0 = "prim.dot"(%arg0, %arg1) : (tensor<1024x1024xf32>, tensor<1024x1024xf32>) -> tensor<1024x1024xf32>
   return %0 : tensor<1024x1024xf32>
 }
