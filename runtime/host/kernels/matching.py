@@ -33,6 +33,8 @@ def _kind(regex: Address, at: Address) -> int:
 
 
 def _is_match(regex: Address, text: Address, size: int) -> int:
+    if not text:  # it was no string, and a matcher in Python would swallow that error
+        return 0
     if size == 1 and _kind(regex, text) != UNKNOWN:
         return _kind(regex, text) != NO_MATCH
     return ask(word(regex, 0), word(regex, 1), size, text, 0, size, _WHOLE, 0, 0)
@@ -50,7 +52,7 @@ def _search(regex: Address, text: Address, size: int, start: int, groups: Addres
                 set_word(groups, 2 * group, end - start)
                 set_word(groups, 2 * group + 1, text + start)
             return 1
-    if start == size and load8(regex + 16) != UNKNOWN:
+    if not text or (start == size and load8(regex + 16) != UNKNOWN):
         return 0
     return ask(word(regex, 0), word(regex, 1), size, text, start, size, _ANYWHERE, groups, count)
 

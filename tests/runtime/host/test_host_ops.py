@@ -307,10 +307,14 @@ def test_a_text_message_that_is_nested_too_deeply_is_damaged():
 
 
 @pytest.mark.parametrize("op_type", ["StaticRegexFullMatch", "StaticRegexReplace"])
-def test_a_handle_is_no_text_for_a_native_loop(op_type):
+@pytest.mark.parametrize("pattern", ["a*", "b*"], ids=["native", "from Python"])
+def test_a_handle_is_no_text_for_a_native_loop(op_type, pattern, monkeypatch):
+    if pattern == "b*":
+        monkeypatch.setattr(re2_binding, "_native_methods", tuple)
     attrs = {"rewrite": ""} if op_type == "StaticRegexReplace" else {}
     model = compiled(
-        lambda g, _: g.op(op_type, g.op("FIFOQueue", component_types=(F32,)), pattern="a*", **attrs), target="reference"
+        lambda g, _: g.op(op_type, g.op("FIFOQueue", component_types=(F32,)), pattern=pattern, **attrs),
+        target="reference",
     )
     with pytest.raises(gk.errors.InvalidArgumentError, match="holds a handle"):
         model([])
