@@ -7,6 +7,7 @@ documentation. Once it is installed, its process can never reach a real driver.
 import collections
 import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import subprocess
@@ -55,6 +56,7 @@ def _host(address, size):
     return np.ctypeslib.as_array((c_ubyte * size).from_address(address))
 
 
+@functools.cache
 def _registers(ptx, capability):
     """Of each kernel, if ptxas is here to say."""
     try:
