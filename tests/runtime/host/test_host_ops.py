@@ -307,14 +307,14 @@ def test_a_text_message_that_is_nested_too_deeply_is_damaged():
 
 
 @pytest.mark.parametrize("op_type", ["StaticRegexFullMatch", "StaticRegexReplace"])
-@pytest.mark.parametrize("pattern", ["a*", "b*"], ids=["native", "from Python"])
-def test_a_handle_is_no_text_for_a_native_loop(op_type, pattern, monkeypatch):
-    if pattern == "b*":
+@pytest.mark.parametrize("is_native", [True, False])
+def test_a_handle_is_no_text_for_a_native_loop(op_type, is_native, monkeypatch):
+    if not is_native:
         monkeypatch.setattr(re2_binding, "_native_methods", tuple)
+    monkeypatch.setattr(regexes, "compiled", re2_binding.Regex)
     attrs = {"rewrite": ""} if op_type == "StaticRegexReplace" else {}
     model = compiled(
-        lambda g, _: g.op(op_type, g.op("FIFOQueue", component_types=(F32,)), pattern=pattern, **attrs),
-        target="reference",
+        lambda g, _: g.op(op_type, g.op("FIFOQueue", component_types=(F32,)), pattern="a*", **attrs), target="reference"
     )
     with pytest.raises(gk.errors.InvalidArgumentError, match="holds a handle"):
         model([])
