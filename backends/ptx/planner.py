@@ -163,9 +163,7 @@ class _Planner:
         if all(map(_only_reads_on_the_host, op.result.users)):
             return
         place = self._reserve(self._places[op.result], op.result)
-        for start in range(0, len(op.attrs["values"]), MOST_WORDS):
-            extents = (start, *op.attrs["values"][start : start + MOST_WORDS])
-            self._steps.append(self._kernels.store_dims(place, extents, op.result.dtype, op.location))
+        self._steps += self._kernels.store_dims(place, op.attrs["values"], op.result.dtype, op.location)
 
     def _check_dims(self, op: Operation) -> None:
         self._steps.append(

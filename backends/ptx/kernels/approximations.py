@@ -5,12 +5,18 @@ Before it is rounded, each is within a tenth of a unit in the last place. Each r
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from graphkiln.backends.llvm.elementary import fit, polynomial
 from graphkiln.backends.llvm.values import Val
+from graphkiln.dialects.loop.formulas import Apply, Literal
 from graphkiln.dialects.prim import scalars
+from graphkiln.dialects.prim.numerics import flush_denormals
+from graphkiln.ir.types import BF16, F16, DType
 
 _SERIES_LIMIT = 1 / 16
 """Below it a difference from 1 would cancel, and two terms of a series are enough."""
@@ -57,10 +63,33 @@ def _erfc(x: Val) -> Val:
     return (x < 0.0).select(2.0 - upper, upper)
 
 
-FOR_16_BITS: dict[scalars.Scalar, Callable[[Val], Val]] = {
+ACTIVATIONS: dict[scalars.Scalar, Callable[[Val], Val]] = {
     scalars.EXP: exp,
     scalars.SIGMOID: _sigmoid,
     scalars.TANH: _tanh,
     scalars.ERF: _erf,
     scalars.ERFC: _erfc,
 }
+
+
+def for_16_bits(formula: Apply) -> Callable[..., Val] | None:
+    """A quicker way to a result that is then rounded to 16 bits, if there is one."""
+    if formula.dtype not in (F16, BF16):
+        return None
+    if formula.scalar is scalars.DIV and isinstance(divisor := formula.operands[1], Literal):
+        inverse = _exact_enough_inverse(float(divisor.value), formula.dtype)
+        return None if inverse is None else lambda x, _: x * inverse
+    return ACTIVATIONS.get(formula.scalar)
+
+
+@functools.cache
+def _exact_enough_inverse(divisor: float, dtype: DType) -> float | None:
+    """If multiplying by it rounds as dividing does, for every value of the type."""
+    with np.errstate(all="ignore"):
+        x, wide = (
+            np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy).astype(np.float32),
+            np.array([divisor], np.float32),
+        )
+        inverse = flush_denormals(1 / flush_denormals(wide))
+        product, quotient = (flush_denormals(y).astype(dtype.numpy) for y in (x * inverse, x / wide))
+        return inverse.item() if np.array_equal(product, quotient, equal_nan=True) else None

@@ -15,7 +15,7 @@ from graphkiln.backends.llvm.code import Variable
 from graphkiln.backends.llvm.scalars import apply_scalar, combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.kernels.accesses import Access, read, write
-from graphkiln.backends.ptx.kernels.approximations import FOR_16_BITS
+from graphkiln.backends.ptx.kernels.approximations import for_16_bits
 from graphkiln.backends.ptx.kernels.points import Point, Team
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop import formulas
@@ -28,7 +28,7 @@ from graphkiln.dialects.prim.reductions import COMBINERS
 from graphkiln.ir import dims
 from graphkiln.ir.core import Operation
 from graphkiln.ir.dims import Atom, Dim, Symbol
-from graphkiln.ir.types import BF16, F16, F32, F64
+from graphkiln.ir.types import F32, F64
 
 _ROUNDS_IN_A_PARTIAL_SUM = 256
 """Long sums are added up in blocks, so that small terms are not lost against a large total."""
@@ -102,8 +102,8 @@ class Evaluator:
         source = formula.operands[-1].dtype
         dtype = formula.dtype if formula.rounds else compute_dtype(formula.dtype)
         key = (formula.scalar, source, dtype, *(operand.ref for operand in operands))
-        if key not in self.f.known and formula.dtype in (F16, BF16) and formula.scalar in FOR_16_BITS:
-            self.f.known[key] = formats.rounded(FOR_16_BITS[formula.scalar](*operands), dtype)
+        if key not in self.f.known and (quicker := for_16_bits(formula)):
+            self.f.known[key] = formats.rounded(quicker(*operands), dtype)
         elif key not in self.f.known:
             prepare = (lambda x: x) if formula.scalar in _MOVES else self._flushed
             result = apply_scalar(formula.scalar.mnemonic, [prepare(x) for x in operands], source, dtype)

@@ -28,7 +28,7 @@ from graphkiln.dialects.prim.numerics import compute_dtype
 from graphkiln.dialects.prim.primitive import Index
 from graphkiln.dialects.prim.views import flatten_index
 from graphkiln.ir import dims
-from graphkiln.ir.dims import Dim, Shape
+from graphkiln.ir.dims import Dim
 from graphkiln.ir.types import DType
 
 _ADDING_THREADS = 128
@@ -51,7 +51,7 @@ class Result:
         return self.batch.count, dims.ceildiv(self.row.count, rows), dims.ceildiv(self.column.count, columns)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> tuple[Dim, Dim, Dim]:
         return self.batch.count, self.row.count, self.column.count
 
     @property

@@ -90,24 +90,24 @@ class KernelLibrary:
         if launcher.has_table:
             table = scratch._replace(number=scratch.number + 1)
             yield Reserve(table, len(extents) * I64.size)
-            for start in range(0, len(extents), services.MOST_WORDS):
-                yield self.store_dims(table, (start, *extents[start : start + services.MOST_WORDS]), I64, location)
+            yield from self.store_dims(table, extents, I64, location)
             buffers, extents = [*buffers, table], ()
         for code, blocks, given in launcher.launches:
             yield self._launch(code, own(blocks) * is_chosen, buffers, (*extents, *map(own, given)), location)
 
-    def store_dims(self, buffer: Place, values: Shape, dtype: DType, location: Location) -> Launch:
-        key = (services.emit_store_dims, len(values), dtype)
-        if key not in self._launchers:
-            services.emit_store_dims(self._new(key, 0, [dims.Symbol(signed=True) for _ in values]), dtype)
-        return self._launch(self._launchers[key].launches[0][0], 1, [buffer], values, location)
+    def store_dims(self, buffer: Place, values: Shape, dtype: DType, location: Location) -> Iterator[Launch]:
+        for start in range(0, len(values), services.MOST_WORDS):
+            extents = (start, *values[start : start + services.MOST_WORDS])
+            if (key := (services.emit_store_dims, len(extents), dtype)) not in self._launchers:
+                services.emit_store_dims(self._new(key, 0, [dims.Symbol(signed=True) for _ in extents]), dtype)
+            yield self._launch(self._launchers[key].launches[0].kernel, 1, [buffer], extents, location)
 
     def check(self, buffers: Sequence[Place], details: Sequence[DType], extents: Shape, location: Location) -> Launch:
         """`extents` are those that `services.emit_check` takes."""
         key = (services.emit_check, tuple(details), len(extents))
         if key not in self._launchers:
             services.emit_check(self._new(key, 1 + len(details), [dims.Symbol(signed=True) for _ in extents]), details)
-        return self._launch(self._launchers[key].launches[0][0], 1, buffers, extents, location)
+        return self._launch(self._launchers[key].launches[0].kernel, 1, buffers, extents, location)
 
     def llvm(self) -> str:
         define_math_functions(self._module)

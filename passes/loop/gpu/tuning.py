@@ -39,6 +39,7 @@ LARGEST_TILE_WITHOUT_COPIES = 128 * 64
 UNALIGNED_TILE = ((64, 64), (4, 2))
 """Each element that a thread fetches alone needs an address, so more threads share the tile. Fewer would spill."""
 LARGEST_SHARING_TILE = 128 * 128
+"""Two such blocks fit in a multiprocessor's registers, and one multiplies while the other stores."""
 SHORTEST_LONE_SUM = 32
 """In steps. A larger tile has a multiprocessor to itself, so nothing hides its epilogue after a shorter sum."""
 COST_OF_A_FETCH = {"mma": 32, "tf32": 16, "fma": 8}
@@ -87,6 +88,7 @@ SCANS_ON_A_MULTIPROCESSOR = 8
 SHORTEST_SCANNED_PART = 2048
 """One block scans this in about the time of the launch that splitting needs."""
 MOST_SORT_THREADS = 1024
+"""The largest block, for a row that is known to be long."""
 SORTED_RUN = 2 * MOST_SORT_THREADS
 """Each thread then has one comparator in each step."""
 MERGED_RUNS = 8

@@ -84,7 +84,7 @@ def test_tensor_cores_take_their_operands_where_they_were_loaded(body, shapes):
 
 def test_gelu_in_f16_keeps_up_with_an_h100s_memory():
     def gelu(b, x):
-        return b.mul(b.mul(x, 0.5), b.add(b.apply(scalars.ERF, b.mul(x, 0.5**0.5)), 1))
+        return b.mul(b.mul(x, 0.5), b.add(b.apply(scalars.ERF, b.div(x, 2**0.5)), 1))
 
     code = sass_of(gelu, (4096, 4096))
     assert len(code) / (code.bytes_moved("STG") // F16.size) <= 42

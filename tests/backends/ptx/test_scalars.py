@@ -1,9 +1,10 @@
 """The scalar primitives on the GPU, whose elementary functions are all our own code."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from graphkiln.backends.ptx.kernels.approximations import FOR_16_BITS
+from graphkiln.backends.ptx.kernels.approximations import ACTIVATIONS
 from graphkiln.backends.reference import ReferenceExecutable
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir.types import BF16, F16, F32, F64
@@ -64,7 +65,7 @@ def test_f64_functions_are_within_8_units_in_the_last_place(driver, name):
 
 
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
-@pytest.mark.parametrize("scalar", FOR_16_BITS, ids=lambda scalar: scalar.mnemonic)
+@pytest.mark.parametrize("scalar", ACTIVATIONS, ids=lambda scalar: scalar.mnemonic)
 def test_activations_of_every_16_bit_float_are_nearly_always_rounded_right(driver, scalar, dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy)
     function = build(lambda b, x: b.apply(scalar, x), x)
@@ -72,6 +73,16 @@ def test_activations_of_every_16_bit_float_are_nearly_always_rounded_right(drive
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     apart = np.abs(got.view(np.int16).astype(int) - want.view(np.int16))[~np.isnan(want)]
     assert apart.max() <= 1 and apart.mean() < 1e-3
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+def test_dividing_any_16_bit_float_by_a_constant_is_exact(driver, dtype):
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy)
+    for divisors in [
+        (2**0.5, 6, -14, 255),
+        (0, np.inf, 6e4, ml_dtypes.finfo(dtype.numpy).max),
+    ]:  # more in one function would become parameters
+        assert_agrees(driver, build(lambda b, x, ds=divisors: [b.div(x, divisor) for divisor in ds], x), [x])
 
 
 def test_activations_reach_their_limits_exactly(driver):
