@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from graphkiln.dialects.loop.kernels import ITERATION, is_in_kernel
 from graphkiln.dialects.loop.target import GpuTarget, refuse_other_targets
 from graphkiln.dialects.prim import folding, scalars
 from graphkiln.dialects.prim.builder import PrimBuilder
-from graphkiln.dialects.prim.control import WHILE
+from graphkiln.dialects.prim.control import CASE, HOST_CALL, WHILE
 from graphkiln.dialects.prim.primitive import Primitive
 from graphkiln.dialects.prim.views import RESHAPE
-from graphkiln.ir.core import Module, Operation, Value
+from graphkiln.ir.core import Module, Operation, Region, Value
 from graphkiln.ir.dims import Symbol
 from graphkiln.ir.pass_manager import register_pass
 from graphkiln.ir.rewriter import PatternSet
-from graphkiln.ir.types import I32, I64
+from graphkiln.ir.types import I32, I64, TensorType, lives_on_host
 
 # Dims do not wrap around as integers do, so only arithmetic that stays far from overflow is moved to them.
 _LARGEST_OFFSET = 1 << 20
@@ -29,6 +31,7 @@ def count_iterations(module: Module) -> None:
     """Write each loop-carried integer that starts at a constant and moves by 1 in terms of the iteration's number.
 
     That number is the symbol in the loop's `loop.iteration`. Tests and indices that follow from it become dims too.
+    A loop that tests data, and needs the host for nothing else, is left alone: the device can repeat it by itself.
     """
     refuse_other_targets(module, GpuTarget)
     patterns = PatternSet(PrimBuilder)
@@ -44,10 +47,11 @@ def _count(loop: Operation) -> bool:
     (condition, body), iteration = loop.regions, Symbol("iteration")
     following = list(body.terminator.operands)
     steps = {argument.index: _step(argument, following[argument.index]) for argument in body.arguments}
-    for position, step in steps.items():
-        start = _small_constant(loop.operands[position]) if step else None
-        if start is None:
-            continue
+    starts = {n: start for n in steps if steps[n] and (start := _small_constant(loop.operands[n])) is not None}
+    if _tests_data(condition, starts) and not _needs_the_host(loop):
+        return False
+    for position, start in starts.items():
+        step = steps[position]
         for value, b in (
             (condition.arguments[position], PrimBuilder(condition, condition.first, loop.location)),
             (body.arguments[position], PrimBuilder(body, body.first, loop.location)),
@@ -61,6 +65,21 @@ def _count(loop: Operation) -> bool:
     if ITERATION in loop.attrs:
         loop.attrs["binds"] = (*loop.binds, iteration)
     return ITERATION in loop.attrs
+
+
+def _tests_data(condition: Region, counters: Iterable[int]) -> bool:
+    known = {condition.arguments[n] for n in counters} | {result for op in condition for result in op.results}
+    return any(x not in known and folding.symbolic_value(x) is None for op in condition for x in op.operands)
+
+
+def _needs_the_host(loop: Operation) -> bool:
+    inside = [op for region in loop.regions for op in region.walk()]
+    types = (value.type for op in inside for value in (*op.operands, *op.results))
+    return (
+        bool(loop.binds)
+        or any(op.kind in (WHILE, CASE, HOST_CALL) or op.binds for op in inside)
+        or any(not isinstance(type_, TensorType) or lives_on_host(type_) for type_ in types)
+    )
 
 
 def _small_constant(value: Value) -> int | None:

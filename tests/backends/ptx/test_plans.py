@@ -191,8 +191,9 @@ def test_a_loop_that_tests_data_waits_once_for_all_its_trips(driver, is_count_us
     executable = assert_agrees(recorder, function, *calls)
     recorder.calls.clear()
     count, _ = executable.run(*calls[0])
-    if driver.has_loops and not is_count_used:
-        assert (count, recorder.calls.count("run"), recorder.calls.count("download")) == (20, 1, 3)
+    assert count == (7 if is_count_used else 20)
+    if driver.has_loops:
+        assert (recorder.calls.count("run"), recorder.calls.count("download")) == (1, 3)
 
 
 def test_a_failed_check_or_a_deadline_ends_a_loop_on_the_device(driver):

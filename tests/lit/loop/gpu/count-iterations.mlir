@@ -41,3 +41,22 @@ func.func @a_counter_that_may_wrap_stays() -> tensor<i32> {
   }) : (tensor<i32>) -> tensor<i32>
   return %0 : tensor<i32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @a_loop_that_tests_data_stays_on_the_device
+// CHECK-NOT: loop.iteration
+// CHECK: return
+func.func @a_loop_that_tests_data_stays_on_the_device(%limit: tensor<i32>) -> tensor<i32> {
+  %one = "prim.constant"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
+  %0 = "prim.while"(%one) ({
+  ^bb0(%i: tensor<i32>):
+    %more = "prim.lt"(%i, %limit) : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    "prim.yield"(%more) : (tensor<i1>) -> ()
+  }, {
+  ^bb0(%j: tensor<i32>):
+    %next = "prim.add"(%j, %one) : (tensor<i32>, tensor<i32>) -> tensor<i32>
+    "prim.yield"(%next) : (tensor<i32>) -> ()
+  }) : (tensor<i32>) -> tensor<i32>
+  return %0 : tensor<i32>
+}
