@@ -37,16 +37,10 @@ MOST_FOR_WHEELS, MOST_WITH_THE_TREE = 60 * MIB, 64 * MIB
 SHARES = {"doctor": 2, "tests": 3, "memcheck": 3, "racecheck": 1, "benchmark": 4}
 """Of the time that is left as each step begins, so that a slow one leaves some for the rest."""
 STAND_IN = """
-import ctypes, pathlib, sys, tempfile
+import pathlib, sys, tempfile
 sys.path.insert(0, {tests!r})
-from support.fake_libcuda import FakeCuda, entry
-
-class Versioned(FakeCuda):
-    @entry(ctypes.POINTER(ctypes.c_int), needs_context=False)
-    def cuDriverGetVersion(self, out):
-        out[0] = 12090
-
-driver = Versioned(pathlib.Path(tempfile.mkdtemp(dir={folder!r})))
+from support.fake_libcuda import FakeCuda
+driver = FakeCuda(pathlib.Path(tempfile.mkdtemp(dir={folder!r})))
 """
 
 
@@ -165,8 +159,9 @@ def take_steps(report: Report, folder: Path, given: argparse.Namespace) -> None:
     has_gpu = report.run("device", [python, "-c", opening], 0.25)
     steps = {step: command for step, command in commands(python, given).items() if step in given.steps}
     for step, command in list(steps.items()):
-        if not shutil.which(command[0]) or not (has_gpu or step == "doctor"):
-            report.outcomes[step] = f"skipped: there is no {command[0] if has_gpu else 'GPU'}"
+        is_usable = shutil.which(command[0]) and not (given.stand_in and command[0] != python)
+        if not is_usable or not (has_gpu or step == "doctor"):
+            report.outcomes[step] = f"skipped: there is no {f'usable {command[0]}' if has_gpu else 'GPU'}"
             del steps[step]
     for step in list(steps):
         share = SHARES[step] / sum(SHARES[other] for other in steps)

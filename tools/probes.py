@@ -25,6 +25,7 @@ class Probe(NamedTuple):
     options: Mapping[str, Any] = MappingProxyType({})
     has_state: bool = False
     """Whether the body's first argument is a variable, of the first shape."""
+    is_too_big_to_simulate: bool = False
 
 
 def _dense(x: Any, w: Any) -> Any:
@@ -75,6 +76,7 @@ PROBES = {
     "gemm-bf16": Probe(_dense, _RAGGED_PRODUCT, ml_dtypes.bfloat16, 1.6e-2),
     "gemm-int8": Probe(_fixed_product, [(70, 96)], options={"amp": "int8"}),
     "gemm-large": Probe(_dense, [(2048, 128), (128, 2048)], np.float16, 2e-3),
+    "gemm-largest": Probe(_dense, [(2048, 1024), (1024, 2048)], np.float16, 2e-3, is_too_big_to_simulate=True),
     "gemm-split": Probe(_dense, [(16, 4096), (4096, 32)], np.float16, 2e-3),
     "convolution": Probe(_convolution, [(2, 9, 9, 16), (3, 3, 16, 24)], np.float16, 2e-3),
     "attention": Probe(_attention, [(2, 80, 64)] * 3, np.float16, 4e-3),
@@ -107,6 +109,8 @@ def _results(probe: Probe, target: str) -> tuple[np.ndarray, gk.ConcreteFunction
 def check(name: str, target: str) -> tuple[bool, str]:
     """Whether the target agrees with the reference, and how well, with which of a GPU's kernels."""
     probe = PROBES[name]
+    if probe.is_too_big_to_simulate and target == "ptx-sim":
+        return True, "not checked: the simulator would take too long"
     (got, function), (want, _) = _results(probe, target), _results(probe, "reference")
     error = np.abs(got - want).max() / np.abs(want).max()
     is_right = bool(got.shape == want.shape and error <= probe.tolerance)

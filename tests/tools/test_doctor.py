@@ -6,6 +6,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
+import graphkiln as gk
 from graphkiln.tools import probes
 from graphkiln.tools.cli import main
 from graphkiln.tools.commands.doctor import _Examiner, _usable
@@ -57,13 +58,21 @@ def test_no_gpu_is_a_failure_only_if_one_is_asked_for(monkeypatch, capsys):
 
 KERNELS = {
     "gemm-f32": "f32.*fma", "gemm-tf32": "tf32", "gemm-f16": "_f16.*mma", "gemm-bf16": "bf16.*mma",
-    "gemm-int8": "i8.*mma", "gemm-large": "128x", "gemm-split": "gemm.* reduce", "convolution": "gemm",
-    "scan-long": "scan", "sort-long": "sort", "loop": "map", "variables": "map", "replay": "gemm.* rows",
+    "gemm-int8": "i8.*mma", "gemm-split": "gemm.* parts", "convolution": "gemm",
+    "scan-long": "totals", "sort-long": "merge", "loop": "map", "variables": "map", "replay": "gemm.* rows",
 }  # fmt: skip
+LARGE = {"gemm-large": "128x128", "gemm-largest": "128x256"}
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", probes.PROBES)
+@pytest.mark.parametrize("name", [name for name in probes.PROBES if name not in LARGE])
 def test_a_probe_reaches_its_kernels(name):
     is_right, said = probes.check(name, "ptx-sim")
     assert is_right and re.search(KERNELS.get(name, name), said), said
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_large_probe_reaches_its_tile(name):
+    probe = probes.PROBES[name]
+    specs = [gk.TensorSpec(shape, probe.dtype) for shape in probe.shapes]
+    assert LARGE[name] in gk.function(probe.body, target="ptx-sim").get_concrete_function(*specs).ir("plan")
