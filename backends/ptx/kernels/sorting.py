@@ -109,6 +109,7 @@ class _Sorter:
         with f.loop(group, (group + run * ways).min(count), run) as start:
             found, end = Variable(start), (start + run).min(count)
             with f.loop(0, bits + 1) as step:
+                f.forbid_unrolling()  # each step waits for the last, so it would only cost registers
                 probe = (found.get() + (run >> step)).min(end)
                 is_before = self.precedes(f, row, get(f, source, row + f.index(probe - 1), I64), own)
                 found.set(is_before.select(probe, found.get()))
