@@ -27,6 +27,7 @@ from graphkiln.frontend.selection import Selection
 from graphkiln.frontend.source import ModelFile, Source
 from graphkiln.ir import limits
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from graphkiln.runtime.host.arrays import optional_library
 
 _UNPACKED = "Keras folder"
 _NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", WEIGHTS, "weights.h5")
@@ -148,6 +149,7 @@ def _of_members(content: dict[str, bytes], source: Source, kind: str, packed_byt
 
 
 def _read_hdf5(data: bytes, label: str, packed_bytes: int) -> tuple[StoredWeights, dict[str, str]]:
+    optional_library("h5py", "reading Keras weights", "h5py")
     from graphkiln.frontend.keras.hdf5 import read_hdf5  # h5py is slow to import
 
     return read_hdf5(data, label, packed_bytes)

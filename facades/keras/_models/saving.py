@@ -10,8 +10,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
-import h5py
-
 from graphkiln._tracing.errors import misuse
 from graphkiln.frontend.keras.stored import KERAS_VERSION
 from graphkiln.ir.attributes import Array
@@ -20,6 +18,7 @@ from graphkiln.ir.types import BF16
 from graphkiln.keras._models.old_rules import forget_needless_rules
 from graphkiln.keras._models.stored_weights import collected
 from graphkiln.runtime.files.access import FileAccess
+from graphkiln.runtime.host.arrays import optional_library
 
 
 @contextlib.contextmanager
@@ -68,6 +67,7 @@ def write_archive(model: Any, stream: BinaryIO, with_training: bool) -> None:
 def as_hdf5(groups: Mapping[str, Mapping[str, Array]]) -> bytes:
     """An array that is in several groups is stored once."""
     written: dict[int, Any] = {}
+    h5py = optional_library("h5py", "saving Keras weights", "h5py")
     with h5py.File(content := io.BytesIO(), "w") as file:
         for path, arrays in groups.items():
             group = file.create_group(path)

@@ -165,3 +165,9 @@ def test_the_options_of_other_formats_are_refused():
         gk.compile(HDF5, signature="train")
     with pytest.raises(errors.InvalidArgumentError, match="only for Keras"):
         gk.compile(FOLDER.parents[2] / "released" / "loop-1.mlir", weights=FOLDER / "keras2.h5")
+
+
+def test_without_h5py_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(errors.UnimplementedError, match="pip install 'h5py'"):
+        gk.compile(FOLDER / "keras3.keras")
