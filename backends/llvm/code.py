@@ -142,10 +142,6 @@ class Function:
     def narrow_half(self, x: Val) -> Val:
         return x.convert("fptrunc", "half").bitcast("i16")
 
-    def narrow_bfloat(self, x: Val) -> Val | None:
-        """The bits of a bf16, if the target converts so many lanes in hardware."""
-        return x.convert("fptrunc", "bfloat").bitcast("i16") if 0 < self.module.bfloat_lanes <= x.lanes else None
-
     def reciprocal(self, x: Val) -> Val:
         """For an elementary function, which can bear an error in the last place. Powers of two are exact."""
         return 1.0 / x
