@@ -10,7 +10,6 @@ from graphkiln.backends.llvm.scalars import combine
 from graphkiln.backends.llvm.values import Val
 from graphkiln.backends.ptx.kernels.accesses import Access, get, put, read, write
 from graphkiln.backends.ptx.kernels.launches import Launcher
-from graphkiln.backends.ptx.kernels.points import Team
 from graphkiln.backends.ptx.kernels.sorting import emit_sort, spare_bytes
 from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.dialects.loop.nests import Nest
@@ -91,7 +90,10 @@ def emit_scan(launcher: Launcher, nest: Nest, schedule: Scan) -> None:
 
 @dataclass(frozen=True)
 class _BlockScan:
-    """A block takes each part of each line. If there are several, a first kernel finds their totals."""
+    """A block takes each part of each line. If there are several, a first kernel finds their totals.
+
+    Only neighbours are merged, for the totals too: a product of every nth element may overflow where no prefix does.
+    """
 
     x: Value
     combiner: str
@@ -105,13 +107,13 @@ class _BlockScan:
         if (is_split := dims.is_negative(1 - self.parts)) != 0:
             launcher.scratch_bytes = is_split * blocks * wide.size
             f = launcher.kernel("totals", self.threads, blocks * is_split)
-            total = self._total(f, f.inputs[x.index], x.dtype, *self._own_part(f))
+            total = self._scan(f, self._identity(f), f.inputs[x.index], x.dtype, self._own_part(f))
             put(f, f.outputs[1], f.index(f.block), wide, total, f.thread.eq(0))
         f = launcher.kernel("scan", self.threads, blocks)
         before = self._identity(f)
         if is_split != 0:
-            before = self._total(f, f.outputs[1], wide, f.block - f.block % f.dim(self.parts), f.block)
-        self._scan(f, Variable(before), *self._own_part(f))
+            before = self._scan(f, before, f.outputs[1], wide, (f.block - f.block % f.dim(self.parts), f.block))
+        self._scan(f, before, f.inputs[x.index], x.dtype, self._own_part(f), into=f.outputs[0])
 
     def _identity(self, f: Kernel) -> Val:
         return formats.literal(f, COMBINERS[self.combiner].identity(self.x.dtype), self.x.dtype)
@@ -126,21 +128,17 @@ class _BlockScan:
         start = line * self.length
         return f.dim(start + part * size), f.dim(start + dims.minimum((part + 1) * size, self.length))
 
-    def _total(self, f: Kernel, pointer: Val, dtype: DType, begin: Val, end: Val) -> Val:
-        total = Variable(self._identity(f))
-        with f.loop(begin + f.thread, end, self.threads) as place:
-            total.set(self._merge(total.get(), get(f, pointer, f.index(place), dtype)))
-        return Team(f, self.threads).total(total.get(), self._merge)
-
-    def _scan(self, f: Kernel, carried: Variable, begin: Val, end: Val) -> None:
-        """A stretch at a time: warps scan by shuffles, then take in the warps before them."""
-        x, warps, identity = self.x, self.threads // WARP, self._identity(f)
+    def _scan(
+        self, f: Kernel, initial: Val, source: Val, dtype: DType, span: tuple[Val, Val], into: Val | None = None
+    ) -> Val:
+        """Gives the total. A stretch at a time, warps scan by shuffles and then take in the warps before them."""
+        (begin, end), carried, warps, identity = span, Variable(initial), self.threads // WARP, self._identity(f)
         warp, lane = f.split(f.thread, (warps, WARP))
-        cells, element = f.shared(warps * WIDEST_ACCESS), "i8" if x.dtype == BOOL else identity.element
+        cells, element = f.shared(warps * WIDEST_ACCESS), "i8" if dtype == BOOL else identity.element
         with f.loop(begin, end, self.threads) as stretch:
             place = f.index(stretch + f.thread)
             inside = f.dim(place) < end
-            value = inside.select(get(f, f.inputs[x.index], place, x.dtype, inside), identity)
+            value = inside.select(get(f, source, place, dtype, inside), identity)
             for distance in (1, 2, 4, 8, 16):
                 value = (f.dim(lane) >= distance).select(self._merge(f.shuffle("up", value, distance), value), value)
             write(f, cells, [Access(warp, f.dim(lane).eq(WARP - 1))], [value.convert("zext", element)])
@@ -151,4 +149,6 @@ class _BlockScan:
                 before = (f.dim(warp) > number).select(running, before)
             f.barrier()
             carried.set(running)
-            put(f, f.outputs[0], place, x.dtype, self._merge(before, value), inside)
+            if into is not None:
+                put(f, into, place, dtype, self._merge(before, value), inside)
+        return carried.get()

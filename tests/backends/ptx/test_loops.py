@@ -118,6 +118,11 @@ def test_scans(driver, shape, axis, dtype, combine):
     assert_agrees(driver, build(lambda b, x: b.scan(x, axis, combine), x), [x])
 
 
+def test_a_product_in_parts_overflows_only_where_a_run_of_neighbours_does(driver):
+    x = np.tile(np.repeat(np.float32([2, 0.5]), 32), 64)
+    assert "totals" in kernels_of(assert_agrees(driver, build(lambda b, x: b.scan(x, 0, "mul"), x), [x]))
+
+
 def test_only_few_long_lines_are_scanned_in_parts():
     calls = [[integers(shape, I32)] for shape in [(1, 100), (1, 9001), (5, 4100), (0, 9001)]]
     function = build(lambda b, x: b.scan(x, 1), type_of(calls[0][0], [0, 1]))
