@@ -76,7 +76,8 @@ def for_16_bits(formula: Apply) -> Callable[..., Val] | None:
     """A quicker way to a result that is then rounded to 16 bits, if there is one."""
     if formula.dtype not in (F16, BF16):
         return None
-    if formula.scalar is scalars.DIV and isinstance(divisor := formula.operands[1], Literal):
+    # The cache of inverses would take -0.0 for 0.0.
+    if formula.scalar is scalars.DIV and isinstance(divisor := formula.operands[1], Literal) and divisor.value != 0:
         inverse = _exact_enough_inverse(float(divisor.value), formula.dtype)
         return None if inverse is None else lambda x, _: x * inverse
     return ACTIVATIONS.get(formula.scalar)
@@ -86,10 +87,8 @@ def for_16_bits(formula: Apply) -> Callable[..., Val] | None:
 def _exact_enough_inverse(divisor: float, dtype: DType) -> float | None:
     """If multiplying by it rounds as dividing does, for every value of the type."""
     with np.errstate(all="ignore"):
-        x, wide = (
-            np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy).astype(np.float32),
-            np.array([divisor], np.float32),
-        )
+        x = np.arange(1 << 16, dtype=np.uint16).view(dtype.numpy).astype(np.float32)
+        wide = np.array([divisor], np.float32)
         inverse = flush_denormals(1 / flush_denormals(wide))
         product, quotient = (flush_denormals(y).astype(dtype.numpy) for y in (x * inverse, x / wide))
         return inverse.item() if np.array_equal(product, quotient, equal_nan=True) else None

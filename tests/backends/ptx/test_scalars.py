@@ -81,6 +81,7 @@ def test_dividing_any_16_bit_float_by_a_constant_is_exact(driver, dtype):
     for divisors in [
         (2**0.5, 6, -14, 255),
         (0, np.inf, 6e4, ml_dtypes.finfo(dtype.numpy).max),
+        (-0.0,),
     ]:  # more in one function would become parameters
         assert_agrees(driver, build(lambda b, x, ds=divisors: [b.div(x, divisor) for divisor in ds], x), [x])
 
