@@ -111,7 +111,7 @@ class PlanExecutable:
         results: list[Any] = []
         for place, shape, dtype, stays in call.results:  # quicker than a comprehension before Python 3.12
             if stays:
-                results.append(DeviceArray(self.driver, space.give_away(place), shape, dtype))
+                results.append(DeviceArray(self.driver, space.give_away(place, shape, dtype), shape, dtype))
             else:
                 results.append(space.download(space.address(place), shape, dtype))
         return results
@@ -139,15 +139,15 @@ class PlanExecutable:
                 uploads = [(n, space.address(ref.place)) for n, ref in enumerate(refs) if not layouts[n]]
                 forms = [(ref.place, *space.form_of(ref), stays) for ref, stays in zip(results, staying)]
                 space.remember_call(key, _Call(uploads, space.replayed, forms))
-            return [
-                DeviceArray(self.driver, space.give_away(ref.place), *space.form_of(ref))
-                if stays
-                else transfers.receive(space, ref)
-                for ref, stays in zip(results, staying)
-            ]
+            return [(_hand_over if stays else transfers.receive)(space, ref) for ref, stays in zip(results, staying)]
         finally:
             space.objects.clear()
             space.borrowed.clear()
+
+
+def _hand_over(space: Workspace, ref: Ref) -> DeviceArray:
+    form = space.form_of(ref)
+    return DeviceArray(space.driver, space.give_away(ref.place, *form), *form)
 
 
 def _take_resident(space: Workspace, ref: Ref, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -74,8 +74,9 @@ def use_list(space: Workspace, step: UseList) -> None:
 
 
 def _keep(space: Workspace, tensor: Ref) -> Element:
-    memory = space.copy_of(tensor)
-    return Element(memory, memory.address, space.form_of(tensor)[0])
+    shape, dtype = space.form_of(tensor)
+    memory = space.copy_of(tensor.place, shape, dtype)
+    return Element(memory, memory.address, shape)
 
 
 def _read(space: Workspace, target: int, size: int, item: Element | None, shape: tuple[int, ...]) -> None:

@@ -53,4 +53,5 @@ def use_variables(space: Workspace, step: CallHost, handler: Handler) -> None:
 
 
 def _snapshot(space: Workspace, ref: Ref) -> DeviceArray:
-    return DeviceArray(space.driver, space.copy_of(ref), *space.form_of(ref))
+    form = space.form_of(ref)
+    return DeviceArray(space.driver, space.copy_of(ref.place, *form), *form)

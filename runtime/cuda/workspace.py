@@ -22,6 +22,8 @@ from graphkiln.runtime.cuda.plan import STATUS, Place, Plan, Ref
 from graphkiln.runtime.native.host_bridge import failure
 
 _MOST_GRAPHS = 1024
+# A result is copied out of a buffer of more than these bytes if it fills less than this share of it.
+_MOST_BYTES_WASTED, _LEAST_SHARE_FILLED = 64 << 10, 1 / 4
 
 
 @dataclass
@@ -110,8 +112,13 @@ class Workspace:
             self._growable[place] = self.pool.borrow(size, place)
         return self.address(place)
 
-    def give_away(self, place: Place) -> Loan:
+    def give_away(self, place: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Loan:
+        """A finished result. A small one is copied, or each that is kept would hold a buffer as large as any so far."""
         memory = self._growable[place]
+        if memory.size > _MOST_BYTES_WASTED and math.prod(shape) * dtype.itemsize < memory.size * _LEAST_SHARE_FILLED:
+            memory = self.copy_of(place, shape, dtype)
+            self.synchronize()
+            return memory
         self._growable[place] = self.pool.borrow_from(memory.shelf)
         return memory
 
@@ -119,11 +126,10 @@ class Workspace:
         if size:
             self.driver.copy(self.stream, target, source, size)
 
-    def copy_of(self, ref: Ref) -> Loan:
+    def copy_of(self, place: Place, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Loan:
         """For a value that must outlast its place, which will be used again."""
-        shape, dtype = self.form_of(ref)
         memory = self.pool.borrow(size := math.prod(shape) * dtype.itemsize)
-        self.copy(memory.address, self.address(ref.place), size)
+        self.copy(memory.address, self.address(place), size)
         return memory
 
     def upload(self, address: int, array: Array) -> None:

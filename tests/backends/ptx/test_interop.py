@@ -112,6 +112,16 @@ def test_exported_memory_is_reused_but_only_after_a_wait_for_its_consumer(target
     assert stream == 1 or len(calls) == 3
 
 
+def test_small_results_after_a_large_one_hold_little_memory(target):
+    model = adder(target)
+    model(on_device(model, np.tile(X, (2000, 1))), Y)
+    held = [model(on_device(model, X), Y)]
+    x = on_device(model, -X)
+    held += [model(x, Y) for _ in range(4)]
+    assert all(result._memory.size <= 256 for result in held)
+    np.testing.assert_array_equal(np.array(held), [X + 1, *[1 - X] * 4])
+
+
 def test_a_capsule_keeps_the_memory_alive_until_it_is_dropped():
     model = adder("ptx-sim")
     simulator = model._executable.driver
