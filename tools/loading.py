@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import graphkiln
 from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.tools.model_options import Command, assignments, split_names
+from graphkiln.tools.readers.media import PREPROCESSING
 from graphkiln.tools.readers.tensor_files import read_archive, read_value
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
@@ -36,24 +38,39 @@ def _delimiter(context: click.Context, option: click.Parameter, text: str | None
     return text
 
 
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None or text == "model":
+        return None if text is None else ()
+    if not (match := re.fullmatch(r"([1-9]\d{0,6})(?:[xX\xd7]([1-9]\d{0,6}))?", text)):
+        raise click.BadParameter(f"expected WIDTHxHEIGHT such as 640x480, or one number, got '{text}'")
+    return int(match[1]), int(match[2] or match[1])
+
+
 def input_options(command: Command) -> Command:
     """The command gets `inputs`, and in `reading` what the flags say about its files."""
 
     @click.option(
         "--input", "-i", "inputs", multiple=True, metavar="NAME=VALUE",
-        help="A file (.npy, .npz, JSON, CSV), a literal such as [[1,2]], or random, zeros or ones."
+        help="A file (.npy, .npz, JSON, CSV, an image, WAV), a literal such as [[1,2]], or random, zeros or ones."
         " A .npz file alone gives several inputs by name.",
     )  # fmt: skip
     @click.option("--column", multiple=True, metavar="INPUT=NAME,...", help="The columns that feed an input.")
     @click.option("--encoding", callback=_encoding, metavar="NAME", help="Of text that is not UTF-8, UTF-16 or UTF-32.")
     @click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="Between cells; found if left out.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in CSV; found if left out.")
+    @click.option(
+        "--resize", is_flag=False, flag_value="model", callback=_size, metavar="[WxH]",
+        help="Resize images to the model's size, or to this one. Cut or pad sounds to the model's length.",
+    )  # fmt: skip
+    @click.option(
+        "--preprocess", type=click.Choice(sorted(PREPROCESSING), case_sensitive=False), metavar="NAME",
+        help="Scale images: unit (0 to 1), tf (-1 to 1), torch, caffe, or as a Keras application such as resnet50.",
+    )  # fmt: skip
     @functools.wraps(command)
-    def wrapper(
-        column: Sequence[str], encoding: str | None, delimiter: str | None, decimal: str | None, **rest: Any
-    ) -> None:
+    def wrapper(column: Sequence[str], **rest: Any) -> None:
         columns = {name: split_names([names]) for name, names in assignments(column, "--column").items()}
-        command(reading=Reading(None, encoding, delimiter, decimal, columns), **rest)
+        said = {name: rest.pop(name) for name in ("encoding", "delimiter", "decimal", "resize", "preprocess")}
+        command(reading=Reading(columns=columns, **said), **rest)
 
     return wrapper
 

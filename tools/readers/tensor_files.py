@@ -19,9 +19,10 @@ from graphkiln._formats.text import decompressed, is_binary, open_text, read_fil
 from graphkiln._spec import TensorSpec
 from graphkiln.frontend.names import canonical_name
 from graphkiln.ir.attributes import Array, bytes_to_text
-from graphkiln.ir.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import format_shape
+from graphkiln.tools.readers.media import pixels_of, samples_of
 from graphkiln.tools.readers.numbers import exact_number, json_decoder
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.source import Bad, Reading
@@ -30,7 +31,6 @@ from graphkiln.tools.streams import output_file
 
 GENERATED = ("random", "zeros", "ones")
 _NUMPY = ("NPY", "ZIP")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LIKE_A_FILE = re.compile(r"(?i).*\.(np[yz]|json|[ct]sv|txt|gz|png|jpe?g|gif|bmp|webp|tiff?|wav)\Z")
 
 
@@ -108,12 +108,15 @@ def _read_file(path: str, spec: TensorSpec, reading: Reading) -> Any:
     data = decompressed(raw, path)
     if kind_among(data, _NUMPY):
         return _pick(_load_numpy(data, path), spec, path)
-    if kind_among(data, IMAGES) and is_binary(data):  # a table's first column may be BMI
-        return _pixels(data, spec, path)
+    if (kind := kind_among(data, (*IMAGES, "WAV"))) and is_binary(data):  # a table's first column may be BMI
+        try:
+            return samples_of(data, spec, reading)[0] if kind == "WAV" else pixels_of(data, spec, reading)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{path}: {error.reason}") from None
     start = start_of(data, path, reading.encoding).lstrip()
     if not start or (not reading.encoding and is_binary(data)):
         found = "not a file of numbers" if start else "empty"
-        raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV, text or an image")
+        raise InvalidArgumentError(f"{path} is {found}; '{spec.name}' takes .npy, .npz, JSON, CSV, an image or WAV")
     with open_text([data], path, reading.encoding) as text:
         is_json = start.startswith(("[", "{")) or (path.lower().endswith(".json") and start[0] in "/`")
         if spec.dtype != object and not is_json:
@@ -153,28 +156,6 @@ def _read_table(text: TextIO, path: str, spec: TensorSpec, reading: Reading) -> 
     if row and width is None and not chosen and table.shape[1] == 1 < source.width:
         warnings.warn(f"{path}: '{name}' takes only one of {source.width} columns; --column names others", stacklevel=1)
     return table
-
-
-def _pixels(data: bytes, spec: TensorSpec, path: str) -> Array:
-    """The samples as they are stored, neither scaled nor resized, with the axes and the channels of the input."""
-    try:
-        from PIL import Image
-    except ImportError:
-        raise UnimplementedError(f"{path}: reading an image needs Pillow: pip install 'graphkiln[images]'") from None
-    shape = (None,) * 4 if spec.shape is None else spec.shape
-    try:
-        image = Image.open(io.BytesIO(data))
-        is_flat = len(shape) < 3 or (len(shape) == 3 and shape[1:] == (image.height, image.width) and shape[0] != 3)
-        is_planar = (
-            not is_flat and shape[-3] in _MODES and shape[-1] not in _MODES and (len(shape) > 3 or bool(shape[-1]))
-        )
-        mode = "L" if is_flat else _MODES.get(shape[-3 if is_planar else -1] or 3, "RGB")
-        is_deep = image.mode.startswith(("I", "F"))  # converting would clip to 8 bits
-        pixels = np.atleast_3d(np.asarray(image if is_deep else image.convert(mode)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InvalidArgumentError(f"{path}: cannot read this image: {error}") from None
-    pixels = pixels[..., 0] if is_flat else pixels.transpose(2, 0, 1) if is_planar else pixels
-    return pixels.reshape(1, -1) if shape[1:] == (pixels.size,) else np.array(pixels, ndmin=len(shape))
 
 
 def _pick(content: Any, spec: TensorSpec, path: str) -> Any:

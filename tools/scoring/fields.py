@@ -48,10 +48,12 @@ class Needs:
     kept: Sequence[str] = ()
     module_of: Callable[[], Module] | None = None
     """Gives the model's IR, which tells what it parses of serialised examples."""
+    lacks_batch_axis: bool = False
+    """Whether the input's first axis is within one record, as the height of an image is."""
 
     @functools.cached_property
     def is_batched(self) -> bool:
-        return all(spec.shape != () for spec in self.inputs)
+        return not self.lacks_batch_axis and all(spec.shape != () for spec in self.inputs)
 
     @functools.cached_property
     def tensors(self) -> list[Field]:

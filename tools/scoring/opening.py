@@ -14,6 +14,7 @@ from graphkiln._formats.text import is_binary, open_text, start_of
 from graphkiln.frontend.other_formats import reject_lfs_pointer
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 from graphkiln.tools.scoring.fields import Needs
+from graphkiln.tools.scoring.folders import ARROW_KINDS
 from graphkiln.tools.scoring.object_sources import JsonSource, LineSource, RecordSource
 from graphkiln.tools.scoring.source import Reading, Source
 from graphkiln.tools.scoring.table_source import TableSource
@@ -26,7 +27,7 @@ _OTHERS = {
     **dict.fromkeys(
         ("BZIP2", "XZ", "ZSTD"), "compressed with bzip2, xz or Zstandard; unpack it, or pipe it to --records -"
     ),
-    "PARQUET": "Parquet; export it as CSV or JSON Lines",
+    **dict.fromkeys(ARROW_KINDS, "Parquet or Arrow, which must be a plain file: not compressed again, nor a pipe"),
     "NPY": "a NumPy array; give it to --input",
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError
 from graphkiln.ir.types import format_shape
 from graphkiln.tools.scoring.composite_rows import as_one_row, rows_of, shape_of
 from graphkiln.tools.scoring.fields import Needs
+from graphkiln.tools.scoring.labels import Ranking
 from graphkiln.tools.scoring.source import Bad, Source
 
 DEFAULT_BATCH_SIZE = 1024
@@ -34,6 +35,7 @@ class Scorer:
     batch_size: int
     write: Callable[[Mapping[str, Array]], None]
     on_bad: Callable[[OpError], None] | None = None
+    ranking: Ranking | None = None
     scored: int = 0
     skipped: int = 0
 
@@ -87,7 +89,7 @@ class Scorer:
             self._score_batch(source, batch[len(batch) // 2 :])
         else:
             reason = error.message.removeprefix(f"{source.name}: ")
-            self.reject(type(error)(f"{source.name}, {source.unit} {batch[0][1]}: {reason}"))
+            self.reject(type(error)(f"{source.place(batch[0][1])}: {reason}"))
 
     def _run(self, feeds: dict[str, Array], count: int) -> list[Array]:
         if not self.needs.is_batched:
@@ -100,8 +102,9 @@ class Scorer:
         columns: dict[str, Array] = {}
         if self.on_bad is not None:  # so that the rows can still be matched with the records
             columns["record"] = np.arange(count) + (self.scored + self.skipped + 1)
-        columns |= {name: np.fromiter(values, object, count) for name, values in zip(self.needs.kept, kept)}
-        fed = self._fixed_rows or count
+        for name, values in zip(self.needs.kept, kept):  # Arrow's own columns pass as they are
+            columns[name] = np.fromiter(values, object, count) if isinstance(values, list) else cast(Array, values)
+        fed, outputs = self._fixed_rows or count, {}
         for name, result in zip(self._names, assembled(self._runs, results)):
             shape, is_dense = shape_of(result), isinstance(result, np.ndarray)
             if not self.needs.is_batched or (self.batch_size == 1 and shape[:1] != (1,)):
@@ -113,6 +116,7 @@ class Scorer:
                     f"the output '{name}' has the shape {format_shape(shape)} for {fed} records, not a row for "
                     "each; choose others with --output, or give --batch-size 1"
                 )
-            name = f"{name}_output" if name in columns else name
-            columns[name] = result[:count].astype(np.float32) if result.dtype.name == "bfloat16" else result[:count]
+            outputs[name] = result[:count].astype(np.float32) if result.dtype.name == "bfloat16" else result[:count]
+        for name, result in (self.ranking.applied(outputs) if self.ranking else outputs).items():
+            columns[f"{name}_output" if name in columns else name] = result
         return columns

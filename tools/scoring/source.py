@@ -25,6 +25,9 @@ class Reading:
     decimal: str | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By the name of an input or a feature."""
+    resize: tuple[int, int] | tuple[()] | None = None
+    """The width and the height. Empty for those of the model."""
+    preprocess: str | None = None
 
 
 class Bad(NamedTuple):
@@ -42,7 +45,7 @@ class Source:
         self.name, self.needs = name, needs
         self._passed_over: dict[str, tuple[int, int]] = {}
 
-    def __iter__(self) -> Iterator[tuple[Any, int]]:
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
         raise NotImplementedError
 
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
@@ -52,6 +55,10 @@ class Source:
     def kept(self, records: Sequence[Any]) -> list[Sequence[Any]]:
         """The values of each column that is copied to the output."""
         raise NotImplementedError
+
+    def place(self, position: Any) -> str:
+        """Where a record is, for a message."""
+        return f"{self.name}, {self.unit} {position}"
 
     def pass_over(self, line: int, reason: str, count: int = 1) -> None:
         first, before = self._passed_over.get(reason, (line, 0))

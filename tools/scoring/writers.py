@@ -24,6 +24,9 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class Writer:
+    is_arrow = False
+    """Such a file takes Arrow's columns too. Other programs would take a part of it for the whole, so none is kept."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
 
@@ -34,18 +37,16 @@ class Writer:
     def finish(self) -> None:
         """Also called after an error."""
 
-
-def writer_for(name: str) -> type[Writer]:
-    suffix = "jsonl" if name == "-" or "." not in name.rpartition("/")[2] else name.lower().rpartition(".")[2]
-    if suffix not in _WRITERS:
-        raise InvalidArgumentError(f"cannot tell what to write to {name}; end its name in .{', .'.join(_WRITERS)}")
-    return _WRITERS[suffix]
+    def abandon(self) -> None:
+        """In the place of `finish`, if the file is not kept."""
 
 
 def _encodable(value: Any) -> Any:
     """Bytes that are not text are spelled as TensorFlow Serving spells them."""
     if isinstance(value, complex):
         return [value.real, value.imag]
+    if not isinstance(value, bytes):  # a date or a decimal inside a list from Arrow
+        return str(value)
     try:
         return value.decode()
     except UnicodeDecodeError:
@@ -201,7 +202,7 @@ def _as_bytes(array: Array) -> Array:
     return np.array(items, object).reshape(array.shape)
 
 
-_WRITERS: dict[str, type[Writer]] = {
+WRITERS: dict[str, type[Writer]] = {
     "jsonl": _JsonLines,
     "ndjson": _JsonLines,
     "json": _JsonList,

@@ -1,0 +1,139 @@
+"""Turns a photograph or a sound into the value of an input."""
+
+from __future__ import annotations
+
+import io
+import struct
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphkiln._formats.file_kinds import IMAGES
+from graphkiln._spec import TensorSpec
+from graphkiln.ir.attributes import Array
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphkiln.tools.scoring.source import Reading
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SCALINGS: dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]] = {
+    "none": (1, (0,), (1,)),
+    "unit": (255, (0,), (1,)),
+    "tf": (127.5, (1,), (1,)),
+    "torch": (255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "caffe": (1, (103.939, 116.779, 123.68), (1,)),
+}
+"""A divisor, then the mean and the deviation of each channel. Caffe's are blue, green and red."""
+PREPROCESSING = {
+    **{name: name for name in _SCALINGS},
+    **dict.fromkeys(("resnet", "resnet50", "vgg16", "vgg19"), "caffe"),
+    **dict.fromkeys(("inception_resnet_v2", "inception_v3", "mobilenet", "mobilenet_v2"), "tf"),
+    **dict.fromkeys(("nasnet", "resnet_v2", "xception"), "tf"),
+    **dict.fromkeys(("convnext", "efficientnet", "efficientnet_v2", "mobilenet_v3"), "none"),
+    "densenet": "torch",
+}
+"""The scalings, also by the modules of `keras.applications` that use them."""
+
+
+def image_axes(spec: TensorSpec) -> dict[str, int | None]:
+    """The input's extents in order: `n` is the batch, then `h`, `w` and `c`, or `p` for all pixels in one row."""
+    shape = (None,) * 4 if spec.shape is None else spec.shape[-4:]
+    if len(shape) < 2:
+        raise FailedPreconditionError(f"'{spec.name}' has too few axes to take an image")
+    if len(shape) == 2:
+        return dict(zip("np" if shape[0] in (None, 1) and shape[1] else "hw", shape))
+    if len(shape) == 3 and (shape[2] is None or shape[2] in _MODES):
+        return dict(zip("hwc", shape))
+    if len(shape) == 3:
+        return dict(zip("chw" if shape[0] in (3, 4) else "nhw", shape))
+    return dict(zip("nchw" if shape[1] in _MODES and shape[3] not in _MODES else "nhwc", shape))
+
+
+def pixels_of(data: bytes, spec: TensorSpec, reading: Reading) -> Array:
+    """Upright, with the axes and the channels of the input. Its batch, if it has one, is of one image."""
+    axes, size = image_axes(spec), reading.resize or None
+    width, height = axes.get("w"), axes.get("h")
+    if reading.resize == ():
+        if not (width and height):
+            raise FailedPreconditionError(f"'{spec.name}' has no one size of image; give it, as in --resize 224x224")
+        size = width, height
+    channels = axes.get("c", 1) or 3
+    image, is_16_bit = _decoded(data, _MODES.get(channels, "RGB"), size)
+    if width not in (None, image.width) or height not in (None, image.height):
+        raise InvalidArgumentError(
+            f"the image is {image.width}x{image.height}, but '{spec.name}' takes {width or '?'}x{height or '?'}"
+            + ("" if size else "; give --resize")
+        )
+    pixels = np.atleast_3d(np.asarray(image))
+    if image.mode[0] in "IF":
+        if is_16_bit and (channels > 1 or reading.preprocess or spec.dtype.itemsize == 1):
+            pixels = pixels / np.float32(257)
+        pixels = (pixels.round() if spec.dtype.kind in "iu" else pixels).repeat(channels, 2)
+    pixels = _scaled(pixels, PREPROCESSING[reading.preprocess or "none"], spec)
+    if axes.get("p") == pixels.size:
+        return pixels.reshape(1, -1)
+    pixels = pixels[..., 0] if "c" not in axes else pixels if list(axes)[-1] == "c" else pixels.transpose(2, 0, 1)
+    return np.array(pixels, copy=None, ndmin=len(spec.shape or axes))
+
+
+def _decoded(data: bytes, mode: str, size: tuple[int, int] | None) -> tuple[Image, bool]:
+    """And whether it had 16 bits. An image of over 8 bits stays gray, since converting would clip it."""
+    try:
+        from PIL import Image, ImageOps, UnidentifiedImageError
+    except ImportError:
+        raise UnimplementedError("reading an image needs Pillow: pip install 'graphkiln[images]'") from None
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data), formats=IMAGES)
+        if size:  # a large JPEG decodes several times faster at a half to an eighth of its size
+            image.draft(None, (2 * max(size),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        is_16_bit = image.mode.startswith("I;16")
+        if image.mode[0] in "IF":
+            image = image.convert("F") if size else image
+        elif image.mode != mode:
+            image = (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
+        return image.resize(size, Image.Resampling.BILINEAR) if size else image, is_16_bit
+    except UnidentifiedImageError:
+        raise InvalidArgumentError(f"cannot read this image: it is {'not one' if data else 'empty'}") from None
+    except (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError) as error:
+        raise InvalidArgumentError(f"cannot read this image: {error}") from None
+
+
+def _scaled(pixels: Array, scaling: str, spec: TensorSpec) -> Array:
+    if scaling == "none":
+        return pixels
+    divisor, mean, deviation = (np.array(x, np.float32) for x in _SCALINGS[scaling])
+    if spec.dtype.kind in "biu" or mean.size not in (1, pixels.shape[2]):
+        takes = spec.dtype.name if spec.dtype.kind in "biu" else "images that are not RGB"
+        raise FailedPreconditionError(f"the preprocessing '{scaling}' is not for '{spec.name}', which takes {takes}")
+    scaled: Array = ((pixels[..., ::-1] if scaling == "caffe" else pixels) / divisor - mean) / deviation
+    return scaled
+
+
+def sound_axes(spec: TensorSpec) -> dict[str, int | None]:
+    """The input's extents in order: `n` is the batch, `t` the time and `c` the channels."""
+    shape = (None, None) if spec.shape is None else spec.shape
+    if not 1 <= len(shape) <= 3:
+        raise FailedPreconditionError(f"'{spec.name}' has {len(shape)} axes, so it cannot take a sound")
+    return dict(zip("t" if len(shape) == 1 else "tc" if shape[1:] in ((1,), (2,)) else "ntc", shape))
+
+
+def samples_of(data: bytes, spec: TensorSpec, reading: Reading) -> tuple[Array, int]:
+    """With the axes of the input, from -1 to 1 unless it takes integers; and the sample rate."""
+    from graphkiln.runtime.host.media.audio import decode_wav
+
+    axes = sound_axes(spec)
+    length = reading.resize[0] if reading.resize else axes["t"] if reading.resize == () else None
+    sound, rate = decode_wav(np.array(data, object), channels=-1, samples=length or -1)
+    if axes["t"] not in (None, len(sound)):
+        raise InvalidArgumentError(
+            f"the sound has {len(sound)} samples at {rate} Hz, but '{spec.name}' takes {axes['t']}; "
+            "--resize cuts it or adds silence"
+        )
+    channels = axes.get("c", 1) or sound.shape[1]
+    if channels != sound.shape[1]:
+        sound = sound.mean(1, keepdims=True).repeat(channels, 1)
+    sound = (sound * (1 << 15)).round() if spec.dtype.kind in "iu" else sound
+    return np.array(sound if "c" in axes else sound[:, 0], copy=None, ndmin=len(axes)), int(rate)
