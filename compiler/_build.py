@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from graphkiln._calls.hints import hinting
 from graphkiln._driver import Compiler, weight_bytes
 from graphkiln._model import Model
 from graphkiln._options import Options, Watcher
 from graphkiln._origin import Settling, Source
 from graphkiln._precision.trials import Trial
 from graphkiln._storage.cache import CacheEntry
+from graphkiln._storage.cache_key import names_beside
 from graphkiln._tuning.request import Tuning
 from graphkiln.backends.backend import Backend
 from graphkiln.dialects.loop.target import GpuTarget, Target
@@ -42,8 +44,12 @@ def build_model(
     entry: CacheEntry | None = None,
     tuning: Tuning | None = None,
     elsewhere: GpuTarget | None = None,
+    hints: bool = False,
 ) -> Model:
-    """The result is stored in `entry`, if it follows from the key alone. One for `elsewhere` can only be saved."""
+    """The result is stored in `entry`, if it follows from the key alone. One for `elsewhere` can only be saved.
+
+    `hints` are for a user who can give `shapes` and `constants`.
+    """
     compiler = Compiler(options, Resources(files or options.file_access(source)), elsewhere)
     watcher.begin("reading the model")
     file = read_model(source, split_weights=True)
@@ -60,7 +66,7 @@ def build_model(
         imported = functools.partial(_read_again, path, lambda: take_stamp() == stamp, selection, compiler, report)
     if entry is not None and path is not None:  # a link out of the model's folder keeps a path that is not listed
         folder = path.parent.resolve()
-        compiler.resources.files.keyed = frozenset(str(folder / f.parent.name / f.name) for f in entry.key.files[1:])
+        compiler.resources.files.keyed = frozenset(str(folder / name) for name in names_beside(entry.key.files))
     settling = Settling(loaded.saved, compiler, has_own_init=bool(selection.init))
 
     def bind(module: Module) -> None:
@@ -80,7 +86,10 @@ def build_model(
     warned = report is not None and not report.converted  # which a model from the cache would not do again
     if entry is not None and is_cacheable and not warned:
         entry.store(built.executable, loaded.inputs, results, compiler.options.tuned)
-    return Model(built.executable, loaded.inputs, results, Source(imported, compiler, built.executable, settling))
+    model = Model(built.executable, loaded.inputs, results, Source(imported, compiler, built.executable, settling))
+    if hints and built.awaited:
+        model._call = hinting(model._call, loaded.inputs, built.awaited)
+    return model
 
 
 def load(source: Any, selection: Selection, compiler: Compiler) -> LoadedModel:

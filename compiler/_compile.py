@@ -99,7 +99,9 @@ def compile(
         open_backend(options)  # ahead of the slow imports, during which it can prepare itself
         from graphkiln._build import build_model  # only now, since a model from the cache needs no compiler
 
-        model = build_model(source, selection, options, Watcher(progress), files=files, entry=entry, tuning=tuning)
+        model = build_model(
+            source, selection, options, Watcher(progress), files=files, entry=entry, tuning=tuning, hints=True
+        )
         if winners and tuning:
             winners.keep(tuning)
         return model

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import graphkiln.passes.pipelines  # noqa: F401 - registers the passes
+from graphkiln._calls.hints import awaited_inputs
 from graphkiln._custom_ops import bind_callbacks
 from graphkiln._options import Options, Watcher
 from graphkiln._precision.apply import apply_amp
@@ -71,6 +72,8 @@ def compilation(weight_bytes: int = 0) -> Iterator[None]:
 class Built:
     executable: Compiled
     result_types: list[TensorType]
+    awaited: dict[int, str]
+    """What of which inputs the first call still compiles for."""
 
 
 class Compiler:
@@ -207,6 +210,7 @@ class Compiler:
             host = Host(self.resources, self.py_funcs, functools.partial(self._compiler_of, callees))
             starts_queue_ops = any(map(leaves_a_request, main.body.walk()))
             types = [result.type for result in main.results if isinstance(result.type, TensorType)]
+            awaited = awaited_inputs(main) if callees.functions else {}
             planned = self.plan(module, watcher)
         if tune is not None:  # with no lock held, since it takes long
             watcher.begin("tuning")
@@ -214,7 +218,7 @@ class Compiler:
         with compilation(main.attrs[limits.WEIGHT_BYTES]):
             watcher.begin("generating code")
             executable = self.backend.compile(planned, host)
-        return Built(Withdrawing(executable) if starts_queue_ops else executable, types)
+        return Built(Withdrawing(executable) if starts_queue_ops else executable, types, awaited)
 
     def _lower(self, module: Module, watcher: Watcher) -> None:
         watcher.begin("lowering to primitives")

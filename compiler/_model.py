@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from graphkiln._calls.feeds import describe_inputs, keys_in_order
+from graphkiln._calls.frames import frame_feeds, is_frame
 from graphkiln._composites import assembled, composite_runs, flat_feeds, parts_of
 from graphkiln._spec import TensorSpec, spec_of
 from graphkiln.ir.attributes import Array
@@ -73,6 +74,7 @@ class Model:
     def run(self, feeds: Mapping[Any, Any] = _NO_FEEDS, timeout: float | None = None) -> list[Array]:
         """The outputs in order, given a value for each input by name. Strings are object arrays of bytes.
 
+        The feeds may be a pandas or Polars frame or an Arrow table, whose columns are found by name.
         After `timeout` seconds, a loop or a wait ends with `DeadlineExceededError`.
         """
         if timeout is not None:
@@ -83,6 +85,8 @@ class Model:
                 )
             with deadline_in(timeout):
                 return self.run(feeds)
+        if type(feeds) is not dict and is_frame(feeds):
+            feeds = frame_feeds(feeds, self._ports)
         keys = self._keys
         arguments = []
         try:
@@ -112,6 +116,8 @@ class Model:
         A sparse or ragged tensor is one value here, though `inputs`, `outputs` and the results of `run` list its parts.
         """
         if len(by_position) < len(self._ports):
+            if len(by_position) == 1 and not by_name and is_frame(by_position[0]):
+                return self(**frame_feeds(by_position[0], self._ports))
             by_position = tuple(part for x in by_position for part in (parts_of(x) or {"": x}).values())
         if len(by_position) > len(self._ports):
             raise InvalidArgumentError(f"the model got {len(by_position)} inputs, but {describe_inputs(self._ports)}")
@@ -144,6 +150,7 @@ class Model:
         return self._origin.prepared()
 
     def _match(self, feeds: Mapping[Any, Any]) -> list[Any]:
+        feeds = frame_feeds(feeds, self._ports) if is_frame(feeds) else feeds
         if not isinstance(feeds, Mapping):
             raise InvalidArgumentError(
                 f"run takes a dict from input names to values, got {type(feeds).__name__}; "

@@ -115,6 +115,7 @@ class Call:
                 if self._model is None or source != self._source:
                     feeds = list(dict.fromkeys(self._feeds))
                     self._model = gk.compile(source, feeds, self._fetches, shapes=self._shapes, **program._options)
+                    self._model._call = self._model._executable.run  # without hints at options that TensorFlow lacks
                     self._source = source
             self._is_read_only = is_read_only
 

@@ -100,7 +100,7 @@ def _compile_profiled(
     if entry := CacheEntry.of(source, selection, options, True):
         options = replace(options, tuned=Winners(entry, options.threads).tuned)
     with showing_progress() as report:
-        compiled = build_model(source, selection, replace(options, profile=True), Watcher(report))
+        compiled = build_model(source, selection, replace(options, profile=True), Watcher(report), hints=True)
     executable: Any = compiled._executable
     return compiled, executable.profile
 
