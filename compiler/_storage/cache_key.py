@@ -55,12 +55,17 @@ def key_of(source: object, options: Mapping[str, Any]) -> CacheKey | None:
         contents = [_digest(source)] if isinstance(source, bytes) else list(map(_digest, files))
         # The paths of a SavedModel's assets may become constants.
         places = [str(file.parent) for file in files[:1] if (file.parent / "assets").exists()]
-        names = [file.name for file in files[1:]]
+        names = names_beside(files)
         facts = (contents, names, places, _plain(options), get_limits(), usable_cores(), _toolchain())
     except (OSError, _Unkeyable):
         return None
     digest, of_model = (hashlib.sha256(ascii(x).encode()).hexdigest() for x in (facts, (contents, _toolchain())))
     return CacheKey(digest, files, stamps, of_model)
+
+
+def names_beside(files: tuple[Path, ...]) -> list[str]:
+    """The paths of the files after the model's own, from its folder."""
+    return [str(file.relative_to(files[0].parent)) for file in files[1:]]
 
 
 def _files_of(source: object) -> Iterator[Path]:
@@ -73,7 +78,7 @@ def _files_of(source: object) -> Iterator[Path]:
         raise _Unkeyable
     yield path
     own_folders = path.parent.resolve(), path.resolve().parent
-    for pattern in ("variables/*", "assets/*"):
+    for pattern in ("variables/*", "assets/**/*"):
         for file in sorted(filter(Path.is_file, path.parent.glob(pattern))):
             if not any(map(file.resolve().is_relative_to, own_folders)):  # the model may not be allowed to read it
                 raise _Unkeyable

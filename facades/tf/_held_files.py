@@ -21,7 +21,7 @@ class HeldFiles:
 
     def __init__(self, model: Path) -> None:
         self._model = model = model.absolute()
-        files = [model, *filter(Path.is_file, (*model.parent.glob("variables/*"), *model.parent.glob("assets/*")))]
+        files = [model, *filter(Path.is_file, (*model.parent.glob("variables/*"), *model.parent.glob("assets/**/*")))]
         self._stamps = {file: _stamp(file) for file in files}
         self._streams: dict[Path, BinaryIO] = {}
         weakref.finalize(self, _close, self._streams)
@@ -39,7 +39,7 @@ class HeldFiles:
         folder = Path(tempfile.mkdtemp(prefix="graphkiln-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         for file, stream in held.items():
-            (copy := folder / file.relative_to(home)).parent.mkdir(exist_ok=True)
+            (copy := folder / file.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
             stream.seek(0)
             with copy.open("wb") as target:
                 shutil.copyfileobj(stream, target)

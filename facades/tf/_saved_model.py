@@ -20,7 +20,7 @@ from graphkiln._tracing.scopes import state
 from graphkiln.dialects.tf.tensors import read_tensor
 from graphkiln.frontend.names import near_names
 from graphkiln.frontend.tensorflow.graph_index import GraphIndex
-from graphkiln.frontend.tensorflow.meta_graph import _variable_defs, signatures
+from graphkiln.frontend.tensorflow.meta_graph import _variable_defs, asset_place, signatures
 from graphkiln.frontend.tensorflow.object_graph import children_of, saved_object, tensors_of_objects
 from graphkiln.ir.errors import DataLossError, FailedPreconditionError, UnimplementedError
 from graphkiln.tf._dtypes import DType
@@ -84,7 +84,7 @@ class _Objects:
             case "constant":
                 return eager_tensors(np.array(read_tensor(self.node(item.operation).attr["value"].tensor)))
             case "asset":
-                file = os.path.basename(self.meta.asset_file_def[item.asset_file_def_index].filename)
+                file = asset_place(self.meta.asset_file_def[item.asset_file_def_index].filename)
                 vars(asset := _Object(self, children))["asset_path"] = eager_tensors(
                     np.array(os.fsencode(self._files.path().parent / "assets" / file), object)
                 )

@@ -95,7 +95,7 @@ def load_into(
     sess._allow_reading(folder)
     if meta.saver_def.restore_op_name or saved_variables(meta):
         Saver._of(meta, renamed, sess.graph).restore(sess, os.path.join(folder, "variables", "variables"))
-    paths = {renamed(x): os.path.join(folder, "assets", os.path.basename(name)) for x, name in assets(meta).items()}
+    paths = {renamed(x): os.path.join(folder, "assets", name) for x, name in assets(meta).items()}
     if first := init_nodes(meta):
         sess.run(list(map(renamed, first)), paths)
     return meta

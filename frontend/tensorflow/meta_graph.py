@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 
 from google.protobuf.message import DecodeError
 
@@ -128,9 +129,15 @@ def _variable_defs(meta: Proto, collection: str) -> list[Proto]:
 
 
 def assets(meta: Proto) -> dict[str, str]:
-    """The name of each asset's file, by the tensor that is fed its path."""
+    """The place of each asset's file in `assets/`, by the tensor that is fed its path."""
     listed = list(meta.asset_file_def)
     if not listed and "saved_model_assets" in meta.collection_def:
         packed = meta.collection_def["saved_model_assets"].any_list.value
         listed = [message_class("AssetFileDef").FromString(item.value) for item in packed]
-    return {asset.tensor_info.name: asset.filename for asset in listed}
+    return {asset.tensor_info.name: asset_place(asset.filename) for asset in listed}
+
+
+def asset_place(filename: str) -> str:
+    """A subfolder is kept, but of a path that would lead out of `assets/` only the last part is."""
+    path = PureWindowsPath(filename)  # it knows both separators, so a model means the same on every system
+    return path.name if path.anchor or ".." in path.parts else filename

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -135,9 +134,7 @@ def _asset_paths(file: TensorFlowFile, meta: Proto | None) -> dict[TensorName, A
     if meta is None or file.path is None:
         return {}
     folder = file.path.absolute().parent / "assets"
-    return {
-        TensorName.parse(t): np.array(os.fsencode(folder / Path(name).name), object) for t, name in assets(meta).items()
-    }
+    return {TensorName.parse(t): np.array(os.fsencode(folder / name), object) for t, name in assets(meta).items()}
 
 
 def _find_checkpoint(

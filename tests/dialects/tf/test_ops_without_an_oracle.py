@@ -114,6 +114,7 @@ DEFINITIONS = [
     ("TileGrad", [X, D.fixed([2, 3, 1])], {}, X.reshape(2, 2, 3, 2, 2).sum((0, 2))),
     ("ApproxTopK", [X], {"k": 2, "reduction_dimension": 1, "is_max_k": False}, np.sort(X, 1)[:, :2]),
     ("SegmentMinV2", [np.int32([5, 3]), np.int32([1, 1]), D.fixed(2)], {}, np.int32([2**31 - 1, 3])),
+    ("Fill", [D.fixed([2]), np.float32([3])], {}, np.float32([3, 3])),
     ("AdjustContrast", [X, *np.float32([2, -1, 4])], {}, np.clip(2 * X - MEAN, -1, 4)),
     ("AdjustHsvInYiq", [RED, *np.float32([np.pi, 1, 2])], {}, 4 * 0.299 - 2 * RED),
     ("ImageProjectiveTransform", [X[None, :, :4], SWAP], {"interpolation": "NEAREST"}, X[None, :, :4].swapaxes(1, 2)),

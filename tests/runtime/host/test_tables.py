@@ -86,7 +86,7 @@ def test_threads_share_a_mutable_table():
         assert session.run(size) == 4000
 
 
-def saved_with_vocabulary(folder):
+def saved_with_vocabulary(folder, name="words.txt"):
     g, model = Graph(), message_class("SavedModel")()
     table, path = g.op("HashTableV2", key_dtype=STRING, value_dtype=I64), g.const(b"/elsewhere", object, name="path")
     fill = g.op("InitializeTableFromTextFileV2", table, path, key_index=-2, value_index=-1)
@@ -98,7 +98,7 @@ def saved_with_vocabulary(folder):
     splits = g.op("Pack", [g.const(0, np.int64), g.op("Size", ids, out_type=I64)])
     meta = model.meta_graphs.add(graph_def=g.proto)
     meta.collection_def["legacy_init_op"].node_list.value.append(fill)
-    meta.asset_file_def.add(filename="words.txt").tensor_info.name = path.name
+    meta.asset_file_def.add(filename=name).tensor_info.name = path.name
     signature = meta.signature_def["serving_default"]
     for info, values in ((signature.inputs["words"], parts[1]), (signature.outputs["ids"], ids)):
         coo = info.coo_sparse
@@ -127,10 +127,12 @@ def test_sparse_and_ragged_signatures(tmp_path):
         model(words=gk.RaggedTensor.from_rows([["cat"]]))
 
 
-def test_a_model_with_assets_is_cached_until_one_changes(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "place"), [("words.txt",) * 2, ("en/words.txt",) * 2, ("../words.txt", "words.txt")])
+def test_a_model_with_assets_is_cached_until_one_changes(tmp_path, monkeypatch, name, place):
     monkeypatch.setenv("GRAPHKILN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("GRAPHKILN_CACHE_MIB")
-    vocabulary = saved_with_vocabulary(tmp_path / "model")
+    vocabulary = saved_with_vocabulary(tmp_path / "model", name).parent / place
+    vocabulary.parent.mkdir(exist_ok=True)
     for content, is_compiled, ids in (
         (b"cat\nthe\n", True, [1, 0]),
         (None, False, [1, 0]),
