@@ -1,4 +1,4 @@
-"""GZIP and ZLIB streams, a block at a time, so that a small input cannot take much memory unchecked."""
+"""GZIP, ZLIB and SNAPPY streams, a block at a time, so that a small input cannot take much memory unchecked."""
 
 from __future__ import annotations
 
@@ -6,22 +6,47 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+import cramjam
+
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 
 _BLOCK_BYTES = 1 << 18
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_LARGEST_SNAPPY_BLOCK = 1 << 26
+"""TensorFlow writes 256 KiB at a time, unless it is given a larger buffer."""
 
 
 def checked_compression(compression: str) -> str:
-    if compression and compression not in _WINDOW_BITS:
-        raise InvalidArgumentError(f"Unsupported compression_type '{compression}'; it must be GZIP, ZLIB or empty")
+    if compression not in ("", "SNAPPY", *_WINDOW_BITS):
+        raise InvalidArgumentError(
+            f"Unsupported compression_type '{compression}'; it must be GZIP, ZLIB, SNAPPY or empty"
+        )
     return compression
 
 
 def blocks_of(stream: BinaryIO, name: str, compression: str = "", *, strict: bool = True) -> Iterator[bytes]:
     """The content in pieces of bounded size."""
+    if compression == "SNAPPY":
+        return _snappy_blocks(stream, name)
     raw = iter(lambda: stream.read(_BLOCK_BYTES), b"")
     return inflated(raw, name, compression, strict=strict) if compression else raw
+
+
+def _snappy_blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    """TensorFlow's own framing: each raw block follows its length, in four big-endian bytes."""
+    offset = 0
+    while head := stream.read(4):
+        size = int.from_bytes(head)
+        block = stream.read(min(size, _LARGEST_SNAPPY_BLOCK))
+        try:
+            if len(head) + len(block) < 4 + size or cramjam.snappy.decompress_raw_len(block) > _LARGEST_SNAPPY_BLOCK:
+                raise cramjam.DecompressionError("a block is cut short, or too long")
+            piece = bytes(cramjam.snappy.decompress_raw(block))
+        except cramjam.DecompressionError as error:
+            raise DataLossError(f"{name}: the SNAPPY data is damaged after offset {offset} ({error})") from None
+        offset += len(piece)
+        if piece:
+            yield piece
 
 
 def inflated(blocks: Iterable[bytes], name: str, compression: str, *, strict: bool = True) -> Iterator[bytes]:
@@ -54,6 +79,10 @@ def inflated(blocks: Iterable[bytes], name: str, compression: str, *, strict: bo
 def deflated(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
     if not compression:
         yield from blocks
+        return
+    if compression == "SNAPPY":
+        pieces = (block[at : at + _BLOCK_BYTES] for block in blocks for at in range(0, len(block), _BLOCK_BYTES))
+        yield from (len(raw).to_bytes(4) + bytes(raw) for raw in map(cramjam.snappy.compress_raw, pieces))
         return
     deflater = zlib.compressobj(wbits=_WINDOW_BITS[compression])
     yield from map(deflater.compress, blocks)

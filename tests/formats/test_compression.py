@@ -1,8 +1,10 @@
 """The one inflater."""
 
+import io
+
 import pytest
 
-from graphkiln._formats.compression import deflated, inflated
+from graphkiln._formats.compression import blocks_of, deflated, inflated
 from graphkiln.ir.errors import DataLossError
 
 
@@ -33,3 +35,11 @@ def test_the_op_takes_what_there_is_of_one_zlib_stream(size):
     data = b"".join(deflated([b"text"], "ZLIB"))
     for given in (data[:-2], data + b"junk", data * 2):
         assert b"".join(inflated(in_blocks(given, size), "string", "ZLIB", strict=False)) == b"text"
+
+
+def test_snappy_blocks_that_are_cut_short_or_claim_too_much_are_refused():
+    data = b"".join(deflated([b"text"], "SNAPPY"))
+    assert list(blocks_of(io.BytesIO(data * 2), "file", "SNAPPY")) == [b"text"] * 2
+    for damaged in (data[:-1], bytes(2), b"\0\0\0\5\xff\xff\xff\xff\7", b"\0\0\0\2\5\1"):
+        with pytest.raises(DataLossError, match="file: the SNAPPY data is damaged after offset 4"):
+            list(blocks_of(io.BytesIO(data + damaged), "file", "SNAPPY"))

@@ -184,6 +184,18 @@ def test_random_chains_of_steps(seed):
     assert_like_tensorflow(draining(dataset.batch(1000)), ["reference"])
 
 
+def test_snappy_records_both_ways(tmp_path):
+    from graphkiln._formats.compression import deflated
+    from graphkiln._formats.record_streams import framed
+
+    theirs, ours, records = str(tmp_path / "theirs"), tmp_path / "ours", [b"a", b"", b"x" * 300_000]
+    with v1.Session() as session:  # TensorFlow cannot read back a record that it wrote past 256 KiB
+        session.run(tf.data.experimental.TFRecordWriter(theirs, "SNAPPY").write(D.from_tensor_slices(records[:2])))
+    ours.write_bytes(b"".join(deflated(map(framed, records), "SNAPPY")))
+    dataset = tf.data.TFRecordDataset([theirs, str(ours)], "SNAPPY")
+    assert assert_like_tensorflow(draining(dataset), allow_read=tmp_path)[1:-1] == records[:2] + records
+
+
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_files(tmp_path, compression):
     from graphkiln._formats.compression import deflated
