@@ -32,6 +32,7 @@ def _queue_options(call: HostCall) -> QueueOptions:
         int(attrs.get("max_enqueued_batches", 10)),
         tuple(map(int, attrs.get("allowed_batch_sizes", ()))),
         bool(attrs.get("enable_large_batch_splitting")),
+        bool(attrs.get("batches_down")),
     )
     if problem := options.problem(can_split=not attrs["whole"]):
         raise InvalidArgumentError(problem, call.location)

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class QueueOptions:
     max_enqueued_batches: int = 10
     allowed_sizes: tuple[int, ...] = ()
     splits: bool = False
+    batches_down: bool = False
+    """Whether a batch that times out leaves tasks behind rather than be padded."""
 
     @property
     def execution_size(self) -> int:
@@ -93,6 +95,19 @@ class Batch:
     @property
     def padded_size(self) -> int:
         return next((size for size in self.options.allowed_sizes if size >= self.size), self.size)
+
+    def trim(self, now: float) -> Batch | None:
+        """Shrinks to the allowed size below, if a task ends just there, and gives the rest as a batch."""
+        size = max((size for size in self.options.allowed_sizes if size <= self.size), default=self.size)
+        ends = list(accumulate(task.size for task in self.tasks))
+        if size == self.size or size not in ends:
+            return None
+        # As in TensorFlow, the rest is timed as if the tasks had come at a steady rate.
+        waited = now - self.deadline + self.options.timeout_micros / 1e6
+        kept = ends.index(size) + 1
+        rest = Batch(self.options, self.row_types, self.deadline + waited * size / self.size, self.tasks[kept:])
+        self.tasks, self.size, rest.size = self.tasks[:kept], size, self.size - size
+        return rest
 
 
 class _Rejoined(Ticket):
@@ -225,6 +240,8 @@ class Batcher:
             for batch in queue.batches:
                 if batch.closed or batch.deadline <= now:
                     queue.batches.remove(batch)
+                    if queue.options.batches_down and not batch.closed and (rest := batch.trim(now)):
+                        queue.batches.append(rest)
                     self._queues[name] = self._queues.pop(name)  # to the back, so that queues take turns
                     return batch
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _QUEUE_ATTRS = (
     "num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "allowed_batch_sizes",
     "enable_large_batch_splitting", "batching_queue", "timeout_micros", "container",
 )  # fmt: skip
+_CRITICALITIES, _CRITICAL = 4, 1
+"""Open-source TensorFlow gives every request the second of its four priorities, so no other's options ever apply."""
 
 
 @register_pass("lower-batch-ops")
@@ -89,8 +92,21 @@ def _start_and_await(b: Builder, op: Operation, module: Module) -> tuple[Operati
         attrs |= {"program": FunctionRef(program.name), "batched": count, "whole": callee is None}
         if callee is not None:
             attrs |= {"result_dtypes": given["Tout"], "repeatable": _is_repeatable(module, callee)}
+            attrs |= _scheduling(op, given)
     start = b.create(kind, data_operands(op), [batch.TICKET], attrs)
     return start, b.create(batch.AWAIT, start.results, [result.type for result in data_results(op)])
+
+
+def _scheduling(op: Operation, given: Mapping[str, Any]) -> Attributes:
+    """The policy that weighs a TPU's costs has none to weigh, and so pads up."""
+    attrs: Attributes = {"batches_down": True} if given["batch_padding_policy"] == "BATCH_DOWN" else {}
+    if timeouts := given["per_criticality_batch_timeout_micros"]:
+        if len(timeouts) != _CRITICALITIES or min(timeouts) < 0:
+            rule = "contain nonnegative values" if min(timeouts) < 0 else f"be either empty or of size {_CRITICALITIES}"
+            raise InvalidArgumentError(f"per_criticality_batch_timeout_micros must {rule}", op.location)
+        if given["enable_priority_aware_batch_scheduler"]:
+            attrs["batch_timeout_micros"] = timeouts[_CRITICAL]
+    return attrs
 
 
 def _program(op: Operation, count: int, callee: FunctionRef | None) -> Function:

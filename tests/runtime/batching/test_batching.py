@@ -275,3 +275,38 @@ def test_device_index_and_placement(engine):
     refused = pytest.raises(errors.InvalidArgumentError, match="Cannot assign a device for operation")
     with session_on(engine, g, soft_placement=False) as session, refused:
         session.run(placed)
+
+
+@pytest.mark.parametrize(
+    ("policy", "requests", "sizes"),
+    [
+        ("BATCH_DOWN", [[1]] * 3, [2, 2]),
+        ("BATCH_DOWN", [[1] * 3], [4]),
+        ("MINIMIZE_TPU_COST_PER_REQUEST", [[1] * 3], [4]),
+    ],
+)
+def test_padding_policies(engine, policy, requests, sizes):
+    g, seen = Graph(), []
+    x = g.placeholder("x", [None])
+    options = {"max_batch_size": 4, "allowed_batch_sizes": (2, 4), "batch_padding_policy": policy}
+    timeout = 300_000 if len(requests) > 1 else 0
+    y = g.batch_function(lambda f, rows: recording(f, rows, seen), [x], batch_timeout_micros=timeout, **options)
+    with session_on(engine, g) as session:
+        assert [result.tolist() for result in run_together(session, y, x, requests)] == requests
+    assert list(map(len, seen)) == sizes
+
+
+def test_every_request_has_the_critical_priority(engine):
+    g = Graph()
+    x = g.placeholder("x", [None])
+    low = {"low_priority_max_batch_size": 4, "low_priority_max_enqueued_batches": 1}
+    aware = {"batch_timeout_micros": NEVER, "enable_priority_aware_batch_scheduler": True}
+    plain = g.batch_function(plus_one, [x], low_priority_batch_timeout_micros=NEVER, **low)
+    timed, bad = (
+        g.batch_function(plus_one, [x], per_criticality_batch_timeout_micros=timeouts, **aware)
+        for timeouts in ((NEVER, 0, NEVER, NEVER), (0,))
+    )
+    with session_on(engine, g) as session:
+        assert np.array(together(partial(session.run, [plain, timed], {x: [1]}))).tolist() == [[[2], [2]]]
+        with pytest.raises(errors.InvalidArgumentError, match="must be either empty or of size 4"):
+            session.run(bad, {x: [1]})
