@@ -75,6 +75,35 @@ def hashed(g, x):
     return g.op("StringToHashBucketFast", g.op("AsString", x), num_buckets=1000)
 
 
+def mapped(g, x, row=lambda f, x, i, own: own, start=0, place=lambda f, i: i):
+    """`tf.map_fn`. `row` gives what is stored from all the rows, the number of the one at hand, and that one."""
+    shape, f32, count = ints(g, [2, 3]), element(np.float32), rows_of(g, x, name="culprit_count")
+    kept = g.op("TensorListReserve", shape, count, element_dtype=f32)
+    carried = [ints(g, start), count, x, g.op("TensorListFromTensor", x, shape), kept]
+
+    def body(f, i, count, x, rows, kept):
+        own = f.op("TensorListGetItem", rows, i, ints(f, [2, 3]), element_dtype=f32)
+        kept = f.op("TensorListSetItem", kept, place(f, i), f.op("Cumsum", row(f, x, i, own), ints(f, 0)))
+        return [f.op("AddV2", i, ints(f, 1)), count, x, rows, kept]
+
+    types = [tensor.dtype for tensor in carried]
+    cond = g.function("cond", types, lambda f, i, count, *_: f.op("Less", i, count))
+    kept = g.op("While", carried, cond=cond, body=g.function("body", types, body), name="culprit")[4]
+    return g.op("TensorListStack", kept, shape, element_dtype=f32)
+
+
+def tokenized(g, x, width=4, ids=lambda g, ids: ids, column=0):
+    """As `TextVectorization` does it, with a text for each row that is cut at its minus signs."""
+    text = g.op("ReduceJoin", g.op("AsString", reshape(g, x, -1, 6)), ints(g, 1))
+    indices, tokens, extents = g.op("StringSplitV2", text, g.const(b"-", object), name="culprit")
+    bounds = [ints(g, bound) for bound in ([0, column], [0, column + 1], [1, 1])]
+    row_ids = g.op("StridedSlice", indices, *bounds, begin_mask=1, end_mask=1, shrink_axis_mask=2)
+    count = g.op("StridedSlice", extents, *(ints(g, [bound]) for bound in (0, 1, 1)), shrink_axis_mask=1)
+    operands = g.const([-1, width], np.int64), ids(g, g.op("StringToHashBucketFast", tokens, num_buckets=99))
+    kinds = {"row_partition_types": ("FIRST_DIM_SIZE", "VALUE_ROWIDS")}
+    return g.op("RaggedTensorToTensor", *operands, g.const(0, np.int64), [count, row_ids], **kinds)
+
+
 INDEPENDENT = {
     "softmax": lambda g, x: g.op("Softmax", x),
     "attention": lambda g, x: g.op("BatchMatMulV2", x, x, adj_y=True),
@@ -91,6 +120,8 @@ INDEPENDENT = {
     "recurrent": recurrent,
     "assertion": lambda g, x: branching(g, x, "All", asserts=True),
     "strings": hashed,
+    "map": mapped,
+    "padded tokens": lambda g, x: tokenized(g, x, ids=lambda g, ids: g.op("AddV2", ids, g.const(1, np.int64))),
 }
 
 MIXING = {
@@ -109,6 +140,13 @@ MIXING = {
     "branch on all rows": lambda g, x: branching(g, x, "All", asserts=False),
     "assertion on any row": lambda g, x: branching(g, x, "Any", asserts=True),
     "recurrent": lambda g, x: recurrent(g, x, mixes=True),
+    "map of places": lambda g, x: mapped(g, x, lambda f, x, i, own: f.op("Mul", own, f.op("Cast", i, DstT=x.dtype))),
+    "map of all rows": lambda g, x: mapped(g, x, lambda f, x, *_: f.op("Sum", x, ints(f, 0), name="culprit")),
+    "map that skips a row": lambda g, x: mapped(g, x, start=1),
+    "map into one place": lambda g, x: mapped(g, x, place=lambda f, i: ints(f, 0)),
+    "tokens as wide as the longest": lambda g, x: tokenized(g, x, width=-1),
+    "tokens that are summed": lambda g, x: tokenized(g, x, ids=lambda g, ids: g.op("Cumsum", ids, ints(g, 0))),
+    "tokens by their place": lambda g, x: tokenized(g, x, column=1),
     "where": lambda g, x: g.op("Where", x, name="culprit"),
     "callback": lambda g, x: g.py_func(lambda x: x, [x], [np.float32], name="culprit"),
 }
@@ -138,6 +176,20 @@ def test_independent_rows_are_proved(name):
 @pytest.mark.parametrize("name", MIXING)
 def test_the_op_that_mixes_rows_is_named(name):
     assert "culprit" in prove_rows(compiled(MIXING[name]))
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("has_tensor_arrays", [False, True])
+def test_tensorflows_own_map_over_encoded_images_is_proved(has_tensor_arrays, monkeypatch):
+    tf = pytest.importorskip("tensorflow")
+    from tensorflow.python.ops import control_flow_util
+
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", not has_tensor_arrays)
+    with tf.Graph().as_default() as graph:
+        files = tf.compat.v1.placeholder(tf.string, [None])
+        y = tf.map_fn(lambda x: tf.image.resize(tf.io.decode_jpeg(x, 3), [2, 2]), files, fn_output_signature=tf.float32)
+    assert has_tensor_arrays == any(op.type == "TensorArrayV3" for op in graph.get_operations())
+    assert prove_rows(gk.compile(graph, outputs=[y.name], target="reference")) == RowLayout((True,), (0,))
 
 
 def test_dilation_by_space_to_batch_is_proved_for_any_length():

@@ -27,7 +27,7 @@ from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.types import ListType, TensorType
-from graphkiln.passes.analysis.rows import host_calls
+from graphkiln.passes.analysis.rows import host_calls, maps
 
 
 class RowsMix(Exception):
@@ -83,6 +83,11 @@ class _Analysis:
         self.facts: dict[Value, Fact] = {}
         self.mixed_symbols: dict[Symbol, Mixed] = {}
         """Those whose value may differ between a batch and a request alone, other than `count`."""
+        self.counters: Sequence[Value] = ()
+        self.places: set[Symbol] = set()
+        """In a map over the rows, the values and symbols that stand for the row at hand."""
+        self.mapped: set[Value] = set()
+        """The lists that have an element from each row."""
 
     def region(self, region: Region) -> list[Fact]:
         terminator = region.terminator
@@ -94,11 +99,17 @@ class _Analysis:
     def _operation(self, op: Operation) -> Sequence[Fact]:
         operands = [self.facts[value] for value in op.operands]
         if op.kind is control.WHILE:
-            return self._while(op, operands)
+            counters = None if self.counters else maps.counters_of_map(op, self.count)
+            return self._map(op, counters) if counters else self._while(op, operands)
+        if any(maps.takes_own_row(op, next(iter(operands), SHARED), place, self.count) for place in self.places):
+            return [SHARED] * len(op.results)
+        if op.kind is lists.LIST_STACK and op.operands[0] in self.mapped:
+            return [self._checked(op, op.result, Rows(0, 1))]
         if op.kind is control.CASE:
             return self._case(op, operands[0])
         if op.kind is checks.CHECK:  # its other operands only fill in the message
-            if not (isinstance(operands[0], Mixed) and operands[0].is_conjunction):
+            is_conjunction = isinstance(operands[0], Mixed) and operands[0].is_conjunction
+            if not is_conjunction and not maps.is_in_range(op.operands[0], self.counters, self.count):
                 _refuse(operands[0])
             return []
         if op.kind is checks.CHECK_DIMS:
@@ -196,6 +207,21 @@ class _Analysis:
             _refuse(self.region(condition)[0])
             for flow, value, fact in zip(flows, body.terminator.operands, self.region(body)):
                 flow.append((value, fact))
+
+    def _map(self, op: Operation, counters: list[Value]) -> Sequence[Fact]:
+        """Within a round, what comes from its own row alone is the same in any batch, and so counts as shared."""
+        body, unknown = op.regions[1], Mixed(op, "uses a row's place in the batch")
+        self.facts.update(dict.fromkeys(body.arguments, unknown))
+        self.counters, self.places = counters, maps.places_of(op, counters)
+        self.region(body)
+        self.counters, self.places = (), set()
+        self.mixed_symbols.update(dict.fromkeys(op.binds, unknown))
+        facts: list[Fact] = []
+        for result, last in zip(op.results, body.terminator.operands):
+            stored = self.facts[store.operands[1]] if (store := last.defined_by(lists.LIST_SET)) else unknown
+            (self.mapped.add if stored is SHARED else self.mapped.discard)(result)
+            facts.append(stored if isinstance(stored, Mixed) else Mixed(op, "makes a list of the rows"))
+        return facts
 
     def _case(self, op: Operation, index: Fact) -> Sequence[Fact]:
         regions = op.regions
