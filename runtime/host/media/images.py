@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import re
 import struct
@@ -19,12 +20,15 @@ from graphkiln.ir.types import DType
 from graphkiln.runtime.host.arrays import objects, only_item, optional_library, quoted
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.media.jpeg import jpeg_pixels
+from graphkiln.runtime.host.media.metadata import bare_jpeg, bare_png
 from graphkiln.runtime.host.media.png_gray import gamma_of, gray
 
 _PNG_DEPTH = 24
 """Where a PNG file says how many bits a sample has."""
 _SIGNIFICANT_BITS = re.compile(rb"\0\0\0[\3\4]sBIT([\1-\x10]{3})")
 _BMP_HEADER = struct.Struct("<10xi4xiixxH")
+_MOST_PIXELS = 1 << 29
+"""TensorFlow's limit. For JPEG and PNG it stands in for Pillow's, which is a third as high."""
 
 
 def _pillow() -> Any:
@@ -32,14 +36,23 @@ def _pillow() -> Any:
 
 
 @contextmanager
-def _opened(contents: bytes, format_: str) -> Iterator[Any]:
+def _opened(contents: bytes, format_: str, ratio: int = 1) -> Iterator[Any]:
     pillow = _pillow()
     try:
-        with pillow.open(io.BytesIO(contents), formats=[format_]) as image:
+        if bare := {"JPEG": bare_jpeg, "PNG": bare_png}.get(format_):
+            plugin = importlib.import_module(f"PIL.{format_.title()}ImagePlugin")
+            image = getattr(plugin, f"{format_.title()}ImageFile")(io.BytesIO(bare(contents)))
+        else:
+            image = pillow.open(io.BytesIO(contents), formats=[format_])
+        with image:
+            if bare and not image.tile:
+                raise ValueError("it has no pixels")
+            if image.width * image.height // ratio**2 >= _MOST_PIXELS:
+                raise ValueError(f"{image.width}x{image.height} pixels are too many")
             check_allocation(4 * image.width * image.height * getattr(image, "n_frames", 1), "the decoded image")
             yield image
     except (OSError, SyntaxError, ValueError, EOFError, struct.error, pillow.DecompressionBombError) as error:
-        reason = "its header is damaged" if isinstance(error, pillow.UnidentifiedImageError) else error
+        reason = "its header is damaged" if isinstance(error, pillow.UnidentifiedImageError | SyntaxError) else error
         raise InvalidArgumentError(f"Invalid {format_} data, size {len(contents)}: {reason}") from None
 
 
@@ -55,7 +68,7 @@ def _png_samples(contents: bytes, rawmode: str | None = None) -> Array:
 def _png(contents: bytes, channels: int, is_deep: bool) -> Array:
     with _opened(contents, "PNG") as image:
         stored, transparent = image.tile[0].args, image.mode != "P" and image.info.get("transparency", False)
-        gamma, chunks = gamma_of(image.info), contents[: image.tile[0].offset]
+        gamma, chunks = gamma_of(image.info), image.fp.getvalue()[: image.tile[0].offset]
     if stored == "LA;16B":  # Pillow keeps 16 bits only of plain gray, so the bytes are read apart
         pixels = _png_samples(contents, "RGBA").view(">u2")
     elif stored in ("RGB;16B", "RGBA;16B"):
@@ -127,7 +140,7 @@ def decode(
     data = only_item(contents, "`contents`")
     format_ = _format_of(data, formats)
     if format_ == "JPEG":
-        with _opened(data, format_) as image:
+        with _opened(data, format_, jpeg_options.get("ratio", 1)) as image:
             pixels = jpeg_pixels(image, channels, **jpeg_options)
     elif format_ == "PNG":
         pixels = _png(data, channels, dtype.size > 1)

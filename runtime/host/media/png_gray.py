@@ -17,6 +17,16 @@ _ONE = 100_000
 _SRGB_GAMMA = 45_455
 _SRGB_PROFILES = frozenset({0x3B8772B9, 0x427EBB21, 0x306FD8AE, 0xBBEF7812, 0x5D5129CE, 0x182EA552, 0xF29E526D})
 """The CRCs of the ICC profiles that libpng takes for sRGB."""
+_LARGEST_SRGB_PROFILE = 1 << 16
+
+
+def is_srgb_profile(chunk: bytes) -> bool:
+    """An iCCP chunk has a name, two zeros and the compressed profile."""
+    try:
+        profile = zlib.decompressobj().decompress(chunk.partition(b"\0\0")[2], _LARGEST_SRGB_PROFILE)
+    except zlib.error:
+        return False
+    return zlib.crc32(profile) in _SRGB_PROFILES
 
 
 def gamma_of(info: Mapping[str, Any]) -> int:

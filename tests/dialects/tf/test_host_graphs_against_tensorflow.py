@@ -326,11 +326,31 @@ def test_png_in_every_depth_and_number_of_channels():
     agree_on_files(files, *(lambda x, o=o: tf.io.decode_png(x, *o) for o in options))
 
 
-def test_png_turns_gray_in_linear_light():
-    def with_chunks(file, chunks):
-        parts = [struct.pack(">I", len(x)) + kind + x + struct.pack(">I", zlib.crc32(kind + x)) for kind, x in chunks]
-        return file[:33] + b"".join(parts) + file[33:]
+def with_chunks(file, chunks, at=33, fault=0):
+    parts = [len(x).to_bytes(4) + kind + x + (zlib.crc32(kind + x) ^ fault).to_bytes(4) for kind, x in chunks]
+    return file[:at] + b"".join(parts) + file[at:]
 
+
+def test_faults_in_metadata_are_passed_over():
+    png, jpeg, text = picture("PNG", "RGB"), picture("JPEG", "RGB"), zlib.compress(bytes(2 << 20))
+    chunks = [(b"zTXt", b"k\0\0" + text), (b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + text), (b"pHYs", b"\0")]
+    chunks += [(b"iCCP", b"p\0\1x"), (b"iCCP", b"p\0\0" + text), (b"gAMA", b"\1"), (b"sRGB", b"")]
+    files = [with_chunks(png, [chunk], at) for chunk in chunks for at in (33, -12)]
+    files += [with_chunks(png, [chunk], fault=1) for chunk in [(b"tEXt", b"k\0v"), (b"gAMA", (45455).to_bytes(4))]]
+    segments = {0xE0: b"JFIF\0", 0xEE: b"Adobe", 0xE2: b"ICC_PROFILE\0", 0xED: b"Photoshop 3.0\08BIM\0\0"}
+    files += [jpeg[:2] + bytes([255, k, 0, len(x) + 2]) + x + jpeg[2:] for k, x in segments.items()]
+    files += [picture("JPEG", "RGB", keep_rgb=True)]  # only its Adobe segment and its channels' names say so
+    agree_on_files(files, *(lambda x, n=n: tf.io.decode_png(x, n) for n in (1, 3)))
+
+
+def test_a_jpeg_of_200_megapixels_is_read_at_an_eighth():
+    small = picture("JPEG", "L")
+    at = small.index(b"\xff\xc0") + 5
+    huge = small[:at] + (14200).to_bytes(2) * 2 + small[at + 4 :]  # libjpeg fills in the rest with gray
+    agree_on_files([huge], tf.io.extract_jpeg_shape, lambda x: tf.io.decode_jpeg(x, ratio=8, dct_method="INTEGER_FAST"))
+
+
+def test_png_turns_gray_in_linear_light():
     deep = np.random.default_rng(1).integers(0, 65536, (40, 50, 4), np.uint16)
     deep[::2, :, 1:3] = deep[::2, :, :1]  # pixels that are gray already go another way
     files = [tf.io.encode_png(x).numpy() for x in (deep[..., :3], deep.astype(np.uint8)[..., :3], deep)]

@@ -225,6 +225,8 @@ def test_an_image_cut_short_is_invalid():
     for size in (10, 200):
         with pytest.raises(gk.errors.InvalidArgumentError, match=f"Invalid PNG data, size {size}"):
             model([stream.getvalue()[:size]])
+    with pytest.raises(gk.errors.InvalidArgumentError, match="it has no pixels"):
+        model([stream.getvalue()[:33] + stream.getvalue()[-12:]])
 
 
 def test_a_missing_library_is_named(monkeypatch):
