@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +27,9 @@ Document: TypeAlias = dict[str, Any]
 
 _TOO_DEEP = f"JSON Parse error: The document is nested too deeply; a tensor may have at most {HIGHEST_RANK} axes"
 _SHOWN_CHARACTERS = 256
+_RESPELLED = {"Inf": "Infinity", "-NaN": "NaN"}
+_ODD_NUMBER = re.compile(r"Inf\b|-NaN")
+_STRING_OR_ODD_NUMBER = re.compile(rf'"(?:[^"\\]|\\.)*+"?|{_ODD_NUMBER.pattern}')
 _TYPES_BY_KIND: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}, "O": {str, dict}}
 _TYPE_NAMES = {type(None): "Null", dict: "Object", list: "Array", str: "String", int: "Number", float: "Number"}
 _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dict: "bytes"}
@@ -68,13 +72,18 @@ def read_document(body: bytes) -> Document:
 
 
 def _read_leniently(body: bytes) -> Any:
-    """For what the quick parser refuses: NaN and Infinity, a byte-order mark, UTF-16, and strings of raw bytes."""
+    """For what the quick parser refuses: NaN and Infinity, a byte-order mark, UTF-16, raw bytes and trailing ones."""
     try:
         with open_text([body], "JSON Parse error: the body", errors="surrogateescape") as stream:
             text = stream.read()
         if not text.strip():
             raise InvalidArgumentError("JSON Parse error: The document is empty")
-        return json.loads(text)
+        if _ODD_NUMBER.search(text):
+            text = _STRING_OR_ODD_NUMBER.sub(lambda found: _RESPELLED.get(found[0], found[0]), text)
+        document, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+        if "{" in text[end:]:  # as in JSON Lines, whose other requests would be lost in silence
+            raise json.JSONDecodeError("A second document follows the first", text, end)
+        return document
     except json.JSONDecodeError as error:
         raise InvalidArgumentError(
             f"JSON Parse error: {error.msg.removesuffix(' at')} at offset: {error.pos}"

@@ -50,7 +50,8 @@ _MESSAGES = {
     "HealthCheckRequest": "service:string=1",
     "HealthCheckResponse": "status:int32=1",
     "PredictionLog": """classify_log:|ClassifyLog=2 regress_log:|RegressLog=3 multi_inference_log:|MultiInferenceLog=4
-        predict_log:|PredictLog=6""",
+        session_run_log:|Unread=5 predict_log:|PredictLog=6 predict_streamed_log:|Unread=7""",
+    "Unread": "",
     "ClassifyLog": "request:ClassificationRequest=1",
     "RegressLog": "request:RegressionRequest=1",
     "MultiInferenceLog": "request:MultiInferenceRequest=1",
@@ -63,9 +64,11 @@ _MESSAGES = {
     "Latest": "num_versions:uint32=1",
     "All": "",
     "Specific": "versions:*int64=1",
-    "LoggingConfig": "log_collector_config:LogCollectorConfig=1 sampling_config:SamplingConfig=2",
+    "LoggingConfig": """log_collector_config:LogCollectorConfig=1 sampling_config:SamplingConfig=2
+        custom_logging_config:Packed=3""",
     "LogCollectorConfig": "type:string=1 filename_prefix:string=2",
-    "SamplingConfig": "sampling_rate:double=1 attributes:uint32=2",
+    "SamplingConfig": "sampling_rate:double=1 attributes:int32=2 per_task_sampling_configs:*PerTaskSamplingConfig=3",
+    "PerTaskSamplingConfig": "dc:string=1 task_index:int32=2 sampling_rate:double=3",
     "BatchingParameters": """max_batch_size:Int64Value=1 batch_timeout_micros:Int64Value=2
         max_enqueued_batches:Int64Value=3 num_batch_threads:Int64Value=4 thread_pool_name:StringValue=5
         allowed_batch_sizes:*int64=6 pad_variable_length_inputs:bool=7 enable_large_batch_splitting:BoolValue=8

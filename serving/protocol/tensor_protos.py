@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from graphkiln._formats.schema import Proto, varint
 from graphkiln._serving.protocol.bounds import HIGHEST_RANK, MOST_STRINGS
+from graphkiln._serving.protocol.messages import serving_class
 from graphkiln.dialects.tf import dtypes, tensors
 from graphkiln.ir import types
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from graphkiln.ir.types import DType, dtype_of, format_shape
 
-# The wire tags of the fields whose packed form is the array's own bytes.
-_PACKED_TAGS = {types.F32: b"\x2a", types.F64: b"\x32", types.C64: b"\x4a", types.C128: b"\x62"}
+_CONTENT_FIELD = 4
+_PLAIN_FIELDS = {types.F32: 5, types.F64: 6, types.C64: 9, types.C128: 12}
+"""The fields of a TensorProto whose packed form is the array's own bytes."""
+_ELEMENTS_AT_ONCE = 1 << 14
+"""Protobuf holds the GIL throughout a call, and lists this many in a millisecond or two."""
 _LARGEST_MESSAGE = (1 << 31) - (1 << 20)
 """Protobuf's limit, less room for the names and shapes."""
 
@@ -64,20 +68,41 @@ def content_bytes(array: Array) -> int:
     return sum(len(item) for item in array.flat if isinstance(item, bytes)) if array.dtype == object else array.nbytes
 
 
-def require_sendable(outputs: Iterable[Array]) -> None:
+def _require_sendable(outputs: Iterable[Array]) -> None:
     size = sum(map(content_bytes, outputs))
     if size > _LARGEST_MESSAGE:
         raise ResourceExhaustedError(f"the results take {size:,} bytes, and a gRPC reply must be under 2 GiB")
 
 
-def write_output(proto: Proto, array: Array, declared: DType, *, as_content: bool) -> None:
-    """The elements go in the repeated field of their type, unless `as_content`."""
-    dtype = dtype_of(array.dtype)
-    proto.dtype = dtypes.to_number(declared if declared.plain == dtype else dtype)
-    tensors.write_shape(proto.tensor_shape, array.shape)
-    if as_content and dtype.is_numeric:
-        proto.tensor_content = array.tobytes()
-    elif tag := _PACKED_TAGS.get(dtype):
-        proto.MergeFromString(b"".join((tag, varint(array.nbytes), array.tobytes())))
-    else:
-        tensors.list_elements(proto, array.reshape(-1))
+def predict_response(
+    spec: Proto, outputs: Mapping[str, Array], declared: Mapping[str, DType], as_content: bool
+) -> bytes:
+    """The elements go in the repeated field of their type, unless `as_content`.
+
+    Serialised messages merge when they are joined, so it is written in pieces, between which other threads can run.
+    """
+    _require_sendable(outputs.values())
+    pieces = [serving_class("PredictResponse")(model_spec=spec).SerializeToString()]
+    for name, array in outputs.items():
+        tensor = list(_tensor_pieces(array, declared[name], as_content))
+        pieces += _field(1, _field(1, [name.encode()]) + _field(2, tensor))  # an entry of the map `outputs`
+    return b"".join(pieces)
+
+
+def _field(number: int, pieces: list[bytes]) -> list[bytes]:
+    return [varint(number << 3 | 2), varint(sum(map(len, pieces))), *pieces]
+
+
+def _tensor_pieces(array: Array, declared: DType, as_content: bool) -> Iterator[bytes]:
+    dtype, new_tensor = dtype_of(array.dtype), serving_class("TensorProto")
+    head = new_tensor(dtype=dtypes.to_number(declared if declared.plain == dtype else dtype))
+    tensors.write_shape(head.tensor_shape, array.shape)
+    yield head.SerializeToString()
+    flat = array.reshape(-1)
+    runs = (flat[start : start + _ELEMENTS_AT_ONCE] for start in range(0, flat.size, _ELEMENTS_AT_ONCE))
+    if number := _CONTENT_FIELD if as_content and dtype.is_numeric else _PLAIN_FIELDS.get(dtype):
+        yield from _field(number, [run.tobytes() for run in runs])
+        return
+    for run in runs:
+        tensors.list_elements(part := new_tensor(), run)
+        yield part.SerializeToString()

@@ -1,4 +1,7 @@
-"""A helper process for large JSON. A parser holds the GIL from start to end, which would stall every other request."""
+"""Keeps large messages from stalling other requests.
+
+JSON goes to a helper process, since a parser holds the GIL from start to end. For protobuf a thread is enough.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,12 @@ T = TypeVar("T")
 
 LARGE_BYTES = 1 << 19
 """A smaller body takes a few milliseconds."""
+_PROTOBUF_THREAD = ThreadPoolExecutor(1, "graphkiln-protobuf")
+
+
+async def aside(size: int, job: Callable[[], T]) -> T:
+    """Runs `job` off the event loop, unless `size`, in bytes, is small."""
+    return job() if size < LARGE_BYTES else await asyncio.get_running_loop().run_in_executor(_PROTOBUF_THREAD, job)
 
 
 class CodecProcess:

@@ -54,8 +54,11 @@ def read_text_proto(path: Path, name: str) -> Proto:
     return message
 
 
-def read_models(path: Path) -> list[ModelConfig]:
+def read_models(path: Path, *, may_be_empty: bool = False) -> list[ModelConfig]:
     config = read_text_proto(path, "ModelServerConfig")
+    if may_be_empty and not config.ListFields():
+        log.warning("%s is empty, so no model is served yet", path)
+        return []
     try:
         return models_in(config, path.absolute().parent)
     except InvalidArgumentError as error:
@@ -110,7 +113,7 @@ def read_batching(path: Path) -> Batching:
     def value(name: str, default: int) -> int:
         return int(getattr(given, name).value) if given.HasField(name) else default
 
-    size = value("max_batch_size", DEFAULT_BATCHING.max_batch_size)
+    size = largest = value("max_batch_size", DEFAULT_BATCHING.max_batch_size)
     if given.enable_large_batch_splitting.value:
         size = value("max_execution_batch_size", size)
     if given.pad_variable_length_inputs:
@@ -124,7 +127,9 @@ def read_batching(path: Path) -> Batching:
         )
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path}: {error.reason}") from None
-    if problem := QueueOptions(size, 0, allowed_sizes=tuple(given.allowed_batch_sizes)).problem(can_split=False):
+    allowed = tuple(given.allowed_batch_sizes)
+    last = largest if allowed[-1:] == (largest,) else size
+    if problem := QueueOptions(last, 0, allowed_sizes=allowed).problem(can_split=False):
         raise InvalidArgumentError(f"{path}: {problem}")
     return batching
 

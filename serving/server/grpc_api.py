@@ -15,14 +15,15 @@ from graphkiln._formats.schema import Proto
 from graphkiln._serving.protocol.json_replies import message_of
 from graphkiln._serving.protocol.messages import CODE_NAMES, decode, serving_class
 from graphkiln._serving.server.calls import Call, Calls
+from graphkiln._serving.server.codec_process import aside
 from graphkiln._serving.server.config import models_in
 from graphkiln._serving.server.health import Health
 from graphkiln._serving.server.prediction_service import PredictionService
 from graphkiln._serving.server.servable import Servable
 from graphkiln.ir.errors import InvalidArgumentError, OpError, PermissionDeniedError, UnavailableError
 
-_Method: TypeAlias = Callable[[Proto, Call, float | None], Awaitable[Proto]]
-_ModelMethod: TypeAlias = Callable[[Servable, Proto, float | None], Awaitable[Proto]]
+_Method: TypeAlias = Callable[[Proto, Call, float | None], Awaitable[Proto | bytes]]
+_ModelMethod: TypeAlias = Callable[[Servable, Proto, float | None], Awaitable[Proto | bytes]]
 
 _PREDICTION_SERVICE, _MODEL_SERVICE = "tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"
 _LONGEST_DETAILS = 600
@@ -95,8 +96,9 @@ class GrpcApi:
         async def handle(data: bytes, context: Any) -> bytes:
             call = Call("GRPC", api)
             try:
-                response = await method(decode(request_type, data), call, context.time_remaining())
-                reply: bytes = response.SerializeToString()
+                request = await aside(len(data), functools.partial(decode, request_type, data))
+                response = await method(request, call, context.time_remaining())
+                reply: bytes = response if isinstance(response, bytes) else response.SerializeToString()
             except asyncio.CancelledError:
                 self.calls.abandoned(call)
                 raise

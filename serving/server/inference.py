@@ -41,7 +41,7 @@ async def classify(signature: Signature, examples: Array, timeout: float | None)
             'Expected classification signature outputs to contain at least one of "classes" or "scores". '
             f"Signature has: {', '.join(signature.outputs)}"
         )
-    outputs = await signature.run({"inputs": examples}, timeout, wanted)
+    outputs = await signature.run({"inputs": examples}, timeout, wanted, "Classify")
     for name, array in outputs.items():
         if array.ndim != 2:
             raise InvalidArgumentError(
@@ -66,7 +66,7 @@ async def regress(signature: Signature, examples: Array, timeout: float | None) 
         raise InvalidArgumentError(
             f"No regression outputs found in SignatureDef: it has {', '.join(signature.outputs)}"
         )
-    values = (await signature.run({"inputs": examples}, timeout, ["outputs"]))["outputs"]
+    values = (await signature.run({"inputs": examples}, timeout, ["outputs"], "Regress"))["outputs"]
     if not values.ndim or values.shape[1:] not in ((), (1,)):
         raise InvalidArgumentError(
             "Expected output Tensor shape to be either [batch_size] or [batch_size, 1] "

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 
 from graphkiln._serving.protocol.messages import CODE_NAMES
 from graphkiln.runtime.batching.requests import Observer
 
 _MICROSECONDS = [10 * 1.8**power for power in range(33)]
 _SECONDS = [scale * 10.0**power for power in range(-5, 2) for scale in (1, 2.5, 5)]
+_THEIRS = ":tensorflow:serving:"
+
+
+class _TheirHistogram(Histogram):
+    def collect(self) -> Iterable[Metric]:
+        """Bounds are labels, so buckets add up across a fleet only if they are spelled alike: with six digits."""
+        for metric in super().collect():
+            for sample in metric.samples:
+                if sample.labels.get("le", "+Inf") != "+Inf":
+                    sample.labels["le"] = f"{float(sample.labels['le']):g}"
+            yield metric
 
 
 class Metrics:
@@ -22,14 +33,25 @@ class Metrics:
         signature = ("model_name", "signature")
 
         def histogram(name: str, text: str, labels: Sequence[str], buckets: Sequence[float]) -> Histogram:
-            return Histogram(name, text, labels, buckets=buckets, registry=registry)
+            kind = _TheirHistogram if name.startswith(_THEIRS) else Histogram
+            return kind(name, text, labels, buckets=buckets, registry=registry)
 
-        # A Counter would add `_total` to the name, which dashboards do not expect.
+        # A Counter would add `_total` to the name, which dashboards do not expect. `text` corrects the type.
         self._requests = Gauge(
-            ":tensorflow:serving:request_count", "Requests so far.", ("model_name", "status"), registry=registry
+            f"{_THEIRS}request_count", "Requests so far.", ("model_name", "status"), registry=registry
+        )
+        self._examples = Counter(f"{_THEIRS}request_example_count", "Examples so far.", ("model",), registry=registry)
+        self._example_counts = histogram(
+            f"{_THEIRS}request_example_counts", "Examples in a request.", ("model",), [2**n for n in range(15)]
+        )
+        self._runtime = histogram(
+            f"{_THEIRS}runtime_latency",
+            "Microseconds to queue and run.",
+            ("model_name", "API", "runtime"),
+            _MICROSECONDS,
         )
         self._latency = histogram(
-            ":tensorflow:serving:request_latency",
+            f"{_THEIRS}request_latency",
             "Microseconds to answer a request that succeeded.",
             ("model_name", "API", "entrypoint"),
             _MICROSECONDS,
@@ -51,6 +73,12 @@ class Metrics:
         if not code:
             self._latency.labels(model, api, entrypoint).observe(seconds * 1e6)
 
+    def count_run(self, model: str, api: str, seconds: float, examples: int | None) -> None:
+        self._runtime.labels(model, api, "TF1").observe(seconds * 1e6)  # what their default runtime is called
+        if examples is not None:
+            self._examples.labels(model).inc(examples)
+            self._example_counts.labels(model).observe(examples)
+
     def count_load(self, model: str, code: int) -> None:
         self._loads.labels(model, CODE_NAMES[code]).inc()
 
@@ -68,4 +96,5 @@ class Metrics:
         return observe
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        declared = f"\n# TYPE {_THEIRS}request_count ".encode()
+        return generate_latest(self._registry).replace(declared + b"gauge", declared + b"counter")

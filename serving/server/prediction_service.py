@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from graphkiln._formats.schema import Proto
 from graphkiln._serving.protocol.json_requests import full_name
 from graphkiln._serving.protocol.messages import serving_class
-from graphkiln._serving.protocol.tensor_protos import example_batch, read_input, require_sendable, write_output
+from graphkiln._serving.protocol.tensor_protos import example_batch, predict_response, read_input
 from graphkiln._serving.server import inference
+from graphkiln._serving.server.codec_process import aside
 from graphkiln._serving.server.servable import CLASSIFY, REGRESS, Servable
 from graphkiln._serving.server.signatures import Signature
 from graphkiln.ir.attributes import Array
@@ -24,7 +26,8 @@ class PredictionService:
     most_bytes: int
     writes_content: bool = False
 
-    async def predict(self, servable: Servable, request: Proto, timeout: float | None) -> Proto:
+    async def predict(self, servable: Servable, request: Proto, timeout: float | None) -> bytes:
+        """Its response is serialised already."""
         signature = inference.find_signature(
             servable,
             request.model_spec.signature_name,
@@ -32,12 +35,9 @@ class PredictionService:
         )
         wanted = _filtered_outputs(signature, request)
         outputs = await signature.run(self._feeds(signature, request), timeout, wanted)
-        require_sendable(outputs.values())
-        response = serving_class("PredictResponse")()
-        _describe(response.model_spec, servable, signature.name)
-        for name, array in outputs.items():
-            write_output(response.outputs[name], array, signature.outputs[name], as_content=self.writes_content)
-        return response
+        _describe(spec := serving_class("ModelSpec")(), servable, signature.name)
+        write = partial(predict_response, spec, outputs, signature.outputs, self.writes_content)
+        return await aside(_weight(*outputs.values()), write)
 
     def _feeds(self, signature: Signature, request: Proto) -> dict[str, Array]:
         inputs = signature.inputs
@@ -142,14 +142,23 @@ def _filtered_outputs(signature: Signature, request: Proto) -> list[str]:
     return names
 
 
+def _weight(*arrays: Array) -> int:
+    """An element may take as long to write as eight bytes of JSON."""
+    return sum(8 * array.size for array in arrays)
+
+
 async def _classify(result: Proto, signature: Signature, examples: Array, timeout: float | None) -> None:
     labels, scores = await inference.classify(signature, examples, timeout)
-    for row_labels, row_scores in zip(labels.tolist(), scores.tolist()):
-        classes = result.classifications.add().classes
-        for label, score in zip(row_labels, row_scores):
-            classes.add(label=label, score=score)
+
+    def write() -> None:
+        for row_labels, row_scores in zip(labels.tolist(), scores.tolist()):
+            classes = result.classifications.add().classes
+            for label, score in zip(row_labels, row_scores):
+                classes.add(label=label, score=score)
+
+    await aside(_weight(labels, scores), write)
 
 
 async def _regress(result: Proto, signature: Signature, examples: Array, timeout: float | None) -> None:
-    for value in (await inference.regress(signature, examples, timeout)).tolist():
-        result.regressions.add(value=value)
+    values = await inference.regress(signature, examples, timeout)
+    await aside(_weight(values), lambda: [result.regressions.add(value=value) for value in values.tolist()])

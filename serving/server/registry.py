@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias
 from graphkiln._formats.system import return_freed_pages
 from graphkiln._serving.server.config import ModelConfig
 from graphkiln._serving.server.servable import Servable
-from graphkiln._serving.server.versions import find_versions, stamp_of
+from graphkiln._serving.server.versions import AbsentError, find_versions, stamp_of
 from graphkiln.ir.errors import (
     CancelledError,
     FailedPreconditionError,
@@ -127,11 +127,13 @@ class Registry:
         before = self._served.get(config.name, _Served(config, {}))
         loaded = before.versions if before.config.base_path == config.base_path else {}
         versions, failures = self._load_wanted(config, loaded)
+        failures.sort(key=lambda failure: isinstance(failure, AbsentError))
+        is_awaited = not before.versions and all(isinstance(failure, AbsentError) for failure in failures)
         # A version that was named has no stand-in, so those that it was to replace stay.
         is_short = bool(failures) and config.specific is not None
         versions = {**loaded, **versions} if is_short else versions
         try:
-            if not versions and (failures or before.versions):
+            if not versions and not is_awaited:
                 raise failures[0] if failures else NotFoundError(f"there are no versions in {config.base_path}")
             self._check_labels(config, versions, before)
         except OpError:
@@ -139,14 +141,17 @@ class Registry:
             raise
         self._served[config.name] = served = _Served(config, versions)
         self._settle(served, before.versions)
-        if is_short:
+        if failures and (is_short or is_awaited):
             raise failures[0]
 
     def _load_wanted(
         self, config: ModelConfig, loaded: Mapping[int, Servable]
     ) -> tuple[dict[int, Servable], list[OpError]]:
         """The newest that the policy wants and that work. Each must serve the signatures that are being served."""
-        found = find_versions(config.base_path)
+        try:
+            found = find_versions(config.base_path)
+        except AbsentError as error:
+            return {}, [error]
         required = {name for servable in loaded.values() for name in servable.signatures}
         versions: dict[int, Servable] = {}
         failures: list[OpError] = []
@@ -155,7 +160,7 @@ class Registry:
                 break
             try:
                 if number not in found:
-                    raise NotFoundError(f"it is not in {config.base_path}")
+                    raise AbsentError(f"it is not in {config.base_path}")
                 versions[number] = loaded.get(number) or self._load(config.name, number, found[number], required)
             except OpError as error:
                 failures.append(type(error)(f"version {number}: {error}"))
@@ -173,8 +178,9 @@ class Registry:
     def _check_labels(self, config: ModelConfig, versions: Collection[int], before: _Served) -> None:
         """Only a label that is being assigned is checked, so that one left behind does not hold up new versions."""
         for label, number in config.labels.items():
-            is_new = not before.versions or before.config.labels.get(label) != number
-            if is_new and number not in versions and not self.allows_dangling_labels:
+            is_new = not before.versions or label not in before.config.labels
+            is_moved = before.config.labels.get(label, number) != number  # clients rely on it, so it may never dangle
+            if number not in versions and (is_moved or (is_new and not self.allows_dangling_labels)):
                 raise FailedPreconditionError(
                     f"Request to assign label to version {number} of model {config.name}, "
                     "which is not currently available for inference"

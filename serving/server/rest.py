@@ -36,6 +36,8 @@ _ROUTES = {
 }
 _MOST_BODIES_WAITING = 8
 """Of the largest size, or more of smaller ones."""
+_LONGEST_HEADER = 1 << 16
+"""Tokens and cookies pass aiohttp's own 8,190 bytes."""
 _CORS_HEADERS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "POST, GET",
@@ -62,7 +64,9 @@ class RestApi:
     def __post_init__(self) -> None:
         application = web.Application(client_max_size=self.most_bytes + 1)
         application.router.add_route("*", "/{path:(?s:.*)}", self._handle)
-        self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        self._runner = web.AppRunner(
+            application, access_log=None, handler_cancellation=True, shutdown_timeout=1, max_field_size=_LONGEST_HEADER
+        )
         self._codec, self._active = CodecProcess(), 0
         self._idle: asyncio.Event | None = None
         """Made when the server starts to drain."""

@@ -17,7 +17,7 @@ from graphkiln._serving.server.config import read_batching
 from graphkiln._serving.server.metrics import Metrics
 from graphkiln._serving.server.runners import Runner, RunnerMaker, Shapes
 from graphkiln._serving.server.signatures import Recompile, Signature
-from graphkiln._serving.server.versions import model_in, stamp_of
+from graphkiln._serving.server.versions import BATCHING_FILE, model_in, stamp_of
 from graphkiln.dialects.tf import dtypes, tensors
 from graphkiln.frontend.readers import read_model
 from graphkiln.frontend.saved import is_kiln
@@ -71,10 +71,10 @@ def load_servable(
     name: str, version: int, path: Path, options: LoadOptions, metrics: Metrics, required: Collection[str] = ()
 ) -> Servable:
     """It fails if the default signature does, or one of those `required`, or all. The others may."""
-    own_batching = path / "assets.extra" / "batching_params.pbtxt"
     batching = options.batching
-    if batching is not None and options.per_model_batching and own_batching.is_file():
-        batching = read_batching(own_batching)
+    if batching is not None and options.per_model_batching:
+        files = (folder / BATCHING_FILE for folder in (path, path / "assets.extra"))
+        batching = next((read_batching(file) for file in files if file.is_file()), batching)
     servable = Servable(name, version)
     _Loader(servable, model_in(path), options, batching, metrics).load({DEFAULT_SIGNATURE, *required})
     return servable

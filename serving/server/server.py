@@ -23,7 +23,7 @@ from graphkiln._serving.server.prediction_service import PredictionService
 from graphkiln._serving.server.registry import Registry
 from graphkiln._serving.server.rest import RestApi
 from graphkiln._serving.server.servable import LoadOptions, Servable, load_servable
-from graphkiln._serving.server.versions import find_versions
+from graphkiln._serving.server.versions import AbsentError, find_versions
 from graphkiln._serving.server.warmup import warm_up
 from graphkiln.ir.errors import InternalError, NotFoundError, OpError, UnavailableError
 
@@ -44,6 +44,8 @@ class Settings:
     most_bytes: int
     drain_seconds: float
     version_poll_seconds: float
+    awaits_any_path: bool
+    """As TensorFlow Serving does. Otherwise a path that is missing, or holds other things, is taken for a mistake."""
     config_file: Path | None
     config_poll_seconds: float
     reload_folder: Path | None
@@ -67,10 +69,12 @@ def serve(settings: Settings) -> None:
         settings.allows_dangling_labels,
     )
     for model in settings.models:
-        _check_folder(model, is_watched=settings.version_poll_seconds > 0)
+        _check_folder(model, settings)
     with _exiting_on_signals():
-        if errors := registry.configure(settings.models):
-            raise errors[0]
+        for error in registry.configure(settings.models):
+            if not isinstance(error, AbsentError):
+                raise error
+            log.warning("%s; starting without it", error)
         asyncio.run(_listen(settings, Calls(registry, metrics), service))
 
 
@@ -89,11 +93,14 @@ def _exiting_on_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _check_folder(model: ModelConfig, *, is_watched: bool) -> None:
-    """An empty folder may be waiting for its first version. One with other things in it is likely the wrong folder."""
+def _check_folder(model: ModelConfig, settings: Settings) -> None:
+    """A folder without versions may be waiting for its first."""
+    is_watched = settings.version_poll_seconds > 0
+    if is_watched and settings.awaits_any_path and not os.path.exists(model.base_path):
+        return
     if not find_versions(model.base_path):
         problem = f"No versions of servable {model.name} found under base path {model.base_path}"
-        if not is_watched or os.listdir(model.base_path):
+        if not is_watched or (os.listdir(model.base_path) and not settings.awaits_any_path):
             raise NotFoundError(f"{problem}; it must be a model, or hold folders named 1, 2 and so on")
         log.warning("%s; waiting for one", problem)
 
@@ -116,7 +123,7 @@ def _load(
         metrics.count_load(name, getattr(error, "error_code", InternalError.error_code))
         raise
     for signature in servable.signatures.values():
-        signature.is_warming = False
+        signature.observe = functools.partial(metrics.count_run, name)
     metrics.count_load(name, 0)
     return servable
 

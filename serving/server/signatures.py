@@ -6,6 +6,7 @@ import asyncio
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -34,14 +35,14 @@ class Signature:
         self.inputs = {port.name: port.type.dtype for port in runner.inputs}
         self.specs: list[TensorSpec] = [spec_of(port.type, port.name) for port in runner.inputs]
         self.outputs = {port.name: port.type.dtype for port in runner.outputs}
-        self.is_warming = True
-        """Until it takes traffic, calls run at once rather than wait for a batch."""
+        self.observe: Callable[[str, float, int | None], None] | None = None
+        """Is told each run's method, seconds and examples. Until it is set, calls warm up, and wait for no batch."""
         self._runner, self._recompile = runner, recompile
         self._variants: dict[tuple[int, ...], Future[Runner | None]] = {}
         self._lock = threading.Lock()
 
     async def run(
-        self, feeds: Mapping[str, Array], timeout: float | None, outputs: Sequence[str] = ()
+        self, feeds: Mapping[str, Array], timeout: float | None, outputs: Sequence[str] = (), api: str = "Predict"
     ) -> dict[str, Array]:
         """`feeds` has every input. No `outputs` means all."""
         try:
@@ -58,11 +59,13 @@ class Signature:
         if runner.selects:
             names = [name for name in names if not outputs or name in outputs]
             arguments.insert(0, names)
-        if self.is_warming:
+        if self.observe is None:
             with deadline_in(timeout):
                 results = dict(zip(names, runner.run(*arguments)))
         else:
+            queued = time.monotonic()
             results = dict(zip(names, await runner.queue.call_async(arguments, timeout)))
+            self.observe(api, time.monotonic() - queued, None if api == "Predict" else len(feeds["inputs"]))
         return {name: results[name] for name in outputs} if outputs else results
 
     async def _variant_for(self, feeds: Mapping[str, Array], timeout: float | None) -> Runner | None:

@@ -12,10 +12,15 @@ from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 
 LONE_VERSION = 1
 """The number of a model that is served from its own path."""
+BATCHING_FILE = "batching_params.pbtxt"
 
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".pb.gz", ".pbtxt.gz", ".meta", ".mlir", ".kiln")
 _KINDS = (_MODEL_SUFFIXES, (".keras",), (".json",), (".h5", ".hdf5"))
 """Only the first kind that a folder has counts: beside a config lie its weights, and beside a graph its source."""
+
+
+class AbsentError(NotFoundError):
+    """What is missing may yet be put there, as when a trainer has still to export."""
 
 
 def find_versions(base_path: Path) -> dict[int, Path]:
@@ -25,7 +30,8 @@ def find_versions(base_path: Path) -> dict[int, Path]:
             return {LONE_VERSION: base_path}
         names = sorted(os.listdir(base_path))
     except OSError as error:
-        raise NotFoundError(f"Could not find base path {base_path}: {error.strerror}") from None
+        kind = AbsentError if isinstance(error, FileNotFoundError) else NotFoundError
+        raise kind(f"Could not find base path {base_path}: {error.strerror}") from None
     numbered = (name for name in names if name.isascii() and name.isdecimal() and int(name) < 1 << 63)
     versions = {int(name): base_path / name for name in numbered if (base_path / name).is_dir()}
     return versions or ({LONE_VERSION: base_path} if _model_files(base_path) else {})
@@ -46,7 +52,7 @@ def model_in(path: Path) -> Path:
 
 
 def _model_files(folder: Path) -> list[Path]:
-    files = [file for file in sorted(folder.glob("[!.]*")) if file.is_file()]
+    files = [file for file in sorted(folder.glob("[!.]*")) if file.is_file() and file.name != BATCHING_FILE]
     for suffixes in _KINDS:
         named = (file for file in files if file.name.lower().endswith(suffixes))
         if found := [file for file in named if file.suffix.lower() != ".json" or is_keras_config(file)]:

@@ -15,7 +15,7 @@ from graphkiln._formats.record_streams import tf_records
 from graphkiln._serving.protocol.messages import decode
 from graphkiln._serving.server.prediction_service import PredictionService
 from graphkiln._serving.server.servable import Servable
-from graphkiln.ir.errors import InvalidArgumentError, OpError
+from graphkiln.ir.errors import OpError, UnimplementedError
 
 _MOST_RECORDS = 1000
 _TRIAL_SECONDS = 2.0
@@ -44,7 +44,9 @@ async def _replay(servable: Servable, file: Path, service: PredictionService, ro
         try:
             entry = decode("PredictionLog", record)
             if (kind := entry.WhichOneof("kind")) is None:
-                raise InvalidArgumentError("Unsupported log_type for warmup")
+                continue
+            if kind in ("session_run_log", "predict_streamed_log"):
+                raise UnimplementedError(f"Unsupported log_type for warmup: {kind}")
             for _ in range(rounds):
                 await getattr(service, kind.removesuffix("_log"))(
                     servable, getattr(entry, kind).request, _REQUEST_SECONDS

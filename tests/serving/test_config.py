@@ -53,11 +53,19 @@ def test_bad_models(written, text, message):
         read_models(written(text))
 
 
+def test_an_empty_file_may_start_a_server_and_any_logging_config_is_passed_over(written):
+    assert read_models(written("# none yet\n"), may_be_empty=True) == []
+    sampling = "sampling_config { per_task_sampling_configs { dc: 'a' task_index: 1 sampling_rate: 0.5 } }"
+    logging = f"logging_config {{ {sampling} custom_logging_config {{ type_url: 'a/b' value: '' }} }} model_platform"
+    assert read_models(written(MODELS.replace("model_platform", logging))) == read_models(written(MODELS))
+
+
 def test_batching(written):
     text = "max_batch_size { value: 128 } batch_timeout_micros { value: 500 } max_enqueued_batches { value: 3 }"
     assert read_batching(written(text + " allowed_batch_sizes: 128")) == gk.Batching(128, 500, max_enqueued_batches=3)
     splitting = " enable_large_batch_splitting { value: true } max_execution_batch_size { value: 16 }"
-    assert read_batching(written(text + splitting)).max_batch_size == 16
+    for allowed in ("", " allowed_batch_sizes: [8, 16]", " allowed_batch_sizes: [8, 128]"):
+        assert read_batching(written(text + splitting + allowed)).max_batch_size == 16
     with pytest.raises(gk.errors.InvalidArgumentError, match="final entry in allowed_batch_sizes must equal"):
         read_batching(written(text + " allowed_batch_sizes: 8"))
     with pytest.raises(gk.errors.InvalidArgumentError, match="file: max_batch_size must be an integer of at least 1"):
@@ -100,6 +108,8 @@ def test_a_bad_tls_file_is_explained_without_showing_the_key(written, text, mess
         (["m", "--port=0"], 2, "must be on"),
         (["m", "--port=0", "--grpc_socket_path="], 2, "must be on"),
         (["m", "--grpc_channel_arguments=a=--5,b=99999999999"], 2, "99999999999 does not fit in 32 bits"),
+        (["m", "--use_alts_credentials"], 2, "ALTS is not supported"),
+        (["--model_base_path=nowhere", "--file_system_poll_wait_seconds=0"], 1, "Could not find base path"),
         (["--enable_batching", "nowhere"], 1, "Could not find base path"),
         ([str(Path(__file__).parent)], 1, "No versions of servable default found"),
     ],

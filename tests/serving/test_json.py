@@ -33,6 +33,10 @@ def parsed(body, dtype=np.float32):
         ('{"inputs": [NaN, Infinity, -Infinity, 1e39]}', np.float32, [math.nan, math.inf, -math.inf, math.inf]),
         ('{"inputs": [18446744073709551615]}', np.uint64, [2**64 - 1]),
         ('{"inputs": [9007199254740993]}', np.int64, [2**53 + 1]),
+        ('{"inputs": [Inf, -Inf, -NaN, Infinity]}', np.float32, [math.inf, -math.inf, math.nan, math.inf]),
+        (r'{"inputs": ["Inf", "\" -NaN"], "other": Inf}', object, [b"Inf", b'" -NaN']),
+        (' {"inputs": [1]};\0', np.float32, [1]),
+        ('{"inputs": [1], "inputs": [2]}', np.float32, [2]),
         ('{"inputs": [0.5]}', np.float16, [0.5]),
         ('{"inputs": [true, false]}', np.bool_, [True, False]),
         ('{"instances": [{"b64": "AP8="}, "é", {"b64": "_-8"}]}', object, [b"\0\xff", "é".encode(), b"\xff\xef"]),
@@ -55,6 +59,7 @@ def test_named_inputs_are_stacked_and_may_leave_out_the_port():
     [
         ("", np.float32, "JSON Parse error: The document is empty"),
         ('{"inputs": [1,]}', np.float32, "JSON Parse error: .* at offset: 1[34]"),
+        ('{"inputs": [1]}\n{"inputs": [2]}', np.float32, "A second document follows the first at offset: 15"),
         ("[1]", np.float32, r"JSON Value: \[1\] Is not object"),
         ("{}", np.float32, "Missing 'inputs' or 'instances' key"),
         ('{"inputs": 1, "instances": [1]}', np.float32, "only one of 'inputs' or 'instances'"),

@@ -61,20 +61,20 @@ def test_a_full_queue_is_503_and_sigterm_answers_what_is_in_flight(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("is_on", "sizes"), [(True, [4, 10]), (False, [10, 10])])
+@pytest.mark.parametrize(("is_on", "sizes"), [(True, [4, 5, 10]), (False, [10, 10, 10])])
 def test_a_versions_own_batching_parameters(tmp_path, is_on, sizes):
-    for name, text in {"own": "max_batch_size {value: 4}", "plain": None, "bad": "max_batch_size: 4"}.items():
+    for name, size in {"own": "{value: 4}", "extra": "{value: 5}", "plain": None, "bad": ": 4"}.items():
         version = write_version(tmp_path / name, 1, tagged_model(1))
-        if text:
-            (version / "assets.extra").mkdir()
-            (version / "assets.extra" / "batching_params.pbtxt").write_text(text)
-    entries = [f'config {{ name: "{name}" base_path: "{name}" }}' for name in ("own", "plain")]
+        if size:
+            (folder := version / "assets.extra" if name == "extra" else version).mkdir(exist_ok=True)
+            (folder / "batching_params.pbtxt").write_text(f"max_batch_size {size}")
+    entries = [f'config {{ name: "{name}" base_path: "{name}" }}' for name in ("own", "extra", "plain")]
     (tmp_path / "config").write_text(f"model_config_list {{ {' '.join(entries)} }}")
     (tmp_path / "batching").write_text("max_batch_size {value: 10}")
     files = [f"--model_config_file={tmp_path / 'config'}", f"--batching_parameters_file={tmp_path / 'batching'}"]
     flags = ["--enable_batching", f"--enable_per_model_batching_parameters={is_on}"]
     with Server(*files, *flags, "--file_system_poll_wait_seconds=0.05") as server:
-        for name, size in zip(("own", "plain"), sizes):
+        for name, size in zip(("own", "extra", "plain"), sizes):
             server.predict(name, FEEDS)
             assert server.metric("graphkiln_batch_fill_ratio_sum", model_name=name) == 1 / size
         (tmp_path / "bad" / "1").rename(tmp_path / "own" / "2")

@@ -9,6 +9,7 @@ import graphkiln as gk
 from graphkiln._serving.server.config import ModelConfig
 from graphkiln._serving.server.registry import Registry
 from graphkiln._serving.server.servable import Servable
+from graphkiln._serving.server.versions import AbsentError
 from support.serving import write_version
 
 
@@ -108,6 +109,25 @@ def test_labels(folder):
     assert (folder.registry.find("m", label="stable").version, folder.available) == (1, {1, 2})
     with pytest.raises(gk.errors.InvalidArgumentError, match="Unrecognized servable version label: canary"):
         folder.registry.find("m", label="canary")
+
+
+def test_a_new_label_may_dangle_if_allowed_but_a_live_one_never(folder):
+    folder.registry.allows_dangling_labels = True
+    folder.add(1)
+    folder.add(2, content=b"bad")
+    assert folder.configure(labels={"stable": 1, "canary": 3}) == []
+    assert "assign label to version 2" in folder.configure(labels={"stable": 2, "canary": 3})[0]
+    assert folder.registry.find("m", label="stable").version == 1
+
+
+def test_a_specific_version_that_is_absent_is_awaited_but_hides_no_broken_one(folder):
+    folder.add(1)
+    (error,) = folder.registry.configure([replace(folder.config, latest=None, specific=frozenset({1, 3}))])
+    assert (type(error), folder.available) == (AbsentError, {1})
+    folder.add(3)
+    assert (folder.registry.refresh(), folder.available) == ([], {1, 3})
+    folder.add(2, content=b"bad")
+    assert folder.configure(latest=None, specific=frozenset({2, 4})) == ["model m: version 2: it is broken"]
 
 
 def test_a_model_that_leaves_the_config_is_gone(folder):

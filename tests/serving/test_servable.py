@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln._formats.record_streams import framed
+from graphkiln._serving.protocol.messages import decode, serving_class
 from graphkiln._serving.server.metrics import Metrics
 from graphkiln._serving.server.prediction_service import PredictionService
 from graphkiln._serving.server.servable import LoadOptions, load_servable
+from graphkiln._serving.server.warmup import warm_up
 from support.graph_builder import Graph
 from support.serving import outputs_of, predict_request, saved_model, write_version
 
@@ -30,7 +33,8 @@ def loaded(folder, *, has_state=False, **options):
 
 def predict(servable, feeds, **spec):
     request = predict_request("m", {name: np.float32(value) for name, value in feeds.items()}, **spec)
-    return outputs_of(asyncio.run(PredictionService(1 << 20).predict(servable, request, None)))["y"].tolist()
+    reply = asyncio.run(PredictionService(1 << 20).predict(servable, request, None))
+    return outputs_of(decode("PredictResponse", reply))["y"].tolist()
 
 
 @pytest.mark.parametrize("has_state", [False, True])
@@ -52,3 +56,11 @@ def test_results_past_protobufs_limit_are_refused(tmp_path):
     servable.signatures["other"]._runner.run = lambda _: [np.broadcast_to(np.float32(1), (1 << 29,))]
     with pytest.raises(gk.errors.ResourceExhaustedError, match="2,147,483,648 bytes, and a gRPC reply must be under"):
         predict(servable, {"z": 5}, signature_name="other")
+
+
+def test_a_warm_up_record_of_a_kind_that_cannot_be_replayed_is_refused(tmp_path):
+    (extra := tmp_path / "assets.extra").mkdir()
+    record = serving_class("PredictionLog")(session_run_log={}).SerializeToString()
+    (extra / "tf_serving_warmup_requests").write_bytes(framed(record))
+    with pytest.raises(gk.errors.UnimplementedError, match="Unsupported log_type for warmup: session_run_log"):
+        warm_up(None, tmp_path, None, 1)

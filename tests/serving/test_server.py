@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -54,9 +55,12 @@ def centred():
 
 
 def write_warmup(version, x):
+    """The first record has no log type, and is skipped."""
     entry = serving_class("PredictionLog")(predict_log={"request": predict_request("m", {"x": x})})
     (version / "assets.extra").mkdir()
-    (version / "assets.extra" / "tf_serving_warmup_requests").write_bytes(framed(entry.SerializeToString()))
+    (version / "assets.extra" / "tf_serving_warmup_requests").write_bytes(
+        framed(b"") + framed(entry.SerializeToString())
+    )
     return version
 
 
@@ -73,11 +77,14 @@ def server(root):
     write_version(root / "centred", 1, centred())
     write_version(root / "loop", 1, endless_loop())
     write_version(root / "unlisted", 1, centred())
-    entries = [f'config {{ name: "{name}" base_path: "{name}" }}' for name in ("counter", "centred", "loop")]
+    (root / "mounted" / "lost+found").mkdir(parents=True)
+    names = ("counter", "centred", "loop", "missing", "mounted")
+    entries = [f'config {{ name: "{name}" base_path: "{name}" }}' for name in names]
     entries.append('config { name: "half" base_path: "half" model_version_policy { all {} }')
     entries.append('version_labels { key: "stable" value: 1 } }')
     (root / "config").write_text(f"model_config_list {{ {' '.join(entries)} }}")
     flags = ["--enable_batching", f"--max_request_bytes={LIMIT}", "--file_system_poll_wait_seconds=0.05"]
+    flags += ["--use_alts_credentials=false", "--tensorflow_inter_op_parallelism=-1"]
     with Server(f"--model_config_file={root / 'config'}", *flags) as started:
         yield started
         assert "Traceback" not in started.log
@@ -218,6 +225,29 @@ def test_the_log_and_the_metrics_tell_what_is_batched(server):
     assert b"never-configured" not in server.http("/monitoring/prometheus/metrics")[1]
 
 
+def test_metrics_are_spelled_as_tensorflow_servings(server):
+    examples = server.metric(":tensorflow:serving:request_example_count_total", model="half")
+    server.rest("half:regress", {"signature_name": "regress", "examples": [{"x": 2.0}] * 3})
+    assert server.metric(":tensorflow:serving:request_example_count_total", model="half") == examples + 3
+    assert server.metric(":tensorflow:serving:request_example_counts_sum", model="half") == examples + 3
+    assert server.metric(":tensorflow:serving:runtime_latency_count", API="Regress", runtime="TF1") >= 1
+    text = server.http("/monitoring/prometheus/metrics")[1].decode()
+    assert "# TYPE :tensorflow:serving:request_count counter\n" in text
+    for name in ("request_latency", "runtime_latency"):
+        assert {"10", "32.4", "1.27482e+06", "+Inf"} < set(re.findall(rf'{name}_bucket.*le="(.*?)"', text))
+
+
+def test_a_long_header_is_taken(server):
+    assert server.rest("half", headers={"Authorization": "x" * 60_000})[0] == 200
+
+
+@pytest.mark.parametrize("name", ["missing", "mounted"])
+def test_a_base_path_without_versions_is_awaited(server, root, name):
+    assert server.rest(name)[0] == 404
+    write_version(root / name, 1, centred())
+    wait_until(lambda: server.states(name) == {1: "AVAILABLE"})
+
+
 def test_broken_versions_leave_the_old_one_serving(server, root):
     write_version(root / "centred", 2, centred().proto.SerializeToString()[:-9])
     write_warmup(write_version(root / "staging", 3, centred()), np.int32([1])).rename(root / "centred" / "3")
@@ -226,7 +256,7 @@ def test_broken_versions_leave_the_old_one_serving(server, root):
     wait_until(lambda: server.states("centred") == {1: "AVAILABLE", 2: "END", 3: "END", 4: "END"})
     messages = [version["status"]["error_message"] for version in server.rest("centred")[1]["model_version_status"]]
     assert (
-        "--allow_kiln_files" in messages[0] and "warm-up request 0 failed" in messages[1] and "damaged" in messages[2]
+        "--allow_kiln_files" in messages[0] and "warm-up request 1 failed" in messages[1] and "damaged" in messages[2]
     )
     assert server.rest("centred:predict", {"instances": [1, 3]}) == (200, {"predictions": [-1, 1]})
 

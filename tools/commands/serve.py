@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import re
@@ -89,7 +90,7 @@ class _Serve(click.Command):
 @_flag("rest_api_enable_cors_support", bool, False, "Let web pages of any origin call the REST API.")
 @_flag("enable_batching", bool, False, "Batch the requests of each signature whose rows are independent.")
 @_flag("batching_parameters_file", _FILE, None, "BatchingParameters in protobuf text.")
-@_flag("enable_per_model_batching_parameters", bool, False, "Prefer a version's assets.extra/batching_params.pbtxt.")
+@_flag("enable_per_model_batching_parameters", bool, False, "Prefer a version's own batching_params.pbtxt.")
 @_flag("monitoring_config_file", _FILE, None, "Moves the Prometheus metrics, or turns them off.")
 @_flag("ssl_config_file", _FILE, None, "An SSLConfig, for TLS on gRPC.")
 @_flag("grpc_channel_arguments", str, "", "NAME=VALUE,... for the gRPC server.")
@@ -107,9 +108,10 @@ class _Serve(click.Command):
 @_flag("allow_kiln_files", bool, False, "Load .kiln files, and so run the machine code in them.")
 @_flag("saved_model_tags", str, "", "The same as --tags.")
 @_flag("mixed_precision", click.Choice(["bfloat16", ""]), "", "The same as --amp.")
-@_flag("tensorflow_intra_op_parallelism", _COUNT, 0, "The same as --threads.")
-@_flag("tensorflow_inter_op_parallelism", _COUNT, 0, "How many unbatched requests of one signature run at once.")
-@_flag("tensorflow_session_parallelism", _COUNT, 0)
+@_flag("tensorflow_intra_op_parallelism", int, 0, "The same as --threads.")
+@_flag("tensorflow_inter_op_parallelism", int, 0, "How many unbatched requests of one signature run at once.")
+@_flag("tensorflow_session_parallelism", int, 0)
+@_flag("use_alts_credentials", bool, False)
 @_flag("enable_grpc_healthcheck_service", bool, True)  # it is always on
 @_idle_flags
 @click.option("--input", "inputs", multiple=True, metavar="NAME,...", help="Tensors to feed; found if left out.")
@@ -160,8 +162,16 @@ def _check_usage(model: str | None, flags: dict[str, Any]) -> None:
         raise click.UsageError("at least one of --port, --rest_api_port and --grpc_socket_path must be on")
     if flags["port"] and flags["port"] == flags["rest_api_port"]:
         raise click.UsageError("--port and --rest_api_port must differ")
+    if flags["use_alts_credentials"]:
+        raise click.UsageError("ALTS is not supported; --ssl_config_file turns on TLS")
     if not flags["model_name"] or not flags["host"]:
         raise click.UsageError("--model_name and --host cannot be empty")
+
+
+def _parallelism(flags: dict[str, Any], kind: str) -> int:
+    """0 leaves the choice to the server, as a negative number does."""
+    given: list[int] = [flags[f"tensorflow_{name}_parallelism"] for name in (kind, "session")]
+    return next((count for count in given if count > 0), 0)
 
 
 def _compile_options(options: dict[str, Any], inputs: list[str], flags: dict[str, Any]) -> dict[str, Any]:
@@ -169,7 +179,7 @@ def _compile_options(options: dict[str, Any], inputs: list[str], flags: dict[str
         "inputs": inputs,
         "tags": split_names([flags["saved_model_tags"]]),
         "amp": flags["mixed_precision"] and graphkiln.Amp(flags["mixed_precision"]),
-        "threads": flags["tensorflow_intra_op_parallelism"] or flags["tensorflow_session_parallelism"],
+        "threads": _parallelism(flags, "intra_op"),
     }
     # Whoever can write to the model's folder must not thereby run code, so a name that ends in .mlir is not enough.
     trust_ir = bool(Options().with_defaults().trust_ir)
@@ -195,15 +205,15 @@ def _settings(model: str | None, options: dict[str, Any], flags: dict[str, Any])
 
     path = config.local_path(model or flags["model_base_path"] or "", Path.cwd())
     batching = read("batching_parameters_file", config.read_batching, config.DEFAULT_BATCHING)
-    run_threads = flags["tensorflow_inter_op_parallelism"] or flags["tensorflow_session_parallelism"]
+    read_models = functools.partial(config.read_models, may_be_empty=True)
     arguments = assignments(split_names([flags["grpc_channel_arguments"]]), "--grpc_channel_arguments")
     return Settings(
-        models=read("model_config_file", config.read_models, [config.ModelConfig(flags["model_name"], path)]),
+        models=read("model_config_file", read_models, [config.ModelConfig(flags["model_name"], path)]),
         load=LoadOptions(
             compile=options,
             batching=batching if flags["enable_batching"] else None,
             per_model_batching=flags["enable_per_model_batching_parameters"],
-            run_threads=run_threads or max(usable_cores(), _FEWEST_RUN_THREADS),
+            run_threads=_parallelism(flags, "inter_op") or max(usable_cores(), _FEWEST_RUN_THREADS),
             most_waiting=flags["max_waiting_requests"],
             warms_up=flags["enable_model_warmup"],
             warmup_rounds=max(flags["num_request_iterations_for_warmup"], 1),
@@ -217,6 +227,7 @@ def _settings(model: str | None, options: dict[str, Any], flags: dict[str, Any])
         most_bytes=flags["max_request_bytes"],
         drain_seconds=flags["drain_seconds"],
         version_poll_seconds=flags["file_system_poll_wait_seconds"],
+        awaits_any_path=bool(flags["model_base_path"] or flags["model_config_file"]),
         config_file=flags["model_config_file"],
         config_poll_seconds=flags["model_config_file_poll_wait_seconds"],
         reload_folder=flags["config_reload_folder"] and flags["config_reload_folder"].absolute(),

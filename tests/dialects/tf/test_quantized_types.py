@@ -7,7 +7,8 @@ import pytest
 
 import graphkiln as gk
 from graphkiln._formats.schema import message_class
-from graphkiln._serving.protocol.tensor_protos import read_input, write_output
+from graphkiln._serving.protocol.messages import decode
+from graphkiln._serving.protocol.tensor_protos import predict_response, read_input
 from graphkiln.dialects.tf import dtypes
 from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.ir.pass_manager import run_passes
@@ -190,5 +191,6 @@ def test_tensorflow_and_graphkiln_read_each_others_files(tmp_path):
 @each_type
 @pytest.mark.parametrize("as_content", [False, True])
 def test_the_servers_messages_keep_the_type(dtype, as_content):
-    write_output(proto := message_class("TensorProto")(), extremes(dtype), element(dtype), as_content=as_content)
+    reply = predict_response(None, {"x": extremes(dtype)}, {"x": element(dtype)}, as_content)
+    proto = decode("PredictResponse", reply).outputs["x"]
     assert_all_equal([read_input(proto, "x", element(dtype), 100)], extremes(dtype))
