@@ -14,7 +14,7 @@ _NAMES_SHOWN = 20
 
 
 def is_frame(value: object) -> bool:
-    return hasattr(type(value), "columns") and hasattr(type(value), "__getitem__") and not isinstance(value, Mapping)
+    return hasattr(type(value), "columns") and hasattr(type(value), "__len__") and not isinstance(value, Mapping)
 
 
 def frame_feeds(frame: Any, ports: Sequence[Port]) -> dict[str, Any]:

@@ -64,7 +64,8 @@ class Session(gk.Session):
             return super()._make_plan(fetches, feeds)
         source, readable = self.graph._def.SerializeToString(deterministic=True), self._compiler.resources.files.options
         model = gk.compile(source, feeds, fetches, threads=self._compiler.options.threads, **readable)
-        return _Plan(model._call, model._ports, model._checks_all, _Assumptions(self._compiler.resources.variables))
+        call = model._executable.run  # without hints at options that TensorFlow lacks
+        return _Plan(call, model._ports, model._checks_all, _Assumptions(self._compiler.resources.variables))
 
 
 def _has_value(fetch: Any) -> bool:

@@ -51,6 +51,14 @@ def test_kept_columns_keep_their_types(opened):
     assert json.loads(run("in --keep day").stdout.splitlines()[0])["day"] == "2024-01-02"
 
 
+def test_categories_as_polars_writes_them():
+    names = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array(["é", "b"], pa.string_view()))
+    table = pa.table(COLUMNS | {"name": names})
+    with pa.ipc.new_file("in", table.schema) as file:
+        file.write_table(table)
+    assert [json.loads(line)["same:0"] for line in run("in").stdout.splitlines()] == RESULTS["same:0"]
+
+
 def test_a_folder_of_parts_with_numbered_columns_and_a_null():
     Path("parts").mkdir(), Path("parts/_SUCCESS").touch()
     for part, first in enumerate([[decimal.Decimal("1.125"), None], [2.0, 3.0]]):

@@ -86,7 +86,7 @@ def test_a_photograph_is_upright_and_has_the_size_asked_for():
         assert words in run(f"--records a.png --skip-bad {flags}", [None, None, None, 3], dtype, status=1).stderr
 
 
-@pytest.mark.parametrize("shape", [[], [None], [None, 1]])
+@pytest.mark.parametrize("shape", [[], None, [None], [None, 1]])
 def test_a_model_of_strings_takes_the_bytes(shape):
     Path("in/a.jpg").write_text("one"), Path("in/b.jpg").write_text("two")
     assert [np.ravel(row["y:0"]).tolist() for row in rows("--records in", shape, object)] == [["one"], ["two"]]
@@ -123,7 +123,7 @@ def test_scalings_and_resizing_are_those_of_keras_and_tensorflow():
         "2  fox\n0  cat, tabby\n1  20 mph",
         "0:cat, tabby\n1:20 mph\n2:fox",
         'index,mid,display_name\n0,/m/a,"cat, tabby"\n1,/m/b,20 mph\n2,/m/c,fox',
-        'My classes;\n;\nName;ID\nfox;2.0\ncat, tabby;0\n20 mph;1',
+        "My classes;\n;\nName;ID\nfox;2.0\ncat, tabby;0\n20 mph;1",
         '["cat, tabby", "20 mph", "fox"]',
         '{"0": ["n01440764", "cat, tabby"], "2": ["n01484850", "fox"], "1": ["n01443537", "20 mph"]}',
         "{0: 'cat, tabby',\n 1: '20 mph',\n 2: 'fox'}",

@@ -16,6 +16,7 @@ from graphkiln.tools.readers.label_files import read_labels
 from graphkiln.tools.readers.tensor_files import write_results
 from graphkiln.tools.scoring.job import Job, record_options
 from graphkiln.tools.scoring.labels import Ranking
+from graphkiln.tools.scoring.output import ARROW_SUFFIXES
 from graphkiln.tools.scoring.source import Reading
 
 _MOST_ELEMENTS_SHOWN = 100
@@ -58,6 +59,8 @@ def command(
     options: dict[str, Any],
 ) -> None:
     """Compile MODEL, run it on the inputs, and print or save the results."""
+    if job is None and (destination or "").lower().rpartition(".")[2] in ARROW_SUFFIXES:
+        raise click.UsageError("only the rows of --records are written as Parquet or Arrow")
     if label_offset is not None and labels is None:
         raise click.UsageError("--label-offset needs --labels")
     ranking = (

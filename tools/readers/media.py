@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import struct
 from typing import TYPE_CHECKING
@@ -88,7 +89,9 @@ def _decoded(data: bytes, mode: str, size: tuple[int, int] | None) -> tuple[Imag
         image: Image.Image = Image.open(io.BytesIO(data), formats=IMAGES)
         if size:  # a large JPEG decodes several times faster at a half to an eighth of its size
             image.draft(None, (2 * max(size),) * 2)
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        with contextlib.suppress(TypeError, struct.error):  # having turned it, Pillow may fail to rewrite odd tags
+            ImageOps.exif_transpose(image, in_place=True)
         is_16_bit = image.mode.startswith("I;16")
         if image.mode[0] in "IF":
             image = image.convert("F") if size else image

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import DataLossError, FailedPreconditionError
+from graphkiln.ir.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from graphkiln.runtime.files.access import reporting
 from graphkiln.tools.scoring.fields import Field, Needs, position_of
 from graphkiln.tools.scoring.source import Source
@@ -22,6 +23,14 @@ from graphkiln.tools.scoring.values import feeds_of
 _ROWS_READ = 1024
 _BUFFER_BYTES = 1 << 18
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+@contextlib.contextmanager
+def _blaming_the_rows() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError, OverflowError) as error:
+        raise InvalidArgumentError(f"cannot read a value: {error}") from None
 
 
 class ArrowSource(Source):
@@ -75,6 +84,8 @@ class ArrowSource(Source):
         if len(fields) == 1 and not found[only := fields[0]] and not self.needs.renamed:
             rest = [name for name in names if position_of(name, self.needs.kept) is None]
             found[only] = rest if len(rest) in (1, only.size) or only.size is None else []
+            if found[only]:
+                warnings.warn(f"{self.name} has no column '{only.name}', so that takes all in order", stacklevel=1)
         self.require_present(fields, [field for field in fields if not found[field]], names, "column")
         self._columns = {field: columns for field, columns in found.items() if columns}
         self._kept = []
@@ -87,6 +98,7 @@ class ArrowSource(Source):
             raise FailedPreconditionError(f"{self.name} has two columns named '{twice[0]}'; rename one")
         return chosen
 
+    @_blaming_the_rows()
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
         table = _rows(records)
         columns: dict[Field, Any] = {}
@@ -100,6 +112,7 @@ class ArrowSource(Source):
                 columns[field] = list(map(list, zip(*(_plain(table[name]).to_pylist() for name in names))))
         return feeds_of(self.needs, columns, len(records))
 
+    @_blaming_the_rows()
     def kept(self, records: Sequence[Any]) -> list[Sequence[Any]]:
         columns = [_decoded(column) for column in _rows(records).select(self._kept).columns] if self._kept else []
         return columns if self._keeps_arrow else [_plain(column).to_pylist() for column in columns]
@@ -116,12 +129,18 @@ def _rows(records: Sequence[Any]) -> Any:
 
 
 def _decoded(column: Any) -> Any:
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    if not pa.types.is_dictionary(column.type):
+        return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+    if column.type.value_type == pa.string_view():  # as Polars writes them; Arrow cannot look such values up
+        column = column.cast(pa.dictionary(column.type.index_type, pa.string()))
+    return column.cast(column.type.value_type)
 
 
 def _plain(column: Any) -> Any:
     """One array, with text for the types that JSON lacks."""
     column = _decoded(column).combine_chunks()
+    if pa.types.is_duration(column.type):
+        return pc.binary_join_element_wise(column.cast(pa.string()), column.type.unit, " ")
     return column.cast(pa.string()) if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type) else column
 
 

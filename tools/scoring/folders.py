@@ -36,7 +36,9 @@ class Listing:
         self._names = names
         counts = Counter(self._named[name] for name in names if name in self._named)
         if len(counts) > 1:
-            raise InvalidArgumentError(f"--records names both {' and '.join(counts)}; score each kind by itself")
+            examples = {kind: name for name, kind in self._named.items()}
+            kinds = " and ".join(f"{kind} ({name})" for kind, name in examples.items())
+            raise InvalidArgumentError(f"--records names {kinds}; name one kind, or their folder")
         found = Counter(_by_suffix(path) for name in names if name not in self._named for path in _walk(name))
         self.kind = next(iter(counts), None) or max((PICTURES, SOUNDS, _TABLES), key=found.__getitem__)
         self.is_media = self.kind != _TABLES

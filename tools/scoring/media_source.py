@@ -41,7 +41,10 @@ class MediaSource(Source):
             raise InvalidArgumentError("the model takes each file's bytes, so --resize and --preprocess do not apply")
         if self._is_sound and reading.preprocess:
             raise InvalidArgumentError("--preprocess is for images")
-        axes = {"n": None} if self._as_bytes else (sound_axes if self._is_sound else image_axes)(self._spec)
+        if self._as_bytes:  # a string of unknown rank is the scalar that TensorFlow's decoders take
+            axes = dict(zip("n", self._spec.shape or ()))
+        else:
+            axes = (sound_axes if self._is_sound else image_axes)(self._spec)
         kept = ["file", "sample_rate"] if self._is_sound and not self._as_bytes else ["file"]
         super().__init__("", replace(needs, kept=kept, lacks_batch_axis="n" not in axes))
         # Photographs at their own sizes seldom go together, and a batch of them could take gigabytes.
@@ -74,7 +77,7 @@ class MediaSource(Source):
         try:
             data = read_file(path)
             if self._as_bytes:
-                value = np.array(data, object, ndmin=1 if self._spec.shape is None else len(self._spec.shape))
+                value = np.array(data, object, ndmin=len(self._spec.shape or ()))
             elif self._is_sound:
                 value, *more = samples_of(data, self._spec, self._reading)
             else:

@@ -16,7 +16,7 @@ from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.scoring.writers import WRITERS, Writer
 from graphkiln.tools.streams import output_file
 
-_ARROW_SUFFIXES = ("parquet", "arrow", "feather")
+ARROW_SUFFIXES = ("parquet", "arrow", "feather")
 
 
 def require_pyarrow(name: str) -> None:
@@ -26,13 +26,13 @@ def require_pyarrow(name: str) -> None:
 
 def writer_for(name: str) -> type[Writer]:
     suffix = "jsonl" if name == "-" or "." not in name.rpartition("/")[2] else name.lower().rpartition(".")[2]
-    if suffix in _ARROW_SUFFIXES:
+    if suffix in ARROW_SUFFIXES:
         require_pyarrow(name)
         from graphkiln.tools.scoring import arrow_writers
 
         return arrow_writers.Parquet if suffix == "parquet" else arrow_writers.Arrow
     if suffix not in WRITERS:
-        known = ", .".join([*WRITERS, *_ARROW_SUFFIXES])
+        known = ", .".join([*WRITERS, *ARROW_SUFFIXES])
         raise InvalidArgumentError(f"cannot tell what to write to {name}; end its name in .{known}")
     return WRITERS[suffix]
 
