@@ -45,6 +45,7 @@ def rows(*arguments, **options):
     ("shape", "dtype", "axes"),
     [([None, 8, 8, 3], np.float32, [1, 2]), ([4, 3, 8, 8], np.uint8, [2, 3]), ([8, 8, 3], np.float32, [0, 1])],
 )
+@pytest.mark.filterwarnings("default")
 def test_a_folder_as_people_have_it(shape, dtype, axes):
     red = Image.new("RGB", (7, 9), (255, 0, 0))
     red.convert("RGBA").save("in/A.PNG")
