@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkiln._formats.file_kinds import is_kind
+from graphkiln._formats.optional import optional_library
 from graphkiln._formats.text import as_text, is_binary
 from graphkiln.frontend.keras.archive import (
     CONFIG,
@@ -27,7 +28,6 @@ from graphkiln.frontend.selection import Selection
 from graphkiln.frontend.source import ModelFile, Source
 from graphkiln.ir import limits
 from graphkiln.ir.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, UnimplementedError
-from graphkiln.runtime.host.arrays import optional_library
 
 _UNPACKED = "Keras folder"
 _NAMES_BESIDE = ("{}.weights.h5", "{}.h5", "{}.hdf5", "{}_weights.h5", WEIGHTS, "weights.h5")

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
+from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 
 _LONGEST_QUOTED = 80
@@ -78,10 +76,3 @@ def quoted(raw: bytes) -> str:
     text = raw[:_LONGEST_QUOTED].decode("utf-8", "backslashreplace")
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     return shown + "..." * (len(raw) > _LONGEST_QUOTED)
-
-
-def optional_library(module: str, purpose: str, requirement: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise UnimplementedError(f"{purpose} needs a package that is missing: pip install '{requirement}'") from None

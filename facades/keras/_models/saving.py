@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
+from graphkiln._formats.optional import optional_library
 from graphkiln._tracing.errors import misuse
 from graphkiln.frontend.keras.stored import KERAS_VERSION
 from graphkiln.ir.attributes import Array
@@ -18,7 +19,6 @@ from graphkiln.ir.types import BF16
 from graphkiln.keras._models.old_rules import forget_needless_rules
 from graphkiln.keras._models.stored_weights import collected
 from graphkiln.runtime.files.access import FileAccess
-from graphkiln.runtime.host.arrays import optional_library
 
 
 @contextlib.contextmanager

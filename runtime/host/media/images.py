@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from graphkiln._formats.file_kinds import IMAGES, kind_among
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, UnimplementedError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType
-from graphkiln.runtime.host.arrays import objects, only_item, optional_library, quoted
+from graphkiln.runtime.host.arrays import objects, only_item, quoted
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.media.jpeg import jpeg_pixels
 from graphkiln.runtime.host.media.metadata import bare_jpeg, bare_png

@@ -11,6 +11,7 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from graphkiln._formats.compression import blocks_of
+from graphkiln._formats.optional import optional_library
 from graphkiln._formats.schema import message_class, varint
 from graphkiln.dialects.tf.dtypes import tf_name, to_number
 from graphkiln.dialects.tf.tensors import read_tensor, write_shape
@@ -19,7 +20,7 @@ from graphkiln.ir.errors import DataLossError, InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import STRING, DType, dtype_of
 from graphkiln.runtime.executable import Handler
-from graphkiln.runtime.host.arrays import items_of, mapped, objects, only_item, optional_library, quoted
+from graphkiln.runtime.host.arrays import items_of, mapped, objects, only_item, quoted
 from graphkiln.runtime.host.dispatch import handles, prepares
 from graphkiln.runtime.host.text.numbers import parse_numbers
 from graphkiln.runtime.state.resources import Resources

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.host.arrays import check_text, optional_library
+from graphkiln.runtime.host.arrays import check_text
 
 _HAS_VALUE, _IS_VALUE = 1 << 8, 1 << 31
 _BYTES_A_KEY = 100

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.host.arrays import mapped, objects, only_item, optional_library, quoted
+from graphkiln.runtime.host.arrays import mapped, objects, only_item, quoted
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.kernels.fingerprints import hash_strings
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.runtime.host.arrays import optional_library, quoted
+from graphkiln.runtime.host.arrays import quoted
 from graphkiln.runtime.host.kernels.jit import Kernel
 from graphkiln.runtime.host.kernels.matching import NO_MATCH, ONE_BYTE, RUN
 from graphkiln.runtime.interrupts import keeping_interrupts

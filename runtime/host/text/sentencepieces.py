@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.types import STRING, DType
 from graphkiln.runtime.executable import Handler
-from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped, objects, optional_library, splits_of
+from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped, objects, splits_of
 from graphkiln.runtime.host.dispatch import handles, prepares
 from graphkiln.runtime.state.resources import Resources
 

@@ -11,19 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln._formats.optional import optional_library
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.ir.limits import check_allocation
 from graphkiln.ir.types import DType
-from graphkiln.runtime.host.arrays import (
-    checked_splits,
-    items_of,
-    mapped,
-    objects,
-    optional_library,
-    quoted,
-    splits_of,
-)
+from graphkiln.runtime.host.arrays import checked_splits, items_of, mapped, objects, quoted, splits_of
 from graphkiln.runtime.host.dispatch import handles
 from graphkiln.runtime.host.text.scripts import SCRIPT_CODES, UNKNOWN_SCRIPT
 from graphkiln.runtime.host.text.strings import pieces_of
