@@ -89,7 +89,10 @@ def replace_matches(
     regex: Address, strings: Address, count: int, rewrite: Address, rewrite_size: int, everywhere: int, groups: Address,
     group_count: int, results: Address, buffer: Address, room: int,
 ) -> int:  # fmt: skip
-    """Gives the size of all the strings that change, and makes those that there is `room` for in the buffer."""
+    """Gives the size of all the strings that change, and makes those that there is `room` for in the buffer.
+
+    It stops counting at several times that, so that results which are past the limit take little time to refuse.
+    """
     used = 0
     for row in range(count):
         text, size = text_of(word(strings, row)), size_of(word(strings, row))
@@ -102,6 +105,8 @@ def replace_matches(
             kept = kept if kept > 0 else 0
             used = _written(buffer, room, used, text + kept, start - kept)
             used = _rewritten(buffer, room, used, rewrite, rewrite + rewrite_size, groups)
+            if used > 8 * room:
+                return used
             kept = start + word(groups, 0)
             position = kept if everywhere else size + 1
         if kept >= 0:
