@@ -122,7 +122,7 @@ def fold_symbolic(
         rule = _ON_FLAGS.get(primitive) if result.dtype == BOOL and primitive in _ON_FLAGS else primitive.symbolic
         folded = None if rule is None else rule(*arrays, **attrs)
     if folded is not None and result.dtype != BOOL and primitive in _MAY_OVERFLOW:
-        folded = np.frompyfunc(lambda dim: wrapped(dim, result.dtype), 1, 1)(folded)
+        folded = scalars.on_each(lambda dim: wrapped(dim, result.dtype), folded)
     return None if folded is None else np.asarray(folded, object)
 
 

@@ -17,6 +17,12 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.types import BOOL, C64, C128, F32, F64, I32, I64, DType, TensorType, dtype_of
 
 
+@np.errstate(invalid="ignore")  # NumPy would report what Python did with the infinite bounds of dims
+def on_each(function: Callable[..., Any], *arrays: Any) -> Any:
+    """For arrays of dims."""
+    return np.frompyfunc(function, len(arrays), 1)(*arrays)
+
+
 class Scalar(Primitive):
     """An elementwise primitive. `cost` is roughly the vector instructions that it takes."""
 
@@ -32,7 +38,7 @@ class Scalar(Primitive):
             require_same("the operands' shapes", [list(operand.shape) for operand in operands])
             return TensorType(operands[0].shape, result_dtype(*(operand.dtype for operand in operands), **attrs))
 
-        symbolic = None if on_dims is None else lambda *arrays, **_: np.frompyfunc(on_dims, len(arrays), 1)(*arrays)
+        symbolic = None if on_dims is None else lambda *arrays, **_: on_each(on_dims, *arrays)
         super().__init__(name, infer, evaluate, symbolic=symbolic)
         self.mnemonic = name
         self.result_dtype = result_dtype
