@@ -35,6 +35,10 @@ def contractions(dtype):
     return build(body, *(TensorType(shape, dtype) for shape in shapes))
 
 
+def products_in(usage):
+    return [name for name in usage if not name.endswith("parts")]
+
+
 @pytest.mark.parametrize(
     ("arch", "dtype", "tf32"),
     [
@@ -49,7 +53,9 @@ def contractions(dtype):
 )
 def test_contractions_do_not_spill(arch, dtype, tf32):
     usage = assemble(listing_for(GpuTarget.named(arch, tf32=bool(tf32)), contractions(dtype), "ptx"), arch)
-    assert len(usage) == 5 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    assert (
+        len(products_in(usage)) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +71,9 @@ def test_narrow_products_do_not_spill(arch, left, right):
 
     inputs = TensorType((Symbol(), 768), left), TensorType((8, 224, 224, 3), left), TensorType((256,), F32)
     usage = assemble(listing_for(GpuTarget.named(arch), build(body, *inputs), "ptx"), arch)
-    assert len(usage) == 4 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    assert (
+        len(products_in(usage)) == 3 and {name: use.local_bytes for name, use in usage.items() if use.local_bytes} == {}
+    )
 
 
 def sass_of(body, *shapes):

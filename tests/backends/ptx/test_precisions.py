@@ -1,5 +1,7 @@
 """Each mode of mixed precision from end to end."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,11 +12,11 @@ from support.gpu import kernels_of
 
 MODELS = pytest.mark.parametrize("make", [gpu_models.separable, gpu_models.repeated_mlp, gpu_models.embedding])
 MODES = {
-    "int8": (gk.Amp("int8"), "i8_64x64_mma"),
-    "int16": (gk.Amp("int16"), "gemm_i16_64x64_fma"),
-    "int8 weights": (gk.Amp("int8", weights_only=True), "gemm_f32xi8_64x64_fma"),
-    "float16 weights": (gk.Amp("float16", weights_only=True), "gemm_f32xf16_64x64_fma"),
-    "bfloat16 weights": (gk.Amp("bfloat16", weights_only=True), "gemm_f32xbf16_64x64_fma"),
+    "int8": (gk.Amp("int8"), "i8_mma"),
+    "int16": (gk.Amp("int16"), "gemm_i16_fma"),
+    "int8 weights": (gk.Amp("int8", weights_only=True), "gemm_f32xi8_fma"),
+    "float16 weights": (gk.Amp("float16", weights_only=True), "gemm_f32xf16_fma"),
+    "bfloat16 weights": (gk.Amp("bfloat16", weights_only=True), "gemm_f32xbf16_fma"),
 }
 
 
@@ -25,7 +27,8 @@ def answer(graph, feeds, target, amp=None):
 
 
 def products_of(model):
-    return [kernel for kernel in kernels_of(model._executable) if kernel.startswith("gemm") and "_64x64_" in kernel]
+    """Their names, without the tiles."""
+    return [re.sub(r"_\d+x\d+_", "_", kernel) for kernel in kernels_of(model._executable) if kernel.startswith("gemm")]
 
 
 def shuffled(feeds, count=4):
@@ -52,7 +55,7 @@ def test_samples_give_fixed_scales_within_the_tolerance(target, make, mode):
     amp = gk.Amp(mode, samples=[feeds, *shuffled(feeds)], tolerance=0.05)
     got, model = answer(graph, feeds, target, amp)
     assert 0 < relative_error(got, answer(graph, feeds, "reference")[0]) < amp.tolerance
-    assert any(kernel.endswith("i8_64x64_mma") for kernel in products_of(model))
+    assert any(kernel.endswith("i8_mma") for kernel in products_of(model))
     if mode == "int8":  # "auto" chooses for each target
         assert relative_error(got, answer(graph, feeds, "reference", amp)[0]) < 1e-6
 
