@@ -81,16 +81,17 @@ def _result_axes(module: Module, shapes: Sequence[Shape]) -> tuple[int | None, .
     from graphkiln._driver import compilation, weight_bytes
     from graphkiln.ir.pass_manager import run_passes
     from graphkiln.passes.analysis.rows.analysis import RowsMix, assume_one_batch, result_row_axes
-    from graphkiln.passes.analysis.rows.tokens import stand_in_for_padded_tokens
+    from graphkiln.passes.analysis.rows.sparse import SparseLowerer
+    from graphkiln.passes.tf.lower_to_prim import lower_module
 
     if any(op.name.startswith(("prim.", "loop.")) for op in module.main.body):
         return "the model's source is lowered already, and the proof starts from the tf dialect"
     try:
         with compilation(weight_bytes(module)):
             count = assume_one_batch(module.main, shapes)
-            stand_in_for_padded_tokens(module.main)
-            run_passes(module, "lower-to-prim,prim-cleanup")
             try:
+                lower_module(module, functools.partial(SparseLowerer, count))
+                run_passes(module, "prim-cleanup")
                 return tuple(result_row_axes(module.main, count))
             except RowsMix as mix:
                 return str(mix)

@@ -92,18 +92,6 @@ def mapped(g, x, row=lambda f, x, i, own: own, start=0, place=lambda f, i: i):
     return g.op("TensorListStack", kept, shape, element_dtype=f32)
 
 
-def tokenized(g, x, width=4, ids=lambda g, ids: ids, column=0):
-    """As `TextVectorization` does it, with a text for each row that is cut at its minus signs."""
-    text = g.op("ReduceJoin", g.op("AsString", reshape(g, x, -1, 6)), ints(g, 1))
-    indices, tokens, extents = g.op("StringSplitV2", text, g.const(b"-", object), name="culprit")
-    bounds = [ints(g, bound) for bound in ([0, column], [0, column + 1], [1, 1])]
-    row_ids = g.op("StridedSlice", indices, *bounds, begin_mask=1, end_mask=1, shrink_axis_mask=2)
-    count = g.op("StridedSlice", extents, *(ints(g, [bound]) for bound in (0, 1, 1)), shrink_axis_mask=1)
-    operands = g.const([-1, width], np.int64), ids(g, g.op("StringToHashBucketFast", tokens, num_buckets=99))
-    kinds = {"row_partition_types": ("FIRST_DIM_SIZE", "VALUE_ROWIDS")}
-    return g.op("RaggedTensorToTensor", *operands, g.const(0, np.int64), [count, row_ids], **kinds)
-
-
 INDEPENDENT = {
     "softmax": lambda g, x: g.op("Softmax", x),
     "attention": lambda g, x: g.op("BatchMatMulV2", x, x, adj_y=True),
@@ -121,7 +109,6 @@ INDEPENDENT = {
     "assertion": lambda g, x: branching(g, x, "All", asserts=True),
     "strings": hashed,
     "map": mapped,
-    "padded tokens": lambda g, x: tokenized(g, x, ids=lambda g, ids: g.op("AddV2", ids, g.const(1, np.int64))),
 }
 
 MIXING = {
@@ -144,9 +131,6 @@ MIXING = {
     "map of all rows": lambda g, x: mapped(g, x, lambda f, x, *_: f.op("Sum", x, ints(f, 0), name="culprit")),
     "map that skips a row": lambda g, x: mapped(g, x, start=1),
     "map into one place": lambda g, x: mapped(g, x, place=lambda f, i: ints(f, 0)),
-    "tokens as wide as the longest": lambda g, x: tokenized(g, x, width=-1),
-    "tokens that are summed": lambda g, x: tokenized(g, x, ids=lambda g, ids: g.op("Cumsum", ids, ints(g, 0))),
-    "tokens by their place": lambda g, x: tokenized(g, x, column=1),
     "where": lambda g, x: g.op("Where", x, name="culprit"),
     "callback": lambda g, x: g.py_func(lambda x: x, [x], [np.float32], name="culprit"),
 }

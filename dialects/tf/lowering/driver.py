@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphkiln.dialects.host.calls import SPECIALIZE, calls
 from graphkiln.dialects.prim.shape_builder import NotStatic, with_symbols
@@ -16,10 +16,10 @@ from graphkiln.ir.errors import InvalidArgumentError, OpError, UnimplementedErro
 from graphkiln.ir.kinds import RETURN
 
 
-def lower_function(module: Module, function: Function) -> Region:
+def lower_function(module: Module, function: Function, make_lowerer: Callable[[Region], Lowerer]) -> Region:
     """The body of `function` in primitives. Functions that it specialises at run time are added to `module`."""
     body = Region(with_symbols([with_plain_integers(argument.type) for argument in function.arguments], []))
-    lowerer = Lowerer(body)
+    lowerer = make_lowerer(body)
     lowerer.module = module
     given = set(module.functions)
     try:

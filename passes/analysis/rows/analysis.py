@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from graphkiln.dialects.host.calls import calls
 from graphkiln.dialects.prim import checks, control, folding, lists, movement, reductions, scalars, sources, views
 from graphkiln.dialects.prim.rules.lists import vacant_list_as_rows
 from graphkiln.dialects.prim.rules.registry import ROW_RULES
@@ -22,12 +23,13 @@ from graphkiln.dialects.prim.rules.rows import (
     Mixes,
     Rows,
     aligned,
+    require_apart,
 )
 from graphkiln.ir import dims
 from graphkiln.ir.core import Function, Operation, Region, Value
 from graphkiln.ir.dims import DYNAMIC, Dim, Shape, Symbol
 from graphkiln.ir.types import ListType, TensorType
-from graphkiln.passes.analysis.rows import host_calls, maps
+from graphkiln.passes.analysis.rows import entries, host_calls, maps
 
 
 class RowsMix(Exception):
@@ -59,8 +61,11 @@ def result_row_axes(function: Function, count: Symbol) -> list[int | None]:
         analysis.facts[argument] = Rows(0, 1) if count in argument.type.dims() else SHARED
     axes: list[int | None] = []
     for result, fact in zip(function.results, analysis.region(function.body)):
-        if isinstance(fact, Rows) and fact.run is not None and fact.run * count != result.shape[fact.axis]:
-            fact = Mixed(result.op or function.body.terminator, "interleaves the rows")
+        maker = result.op or function.body.terminator
+        if isinstance(fact, Rows) and count not in dims.symbols_of(result.shape[fact.axis]):
+            fact = Mixed(maker, "gives a different number of entries for each row")
+        elif isinstance(fact, Rows) and fact.run is not None and fact.run * count != result.shape[fact.axis]:
+            fact = Mixed(maker, "interleaves the rows")
         _refuse(fact)
         axes.append(fact.axis if isinstance(fact, Rows) else None)
     return axes
@@ -80,9 +85,11 @@ def _first_mixed(facts: Sequence[Fact | None]) -> Mixed | None:
 class _Analysis:
     def __init__(self, count: Symbol) -> None:
         self.count = count
+        self.counts = {count}
+        """With the numbers of entries in sparse tensors. The rules take any one of them for the number of rows."""
         self.facts: dict[Value, Fact] = {}
         self.mixed_symbols: dict[Symbol, Mixed] = {}
-        """Those whose value may differ between a batch and a request alone, other than `count`."""
+        """Those whose value may differ between a batch and a request alone, other than `counts`."""
         self.counters: Sequence[Value] = ()
         self.places: set[Symbol] = set()
         """In a map over the rows, the values and symbols that stand for the row at hand."""
@@ -105,6 +112,10 @@ class _Analysis:
             return [SHARED] * len(op.results)
         if op.kind is lists.LIST_STACK and op.operands[0] in self.mapped:
             return [self._checked(op, op.result, Rows(0, 1))]
+        if calls(op, entries.APART):
+            return [self._stand_in(op, operands)]
+        if calls(op, entries.PLACES):
+            return [Mixed(op, "gives positions in the batch, which are put to a use that may mix the rows")]
         if op.kind is control.CASE:
             return self._case(op, operands[0])
         if op.kind is checks.CHECK:  # its other operands only fill in the message
@@ -113,9 +124,10 @@ class _Analysis:
                 _refuse(operands[0])
             return []
         if op.kind is checks.CHECK_DIMS:
-            fault = op.attrs["fault"]
+            fault = op.attrs["fault"]  # it is harmless if it says only that sizes fit in their types
             if dims.substitute(fault, {c: c.arguments[0] for c in dims.atoms_of(fault) if dims.is_wrap(c)}) != 0:
-                _refuse(self._dependence(op, [fault], "accepts only some numbers of rows"))  # not just that sizes fit
+                counted = "rows" if self.count in dims.symbols_of(fault) else "entries"
+                _refuse(self._dependence(op, [fault], f"accepts only some numbers of {counted}"))
             return []
         if op.kind is sources.READ_DIM:
             if isinstance(operands[0], Mixed):
@@ -130,21 +142,53 @@ class _Analysis:
                 self.mixed_symbols.update(dict.fromkeys(op.binds, Mixed(op, "gives a size that all the rows decide")))
         return [self._checked(op, result, fact) for result in op.results]
 
+    def _stand_in(self, op: Operation, operands: Sequence[Fact]) -> Fact:
+        for position, (value, fact) in enumerate(zip(op.operands, operands)):
+            _refuse(fact)
+            is_own = isinstance(fact, Rows) and fact.axis == 0 and value.shape[0] in self.counts
+            if not (is_own if position < op.attrs["own"] else fact is SHARED):
+                _refuse(Mixed(op, "is not known to treat each row by itself"))
+        for symbol in op.binds:
+            if symbol is op.result.shape[0]:
+                self.counts.add(symbol)
+            else:
+                self.mixed_symbols[symbol] = Mixed(op, "gives a size that all the rows decide")
+        return self._checked(op, op.result, Rows(0, 1))
+
+    def _count_in(self, op: Operation) -> Symbol:
+        """The one count that `op` deals with. Lists hide their elements' extents, so they may hold only rows."""
+        found = op.symbols().union(*(dims.symbols_of(dim) for x in op.operands for dim in x.type.dims())) & self.counts
+        if any(isinstance(value.type, ListType) for value in (*op.operands, *op.results)):
+            found.add(self.count)
+        require_apart(len(found) < 2, "pairs entries that may belong to different rows")
+        return found.pop() if found else self.count
+
+    def _bounds_an_extreme(self, op: Operation) -> bool:
+        """Whether it is `max(x) < limit` or `limit < min(x)`, which says something of every row."""
+        if op.kind not in (scalars.LT, scalars.LE) or not op.operands[0].dtype.is_integer:
+            return False
+        for extreme, limit, combine in zip(op.operands, op.operands[::-1], ("max", "min")):
+            if (reduce := extreme.defined_by(reductions.REDUCE)) and reduce.attrs["combine"] == combine:
+                x = self.facts[reduce.operands[0]]
+                return isinstance(x, Rows) and x.axis in reduce.attrs["axes"] and self.facts[limit] is SHARED
+        return False
+
     def _apply(self, op: Operation, operands: Sequence[Fact]) -> Fact:
         symbols = op.symbols()
         unknown = [self.mixed_symbols.get(symbol) for symbol in sorted(symbols, key=lambda symbol: symbol.serial)]
         if mixed := _first_mixed([*operands, *unknown]):
-            keeps = self.count not in symbols and not any(unknown) and _keeps_conjunctions(op, operands)
-            return Mixed(mixed.culprit, mixed.reason, keeps)
+            keeps = _keeps_conjunctions(op, operands) or self._bounds_an_extreme(op)
+            return Mixed(mixed.culprit, mixed.reason, keeps and not symbols & self.counts and not any(unknown))
         rows = [fact if isinstance(fact, Rows) else None for fact in operands]
         try:
+            count = self._count_in(op)
             if op.kind is control.HOST_CALL:
-                return host_calls.rule(op, rows, self.count)
+                return host_calls.rule(op, rows, count)
             if operands and operands[0] is VACANT:
-                rows[0] = vacant_list_as_rows(op, self.count)
-            if self.count not in symbols and not any(rows):
+                rows[0] = vacant_list_as_rows(op, count)
+            if count not in symbols and not any(rows):
                 return SHARED
-            return ROW_RULES[op.kind](op, rows, self.count) if op.kind in ROW_RULES else Mixed(op, COUNTS_ROWS)
+            return ROW_RULES[op.kind](op, rows, count) if op.kind in ROW_RULES else Mixed(op, COUNTS_ROWS)
         except Mixes as reason:
             return Mixed(op, str(reason))
 
@@ -159,8 +203,9 @@ class _Analysis:
                 return Mixed(op, MOVES_ROWS)
             extent = extents.pop(fact.axis + is_list)
             if not (is_list and extent is DYNAMIC):  # a list's elements are measured when they are read
-                each = dims.linear_coefficient(extent, self.count)
-                if each is None or each == 0 or each * self.count != extent:
+                count = next(iter(self.counts & dims.symbols_of(extent)), self.count)
+                each = dims.linear_coefficient(extent, count)
+                if each is None or each == 0 or each * count != extent:
                     return Mixed(op, COUNTS_ROWS)
                 extents.append(each)
         return self._dependence(op, extents, COUNTS_ROWS) or fact
@@ -169,7 +214,7 @@ class _Analysis:
         """Why one of these numbers may differ between a batch and a request alone."""
         symbols = sorted({symbol for value in values for symbol in dims.symbols_of(value)}, key=lambda s: s.serial)
         inherited = _first_mixed([self.mixed_symbols.get(symbol) for symbol in symbols])
-        return inherited or (Mixed(op, reason) if self.count in symbols else None)
+        return inherited or (Mixed(op, reason) if self.counts.intersection(symbols) else None)
 
     def _merge(self, op: Operation, target: Value, flows: Sequence[tuple[Value, Fact]]) -> Fact:
         """The fact of `target`, which takes its value, and perhaps some extents, from one of `flows`."""
