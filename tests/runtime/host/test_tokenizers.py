@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import graphkiln as gk
+from graphkiln._formats.schema import class_in, pool_with
 from graphkiln.frontend.export.graph_def import export_graph_def
 from graphkiln.ir.attributes import bytes_to_text
 from graphkiln.ir.text.parser import parse_module
@@ -64,7 +64,10 @@ def sentencepiece(g):
     pieces += [
         {"piece": piece, "score": -1 - n / 7} for n, piece in enumerate(["▁", "ab", "le", "▁un", "able", *"abelnu"])
     ]
-    return g.op("SentencepieceOp", model=bytes_to_text(ModelProto(pieces=pieces).SerializeToString()), shared_name="sp")
+    # The package's own messages import only with the newest protobuf.
+    pool = pool_with({"Vocabulary": "pieces:*Piece=1", "Piece": "piece:string=1 score:float=2 type:int32=3"}, {})
+    model = class_in(pool, "Vocabulary")(pieces=pieces).SerializeToString()
+    return g.op("SentencepieceOp", model=bytes_to_text(model), shared_name="sp")
 
 
 def sentencepieces(g, x, op_type="SentencepieceTokenizeOp", choices=0, flags=(True, True, False), **attrs):
