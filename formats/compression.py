@@ -26,31 +26,37 @@ def checked_compression(compression: str) -> str:
 
 def blocks_of(stream: BinaryIO, name: str, compression: str = "", *, strict: bool = True) -> Iterator[bytes]:
     """The content in pieces of bounded size."""
-    if compression == "SNAPPY":
-        return _snappy_blocks(stream, name)
     raw = iter(lambda: stream.read(_BLOCK_BYTES), b"")
     return inflated(raw, name, compression, strict=strict) if compression else raw
 
 
-def _snappy_blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+def _from_snappy(blocks: Iterable[bytes], name: str) -> Iterator[bytes]:
     """TensorFlow's own framing: each raw block follows its length, in four big-endian bytes."""
-    offset = 0
-    while head := stream.read(4):
-        size = int.from_bytes(head)
-        block = stream.read(min(size, _LARGEST_SNAPPY_BLOCK))
-        try:
-            if len(head) + len(block) < 4 + size or cramjam.snappy.decompress_raw_len(block) > _LARGEST_SNAPPY_BLOCK:
-                raise cramjam.DecompressionError("a block is cut short, or too long")
-            piece = bytes(cramjam.snappy.decompress_raw(block))
-        except cramjam.DecompressionError as error:
-            raise DataLossError(f"{name}: the SNAPPY data is damaged after offset {offset} ({error})") from None
-        offset += len(piece)
-        if piece:
-            yield piece
+    pending, offset = bytearray(), 0
+    try:
+        for block in blocks:
+            pending += block
+            while len(pending) >= (end := 4 + int.from_bytes(pending[:4])):
+                raw = bytes(pending[4:end])
+                del pending[:end]
+                if cramjam.snappy.decompress_raw_len(raw) > _LARGEST_SNAPPY_BLOCK:
+                    raise cramjam.DecompressionError("a block is too long")
+                if piece := bytes(cramjam.snappy.decompress_raw(raw)):
+                    offset += len(piece)
+                    yield piece
+            if end > _LARGEST_SNAPPY_BLOCK:
+                break
+        if pending:
+            raise cramjam.DecompressionError("a block is cut short, or too long")
+    except cramjam.DecompressionError as error:
+        raise DataLossError(f"{name}: the SNAPPY data is damaged after offset {offset} ({error})") from None
 
 
 def inflated(blocks: Iterable[bytes], name: str, compression: str, *, strict: bool = True) -> Iterator[bytes]:
     """Unless `strict`, the data may break off, and anything may follow a ZLIB stream, as for `DecodeCompressed`."""
+    if compression == "SNAPPY":
+        yield from _from_snappy(blocks, name)
+        return
     inflater, offset = None, 0
     problem = f"{name}: the {compression} data is"
     for block in blocks:

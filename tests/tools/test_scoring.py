@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from graphkiln._formats.compression import deflated
 from graphkiln._formats.record_streams import framed
 from graphkiln._formats.schema import message_class
 from graphkiln.tools.cli import main
@@ -130,6 +131,12 @@ def test_json_as_people_save_it(form):
 )
 def test_each_format_feeds_each_kind_of_model(model, content):
     assert scores(content, "in in --batch-size 1", name="in", model=model) == SCORES * 3
+
+
+def test_snappy_records_are_told_from_other_files_that_begin_with_zero():
+    packed = b"".join(deflated([RECORDS[:20], RECORDS[20:]], "SNAPPY"))
+    assert scores(packed, name="in") == scores(table().encode("utf-16-be"), name="in") == SCORES
+    assert "SNAPPY data is damaged after offset 20" in run(packed[:-1], name="in", status=1).stderr
 
 
 def test_an_empty_cell_takes_the_default_of_its_feature():

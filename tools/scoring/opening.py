@@ -46,12 +46,24 @@ def _compression(head: bytes) -> str:
     return "ZLIB" if is_zlib or head.startswith((b"\x78\x9c", b"\x78\xda")) else ""
 
 
+def _as_snappy_records(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """SNAPPY has no signature, only a length whose first byte is 0. Any other file is given back as it is."""
+    trial, untouched = itertools.tee(blocks)
+    with contextlib.suppress(DataLossError):
+        head, records = _peek(inflated(trial, name, "SNAPPY"))
+        if starts_with_record(head):
+            return records
+    return untouched
+
+
 @contextlib.contextmanager
 def open_source(name: str, blocks: Iterator[bytes], needs: Needs, reading: Reading) -> Iterator[Source | None]:
     """None for a file with nothing in it."""
     head, blocks = _peek(blocks)
     if compression := _compression(head):
         head, blocks = _peek(inflated(blocks, name, compression))
+    elif head.startswith(b"\0") and not starts_with_record(head):
+        head, blocks = _peek(_as_snappy_records(blocks, name))
     suffix = re.sub(r"\.(gz|z|zlib)\Z", "", name.lower()).rpartition(".")[2]
     if reading.format == "tfrecord" or (reading.format is None and starts_with_record(head)):
         yield RecordSource(name, needs, blocks)
