@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from graphkiln.ir.errors import InvalidArgumentError
 from graphkiln.tools.model_options import Command, assignments, split_names
 from graphkiln.tools.readers.media import PREPROCESSING
 from graphkiln.tools.readers.tensor_files import read_archive, read_value
+from graphkiln.tools.scoring.folders import TABLES, kind_of
 from graphkiln.tools.scoring.source import Reading
 from graphkiln.tools.streams import read_source
 
@@ -86,7 +88,10 @@ def read_feeds(specs: Sequence[graphkiln.TensorSpec], given: Mapping[str, Any], 
     """`given` is in the order of the model's inputs."""
     if strangers := set(map(canonical_name, reading.columns)) - set(map(canonical_name, given)):
         raise InvalidArgumentError(f"--column names '{min(strangers)}', which no --input feeds")
-    pairs = zip(specs, given.items())
+    pairs = list(zip(specs, given.items()))
+    decoded = (os.path.expanduser(x) for spec, (_, x) in pairs if isinstance(x, str) and spec.dtype != object)
+    if reading.alters_media and all(kind_of(path) == TABLES for path in decoded):
+        raise InvalidArgumentError("--resize and --preprocess are for images and sounds, and no --input decodes one")
     return {name: read_value(x, spec, reading) if isinstance(x, str) else x for spec, (name, x) in pairs}
 
 

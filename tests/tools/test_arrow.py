@@ -53,14 +53,17 @@ def test_kept_columns_keep_their_types(opened):
 
 def test_categories_as_polars_writes_them():
     names = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array(["é", "b"], pa.string_view()))
-    table = pa.table(COLUMNS | {"name": names})
+    table = pa.table(COLUMNS | {"name": names, "tags": pa.LargeListArray.from_arrays([0, 1, 2, 3], names)})
     with pa.ipc.new_file("in", table.schema) as file:
         file.write_table(table)
     assert [json.loads(line)["same:0"] for line in run("in").stdout.splitlines()] == RESULTS["same:0"]
+    run("in --keep tags -o out.parquet")
+    assert pq.read_table("out.parquet")["tags"].to_pylist() == [["é"], ["b"], ["é"]]
 
 
 def test_a_folder_of_parts_with_numbered_columns_and_a_null():
-    Path("parts").mkdir(), Path("parts/_SUCCESS").touch()
+    Path("parts/_delta_log").mkdir(parents=True), Path("parts/_SUCCESS").touch()
+    pq.write_table(pa.table({"add": [1]}), "parts/_delta_log/0.checkpoint.parquet")
     for part, first in enumerate([[decimal.Decimal("1.125"), None], [2.0, 3.0]]):
         pq.write_table(pa.table({"x_0": first, "x_1": [7, 8], "name": ["a", "b"]}), f"parts/{part}.parquet")
     result = run("parts --skip-bad")
@@ -75,10 +78,34 @@ def test_a_type_that_shows_late_is_taken():
     assert pa.ipc.open_file(Path("out.arrow").read_bytes()).read_all()["note"].to_pylist() == notes
 
 
-def test_a_failed_run_leaves_the_old_file():
+def test_a_failed_run_keeps_its_rows_or_else_the_old_file():
     pq.write_table(pa.table({"x": [[1, 2]] * 300 + [[1]], "name": ["a"] * 301}), "in.parquet")
     Path("cut.parquet").write_bytes(Path("in.parquet").read_bytes()[:-9])
-    Path("out.parquet").write_text("old")
     assert "row 301" in run("in.parquet --batch-size 1 -o out.parquet", status=1).stderr
     assert "cut.parquet is damaged" in run("cut.parquet --skip-bad -o out.parquet", status=1).stderr
-    assert Path("out.parquet").read_text() == "old" and not list(Path().glob(".graphkiln*"))
+    assert pq.read_table("out.parquet")["y:0"].to_pylist() == [[-1, -2]] * 300
+    assert not list(Path().glob(".graphkiln*"))
+
+
+@pytest.mark.parametrize("notes", [[2**53 + 1, 0.5], [1] * 256 + ["007"]], ids=["first group", "later"])
+def test_a_value_that_its_column_cannot_hold_ends_the_run(notes):
+    Path("in.jsonl").write_text("\n".join(json.dumps({"x": [1, 2], "name": "a", "note": x}) for x in notes))
+    assert "Arrow cannot hold" in run("in.jsonl --keep note --batch-size 1 -o out.parquet", status=1).stderr
+    assert pq.read_table("out.parquet")["note"].to_pylist() == notes[:-1]
+
+
+def test_signed_and_unsigned_columns_are_joined_exactly():
+    g = Graph()
+    g.op("Identity", g.placeholder("x", [None, 2], "uint64"), name="y")
+    Path("m.pb").write_bytes(g.proto.SerializeToString())
+    pq.write_table(pa.table({"x_0": pa.array([2**63 + 1], pa.uint64()), "x_1": [1]}), "in.parquet")
+    assert json.loads(run("in.parquet").stdout) == {"y:0": [2**63 + 1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("names", "rows"), [('["a"]', {"y:0": [[-1, -2]], "same:0": ["a"]}), ("[]", {"y:0": [[[-1, -2]]], "same:0": [[]]})]
+)
+def test_one_call_is_a_table_or_else_one_row(names, rows):
+    flags = ["run", "m.pb", "--target=reference", "-i", "x=[[1,2]]", "-i", f"name={names}", "-o", "out.parquet"]
+    assert CliRunner().invoke(main, flags, catch_exceptions=False).exit_code == 0
+    assert pq.read_table("out.parquet").to_pydict() == rows

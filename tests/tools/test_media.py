@@ -15,7 +15,7 @@ from graphkiln.tools.cli import main
 from graphkiln.tools.readers.label_files import read_labels
 from graphkiln.tools.readers.media import PREPROCESSING, pixels_of
 from graphkiln.tools.scoring.source import Reading
-from support.graph_builder import Graph
+from support.graph_builder import Graph, shape_attr
 
 Image = pytest.importorskip("PIL.Image")
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
@@ -85,6 +85,36 @@ def test_a_photograph_is_upright_and_has_the_size_asked_for():
     assert "[1,49]" in run("-i x=a.png --resize 7", [None, 49]).stdout
     for flags, dtype, words in [("--resize", np.float32, "no one size"), ("--preprocess tf", np.uint8, "takes uint8")]:
         assert words in run(f"--records a.png --skip-bad {flags}", [None, None, None, 3], dtype, status=1).stderr
+
+
+def test_gray_keeps_its_axes_and_its_16_bits():
+    Image.fromarray(PIXELS[:, :3, 0]).save("narrow.png")
+    assert rows("-i x=narrow.png -o -", [None, 5, 3]) == [{"y:0": [PIXELS[:, :3, 0].tolist()]}]
+    Image.fromarray(np.array([[1000]], np.uint16)).save("depth.png")
+    assert rows("-i x=depth.png -o -", None) == [{"y:0": [[[[1000]]]]}]
+    Image.fromarray(np.array([[3, 200]], np.uint16)).save("mask.png")
+    assert rows("-i x=mask.png -o -", [None, None], np.uint8) == [{"y:0": [[3, 200]]}]
+    assert rows("-i x=mask.png --preprocess none -o -", [None, None], np.uint8) == [{"y:0": [[0, 1]]}]
+
+
+def test_a_flag_that_would_do_nothing_is_refused():
+    assert "no --input decodes one" in run("-i x=[1] --preprocess tf", [1], status=1).stderr
+    with wave.open("a.wav", "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+    assert "is for images" in run("-i x=a.wav --preprocess tf", [None], status=1).stderr
+    assert "no one size" in run("--records a.wav --resize", [None], status=1).stderr
+
+
+def test_a_model_of_examples_takes_the_bytes_as_its_feature():
+    g = Graph()
+    none = g.const([], object)
+    operands = g.placeholder("examples", [None], object), none, none, g.const([b"image/encoded"], object), none, [none]
+    unused = dict.fromkeys(("sparse_types", "ragged_value_types", "ragged_split_types"), ())
+    g.op("ParseExampleV2", *operands, num_sparse=0, dense_shapes=(shape_attr([]),), name="y", **unused)
+    Path("m.pb").write_bytes(g.proto.SerializeToString())
+    Path("a.jpg").write_text("one")
+    result = CliRunner().invoke(main, shlex.split("run m.pb --target reference --records a.jpg"))
+    assert json.loads(result.stdout) == {"file": "a.jpg", "y:0": "one"}
 
 
 @pytest.mark.parametrize("shape", [[], None, [None], [None, 1]])

@@ -13,10 +13,9 @@ from graphkiln.tools.diagnostics import printable
 from graphkiln.tools.loading import compile_model, given_inputs, input_options, read_feeds
 from graphkiln.tools.model_options import compile_options
 from graphkiln.tools.readers.label_files import read_labels
-from graphkiln.tools.readers.tensor_files import write_results
 from graphkiln.tools.scoring.job import Job, record_options
 from graphkiln.tools.scoring.labels import Ranking
-from graphkiln.tools.scoring.output import ARROW_SUFFIXES
+from graphkiln.tools.scoring.output import arrow_writer_for, write_results
 from graphkiln.tools.scoring.source import Reading
 
 _MOST_ELEMENTS_SHOWN = 100
@@ -39,8 +38,8 @@ class _Run(click.Command):
 @input_options
 @click.option(
     "-o", "destination", metavar="FILE",
-    help="Write the results to .npz, .npy or .json, and those of records also to .jsonl, .csv, .tsv, .parquet or"
-    " .arrow; - for JSON.",
+    help="Write the results to .npz, .npy, .json, .parquet or .arrow, and those of records also to .jsonl, .csv or"
+    " .tsv; - for JSON.",
 )  # fmt: skip
 @click.option("--labels", metavar="FILE", help="The names of a classifier's classes. Gives the best class.")
 @click.option("--top", type=click.IntRange(1), metavar="K", help="Give the K best classes in the place of all scores.")
@@ -59,18 +58,17 @@ def command(
     options: dict[str, Any],
 ) -> None:
     """Compile MODEL, run it on the inputs, and print or save the results."""
-    if job is None and (destination or "").lower().rpartition(".")[2] in ARROW_SUFFIXES:
-        raise click.UsageError("only the rows of --records are written as Parquet or Arrow")
     if label_offset is not None and labels is None:
         raise click.UsageError("--label-offset needs --labels")
-    ranking = (
-        Ranking(read_labels(labels, reading.encoding) if labels else {}, top, label_offset) if labels or top else None
-    )
+    ranking = None
+    if labels or top:
+        ranking = Ranking(read_labels(labels, reading.encoding) if labels else {}, top, label_offset)
     given = given_inputs(inputs)
     if job is not None:
         job.check(destination or "-")
         job.run(compile_model(model, None, options), given, destination or "-", ranking)
         return
+    arrow_writer_for(destination or "")  # a missing pyarrow is told before the model is compiled
     compiled = compile_model(model, list(given), options)
     results = compiled.run(read_feeds(compiled.inputs, given, reading))
     names = [spec.name or "" for spec in compiled.outputs]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import graphkiln
+from graphkiln._formats.optional import optional_library
 from graphkiln._options import Options
 from graphkiln.runtime.cores import usable_cores
 from graphkiln.tools.model_options import Command, assignments, compile_options, split_names
@@ -126,13 +127,10 @@ def command(model: str | None, inputs: tuple[str, ...], options: dict[str, Any],
     log = logging.getLogger("graphkiln._serving.server")
     log.setLevel(logging.INFO)
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    try:
-        from graphkiln._serving.server.server import serve
-    except ModuleNotFoundError as error:
-        if error.name not in _LIBRARIES:
-            raise
-        raise click.ClickException(f"the server needs {error.name}: pip install 'graphkiln[serve]'") from None
+    for library in _LIBRARIES:
+        optional_library(library, "the server", "graphkiln[serve]")
     from graphkiln._batching import UnbatchedWarning
+    from graphkiln._serving.server.server import serve
 
     warnings.simplefilter("ignore", UnbatchedWarning)  # the log says it, with the model's name
     for name in (*_IDLE_SWITCHES, *_IDLE_VALUES):

@@ -63,8 +63,8 @@ def _from_table(text: str, path: str) -> list[tuple[int, str]]:
     lines = io.StringIO(text, newline="").readlines()
     for (start, line), delimiter in itertools.product(enumerate(lines[:_LINES_ABOVE_A_TABLE]), ",;\t|"):
         header = [plain(cell) for cell in line.split(delimiter)]
-        columns = [next((header.index(x) for x in names if x in header), None) for names in (_NUMBERS, _NAMES)]
-        if (at := columns[0]) is None or (name_at := columns[1]) is None:
+        at, name_at = _column_of(_NUMBERS, header), _column_of(_NAMES, header)
+        if at is None or name_at is None:
             continue
         rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
@@ -75,6 +75,10 @@ def _from_table(text: str, path: str) -> list[tuple[int, str]]:
                 f"{path}, line {start + 1 + rows.line_num}: expected a number and a name"
             ) from None
     return []
+
+
+def _column_of(headings: tuple[str, ...], header: list[str]) -> int | None:
+    return next((header.index(heading) for heading in headings if heading in header), None)
 
 
 def _from_lines(text: str, path: str) -> list[tuple[int, str]]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import io
 import struct
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphkiln._formats.file_kinds import IMAGES
+from graphkiln._formats.optional import optional_library
 from graphkiln._spec import TensorSpec
 from graphkiln.ir.attributes import Array
-from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.tools.scoring.source import Reading
 
 if TYPE_CHECKING:
@@ -55,52 +57,60 @@ def image_axes(spec: TensorSpec) -> dict[str, int | None]:
 def pixels_of(data: bytes, spec: TensorSpec, reading: Reading) -> Array:
     """Upright, with the axes and the channels of the input. Its batch, if it has one, is of one image."""
     axes, size = image_axes(spec), reading.resize or None
-    width, height = axes.get("w"), axes.get("h")
     if reading.resize == ():
-        if not (width and height):
-            raise FailedPreconditionError(f"'{spec.name}' has no one size of image; give it, as in --resize 224x224")
-        size = width, height
-    channels = axes.get("c", 1) or 3
-    image, is_16_bit = _decoded(data, _MODES.get(channels, "RGB"), size)
-    if width not in (None, image.width) or height not in (None, image.height):
-        raise InvalidArgumentError(
-            f"the image is {image.width}x{image.height}, but '{spec.name}' takes {width or '?'}x{height or '?'}"
-            + ("" if size else "; give --resize")
-        )
-    pixels = np.atleast_3d(np.asarray(image))
-    if image.mode[0] in "IF":
-        if is_16_bit and (channels > 1 or reading.preprocess or spec.dtype.itemsize == 1):
-            pixels = pixels / np.float32(257)
-        pixels = (pixels.round() if spec.dtype.kind in "iu" else pixels).repeat(channels, 2)
+        size = _extent_to_fit(spec, axes.get("w")), _extent_to_fit(spec, axes.get("h"))
+    with _upright(data, size) as image:
+        from PIL.Image import Resampling
+
+        if not size and spec.shape in [(batch, image.height, image.width) for batch in (None, 1)]:
+            axes = dict(zip("nhw", spec.shape or ()))  # so narrow an image that its width looked like channels
+        is_deep = image.mode[0] in "IF"  # gray of over 8 bits, which converting would clip
+        channels = axes.get("c", 1) or (1 if is_deep and not reading.alters_media else 3)
+        converted = image.convert("RGBA") if image.mode == "P" else image
+        if not is_deep or size:
+            converted = converted.convert("F" if is_deep else _MODES.get(channels, "RGB"))
+        pixels = np.atleast_3d(np.asarray(converted.resize(size, Resampling.BILINEAR) if size else converted))
+    pixels = pixels.repeat(channels, 2) if is_deep else pixels
+    if image.mode.startswith("I;16") and (channels > 1 or reading.preprocess):
+        pixels = pixels / np.float32(257)
+    if spec.dtype.kind in "iu" and pixels.dtype.kind == "f":
+        pixels = pixels.round()
+    height, width, _ = pixels.shape
+    if axes.get("w") not in (None, width) or axes.get("h") not in (None, height):
+        takes, advice = f"{axes['w'] or '?'}x{axes['h'] or '?'}", "" if size else "; give --resize"
+        raise InvalidArgumentError(f"the image is {width}x{height}, but '{spec.name}' takes {takes}{advice}")
     pixels = _scaled(pixels, PREPROCESSING[reading.preprocess or "none"], spec)
     if axes.get("p") == pixels.size:
         return pixels.reshape(1, -1)
-    pixels = pixels[..., 0] if "c" not in axes else pixels if list(axes)[-1] == "c" else pixels.transpose(2, 0, 1)
+    if "c" not in axes:
+        pixels = pixels[..., 0]
+    elif list(axes)[-1] != "c":
+        pixels = pixels.transpose(2, 0, 1)
     return np.array(pixels, copy=None, ndmin=len(spec.shape or axes))
 
 
-def _decoded(data: bytes, mode: str, size: tuple[int, int] | None) -> tuple[Image, bool]:
-    """And whether it had 16 bits. An image of over 8 bits stays gray, since converting would clip it."""
+def _extent_to_fit(spec: TensorSpec, extent: int | None) -> int:
+    if not extent:
+        raise FailedPreconditionError(f"'{spec.name}' has no one size; give --resize 224x224, or a sound's samples")
+    return extent
+
+
+@contextlib.contextmanager
+def _upright(data: bytes, size: tuple[int, int] | None) -> Iterator[Image]:
+    pillow = optional_library("PIL.Image", "reading an image", "graphkiln[images]")
+    from PIL import ImageOps
+
     try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError:
-        raise UnimplementedError("reading an image needs Pillow: pip install 'graphkiln[images]'") from None
-    try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=IMAGES)
+        image: Image = pillow.open(io.BytesIO(data), formats=IMAGES)
         if size:  # a large JPEG decodes several times faster at a half to an eighth of its size
             image.draft(None, (2 * max(size),) * 2)
         image.load()
         with contextlib.suppress(TypeError, struct.error):  # having turned it, Pillow may fail to rewrite odd tags
             ImageOps.exif_transpose(image, in_place=True)
-        is_16_bit = image.mode.startswith("I;16")
-        if image.mode[0] in "IF":
-            image = image.convert("F") if size else image
-        elif image.mode != mode:
-            image = (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
-        return image.resize(size, Image.Resampling.BILINEAR) if size else image, is_16_bit
-    except UnidentifiedImageError:
+        yield image
+    except pillow.UnidentifiedImageError:
         raise InvalidArgumentError(f"cannot read this image: it is {'not one' if data else 'empty'}") from None
-    except (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, struct.error, pillow.DecompressionBombError) as error:
         raise InvalidArgumentError(f"cannot read this image: {error}") from None
 
 
@@ -120,7 +130,8 @@ def sound_axes(spec: TensorSpec) -> dict[str, int | None]:
     shape = (None, None) if spec.shape is None else spec.shape
     if not 1 <= len(shape) <= 3:
         raise FailedPreconditionError(f"'{spec.name}' has {len(shape)} axes, so it cannot take a sound")
-    return dict(zip("t" if len(shape) == 1 else "tc" if shape[1:] in ((1,), (2,)) else "ntc", shape))
+    lacks_batch = shape[1:] in ((), (1,), (2,))
+    return dict(zip("tc" if lacks_batch else "ntc", shape))
 
 
 def samples_of(data: bytes, spec: TensorSpec, reading: Reading) -> tuple[Array, int]:
@@ -128,8 +139,12 @@ def samples_of(data: bytes, spec: TensorSpec, reading: Reading) -> tuple[Array, 
     from graphkiln.runtime.host.media.audio import decode_wav
 
     axes = sound_axes(spec)
-    length = reading.resize[0] if reading.resize else axes["t"] if reading.resize == () else None
-    sound, rate = decode_wav(np.array(data, object), channels=-1, samples=length or -1)
+    if reading.preprocess:
+        raise FailedPreconditionError("--preprocess is for images")
+    length = -1
+    if reading.resize is not None:
+        length = reading.resize[0] if reading.resize else _extent_to_fit(spec, axes["t"])
+    sound, rate = decode_wav(np.array(data, object), channels=-1, samples=length)
     if axes["t"] not in (None, len(sound)):
         raise InvalidArgumentError(
             f"the sound has {len(sound)} samples at {rate} Hz, but '{spec.name}' takes {axes['t']}; "

@@ -1,4 +1,4 @@
-"""Reads the values of inputs from files and from the command line, and writes results."""
+"""Reads the values of inputs from files and from the command line."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -18,7 +17,7 @@ from graphkiln._formats.file_kinds import IMAGES, kind_among
 from graphkiln._formats.text import decompressed, is_binary, open_text, read_file, start_of
 from graphkiln._spec import TensorSpec
 from graphkiln.frontend.names import canonical_name
-from graphkiln.ir.attributes import Array, bytes_to_text
+from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import InvalidArgumentError, NotFoundError
 from graphkiln.ir.location import Location
 from graphkiln.ir.types import format_shape
@@ -27,7 +26,6 @@ from graphkiln.tools.readers.numbers import exact_number, json_decoder
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.source import Bad, Reading
 from graphkiln.tools.scoring.table_source import TableSource
-from graphkiln.tools.streams import output_file
 
 GENERATED = ("random", "zeros", "ones")
 _NUMPY = ("NPY", "ZIP")
@@ -182,32 +180,3 @@ def _shaped(table: Array, spec: TensorSpec, path: str) -> Array:
             f"{path} has {len(table)} rows of {table.shape[1]} numbers, which is not the shape {format_shape(shape)}"
             f" of '{spec.name}'"
         ) from None
-
-
-def write_results(path: str, names: Sequence[str], results: Sequence[Array]) -> None:
-    """As JSON, as one array (.npy), or as an archive (any other name). bfloat16 is widened, as NumPy lacks it."""
-    arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in zip(names, results)}
-    suffix = path.lower().rpartition(".")[2]
-    with output_file(path) as stream:
-        if suffix == "json" or path == "-":
-            stream.write(json.dumps({name: a.tolist() for name, a in arrays.items()}, default=_plain).encode() + b"\n")
-        elif suffix == "npy":
-            if len(arrays) != 1:
-                raise InvalidArgumentError(f"{path} can hold one array, not {len(arrays)}; write a .npz file")
-            np.save(stream, storable(arrays)[names[0]])
-        else:
-            with zipfile.ZipFile(stream, "w") as archive:  # np.savez would take a result named `file` for its argument
-                for name, array in storable(arrays).items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
-
-
-def _plain(value: bytes | complex) -> Any:
-    return bytes_to_text(value) if isinstance(value, bytes) else [value.real, value.imag]
-
-
-def storable(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    for name, array in arrays.items():
-        if array.dtype == object and any(not isinstance(item, bytes) or item.endswith(b"\0") for item in array.flat):
-            raise InvalidArgumentError(f"a NumPy file would cut the zero bytes off the strings of '{name}'; use .json")
-    return {name: array.astype("S") if array.dtype == object else array for name, array in arrays.items()}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -46,35 +47,30 @@ class ArrowSource(Source):
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
         numbers = itertools.count(1)
-        with reporting(self.name), open(self.name, "rb") as file, self._checking():
-            size, done = file.seek(0, 2), 0.0
-            file.seek(0)
-            for batch, share in self._batches(file):
-                yield from zip(zip(itertools.repeat(batch), range(len(batch))), numbers)
-                reached = file.tell() if share is None else done + share * size
-                self._advance(reached - done)
-                done = reached
+        with reporting(self.name), open(self.name, "rb") as file:
+            try:
+                for batch in self._parquet_batches(file) if self._kind == "PARQUET" else self._arrow_batches(file):
+                    records = zip(itertools.repeat(batch), range(len(batch)))
+                    yield from zip(records, numbers)
+            except (pa.ArrowException, OSError) as error:
+                raise DataLossError(f"{self.name} is damaged or cut short: {str(error).strip()}") from None
 
-    @contextlib.contextmanager
-    def _checking(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError) as error:
-            raise DataLossError(f"{self.name} is damaged or cut short: {str(error).strip()}") from None
+    def _parquet_batches(self, file: BinaryIO) -> Iterator[Any]:
+        # Without the first two options, whole row groups or the whole file would be in memory.
+        table = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+        size = os.path.getsize(self.name)
+        for batch in table.iter_batches(_ROWS_READ, columns=self._choose(table.schema_arrow), use_threads=False):
+            yield batch
+            self._advance(size * len(batch) / table.metadata.num_rows)
 
-    def _batches(self, file: Any) -> Iterator[tuple[Any, float | None]]:
-        """Each with its share of the file, if that is known."""
-        if self._kind == "PARQUET":
-            # Without these two options, whole row groups or the whole file would be in memory.
-            table = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
-            for batch in table.iter_batches(_ROWS_READ, columns=self._choose(table.schema_arrow), use_threads=False):
-                yield batch, len(batch) / table.metadata.num_rows
-            return
+    def _arrow_batches(self, file: BinaryIO) -> Iterator[Any]:
         reader = pa.ipc.open_file(file) if self._kind == "ARROW" else pa.ipc.open_stream(file)
         names = self._choose(reader.schema)
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if self._kind == "ARROW" else reader:
-            (batch := batch.select(names)).validate(full=True)  # Arrow believes the offsets in a file
-            yield batch, None
+        for whole in map(reader.get_batch, range(reader.num_record_batches)) if self._kind == "ARROW" else reader:
+            batch = whole.select(names)
+            batch.validate(full=True)  # Arrow believes the offsets in a file
+            yield batch
+            self._advance(whole.get_total_buffer_size())
 
     def _choose(self, schema: Any) -> list[str]:
         """Matches the columns with the model's fields, and gives those to read."""
@@ -103,13 +99,17 @@ class ArrowSource(Source):
         table = _rows(records)
         columns: dict[Field, Any] = {}
         for field, names in self._columns.items():
-            parts = [_values(_plain(table[name]), field) for name in names]
+            arrays = [_plain(table[name]) for name in names]
+            parts = [_values(array, field) for array in arrays]
+            is_flat = all(isinstance(part, np.ndarray) and part.ndim == 1 for part in parts)
             if len(parts) == 1:
                 columns[field] = parts[0]
-            elif all(isinstance(part, np.ndarray) and part.ndim == 1 for part in parts):
-                columns[field] = np.stack(parts, 1, dtype=field.dtype if field.dtype.kind == "f" else None)
+            elif is_flat and field.dtype.kind == "f":
+                columns[field] = np.stack(parts, 1, dtype=field.dtype)
+            elif is_flat and np.result_type(*parts).kind != "f":  # NumPy would join int64 and uint64 as floats
+                columns[field] = np.stack(parts, 1)
             else:
-                columns[field] = list(map(list, zip(*(_plain(table[name]).to_pylist() for name in names))))
+                columns[field] = [list(row) for row in zip(*(array.to_pylist() for array in arrays))]
         return feeds_of(self.needs, columns, len(records))
 
     @_blaming_the_rows()
@@ -129,11 +129,17 @@ def _rows(records: Sequence[Any]) -> Any:
 
 
 def _decoded(column: Any) -> Any:
-    if not pa.types.is_dictionary(column.type):
-        return column.cast(pa.large_string()) if column.type == pa.string_view() else column
-    if column.type.value_type == pa.string_view():  # as Polars writes them; Arrow cannot look such values up
-        column = column.cast(pa.dictionary(column.type.index_type, pa.string()))
-    return column.cast(column.type.value_type)
+    """Without dictionaries and string views. Arrow cannot look up views, which are the categories of Polars."""
+    return column.cast(_usual(column.type, keeps_dictionaries=True)).cast(_usual(column.type, keeps_dictionaries=False))
+
+
+def _usual(type_: Any, keeps_dictionaries: bool) -> Any:
+    if pa.types.is_dictionary(type_):
+        values = _usual(type_.value_type, keeps_dictionaries)
+        return pa.dictionary(type_.index_type, values) if keeps_dictionaries else values
+    if pa.types.is_large_list(type_):
+        return pa.large_list(type_.value_field.with_type(_usual(type_.value_type, keeps_dictionaries)))
+    return pa.large_string() if type_ == pa.string_view() else type_
 
 
 def _plain(column: Any) -> Any:
@@ -147,14 +153,13 @@ def _plain(column: Any) -> Any:
 def _values(column: Any, field: Field) -> Any:
     """An array if the column is a full block of numbers that suit the field; otherwise Python's values."""
     flat, shape = column, [len(column)]
-    while isinstance(flat.type, _LISTS) and not flat.null_count and len(lengths := _lengths(flat)) == 1:
-        flat, shape = flat.flatten(), [*shape, lengths[0].as_py()]
+    while isinstance(flat.type, _LISTS) and not flat.null_count:
+        lengths = pc.list_value_length(flat).unique().to_pylist()
+        if len(lengths) != 1:
+            break
+        flat, shape = flat.flatten(), shape + lengths
     is_whole = pa.types.is_integer(flat.type) or pa.types.is_boolean(flat.type)
     suits = field.dtype.kind in "biuf" and (is_whole or (pa.types.is_floating(flat.type) and field.dtype.kind == "f"))
     if suits and not flat.null_count and not field.parts:
         return flat.to_numpy(zero_copy_only=False).reshape(shape)
     return column.to_pylist()
-
-
-def _lengths(lists: Any) -> Any:
-    return pc.list_value_length(lists).unique()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,7 +16,14 @@ from graphkiln.tools.scoring.writers import Writer
 
 _GROUP_BYTES = 4 << 20
 _GROUP_BATCHES = 256
-_MISFITS = (pa.ArrowException, OverflowError, UnicodeError)
+
+
+@contextlib.contextmanager
+def _fitting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise InvalidArgumentError(f"Arrow cannot hold {what} ({error}); write JSON") from None
 
 
 class Arrow(Writer):
@@ -27,7 +34,7 @@ class Arrow(Writer):
     def __init__(self, stream: BinaryIO) -> None:
         super().__init__(stream)
         self._file: Any = None
-        self._types: dict[str, Any] = {}
+        self._schema = pa.schema([])
         self._group: list[Any] = []
         self._bytes = 0
 
@@ -35,39 +42,38 @@ class Arrow(Writer):
         return pa.ipc.new_file(self._stream, schema)
 
     def write(self, columns: Mapping[str, Array]) -> None:
+        """Nothing changes unless the whole batch fits, so that the rows before it can still be written."""
         arrays = {}
         for name, values in columns.items():
-            try:
-                arrays[name] = self._typed(name, _column(values) if isinstance(values, np.ndarray) else values)
-            except _MISFITS as error:
-                raise InvalidArgumentError(f"'{name}' does not fit one Arrow column ({error}); write .jsonl") from None
-        self._group.append(pa.table(arrays))
-        self._bytes += self._group[-1].nbytes
+            with _fitting(f"'{name}' in one column"):
+                column = _column(values) if isinstance(values, np.ndarray) else values
+                arrays[name] = column.cast(self._type_of(name, column.type))
+        table = pa.table(arrays)
+        if table.schema != self._schema:
+            with _fitting("the earlier rows in the types of the later"):
+                self._group, self._schema = [earlier.cast(table.schema) for earlier in self._group], table.schema
+        self._group.append(table)
+        self._bytes += table.nbytes
         if self._bytes >= _GROUP_BYTES or len(self._group) >= _GROUP_BATCHES:
             self._flush()
 
-    def _typed(self, name: str, column: Any) -> Any:
-        if (known := self._types.setdefault(name, column.type)) == column.type:
-            return column
-        if self._file is None:
-            both = [pa.schema({name: type_}) for type_ in (known, column.type)]
-            self._types[name] = known = pa.unify_schemas(both, promote_options="permissive").field(0).type
-            at = list(self._types).index(name)
-            self._group = [table.set_column(at, name, table[name].cast(known)) for table in self._group]
-        return column.cast(known)
+    def _type_of(self, name: str, found: Any) -> Any:
+        """Types with nothing in common are refused, since a cast would make a number of the text `007`."""
+        common = pa.unify_schemas([self._schema, pa.schema({name: found})], promote_options="permissive")
+        return (common if self._file is None else self._schema).field(name).type
 
     def _flush(self) -> None:
-        schema = pa.schema(self._types)
-        self._file = self._file or self._open(schema)
-        if self._group:
-            self._file.write_table(pa.concat_tables(self._group).combine_chunks())
+        with _fitting("these columns"):
+            self._file = self._file or self._open(self._schema)
+            if self._group:
+                self._file.write_table(pa.concat_tables(self._group).combine_chunks())
         self._group, self._bytes = [], 0
 
     def finish(self) -> None:
         self._flush()
         self._file.close()
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         if self._file is not None:  # left open, it would write to a closed stream when it is collected
             with contextlib.suppress(OSError, pa.ArrowException):
                 self._file.close()

@@ -15,13 +15,13 @@ from graphkiln.runtime.files.access import reporting
 from graphkiln.tools.diagnostics import printable
 
 ARROW_KINDS = ("PARQUET", "ARROW", "ARROW_STREAM")
-PICTURES, SOUNDS, _TABLES = "images", "WAV files", "tables"
+PICTURES, SOUNDS, TABLES = "images", "WAV files", "tables"
 _SUFFIXES = {
     **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff"), PICTURES),
     **dict.fromkeys(("wav", "wave"), SOUNDS),
-    **dict.fromkeys(("parquet", "arrow", "feather"), _TABLES),
+    **dict.fromkeys(("parquet", "arrow", "feather"), TABLES),
 }
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "_success", "_temporary")
+_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "_success", "_temporary", "_delta_log")
 _HEAD_BYTES = 4096
 
 
@@ -32,30 +32,30 @@ class Listing:
     """
 
     def __init__(self, names: Sequence[str], *, by_content: bool) -> None:
-        self._named = {name: _kind_of(name) if by_content else _TABLES for name in names if not os.path.isdir(name)}
         self._names = names
-        counts = Counter(self._named[name] for name in names if name in self._named)
-        if len(counts) > 1:
-            examples = {kind: name for name, kind in self._named.items()}
-            kinds = " and ".join(f"{kind} ({name})" for kind, name in examples.items())
+        self._files = {name for name in names if not os.path.isdir(name)}
+        named = {kind_of(name) if by_content else TABLES: name for name in names if name in self._files}
+        if len(named) > 1:
+            kinds = " and ".join(f"{kind} ({name})" for kind, name in named.items())
             raise InvalidArgumentError(f"--records names {kinds}; name one kind, or their folder")
-        found = Counter(_by_suffix(path) for name in names if name not in self._named for path in _walk(name))
-        self.kind = next(iter(counts), None) or max((PICTURES, SOUNDS, _TABLES), key=found.__getitem__)
-        self.is_media = self.kind != _TABLES
-        self.count, self._others = (counts + found)[self.kind], found.total() - found[self.kind]
+        self._found = Counter(map(_by_suffix, self._in_folders()))
+        self.kind = next(iter(named), None) or max((PICTURES, SOUNDS, TABLES), key=self._found.__getitem__)
+        self.is_media = self.kind != TABLES
+        self.count = self._found[self.kind] + sum(name in self._files for name in names)
         if not self.count:
-            raise InvalidArgumentError(
-                f"{names[0]} has no images, WAV, Parquet or Arrow files; name other files singly"
-            )
+            raise InvalidArgumentError(f"{names[0]} has no images, WAV, Parquet or Arrow files; name others singly")
+
+    def _in_folders(self) -> Iterator[str]:
+        return (path for name in self._names if name not in self._files for path in _walk(name))
 
     def __iter__(self) -> Iterator[str]:
         for name in self._names:
-            yield from [name] if name in self._named else (x for x in _walk(name) if _by_suffix(x) == self.kind)
+            yield from [name] if name in self._files else (x for x in _walk(name) if _by_suffix(x) == self.kind)
 
     def report(self) -> None:
-        paths = (path for name in self._names if self._others and name not in self._named for path in _walk(name))
-        if first := next((path for path in paths if _by_suffix(path) != self.kind), None):
-            which = first if self._others == 1 else f"{first} and {self._others - 1:,} more"
+        if others := self._found.total() - self._found[self.kind]:
+            first = next((path for path in self._in_folders() if _by_suffix(path) != self.kind), "a file")
+            which = first if others == 1 else f"{first} and {others - 1:,} more"
             warnings.warn(printable(f"passed over {which}, as not among the {self.kind} that are read"), stacklevel=1)
 
 
@@ -75,12 +75,12 @@ def _by_suffix(path: str) -> str | None:
     return _SUFFIXES.get(path.rpartition(".")[2].lower())
 
 
-def _kind_of(name: str) -> str:
+def kind_of(name: str) -> str:
     if kind := _by_suffix(name):
         return kind
     head = _head(name)
     kind = kind_among(head, (*IMAGES, "WAV")) if is_binary(head) and not starts_with_record(head) else None
-    return SOUNDS if kind == "WAV" else PICTURES if kind else _TABLES
+    return SOUNDS if kind == "WAV" else PICTURES if kind else TABLES
 
 
 def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:

@@ -54,9 +54,11 @@ class Job:
         for name in (name for name in self.files if name != "-"):
             if not os.path.exists(name):
                 raise NotFoundError(f"{name}: no such file or folder")
-        if not self._listing.is_media and (self.reading.resize is not None or self.reading.preprocess):
+        if self._listing.is_media:
+            return
+        if self.reading.alters_media:
             raise InvalidArgumentError("--resize and --preprocess are for images and sounds, and the records are not")
-        for name in () if self._listing.is_media else self._listing:
+        for name in self._listing:
             if name != "-" and os.path.isfile(destination) and os.path.samefile(name, destination):
                 raise InvalidArgumentError(f"{destination} holds the records, so it cannot take the results")
             if arrow_kind(name):

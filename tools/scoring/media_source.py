@@ -21,6 +21,7 @@ from graphkiln.tools.readers.media import image_axes, pixels_of, samples_of, sou
 from graphkiln.tools.scoring.fields import Needs
 from graphkiln.tools.scoring.folders import SOUNDS, Listing
 from graphkiln.tools.scoring.source import Bad, Reading, Source
+from graphkiln.tools.scoring.values import feeds_of
 
 _BATCH_SIZE = 32
 _MOST_THREADS = 8
@@ -37,10 +38,11 @@ class MediaSource(Source):
             raise InvalidArgumentError(f"{files.kind} have no columns for --keep or --column")
         self._files, self._reading, self._spec = files, reading, needs.inputs[0]
         self._is_sound, self._as_bytes = files.kind == SOUNDS, self._spec.dtype == object
-        if self._as_bytes and (reading.resize is not None or reading.preprocess):
+        if self._as_bytes and reading.alters_media:
             raise InvalidArgumentError("the model takes each file's bytes, so --resize and --preprocess do not apply")
-        if self._is_sound and reading.preprocess:
-            raise InvalidArgumentError("--preprocess is for images")
+        self._features = [feature for feature in needs.features if feature.dtype == object]
+        if needs.features and len(self._features) != 1:
+            raise InvalidArgumentError("the model takes examples, and not with just one feature of bytes for the file")
         if self._as_bytes:  # a string of unknown rank is the scalar that TensorFlow's decoders take
             axes = dict(zip("n", self._spec.shape or ()))
         else:
@@ -90,6 +92,8 @@ class MediaSource(Source):
         return (value if self.needs.is_batched else value[np.newaxis], name, *more), path
 
     def feeds(self, records: Sequence[Any]) -> dict[str, Array]:
+        if self._features:
+            return feeds_of(self.needs, {self._features[0]: [record[0].item() for record in records]}, len(records))
         if len({record[0].shape for record in records}) > 1:
             raise InvalidArgumentError("the files differ in size")
         return {self._spec.name or "": np.concatenate([record[0] for record in records])}

@@ -29,6 +29,10 @@ class Reading:
     """The width and the height. Empty for those of the model."""
     preprocess: str | None = None
 
+    @property
+    def alters_media(self) -> bool:
+        return self.resize is not None or self.preprocess is not None
+
 
 class Bad(NamedTuple):
     """In the place of a record that cannot be read."""

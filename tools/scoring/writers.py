@@ -16,7 +16,6 @@ import numpy as np
 
 from graphkiln.ir.attributes import Array, bytes_to_text, text_to_bytes
 from graphkiln.ir.errors import InvalidArgumentError
-from graphkiln.tools.readers.tensor_files import storable
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"(?a)[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -25,7 +24,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 class Writer:
     is_arrow = False
-    """Such a file takes Arrow's columns too. Other programs would take a part of it for the whole, so none is kept."""
+    """Such a file takes Arrow's columns too."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -37,8 +36,8 @@ class Writer:
     def finish(self) -> None:
         """Also called after an error."""
 
-    def abandon(self) -> None:
-        """In the place of `finish`, if the file is not kept."""
+    def close(self) -> None:
+        """Called last, whether or not the file was finished."""
 
 
 def _encodable(value: Any) -> Any:
@@ -195,6 +194,13 @@ class _Npy(_Npz):
     def finish(self) -> None:
         for spool in self._spools.values():
             spool.move_to(self._stream)
+
+
+def storable(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    for name, array in arrays.items():
+        if array.dtype == object and any(not isinstance(item, bytes) or item.endswith(b"\0") for item in array.flat):
+            raise InvalidArgumentError(f"a NumPy file would cut the zero bytes off the strings of '{name}'; use .json")
+    return {name: array.astype("S") if array.dtype == object else array for name, array in arrays.items()}
 
 
 def _as_bytes(array: Array) -> Array:
