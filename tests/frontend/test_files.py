@@ -77,7 +77,7 @@ def test_binary_forms(tmp_path):
 def test_a_large_file_is_read_a_node_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "LARGE_FILE_BYTES", 0)
     g = Graph()
-    g.proto.CopyFrom(GRAPH)
+    g.proto.MergeFrom(GRAPH)
     g.op("Neg", g.const(np.arange(9999), name="weights"))
     path, meta = tmp_path / "model.pb", message_class("MetaGraphDef")(meta_info_def={"tags": ["a"]}, graph_def=g.proto)
     path.write_bytes(whole := g.proto.SerializeToString())

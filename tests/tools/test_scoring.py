@@ -75,6 +75,7 @@ def table(rows=ROWS, delimiter=",", end="\n"):
 def example(record):
     kinds = {str: "bytes_list", float: "float_list", int: "int64_list"}
     feature = {key: {kinds[type(x)]: {"value": [x.encode() if isinstance(x, str) else x]}} for key, x in record.items()}
+    feature = {key: message_class("Feature")(**fields) for key, fields in feature.items()}  # as old protobufs need
     return message_class("Example")(features={"feature": feature}).SerializeToString()
 
 

@@ -22,6 +22,7 @@ from graphkiln.runtime.host.dispatch import prepares
 from graphkiln.runtime.state.resources import Resources
 
 _Field = descriptor_pb2.FieldDescriptorProto
+_DELIMITED = 2
 _AS_PLAIN = {_Field.TYPE_ENUM: "TYPE_INT32", _Field.TYPE_STRING: "TYPE_BYTES", _Field.TYPE_MESSAGE: "TYPE_BYTES"}
 _DTYPES = ("", "int32 int64", "int64", "uint32 uint64", "uint64", "double", "float double", "bool", "int32", "string")
 """What may hold a field, by its `cpp_type`. A submessage, which comes next, is a string too."""
@@ -60,6 +61,15 @@ def _field(message: Any, name: str, dtype: DType) -> Any:
     return field
 
 
+def _is_packed(field: Any) -> bool:
+    """By how one element is written, since only recent versions of protobuf have `is_packed`."""
+    if field.cpp_type >= field.CPPTYPE_STRING or field.default_value != []:
+        return False
+    element = field.enum_type.values[0].number if field.enum_type else 0
+    sample = message_factory.GetMessageClass(field.containing_type)(**{field.name: [element]})
+    return bool(sample.SerializePartialToString()[0] & 7 == _DELIMITED)
+
+
 def _plain_class(fields: Sequence[Any]) -> Any:
     """A message of these fields alone, all repeated, which shows what is on the wire: zeros and submessages too."""
     file = descriptor_pb2.FileDescriptorProto(name="plain.proto")
@@ -67,7 +77,7 @@ def _plain_class(fields: Sequence[Any]) -> Any:
     for field in set(fields):
         kind = _AS_PLAIN.get(field.type, field.type)
         added = message.field.add(name=f"f{field.number}", number=field.number, type=kind, label=_Field.LABEL_REPEATED)
-        added.options.packed = field.is_packed
+        added.options.packed = _is_packed(field)
     return _class_in([file], "Plain")
 
 

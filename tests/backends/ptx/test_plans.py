@@ -9,6 +9,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import errors
+from graphkiln.backends.ptx.loading import driver_of
 from graphkiln.dialects.prim import scalars
 from graphkiln.ir.types import I32
 from graphkiln.runtime.cuda import loops, plan
@@ -99,10 +100,10 @@ def test_a_callback_has_explicit_transfers_and_never_runs_after_a_failure(target
 
 
 def transfers_of(driver, monkeypatch):
-    """The sizes of the arrays that any driver of this kind uploads or downloads from now on."""
-    sizes, upload, download = [], type(driver).upload, type(driver).download
-    monkeypatch.setattr(type(driver), "upload", lambda *given: sizes.append(given[3].size) or upload(*given))
-    monkeypatch.setattr(type(driver), "download", lambda *given: sizes.append(given[2].size) or download(*given))
+    """The sizes of the arrays that the driver uploads or downloads from now on."""
+    sizes, upload, download = [], driver.upload, driver.download
+    monkeypatch.setattr(driver, "upload", lambda *given: sizes.append(given[2].size) or upload(*given))
+    monkeypatch.setattr(driver, "download", lambda *given: sizes.append(given[1].size) or download(*given))
     return sizes
 
 
@@ -134,12 +135,12 @@ def test_a_sessions_functions_and_threads_share_variables_on_the_device(target):
         assert session.run(value).tolist() == [30] * 3
 
 
-def test_a_traced_step_shares_its_variables_with_python_and_the_cpu(target, driver, monkeypatch):
+def test_a_traced_step_shares_its_variables_with_python_and_the_cpu(target, monkeypatch):
     total, rate = gk.Variable(np.zeros(5, np.float32)), gk.Variable(np.ones(5, np.float32))
     step, on_cpu = (gk.function(lambda x: total.assign_add(rate * x)[0], target=where) for where in (target, "cpu"))
     x = np.array(1, np.float32)
     step(x)
-    sizes = transfers_of(driver, monkeypatch)
+    sizes = transfers_of(driver_of(target), monkeypatch)
     assert [step(x) for _ in range(9)] == list(range(2, 11))
     assert sizes == [1] * 18
     before = total.numpy()
