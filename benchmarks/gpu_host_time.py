@@ -84,7 +84,7 @@ def rows() -> Iterator[tuple[str, bool, Callable[[], object]]]:
     yield "many kernels", True, lambda: many(x)
     yield "many kernels, by run", True, lambda: many.run(feeds)
     yield "many kernels and a check", True, lambda: checked(ids)
-    yield "__cuda_array_interface__ in", False, lambda: many(foreign)
+    yield "__cuda_array_interface__ in", True, lambda: many(foreign)
     yield "DLPack in", False, lambda: many(tensor)
     yield "DLPack in and out", False, lambda: many(tensor).__dlpack__(stream=1)
     yield "NumPy in and out", False, lambda: many(host)

@@ -6,12 +6,12 @@ import contextlib
 import ctypes
 import functools
 import importlib
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from graphkiln._formats import system
 from graphkiln.dialects.loop.target import OLDEST_CAPABILITY
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import (
@@ -135,7 +135,9 @@ class _NvidiaDriver:
     def __init__(self, api: Any, device: Device, context: Any) -> None:
         self.device = device
         self.has_loops: bool = _checked(api, api.cuDriverGetVersion) >= _FIRST_VERSION_WITH_LOOPS
-        self._api, self._context, self._process = api, context, os.getpid()
+        self._api, self._context, self._is_inherited = api, context, False
+        system.at_fork(after_in_child=functools.partial(setattr, self, "_is_inherited", True))
+        self._wait = api.cuStreamSynchronize
         # The stricter modes would refuse allocations meanwhile, and the global one even those of other libraries.
         self._relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._capturing = freed_in_child(threading.RLock())
@@ -144,7 +146,7 @@ class _NvidiaDriver:
 
     def _push_context(self) -> None:
         """Popping it puts the thread's own context back."""
-        if os.getpid() != self._process:
+        if self._is_inherited:
             raise FailedPreconditionError(_FORKED)
         if status := self._api.cuCtxPushCurrent(self._context)[0]:
             raise _failure(self._api, "cuCtxPushCurrent", status)
@@ -156,19 +158,18 @@ class _NvidiaDriver:
         finally:
             self._api.cuCtxPopCurrent()
 
-    def _call_and_wait(self, function: Any, arguments: tuple[Any, ...], stream: int) -> None:
+    def _call_both(self, first: Any, arguments: tuple[Any, ...], second: Any, others: tuple[Any, ...]) -> None:
         """Nearly all that a repeated call asks of the driver, so it is written for speed."""
-        api = self._api
         self._push_context()
         try:
-            if status := function(*arguments)[0] or api.cuStreamSynchronize(stream)[0]:
-                raise _failure(api, f"{function.__name__}, or the work before it,", status)
+            if status := first(*arguments)[0] or second(*others)[0]:
+                raise _failure(self._api, f"{first.__name__}, or the work before it,", status)
         finally:
-            api.cuCtxPopCurrent()
+            self._api.cuCtxPopCurrent()
 
     def _release(self, function: Any, handle: Any) -> None:
         """In a thread's usual mode, freeing would break a capture by PyTorch, whichever thread had begun it."""
-        if os.getpid() == self._process:  # a child's finalizers have nothing of its own to release
+        if not self._is_inherited:  # a child's finalizers have nothing of its own to release
             mode = self._call(self._api.cuThreadExchangeStreamCaptureMode, self._relaxed)
             try:
                 self._call(function, handle)
@@ -231,11 +232,15 @@ class _NvidiaDriver:
     def upload(self, stream: int, target: int, source: Array) -> None:
         # From pinned memory, which an array may be, the copy would still be under way without the wait.
         if size := source.nbytes:
-            self._call_and_wait(self._api.cuMemcpyHtoDAsync, (target, _as_buffer(source), size, stream), stream)
+            self._call_both(
+                self._api.cuMemcpyHtoDAsync, (target, _as_buffer(source), size, stream), self._wait, (stream,)
+            )
 
     def download(self, stream: int, target: Array, source: int) -> None:
         if size := target.nbytes:
-            self._call_and_wait(self._api.cuMemcpyDtoHAsync, (_as_buffer(target), source, size, stream), stream)
+            self._call_both(
+                self._api.cuMemcpyDtoHAsync, (_as_buffer(target), source, size, stream), self._wait, (stream,)
+            )
 
     def copy(self, stream: int, target: int, source: int, size: int) -> None:
         if size:
@@ -291,7 +296,7 @@ class _NvidiaDriver:
         self._call(self._api.cuGraphLaunch, graph, stream)
 
     def run(self, stream: int, graph: Any) -> None:
-        self._call_and_wait(self._api.cuGraphLaunch, (graph, stream), stream)
+        self._call_both(self._api.cuGraphLaunch, (graph, stream), self._wait, (stream,))
 
     def destroy_graph(self, graph: Any) -> None:
         self._release(self._api.cuGraphExecDestroy, graph)
@@ -300,12 +305,11 @@ class _NvidiaDriver:
         api = self._api
         if stream not in self._events:
             self._events[stream] = self._call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        # A wait is for the event as it is now, so the event can be recorded again.
-        self._call(api.cuEventRecord, self._events[stream], other)
-        self._call(api.cuStreamWaitEvent, stream, self._events[stream], 0)
+        event = self._events[stream]  # a wait is for the event as it is now, so it can be recorded again
+        self._call_both(api.cuEventRecord, (event, other), api.cuStreamWaitEvent, (stream, event, 0))
 
     def synchronize(self, stream: int) -> None:
-        self._call(self._api.cuStreamSynchronize, stream)
+        self._call(self._wait, stream)
 
     def wait_for_device(self) -> None:
         with self._capturing:
