@@ -22,6 +22,7 @@ from graphkiln.frontend.ports import Port
 from graphkiln.ir.core import Function, Value
 
 _MOST_VALUES_PINNED = 8
+_MOST_INPUTS_NAMED = 4
 
 
 def awaited_inputs(main: Function) -> dict[int, str]:
@@ -79,7 +80,12 @@ def _hint(inputs: Sequence[tuple[str, str, Any]]) -> None:
             options["shapes"][name] = extents = list(shape) if need == "shape" else [None] * len(shape)
             flags += ["--shape", f"{name}={','.join('?' if x is None else str(x) for x in extents)}"]
         causes.append(f"the {need} of {name!r}")
-    if causes:
+    if len(causes) > _MOST_INPUTS_NAMED:
+        _say_once(
+            f"hint: the first call compiled a part of the model for {causes[0]} and {len(causes) - 1} more inputs. "
+            f"To do that ahead, compile with {' and '.join(f'{option}=' for option in options if options[option])}"
+        )
+    elif causes:
         keywords = ", ".join(f"{option}={given}" for option, given in options.items() if given)
         _say_once(
             f"hint: the first call compiled a part of the model for {' and '.join(causes)}. "

@@ -57,3 +57,11 @@ def test_no_hint_where_no_option_helps(caplog):
     g.op("Sum", x, g.op("Cast", g.op("Min", x, g.const([0, 1], np.int32)), DstT=element(np.int32)))
     model = gk.compile(g.proto, target="reference")
     assert model(np.ones((2, 3))).tolist() == [3, 3] and "specialize" in model.ir("prim") and not caplog.messages
+
+
+def test_a_hint_about_many_inputs_stays_short(caplog):
+    g = Graph()
+    g.op("AddN", [g.op("Softmax", g.placeholder(f"x{n}", None)) for n in range(9)])
+    gk.compile(g.proto, target="reference").run({f"x{n}": np.ones(2) for n in range(9)})
+    (message,) = caplog.messages
+    assert message.endswith("the rank of 'x0' and 8 more inputs. To do that ahead, compile with shapes=")
