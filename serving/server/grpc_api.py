@@ -46,28 +46,31 @@ class GrpcApi:
     async def start(self, addresses: list[str]) -> None:
         # Sharing a port would hide a second server on it, which would get half the requests.
         options = {"grpc.max_receive_message_length": self.service.most_bytes, "grpc.so_reuseport": 0}
-        self._server = server = grpc.aio.server(options=list({**options, **self.channel_arguments}.items()))
-        server.add_generic_rpc_handlers([*self._services(), self._health.handler()])
+        self._server = grpc.aio.server(options=list({**options, **self.channel_arguments}.items()))
+        self._server.add_generic_rpc_handlers([*self._services(), self._health.handler()])
         for address in addresses:
-            try:
-                if self.tls is None:
-                    server.add_insecure_port(address)
-                else:
-                    pair, authority = (self.tls.server_key, self.tls.server_cert), self.tls.custom_ca or None
-                    server.add_secure_port(
-                        address, grpc.ssl_server_credentials([pair], authority, self.tls.client_verify)
-                    )
-            except (RuntimeError, ValueError):
+            if not self._bind(self._server, address):
                 also = ", or the key and the certificates are damaged or do not match" if self.tls else ""
-                raise UnavailableError(
-                    f"cannot listen on {address}: it is in use or not this machine's{also}"
-                ) from None
-        await server.start()
+                raise UnavailableError(f"cannot listen on {address}: it is in use or not this machine's{also}")
+        await self._server.start()
+
+    def _bind(self, server: grpc.aio.Server, address: str) -> bool:
+        """It lets no exception out, since the traceback would keep the server alive."""
+        try:
+            if self.tls is None:
+                server.add_insecure_port(address)
+            else:
+                pair, authority = (self.tls.server_key, self.tls.server_cert), self.tls.custom_ca or None
+                server.add_secure_port(address, grpc.ssl_server_credentials([pair], authority, self.tls.client_verify))
+        except (RuntimeError, ValueError):
+            return False
+        return True
 
     async def stop(self, grace: float) -> None:
         self._health.draining.set()
         if self._server is not None:
             await self._server.stop(grace)
+            self._server = None  # freed while Python exits, it could wait for ever for gRPC's thread
 
     def _services(self) -> list[grpc.GenericRpcHandler]:
         def on_model(method: _ModelMethod) -> _Method:
