@@ -13,6 +13,7 @@ import numpy as np
 from graphkiln._formats.file_kinds import IMAGES
 from graphkiln._formats.optional import optional_library
 from graphkiln._spec import TensorSpec
+from graphkiln.frontend.keras.scalings import MODE_OF_APPLICATION, SCALINGS, Scaling
 from graphkiln.ir.attributes import Array
 from graphkiln.ir.errors import FailedPreconditionError, InvalidArgumentError
 from graphkiln.tools.scoring.source import Reading
@@ -21,21 +22,9 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_SCALINGS: dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]] = {
-    "none": (1, (0,), (1,)),
-    "unit": (255, (0,), (1,)),
-    "tf": (127.5, (1,), (1,)),
-    "torch": (255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "caffe": (1, (103.939, 116.779, 123.68), (1,)),
-}
-"""A divisor, then the mean and the deviation of each channel. Caffe's are blue, green and red."""
-PREPROCESSING = {
-    **{name: name for name in _SCALINGS},
-    **dict.fromkeys(("resnet", "resnet50", "vgg16", "vgg19"), "caffe"),
-    **dict.fromkeys(("inception_resnet_v2", "inception_v3", "mobilenet", "mobilenet_v2"), "tf"),
-    **dict.fromkeys(("nasnet", "resnet_v2", "xception"), "tf"),
-    **dict.fromkeys(("convnext", "efficientnet", "efficientnet_v2", "mobilenet_v3"), "none"),
-    "densenet": "torch",
+_SCALINGS = {"none": Scaling(), "unit": Scaling(255.0), **SCALINGS}
+PREPROCESSING = {name: name for name in _SCALINGS} | {
+    name: mode or "none" for name, mode in MODE_OF_APPLICATION.items()
 }
 """The scalings, also by the modules of `keras.applications` that use them."""
 
@@ -117,11 +106,12 @@ def _upright(data: bytes, size: tuple[int, int] | None) -> Iterator[Image]:
 def _scaled(pixels: Array, scaling: str, spec: TensorSpec) -> Array:
     if scaling == "none":
         return pixels
-    divisor, mean, deviation = (np.array(x, np.float32) for x in _SCALINGS[scaling])
+    *numbers, is_bgr = _SCALINGS[scaling]
+    divisor, mean, deviation = (np.array(x, np.float32, ndmin=1) for x in numbers)
     if spec.dtype.kind in "biu" or mean.size not in (1, pixels.shape[2]):
         takes = spec.dtype.name if spec.dtype.kind in "biu" else "images that are not RGB"
         raise FailedPreconditionError(f"the preprocessing '{scaling}' is not for '{spec.name}', which takes {takes}")
-    scaled: Array = ((pixels[..., ::-1] if scaling == "caffe" else pixels) / divisor - mean) / deviation
+    scaled: Array = ((pixels[..., ::-1] if is_bgr else pixels) / divisor - mean) / deviation
     return scaled
 
 
