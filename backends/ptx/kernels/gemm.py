@@ -20,7 +20,7 @@ from graphkiln.backends.ptx.kernels.threads import Kernel
 from graphkiln.backends.ptx.kernels.tiles import Tile, fetch
 from graphkiln.dialects.loop.indexing import Loop
 from graphkiln.dialects.loop.nests import Nest
-from graphkiln.dialects.loop.schedules.gpu import Gemm
+from graphkiln.dialects.loop.schedules.gpu import Gemm, grid_of
 from graphkiln.dialects.loop.sides import Sides, sides_of_dot
 from graphkiln.dialects.loop.staging import NARROWEST_LINE, RESULT_PADDING, WARP
 from graphkiln.dialects.loop.strides import dividing
@@ -48,7 +48,7 @@ class Result:
     """The neighbours that a thread takes through the epilogue at once. It divides the columns."""
 
     def blocks(self, rows: int, columns: int) -> tuple[Dim, Dim, Dim]:
-        return self.batch.count, dims.ceildiv(self.row.count, rows), dims.ceildiv(self.column.count, columns)
+        return grid_of((rows, columns), *self.shape)
 
     @property
     def shape(self) -> tuple[Dim, Dim, Dim]:

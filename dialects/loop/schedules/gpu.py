@@ -109,7 +109,7 @@ class SmallTile(Record):
 
     def is_used(self, batch: Dim, rows: Dim, columns: Dim, large: tuple[int, int]) -> Dim:
         """1 or 0."""
-        blocks = batch * dims.ceildiv(rows, large[0]) * dims.ceildiv(columns, large[1])
+        blocks = dims.product(grid_of(large, batch, rows, columns))
         return 1 - dims.is_negative(self.tile[0] - rows) * dims.is_negative(self.most_blocks - blocks)
 
 
@@ -257,6 +257,11 @@ class Aligned(Schedule):
 
 PLAIN_KINDS = (Elements, Rows, Transpose, Gemm, Attention, Scan, Sort, Scatter)
 KINDS = (*PLAIN_KINDS, Aligned)
+
+
+def grid_of(tile: tuple[int, int], batch: Dim, rows: Dim, columns: Dim) -> tuple[Dim, Dim, Dim]:
+    """The blocks that cover a product: for its matrices, down each, and across."""
+    return batch, dims.ceildiv(rows, tile[0]), dims.ceildiv(columns, tile[1])
 
 
 def multipliers_for(dtype: DType, target: GpuTarget) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphkiln.dialects.loop import formulas
 from graphkiln.dialects.loop.indexing import Loop
-from graphkiln.dialects.loop.schedules.gpu import Gemm, SmallTile, Split
+from graphkiln.dialects.loop.schedules.gpu import Gemm, SmallTile, Split, grid_of
 from graphkiln.dialects.loop.sides import Operand, Sides
 from graphkiln.dialects.loop.target import GpuTarget
 from graphkiln.ir import dims
@@ -25,7 +25,7 @@ def with_best_tiles(schedule: Gemm, op: Operation, sides: Sides, steps: Dim, tar
 
     def time(tile: tuple[int, int]) -> int:
         """The busiest multiprocessor's."""
-        blocks = _blocks(tile, *usual)
+        blocks = dims.product(grid_of(tile, *usual))
         assert isinstance(blocks, int)
         return -(-blocks // target.multiprocessors) * cost(tile)
 
@@ -47,7 +47,7 @@ def with_split(schedule: Gemm, sides: Sides, target: GpuTarget) -> Gemm:
     depth, tile = sides.operands[0].summed.count, (schedule.small or schedule).tile
     on_each = 1 if dims.known_le(depth + 1, tuning.LONG_SUM) else 2
     split = Split(on_each * target.multiprocessors, tuning.SHORTEST_PART)
-    fewest = _blocks(tile, *(loop.count if isinstance(loop.count, int) else 1 for loop in sides.loops))
+    fewest = dims.product(grid_of(tile, *(loop.count if isinstance(loop.count, int) else 1 for loop in sides.loops)))
     is_small = _area(tile) <= _area(tuning.SMALL_TILE[0])
     return replace(schedule, split=split) if is_small and split.parts(fewest, depth) != 1 else schedule
 
@@ -61,10 +61,6 @@ def _is_simple(x: Operand) -> bool:
 
 def _area(tile: tuple[int, int]) -> int:
     return tile[0] * tile[1]
-
-
-def _blocks(tile: tuple[int, int], batch: Dim, rows: Dim, columns: Dim) -> Dim:
-    return batch * dims.ceildiv(rows, tile[0]) * dims.ceildiv(columns, tile[1])
 
 
 def _largest_area(op: Operation, steps: Dim, target: GpuTarget) -> float:
